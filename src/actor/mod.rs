@@ -1,0 +1,57 @@
+//! What our actors need and actix does not provide.
+
+/// Declares messages that have no reply, or that carry a [`Reply`] of their own.
+macro_rules! notices {
+    ($($message:ty),* $(,)?) => {$(
+        impl actix::Message for $message {
+            type Result = ();
+        }
+    )*};
+}
+
+/// Declares the reply to each message.
+macro_rules! replies {
+    ($($message:ident $(<$payload:ident>)? => $reply:ty),* $(,)?) => {$(
+        impl$(<$payload: 'static>)? actix::Message for $message$(<$payload>)? {
+            type Result = Result<$reply, $crate::model::error::Error>;
+        }
+    )*};
+}
+
+mod alarm;
+mod reply;
+mod supervise;
+
+use std::sync::atomic::AtomicU64;
+
+use actix::{Actor, Context, MailboxError};
+
+pub(crate) use alarm::{Alarm, Alarmed};
+pub(crate) use reply::{Answer, Deferred, Reply, Waiters};
+pub(crate) use supervise::{ensure_arbiter, supervise, supervise_on};
+
+use crate::model::error::Error;
+
+/// Troubles that no caller hears of, counted for one broker.
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub unheard_failures: AtomicU64,
+    pub restarts: AtomicU64,
+}
+
+/// A context whose mailbox never looks full. One that does delays a `send` until its first poll,
+/// which reorders messages; it would bound nothing anyway, since `do_send` ignores it.
+pub(crate) fn context<A: Actor<Context = Context<A>>>() -> Context<A> {
+    let mut context = Context::new();
+    context.set_mailbox_capacity(0);
+    context
+}
+
+impl From<MailboxError> for Error {
+    fn from(error: MailboxError) -> Self {
+        match error {
+            MailboxError::Closed => Self::Closed,
+            MailboxError::Timeout => Self::Timeout,
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Starting actors so that they outlive their own panics. actix's `Supervisor` catches none.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use actix::dev::channel::channel;
+use actix::{ActorContext, Addr, ArbiterHandle, Context, Supervised, System};
+use futures::FutureExt;
+use tokio::time::{Instant, sleep_until};
+use tracing::Span;
+
+use super::Counters;
+use crate::model::error::Error;
+
+/// An actor may restart this often in [`RESTART_PERIOD`], and then sits out the rest of it.
+/// It is never given up on, because its state is the only copy of what was acknowledged.
+const RESTART_BUDGET: u32 = 10;
+const RESTART_PERIOD: Duration = Duration::from_secs(1);
+
+/// Starts `actor` on this arbiter. After a panic it goes on with the same address, state and
+/// mailbox; only the message it was handling is dropped. `span` names it in the log.
+pub(crate) fn supervise<A>(
+    ctx: Context<A>,
+    actor: A,
+    span: Span,
+    counters: Arc<Counters>,
+) -> Addr<A>
+where
+    A: Supervised<Context = Context<A>>,
+{
+    let mut running = ctx.into_future(actor);
+    let address = running.address();
+    actix::spawn(async move {
+        let (mut period_ends, mut spent) = (Instant::now(), 0);
+        while let Err(panic) = AssertUnwindSafe(&mut running).catch_unwind().await {
+            let error = Error::panicked(&*panic);
+            if running.ctx().state().stopping() || !running.restart() {
+                return tracing::error!(parent: &span, %error, "an actor panicked as it stopped");
+            }
+            tracing::error!(parent: &span, %error, "an actor panicked and is restarted");
+            counters.restarts.fetch_add(1, Ordering::Relaxed);
+            if Instant::now() >= period_ends {
+                (period_ends, spent) = (Instant::now() + RESTART_PERIOD, 0);
+            }
+            spent += 1;
+            if spent > RESTART_BUDGET {
+                sleep_until(period_ends).await;
+            }
+        }
+    });
+    address
+}
+
+/// As [`supervise`], on another arbiter.
+pub(crate) fn supervise_on<A>(
+    arbiter: &ArbiterHandle,
+    actor: A,
+    span: Span,
+    counters: Arc<Counters>,
+) -> Addr<A>
+where
+    A: Supervised<Context = Context<A>> + Send,
+{
+    let (sender, mailbox) = channel(0);
+    arbiter.spawn_fn(|| _ = supervise(Context::with_receiver(mailbox), actor, span, counters));
+    Addr::new(sender)
+}
+
+/// Fails where starting an actor would panic. `remedy` says what to do instead.
+pub(crate) fn ensure_arbiter(remedy: &str) -> Result<(), Error> {
+    // A bare `LocalSet` will do, and tokio has no way to ask for one but to try.
+    if System::is_registered() || catch_unwind(|| drop(actix::spawn(async {}))).is_ok() {
+        Ok(())
+    } else {
+        Err(Error::invalid("runtime", format!("actors need an actix system; {remedy}")))
+    }
+}

@@ -1,0 +1,72 @@
+//! Redrive and purge, which users ask of the broker and a consumer takes part in.
+
+use actix::prelude::*;
+
+use super::{Broker, Core};
+use crate::actor::Deferred;
+use crate::consumer::{CancelRedrive, StartRedrive};
+use crate::message::consumer::{PurgeDeadLetters, Redrive};
+use crate::model::dead_letter::Graveyard;
+use crate::model::error::Error;
+use crate::source::backend::{GroupRequest, Request, TopicRequest};
+
+impl Handler<Redrive> for Broker {
+    type Result = Deferred<u64>;
+
+    fn handle(
+        &mut self,
+        Redrive { topic, group }: Redrive,
+        _: &mut Context<Self>,
+    ) -> Deferred<u64> {
+        let Some(listing) = self.core.register.borrow().consumer_of(&topic, &group).cloned() else {
+            return Deferred::ready(Err(Error::NoConsumer {
+                topic: topic.into(),
+                group: group.into(),
+            }));
+        };
+        Deferred::new(move |reply| listing.consumer.do_send(StartRedrive(reply)))
+    }
+}
+
+impl Handler<PurgeDeadLetters> for Broker {
+    type Result = Deferred<u64>;
+
+    fn handle(&mut self, purge: PurgeDeadLetters, _: &mut Context<Self>) -> Deferred<u64> {
+        let core = self.core.clone();
+        Deferred::task(async move { core.purge(purge).await })
+    }
+}
+
+impl Core {
+    async fn purge(&self, purge: PurgeDeadLetters) -> Result<u64, Error> {
+        let PurgeDeadLetters { topic, group, dead_letter_topic } = purge;
+        self.limits.check_group_name(&group)?;
+        let listing = self.register.borrow().consumer_of(&topic, &group).cloned();
+        let chosen = dead_letter_topic.or(listing.as_ref().map(|it| it.graveyard.topic.clone()));
+        let graveyard = Graveyard::new(&topic, &group, chosen);
+        if let Some(listing) = listing {
+            let _ = listing.consumer.send(CancelRedrive).await;
+        }
+
+        let on_letters =
+            |request| Request::group(graveyard.topic.clone(), graveyard.cursor.clone(), request);
+        let describe = |reply| on_letters(GroupRequest::Describe { must_exist: false, reply });
+        let letters = match self.ask(describe).await {
+            // There are none, unless it is the topic's own name that is wrong.
+            Err(Error::UnknownTopic { .. }) => {
+                return self
+                    .ask(|reply| Request::Topic(topic, TopicRequest::Describe(reply)))
+                    .await
+                    .map(|_| 0);
+            }
+            letters => letters?,
+        };
+        // Committing the ends that were counted spares a letter that arrives meanwhile.
+        for cursor in letters.cursors.iter().filter(|cursor| cursor.lag > 0) {
+            let (partition, offset) = (cursor.partition, cursor.end);
+            self.ask(|reply| on_letters(GroupRequest::Commit { partition, offset, reply })).await?;
+        }
+        tracing::info!(?topic, ?group, letters = letters.lag(), "dead letters purged");
+        Ok(letters.lag())
+    }
+}

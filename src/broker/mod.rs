@@ -1,0 +1,194 @@
+//! The broker actor. It owns the back end and the register of producers and consumers, checks each
+//! message against the limits, and routes it. It stops on `Shutdown`, or with its last address.
+
+mod command;
+mod dead_letters;
+mod register;
+mod shutdown;
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use actix::prelude::*;
+
+use self::register::Register;
+pub(crate) use self::register::{Attach, Delist, Enlist, Listing, Outbox};
+use crate::actor::{Counters, Deferred, Reply, Waiters, context, supervise};
+use crate::embedded::Embedded;
+use crate::message::lifecycle::{DescribeBroker, OnBrokerThread};
+use crate::model::error::Error;
+use crate::model::limits::Limits;
+use crate::model::report::{BrokerInfo, ShutdownReport};
+use crate::source::backend::{Backend, Request};
+
+/// The actor that users hold the address of. Send it [`CreateTopic`](crate::CreateTopic),
+/// [`Publish`](crate::Publish) and the other messages, and start producers and consumers on it.
+///
+/// ```
+/// use actix::Actor;
+/// use partix::{Broker, Consume, CreateTopic, Publish};
+///
+/// #[actix::main]
+/// async fn main() -> Result<(), partix::Error> {
+///     let broker = Broker::default().start();
+///     broker.send(CreateTopic::new("orders", 2)).await??;
+///
+///     let id = broker.send(Publish::new("orders", "o1").partition(0)).await??;
+///     assert_eq!(id.to_string(), "p0:0");
+///
+///     let records = broker.send(Consume::new("orders", "c1", 0, 10)).await??;
+///     assert_eq!(records.iter().map(|record| record.value()).collect::<Vec<_>>(), [b"o1"]);
+///     Ok(())
+/// }
+/// ```
+///
+/// Start it once, outside any `HttpServer::new` closure, and clone the address. Producers and
+/// running consumers keep it alive; when they and the last address are gone it stops without
+/// draining, so end with [`Shutdown`](crate::Shutdown).
+pub struct Broker {
+    core: Rc<Core>,
+}
+
+/// The broker's state. Its own tasks and message responses share it, all on its thread.
+struct Core {
+    limits: Limits,
+    counters: Arc<Counters>,
+    backend: RefCell<Box<dyn Backend>>,
+    register: RefCell<Register>,
+    /// Counts whatever may give a consumer that has caught up more to do.
+    activity: Cell<u64>,
+    state: Cell<State>,
+    shutdowns: RefCell<Waiters<(), ShutdownReport>>,
+    /// Dropped with the broker, which tells a thread of its own to end.
+    _lifeline: Option<Reply<()>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum State {
+    Open,
+    /// Shutting down, but handlers may still publish.
+    Draining,
+    /// Takes no more publishes.
+    Sealed,
+}
+
+impl Core {
+    #[inline]
+    fn submit(&self, request: Request) {
+        if request.makes_work() {
+            if self.state.get() == State::Sealed {
+                return request.fail(Error::Closed);
+            }
+            self.stir();
+        }
+        self.backend.borrow_mut().submit(request);
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(Reply<T>) -> Request,
+    ) -> Result<T, Error> {
+        let (reply, answer) = Reply::channel();
+        self.submit(request(reply));
+        answer.await
+    }
+
+    #[inline]
+    fn stir(&self) {
+        self.activity.update(|count| count + 1);
+    }
+}
+
+impl Broker {
+    pub(crate) fn new(
+        backend: Box<dyn Backend>,
+        limits: Limits,
+        counters: Arc<Counters>,
+        lifeline: Option<Reply<()>>,
+    ) -> Self {
+        let core = Core {
+            limits,
+            counters,
+            backend: RefCell::new(backend),
+            register: RefCell::default(),
+            activity: Cell::new(0),
+            state: Cell::new(State::Open),
+            shutdowns: RefCell::new(Waiters::new("callers waiting for this shutdown")),
+            _lifeline: lifeline,
+        };
+        Self { core: Rc::new(core) }
+    }
+}
+
+/// An embedded broker with the default [`Limits`], all on the arbiter that starts it.
+impl Default for Broker {
+    fn default() -> Self {
+        let (limits, counters) = (Limits::default(), Arc::<Counters>::default());
+        let backend = Embedded::new(limits, counters.clone(), Vec::new());
+        Self::new(Box::new(backend), limits, counters, None)
+    }
+}
+
+impl Actor for Broker {
+    type Context = Context<Self>;
+
+    fn start(self) -> Addr<Self> {
+        let counters = self.core.counters.clone();
+        supervise(context(), self, tracing::error_span!("broker"), counters)
+    }
+
+    /// For a broker that was started some other way, such as `start_in_arbiter`.
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.set_mailbox_capacity(0);
+    }
+}
+
+impl Supervised for Broker {}
+
+/// For partix's own requests, which the limits do not apply to or were already checked for.
+impl Handler<Request> for Broker {
+    type Result = ();
+
+    fn handle(&mut self, request: Request, _: &mut Context<Self>) {
+        self.core.submit(request);
+    }
+}
+
+/// Sends one of partix's own requests at once, and returns its answer.
+pub(crate) fn ask<T: Send + 'static>(
+    broker: &Addr<Broker>,
+    request: impl FnOnce(Reply<T>) -> Request,
+) -> crate::actor::Answer<T> {
+    let (reply, answer) = Reply::channel();
+    broker.do_send(request(reply));
+    answer
+}
+
+impl Handler<DescribeBroker> for Broker {
+    type Result = Result<BrokerInfo, Error>;
+
+    fn handle(&mut self, _: DescribeBroker, _: &mut Context<Self>) -> Self::Result {
+        let Counters { unheard_failures, restarts } = &*self.core.counters;
+        Ok(BrokerInfo {
+            unheard_failures: unheard_failures.load(Ordering::Relaxed),
+            restarts: restarts.load(Ordering::Relaxed),
+        })
+    }
+}
+
+impl<R: Send + 'static> Handler<OnBrokerThread<R>> for Broker {
+    type Result = Deferred<R>;
+
+    fn handle(&mut self, run: OnBrokerThread<R>, _: &mut Context<Self>) -> Deferred<R> {
+        Deferred::task(async { (run.make)().await })
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker").field("limits", &self.core.limits).finish_non_exhaustive()
+    }
+}

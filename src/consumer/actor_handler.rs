@@ -1,0 +1,106 @@
+//! The user's own actor as a handler.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use actix::{Actor, Addr, Context, Handler};
+use tokio::sync::RwLock;
+use tokio::task::JoinHandle;
+
+use super::delivery::Delivery;
+use super::handler::{Call, Load, deliver};
+use super::nack::Nack;
+use crate::actor::context;
+use crate::model::codec::Format;
+use crate::model::position::MessageId;
+
+/// One actor serves all of a consumer's partitions, so its death fails every delivery it had.
+/// None of them is blamed for that: each is tried again alone, and only a death then counts.
+pub(crate) struct ByActor<T, A: Actor, F> {
+    format: Format<T>,
+    factory: RefCell<F>,
+    current: RefCell<Option<Rc<Instance<A>>>>,
+    suspects: RefCell<BTreeSet<MessageId>>,
+    /// Held for writing by a suspect, so that it has the actor to itself.
+    floor: RwLock<()>,
+}
+
+struct Instance<A: Actor> {
+    address: Addr<A>,
+    task: JoinHandle<()>,
+    /// Deliveries sent and not answered. A death leaves it as it was.
+    unanswered: Cell<usize>,
+    is_killed: Cell<bool>,
+}
+
+/// Kills the actor if a delivery is abandoned, by timeout or cancellation. It would otherwise go
+/// on with that record while the retry, or the next owner, has already begun.
+struct KillOnDrop<'a, A: Actor>(Option<&'a Instance<A>>);
+
+impl<A: Actor> Drop for KillOnDrop<'_, A> {
+    fn drop(&mut self) {
+        if let Some(instance) = self.0 {
+            instance.is_killed.set(true);
+            instance.task.abort();
+        }
+    }
+}
+
+impl<T, A, F> ByActor<T, A, F>
+where
+    A: Actor<Context = Context<A>>,
+    F: FnMut() -> A,
+{
+    pub fn new(format: Format<T>, factory: F) -> Self {
+        let (current, suspects, floor) = Default::default();
+        Self { format, factory: RefCell::new(factory), current, suspects, floor }
+    }
+
+    fn instance(&self) -> Rc<Instance<A>> {
+        let mut current = self.current.borrow_mut();
+        current.take_if(|old| old.is_killed.get() || !old.address.connected());
+        let build = || {
+            let running = context().into_future(self.factory.borrow_mut()());
+            let (address, task) = (running.address(), actix::spawn(running));
+            Rc::new(Instance {
+                address,
+                task,
+                unanswered: Cell::new(0),
+                is_killed: Cell::new(false),
+            })
+        };
+        current.get_or_insert_with(build).clone()
+    }
+}
+
+impl<T, A, F> Call for ByActor<T, A, F>
+where
+    T: Send + 'static,
+    A: Actor<Context = Context<A>> + Handler<Delivery<T>>,
+    F: FnMut() -> A + 'static,
+{
+    async fn call(&self, load: Load) -> Result<(), Nack> {
+        let delivery = deliver(&self.format, load.first, load.attempt)?;
+        let id = delivery.id();
+        let is_suspect = self.suspects.borrow_mut().remove(&id);
+        let _turn = match is_suspect {
+            true => (Some(self.floor.write().await), None),
+            false => (None, Some(self.floor.read().await)),
+        };
+
+        let instance = self.instance();
+        instance.unanswered.update(|count| count + 1);
+        let mut guard = KillOnDrop(Some(&*instance));
+        if let Ok(answer) = instance.address.send(delivery).await {
+            guard.0 = None;
+            instance.unanswered.update(|count| count - 1);
+            return answer;
+        }
+        if instance.unanswered.get() == 1 {
+            return Err(Nack::retry("the handler actor died"));
+        }
+        self.suspects.borrow_mut().insert(id);
+        Err(Nack::unavailable("the handler actor died with several deliveries in hand"))
+    }
+}

@@ -1,0 +1,164 @@
+//! The consumer's answers to the public messages.
+
+use actix::prelude::*;
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, ready};
+
+use super::shift::Progress;
+use super::{Consumer, DeskId, Phase};
+use crate::actor::{Answer, Deferred, Reply};
+use crate::message::consumer::{DescribeConsumer, Pause, Resume, WhenEnded};
+use crate::message::lifecycle::{CaughtUp, Stop};
+use crate::model::error::Error;
+use crate::model::report::{ConsumerInfo, Ending, LeaseInfo};
+use crate::model::time::from_now;
+
+/// The second step of `CaughtUp`, once the ends are known.
+struct AwaitEnds(Vec<u64>);
+
+/// The second step of `DescribeConsumer`.
+struct Snapshot(Vec<u64>);
+
+/// Asked when a wait is cut short, since the source does not know why the consumer left it.
+struct WhyNot;
+
+replies!(AwaitEnds => (), Snapshot => ConsumerInfo, WhyNot => ());
+
+impl Consumer {
+    fn ends(&self) -> LocalBoxFuture<'static, Result<Vec<u64>, Error>> {
+        self.host
+            .as_ref()
+            .map_or_else(|| FutureExt::boxed_local(ready(Ok(Vec::new()))), |host| host.ends())
+    }
+
+    fn when_ended(&mut self) -> Answer<Ending> {
+        let (reply, answer) = Reply::channel();
+        match &self.phase {
+            Phase::Ended(result) => reply.send(result.clone()),
+            _ => self.watchers.push((), reply),
+        }
+        answer
+    }
+
+    fn set_paused(&mut self, is_paused: bool) -> Result<(), Error> {
+        self.refusal().map_or(Ok(()), Err)?;
+        let policy = &self.common.policy;
+        tracing::info!(topic = ?policy.topic, group = ?policy.group, is_paused, "pause changed");
+        self.common.is_paused.set(is_paused);
+        self.desks.values().for_each(|desk| desk.shift.waker.wake());
+        Ok(())
+    }
+}
+
+impl Handler<CaughtUp> for Consumer {
+    type Result = Deferred<()>;
+
+    fn handle(&mut self, _: CaughtUp, ctx: &mut Context<Self>) -> Deferred<()> {
+        let (ends, consumer) = (self.ends(), ctx.address());
+        Deferred::wait(async move {
+            match async { consumer.send(AwaitEnds(ends.await?)).await? }.await {
+                Err(Error::Closed) => consumer.send(WhyNot).await?,
+                result => result,
+            }
+        })
+    }
+}
+
+impl Handler<AwaitEnds> for Consumer {
+    type Result = Deferred<()>;
+
+    fn handle(&mut self, AwaitEnds(ends): AwaitEnds, _: &mut Context<Self>) -> Deferred<()> {
+        match (&self.phase, &self.source) {
+            (Phase::Running, Some(source)) => Deferred::wait(source.caught_up(ends)),
+            _ => Deferred::ready(Err(Error::Closed)),
+        }
+    }
+}
+
+impl Handler<WhyNot> for Consumer {
+    type Result = Result<(), Error>;
+
+    fn handle(&mut self, _: WhyNot, _: &mut Context<Self>) -> Self::Result {
+        match self.phase {
+            Phase::Leaving { result: Ok(Ending::CaughtUp), .. }
+            | Phase::Ended(Ok(Ending::CaughtUp)) => Ok(()),
+            _ => Err(self.refusal().unwrap_or(Error::Closed)),
+        }
+    }
+}
+
+impl Handler<Stop> for Consumer {
+    type Result = Deferred<()>;
+
+    fn handle(&mut self, stop: Stop, ctx: &mut Context<Self>) -> Deferred<()> {
+        self.end(Ok(Ending::Stopped), from_now(stop.within), ctx);
+        Deferred::wait(self.when_ended().map(|ending| ending.map(drop)))
+    }
+}
+
+impl Handler<WhenEnded> for Consumer {
+    type Result = Deferred<Ending>;
+
+    fn handle(&mut self, _: WhenEnded, _: &mut Context<Self>) -> Deferred<Ending> {
+        Deferred::wait(self.when_ended())
+    }
+}
+
+impl Handler<Pause> for Consumer {
+    type Result = Result<(), Error>;
+
+    fn handle(&mut self, _: Pause, _: &mut Context<Self>) -> Self::Result {
+        self.set_paused(true)
+    }
+}
+
+impl Handler<Resume> for Consumer {
+    type Result = Result<(), Error>;
+
+    fn handle(&mut self, _: Resume, _: &mut Context<Self>) -> Self::Result {
+        self.set_paused(false)
+    }
+}
+
+impl Handler<DescribeConsumer> for Consumer {
+    type Result = Deferred<ConsumerInfo>;
+
+    fn handle(&mut self, _: DescribeConsumer, ctx: &mut Context<Self>) -> Self::Result {
+        // A snapshot matters most when the broker is in trouble, so it does without the ends then.
+        let ends = tokio::time::timeout(std::time::Duration::from_secs(2), self.ends());
+        let consumer = ctx.address();
+        Deferred::wait(async move {
+            let ends = ends.await.ok().and_then(Result::ok).unwrap_or_default();
+            consumer.send(Snapshot(ends)).await?
+        })
+    }
+}
+
+impl Handler<Snapshot> for Consumer {
+    type Result = Result<ConsumerInfo, Error>;
+
+    fn handle(&mut self, Snapshot(ends): Snapshot, _: &mut Context<Self>) -> Self::Result {
+        let leases = self.desks.iter().filter_map(|(id, desk)| {
+            let DeskId::Partition(partition) = *id else { return None };
+            let Progress { position, committed, in_flight, is_stalled } = desk.shift.progress.get();
+            let end = ends.get(partition as usize).map_or(position, |&end| end.max(position));
+            let lag = end.saturating_sub(committed);
+            Some(LeaseInfo { partition, position, committed, lag, in_flight, is_stalled })
+        });
+        let common = &self.common;
+        Ok(ConsumerInfo {
+            name: common.policy.name.clone(),
+            topic: common.policy.topic.to_string(),
+            group: common.policy.group.to_string(),
+            partitions: leases.collect(),
+            is_running: matches!(self.phase, Phase::Running),
+            is_paused: common.is_paused.get(),
+            is_stalled: self.desks.values().any(|desk| desk.shift.progress.get().is_stalled),
+            handled: common.handled.get(),
+            retries: common.retries.get(),
+            dead_letters: common.dead_letters.get(),
+            skipped: common.skipped.get(),
+            last_error: common.last_error.borrow().clone(),
+        })
+    }
+}

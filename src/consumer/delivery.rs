@@ -1,0 +1,83 @@
+//! A record in a handler's hands.
+
+use std::fmt;
+use std::ops::{Deref, Range};
+
+use super::nack::Nack;
+use crate::model::codec::Raw;
+use crate::model::record::Record;
+
+/// One attempt at one record. It derefs to the [`Record`], for `value()`, `key()` and the rest.
+///
+/// It is also an actix message, so that an actor can be the handler.
+pub struct Delivery<T = Raw> {
+    record: Record,
+    payload: T,
+    context: Attempt,
+}
+
+/// What a consumer knows about a delivery beyond its record.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Attempt {
+    pub number: u32,
+    pub is_redriven: bool,
+    /// How many offsets just before this one were evicted unread.
+    pub missed: u64,
+}
+
+impl<T> Delivery<T> {
+    #[inline]
+    pub(super) fn new(record: Record, payload: T, context: Attempt) -> Self {
+        Self { record, payload, context }
+    }
+
+    /// The value, decoded as the [`Topic`](crate::Topic) declares.
+    pub fn payload(&self) -> &T {
+        &self.payload
+    }
+
+    /// Takes the decoded value.
+    pub fn into_payload(self) -> T {
+        self.payload
+    }
+
+    /// Which attempt this is, from 1. [`Nack::unavailable`] does not raise it, and it starts again
+    /// when the partition changes hands.
+    pub fn attempt(&self) -> u32 {
+        self.context.number
+    }
+
+    /// Whether it comes from a [`Redrive`](crate::Redrive). It then has the partition and offset
+    /// that it first had, but is outside the order of its key.
+    pub fn is_redriven(&self) -> bool {
+        self.context.is_redriven
+    }
+
+    /// The offsets just before this one that were evicted before the group read them, if any.
+    pub fn gap(&self) -> Option<Range<u64>> {
+        let offset = self.record.offset();
+        (self.context.missed > 0).then(|| offset - self.context.missed..offset)
+    }
+}
+
+impl<T> Deref for Delivery<T> {
+    type Target = Record;
+
+    #[inline]
+    fn deref(&self) -> &Record {
+        &self.record
+    }
+}
+
+impl<T> actix::Message for Delivery<T> {
+    type Result = Result<(), Nack>;
+}
+
+impl<T> fmt::Debug for Delivery<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery")
+            .field("record", &self.record)
+            .field("attempt", &self.context.number)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,269 @@
+//! The consumer actor. It owns a worker for each lease that its source lends it, and knows nothing
+//! of what that source is. It ends on `Stop`, on a failure, or when the source closes; after that
+//! it answers questions for as long as someone holds its address.
+
+pub(crate) mod actor_handler;
+mod attempt;
+mod control;
+pub(crate) mod delivery;
+pub(crate) mod handler;
+pub(crate) mod nack;
+pub(crate) mod policy;
+mod redrive;
+pub(crate) mod retry;
+mod running;
+mod schedule;
+mod shift;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::rc::Rc;
+
+use actix::prelude::*;
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use tokio::time::{Instant, timeout_at};
+
+use self::handler::Call;
+use self::policy::Policy;
+use self::redrive::Redriving;
+pub(crate) use self::redrive::{CancelRedrive, StartRedrive};
+pub(crate) use self::shift::Host;
+use self::shift::{Common, Order, Outcome, Shift};
+use crate::actor::Waiters;
+use crate::model::error::Error;
+use crate::model::report::{Backlog, Ending};
+use crate::model::time::from_now;
+use crate::source::{Event, Grant, Lease, LeaseId, Source};
+
+/// Runs a handler over a group's share of a topic, and commits each record only after the handler
+/// has acknowledged it. Start one with [`Consumer::builder`].
+///
+/// | Message | Effect |
+/// |---|---|
+/// | [`CaughtUp`](crate::CaughtUp) | waits until all published so far is committed |
+/// | [`Pause`](crate::Pause), [`Resume`](crate::Resume) | holds and releases new work |
+/// | [`DescribeConsumer`](crate::DescribeConsumer) | says what it is doing |
+/// | [`Stop`](crate::Stop) | finishes running handlers, commits and leaves |
+/// | [`WhenEnded`](crate::WhenEnded) | waits for its end and says why it ended |
+///
+/// Dropping its address does not stop it.
+pub struct Consumer {
+    common: Rc<Common>,
+    /// Both are dropped at the end.
+    source: Option<Box<dyn Source>>,
+    host: Option<Rc<dyn Host>>,
+    work: Box<Work>,
+    desks: BTreeMap<DeskId, Desk>,
+    /// Work that its lease could not commit, until the partition is assigned again.
+    unsaved: BTreeMap<u32, Backlog>,
+    redriving: Option<Redriving>,
+    phase: Phase,
+    watchers: Waiters<(), Ending>,
+}
+
+/// Runs a worker, with the handler's type erased. It hands the lease back unreleased.
+type Work = dyn Fn(Rc<Shift>, Box<dyn Lease>) -> LocalBoxFuture<'static, (Outcome, Box<dyn Lease>)>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum DeskId {
+    Partition(u32),
+    DeadLetters(u32),
+}
+
+/// A worker, and the lease that waits for it to end.
+struct Desk {
+    lease: LeaseId,
+    shift: Rc<Shift>,
+    next: Option<Grant>,
+}
+
+enum Phase {
+    Running,
+    Leaving { result: Result<Ending, Error>, has_left: bool },
+    Ended(Result<Ending, Error>),
+}
+
+/// Carries the lease, so that it is released only after the actor has seen why the worker ended.
+struct ShiftEnded(DeskId, Outcome, Box<dyn Lease>);
+
+struct Left;
+
+notices!(ShiftEnded, Left);
+
+impl Consumer {
+    pub(crate) fn new(
+        policy: Policy,
+        handler: impl Call,
+        source: Box<dyn Source>,
+        host: Option<Rc<dyn Host>>,
+    ) -> Self {
+        let handler = Rc::new(handler);
+        let work = move |shift: Rc<Shift>, mut lease: Box<dyn Lease>| {
+            let handler = handler.clone();
+            async move {
+                let worker = AssertUnwindSafe(worker::work(&*handler, &shift, &mut *lease));
+                // Users' code can still panic outside a call, in a `Drop` or a `Display`.
+                let outcome = worker.catch_unwind().await.unwrap_or_else(|panic| Outcome {
+                    failure: Some(Error::panicked(&*panic)),
+                    ..Outcome::default()
+                });
+                (outcome, lease)
+            }
+            .boxed_local()
+        };
+        Self {
+            common: Rc::new(Common::new(policy)),
+            source: Some(source),
+            host,
+            work: Box::new(work),
+            desks: BTreeMap::new(),
+            unsaved: BTreeMap::new(),
+            redriving: None,
+            phase: Phase::Running,
+            watchers: Waiters::new("callers waiting for this consumer to end"),
+        }
+    }
+
+    fn assign(&mut self, id: DeskId, grant: Grant, ctx: &mut Context<Self>) {
+        if !matches!(self.phase, Phase::Running) {
+            return;
+        }
+        if let Some(desk) = self.desks.get_mut(&id) {
+            desk.next = Some(grant);
+            return;
+        }
+        let is_redrive = matches!(id, DeskId::DeadLetters(_));
+        if !is_redrive {
+            self.unsaved.remove(&grant.partition);
+        }
+        let shift = Rc::new(Shift::new(self.common.clone(), self.host.clone(), &grant, is_redrive));
+        let (worker, consumer) = ((self.work)(shift.clone(), grant.lease), ctx.address());
+        actix::spawn(
+            worker.map(move |(outcome, lease)| consumer.do_send(ShiftEnded(id, outcome, lease))),
+        );
+        self.desks.insert(id, Desk { lease: grant.id, shift, next: None });
+    }
+
+    fn command(&mut self, lease: LeaseId, order: Order) {
+        for desk in self.desks.values_mut().filter(|desk| !desk.shift.is_redrive) {
+            desk.next.take_if(|next| next.id == lease);
+            if desk.lease == lease {
+                desk.shift.command(order);
+            }
+        }
+    }
+
+    /// Begins to end, or hurries an end that has begun. A failure outranks any other reason.
+    fn end(&mut self, reason: Result<Ending, Error>, deadline: Instant, ctx: &mut Context<Self>) {
+        match &mut self.phase {
+            Phase::Running => self.phase = Phase::Leaving { result: reason, has_left: false },
+            Phase::Leaving { result: result @ Ok(_), .. } if reason.is_err() => *result = reason,
+            Phase::Leaving { .. } => {}
+            Phase::Ended(_) => return,
+        }
+        if let Some(source) = &self.source {
+            let (left, consumer) = (timeout_at(deadline, source.leave(deadline)), ctx.address());
+            actix::spawn(left.map(move |_| consumer.do_send(Left)));
+        }
+        for desk in self.desks.values_mut() {
+            desk.next = None;
+            desk.shift.command(Order::Drain(deadline));
+        }
+    }
+
+    fn end_if_idle(&mut self) {
+        let Phase::Leaving { result, has_left: true } = &self.phase else { return };
+        if !self.desks.is_empty() {
+            return;
+        }
+        let left: Vec<_> = std::mem::take(&mut self.unsaved).into_values().collect();
+        let unfinished =
+            |ending| if left.is_empty() { Ok(ending) } else { Err(Error::Unfinished { left }) };
+        let result = result.clone().and_then(unfinished);
+        let Policy { topic, group, name, .. } = &self.common.policy;
+        match &result {
+            Ok(ending) => tracing::info!(?topic, ?group, member = name, ?ending, "consumer ended"),
+            Err(error) => tracing::error!(?topic, ?group, member = name, %error, "consumer failed"),
+        }
+        (self.source, self.host, self.redriving) = (None, None, None);
+        self.watchers.answer_all(&result);
+        self.phase = Phase::Ended(result);
+    }
+
+    fn handover_deadline(&self) -> Instant {
+        from_now(self.common.policy.handover)
+    }
+
+    /// Why it takes no more work, if it does not.
+    fn refusal(&self) -> Option<Error> {
+        match &self.phase {
+            Phase::Running => None,
+            Phase::Leaving { result, .. } | Phase::Ended(result) => {
+                Some(result.clone().err().unwrap_or(Error::Closed))
+            }
+        }
+    }
+}
+
+impl Actor for Consumer {
+    type Context = Context<Self>;
+}
+
+impl Handler<Event> for Consumer {
+    type Result = ();
+
+    fn handle(&mut self, event: Event, ctx: &mut Context<Self>) {
+        match event {
+            Event::Assigned(grant) => self.assign(DeskId::Partition(grant.partition), grant, ctx),
+            Event::Revoked(lease, deadline) => self.command(lease, Order::Drain(deadline)),
+            Event::Lost(lease) => self.command(lease, Order::Cancel),
+            Event::Closed(reason) => self.end(reason, self.handover_deadline(), ctx),
+        }
+    }
+}
+
+impl Handler<ShiftEnded> for Consumer {
+    type Result = ();
+
+    fn handle(&mut self, ShiftEnded(id, mut outcome, lease): ShiftEnded, ctx: &mut Context<Self>) {
+        let next = self.desks.remove(&id).and_then(|desk| desk.next);
+        if let Some(failure) = &outcome.failure {
+            self.end(Err(failure.clone()), self.handover_deadline(), ctx);
+        }
+        drop(lease);
+        match id {
+            // After a mere handover, the next owner does the work again and nothing is owed.
+            DeskId::Partition(partition)
+                if outcome.broken.is_some() || self.refusal().is_some() =>
+            {
+                self.unsaved.extend(outcome.unsaved.take().map(|unsaved| (partition, unsaved)));
+            }
+            DeskId::Partition(_) => {}
+            DeskId::DeadLetters(_) => self.redrive_shift_ended(outcome),
+        }
+        if let Some(next) = next {
+            self.assign(id, next, ctx);
+        }
+        self.end_if_idle();
+    }
+}
+
+impl Handler<Left> for Consumer {
+    type Result = ();
+
+    fn handle(&mut self, _: Left, _: &mut Context<Self>) {
+        if let Phase::Leaving { has_left, .. } = &mut self.phase {
+            *has_left = true;
+        }
+        self.end_if_idle();
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").field("policy", &self.common.policy).finish_non_exhaustive()
+    }
+}

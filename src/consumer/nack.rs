@@ -1,0 +1,59 @@
+//! How a handler says that it failed.
+
+use std::fmt;
+
+use crate::model::BoxError;
+use crate::model::error::Error;
+
+/// A handler's failure, and what should follow from it.
+///
+/// `?` turns any error into [`Nack::retry`], except that a [transient](Error::is_transient) error
+/// from partix, such as [`Error::Full`], becomes [`Nack::unavailable`]: back-pressure must not
+/// dead-letter good records.
+#[derive(Debug)]
+pub struct Nack {
+    pub(super) kind: Kind,
+    error: BoxError,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Retry,
+    Reject,
+    Unavailable,
+}
+
+impl Nack {
+    /// This attempt failed. The record is tried again, in place, until its attempts are spent.
+    pub fn retry(error: impl Into<BoxError>) -> Self {
+        Self { kind: Kind::Retry, error: error.into() }
+    }
+
+    /// This record can never succeed, so it is given up on at once.
+    pub fn reject(error: impl Into<BoxError>) -> Self {
+        Self { kind: Kind::Reject, error: error.into() }
+    }
+
+    /// Something the handler needs is down. The consumer backs off and tries again for as long as
+    /// it takes, and spends no attempt.
+    pub fn unavailable(error: impl Into<BoxError>) -> Self {
+        Self { kind: Kind::Unavailable, error: error.into() }
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for Nack {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let outermost: &(dyn std::error::Error + 'static) = &*error;
+        let is_transient = std::iter::successors(Some(outermost), |cause| cause.source())
+            .take(32)
+            .any(|cause| cause.downcast_ref().is_some_and(Error::is_transient));
+        Self { kind: if is_transient { Kind::Unavailable } else { Kind::Retry }, error }
+    }
+}
+
+impl fmt::Display for Nack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}

@@ -1,0 +1,64 @@
+//! A consumer's settings.
+
+use std::time::Duration;
+
+use super::retry::Retry;
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::limits::within;
+
+/// What a consumer does when its offset is no longer in the log.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OutOfRange {
+    /// Go on from the oldest record still held, and report the gap.
+    #[default]
+    Earliest,
+    /// Skip to the end, and report the gap.
+    Latest,
+    /// Stop with [`Error::OffsetOutOfRange`].
+    Fail,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Policy {
+    pub topic: Name,
+    pub group: Name,
+    pub name: String,
+    pub concurrency: usize,
+    pub batch_size: usize,
+    pub retry: Retry,
+    pub timeout: Duration,
+    pub handover: Duration,
+    pub out_of_range: OutOfRange,
+}
+
+impl Policy {
+    pub fn new(topic: Name, group: Name) -> Self {
+        Self {
+            topic,
+            group,
+            name: format!("consumer-{:08x}", fastrand::u32(..)),
+            concurrency: 1,
+            batch_size: 1,
+            retry: Retry::default(),
+            timeout: Duration::from_secs(30),
+            // Long enough for a handler that has just started to time out, and for its commit.
+            handover: Duration::from_secs(35),
+            out_of_range: OutOfRange::default(),
+        }
+    }
+
+    pub fn check(&self) -> Result<(), Error> {
+        within("the concurrency", self.concurrency, 1..=100_000)?;
+        within("the batch size", self.batch_size, 1..=100_000)?;
+        if self.concurrency > 1 && self.batch_size > 1 {
+            let reason = "the batches of a partition run one at a time, so it must be 1";
+            return Err(Error::invalid("concurrency", reason));
+        }
+        if self.timeout.is_zero() {
+            return Err(Error::invalid("handler timeout", "it must be longer than zero"));
+        }
+        self.retry.check()
+    }
+}

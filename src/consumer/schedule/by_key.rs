@@ -1,0 +1,143 @@
+//! Several records at a time, oldest first, but one at a time for each key.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::hash::BuildHasher;
+
+use tokio::time::Instant;
+
+use super::{Job, JobId, Schedule, WINDOW_RECORDS, free_window};
+use crate::consumer::retry::Trial;
+use crate::model::chunk::Run;
+use crate::model::record::Record;
+
+struct Slot {
+    record: Record,
+    /// The key's hash. Two keys that share one are merely ordered more than they need be.
+    lane: Option<u64>,
+    /// The next record of the lane, which waits for this one to finish, retries and all.
+    successor: Option<JobId>,
+    trial: Option<Box<Trial>>,
+    is_done: bool,
+}
+
+pub(super) struct ByKey {
+    partition: u32,
+    concurrency: usize,
+    /// Every record from the commit point on. A job's id counts the records before it.
+    window: VecDeque<Slot>,
+    first_id: JobId,
+    held_bytes: usize,
+    /// The last unfinished record of each lane.
+    lanes: HashMap<u64, JobId>,
+    ready: BinaryHeap<Reverse<JobId>>,
+    deferred: BinaryHeap<Reverse<(Instant, JobId, bool)>>,
+    busy: usize,
+}
+
+impl ByKey {
+    pub fn new(partition: u32, concurrency: usize) -> Self {
+        Self {
+            partition,
+            concurrency,
+            window: VecDeque::new(),
+            first_id: 0,
+            held_bytes: 0,
+            lanes: HashMap::new(),
+            ready: BinaryHeap::new(),
+            deferred: BinaryHeap::new(),
+            busy: 0,
+        }
+    }
+
+    fn slot(&mut self, id: JobId) -> &mut Slot {
+        &mut self.window[(id - self.first_id) as usize]
+    }
+}
+
+impl Schedule for ByKey {
+    fn room(&self) -> usize {
+        let free = free_window(self.concurrency, self.window.len(), self.held_bytes);
+        if free >= WINDOW_RECORDS / 4 || self.ready.is_empty() { free } else { 0 }
+    }
+
+    fn push(&mut self, run: Run) {
+        self.held_bytes += run.cost();
+        for record in run.records(self.partition) {
+            let id = self.first_id + self.window.len() as u64;
+            let lane = record.key().map(|key| self.lanes.hasher().hash_one(key));
+            match lane.and_then(|lane| self.lanes.insert(lane, id)) {
+                Some(predecessor) => self.slot(predecessor).successor = Some(id),
+                None => self.ready.push(Reverse(id)),
+            }
+            self.window.push_back(Slot {
+                record,
+                lane,
+                successor: None,
+                trial: None,
+                is_done: false,
+            });
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.window.is_empty()
+    }
+
+    fn next(&mut self, now: Instant) -> Option<Job> {
+        while let Some(&Reverse((due, id, kept_slot))) = self.deferred.peek()
+            && due <= now
+        {
+            self.deferred.pop();
+            self.busy -= usize::from(kept_slot);
+            self.ready.push(Reverse(id));
+        }
+        if self.busy == self.concurrency {
+            return None;
+        }
+        let Reverse(id) = self.ready.pop()?;
+        self.busy += 1;
+        let slot = self.slot(id);
+        Some(Job::new(id, slot.record.clone(), Vec::new(), slot.trial.as_deref()))
+    }
+
+    fn finish(&mut self, id: JobId) -> Option<u64> {
+        self.busy -= 1;
+        let slot = self.slot(id);
+        slot.is_done = true;
+        match (slot.successor, slot.lane) {
+            (Some(successor), _) => self.ready.push(Reverse(successor)),
+            (None, Some(lane)) => _ = self.lanes.remove(&lane),
+            (None, None) => {}
+        }
+        let mut point = None;
+        while let Some(Slot { record, is_done: true, .. }) = self.window.front() {
+            point = Some(record.offset() + 1);
+            self.held_bytes -= record.parts().cost();
+            self.window.pop_front();
+            self.first_id += 1;
+        }
+        point
+    }
+
+    fn trial(&mut self, id: JobId) -> &mut Trial {
+        self.slot(id).trial.get_or_insert_default()
+    }
+
+    fn defer(&mut self, id: JobId, due: Instant, keeps_slot: bool) {
+        self.busy -= usize::from(!keeps_slot);
+        self.deferred.push(Reverse((due, id, keeps_slot)));
+    }
+
+    fn narrow(&mut self, _: JobId) -> bool {
+        false
+    }
+
+    fn next_due(&self) -> Option<Instant> {
+        self.deferred.peek().map(|Reverse((due, ..))| *due)
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.window.front().and_then(|slot| slot.trial.as_deref()).is_some_and(Trial::has_failed)
+    }
+}

@@ -1,0 +1,142 @@
+//! One job at a time, in offset order: a single record, or a batch.
+
+use std::collections::VecDeque;
+
+use tokio::time::Instant;
+
+use super::{Job, JobId, Schedule, WINDOW_RECORDS, free_window};
+use crate::consumer::retry::Trial;
+use crate::model::chunk::Run;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Ready,
+    Running,
+    Deferred(Instant),
+}
+
+pub(super) struct InOrder {
+    partition: u32,
+    batch_size: usize,
+    runs: VecDeque<Run>,
+    held: usize,
+    held_bytes: usize,
+    state: State,
+    /// The size of the job at the front, which stays the same through its retries; 0 until chosen.
+    size: usize,
+    trial: Option<Trial>,
+    /// How many records at the front were in a batch that failed for good.
+    suspects: usize,
+}
+
+impl InOrder {
+    pub fn new(partition: u32, batch_size: usize) -> Self {
+        Self {
+            partition,
+            batch_size,
+            runs: VecDeque::new(),
+            held: 0,
+            held_bytes: 0,
+            state: State::Ready,
+            size: 0,
+            trial: None,
+            suspects: 0,
+        }
+    }
+
+    /// A lone suspect gets its full attempts: the batch may have failed for another's sake.
+    fn try_suspects(&mut self, size: usize) {
+        self.size = size;
+        self.trial = (size > 1).then(Trial::last_chance);
+    }
+}
+
+impl Schedule for InOrder {
+    fn room(&self) -> usize {
+        // Waiting for half of the window keeps fetches large.
+        let free = free_window(self.batch_size, self.held, self.held_bytes);
+        if free >= WINDOW_RECORDS / 2 || self.held < self.batch_size { free } else { 0 }
+    }
+
+    fn push(&mut self, run: Run) {
+        self.held += run.len();
+        self.held_bytes += run.cost();
+        self.runs.push_back(run);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.held == 0
+    }
+
+    fn next(&mut self, now: Instant) -> Option<Job> {
+        match self.state {
+            State::Running => return None,
+            State::Deferred(due) if due > now => return None,
+            State::Ready | State::Deferred(_) => {}
+        }
+        let first = self.runs.front()?.records(self.partition).next()?;
+        if self.size == 0 {
+            self.size = self.batch_size.min(self.held);
+        }
+        let mut rest = Vec::new();
+        if self.size > 1 {
+            rest.reserve_exact(self.size - 1);
+            for (nth, run) in self.runs.iter().enumerate() {
+                let wanted = self.size - 1 - rest.len();
+                rest.extend(run.records(self.partition).skip(usize::from(nth == 0)).take(wanted));
+            }
+        }
+        self.state = State::Running;
+        Some(Job::new(first.offset(), first, rest, self.trial.as_ref()))
+    }
+
+    fn finish(&mut self, _: JobId) -> Option<u64> {
+        let (mut left, mut point) = (self.size, None);
+        while left > 0
+            && let Some(run) = self.runs.front_mut()
+        {
+            let (count, cost) = (left.min(run.len()), run.cost());
+            run.advance(count);
+            left -= count;
+            self.held_bytes -= cost - run.cost();
+            point = Some(run.offset());
+            if run.is_empty() {
+                self.runs.pop_front();
+            }
+        }
+        self.held -= self.size;
+        self.suspects = self.suspects.saturating_sub(self.size);
+        self.state = State::Ready;
+        self.try_suspects(self.suspects);
+        point
+    }
+
+    fn trial(&mut self, _: JobId) -> &mut Trial {
+        self.trial.get_or_insert_default()
+    }
+
+    fn defer(&mut self, _: JobId, due: Instant, _: bool) {
+        self.state = State::Deferred(due);
+    }
+
+    fn narrow(&mut self, _: JobId) -> bool {
+        if self.size == 1 {
+            return false;
+        }
+        self.suspects = self.size;
+        self.try_suspects(self.size / 2);
+        self.state = State::Ready;
+        true
+    }
+
+    fn next_due(&self) -> Option<Instant> {
+        match self.state {
+            State::Deferred(due) => Some(due),
+            State::Ready | State::Running => None,
+        }
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.trial.as_ref().is_some_and(Trial::has_failed)
+    }
+}

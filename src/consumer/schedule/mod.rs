@@ -1,0 +1,85 @@
+//! Which of a lease's records to work on next, and how far that lets the commit go.
+//! A schedule is handed the time and runs nothing itself.
+
+mod by_key;
+mod in_order;
+
+use tokio::time::Instant;
+
+use self::by_key::ByKey;
+use self::in_order::InOrder;
+use super::policy::Policy;
+use super::retry::Trial;
+use crate::model::chunk::Run;
+use crate::model::record::Record;
+
+/// A schedule holds at most this many records, counted from the commit point, unless its
+/// concurrency or batch size calls for more.
+const WINDOW_RECORDS: usize = 4096;
+
+/// It also stops fetching at this many bytes, provided that it can keep its handlers busy.
+const WINDOW_BYTES: usize = 8 << 20;
+
+pub(super) type JobId = u64;
+
+/// One call of the handler, or one dead letter to store.
+pub(super) struct Job {
+    pub id: JobId,
+    pub first: Record,
+    /// The others of a batch.
+    pub rest: Vec<Record>,
+    pub spent: u32,
+    pub verdict: Option<String>,
+}
+
+impl Job {
+    #[inline]
+    fn new(id: JobId, first: Record, rest: Vec<Record>, trial: Option<&Trial>) -> Self {
+        let (spent, verdict) =
+            trial.map_or((0, None), |trial| (trial.spent, trial.verdict.clone()));
+        Self { id, first, rest, spent, verdict }
+    }
+}
+
+pub(super) trait Schedule {
+    /// How many records to fetch now.
+    fn room(&self) -> usize;
+
+    fn push(&mut self, run: Run);
+
+    /// Whether every record pushed is finished.
+    fn is_empty(&self) -> bool;
+
+    /// Starts the oldest job that may run.
+    fn next(&mut self, now: Instant) -> Option<Job>;
+
+    /// Ends a job for good. Returns the new commit point, if it has moved.
+    fn finish(&mut self, id: JobId) -> Option<u64>;
+
+    fn trial(&mut self, id: JobId) -> &mut Trial;
+
+    /// Puts a failed job back in its place until `due`. If it `keeps_slot`, it still counts
+    /// against the concurrency, which spares a service that is down the rest of the window.
+    fn defer(&mut self, id: JobId, due: Instant, keeps_slot: bool);
+
+    /// Puts back a job that failed for good, to be tried in parts. `false` if it is one record.
+    fn narrow(&mut self, id: JobId) -> bool;
+
+    fn next_due(&self) -> Option<Instant>;
+
+    /// Whether the commit point is held by a job that has failed.
+    fn is_stalled(&self) -> bool;
+}
+
+pub(super) fn for_policy(policy: &Policy, partition: u32) -> Box<dyn Schedule> {
+    match policy.concurrency {
+        1 => Box::new(InOrder::new(partition, policy.batch_size)),
+        concurrency => Box::new(ByKey::new(partition, concurrency)),
+    }
+}
+
+/// The free part of the window of a schedule that works on `at_once` records at a time.
+fn free_window(at_once: usize, held: usize, held_bytes: usize) -> usize {
+    let most = if held_bytes < WINDOW_BYTES { WINDOW_RECORDS.max(4 * at_once) } else { at_once };
+    most.saturating_sub(held)
+}

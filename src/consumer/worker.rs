@@ -1,0 +1,324 @@
+//! The task that works one lease: fetch, run the handler, commit what is finished.
+//! It owns the lease's cursor, and ends when it is ordered to or when the lease is cut.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::ops::Range;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::attempt::{Ended, carry_out};
+use super::handler::Call;
+use super::nack::{Kind, Nack};
+use super::policy::OutOfRange;
+use super::running::Running;
+use super::schedule::{self, Job, Schedule};
+use super::shift::{Order, Outcome, Progress, Shift};
+use crate::model::error::Error;
+use crate::model::position::Bounds;
+use crate::model::report::Backlog;
+use crate::model::time::later;
+use crate::source::{Cut, Fetched, Lease};
+
+/// A worker that always has more to do yields the thread after this many steps, or this long.
+const TURN_STEPS: u32 = 4096;
+const TURN_TIME: Duration = Duration::from_millis(1);
+
+pub(super) async fn work(handler: &impl Call, shift: &Shift, lease: &mut dyn Lease) -> Outcome {
+    let position = shift.progress.get().position;
+    let mut worker = Worker {
+        shift,
+        lease,
+        begin: |job, missed| carry_out(handler, shift, job, missed),
+        schedule: schedule::for_policy(&shift.common.policy, shift.partition),
+        running: Running::new(),
+        in_flight: 0,
+        position,
+        point: position,
+        committing: None,
+        committed: position,
+        gaps: VecDeque::new(),
+        is_exhausted: false,
+        is_cut: false,
+        turn: Turn::begin(),
+        timer: None,
+        outcome: Outcome::default(),
+    };
+    poll_fn(|cx| worker.poll(cx)).await;
+    worker.into_outcome()
+}
+
+struct Worker<'a, B, F> {
+    shift: &'a Shift,
+    lease: &'a mut dyn Lease,
+    begin: B,
+    schedule: Box<dyn Schedule>,
+    running: Running<F>,
+    in_flight: usize,
+    /// The next offset to fetch.
+    position: u64,
+    /// Everything below this offset is finished.
+    point: u64,
+    committing: Option<u64>,
+    committed: u64,
+    /// Evicted offsets that the next delivery after each is to be told of.
+    gaps: VecDeque<Range<u64>>,
+    is_exhausted: bool,
+    is_cut: bool,
+    turn: Turn,
+    timer: Option<Pin<Box<Sleep>>>,
+    outcome: Outcome,
+}
+
+struct Turn {
+    now: Instant,
+    ends: Instant,
+    steps: u32,
+    is_over: bool,
+}
+
+impl Turn {
+    fn begin() -> Self {
+        let now = Instant::now();
+        Self { now, ends: now + TURN_TIME, steps: 0, is_over: false }
+    }
+
+    /// Reads the clock often at first, in case the handler is slow, and rarely once it is not.
+    #[inline]
+    fn step(&mut self) {
+        self.steps += 1;
+        if self.steps.is_power_of_two() || self.steps.is_multiple_of(128) {
+            self.now = Instant::now();
+            self.is_over = self.steps >= TURN_STEPS || self.now >= self.ends;
+        }
+    }
+}
+
+impl<B, F> Worker<'_, B, F>
+where
+    B: Fn(Job, u64) -> F,
+    F: Future<Output = Ended>,
+{
+    fn poll(&mut self, cx: &mut Context) -> Poll<()> {
+        self.shift.waker.register(cx.waker());
+        self.turn = Turn::begin();
+        while self.shift.order() != Order::Cancel {
+            // Not `||`: each of these must run every time round.
+            let has_moved = self.collect(cx) | self.start(cx) | self.commit(cx) | self.fetch(cx);
+            if self.is_done() {
+                break;
+            }
+            if has_moved || self.poll_timer(cx).is_ready() {
+                self.turn.step();
+                if !self.turn.is_over {
+                    continue;
+                }
+                cx.waker().wake_by_ref();
+            }
+            self.shift.progress.set(self.progress());
+            return Poll::Pending;
+        }
+        Poll::Ready(())
+    }
+
+    fn is_working(&self) -> bool {
+        self.shift.order() == Order::Work && !self.is_cut
+    }
+
+    #[inline]
+    fn may_start(&self) -> bool {
+        self.is_working() && !self.shift.common.is_paused.get() && self.lease.is_live()
+    }
+
+    fn is_done(&self) -> bool {
+        let has_no_more = !self.is_working() || (self.is_exhausted && self.schedule.is_empty());
+        let is_saved = self.is_cut || (self.committing.is_none() && self.committed == self.point);
+        let is_late =
+            matches!(self.shift.order(), Order::Drain(deadline) if deadline <= self.turn.now);
+        is_late || (has_no_more && self.running.is_empty() && is_saved)
+    }
+
+    fn collect(&mut self, cx: &mut Context) -> bool {
+        let before = self.in_flight;
+        while let Some(ended) = self.running.poll_ended(cx) {
+            self.settle(ended);
+        }
+        self.in_flight != before
+    }
+
+    fn start(&mut self, cx: &mut Context) -> bool {
+        let before = self.turn.steps;
+        while !self.turn.is_over
+            && self.may_start()
+            && let Some(job) = self.schedule.next(self.turn.now)
+        {
+            self.in_flight += 1 + job.rest.len();
+            let gap = self.gaps.iter().find(|gap| gap.end == job.first.offset());
+            let call = (self.begin)(job, gap.map_or(0, |gap| gap.end - gap.start));
+            if let Some(ended) = self.running.start(call, cx) {
+                self.settle(ended);
+            }
+            self.turn.step();
+        }
+        self.turn.steps != before
+    }
+
+    #[inline]
+    fn settle(&mut self, ended: Ended) {
+        self.in_flight -= ended.records;
+        if let Err(nack) = &ended.result {
+            return self.fail(&ended, nack);
+        }
+        let common = &self.shift.common;
+        let count = if ended.was_burial { &common.dead_letters } else { &common.handled };
+        count.update(|count| count + ended.records as u64);
+        self.outcome.finished += ended.records as u64;
+        self.point = self.schedule.finish(ended.id).unwrap_or(self.point);
+    }
+
+    #[cold]
+    fn fail(&mut self, &Ended { id, offset, was_burial, .. }: &Ended, nack: &Nack) {
+        let Shift { common, partition, host, .. } = self.shift;
+        let (topic, group, retry) =
+            (&common.policy.topic, &common.policy.group, &common.policy.retry);
+        let (error, now) = (nack.to_string(), Instant::now());
+        common.last_error.replace(Some(error.clone()));
+        let trial = self.schedule.trial(id);
+        let delay = trial.fail(nack.kind, retry, fastrand::f64());
+        let attempts = trial.spent;
+
+        if let Some(delay) = delay {
+            tracing::warn!(
+                ?topic,
+                ?group,
+                partition,
+                offset,
+                attempts,
+                ?delay,
+                error,
+                "will retry"
+            );
+            common.retries.update(|retries| retries + u64::from(!was_burial));
+            self.schedule.defer(id, later(now, delay), nack.kind == Kind::Unavailable);
+        } else if self.schedule.narrow(id) {
+            tracing::warn!(?topic, ?group, partition, offset, error, "will retry a batch in parts");
+            common.retries.update(|retries| retries + 1);
+        } else if host.is_some() && !retry.then_stop {
+            tracing::error!(?topic, ?group, partition, offset, attempts, error, "dead letter");
+            self.schedule.trial(id).condemn(error);
+            self.schedule.defer(id, self.turn.now, false);
+        } else {
+            self.give_up(Error::Handler { partition: *partition, offset, attempts, reason: error });
+        }
+    }
+
+    fn give_up(&mut self, error: Error) {
+        self.outcome.failure.get_or_insert(error);
+        self.shift.command(Order::Drain(later(Instant::now(), self.shift.common.policy.handover)));
+    }
+
+    /// One commit is under way at a time, so a busy worker's commits merge.
+    fn commit(&mut self, cx: &mut Context) -> bool {
+        if self.schedule.is_empty() {
+            self.point = self.position;
+        }
+        if self.is_cut || (self.committing.is_none() && self.point == self.committed) {
+            return false;
+        }
+        let offset = *self.committing.get_or_insert(self.point);
+        match self.lease.poll_commit(cx, offset) {
+            Poll::Pending => return false,
+            Poll::Ready(Ok(())) => (self.committing, self.committed) = (None, offset),
+            Poll::Ready(Err(cut)) => self.cut(cut),
+        }
+        self.gaps.retain(|gap| gap.end >= offset);
+        true
+    }
+
+    fn fetch(&mut self, cx: &mut Context) -> bool {
+        let room = self.schedule.room();
+        if room == 0 || self.is_exhausted || !self.is_working() {
+            return false;
+        }
+        match self.lease.poll_fetch(cx, self.position, room) {
+            Poll::Pending => return false,
+            Poll::Ready(Ok(Fetched::Records { runs, next })) => {
+                let filled = runs.into_iter().filter(|run| !run.is_empty());
+                filled.for_each(|run| self.schedule.push(run));
+                self.position = next;
+            }
+            Poll::Ready(Ok(Fetched::OutOfRange(bounds))) => self.jump(bounds),
+            Poll::Ready(Ok(Fetched::End)) => self.is_exhausted = true,
+            Poll::Ready(Err(cut)) => self.cut(cut),
+        }
+        true
+    }
+
+    fn jump(&mut self, bounds: Bounds) {
+        let Shift { common, partition, .. } = self.shift;
+        let (topic, group, from) = (&common.policy.topic, &common.policy.group, self.position);
+        let to = match common.policy.out_of_range {
+            OutOfRange::Earliest => bounds.earliest,
+            OutOfRange::Latest => bounds.end,
+            OutOfRange::Fail => {
+                return self.give_up(Error::out_of_range(topic, *partition, from, bounds));
+            }
+        };
+        tracing::warn!(?topic, ?group, partition, from, to, "the offset is no longer in the log");
+        common.skipped.update(|skipped| skipped + to.saturating_sub(from));
+        match self.gaps.back_mut() {
+            _ if to < from => self.gaps.clear(),
+            Some(gap) if gap.end == from => gap.end = to,
+            _ => self.gaps.push_back(from..to),
+        }
+        self.position = to;
+    }
+
+    fn cut(&mut self, cut: Cut) {
+        self.is_cut = true;
+        if let Cut::Broken(error) = cut {
+            self.shift.common.last_error.replace(Some(error.to_string()));
+            self.outcome.broken = Some(error);
+        }
+    }
+
+    /// Waits for the drain's deadline, or for the next retry.
+    fn poll_timer(&mut self, cx: &mut Context) -> Poll<()> {
+        let due = match self.shift.order() {
+            Order::Drain(deadline) => Some(deadline),
+            _ => self.schedule.next_due().filter(|_| self.may_start()),
+        };
+        let Some(due) = due else {
+            self.timer = None;
+            return Poll::Pending;
+        };
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(due)));
+        if timer.deadline() != due {
+            timer.as_mut().reset(due);
+        }
+        timer.as_mut().poll(cx).map(|()| self.turn.now = Instant::now())
+    }
+
+    fn progress(&self) -> Progress {
+        let Self { position, committed, in_flight, .. } = *self;
+        Progress { position, committed, in_flight, is_stalled: self.schedule.is_stalled() }
+    }
+
+    fn into_outcome(self) -> Outcome {
+        let was_fenced = self.is_cut && self.outcome.broken.is_none();
+        let finished = if was_fenced { 0 } else { self.point.saturating_sub(self.committed) };
+        let records = finished + self.in_flight as u64;
+        let policy = &self.shift.common.policy;
+        let unsaved = (records > 0).then(|| Backlog {
+            topic: policy.topic.to_string(),
+            group: policy.group.to_string(),
+            partition: self.shift.partition,
+            committed: self.committed,
+            records,
+        });
+        Outcome { unsaved, ..self.outcome }
+    }
+}

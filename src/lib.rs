@@ -1,0 +1,74 @@
+//! A Kafka-like partitioned log made of actix actors.
+//!
+//! | To | Use |
+//! |---|---|
+//! | start a broker | [`Broker`], [`BrokerBuilder`], [`Limits`] |
+//! | manage topics | [`CreateTopic`], [`ListTopics`], [`DescribeTopic`], [`DeleteTopic`], [`Topic`] |
+//! | publish | [`Publish`], [`PublishBatch`], [`Producer`] |
+//! | run a handler | [`Consumer`], [`Delivery`], [`Nack`], [`Retry`], [`Redrive`] |
+//! | read by hand | [`Poll`] and [`Commit`], [`Consume`], [`Fetch`] |
+//! | manage groups | [`RegisterGroup`], [`Seek`], [`Committed`], [`Lag`], [`DescribeGroup`] |
+//! | wait and stop | [`CaughtUp`], [`Stop`], [`Shutdown`] |
+//!
+//! Every reply is a `Result` with an [`Error`], so `broker.send(message).await??` works.
+//! Every position and commit means "the next offset to read".
+
+#![forbid(unsafe_code)]
+
+// A module imports only from those declared before it.
+mod model;
+
+#[macro_use]
+mod actor;
+
+mod message;
+
+mod source;
+
+mod consumer;
+mod embedded;
+
+mod broker;
+
+mod producer;
+
+mod start;
+
+pub use broker::Broker;
+pub use consumer::Consumer;
+pub use consumer::delivery::Delivery;
+pub use consumer::nack::Nack;
+pub use consumer::policy::OutOfRange;
+pub use consumer::retry::Retry;
+pub use message::consumer::{
+    DescribeConsumer, ListConsumers, Pause, PurgeDeadLetters, Redrive, Resume, WhenEnded,
+};
+pub use message::group::{
+    Commit, Committed, DeleteGroup, DescribeGroup, Lag, ListGroups, RegisterGroup, Seek,
+};
+pub use message::lifecycle::{CaughtUp, DescribeBroker, OnBrokerThread, Shutdown, Stop};
+pub use message::publish::{Publish, PublishBatch};
+pub use message::read::{Consume, Fetch, Locate, Poll};
+pub use message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
+pub use model::codec::{Codec, Raw};
+pub use model::dead_letter::DeadLetter;
+pub use model::error::Error;
+pub use model::limits::Limits;
+pub use model::payload::{NewRecord, Payload, Tombstone};
+pub use model::position::{MessageId, Position};
+pub use model::record::{Record, Records};
+pub use model::report::{
+    Backlog, BrokerInfo, ConsumerInfo, CursorInfo, Ending, GroupInfo, LeaseInfo, PartitionInfo,
+    ShutdownReport, TopicInfo,
+};
+pub use model::topic::{Topic, TopicRef};
+pub use producer::Producer;
+pub use start::broker::BrokerBuilder;
+pub use start::consumer::ConsumerBuilder;
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

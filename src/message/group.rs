@@ -1,0 +1,157 @@
+//! Groups and their offsets. Every offset here means "the next one to read".
+
+use crate::model::Name;
+use crate::model::position::Position;
+use crate::model::report::GroupInfo;
+use crate::model::topic::TopicRef;
+
+replies! {
+    RegisterGroup => bool,
+    ListGroups => Vec<String>,
+    DescribeGroup => GroupInfo,
+    DeleteGroup => (),
+    Commit => (),
+    Committed => u64,
+    Lag => u64,
+    Seek => (),
+}
+
+/// Makes a group count on every partition of a topic, so that records are kept until it commits
+/// them. The reply is `false` if the group already existed.
+///
+/// A group also comes to exist by being used; it then counts on the partitions it has used.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct RegisterGroup {
+    pub(crate) topic: Name,
+    pub(crate) group: Name,
+    pub(crate) hold_back: Option<bool>,
+}
+
+impl RegisterGroup {
+    /// Registers `group` on `topic`.
+    pub fn new(topic: impl TopicRef, group: impl AsRef<str>) -> Self {
+        Self { topic: topic.topic_name(), group: Name::new(group), hold_back: None }
+    }
+
+    /// With `false`, a full topic evicts records that this group has not committed, and tells it
+    /// of the gap. The choice lasts until it is changed.
+    pub fn hold_back(self, hold_back: bool) -> Self {
+        Self { hold_back: Some(hold_back), ..self }
+    }
+}
+
+/// Asks for the names of a topic's groups, sorted.
+#[derive(Debug, Clone)]
+pub struct ListGroups {
+    pub(crate) topic: Name,
+}
+
+impl ListGroups {
+    /// The groups of `topic`.
+    pub fn new(topic: impl TopicRef) -> Self {
+        Self { topic: topic.topic_name() }
+    }
+}
+
+/// Asks for a group's members and for its offset and lag on each partition.
+#[derive(Debug, Clone)]
+pub struct DescribeGroup {
+    pub(crate) topic: Name,
+    pub(crate) group: Name,
+}
+
+impl DescribeGroup {
+    /// Describes `group` on `topic`.
+    pub fn new(topic: impl TopicRef, group: impl AsRef<str>) -> Self {
+        Self { topic: topic.topic_name(), group: Name::new(group) }
+    }
+}
+
+/// Forgets a group's offsets on one topic. It is refused while the group has running consumers.
+#[derive(Debug, Clone)]
+pub struct DeleteGroup {
+    pub(crate) topic: Name,
+    pub(crate) group: Name,
+}
+
+impl DeleteGroup {
+    /// Deletes `group` from `topic`.
+    pub fn new(topic: impl TopicRef, group: impl AsRef<str>) -> Self {
+        Self { topic: topic.topic_name(), group: Name::new(group) }
+    }
+}
+
+/// Saves the next offset that a group will read, which may be lower than before but not past the
+/// end. It is refused while the group has running consumers, which commit for themselves.
+#[derive(Debug, Clone)]
+pub struct Commit {
+    pub(crate) topic: Name,
+    pub(crate) group: Name,
+    pub(crate) partition: u32,
+    pub(crate) offset: u64,
+}
+
+impl Commit {
+    /// Commits `offset`, which is one past the last record handled.
+    pub fn new(topic: impl TopicRef, group: impl AsRef<str>, partition: u32, offset: u64) -> Self {
+        Self { topic: topic.topic_name(), group: Name::new(group), partition, offset }
+    }
+}
+
+/// Asks for the next offset that a group will read: its last commit, or else the earliest offset
+/// still held. Asking does not create the group.
+#[derive(Debug, Clone)]
+pub struct Committed {
+    pub(crate) topic: Name,
+    pub(crate) group: Name,
+    pub(crate) partition: u32,
+}
+
+impl Committed {
+    /// The offset of `group` on one partition.
+    pub fn new(topic: impl TopicRef, group: impl AsRef<str>, partition: u32) -> Self {
+        Self { topic: topic.topic_name(), group: Name::new(group), partition }
+    }
+}
+
+/// Asks how many records a group has yet to commit, over all partitions. Asking does not create
+/// the group.
+#[derive(Debug, Clone)]
+pub struct Lag {
+    pub(crate) topic: Name,
+    pub(crate) group: Name,
+}
+
+impl Lag {
+    /// The lag of `group` on `topic`.
+    pub fn new(topic: impl TopicRef, group: impl AsRef<str>) -> Self {
+        Self { topic: topic.topic_name(), group: Name::new(group) }
+    }
+}
+
+/// Moves a group back to replay records, or forward to skip them.
+///
+/// It works while consumers run. By the time of the reply the records are held back from
+/// eviction, and no handler starts at the old position. Handlers that are running finish first,
+/// and their commits are ignored. If one partition cannot be moved, none is.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Seek {
+    pub(crate) topic: Name,
+    pub(crate) group: Name,
+    pub(crate) position: Position,
+    pub(crate) partition: Option<u32>,
+}
+
+impl Seek {
+    /// Moves `group` to `position` on every partition.
+    pub fn new(topic: impl TopicRef, group: impl AsRef<str>, position: Position) -> Self {
+        Self { topic: topic.topic_name(), group: Name::new(group), position, partition: None }
+    }
+
+    /// Moves it on this partition alone.
+    pub fn partition(self, partition: u32) -> Self {
+        Self { partition: Some(partition), ..self }
+    }
+}

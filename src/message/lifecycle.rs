@@ -1,0 +1,113 @@
+//! Waiting for brokers and consumers, and stopping them.
+
+use std::fmt;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+
+use crate::model::error::Error;
+use crate::model::report::{BrokerInfo, ShutdownReport};
+
+replies! {
+    CaughtUp => (),
+    Stop => (),
+    Shutdown => ShutdownReport,
+    DescribeBroker => BrokerInfo,
+    OnBrokerThread<R> => R,
+}
+
+/// Waits until the work that exists now is done.
+///
+/// - A [`Consumer`](crate::Consumer) replies once everything published so far to its partitions
+///   is committed.
+/// - A [`Broker`](crate::Broker) replies once its producers have flushed and all its consumers
+///   have caught up, also with what their handlers published on the way.
+///
+/// A paused or stalled consumer does not catch up; bound the wait with `send(CaughtUp).timeout(d)`.
+#[derive(Debug, Clone, Copy)]
+pub struct CaughtUp;
+
+/// Stops a consumer: it finishes its running handlers, commits, and leaves its group.
+/// The backlog stays for the next consumer.
+///
+/// Handlers still running at the deadline are cancelled, and the reply is
+/// [`Error::Unfinished`]. If the consumer had already failed, the reply is that error.
+#[derive(Debug, Clone)]
+pub struct Stop {
+    pub(crate) within: Duration,
+}
+
+impl Stop {
+    /// Stops with this much time to do it in.
+    pub fn within(time: Duration) -> Self {
+        Self { within: time }
+    }
+}
+
+/// Stops a broker with its producers and consumers. Stop your own intake first.
+///
+/// The broker goes on accepting publishes, since handlers make them, until its producers have
+/// flushed and its consumers have caught up. Then it refuses them, stops the consumers and joins
+/// its threads. At the deadline it stops anyway, and the reply is [`Error::Unfinished`].
+#[derive(Debug, Clone)]
+pub struct Shutdown {
+    pub(crate) within: Duration,
+}
+
+impl Shutdown {
+    /// Shuts down with this much time to do it in.
+    pub fn within(time: Duration) -> Self {
+        Self { within: time }
+    }
+}
+
+/// Asks a broker for its counts of troubles that no caller hears of.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct DescribeBroker;
+
+impl DescribeBroker {
+    /// Describes the broker it is sent to.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+/// Runs a future on the broker's thread, and replies with its result.
+///
+/// Consumers are actors, so a plain `#[tokio::main]` task cannot start one. This gives them a home:
+///
+/// ```
+/// use partix::{Broker, CaughtUp, Consumer, CreateTopic, Delivery, OnBrokerThread};
+///
+/// #[tokio::main]
+/// async fn main() -> Result<(), partix::Error> {
+///     let broker = Broker::builder().own_thread().start()?;
+///     broker.send(CreateTopic::new("orders", 2)).await??;
+///
+///     let builder = Consumer::builder(&broker, "orders", "billing");
+///     let start = OnBrokerThread::new(|| builder.start(|_: Delivery| async { Ok(()) }));
+///     let billing = broker.send(start).await??;
+///     billing.send(CaughtUp).await?
+/// }
+/// ```
+pub struct OnBrokerThread<R> {
+    pub(crate) make: Box<dyn FnOnce() -> LocalBoxFuture<'static, Result<R, Error>> + Send>,
+}
+
+impl<R> OnBrokerThread<R> {
+    /// `make` is called on the broker's thread, so the future need not be `Send`.
+    pub fn new<F>(make: impl FnOnce() -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<R, Error>> + 'static,
+    {
+        Self { make: Box::new(|| make().boxed_local()) }
+    }
+}
+
+impl<R> fmt::Debug for OnBrokerThread<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OnBrokerThread").finish_non_exhaustive()
+    }
+}

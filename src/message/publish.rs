@@ -1,0 +1,109 @@
+//! Publishing by message.
+
+use std::time::SystemTime;
+
+use crate::model::Name;
+use crate::model::draft::{Batch, Draft, Labels};
+use crate::model::error::Error;
+use crate::model::payload::{Payload, Private, Scratch};
+use crate::model::position::MessageId;
+use crate::model::topic::TopicRef;
+
+replies! {
+    Publish => MessageId,
+    PublishBatch => Vec<MessageId>,
+}
+
+/// Appends one record. The reply is its id.
+///
+/// With no partition given, the key chooses one; records with no key are spread evenly. If the
+/// topic is full, the publish waits for room, up to 1 s by default, and then fails with
+/// [`Error::Full`].
+///
+/// If you stop waiting for the reply, the record may or may not be stored. Sent with `do_send`, a
+/// publish has no back-pressure, and its failure is only logged and counted. Under load, use a
+/// [`Producer`](crate::Producer).
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Publish {
+    pub(crate) topic: Name,
+    /// A typed value is encoded at once, and any failure is kept for the reply.
+    pub(crate) draft: Result<Draft, Error>,
+}
+
+impl Publish {
+    /// Publishes `value` to `topic`.
+    pub fn new<R: TopicRef>(topic: R, value: impl Payload<R::Payload>) -> Self {
+        let mut scratch = Scratch::default();
+        let parts = value.parts(&topic.format(), &mut scratch);
+        let draft = parts.map(|parts| Draft::new(parts, value.chosen_partition(Private)));
+        Self { topic: topic.topic_name(), draft }
+    }
+
+    /// Sets the key. Records with equal keys go to one partition, so they stay in order.
+    pub fn key(self, key: impl AsRef<[u8]>) -> Self {
+        self.label(|labels| labels.set_key(key.as_ref()))
+    }
+
+    /// Adds a header.
+    pub fn header(self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
+        self.label(|labels| labels.add_header(name.as_ref(), value.as_ref()))
+    }
+
+    /// Sets the timestamp, which is otherwise the time of the append.
+    pub fn timestamp(self, time: SystemTime) -> Self {
+        self.label(|labels| labels.set_timestamp(time))
+    }
+
+    /// Sets the partition, whatever the key.
+    pub fn partition(self, partition: u32) -> Self {
+        self.label(|labels| labels.partition = Some(partition))
+    }
+
+    fn label(mut self, set: impl FnOnce(&mut Labels)) -> Self {
+        if let Ok(draft) = &mut self.draft {
+            set(&mut draft.labels);
+        }
+        self
+    }
+}
+
+/// Appends several records. The reply is their ids, in the order given.
+///
+/// An embedded broker stores all of them or none. Wrap a value in a
+/// [`NewRecord`](crate::NewRecord) to give it a key, headers or a partition of its own.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct PublishBatch {
+    pub(crate) topic: Name,
+    pub(crate) batch: Result<Batch, Error>,
+}
+
+impl PublishBatch {
+    /// Publishes `values` to `topic`.
+    pub fn new<R: TopicRef>(
+        topic: R,
+        values: impl IntoIterator<Item: Payload<R::Payload>>,
+    ) -> Self {
+        let (format, mut scratch, mut batch) =
+            (topic.format(), Scratch::default(), Batch::default());
+        let mut values = values.into_iter();
+        let expected = values.size_hint().0;
+        let packed = values.try_for_each(|value| {
+            let parts = value.parts(&format, &mut scratch)?;
+            if batch.chunk.is_empty() {
+                batch.expect(expected, &parts);
+            }
+            batch.push(parts, value.chosen_partition(Private))
+        });
+        Self { topic: topic.topic_name(), batch: packed.map(|()| batch) }
+    }
+
+    /// Sets the partition of every record that has none of its own.
+    pub fn partition(mut self, partition: u32) -> Self {
+        if let Ok(batch) = &mut self.batch {
+            batch.partition = Some(partition);
+        }
+        self
+    }
+}

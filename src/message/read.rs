@@ -1,0 +1,132 @@
+//! Reading by message.
+
+use std::time::Duration;
+
+use crate::model::Name;
+use crate::model::codec::{Format, Raw};
+use crate::model::position::Position;
+use crate::model::record::Records;
+use crate::model::topic::TopicRef;
+
+replies! {
+    Consume<T> => Records<T>,
+    Poll<T> => Records<T>,
+    Fetch<T> => Records<T>,
+    Locate => Vec<u64>,
+}
+
+/// Which partition to read, how much of it, and how long to wait if there is nothing.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Want {
+    pub partition: u32,
+    pub max: usize,
+    pub wait: Duration,
+}
+
+impl Want {
+    fn now(partition: u32, max: usize) -> Self {
+        Self { partition, max, wait: Duration::ZERO }
+    }
+}
+
+/// Reads from a group's cursor and moves the cursor past what it read.
+///
+/// This is **at most once**: if you crash, or drop the reply, the records are not read again.
+/// For at least once, use [`Poll`] and [`Commit`](crate::Commit), or a
+/// [`Consumer`](crate::Consumer). It is refused while the group has running consumers.
+#[derive(Debug)]
+pub struct Consume<T = Raw> {
+    pub(crate) topic: Name,
+    pub(crate) group: Name,
+    pub(crate) want: Want,
+    pub(crate) format: Format<T>,
+}
+
+impl<T> Consume<T> {
+    /// Takes up to `max` records, without waiting.
+    pub fn new(
+        topic: impl TopicRef<Payload = T>,
+        group: impl AsRef<str>,
+        partition: u32,
+        max: usize,
+    ) -> Self {
+        let (want, format) = (Want::now(partition, max), topic.format());
+        Self { topic: topic.topic_name(), group: Name::new(group), want, format }
+    }
+}
+
+/// Reads from a group's committed offset and moves nothing.
+///
+/// Handle the records, then [`Commit`](crate::Commit) their [`Records::next_offset`].
+#[derive(Debug)]
+#[must_use]
+pub struct Poll<T = Raw> {
+    pub(crate) topic: Name,
+    pub(crate) group: Name,
+    pub(crate) want: Want,
+    pub(crate) format: Format<T>,
+}
+
+impl<T> Poll<T> {
+    /// Reads up to `max` records.
+    pub fn new(
+        topic: impl TopicRef<Payload = T>,
+        group: impl AsRef<str>,
+        partition: u32,
+        max: usize,
+    ) -> Self {
+        let (want, format) = (Want::now(partition, max), topic.format());
+        Self { topic: topic.topic_name(), group: Name::new(group), want, format }
+    }
+
+    /// If there is nothing to read, waits this long for the next append.
+    pub fn wait(mut self, longest: Duration) -> Self {
+        self.want.wait = longest;
+        self
+    }
+}
+
+/// Reads from an offset, with no group. An offset that was evicted or lies past the end is an error.
+#[derive(Debug)]
+#[must_use]
+pub struct Fetch<T = Raw> {
+    pub(crate) topic: Name,
+    pub(crate) offset: u64,
+    pub(crate) want: Want,
+    pub(crate) format: Format<T>,
+}
+
+impl<T> Fetch<T> {
+    /// Reads up to `max` records from `offset` on.
+    pub fn new(topic: impl TopicRef<Payload = T>, partition: u32, offset: u64, max: usize) -> Self {
+        let (want, format) = (Want::now(partition, max), topic.format());
+        Self { topic: topic.topic_name(), offset, want, format }
+    }
+
+    /// If there is nothing to read, waits this long for the next append.
+    pub fn wait(mut self, longest: Duration) -> Self {
+        self.want.wait = longest;
+        self
+    }
+}
+
+/// Asks which offset a [`Position`] means. The reply has one for each partition, in order.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Locate {
+    pub(crate) topic: Name,
+    pub(crate) position: Position,
+    pub(crate) partition: Option<u32>,
+}
+
+impl Locate {
+    /// Locates `position` in every partition.
+    pub fn new(topic: impl TopicRef, position: Position) -> Self {
+        Self { topic: topic.topic_name(), position, partition: None }
+    }
+
+    /// Asks about this partition alone.
+    pub fn partition(self, partition: u32) -> Self {
+        Self { partition: Some(partition), ..self }
+    }
+}

@@ -1,0 +1,114 @@
+//! The stored form of a dead letter. Users keep these in Kafka, so it may only ever be added to.
+
+use std::str::FromStr;
+
+use super::chunk::Parts;
+use super::draft::Draft;
+use super::position::MessageId;
+use super::record::Record;
+use super::{Name, headers};
+
+const TOPIC: &str = "partix.topic";
+const GROUP: &str = "partix.group";
+const PARTITION: &str = "partix.partition";
+const OFFSET: &str = "partix.offset";
+const ATTEMPTS: &str = "partix.attempts";
+const ERROR: &str = "partix.error";
+
+/// The error header is cut to this many characters.
+const ERROR_CHARS: usize = 1024;
+
+/// A bound on what the headers add to a record, beyond the two names.
+pub(crate) const ADDED_BYTES: usize = 4 * ERROR_CHARS + 256;
+
+/// Where one group keeps the dead letters of one topic.
+#[derive(Debug, Clone)]
+pub(crate) struct Graveyard {
+    pub topic: Name,
+    /// The group that marks, in that topic, how far redrives and purges have come.
+    pub cursor: Name,
+}
+
+impl Graveyard {
+    pub fn new(topic: &str, group: &str, chosen: Option<Name>) -> Self {
+        let default = default_topic(topic, group);
+        match chosen.filter(|chosen| *chosen != default) {
+            None => Self { topic: default, cursor: group.into() },
+            // A chosen topic may serve the same group name on several topics.
+            Some(chosen) => Self { topic: chosen, cursor: default },
+        }
+    }
+}
+
+/// `<topic>.<group>.dlq`. If the group has dots, their count follows, so that the name can be
+/// split in only one way and no two pairs share it.
+fn default_topic(topic: &str, group: &str) -> Name {
+    match group.matches('.').count() {
+        0 => smol_str::format_smolstr!("{topic}.{group}.dlq"),
+        dots => smol_str::format_smolstr!("{topic}.{group}.dlq{dots}"),
+    }
+}
+
+/// Where a dead letter came from and why, as its headers tell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeadLetter<'a> {
+    /// The topic it was read from.
+    pub topic: &'a str,
+    /// The group that gave up on it.
+    pub group: &'a str,
+    /// Its partition and offset in that topic.
+    pub origin: MessageId,
+    /// How often the handler was called for it.
+    pub attempts: u32,
+    /// The last failure, cut to 1,024 characters.
+    pub error: &'a str,
+}
+
+impl<'a> DeadLetter<'a> {
+    /// Reads the headers of a record from a dead-letter topic; `None` if it is not a dead letter.
+    pub fn of(record: &'a Record) -> Option<Self> {
+        fn number<N: FromStr>(text: Option<&str>) -> Option<N> {
+            text?.parse().ok()
+        }
+        let text = |name| std::str::from_utf8(record.header(name)?).ok();
+        Some(Self {
+            topic: text(TOPIC)?,
+            group: text(GROUP)?,
+            origin: MessageId::new(number(text(PARTITION))?, number(text(OFFSET))?),
+            attempts: number(text(ATTEMPTS))?,
+            error: text(ERROR)?,
+        })
+    }
+
+    /// `record` with these headers after its own. Those of an earlier death are replaced.
+    pub(crate) fn attach_to(&self, record: &Record) -> Draft {
+        let added = [
+            (TOPIC, self.topic.to_owned()),
+            (GROUP, self.group.to_owned()),
+            (PARTITION, self.origin.partition().to_string()),
+            (OFFSET, self.origin.offset().to_string()),
+            (ATTEMPTS, self.attempts.to_string()),
+            (ERROR, self.error.chars().take(ERROR_CHARS).collect()),
+        ];
+        let own = headers::iter(record.parts().headers);
+        let own = own.filter(|(name, _)| added.iter().all(|(ours, _)| ours != name));
+        let mut packed = Vec::new();
+        own.chain(added.iter().map(|(name, value)| (*name, Some(value.as_bytes()))))
+            .for_each(|(name, value)| headers::push(&mut packed, name, value));
+        // A fresh timestamp gives it the dead-letter topic's whole retention.
+        Draft::new(Parts { headers: &packed, timestamp: None, ..record.parts() }, None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pairs_that_join_to_the_same_text_get_different_topics() {
+        assert_eq!(default_topic("orders", "billing"), "orders.billing.dlq");
+        assert_eq!(default_topic("a.b", "c"), "a.b.c.dlq");
+        assert_eq!(default_topic("a", "b.c"), "a.b.c.dlq1");
+    }
+}

@@ -1,0 +1,33 @@
+//! The packed form of a record's headers: a length-prefixed name and value for each.
+
+/// The length that stands for a header with no value, which Kafka allows.
+const NULL: u32 = u32::MAX;
+
+pub(crate) fn push(packed: &mut Vec<u8>, name: &str, value: Option<&[u8]>) {
+    push_field(packed, Some(name.as_bytes()));
+    push_field(packed, value);
+}
+
+pub(crate) fn iter(mut packed: &[u8]) -> impl Iterator<Item = (&str, Option<&[u8]>)> + Clone {
+    std::iter::from_fn(move || {
+        let name = std::str::from_utf8(take_field(&mut packed)??).ok()?;
+        Some((name, take_field(&mut packed)?))
+    })
+}
+
+pub(super) fn push_field(packed: &mut Vec<u8>, field: Option<&[u8]>) {
+    // A field too long for its prefix belongs to a record that the limits refuse.
+    let length = field.map_or(NULL, |bytes| bytes.len() as u32);
+    packed.extend_from_slice(&length.to_le_bytes());
+    packed.extend_from_slice(field.unwrap_or_default());
+}
+
+/// The outer `None` is the end of the input; the inner one is a null field.
+pub(super) fn take_field<'a>(packed: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    let (length, rest) = packed.split_first_chunk()?;
+    *packed = rest;
+    match u32::from_le_bytes(*length) {
+        NULL => Some(None),
+        length => packed.split_off(..length as usize).map(Some),
+    }
+}

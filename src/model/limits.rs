@@ -1,0 +1,185 @@
+//! The bounds on what callers may ask of a broker.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::chunk::{MAX_CHUNK_BYTES, Parts};
+use super::error::Error;
+
+const MIB: usize = 1 << 20;
+
+/// Each partition is an actor, so a count beyond any real use could exhaust memory at a stroke.
+const MOST_PARTITIONS: u32 = 100_000;
+
+/// The bounds on what a broker accepts. Each method sets one of them.
+///
+/// ```
+/// use partix::{Broker, Limits};
+///
+/// let limits = Limits::default().partitions(1_000).value_bytes(8 << 20);
+/// let builder = Broker::builder().limits(limits);
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub struct Limits {
+    partitions: u32,
+    name_chars: usize,
+    read_records: usize,
+    value_bytes: usize,
+    value_chars: Option<usize>,
+    key_bytes: usize,
+    header_bytes: usize,
+    wait: Duration,
+    pub(crate) topics: usize,
+    pub(crate) groups: usize,
+    pub(crate) topic_budget: usize,
+    pub(crate) full_wait: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            partitions: 100,
+            name_chars: 100,
+            read_records: 10_000,
+            value_bytes: MIB,
+            value_chars: None,
+            key_bytes: 64 << 10,
+            header_bytes: 64 << 10,
+            wait: Duration::from_secs(60 * 60),
+            topics: 10_000,
+            groups: 10_000,
+            topic_budget: 256 * MIB,
+            full_wait: Duration::from_secs(1),
+        }
+    }
+}
+
+impl Limits {
+    /// The defaults, except that a value must have 1 to 10,000 characters.
+    pub fn strict() -> Self {
+        Self::default().value_chars(10_000)
+    }
+
+    /// The most partitions in a topic: 100 by default, and never more than 100,000.
+    pub fn partitions(self, most: u32) -> Self {
+        Self { partitions: most.min(MOST_PARTITIONS), ..self }
+    }
+
+    /// The most characters in a topic's name: 100 by default. A group's may have 255, or this.
+    pub fn name_chars(self, most: usize) -> Self {
+        Self { name_chars: most, ..self }
+    }
+
+    /// The largest `max` of a read: 10,000 by default.
+    pub fn read_records(self, most: usize) -> Self {
+        Self { read_records: most, ..self }
+    }
+
+    /// The most bytes in a value: 1 MiB by default. No record may exceed 1 GiB.
+    pub fn value_bytes(self, most: usize) -> Self {
+        Self { value_bytes: most, ..self }
+    }
+
+    /// Requires a value to have from 1 to `most` characters as well, which rules out tombstones.
+    /// A byte that is not UTF-8 counts as one character.
+    pub fn value_chars(self, most: usize) -> Self {
+        Self { value_chars: Some(most), ..self }
+    }
+
+    /// The most bytes in a key: 64 KiB by default.
+    pub fn key_bytes(self, most: usize) -> Self {
+        Self { key_bytes: most, ..self }
+    }
+
+    /// The most bytes in a record's headers, counting 8 more for each: 64 KiB by default.
+    pub fn header_bytes(self, most: usize) -> Self {
+        Self { header_bytes: most, ..self }
+    }
+
+    /// The longest that a read may ask to wait for data: an hour by default.
+    pub fn read_wait(self, longest: Duration) -> Self {
+        Self { wait: longest, ..self }
+    }
+
+    /// The most topics in an embedded broker: 10,000 by default.
+    pub fn topics(self, most: usize) -> Self {
+        Self { topics: most, ..self }
+    }
+
+    /// The most groups on one embedded topic, and consumers in one group: 10,000 by default.
+    pub fn groups(self, most: usize) -> Self {
+        Self { groups: most, ..self }
+    }
+
+    /// The memory budget of a topic that sets none of its own: 256 MiB by default.
+    pub fn topic_budget(self, bytes: usize) -> Self {
+        Self { topic_budget: bytes, ..self }
+    }
+
+    /// How long a publish waits for room in a full topic: 1 s by default.
+    pub fn full_wait(self, longest: Duration) -> Self {
+        Self { full_wait: longest, ..self }
+    }
+
+    pub(crate) fn check_partitions(&self, count: u32) -> Result<(), Error> {
+        within("the partition count", count as usize, 1..=self.partitions as usize)
+    }
+
+    pub(crate) fn check_topic_name(&self, name: &str) -> Result<(), Error> {
+        within("the length of the topic name", name.chars().count(), 1..=self.name_chars)?;
+        printable("topic name", name)
+    }
+
+    pub(crate) fn check_group_name(&self, name: &str) -> Result<(), Error> {
+        let most = self.name_chars.max(255);
+        within("the length of the group name", name.chars().count(), 1..=most)?;
+        printable("group name", name)
+    }
+
+    pub(crate) fn check_read(&self, max: usize, wait: Duration) -> Result<(), Error> {
+        let millis = |time: Duration| usize::try_from(time.as_millis()).unwrap_or(usize::MAX);
+        within("max", max, 1..=self.read_records)?;
+        within("the wait in milliseconds", millis(wait), 0..=millis(self.wait))
+    }
+
+    #[inline]
+    pub(crate) fn check_record(&self, record: &Parts<'_>) -> Result<(), Error> {
+        let value = record.value.unwrap_or_default();
+        if let Some(most) = self.value_chars {
+            within("the value's length in characters", count_chars(value), 1..=most)?;
+        }
+        within("the value's size in bytes", value.len(), 0..=self.value_bytes)?;
+        within("the key's size in bytes", record.key.map_or(0, <[u8]>::len), 0..=self.key_bytes)?;
+        within("the headers' size in bytes", record.headers.len(), 0..=self.header_bytes)?;
+        within("the record's size in bytes", record.cost(), 0..=MAX_CHUNK_BYTES)?;
+        match record.timestamp {
+            Some(..0) => Err(Error::invalid("timestamp", "it is before 1970")),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn within(
+    input: &'static str,
+    given: usize,
+    range: RangeInclusive<usize>,
+) -> Result<(), Error> {
+    if range.contains(&given) {
+        return Ok(());
+    }
+    let (min, max) = (*range.start() as u64, *range.end() as u64);
+    Err(Error::OutOfBounds { input, given: given as u64, min, max })
+}
+
+fn printable(input: &'static str, name: &str) -> Result<(), Error> {
+    match name.chars().find(|c| c.is_control()) {
+        Some(c) => Err(Error::invalid(input, format!("{name:?} has the control character {c:?}"))),
+        None => Ok(()),
+    }
+}
+
+fn count_chars(value: &[u8]) -> usize {
+    value.utf8_chunks().map(|part| part.valid().chars().count() + part.invalid().len()).sum()
+}

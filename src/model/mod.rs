@@ -1,0 +1,22 @@
+//! Records, names, positions, limits and errors. Nothing here knows about actors.
+
+pub(crate) mod chunk;
+pub(crate) mod codec;
+pub(crate) mod dead_letter;
+pub(crate) mod draft;
+pub(crate) mod error;
+pub(crate) mod headers;
+pub(crate) mod limits;
+pub(crate) mod partitioner;
+pub(crate) mod payload;
+pub(crate) mod position;
+pub(crate) mod record;
+pub(crate) mod report;
+pub(crate) mod time;
+pub(crate) mod topic;
+
+/// The name of a topic or group. Short ones need no allocation, and every clone is cheap.
+pub(crate) type Name = smol_str::SmolStr;
+
+/// An error of the user's own, as a handler or codec returns it.
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;

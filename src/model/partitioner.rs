@@ -1,0 +1,86 @@
+//! Which partition a record goes to.
+
+use super::error::Error;
+
+/// Chooses the explicit partition, else the key's, else each in turn.
+#[derive(Debug)]
+pub(crate) struct Partitioner {
+    partitions: u32,
+    next: u32,
+}
+
+impl Partitioner {
+    /// `first` is where records with no key begin.
+    pub fn new(partitions: u32, first: u32) -> Self {
+        Self { partitions, next: first % partitions }
+    }
+
+    pub fn partitions(&self) -> u32 {
+        self.partitions
+    }
+
+    #[inline]
+    pub fn choose(
+        &mut self,
+        topic: &str,
+        explicit: Option<u32>,
+        key: Option<&[u8]>,
+    ) -> Result<u32, Error> {
+        match (explicit, key) {
+            (Some(partition), _) => check_partition(topic, partition, self.partitions),
+            (None, _) if self.partitions == 1 => Ok(0),
+            (None, Some(key)) => Ok((murmur2(key) & 0x7fff_ffff) % self.partitions),
+            (None, None) => {
+                let chosen = self.next;
+                self.next = (chosen + 1) % self.partitions;
+                Ok(chosen)
+            }
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn check_partition(topic: &str, partition: u32, partitions: u32) -> Result<u32, Error> {
+    if partition < partitions {
+        Ok(partition)
+    } else {
+        Err(Error::UnknownPartition { topic: topic.into(), partition, partitions })
+    }
+}
+
+/// MurmurHash2 with the seed that Kafka's Java client uses.
+pub(crate) fn murmur2(key: &[u8]) -> u32 {
+    const SEED: u32 = 0x9747_b28c;
+    const MIX: u32 = 0x5bd1_e995;
+
+    let (words, tail) = key.as_chunks::<4>();
+    let mut hash = words.iter().fold(SEED ^ key.len() as u32, |hash, word| {
+        let word = u32::from_le_bytes(*word).wrapping_mul(MIX);
+        hash.wrapping_mul(MIX) ^ (word ^ (word >> 24)).wrapping_mul(MIX)
+    });
+    if !tail.is_empty() {
+        let word = tail.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte));
+        hash = (hash ^ word).wrapping_mul(MIX);
+    }
+    hash = (hash ^ (hash >> 13)).wrapping_mul(MIX);
+    hash ^ (hash >> 15)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_hash_to_the_values_of_kafkas_java_client() {
+        let expected = [
+            ("21", -973_932_308),
+            ("abc", 479_470_107),
+            ("foobar", -790_332_482),
+            ("a-little-bit-long-string", -985_981_536),
+            ("a-little-bit-longer-string", -1_486_304_829),
+        ];
+        for (key, hash) in expected {
+            assert_eq!(murmur2(key.as_bytes()) as i32, hash, "{key}");
+        }
+    }
+}

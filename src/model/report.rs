@@ -1,0 +1,209 @@
+//! What a broker says about itself, its topics and its groups.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::position::Bounds;
+
+/// The answer to [`DescribeTopic`](crate::DescribeTopic).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicInfo {
+    /// Its name.
+    pub name: String,
+    /// Its partitions, in order.
+    pub partitions: Vec<PartitionInfo>,
+    /// The memory its records take, if the broker is embedded.
+    pub bytes: Option<usize>,
+    /// The most memory they may take, if the broker is embedded.
+    pub budget: Option<usize>,
+    /// Whether it makes room by dropping records that are not committed yet.
+    pub drop_oldest: bool,
+    /// The age at which records are evicted.
+    pub max_age: Option<Duration>,
+}
+
+/// The offsets that one partition holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionInfo {
+    /// Its number.
+    pub partition: u32,
+    /// The oldest offset still held.
+    pub earliest: u64,
+    /// The offset the next record will get.
+    pub end: u64,
+}
+
+/// The answer to [`DescribeGroup`](crate::DescribeGroup).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupInfo {
+    /// The topic.
+    pub topic: String,
+    /// The group.
+    pub group: String,
+    /// The names of its running consumers.
+    pub members: Vec<String>,
+    /// Where it stands on each partition, in order.
+    pub cursors: Vec<CursorInfo>,
+}
+
+impl GroupInfo {
+    /// How many records it has yet to commit, over all partitions.
+    pub fn lag(&self) -> u64 {
+        self.cursors.iter().map(|cursor| cursor.lag).sum()
+    }
+
+    pub(crate) fn backlog(&self) -> impl Iterator<Item = Backlog> {
+        self.cursors.iter().filter(|cursor| cursor.lag > 0).map(|cursor| Backlog {
+            topic: self.topic.clone(),
+            group: self.group.clone(),
+            partition: cursor.partition,
+            committed: cursor.committed,
+            records: cursor.lag,
+        })
+    }
+}
+
+/// Where a group stands on one partition.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CursorInfo {
+    /// The partition.
+    pub partition: u32,
+    /// The next offset the group will read.
+    pub committed: u64,
+    /// The offset the next record will get.
+    pub end: u64,
+    /// How many records are held and not yet committed.
+    pub lag: u64,
+    /// The member that holds the partition.
+    pub owner: Option<String>,
+}
+
+impl CursorInfo {
+    /// A group with no commit stands at the earliest record.
+    pub(crate) fn new(partition: u32, committed: Option<u64>, bounds: Bounds) -> Self {
+        let committed = committed.unwrap_or(bounds.earliest);
+        let lag = bounds.end.saturating_sub(committed.max(bounds.earliest));
+        Self { partition, committed, end: bounds.end, lag, owner: None }
+    }
+}
+
+/// Records of one partition that a group has not committed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// The topic.
+    pub topic: String,
+    /// The group.
+    pub group: String,
+    /// The partition.
+    pub partition: u32,
+    /// The last commit that is known to be saved.
+    pub committed: u64,
+    /// How many records are left from there.
+    pub records: u64,
+}
+
+impl fmt::Display for Backlog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { topic, group, partition, committed, records } = self;
+        write!(
+            f,
+            "{records} from offset {committed} in partition {partition} of topic {topic:?} \
+             for group {group:?}"
+        )
+    }
+}
+
+/// The answer to a [`Shutdown`](crate::Shutdown) that met its deadline.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShutdownReport {
+    /// What groups with no running consumer had not read. An embedded broker has now lost it.
+    pub backlog: Vec<Backlog>,
+}
+
+/// The answer to [`DescribeBroker`](crate::DescribeBroker).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BrokerInfo {
+    /// How many messages sent with `do_send` failed, with nobody to tell.
+    pub unheard_failures: u64,
+    /// How often one of the broker's actors panicked and was restarted.
+    pub restarts: u64,
+}
+
+/// Why a consumer ended, when it did not fail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ending {
+    /// It was told to, by [`Stop`](crate::Stop) or [`Shutdown`](crate::Shutdown).
+    Stopped,
+    /// A line reader reached the end of the log.
+    CaughtUp,
+    /// A line reader handed at least one partition to another reader, and finished the rest.
+    Revoked,
+}
+
+/// The answer to [`DescribeConsumer`](crate::DescribeConsumer). Counts run from its start.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConsumerInfo {
+    /// Its name within the group.
+    pub name: String,
+    /// The topic it reads.
+    pub topic: String,
+    /// Its group.
+    pub group: String,
+    /// The partitions it holds, in order.
+    pub partitions: Vec<LeaseInfo>,
+    /// `false` once it is stopping or has ended.
+    pub is_running: bool,
+    /// Whether it was told to [`Pause`](crate::Pause).
+    pub is_paused: bool,
+    /// Whether a record that has failed holds up a commit; `last_error` says why.
+    pub is_stalled: bool,
+    /// Records that the handler acknowledged.
+    pub handled: u64,
+    /// Failed handler calls that are to be, or were, made again.
+    pub retries: u64,
+    /// Records stored in the dead-letter topic.
+    pub dead_letters: u64,
+    /// Offsets passed over because the consumer's place had been evicted.
+    pub skipped: u64,
+    /// The most recent failure, however long ago.
+    pub last_error: Option<String>,
+}
+
+impl ConsumerInfo {
+    /// How many records it has yet to commit, over the partitions it holds.
+    pub fn lag(&self) -> u64 {
+        self.partitions.iter().map(|partition| partition.lag).sum()
+    }
+
+    /// How many records its handler is working on.
+    pub fn in_flight(&self) -> usize {
+        self.partitions.iter().map(|partition| partition.in_flight).sum()
+    }
+}
+
+/// Where a consumer stands on one partition that it holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LeaseInfo {
+    /// The partition.
+    pub partition: u32,
+    /// The next offset it will fetch.
+    pub position: u64,
+    /// Its last saved commit.
+    pub committed: u64,
+    /// From that commit to the end; or to `position`, where the end cannot be learnt.
+    pub lag: u64,
+    /// How many records its handler is working on.
+    pub in_flight: usize,
+    /// Whether a record that has failed holds up the commit.
+    pub is_stalled: bool,
+}

@@ -1,0 +1,69 @@
+//! Timestamps, deadlines and backoff.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use tokio::time::Instant;
+
+/// Milliseconds since the Unix epoch, which is what Kafka stores.
+pub(crate) type Millis = i64;
+
+/// Longer waits are cut to this, so that no duration can overflow the clock.
+const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// Any time before the epoch comes out as -1.
+pub(crate) fn to_millis(time: SystemTime) -> Millis {
+    time.duration_since(UNIX_EPOCH)
+        .map_or(-1, |since| Millis::try_from(since.as_millis()).unwrap_or(Millis::MAX))
+}
+
+pub(crate) fn from_millis(millis: Millis) -> SystemTime {
+    let since = Duration::from_millis(u64::try_from(millis).unwrap_or(0));
+    UNIX_EPOCH.checked_add(since).unwrap_or(UNIX_EPOCH)
+}
+
+pub(crate) fn later(now: Instant, wait: Duration) -> Instant {
+    now + wait.min(LONGEST_WAIT)
+}
+
+pub(crate) fn from_now(wait: Duration) -> Instant {
+    later(Instant::now(), wait)
+}
+
+/// A delay that doubles with each failure, up to a cap.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Backoff {
+    pub first: Duration,
+    pub cap: Duration,
+}
+
+impl Backoff {
+    /// The delay after `failures` in a row. `jitter`, from 0 to 1, adds up to a quarter.
+    pub fn delay(&self, failures: u32, jitter: f64) -> Duration {
+        let doubled = self.first.saturating_mul(1 << failures.saturating_sub(1).min(31));
+        let cap = self.cap.min(LONGEST_WAIT);
+        let spread = 1.0 + jitter / 4.0;
+        // At the cap the jitter goes downwards, or all who fail together would return together.
+        if doubled >= cap { cap.div_f64(spread) } else { doubled.mul_f64(spread).min(cap) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_doubles_up_to_its_cap_and_keeps_its_jitter_there() {
+        let backoff = Backoff { first: Duration::from_millis(100), cap: Duration::from_secs(30) };
+        let millis = |failures, jitter| backoff.delay(failures, jitter).as_millis();
+        assert_eq!([millis(1, 0.0), millis(2, 0.0), millis(3, 1.0)], [100, 200, 500]);
+        assert_eq!([millis(u32::MAX, 0.0), millis(u32::MAX, 1.0)], [30_000, 24_000]);
+    }
+
+    #[test]
+    fn the_longest_durations_do_not_overflow() {
+        let backoff = Backoff { first: Duration::MAX, cap: Duration::MAX };
+        assert_eq!(backoff.delay(9, 0.0), LONGEST_WAIT);
+        let now = Instant::now();
+        assert_eq!(later(now, Duration::MAX), now + LONGEST_WAIT);
+    }
+}

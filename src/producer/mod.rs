@@ -1,0 +1,131 @@
+//! The batching way in.
+
+mod outbox;
+mod queue;
+
+use std::fmt;
+use std::sync::Arc;
+
+use actix::Addr;
+
+use self::outbox::{Closer, ProducerOutbox};
+use self::queue::{Failures, Listener};
+use crate::broker::{Attach, Broker, Outbox};
+use crate::message::lifecycle::OnBrokerThread;
+use crate::message::topic::DescribeTopic;
+use crate::model::codec::{Format, Raw};
+use crate::model::error::Error;
+use crate::model::limits::Limits;
+use crate::model::payload::{Payload, Private, Scratch};
+use crate::model::position::MessageId;
+use crate::model::topic::TopicRef;
+
+/// Publishes to one topic, from any thread, with back-pressure. It is the fast way in.
+///
+/// Records are packed into batches that leave as soon as the broker can take them; there is no
+/// linger timer. When too many bytes are queued, the caller waits.
+///
+/// ```
+/// use actix::Actor;
+/// use partix::{Broker, CreateTopic, NewRecord, Producer};
+///
+/// #[actix::main]
+/// async fn main() -> Result<(), partix::Error> {
+///     let broker = Broker::default().start();
+///     broker.send(CreateTopic::new("clicks", 4)).await??;
+///     let producer = Producer::open(&broker, "clicks").await?;
+///
+///     let id = producer.send(NewRecord::new("first").key("user-1")).await?;
+///     assert_eq!(id.offset(), 0);
+///
+///     for n in 0..10_000 {
+///         producer.enqueue(format!("click {n}")).await?;
+///     }
+///     producer.flush().await
+/// }
+/// ```
+///
+/// Clones share one queue, but each hears only of its own failures. When a batch fails, so does
+/// everything queued behind it for that partition, so sending them again keeps their order.
+/// What is queued when the last clone is dropped is still sent.
+pub struct Producer<T = Raw> {
+    outbox: Arc<ProducerOutbox>,
+    format: Format<T>,
+    limits: Limits,
+    failures: Arc<Failures>,
+    closer: Arc<Closer>,
+}
+
+impl<T: 'static> Producer<T> {
+    /// Opens a producer for `topic`, which must exist.
+    pub async fn open(
+        broker: &Addr<Broker>,
+        topic: impl TopicRef<Payload = T>,
+    ) -> Result<Self, Error> {
+        let (name, format) = (topic.topic_name(), topic.format());
+        let info = broker.send(DescribeTopic { topic: name }).await??;
+        let outbox = Arc::new(ProducerOutbox::new(&info));
+        let closer = Arc::new(Closer(outbox.clone()));
+        let registered: Arc<dyn Outbox> = outbox.clone();
+        let limits = broker.send(Attach(Arc::downgrade(&registered))).await??;
+        let pump = outbox.clone().pump(broker.clone());
+        let start_pump = || async {
+            actix::spawn(pump);
+            Ok(())
+        };
+        broker.send(OnBrokerThread::new(start_pump)).await??;
+        Ok(Self { outbox, format, limits, failures: Arc::default(), closer })
+    }
+
+    /// Publishes one record and waits for its id. Calls that run at the same time share batches.
+    ///
+    /// If you drop the future, the record may or may not be stored.
+    pub async fn send(&self, value: impl Payload<T>) -> Result<MessageId, Error> {
+        let mut receipt = None;
+        self.push(value, Listener::Receipt(&mut receipt)).await?;
+        receipt.ok_or(Error::Closed)?.id().await
+    }
+
+    /// Queues one record, and waits only if the queue is full.
+    ///
+    /// If a record that this clone queued earlier has failed, this queues nothing and returns that
+    /// failure instead, once. Anything queued since the last [`flush`](Self::flush) may then be
+    /// missing.
+    #[inline]
+    pub async fn enqueue(&self, value: impl Payload<T>) -> Result<(), Error> {
+        self.push(value, Listener::Later(&self.failures)).await
+    }
+
+    /// Waits until everything queued so far is stored, or returns the first failure among the
+    /// records that this clone queued.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.outbox.drained().await;
+        self.failures.take()
+    }
+
+    #[inline]
+    async fn push(&self, value: impl Payload<T>, listener: Listener<'_>) -> Result<(), Error> {
+        let mut scratch = Scratch::default();
+        let record = value.parts(&self.format, &mut scratch)?;
+        self.limits.check_record(&record)?;
+        self.outbox.push(record, value.chosen_partition(Private), listener).await
+    }
+}
+
+impl<T> Clone for Producer<T> {
+    fn clone(&self) -> Self {
+        Self {
+            outbox: self.outbox.clone(),
+            format: self.format.clone(),
+            limits: self.limits,
+            failures: Arc::default(),
+            closer: self.closer.clone(),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Producer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").field("topic", &self.outbox.topic).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+//! What the clones of a producer share, and the task on the broker's thread that empties it.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use actix::Addr;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::task::AtomicWaker;
+use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::queue::{Listener, Queue, Stored};
+use crate::broker::{Broker, Outbox, ask};
+use crate::model::Name;
+use crate::model::chunk::Parts;
+use crate::model::draft::Batch;
+use crate::model::error::Error;
+use crate::model::partitioner::Partitioner;
+use crate::model::report::TopicInfo;
+use crate::source::backend::{Request, TopicRequest};
+
+/// The most that a producer queues, and the most in one batch. Both shrink for a small topic.
+const QUEUE_BYTES: usize = 2 << 20;
+const BATCH_BYTES: usize = 128 << 10;
+
+pub(super) struct ProducerOutbox {
+    pub topic: Name,
+    partitions: u32,
+    queue_bytes: usize,
+    /// A permit for each byte that may be queued.
+    room: Semaphore,
+    state: Mutex<State>,
+    pump: AtomicWaker,
+}
+
+struct State {
+    queue: Queue,
+    partitioner: Partitioner,
+    is_closed: bool,
+}
+
+/// Dropped with the last clone of a producer, so that the pump ends once it has sent everything.
+pub(super) struct Closer(pub Arc<ProducerOutbox>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.state.lock().is_closed = true;
+        self.0.pump.wake();
+    }
+}
+
+/// Dropped with the pump. If the broker's thread ends under it, nobody is left waiting.
+struct Orphaner(Arc<ProducerOutbox>);
+
+impl Drop for Orphaner {
+    fn drop(&mut self) {
+        self.0.state.lock().is_closed = true;
+        self.0.room.close();
+        (0..self.0.partitions).for_each(|partition| self.0.settle(partition, Err(Error::Closed)));
+    }
+}
+
+impl ProducerOutbox {
+    pub fn new(topic: &TopicInfo) -> Self {
+        let partitions = topic.partitions.len() as u32;
+        let share = topic.budget.map_or(usize::MAX, |budget| (budget / 8).max(1));
+        let queue_bytes = share.min(QUEUE_BYTES);
+        let state = State {
+            queue: Queue::new(partitions, share.min(BATCH_BYTES)),
+            // Short-lived producers would otherwise all begin with partition 0.
+            partitioner: Partitioner::new(partitions, fastrand::u32(..)),
+            is_closed: false,
+        };
+        Self {
+            topic: Name::new(&topic.name),
+            partitions,
+            queue_bytes,
+            room: Semaphore::new(queue_bytes),
+            state: Mutex::new(state),
+            pump: AtomicWaker::new(),
+        }
+    }
+
+    #[inline]
+    pub async fn push(
+        &self,
+        record: Parts<'_>,
+        partition: Option<u32>,
+        listener: Listener<'_>,
+    ) -> Result<(), Error> {
+        let permits = record.cost().min(self.queue_bytes);
+        let room = match self.room.try_acquire_many(permits as u32) {
+            Ok(room) => room,
+            Err(_) => {
+                Box::pin(self.room.acquire_many(permits as u32)).await.map_err(|_| Error::Closed)?
+            }
+        };
+        let mut state = self.state.lock();
+        // Checked under the lock, so that no record slips in between a failure and its report.
+        if let Listener::Later(failures) = &listener {
+            failures.take()?;
+        }
+        if state.is_closed {
+            return Err(Error::Closed);
+        }
+        let partition = state.partitioner.choose(&self.topic, partition, record.key)?;
+        let is_news = state.queue.push(partition, record, permits, listener);
+        drop(state);
+        room.forget();
+        if is_news {
+            self.pump.wake();
+        }
+        Ok(())
+    }
+
+    pub fn pump(self: Arc<Self>, broker: Addr<Broker>) -> impl Future<Output = ()> + Send {
+        let (outbox, mut sent) = (Orphaner(self), FuturesUnordered::new());
+        poll_fn(move |cx| {
+            let outbox = &outbox.0;
+            outbox.pump.register(cx.waker());
+            loop {
+                let mut state = outbox.state.lock();
+                while let Some((partition, chunk)) = state.queue.next_to_send() {
+                    let batch = Batch::routed(chunk, partition, outbox.partitions);
+                    let publish = |reply| {
+                        Request::Topic(
+                            outbox.topic.clone(),
+                            TopicRequest::PublishBatch(batch, reply),
+                        )
+                    };
+                    sent.push(ask(&broker, publish).map(move |stored| (partition, stored)));
+                }
+                let is_closed = state.is_closed;
+                drop(state);
+                match sent.poll_next_unpin(cx) {
+                    Poll::Ready(Some((partition, stored))) => outbox.settle(partition, stored),
+                    Poll::Ready(None) if is_closed => return Poll::Ready(()),
+                    Poll::Ready(None) | Poll::Pending => return Poll::Pending,
+                }
+            }
+        })
+    }
+
+    fn settle(&self, partition: u32, stored: Stored) {
+        let error = stored.as_ref().err().cloned();
+        let (records, permits) = self.state.lock().queue.settle(partition, stored);
+        self.room.add_permits(permits);
+        if let Some(error) = error.filter(|_| records > 0) {
+            tracing::warn!(topic = ?self.topic, partition, records, %error, "queued records failed");
+        }
+    }
+}
+
+impl Outbox for ProducerOutbox {
+    fn drained(&self) -> BoxFuture<'static, ()> {
+        let fates = self.state.lock().queue.last_fates();
+        async move {
+            for fate in fates {
+                fate.wait().await;
+            }
+        }
+        .boxed()
+    }
+}

@@ -1,0 +1,164 @@
+//! A producer's batches, by partition. One batch of each is with the broker at a time, which is
+//! what lets a failure take everything behind it along and so keep the order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::sync::SetOnce;
+
+use crate::model::chunk::{Chunk, Parts};
+use crate::model::error::Error;
+use crate::model::position::MessageId;
+
+pub(super) type Stored = Result<Vec<MessageId>, Error>;
+
+/// The first failure that one clone of a producer has not been told of yet.
+#[derive(Default)]
+pub(super) struct Failures {
+    is_set: AtomicBool,
+    first: Mutex<Option<Error>>,
+}
+
+impl Failures {
+    #[inline]
+    pub fn take(&self) -> Result<(), Error> {
+        if !self.is_set.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        let mut first = self.first.lock();
+        self.is_set.store(false, Ordering::Release);
+        first.take().map_or(Ok(()), Err)
+    }
+
+    fn note(&self, error: &Error) {
+        let mut first = self.first.lock();
+        first.get_or_insert_with(|| error.clone());
+        self.is_set.store(true, Ordering::Release);
+    }
+}
+
+/// How the caller wants to hear of a record's fate.
+pub(super) enum Listener<'a> {
+    Receipt(&'a mut Option<Receipt>),
+    Later(&'a Arc<Failures>),
+}
+
+pub(super) struct Receipt(Arc<SetOnce<Stored>>, usize);
+
+impl Receipt {
+    pub async fn id(self) -> Result<MessageId, Error> {
+        let ids = self.0.wait().await.as_ref().map_err(Error::clone)?;
+        ids.get(self.1).copied().ok_or(Error::Closed)
+    }
+}
+
+#[derive(Default)]
+struct Parcel {
+    /// Taken when it is sent.
+    chunk: Chunk,
+    is_sent: bool,
+    records: usize,
+    /// The part of the producer's byte budget that it holds.
+    permits: usize,
+    fate: Arc<SetOnce<Stored>>,
+    senders: SmallVec<[Arc<Failures>; 1]>,
+}
+
+#[derive(Default)]
+struct Lane {
+    parcels: VecDeque<Parcel>,
+    /// The size of the last batch, which the next is likely to reach too.
+    usual: (usize, usize),
+}
+
+pub(super) struct Queue {
+    lanes: Vec<Lane>,
+    /// The partitions whose first batch is waiting to be sent.
+    ready: VecDeque<u32>,
+    batch_bytes: usize,
+}
+
+impl Queue {
+    pub fn new(partitions: u32, batch_bytes: usize) -> Self {
+        let lanes = (0..partitions).map(|_| Lane::default()).collect();
+        Self { lanes, ready: VecDeque::new(), batch_bytes }
+    }
+
+    /// Returns whether there is now a batch to send that there was not before.
+    #[inline]
+    pub fn push(
+        &mut self,
+        partition: u32,
+        record: Parts<'_>,
+        permits: usize,
+        listener: Listener<'_>,
+    ) -> bool {
+        let Lane { parcels, usual } = &mut self.lanes[partition as usize];
+        let was_idle = parcels.is_empty();
+        let fits =
+            |last: &Parcel| !last.is_sent && last.chunk.cost() + record.cost() <= self.batch_bytes;
+        if !parcels.back().is_some_and(fits) {
+            if let Some(full) = parcels.back().filter(|last| !last.is_sent) {
+                *usual = (full.records, full.chunk.cost());
+            }
+            // Only a batch that follows a full one is sized ahead; the slack is not in the budget.
+            let (records, cost) = if parcels.len() > 1 { *usual } else { (0, 0) };
+            let chunk = Chunk::with_capacity(records, cost.min(self.batch_bytes));
+            parcels.push_back(Parcel { chunk, ..Parcel::default() });
+        }
+        let last = parcels.len() - 1;
+        let parcel = &mut parcels[last];
+        match listener {
+            Listener::Receipt(receipt) => {
+                *receipt = Some(Receipt(parcel.fate.clone(), parcel.records))
+            }
+            Listener::Later(failures) => {
+                if !parcel.senders.iter().rev().take(16).any(|known| Arc::ptr_eq(known, failures)) {
+                    parcel.senders.push(failures.clone());
+                }
+            }
+        }
+        parcel.chunk.push(record);
+        parcel.records += 1;
+        parcel.permits += permits;
+        if was_idle {
+            self.ready.push_back(partition);
+        }
+        was_idle
+    }
+
+    pub fn next_to_send(&mut self) -> Option<(u32, Chunk)> {
+        let partition = self.ready.pop_front()?;
+        let parcel = self.lanes[partition as usize].parcels.front_mut()?;
+        parcel.is_sent = true;
+        Some((partition, std::mem::take(&mut parcel.chunk)))
+    }
+
+    /// Ends the partition's first batch, and all of them if it failed. Returns how many records
+    /// and permits that was.
+    pub fn settle(&mut self, partition: u32, stored: Stored) -> (usize, usize) {
+        let parcels = &mut self.lanes[partition as usize].parcels;
+        let count = if stored.is_ok() { parcels.len().min(1) } else { parcels.len() };
+        let (mut records, mut permits) = (0, 0);
+        for (parcel, stored) in parcels.drain(..count).zip(std::iter::repeat_n(stored, count)) {
+            if let Err(error) = &stored {
+                parcel.senders.iter().for_each(|failures| failures.note(error));
+            }
+            let _ = parcel.fate.set(stored);
+            records += parcel.records;
+            permits += parcel.permits;
+        }
+        if !parcels.is_empty() {
+            self.ready.push_back(partition);
+        }
+        (records, permits)
+    }
+
+    /// The fate of the last batch of each partition, which is known only after all the others.
+    pub fn last_fates(&self) -> Vec<Arc<SetOnce<Stored>>> {
+        self.lanes.iter().filter_map(|lane| Some(lane.parcels.back()?.fate.clone())).collect()
+    }
+}

@@ -1,0 +1,122 @@
+//! What a broker asks of its back end. A request is already checked against the limits, and
+//! carries the caller's own reply channel, so routing it needs no task and keeps its order.
+
+use futures::future::LocalBoxFuture;
+use tokio::time::Instant;
+
+use super::{Applicant, Source};
+use crate::actor::Reply;
+use crate::message::read::Want;
+use crate::message::topic::CreateTopic;
+use crate::model::Name;
+use crate::model::draft::{Batch, Draft};
+use crate::model::error::Error;
+use crate::model::position::{MessageId, Position};
+use crate::model::record::Records;
+use crate::model::report::{Backlog, GroupInfo, TopicInfo};
+
+/// No method may block. Dropping a back end stops it.
+pub(crate) trait Backend {
+    fn submit(&mut self, request: Request);
+
+    /// Ready once every publish submitted so far is stored or refused.
+    fn flush(&self) -> LocalBoxFuture<'static, ()>;
+
+    /// Whether records outlive the process, so that a shutdown need not wait for consumers to
+    /// catch up.
+    fn is_durable(&self) -> bool;
+
+    /// Stops, joins its threads, and reports what the groups had left.
+    fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Result<Vec<Backlog>, Error>>;
+}
+
+pub(crate) enum Request {
+    CreateTopic(CreateTopic, Reply<bool>),
+    DeleteTopic(Name, Reply<()>),
+    ListTopics(Reply<Vec<String>>),
+    Topic(Name, TopicRequest),
+}
+
+pub(crate) enum TopicRequest {
+    Publish(Draft, Reply<MessageId>),
+    PublishBatch(Batch, Reply<Vec<MessageId>>),
+    Fetch(u64, Want, Reply<Records>),
+    Locate(Position, Option<u32>, Reply<Vec<u64>>),
+    Describe(Reply<TopicInfo>),
+    ListGroups(Reply<Vec<String>>),
+    DeleteGroup(Name, Reply<()>),
+    Group(Name, GroupRequest),
+}
+
+pub(crate) enum GroupRequest {
+    Register { hold_back: Option<bool>, reply: Reply<bool> },
+    Describe { must_exist: bool, reply: Reply<GroupInfo> },
+    Consume(Want, Reply<Records>),
+    Poll(Want, Reply<Records>),
+    Commit { partition: u32, offset: u64, reply: Reply<()> },
+    Committed(u32, Reply<u64>),
+    Seek(Position, Option<u32>, Reply<()>),
+    Join(Applicant, Reply<Box<dyn Source>>),
+}
+
+notices!(Request, TopicRequest);
+
+impl Request {
+    pub fn group(topic: Name, group: Name, request: GroupRequest) -> Self {
+        Self::Topic(topic, TopicRequest::Group(group, request))
+    }
+
+    /// Whether it can give a consumer that has caught up more to do.
+    pub fn makes_work(&self) -> bool {
+        use TopicRequest::{Group, Publish, PublishBatch};
+        let Self::Topic(_, request) = self else { return false };
+        matches!(request, Publish(..) | PublishBatch(..) | Group(_, GroupRequest::Seek(..)))
+    }
+
+    pub fn fail(self, error: Error) {
+        match self {
+            Self::CreateTopic(_, reply) => reply.fail(error),
+            Self::DeleteTopic(_, reply) => reply.fail(error),
+            Self::ListTopics(reply) => reply.fail(error),
+            Self::Topic(_, request) => request.fail(error),
+        }
+    }
+}
+
+impl TopicRequest {
+    pub fn fail(self, error: Error) {
+        match self {
+            Self::Publish(_, reply) => reply.fail(error),
+            Self::PublishBatch(_, reply) => reply.fail(error),
+            Self::Fetch(_, _, reply) => reply.fail(error),
+            Self::Locate(_, _, reply) => reply.fail(error),
+            Self::Describe(reply) => reply.fail(error),
+            Self::ListGroups(reply) => reply.fail(error),
+            Self::DeleteGroup(_, reply) => reply.fail(error),
+            Self::Group(_, request) => request.fail(error),
+        }
+    }
+}
+
+impl GroupRequest {
+    /// The one partition it concerns, or `None` for all.
+    pub fn partition(&self) -> Option<u32> {
+        match self {
+            Self::Consume(want, _) | Self::Poll(want, _) => Some(want.partition),
+            Self::Commit { partition, .. } | Self::Committed(partition, _) => Some(*partition),
+            Self::Seek(_, partition, _) => *partition,
+            Self::Register { .. } | Self::Describe { .. } | Self::Join(..) => None,
+        }
+    }
+
+    pub fn fail(self, error: Error) {
+        match self {
+            Self::Register { reply, .. } => reply.fail(error),
+            Self::Describe { reply, .. } => reply.fail(error),
+            Self::Consume(_, reply) | Self::Poll(_, reply) => reply.fail(error),
+            Self::Commit { reply, .. } | Self::Seek(_, _, reply) => reply.fail(error),
+            Self::Committed(_, reply) => reply.fail(error),
+            Self::Join(_, reply) => reply.fail(error),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The two seams: a [`backend`] answers a broker's requests, and a [`Source`] lends leases to a
+//! consumer.
+//!
+//! A lease is one unbroken ownership of one partition by one consumer. Every fetch, handler
+//! result, retry and commit belongs to a lease and is dropped with it. That one rule covers
+//! rebalance, reconnect and rewind.
+
+pub(crate) mod backend;
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use actix::Recipient;
+use futures::future::LocalBoxFuture;
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use crate::model::chunk::Run;
+use crate::model::error::Error;
+use crate::model::position::Bounds;
+use crate::model::report::Ending;
+
+/// Never reused by its source.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LeaseId(u64);
+
+impl LeaseId {
+    /// Uses `self` as a counter and draws the next id from it.
+    pub fn draw(&mut self) -> Self {
+        self.0 += 1;
+        *self
+    }
+}
+
+/// What a source tells a consumer, through its mailbox.
+pub(crate) enum Event {
+    /// Start here, once the handlers of the earlier lease on this partition have ended.
+    Assigned(Grant),
+    /// Start nothing new, let running handlers finish, commit, and release by the deadline.
+    Revoked(LeaseId, Instant),
+    /// Cancel the handlers and commit nothing.
+    Lost(LeaseId),
+    /// There will be no more leases.
+    Closed(Result<Ending, Error>),
+}
+
+notices!(Event);
+
+pub(crate) struct Grant {
+    pub id: LeaseId,
+    pub partition: u32,
+    /// The saved offset, where reading starts.
+    pub position: u64,
+    pub lease: Box<dyn Lease>,
+}
+
+/// The data path. One task drives it, so no record crosses the consumer's mailbox.
+/// Dropping it releases the partition.
+///
+/// After `Pending`, a call is repeated with the same offset until it is ready or the lease drops.
+pub(crate) trait Lease: Send {
+    /// Waits for at most `max` records from `offset` on. Offsets may have gaps.
+    fn poll_fetch(
+        &mut self,
+        cx: &mut Context,
+        offset: u64,
+        max: usize,
+    ) -> Poll<Result<Fetched, Cut>>;
+
+    /// Saves `offset` as the next one to read.
+    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), Cut>>;
+
+    /// Checked before each handler call, since the event that ends a lease takes time to arrive.
+    fn is_live(&self) -> bool {
+        true
+    }
+}
+
+pub(crate) type Runs = SmallVec<[Run; 1]>;
+
+pub(crate) enum Fetched {
+    /// `next` is where to go on. It may lie beyond the last record, past offsets that hold none.
+    Records { runs: Runs, next: u64 },
+    /// The offset asked for is outside these bounds.
+    OutOfRange(Bounds),
+    /// The lease has given all that it was to give.
+    End,
+}
+
+/// Why a lease can do no more.
+pub(crate) enum Cut {
+    /// Its work no longer counts: the partition has moved on, to another owner or position.
+    Fenced,
+    /// Its work still counts, but cannot be saved.
+    Broken(Error),
+}
+
+/// A consumer's membership of whatever lends it leases. Dropping it leaves.
+pub(crate) trait Source: Send {
+    /// Waits until this member's partitions are committed up to `ends`, which has an offset for
+    /// each partition. A source that has no offsets to offer is given none, and finds its own end.
+    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>>;
+
+    /// Stops lending at once. The future is ready when every lease is back and the member is gone.
+    fn leave(&self, deadline: Instant) -> LocalBoxFuture<'static, ()>;
+}
+
+/// A consumer that asks to join a group.
+pub(crate) struct Applicant {
+    pub name: String,
+    pub events: Recipient<Event>,
+    /// How long it may take to release a revoked lease.
+    pub handover: Duration,
+}

@@ -1,0 +1,122 @@
+//! Starting a broker. This is the only place where a back end is chosen.
+
+use std::sync::Arc;
+
+use actix::{Actor, Addr, Arbiter, System};
+
+use crate::actor::{Counters, Reply, ensure_arbiter};
+use crate::broker::Broker;
+use crate::embedded::Embedded;
+use crate::model::error::Error;
+use crate::model::limits::{Limits, within};
+use crate::source::backend::Backend;
+
+const MOST_ARBITERS: usize = 1024;
+
+/// Sets a broker's limits and threads. Get one from [`Broker::builder`].
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct BrokerBuilder {
+    limits: Limits,
+    arbiters: Option<usize>,
+    own_thread: bool,
+}
+
+impl Broker {
+    /// A builder, for other limits or more threads than `Broker::default().start()` gives.
+    pub fn builder() -> BrokerBuilder {
+        BrokerBuilder::default()
+    }
+
+    /// Starts a broker on the back end that `url` names. See [`BrokerBuilder::connect`].
+    pub async fn connect(url: impl AsRef<str>) -> Result<Addr<Self>, Error> {
+        Self::builder().connect(url).await
+    }
+}
+
+impl BrokerBuilder {
+    /// Sets what the broker accepts.
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// Spreads the partitions over this many new arbiters, each a thread.
+    /// By default they share the broker's.
+    pub fn arbiters(self, count: usize) -> Self {
+        Self { arbiters: Some(count), ..self }
+    }
+
+    /// Runs the broker on a thread of its own, so that it needs no actix system and works under
+    /// `#[tokio::main]`. See also [`OnBrokerThread`](crate::OnBrokerThread).
+    pub fn own_thread(self) -> Self {
+        Self { own_thread: true, ..self }
+    }
+
+    /// Starts an embedded broker.
+    pub fn start(self) -> Result<Addr<Broker>, Error> {
+        let Self { limits, arbiters, .. } = self;
+        self.launch(move |counters| {
+            let arbiters = arbiters.map_or(Ok(Vec::new()), spawn_arbiters)?;
+            Ok(Box::new(Embedded::new(limits, counters, arbiters)))
+        })
+    }
+
+    /// Starts a broker on the back end that `url` names: `memory://` is the embedded one.
+    ///
+    /// Outside an actix system, it runs on a [thread of its own](Self::own_thread).
+    pub async fn connect(mut self, url: impl AsRef<str>) -> Result<Addr<Broker>, Error> {
+        self.own_thread |= !System::is_registered();
+        match url.as_ref().split_once("://") {
+            Some(("memory", "")) => self.start(),
+            // The URL is not quoted, since a mistaken one may hold a password.
+            _ => Err(Error::invalid("broker URL", "it must be memory://")),
+        }
+    }
+
+    fn launch(
+        self,
+        backend: impl FnOnce(Arc<Counters>) -> Result<Box<dyn Backend>, Error> + Send + 'static,
+    ) -> Result<Addr<Broker>, Error> {
+        let limits = self.limits;
+        let start = move |lifeline| {
+            let counters = Arc::<Counters>::default();
+            Ok(Broker::new(backend(counters.clone())?, limits, counters, lifeline).start())
+        };
+        if !self.own_thread {
+            ensure_arbiter("use #[actix::main], or Broker::builder().own_thread()")?;
+            return start(None);
+        }
+        let (started, address) = std::sync::mpsc::sync_channel(1);
+        let run = move || {
+            System::new().block_on(async {
+                let (lifeline, stopped) = Reply::channel();
+                let _ = started.send(start(Some(lifeline)));
+                let _ = stopped.await;
+            });
+        };
+        std::thread::Builder::new().name("partix-broker".into()).spawn(run).map_err(no_thread)?;
+        address.recv().map_err(|_| Error::Closed)?
+    }
+}
+
+fn spawn_arbiters(count: usize) -> Result<Vec<Arbiter>, Error> {
+    within("the number of arbiters", count, 1..=MOST_ARBITERS)?;
+    if !System::is_registered() {
+        return Err(Error::invalid("runtime", "arbiters need #[actix::main], or own_thread()"));
+    }
+    let mut arbiters = Vec::new();
+    for number in 0..count {
+        match Arbiter::builder().name(move |_, _| format!("partix-log-{number}")).try_build() {
+            Ok(arbiter) => arbiters.push(arbiter),
+            Err(error) => {
+                arbiters.iter().for_each(|arbiter| _ = arbiter.stop());
+                return Err(no_thread(error));
+            }
+        }
+    }
+    Ok(arbiters)
+}
+
+fn no_thread(error: std::io::Error) -> Error {
+    Error::Unavailable { reason: format!("cannot start a thread: {error}") }
+}

@@ -1,0 +1,205 @@
+//! Starting a consumer on a broker.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Recipient};
+
+use super::host::BrokerHost;
+use crate::actor::{context, ensure_arbiter};
+use crate::broker::{Broker, Listing, ask};
+use crate::consumer::Consumer;
+use crate::consumer::actor_handler::ByActor;
+use crate::consumer::delivery::Delivery;
+use crate::consumer::handler::{Call, EachBatch, EachRecord};
+use crate::consumer::nack::Nack;
+use crate::consumer::policy::{OutOfRange, Policy};
+use crate::consumer::retry::Retry;
+use crate::model::Name;
+use crate::model::codec::{Format, Raw};
+use crate::model::dead_letter::Graveyard;
+use crate::model::error::Error;
+use crate::model::topic::TopicRef;
+use crate::source::backend::{GroupRequest, Request};
+use crate::source::{Applicant, Event};
+
+/// Sets up a [`Consumer`]. Get one from [`Consumer::builder`], and end with one of the three
+/// `start` methods, each of which resolves once the consumer has joined its group.
+#[derive(Debug)]
+#[must_use]
+pub struct ConsumerBuilder<T = Raw> {
+    broker: Addr<Broker>,
+    format: Format<T>,
+    policy: Policy,
+    dead_letter_topic: Option<Name>,
+}
+
+impl Consumer {
+    /// A consumer of `topic`. Those that share a `group` split the partitions between them.
+    ///
+    /// ```
+    /// use actix::Actor;
+    /// use partix::{Broker, CaughtUp, Committed, Consumer, CreateTopic, Delivery, Publish, Retry};
+    ///
+    /// #[actix::main]
+    /// async fn main() -> Result<(), partix::Error> {
+    ///     let broker = Broker::default().start();
+    ///     broker.send(CreateTopic::new("orders", 1)).await??;
+    ///     broker.send(Publish::new("orders", "950").key("customer-17")).await??;
+    ///
+    ///     let billing = Consumer::builder(&broker, "orders", "billing")
+    ///         .concurrency(64)
+    ///         .retry(Retry::attempts(3))
+    ///         .start(|delivery: Delivery| async move {
+    ///             let cents: u64 = std::str::from_utf8(delivery.value())?.parse()?;
+    ///             println!("charging {cents}");
+    ///             Ok(())
+    ///         })
+    ///         .await?;
+    ///
+    ///     billing.send(CaughtUp).await??;
+    ///     assert_eq!(broker.send(Committed::new("orders", "billing", 0)).await??, 1);
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn builder<R: TopicRef>(
+        broker: &Addr<Broker>,
+        topic: R,
+        group: impl AsRef<str>,
+    ) -> ConsumerBuilder<R::Payload> {
+        let policy = Policy::new(topic.topic_name(), Name::new(group));
+        ConsumerBuilder {
+            broker: broker.clone(),
+            format: topic.format(),
+            policy,
+            dead_letter_topic: None,
+        }
+    }
+}
+
+impl<T: 'static> ConsumerBuilder<T> {
+    /// Its name in logs and snapshots. The default is random.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.policy.name = name.into();
+        self
+    }
+
+    /// Handles up to this many records of each partition at once: oldest first, and in order
+    /// within a key, through retries too. Records with no key are unordered. The default is 1.
+    pub fn concurrency(mut self, records: usize) -> Self {
+        self.policy.concurrency = records;
+        self
+    }
+
+    /// What follows a failure. The default is 5 attempts, and then a dead letter.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.policy.retry = retry;
+        self
+    }
+
+    /// Cancels a handler call that takes longer than this, which spends an attempt.
+    /// The default is 30 s.
+    pub fn timeout(mut self, longest: Duration) -> Self {
+        self.policy.timeout = longest;
+        self
+    }
+
+    /// How long running handlers may take to finish when a partition is to move. After that they
+    /// are cancelled, and it moves anyway. The default is 35 s.
+    pub fn handover(mut self, longest: Duration) -> Self {
+        self.policy.handover = longest;
+        self
+    }
+
+    /// What to do when the group's offset is no longer in the log.
+    pub fn out_of_range(mut self, policy: OutOfRange) -> Self {
+        self.policy.out_of_range = policy;
+        self
+    }
+
+    /// Where dead letters go, instead of `<topic>.<group>.dlq`. It is created on first need.
+    pub fn dead_letter_topic(self, name: impl AsRef<str>) -> Self {
+        Self { dead_letter_topic: Some(Name::new(name)), ..self }
+    }
+
+    /// Starts with a handler for one record at a time. `Ok` is the acknowledgement.
+    pub async fn start<F, Done>(self, handler: F) -> Result<Addr<Consumer>, Error>
+    where
+        F: FnMut(Delivery<T>) -> Done + 'static,
+        Done: Future<Output = Result<(), Nack>>,
+    {
+        let handler = EachRecord::new(self.format.clone(), handler);
+        self.launch(handler, |events| events).await
+    }
+
+    /// Starts with a handler for up to `size` records of one partition at a time. It takes those
+    /// that are there, and never waits for a batch to fill.
+    ///
+    /// A batch that has spent its attempts, or is rejected, is tried in halves, so that only the
+    /// records at fault become dead letters.
+    pub async fn start_batched<F, Done>(
+        mut self,
+        size: usize,
+        handler: F,
+    ) -> Result<Addr<Consumer>, Error>
+    where
+        F: FnMut(Vec<Delivery<T>>) -> Done + 'static,
+        Done: Future<Output = Result<(), Nack>>,
+    {
+        self.policy.batch_size = size;
+        let handler = EachBatch::new(self.format.clone(), handler);
+        self.launch(handler, |events| events).await
+    }
+
+    /// Starts with an actor of yours as the handler. Its reply is the acknowledgement.
+    ///
+    /// `factory` builds the actor for the first delivery, and again whenever it has panicked,
+    /// stopped, or been killed because a delivery timed out.
+    pub async fn start_actor<A>(
+        self,
+        factory: impl FnMut() -> A + 'static,
+    ) -> Result<Addr<Consumer>, Error>
+    where
+        T: Send,
+        A: Actor<Context = Context<A>> + Handler<Delivery<T>>,
+    {
+        let handler = ByActor::new(self.format.clone(), factory);
+        self.launch(handler, |events| events).await
+    }
+
+    /// `relay` may put something between the source and the consumer, as the simulation does.
+    pub(crate) async fn launch(
+        self,
+        handler: impl Call,
+        relay: impl FnOnce(Recipient<Event>) -> Recipient<Event>,
+    ) -> Result<Addr<Consumer>, Error> {
+        let Self { broker, policy, dead_letter_topic, .. } = self;
+        let (topic, group) = (policy.topic.clone(), policy.group.clone());
+        policy.check()?;
+        ensure_arbiter("use #[actix::main], or start the consumer with OnBrokerThread")?;
+        let graveyard = Graveyard::new(&topic, &group, dead_letter_topic);
+        if graveyard.topic == topic {
+            return Err(Error::invalid(
+                "dead-letter topic",
+                "it is the topic that the consumer reads",
+            ));
+        }
+
+        // What the source says before the actor runs waits in its mailbox.
+        let ctx = context::<Consumer>();
+        let listing = Listing {
+            topic: topic.clone(),
+            group: group.clone(),
+            graveyard,
+            consumer: ctx.address(),
+        };
+        let host = BrokerHost::enlist(broker.clone(), listing).await?;
+        let events = relay(ctx.address().recipient());
+        let applicant = Applicant { name: policy.name.clone(), events, handover: policy.handover };
+        let source = ask(&broker, |reply| {
+            Request::group(topic, group, GroupRequest::Join(applicant, reply))
+        })
+        .await?;
+        Ok(ctx.run(Consumer::new(policy, handler, source, Some(Rc::new(host)))))
+    }
+}

@@ -1,0 +1,6 @@
+//! The wiring: builders that give a broker its back end, and a consumer its source.
+
+pub(crate) mod broker;
+pub(crate) mod consumer;
+mod host;
+mod redrive;
