@@ -1,0 +1,73 @@
+//! Taking turns at measuring, and summing the samples up.
+
+use anyhow::Result;
+
+use crate::report::{Figure, Row, Target};
+
+/// One run, which gives one sample.
+pub type Contender<'a> = &'a dyn Fn() -> Result<f64>;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Samples {
+    pub least: f64,
+    pub median: f64,
+    pub most: f64,
+}
+
+impl Samples {
+    fn of(mut samples: Vec<f64>) -> Self {
+        samples.sort_by(f64::total_cmp);
+        let (least, median, most) = (0, samples.len() / 2, samples.len() - 1);
+        Self { least: samples[least], median: samples[median], most: samples[most] }
+    }
+
+    pub fn named(self, name: &'static str, unit: &'static str) -> Figure {
+        Figure { name, unit, samples: self }
+    }
+}
+
+pub struct Bench {
+    pub is_brief: bool,
+    pub rows: Vec<Row>,
+}
+
+impl Bench {
+    pub fn new(is_brief: bool) -> Self {
+        Self { is_brief, rows: Vec::new() }
+    }
+
+    pub fn size(&self, full: u64) -> u64 {
+        if self.is_brief { full / 50 } else { full }
+    }
+
+    /// Runs each in turn, round after round, so that a slow spell of the machine falls on all.
+    /// The first round only warms up.
+    pub fn interleave<const N: usize>(&self, contenders: [Contender; N]) -> Result<[Samples; N]> {
+        let (warm_ups, rounds) = if self.is_brief { (0, 1) } else { (1, 7) };
+        let mut samples = [const { Vec::new() }; N];
+        for round in 0..warm_ups + rounds {
+            for (contender, samples) in contenders.iter().zip(&mut samples) {
+                let sample = contender()?;
+                samples.extend((round >= warm_ups).then_some(sample));
+            }
+        }
+        Ok(samples.map(Samples::of))
+    }
+
+    /// Adds a row whose value is the first median over the second.
+    pub fn ratio(&mut self, key: &'static str, target: Target, over: Figure, under: Figure) {
+        let value = Some(over.samples.median / under.samples.median);
+        self.rows.push(Row { key, value, target, figures: vec![over, under] });
+    }
+
+    /// Adds a row whose value is the median itself.
+    pub fn single(&mut self, key: &'static str, target: Target, figure: Figure) {
+        let value = Some(figure.samples.median);
+        self.rows.push(Row { key, value, target, figures: vec![figure] });
+    }
+}
+
+/// Runs `run` on an actix system of its own, which is gone before the next run begins.
+pub fn on_new_system<T>(run: impl Future<Output = Result<T>>) -> Result<T> {
+    actix::System::new().block_on(run)
+}
