@@ -8,6 +8,7 @@
 //! | run a handler | [`Consumer`], [`Delivery`], [`Nack`], [`Retry`], [`Redrive`] |
 //! | read by hand | [`Poll`] and [`Commit`], [`Consume`], [`Fetch`] |
 //! | manage groups | [`RegisterGroup`], [`Seek`], [`Committed`], [`Lag`], [`DescribeGroup`] |
+//! | speak the line protocol | [`LineReader`], [`LineServer`] |
 //! | wait and stop | [`CaughtUp`], [`Stop`], [`Shutdown`] |
 //!
 //! Every reply is a `Result` with an [`Error`], so `broker.send(message).await??` works.
@@ -27,12 +28,15 @@ mod source;
 
 mod consumer;
 mod embedded;
+mod line;
 
 mod broker;
 
 mod producer;
 
 mod start;
+
+mod serve;
 
 pub use broker::Broker;
 pub use consumer::Consumer;
@@ -63,8 +67,10 @@ pub use model::report::{
 };
 pub use model::topic::{Topic, TopicRef};
 pub use producer::Producer;
+pub use serve::line::LineServer;
 pub use start::broker::BrokerBuilder;
 pub use start::consumer::ConsumerBuilder;
+pub use start::line_reader::{LineReader, LineReaderBuilder};
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

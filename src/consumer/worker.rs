@@ -250,6 +250,11 @@ where
                 filled.for_each(|run| self.schedule.push(run));
                 self.position = next;
             }
+            Poll::Ready(Ok(Fetched::AfterGap(run))) => {
+                self.skip_to(run.offset());
+                self.position = run.end();
+                self.schedule.push(run);
+            }
             Poll::Ready(Ok(Fetched::OutOfRange(bounds))) => self.jump(bounds),
             Poll::Ready(Ok(Fetched::End)) => self.is_exhausted = true,
             Poll::Ready(Err(cut)) => self.cut(cut),
@@ -259,16 +264,25 @@ where
 
     fn jump(&mut self, bounds: Bounds) {
         let Shift { common, partition, .. } = self.shift;
-        let (topic, group, from) = (&common.policy.topic, &common.policy.group, self.position);
-        let to = match common.policy.out_of_range {
-            OutOfRange::Earliest => bounds.earliest,
-            OutOfRange::Latest => bounds.end,
+        match common.policy.out_of_range {
+            OutOfRange::Earliest => self.skip_to(bounds.earliest),
+            OutOfRange::Latest => self.skip_to(bounds.end),
             OutOfRange::Fail => {
-                return self.give_up(Error::out_of_range(topic, *partition, from, bounds));
+                self.give_up(Error::out_of_range(
+                    &common.policy.topic,
+                    *partition,
+                    self.position,
+                    bounds,
+                ));
             }
-        };
+        }
+    }
+
+    fn skip_to(&mut self, to: u64) {
+        let Shift { common, partition, .. } = self.shift;
+        let (topic, group, from) = (&common.policy.topic, &common.policy.group, self.position);
         tracing::warn!(?topic, ?group, partition, from, to, "the offset is no longer in the log");
-        common.skipped.update(|skipped| skipped + to.saturating_sub(from));
+        common.skipped.update(|skipped| skipped.saturating_add(to.saturating_sub(from)));
         match self.gaps.back_mut() {
             _ if to < from => self.gaps.clear(),
             Some(gap) if gap.end == from => gap.end = to,

@@ -129,6 +129,12 @@ impl Chunk {
         })
     }
 
+    #[inline]
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.index.clear();
+    }
+
     pub fn shrink_to_fit(&mut self) {
         self.bytes.shrink_to_fit();
         self.index.shrink_to_fit();

@@ -172,6 +172,16 @@ pub enum Error {
         reason: String,
     },
 
+    /// A line server kept answering with something that the protocol does not allow.
+    #[error("partition {partition}: {reason}")]
+    #[non_exhaustive]
+    Protocol {
+        /// The partition that was being read.
+        partition: u32,
+        /// What it sent, quoted.
+        reason: String,
+    },
+
     /// [`Stop`](crate::Stop) or [`Shutdown`](crate::Shutdown) took effect, but left work undone.
     #[error("stopped with work left undone: {}", list(left))]
     #[non_exhaustive]

@@ -64,6 +64,7 @@ impl Record {
     }
 
     /// The time its publisher gave it, or else the time it was appended, to the millisecond.
+    /// The line protocol carries none, so a line reader's records have the Unix epoch.
     pub fn timestamp(&self) -> SystemTime {
         time::from_millis(self.parts().timestamp.unwrap_or(0))
     }

@@ -1,0 +1,36 @@
+//! Everything that goes to standard error.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write, stderr};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tracing_subscriber::filter::{EnvFilter, LevelFilter, dynamic_filter_fn};
+use tracing_subscriber::prelude::*;
+
+static IS_MUTED: AtomicBool = AtomicBool::new(false);
+
+pub fn start() {
+    let level =
+        EnvFilter::builder().with_default_directive(LevelFilter::WARN.into()).from_env_lossy();
+    let output =
+        tracing_subscriber::fmt::layer().with_writer(stderr).with_ansi(stderr().is_terminal());
+    let unless_muted = dynamic_filter_fn(|_, _| !IS_MUTED.load(Ordering::Relaxed));
+    tracing_subscriber::registry()
+        .with(level)
+        .with(output.log_internal_errors(false).with_filter(unless_muted))
+        .init();
+}
+
+/// Logs nothing more.
+pub fn mute() {
+    IS_MUTED.store(true, Ordering::Relaxed);
+}
+
+/// Unlike `eprintln!`, this does not panic when standard error is closed.
+pub fn say(line: impl Display) {
+    let _ = writeln!(stderr(), "{line}");
+}
+
+pub fn fatal(error: &anyhow::Error) {
+    say(format_args!("error: {error:#}"));
+}

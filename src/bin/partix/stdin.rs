@@ -1,0 +1,59 @@
+//! Publishing the lines of standard input.
+
+use std::time::Duration;
+
+use actix::Addr;
+use anyhow::{Context, Result, bail};
+use partix::{Broker, Error, PublishBatch};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
+/// The largest value that the default limits accept.
+const LINE_BYTES: usize = 1 << 20;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Publishes each line without its ending, until the input ends or a line cannot be published.
+pub async fn publish_lines(broker: &Addr<Broker>, topic: &str) -> Result<()> {
+    let mut input = BufReader::with_capacity(64 << 10, tokio::io::stdin());
+    let mut lines = Vec::new();
+    for number in 1u64.. {
+        let mut line = Vec::new();
+        let most = LINE_BYTES + BYTE_ORDER_MARK.len() + b"\r\n".len();
+        if (&mut input).take(most as u64).read_until(b'\n', &mut line).await? == 0 {
+            break;
+        }
+        let mut value = &line[..];
+        if number == 1 {
+            if value.starts_with(b"\xff\xfe") || value.starts_with(b"\xfe\xff") {
+                bail!("standard input is UTF-16; convert it to UTF-8");
+            }
+            value = value.strip_prefix(BYTE_ORDER_MARK).unwrap_or(value);
+        }
+        let value =
+            value.strip_suffix(b"\n").map_or(value, |it| it.strip_suffix(b"\r").unwrap_or(it));
+        if value.len() > LINE_BYTES {
+            bail!(
+                "line {number} is over {LINE_BYTES} bytes; it and those after it are not published"
+            );
+        }
+        lines.push(value.to_vec());
+        // The next line may be long in coming, so none waits for it.
+        if !input.buffer().contains(&b'\n') {
+            let first = number + 1 - lines.len() as u64;
+            publish(broker, topic, &lines)
+                .await
+                .with_context(|| format!("cannot publish from line {first} on"))?;
+            lines.clear();
+        }
+    }
+    Ok(())
+}
+
+/// A full topic holds the input up, as a full pipe would.
+async fn publish(broker: &Addr<Broker>, topic: &str, lines: &[Vec<u8>]) -> Result<(), Error> {
+    loop {
+        match broker.send(PublishBatch::new(topic, lines)).await? {
+            Err(Error::Full { .. }) => tokio::time::sleep(Duration::from_millis(100)).await,
+            stored => return stored.map(drop),
+        }
+    }
+}

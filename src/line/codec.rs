@@ -1,0 +1,222 @@
+//! Requests and replies as lines. Parsers are given a line without its ending.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+
+/// How the reason of an `ERR` begins when another reader has taken the partition.
+pub(crate) const ERR_REVOKED: &str = "revoked";
+/// How it begins when the same request may work later.
+pub(crate) const ERR_UNAVAILABLE: &str = "unavailable";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Request {
+    Committed { partition: u32 },
+    Fetch { partition: u32, offset: u64 },
+    Commit { partition: u32, offset: u64 },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Reply<'a> {
+    Position(u64),
+    Msg { offset: u64, payload: Cow<'a, [u8]> },
+    Empty,
+    Revoked,
+    Ok,
+    Err(Cow<'a, str>),
+}
+
+impl Request {
+    /// Forgiving about case and spaces, since people type these. The error is an `ERR`'s reason.
+    pub fn parse(line: &[u8]) -> Result<Self, String> {
+        let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+        let verb = words.next().unwrap_or_default();
+        let request = if verb.eq_ignore_ascii_case(b"COMMITTED") {
+            Self::Committed { partition: argument("partition", words.next())? }
+        } else if verb.eq_ignore_ascii_case(b"FETCH") {
+            let partition = argument("partition", words.next())?;
+            Self::Fetch { partition, offset: argument("offset", words.next())? }
+        } else if verb.eq_ignore_ascii_case(b"COMMIT") {
+            let partition = argument("partition", words.next())?;
+            Self::Commit { partition, offset: argument("offset", words.next())? }
+        } else {
+            return Err(format!("unknown verb {}; use COMMITTED, FETCH or COMMIT", quote(verb)));
+        };
+        words
+            .next()
+            .map_or(Ok(request), |extra| Err(format!("unexpected {} at the end", quote(extra))))
+    }
+
+    pub fn partition(&self) -> u32 {
+        let (Self::Committed { partition }
+        | Self::Fetch { partition, .. }
+        | Self::Commit { partition, .. }) = *self;
+        partition
+    }
+
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let (verb, offset): (&[u8], _) = match *self {
+            Self::Committed { .. } => (b"COMMITTED ", None),
+            Self::Fetch { offset, .. } => (b"FETCH ", Some(offset)),
+            Self::Commit { offset, .. } => (b"COMMIT ", Some(offset)),
+        };
+        out.extend_from_slice(verb);
+        write_number(out, self.partition().into());
+        if let Some(offset) = offset {
+            out.push(b' ');
+            write_number(out, offset);
+        }
+        out.push(b'\n');
+    }
+}
+
+impl<'a> Reply<'a> {
+    /// Strict, since a payload is taken byte for byte. `None` is garbage.
+    #[inline]
+    pub fn parse(line: &'a [u8]) -> Option<Self> {
+        Some(match first_word(line) {
+            (b"OK", []) => Self::Ok,
+            (b"EMPTY", []) => Self::Empty,
+            (b"REVOKED", []) => Self::Revoked,
+            (b"ERR", reason) => Self::Err(String::from_utf8_lossy(reason)),
+            (verb @ (b"MSG" | b"MSG64"), rest) => {
+                let (offset, payload) = first_word(rest);
+                let payload = match verb {
+                    b"MSG" => Cow::Borrowed(payload),
+                    _ => Cow::Owned(BASE64.decode(payload).ok()?),
+                };
+                // The offset after it must exist, to be committed.
+                Self::Msg { offset: number(offset).filter(|&offset| offset < u64::MAX)?, payload }
+            }
+            (position, []) => Self::Position(number(position)?),
+            _ => return None,
+        })
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let is_line_ending = |byte: &u8| matches!(byte, b'\n' | b'\r');
+        match self {
+            Self::Position(offset) => write_number(out, *offset),
+            Self::Msg { offset, payload } => {
+                let encoded = payload.iter().any(is_line_ending).then(|| BASE64.encode(payload));
+                out.extend_from_slice(if encoded.is_some() { b"MSG64 " } else { b"MSG " });
+                write_number(out, *offset);
+                out.push(b' ');
+                out.extend_from_slice(encoded.as_ref().map_or(payload, String::as_bytes));
+            }
+            Self::Empty => out.extend_from_slice(b"EMPTY"),
+            Self::Revoked => out.extend_from_slice(b"REVOKED"),
+            Self::Ok => out.extend_from_slice(b"OK"),
+            Self::Err(reason) => {
+                out.extend_from_slice(b"ERR ");
+                out.extend(
+                    reason.bytes().map(|byte| if is_line_ending(&byte) { b' ' } else { byte }),
+                );
+            }
+        }
+        out.push(b'\n');
+    }
+}
+
+/// Takes a final `\n` or `\r\n` off.
+#[inline]
+pub(crate) fn without_ending(line: &[u8]) -> &[u8] {
+    line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line))
+}
+
+/// The start of `bytes`, escaped, for an error message.
+pub(crate) fn quote(bytes: &[u8]) -> String {
+    const SHOWN: usize = 200;
+    let (shown, more) = bytes.split_at(bytes.len().min(SHOWN));
+    let shown = String::from_utf8_lossy(shown);
+    format!("{shown:?}{}", if more.is_empty() { "" } else { "…" })
+}
+
+#[inline]
+fn first_word(line: &[u8]) -> (&[u8], &[u8]) {
+    let space = line.iter().position(|&byte| byte == b' ');
+    space.map_or((line, &[]), |space| (&line[..space], &line[space + 1..]))
+}
+
+/// Digits alone: `str::parse` would take a sign too.
+#[inline]
+fn number(word: &[u8]) -> Option<u64> {
+    let add = |number: u64, byte: &u8| {
+        number.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into())
+    };
+    word.iter().try_fold(0, add).filter(|_| !word.is_empty())
+}
+
+fn argument<N: TryFrom<u64>>(name: &str, word: Option<&[u8]>) -> Result<N, String> {
+    let word = word.ok_or_else(|| format!("the {name} is missing"))?;
+    let most = u64::MAX >> (64 - 8 * size_of::<N>());
+    let value = number(word).and_then(|number| N::try_from(number).ok());
+    value.ok_or_else(|| format!("the {name} is {}, but must be from 0 to {most}", quote(word)))
+}
+
+#[inline]
+fn write_number(out: &mut Vec<u8>, number: u64) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn request() -> impl Strategy<Value = Request> {
+        any::<(u8, u32, u64)>().prop_map(|(verb, partition, offset)| match verb % 3 {
+            0 => Request::Committed { partition },
+            1 => Request::Fetch { partition, offset },
+            _ => Request::Commit { partition, offset },
+        })
+    }
+
+    /// Pieces of the protocol among random bytes, which get much further than random bytes alone.
+    fn near_miss() -> impl Strategy<Value = Vec<u8>> {
+        let piece = "MSG|MSG64|ERR|OK|EMPTY|FETCH|commit|COMMITTED| | |\r|-|\\+|=|[0-9]{1,21}";
+        let piece = prop_oneof![4 => piece.prop_map(String::into_bytes), 1 => any::<u8>().prop_map(|byte| vec![byte])];
+        prop::collection::vec(piece, 0..7).prop_map(|pieces| pieces.concat())
+    }
+
+    fn written(write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+        let mut line = Vec::new();
+        write(&mut line);
+        assert_eq!(line.iter().position(|&byte| byte == b'\n'), Some(line.len() - 1));
+        without_ending(&line).to_vec()
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(2000))]
+
+        #[test]
+        fn a_request_reads_back_however_it_is_typed(request in request()) {
+            let line = String::from_utf8(written(|out| request.write(out))).unwrap();
+            let sloppy = format!(" {} ", line.to_lowercase().replace(' ', " \t "));
+            prop_assert_eq!(Request::parse(line.as_bytes()), Ok(request));
+            prop_assert_eq!(Request::parse(sloppy.as_bytes()), Ok(request));
+        }
+
+        #[test]
+        fn any_payload_reads_back(offset in 0..u64::MAX, payload in prop_oneof![near_miss(), any::<Vec<u8>>()]) {
+            let reply = Reply::Msg { offset, payload: payload.into() };
+            let line = written(|out| reply.write(out));
+            prop_assert_eq!(Reply::parse(&line), Some(reply));
+        }
+
+        #[test]
+        fn whatever_parses_means_the_same_when_written_again(line in near_miss()) {
+            match Request::parse(&line) {
+                Ok(request) => prop_assert_eq!(Request::parse(&written(|out| request.write(out))), Ok(request)),
+                Err(reason) => prop_assert!(!reason.contains(char::is_control)),
+            }
+            if let Some(reply) = Reply::parse(&line).filter(|reply| !matches!(reply, Reply::Err(_))) {
+                let line = written(|out| reply.write(out));
+                prop_assert_eq!(Reply::parse(&line), Some(reply));
+            }
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! The connection actor. It owns the life of one link for each partition: it dials, lends the link
+//! to the consumer, and decides what follows when it comes back. It stops when the consumer leaves.
+
+use std::cell::RefCell;
+use std::io;
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use actix::prelude::*;
+use futures::future::LocalBoxFuture;
+use send_wrapper::SendWrapper;
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::codec::{Reply as Said, Request};
+use super::lease::LineLease;
+use super::link::{Fault, Link, LinkLimits, Stream};
+use crate::actor::{Reply, Waiters, context};
+use crate::model::error::Error;
+use crate::model::report::Ending;
+use crate::model::time::Backoff;
+use crate::source::{Event, Grant, LeaseId, Source};
+
+const REDIAL: Backoff = Backoff { first: Duration::from_millis(10), cap: Duration::from_secs(5) };
+
+/// A server that makes no sense this often, with no progress between, will not get better.
+const MOST_GARBLED: u32 = 5;
+
+pub(crate) type Dial =
+    Box<dyn FnMut() -> LocalBoxFuture<'static, io::Result<Pin<Box<dyn Stream>>>>>;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Settings {
+    pub partitions: u32,
+    pub follows: bool,
+    pub dial_attempts: Option<u32>,
+    pub link: LinkLimits,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Meter {
+    pub fetched: AtomicU64,
+    pub committed: AtomicU64,
+    /// Counts requests to catch up. An `EMPTY` answers those made before its fetch was sent.
+    pub(super) rounds: AtomicU64,
+}
+
+pub(crate) struct Connection {
+    dial: Rc<RefCell<Dial>>,
+    settings: Settings,
+    meter: Arc<Meter>,
+    consumer: Recipient<Event>,
+    partitions: Vec<Partition>,
+    leases: LeaseId,
+    catching_up: Waiters<u64, ()>,
+}
+
+#[derive(Default)]
+struct Partition {
+    /// Dialling, or repeating the last commit.
+    task: Option<AbortHandle>,
+    /// Counted since the last commit or `EMPTY`, so that a link that opens and dies backs off too.
+    failures: u32,
+    garbled: u32,
+    drained_round: u64,
+    ending: Option<Ending>,
+}
+
+pub(super) enum Why {
+    /// The consumer let it go.
+    Released,
+    Empty,
+    Fault(Fault),
+}
+
+pub(super) struct Returned {
+    pub partition: u32,
+    pub link: Option<SendWrapper<Link>>,
+    pub saved: u64,
+    pub has_served: bool,
+    pub why: Why,
+}
+
+/// A follower found the end of a partition during this round.
+pub(super) struct Drained(pub u32, pub u64);
+
+struct Dialled(u32, Result<(SendWrapper<Link>, u64), Fault>);
+struct HandedOver(u32);
+struct AwaitEmpty(Reply<()>);
+struct HangUp;
+
+notices!(Returned, Drained, Dialled, HandedOver, AwaitEmpty, HangUp);
+
+impl Connection {
+    pub fn launch(
+        dial: Dial,
+        settings: Settings,
+        meter: Arc<Meter>,
+        consumer: Recipient<Event>,
+    ) -> Box<dyn Source> {
+        let connection = Self {
+            dial: Rc::new(dial.into()),
+            settings,
+            meter,
+            consumer,
+            partitions: (0..settings.partitions).map(|_| Partition::default()).collect(),
+            leases: LeaseId::default(),
+            catching_up: Waiters::new("callers waiting for this reader to catch up"),
+        };
+        Box::new(Line(context().run(connection)))
+    }
+
+    fn dial(&mut self, partition: u32, delay: Duration, ctx: &mut Context<Self>) {
+        let (dial, limits, connection) = (self.dial.clone(), self.settings.link, ctx.address());
+        let open = async move {
+            let dialling = dial.borrow_mut()();
+            let late =
+                |_| Fault::Broken(format!("no connection within {:?}", limits.reply_timeout));
+            let mut link =
+                Link::new(timeout(limits.reply_timeout, dialling).await.map_err(late)??, limits);
+            let position =
+                |said: Said| if let Said::Position(saved) = said { Some(saved) } else { None };
+            let saved = link.ask(Request::Committed { partition }, position).await?;
+            Ok((SendWrapper::new(link), saved))
+        };
+        let task = actix::spawn(async move {
+            if !delay.is_zero() {
+                sleep(delay).await;
+            }
+            let opened = futures::FutureExt::catch_unwind(AssertUnwindSafe(open)).await;
+            let panicked =
+                |panic: Box<_>| Err(Fault::Garbled(format!("dial {}", Error::panicked(&*panic))));
+            connection.do_send(Dialled(partition, opened.unwrap_or_else(panicked)));
+        });
+        self.partitions[partition as usize].task = Some(task.abort_handle());
+    }
+
+    /// The one place where a fault is sorted into a reaction.
+    fn recover(&mut self, partition: u32, fault: Fault, ctx: &mut Context<Self>) {
+        let state = &mut self.partitions[partition as usize];
+        match fault {
+            Fault::Revoked => return self.finish(partition, Ending::Revoked),
+            Fault::Garbled(_) => state.garbled += 1,
+            Fault::Broken(_) => {}
+        }
+        state.failures = state.failures.saturating_add(1);
+        let error = fault.into_error(partition);
+        let is_spent = self.settings.dial_attempts.is_some_and(|most| state.failures >= most);
+        if is_spent || state.garbled >= MOST_GARBLED {
+            return self.consumer.do_send(Event::Closed(Err(error)));
+        }
+        let delay = REDIAL.delay(state.failures, fastrand::f64());
+        tracing::warn!(partition, %error, ?delay, "will dial again");
+        self.dial(partition, delay, ctx);
+    }
+
+    /// The repeated commit tells the server that the next reader may begin. It was saved already,
+    /// so nothing is lost if it fails.
+    fn hand_over(&mut self, partition: u32, mut link: Link, offset: u64, ctx: &mut Context<Self>) {
+        let (meter, connection) = (self.meter.clone(), ctx.address());
+        let task = actix::spawn(async move {
+            let commit = Request::Commit { partition, offset };
+            match link.ask(commit, |said| (said == Said::Ok).then_some(())).await {
+                Ok(()) => _ = meter.committed.fetch_add(1, Ordering::Relaxed),
+                Err(fault) => {
+                    tracing::debug!(partition, ?fault, "the last commit was not repeated")
+                }
+            }
+            connection.do_send(HandedOver(partition));
+        });
+        self.partitions[partition as usize].task = Some(task.abort_handle());
+    }
+
+    fn finish(&mut self, partition: u32, ending: Ending) {
+        tracing::info!(partition, ?ending, "done with the partition");
+        self.partitions[partition as usize].ending = Some(ending);
+        self.answer_caught_up();
+        let endings = || self.partitions.iter().map(|partition| partition.ending);
+        if endings().all(|ending| ending.is_some()) {
+            let was_revoked = endings().any(|ending| ending == Some(Ending::Revoked));
+            let ending = if was_revoked { Ending::Revoked } else { Ending::CaughtUp };
+            self.consumer.do_send(Event::Closed(Ok(ending)));
+        }
+    }
+
+    fn answer_caught_up(&mut self) {
+        let open = self.partitions.iter().filter(|partition| partition.ending.is_none());
+        let drained = open.map(|partition| partition.drained_round).min().unwrap_or(u64::MAX);
+        self.catching_up.take(|round| *round <= drained).for_each(|(_, reply)| reply.send(Ok(())));
+    }
+}
+
+impl Actor for Connection {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        (0..self.settings.partitions)
+            .for_each(|partition| self.dial(partition, Duration::ZERO, ctx));
+    }
+}
+
+impl Handler<Dialled> for Connection {
+    type Result = ();
+
+    fn handle(&mut self, Dialled(partition, opened): Dialled, ctx: &mut Context<Self>) {
+        let (link, position) = match opened {
+            Ok(opened) => opened,
+            Err(fault) => return self.recover(partition, fault, ctx),
+        };
+        tracing::info!(partition, position, "connected");
+        let (meter, follows) = (self.meter.clone(), self.settings.follows);
+        let lease =
+            Box::new(LineLease::new(link, ctx.address(), meter, (partition, position), follows));
+        self.consumer.do_send(Event::Assigned(Grant {
+            id: self.leases.draw(),
+            partition,
+            position,
+            lease,
+        }));
+    }
+}
+
+impl Handler<Returned> for Connection {
+    type Result = ();
+
+    fn handle(&mut self, returned: Returned, ctx: &mut Context<Self>) {
+        let Returned { partition, link, saved, has_served, why } = returned;
+        if has_served {
+            let state = &mut self.partitions[partition as usize];
+            (state.failures, state.garbled) = (0, 0);
+        }
+        match (why, link) {
+            (Why::Released, _) => {}
+            (Why::Empty, _) => self.finish(partition, Ending::CaughtUp),
+            (Why::Fault(Fault::Revoked), Some(link)) => {
+                self.hand_over(partition, link.take(), saved, ctx)
+            }
+            (Why::Fault(fault), _) => self.recover(partition, fault, ctx),
+        }
+    }
+}
+
+impl Handler<HandedOver> for Connection {
+    type Result = ();
+
+    fn handle(&mut self, HandedOver(partition): HandedOver, _: &mut Context<Self>) {
+        self.finish(partition, Ending::Revoked);
+    }
+}
+
+impl Handler<Drained> for Connection {
+    type Result = ();
+
+    fn handle(&mut self, Drained(partition, round): Drained, _: &mut Context<Self>) {
+        self.partitions[partition as usize].drained_round = round;
+        self.answer_caught_up();
+    }
+}
+
+impl Handler<AwaitEmpty> for Connection {
+    type Result = ();
+
+    fn handle(&mut self, AwaitEmpty(reply): AwaitEmpty, _: &mut Context<Self>) {
+        self.catching_up.push(self.meter.rounds.fetch_add(1, Ordering::Relaxed) + 1, reply);
+        self.answer_caught_up();
+    }
+}
+
+impl Handler<HangUp> for Connection {
+    type Result = ();
+
+    /// Links that are lent out stay open, so their last commits still go through.
+    fn handle(&mut self, _: HangUp, ctx: &mut Context<Self>) {
+        self.partitions
+            .iter()
+            .filter_map(|partition| partition.task.as_ref())
+            .for_each(AbortHandle::abort);
+        ctx.stop();
+    }
+}
+
+struct Line(Addr<Connection>);
+
+impl Source for Line {
+    fn caught_up(&self, _: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>> {
+        let (reply, answer) = Reply::channel();
+        self.0.do_send(AwaitEmpty(reply));
+        Box::pin(answer)
+    }
+
+    fn leave(&self, _: Instant) -> LocalBoxFuture<'static, ()> {
+        let hung_up = self.0.send(HangUp);
+        Box::pin(async { _ = hung_up.await })
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        self.0.do_send(HangUp);
+    }
+}

@@ -1,0 +1,170 @@
+//! A live connection, lent to the consumer as a lease. It allows one uncommitted record, which
+//! gives the protocol's fetch, handle, commit with no branch of its own in the consumer.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use actix::Addr;
+use send_wrapper::SendWrapper;
+use smallvec::smallvec;
+use tokio::time::{Sleep, sleep};
+
+use super::codec::{Reply, Request};
+use super::connection::{Connection, Drained, Meter, Returned, Why};
+use super::link::{Fault, Link};
+use crate::model::chunk::{Chunk, Parts, Run};
+use crate::model::time::Backoff;
+use crate::source::{Cut, Fetched, Lease};
+
+/// The protocol has no way to wait for a record, so a follower asks again at these intervals.
+const FOLLOW: Backoff =
+    Backoff { first: Duration::from_millis(5), cap: Duration::from_millis(200) };
+
+pub(super) struct LineLease {
+    /// The stream need not be `Send`: both actors are on the thread that started the reader.
+    link: Option<SendWrapper<Link>>,
+    connection: Addr<Connection>,
+    meter: Arc<Meter>,
+    partition: u32,
+    follows: bool,
+    saved: u64,
+    /// Reused for the next record, if the handler has let go of the last.
+    chunk: Arc<Chunk>,
+    pause: Option<Pin<Box<Sleep>>>,
+    empties: u32,
+    /// The last catch-up round that began before the fetch under way, and the last one answered.
+    round: (u64, u64),
+    has_served: bool,
+    why: Why,
+}
+
+impl LineLease {
+    pub fn new(
+        link: SendWrapper<Link>,
+        connection: Addr<Connection>,
+        meter: Arc<Meter>,
+        (partition, saved): (u32, u64),
+        follows: bool,
+    ) -> Self {
+        Self {
+            link: Some(link),
+            connection,
+            meter,
+            partition,
+            follows,
+            saved,
+            chunk: Arc::default(),
+            pause: None,
+            empties: 0,
+            round: (0, 0),
+            has_served: false,
+            why: Why::Released,
+        }
+    }
+
+    fn cut(&mut self, fault: Fault) -> Cut {
+        self.why = Why::Fault(fault.clone());
+        match fault {
+            Fault::Revoked => Cut::Fenced,
+            fault => Cut::Broken(fault.into_error(self.partition)),
+        }
+    }
+
+    fn found_empty(&mut self) {
+        self.has_served = true;
+        if self.round.0 > self.round.1 {
+            self.round.1 = self.round.0;
+            self.connection.do_send(Drained(self.partition, self.round.0));
+        }
+        self.empties = self.empties.saturating_add(1);
+        self.pause = Some(Box::pin(sleep(FOLLOW.delay(self.empties, 0.0))));
+    }
+}
+
+#[inline]
+fn pack(chunk: &mut Arc<Chunk>, offset: u64, payload: &[u8]) -> Run {
+    let reused = Arc::make_mut(chunk);
+    reused.clear();
+    reused.push(Parts { value: Some(payload), ..Parts::default() });
+    Run::new(chunk.clone(), offset)
+}
+
+impl Lease for LineLease {
+    fn poll_fetch(
+        &mut self,
+        cx: &mut Context,
+        offset: u64,
+        _: usize,
+    ) -> Poll<Result<Fetched, Cut>> {
+        if offset != self.saved {
+            // The worker asks again after each commit, so this needs no waker.
+            return Poll::Pending;
+        }
+        loop {
+            if let Some(pause) = &mut self.pause {
+                ready!(pause.as_mut().poll(cx));
+                self.pause = None;
+            }
+            let Some(link) = self.link.as_deref_mut() else { return Poll::Ready(Err(Cut::Fenced)) };
+            if link.is_idle() {
+                self.round.0 = self.meter.rounds.load(Ordering::Relaxed);
+            }
+            let request = Request::Fetch { partition: self.partition, offset };
+            let fault =
+                match ready!(link.poll_ask(cx, request)).map(|line| (Reply::parse(line), line)) {
+                    Ok((Some(Reply::Msg { offset: found, payload }), _)) if found >= offset => {
+                        self.meter.fetched.fetch_add(1, Ordering::Relaxed);
+                        self.empties = 0;
+                        let run = pack(&mut self.chunk, found, &payload);
+                        return Poll::Ready(Ok(match found == offset {
+                            true => Fetched::Records { runs: smallvec![run], next: found + 1 },
+                            false => Fetched::AfterGap(run),
+                        }));
+                    }
+                    Ok((Some(Reply::Empty), _)) if self.follows => {
+                        self.found_empty();
+                        continue;
+                    }
+                    Ok((Some(Reply::Empty), _)) => {
+                        self.why = Why::Empty;
+                        return Poll::Ready(Ok(Fetched::End));
+                    }
+                    Ok((_, line)) => Fault::from_line(request, line),
+                    Err(fault) => fault,
+                };
+            return Poll::Ready(Err(self.cut(fault)));
+        }
+    }
+
+    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), Cut>> {
+        let Some(link) = self.link.as_deref_mut() else { return Poll::Ready(Err(Cut::Fenced)) };
+        let request = Request::Commit { partition: self.partition, offset };
+        let fault = match ready!(link.poll_ask(cx, request)) {
+            Ok(line) if Reply::parse(line) == Some(Reply::Ok) => {
+                self.meter.committed.fetch_add(1, Ordering::Relaxed);
+                (self.saved, self.has_served) = (offset, true);
+                return Poll::Ready(Ok(()));
+            }
+            Ok(line) => Fault::from_line(request, line),
+            Err(fault) => fault,
+        };
+        // A refused commit leaves nothing to repeat, so the connection is not handed back.
+        self.link = None;
+        Poll::Ready(Err(self.cut(fault)))
+    }
+}
+
+impl Drop for LineLease {
+    fn drop(&mut self) {
+        self.connection.do_send(Returned {
+            partition: self.partition,
+            link: self.link.take(),
+            saved: self.saved,
+            has_served: self.has_served,
+            why: std::mem::replace(&mut self.why, Why::Released),
+        });
+    }
+}

@@ -1,0 +1,201 @@
+//! One connection from a reader's side: a request out, a line back, within a time and a size.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Sleep, sleep_until};
+
+use super::codec::{ERR_REVOKED, ERR_UNAVAILABLE, Reply, Request, quote, without_ending};
+use crate::model::error::Error;
+use crate::model::time::from_now;
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite {}
+
+impl<S: AsyncRead + AsyncWrite> Stream for S {}
+
+/// Why a connection is of no more use for its partition.
+#[derive(Debug, Clone)]
+pub(super) enum Fault {
+    /// Dialling again may cure it.
+    Broken(String),
+    /// The server makes no sense. Dialling again may cure that too, but not for ever.
+    Garbled(String),
+    Revoked,
+}
+
+impl Fault {
+    /// Sorts out a line that is not an answer to `request`.
+    #[cold]
+    pub fn from_line(request: Request, line: &[u8]) -> Self {
+        let said = || {
+            let mut asked = Vec::new();
+            request.write(&mut asked);
+            format!("the server answered {} with {}", quote(without_ending(&asked)), quote(line))
+        };
+        match Reply::parse(line) {
+            Some(Reply::Revoked) => Self::Revoked,
+            Some(Reply::Err(reason)) if reason.starts_with(ERR_REVOKED) => Self::Revoked,
+            Some(Reply::Err(reason)) if reason.starts_with(ERR_UNAVAILABLE) => Self::Broken(said()),
+            _ => Self::Garbled(said()),
+        }
+    }
+
+    pub fn into_error(self, partition: u32) -> Error {
+        match self {
+            Self::Garbled(reason) => Error::Protocol { partition, reason },
+            Self::Broken(reason) => {
+                Error::Unavailable { reason: format!("partition {partition}: {reason}") }
+            }
+            Self::Revoked => Error::Closed,
+        }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Broken(error.to_string())
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LinkLimits {
+    pub reply_timeout: Duration,
+    pub line_bytes: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Idle,
+    /// This much of the request is out.
+    Writing(usize),
+    Reading,
+}
+
+pub(super) struct Link {
+    stream: Pin<Box<dyn Stream>>,
+    limits: LinkLimits,
+    stage: Stage,
+    output: Vec<u8>,
+    /// `input[start..filled]` is unread, and has no line ending before `scanned`.
+    input: Vec<u8>,
+    start: usize,
+    scanned: usize,
+    filled: usize,
+    /// Set only when the server keeps us waiting, so that an instant answer costs no timer.
+    timer: Pin<Box<Sleep>>,
+    is_timing: bool,
+}
+
+impl Link {
+    pub fn new(stream: Pin<Box<dyn Stream>>, limits: LinkLimits) -> Self {
+        Self {
+            stream,
+            limits,
+            stage: Stage::Idle,
+            output: Vec::new(),
+            input: vec![0; 4096],
+            start: 0,
+            scanned: 0,
+            filled: 0,
+            timer: Box::pin(sleep_until(from_now(limits.reply_timeout))),
+            is_timing: false,
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.stage == Stage::Idle
+    }
+
+    /// Sends `request`, unless it is already under way, and waits for one whole line.
+    #[inline]
+    pub fn poll_ask(&mut self, cx: &mut Context, request: Request) -> Poll<Result<&[u8], Fault>> {
+        if self.is_idle() {
+            self.output.clear();
+            request.write(&mut self.output);
+            (self.stage, self.is_timing) = (Stage::Writing(0), false);
+        }
+        let Poll::Ready(end) = self.poll_exchange(cx)? else {
+            return self.poll_timeout(cx).map(Err);
+        };
+        let line = &self.input[self.start..end];
+        (self.stage, self.start, self.scanned) = (Stage::Idle, end, end);
+        Poll::Ready(Ok(without_ending(line)))
+    }
+
+    /// For the requests that are not on the hot path. `accept` picks out the answer.
+    pub async fn ask<T>(
+        &mut self,
+        request: Request,
+        accept: fn(Reply) -> Option<T>,
+    ) -> Result<T, Fault> {
+        poll_fn(|cx| {
+            let line = ready!(self.poll_ask(cx, request))?;
+            Poll::Ready(
+                Reply::parse(line).and_then(accept).ok_or_else(|| Fault::from_line(request, line)),
+            )
+        })
+        .await
+    }
+
+    /// Returns where the reply ends in `input`.
+    #[inline]
+    fn poll_exchange(&mut self, cx: &mut Context) -> Poll<Result<usize, Fault>> {
+        while let Stage::Writing(sent) = self.stage {
+            if sent == self.output.len() {
+                ready!(self.stream.as_mut().poll_flush(cx))?;
+                self.stage = Stage::Reading;
+                break;
+            }
+            match ready!(self.stream.as_mut().poll_write(cx, &self.output[sent..]))? {
+                0 => return Poll::Ready(Err(io::Error::from(io::ErrorKind::WriteZero).into())),
+                more => self.stage = Stage::Writing(sent + more),
+            }
+        }
+        loop {
+            let unscanned = &self.input[self.scanned..self.filled];
+            let end = memchr::memchr(b'\n', unscanned).map(|at| self.scanned + at + 1);
+            let so_far = &self.input[self.start..end.unwrap_or(self.filled)];
+            if so_far.len() > self.limits.line_bytes {
+                let (most, begins) = (self.limits.line_bytes, quote(so_far));
+                return Poll::Ready(Err(Fault::Garbled(format!(
+                    "a reply is over {most} bytes: {begins}"
+                ))));
+            }
+            match end {
+                Some(end) => return Poll::Ready(Ok(end)),
+                None => ready!(self.poll_fill(cx))?,
+            }
+        }
+    }
+
+    #[inline]
+    fn poll_fill(&mut self, cx: &mut Context) -> Poll<Result<(), Fault>> {
+        if 0 < self.start && self.start < self.filled {
+            self.input.copy_within(self.start..self.filled, 0);
+        }
+        self.filled -= std::mem::take(&mut self.start);
+        self.scanned = self.filled;
+        if self.filled == self.input.len() {
+            self.input.resize(2 * self.filled, 0);
+        }
+        let mut space = ReadBuf::new(&mut self.input[self.filled..]);
+        ready!(self.stream.as_mut().poll_read(cx, &mut space))?;
+        if space.filled().is_empty() {
+            return Poll::Ready(Err(Fault::Broken("the server closed the connection".into())));
+        }
+        self.filled += space.filled().len();
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_timeout(&mut self, cx: &mut Context) -> Poll<Fault> {
+        let timeout = self.limits.reply_timeout;
+        if !std::mem::replace(&mut self.is_timing, true) {
+            self.timer.as_mut().reset(from_now(timeout));
+        }
+        self.timer.as_mut().poll(cx).map(|()| Fault::Broken(format!("no reply within {timeout:?}")))
+    }
+}

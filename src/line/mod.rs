@@ -1,0 +1,6 @@
+//! The line protocol, and the reader's side of it as a source of leases.
+
+pub(crate) mod codec;
+pub(crate) mod connection;
+mod lease;
+pub(crate) mod link;

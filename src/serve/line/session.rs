@@ -1,0 +1,191 @@
+//! One client's connection. It reads the next request only when the last reply is written, so a
+//! client that never reads costs one reply's worth of memory.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::time::timeout_at;
+
+use super::LineServer;
+use super::seat::{Seat, Ticket};
+use crate::line::codec::{ERR_REVOKED, ERR_UNAVAILABLE, Reply, Request};
+use crate::message::group::{Commit, Committed};
+use crate::message::read::Fetch;
+use crate::model::error::Error;
+use crate::model::partitioner::check_partition;
+use crate::model::record::Record;
+use crate::model::time::from_now;
+
+const REQUEST_BYTES: u64 = 256;
+
+/// Records are fetched this many at a time, since on Kafka each fetch is a round trip.
+const READ_AHEAD: usize = 32;
+
+pub(super) struct Session {
+    server: Arc<LineServer>,
+    claims: BTreeMap<u32, Claim>,
+    ahead: std::vec::IntoIter<Record>,
+    reply: Vec<u8>,
+}
+
+struct Claim {
+    ticket: Ticket,
+    /// Once it has been told `REVOKED`, its next commit is its last.
+    was_told: bool,
+}
+
+impl Session {
+    pub fn new(server: Arc<LineServer>) -> Self {
+        Self { server, claims: BTreeMap::new(), ahead: Default::default(), reply: Vec::new() }
+    }
+
+    pub async fn run(mut self, stream: TcpStream) {
+        let peer = stream.peer_addr().ok();
+        let ended = self.converse(stream).await;
+        tracing::debug!(?peer, ?ended, "line connection closed");
+    }
+
+    async fn converse(&mut self, stream: TcpStream) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let (mut stream, mut line) = (BufReader::with_capacity(1024, stream), Vec::new());
+        let idle_timeout = self.server.idle_timeout;
+        loop {
+            let is_whole =
+                timeout_at(from_now(idle_timeout), read_line(&mut stream, &mut line)).await??;
+            self.reply.clear();
+            match Request::parse(&line) {
+                _ if !is_whole => {
+                    self.refuse(format!("a request may have {REQUEST_BYTES} bytes at most"))
+                }
+                Ok(request) => self.answer(request).await,
+                Err(reason) => self.refuse(reason),
+            }
+            let deadline = from_now(idle_timeout);
+            timeout_at(deadline, stream.write_all(&self.reply)).await??;
+            if !is_whole {
+                while !timeout_at(deadline, read_line(&mut stream, &mut line)).await?? {}
+            }
+        }
+    }
+
+    async fn answer(&mut self, request: Request) {
+        let server = self.server.clone();
+        let answered = async {
+            let partition =
+                check_partition(&server.topic, request.partition(), server.seats.len() as u32)?;
+            let seat = &server.seats[partition as usize];
+            match request {
+                Request::Committed { .. } => self.committed(seat, partition).await,
+                Request::Fetch { offset, .. } => self.fetch(seat, partition, offset).await,
+                Request::Commit { offset, .. } => self.commit(seat, partition, offset).await,
+            }
+        };
+        match answered.await {
+            Ok(()) => {}
+            Err(error) if error.is_transient() => {
+                self.refuse(format!("{ERR_UNAVAILABLE}: {error}"))
+            }
+            Err(error) => self.refuse(error.to_string()),
+        }
+    }
+
+    async fn committed(&mut self, seat: &Seat, partition: u32) -> Result<(), Error> {
+        let LineServer { broker, topic, group, handover, .. } = &*self.server;
+        let ticket = seat.claim();
+        if let Some(earlier) = self.claims.insert(partition, Claim { ticket, was_told: false }) {
+            seat.release(earlier.ticket);
+        }
+        seat.take(ticket, *handover).await;
+        let saved = broker.send(Committed::new(topic, group, partition)).await??;
+        Reply::Position(saved).write(&mut self.reply);
+        Ok(())
+    }
+
+    async fn fetch(&mut self, seat: &Seat, partition: u32, offset: u64) -> Result<(), Error> {
+        let reply = match self.claims.get_mut(&partition) {
+            Some(claim) if seat.is_revoked(claim.ticket) => {
+                claim.was_told = true;
+                Reply::Revoked
+            }
+            _ => match self.record_from(partition, offset).await? {
+                Some(record) => {
+                    Reply::Msg { offset: record.offset(), payload: record.value().to_vec().into() }
+                }
+                None => Reply::Empty,
+            },
+        };
+        reply.write(&mut self.reply);
+        Ok(())
+    }
+
+    /// The first record at `offset` or after it.
+    async fn record_from(
+        &mut self,
+        partition: u32,
+        mut offset: u64,
+    ) -> Result<Option<Record>, Error> {
+        let is_wanted =
+            |record: &Record| (record.partition(), record.offset()) == (partition, offset);
+        if let Some(record) = self.ahead.next().filter(is_wanted) {
+            return Ok(Some(record));
+        }
+        let LineServer { broker, topic, .. } = &*self.server;
+        loop {
+            match broker.send(Fetch::new(topic, partition, offset, READ_AHEAD)).await? {
+                Err(Error::OffsetOutOfRange { earliest, .. }) if offset < earliest => {
+                    offset = earliest
+                }
+                Err(Error::OffsetOutOfRange { .. }) => return Ok(None),
+                records => {
+                    self.ahead = records?.into_iter();
+                    return Ok(self.ahead.next());
+                }
+            }
+        }
+    }
+
+    async fn commit(&mut self, seat: &Seat, partition: u32, offset: u64) -> Result<(), Error> {
+        let claim = self.claims.get(&partition);
+        let Some(_leave) = seat.leave_to_commit(claim.map(|claim| claim.ticket)).await else {
+            self.refuse(format!("{ERR_REVOKED}: another reader has taken partition {partition}"));
+            return Ok(());
+        };
+        let LineServer { broker, topic, group, .. } = &*self.server;
+        broker.send(Commit::new(topic, group, partition, offset)).await??;
+        if let Some(claim) = claim.filter(|claim| claim.was_told) {
+            seat.release(claim.ticket);
+        }
+        Reply::Ok.write(&mut self.reply);
+        Ok(())
+    }
+
+    fn refuse(&mut self, reason: String) {
+        Reply::Err(reason.into()).write(&mut self.reply);
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        for (&partition, claim) in &self.claims {
+            self.server.seats[partition as usize].release(claim.ticket);
+        }
+    }
+}
+
+/// `false` if the line goes on past the limit. One that a close cuts off is an error, since
+/// `COMMIT 0 12` may be the start of `COMMIT 0 123`.
+async fn read_line(
+    stream: &mut (impl AsyncBufRead + Unpin),
+    line: &mut Vec<u8>,
+) -> io::Result<bool> {
+    line.clear();
+    let length = stream.take(REQUEST_BYTES).read_until(b'\n', line).await?;
+    match line.last() {
+        Some(b'\n') => Ok(true),
+        _ if length as u64 == REQUEST_BYTES => Ok(false),
+        _ => Err(io::ErrorKind::UnexpectedEof.into()),
+    }
+}

@@ -1,0 +1,3 @@
+//! Front ends. They use only public messages, so they work on either back end.
+
+pub(crate) mod line;
