@@ -1,0 +1,89 @@
+//! Moving a group, idle or running.
+
+use std::time::Duration;
+
+use partix::{
+    CaughtUp, Error, Locate, NewRecord, Pause, Poll, Position, Publish, PublishBatch, Resume, Seek,
+};
+
+use super::{Fixture, a_minute_ago, ask, offsets_in, stop};
+use crate::common::offsets;
+
+#[actix::test]
+async fn seek_moves_an_idle_group_on_every_partition_or_on_one() -> Result<(), Error> {
+    let f = Fixture::filled(2, 4).await?;
+    let seek = |position| Seek::new(&f.topic, &f.group, position);
+    for (step, expected) in [
+        (seek(Position::Latest), [4, 4]),
+        (seek(Position::Earliest).partition(1), [4, 0]),
+        (seek(Position::Offset(1)), [1, 1]),
+        (seek(Position::Offset(4)).partition(0), [4, 1]),
+        (seek(Position::Earliest), [0, 0]),
+        (seek(Position::Offset(2)).partition(1), [0, 2]),
+    ] {
+        ask(&f.broker, step.clone()).await?;
+        assert_eq!(f.committed().await?, expected, "{step:?}");
+    }
+    assert_eq!(offsets(&ask(&f.broker, Poll::new(&f.topic, &f.group, 1, 9)).await?), [2, 3]);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_time_finds_the_first_record_at_or_after_it_however_batched() -> Result<(), Error> {
+    let (f, base) = (Fixture::new(3).await?, a_minute_ago());
+    let at = |millis| base + Duration::from_millis(millis);
+    let records = [100, 300, 200, 400].map(|millis| NewRecord::new("v").timestamp(at(millis)));
+    for record in records.clone() {
+        ask(&f.broker, Publish::new(&f.topic, record).partition(0)).await?;
+    }
+    for pair in records.chunks(2) {
+        ask(&f.broker, PublishBatch::new(&f.topic, pair.to_vec()).partition(1)).await?;
+    }
+    ask(&f.broker, PublishBatch::new(&f.topic, records).partition(2)).await?;
+
+    for (millis, offset) in [(200, 1), (301, 3), (401, 4), (400, 3), (0, 0)] {
+        let time = Position::Time(at(millis));
+        assert_eq!(ask(&f.broker, Locate::new(&f.topic, time)).await?, [offset; 3], "{millis}");
+        ask(&f.broker, Seek::new(&f.topic, &f.group, time)).await?;
+        assert_eq!(f.committed().await?, [offset; 3], "{millis}");
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_running_group_replays_from_where_it_is_moved_to() -> Result<(), Error> {
+    let (f, base) = (Fixture::new(1).await?, a_minute_ago());
+    let at = |seconds| base + Duration::from_secs(seconds);
+    let records = (0..4).map(|n| NewRecord::new("v").timestamp(at(n)));
+    ask(&f.broker, PublishBatch::new(&f.topic, records)).await?;
+    let (consumer, seen) = f.recorder().await?;
+    ask(&consumer, CaughtUp).await?;
+
+    let mut expected = vec![0, 1, 2, 3];
+    for (position, from) in
+        [(Position::Earliest, 0), (Position::Offset(3), 3), (Position::Time(at(2)), 2)]
+    {
+        ask(&f.broker, Seek::new(&f.topic, &f.group, position)).await?;
+        ask(&consumer, CaughtUp).await?;
+        expected.extend(from..4);
+        assert_eq!(offsets_in(0, &seen.entries()), expected, "{position:?}");
+    }
+    assert_eq!(f.committed().await?, [4]);
+    stop(&consumer).await
+}
+
+#[actix::test]
+async fn a_running_group_moved_to_the_end_skips_its_backlog() -> Result<(), Error> {
+    let f = Fixture::new(1).await?;
+    let (consumer, seen) = f.recorder().await?;
+    ask(&consumer, Pause).await?;
+    f.fill(0..5).await?;
+
+    ask(&f.broker, Seek::new(&f.topic, &f.group, Position::Latest)).await?;
+    f.fill(5..6).await?;
+    ask(&consumer, Resume).await?;
+    ask(&consumer, CaughtUp).await?;
+    assert_eq!(seen.entries(), [(0, 5)]);
+    assert_eq!(f.committed().await?, [6]);
+    stop(&consumer).await
+}
