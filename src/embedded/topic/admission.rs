@@ -158,7 +158,8 @@ impl TopicSupervisor {
             } else if let Some(appends) = self.waiting.pop_if(|first| first.until <= Instant::now())
             {
                 let error = self.full();
-                tracing::warn!(topic = ?self.spec.topic, %error, "a publish found no room");
+                let group = self.budget.blocker().map(tracing::field::debug);
+                tracing::warn!(topic = ?self.spec.topic, group, %error, "a publish found no room");
                 refuse(appends, &error);
             } else {
                 self.ring_at(self.waiting.queue.front().map(|first| first.until), ctx);
