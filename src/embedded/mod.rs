@@ -23,7 +23,7 @@ mod crash_tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use actix::{Addr, Arbiter, ArbiterHandle};
+use actix::{Actor, Addr, Arbiter, ArbiterHandle};
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
 use tokio::time::{Instant, timeout_at};
@@ -38,10 +38,20 @@ use crate::model::report::{Backlog, GroupInfo};
 use crate::source::backend::{Backend, Request};
 
 /// Stops an actor and its children. Whoever is waiting on them gets this error.
-#[derive(Clone)]
-struct Close(Error);
+struct Close {
+    error: Error,
+    /// actix discards the rest of a long mailbox once the actor's last address is dropped, so the
+    /// message keeps one until it is handled.
+    _address: Box<dyn Send>,
+}
 
 notices!(Close);
+
+impl Close {
+    fn new<A: Actor>(actor: &Addr<A>, error: Error) -> Self {
+        Self { error, _address: Box::new(actor.clone()) }
+    }
+}
 
 pub(crate) struct Embedded {
     topics: BTreeMap<Name, Addr<TopicSupervisor>>,
@@ -79,7 +89,7 @@ impl Embedded {
 
     fn delete(&mut self, name: &str) -> Result<(), Error> {
         let topic = self.topics.remove(name).ok_or_else(|| Error::unknown_topic(name))?;
-        topic.do_send(Close(Error::unknown_topic(name)));
+        topic.do_send(Close::new(&topic, Error::unknown_topic(name)));
         tracing::info!(topic = name, "topic deleted");
         Ok(())
     }
@@ -116,7 +126,7 @@ impl Backend for Embedded {
             for topic in topics.values() {
                 let groups = topic.send(DescribeGroups).await;
                 backlog.extend(groups.into_iter().flatten().flatten().flat_map(backlog_of));
-                let _ = topic.send(Close(Error::Closed)).await;
+                let _ = topic.send(Close::new(topic, Error::Closed)).await;
             }
             if !arbiters.is_empty() {
                 arbiters.iter().for_each(|arbiter| _ = arbiter.stop());
@@ -135,7 +145,7 @@ fn backlog_of(group: GroupInfo) -> Vec<Backlog> {
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        self.topics.values().for_each(|topic| topic.do_send(Close(Error::Closed)));
+        self.topics.values().for_each(|topic| topic.do_send(Close::new(topic, Error::Closed)));
         self.arbiters.iter().for_each(|arbiter| _ = arbiter.stop());
     }
 }

@@ -307,7 +307,7 @@ impl Handler<Evict> for Partition {
 impl Handler<Close> for Partition {
     type Result = ();
 
-    fn handle(&mut self, Close(error): Close, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Close { error, .. }: Close, ctx: &mut Context<Self>) {
         self.long_polls.answer_all(&Err(error));
         ctx.stop();
     }

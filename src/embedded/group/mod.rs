@@ -248,7 +248,7 @@ impl Handler<Routed> for Group {
 impl Handler<Close> for Group {
     type Result = ();
 
-    fn handle(&mut self, Close(error): Close, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Close { error, .. }: Close, ctx: &mut Context<Self>) {
         (0..self.cursors.len() as u32).for_each(|partition| self.roster.fence(partition));
         for member in self.members.values() {
             member.events.do_send(Event::Closed(Err(error.clone())));

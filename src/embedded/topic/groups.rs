@@ -126,7 +126,7 @@ impl TopicSupervisor {
         if Arc::strong_count(&group.membership) > 1 {
             return Err(Error::group_running(&self.spec.topic, name, "DeleteGroup"));
         }
-        group.address.do_send(Close(self.unknown_group(name)));
+        group.address.do_send(Close::new(&group.address, self.unknown_group(name)));
         self.groups.remove(name);
         self.budget.forget(name);
         tracing::info!(topic = ?self.spec.topic, group = name, "group deleted");

@@ -156,10 +156,14 @@ impl Handler<TopicRequest> for TopicSupervisor {
 impl Handler<Close> for TopicSupervisor {
     type Result = ();
 
-    fn handle(&mut self, close: Close, ctx: &mut Context<Self>) {
-        self.waiting.refuse_all(&close.0);
-        self.groups.values().for_each(|group| group.address.do_send(close.clone()));
-        self.partitions.iter().for_each(|partition| partition.do_send(close.clone()));
+    fn handle(&mut self, Close { error, .. }: Close, ctx: &mut Context<Self>) {
+        self.waiting.refuse_all(&error);
+        for GroupEntry { address, .. } in self.groups.values() {
+            address.do_send(Close::new(address, error.clone()));
+        }
+        for partition in self.partitions.iter() {
+            partition.do_send(Close::new(partition, error.clone()));
+        }
         ctx.stop();
     }
 }
