@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use actix::dev::channel::channel;
-use actix::{ActorContext, Addr, ArbiterHandle, Context, Supervised, System};
+use actix::{ActorContext, Addr, ArbiterHandle, Context, Supervised};
 use futures::FutureExt;
 use tokio::time::{Instant, sleep_until};
 use tracing::Span;
@@ -70,8 +70,8 @@ where
 
 /// Fails where starting an actor would panic. `remedy` says what to do instead.
 pub(crate) fn ensure_arbiter(remedy: &str) -> Result<(), Error> {
-    // A bare `LocalSet` will do, and tokio has no way to ask for one but to try.
-    if System::is_registered() || catch_unwind(|| drop(actix::spawn(async {}))).is_ok() {
+    // What counts is a `LocalSet`, and tokio has no way to ask for one but to try.
+    if catch_unwind(|| drop(actix::spawn(async {}))).is_ok() {
         Ok(())
     } else {
         Err(Error::invalid("runtime", format!("actors need an actix system; {remedy}")))

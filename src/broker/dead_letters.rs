@@ -66,7 +66,12 @@ impl Core {
             let (partition, offset) = (cursor.partition, cursor.end);
             self.ask(|reply| on_letters(GroupRequest::Commit { partition, offset, reply })).await?;
         }
-        tracing::info!(?topic, ?group, letters = letters.lag(), "dead letters purged");
+        tracing::info!(
+            topic = topic.as_str(),
+            group = group.as_str(),
+            letters = letters.lag(),
+            "dead letters purged"
+        );
         Ok(letters.lag())
     }
 }

@@ -20,6 +20,9 @@ use crate::model::report::ConsumerInfo;
 pub(crate) trait Outbox: Send + Sync {
     /// Ready once all that is queued now is stored or refused.
     fn drained(&self) -> BoxFuture<'static, ()>;
+
+    /// Its topic, if records that it accepted have failed and the caller has not been told.
+    fn untold_loss(&self) -> Option<&str>;
 }
 
 #[derive(Clone)]

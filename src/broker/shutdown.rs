@@ -60,6 +60,7 @@ impl Core {
 
     async fn shut_down(&self, deadline: Instant) -> Result<ShutdownReport, Error> {
         let listings = self.register.borrow().consumers();
+        let outboxes = self.register.borrow().outboxes();
         let is_durable = self.backend.borrow().is_durable();
         let mut is_flushed = true;
         if !is_durable {
@@ -88,6 +89,11 @@ impl Core {
         }
         if !is_flushed {
             let reason = "the shutdown's deadline passed with publishes not yet stored".into();
+            return Err(Error::Unavailable { reason });
+        }
+        if let Some(topic) = outboxes.iter().find_map(|outbox| outbox.untold_loss()) {
+            let reason =
+                format!("records that a producer had queued for topic {topic:?} were refused");
             return Err(Error::Unavailable { reason });
         }
         Ok(ShutdownReport { backlog })

@@ -39,8 +39,8 @@ pub(super) async fn carry_out(handler: &impl Call, shift: &Shift, job: Job, miss
         Attempt { number: spent.saturating_add(1), is_redriven: shift.is_redrive, missed };
     let span = tracing::debug_span!(
         "handle",
-        topic = ?policy.topic,
-        group = ?policy.group,
+        topic = policy.topic.as_str(),
+        group = policy.group.as_str(),
         partition = shift.partition,
         offset,
         records,

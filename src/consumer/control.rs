@@ -43,7 +43,12 @@ impl Consumer {
     fn set_paused(&mut self, is_paused: bool) -> Result<(), Error> {
         self.refusal().map_or(Ok(()), Err)?;
         let policy = &self.common.policy;
-        tracing::info!(topic = ?policy.topic, group = ?policy.group, is_paused, "pause changed");
+        tracing::info!(
+            topic = policy.topic.as_str(),
+            group = policy.group.as_str(),
+            is_paused,
+            "pause changed"
+        );
         self.common.is_paused.set(is_paused);
         self.desks.values().for_each(|desk| desk.shift.waker.wake());
         Ok(())

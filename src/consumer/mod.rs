@@ -185,8 +185,16 @@ impl Consumer {
         let result = result.clone().and_then(unfinished);
         let Policy { topic, group, name, .. } = &self.common.policy;
         match &result {
-            Ok(ending) => tracing::info!(?topic, ?group, member = name, ?ending, "consumer ended"),
-            Err(error) => tracing::error!(?topic, ?group, member = name, %error, "consumer failed"),
+            Ok(ending) => tracing::info!(
+                topic = topic.as_str(),
+                group = group.as_str(),
+                member = name,
+                ?ending,
+                "consumer ended"
+            ),
+            Err(error) => {
+                tracing::error!(topic = topic.as_str(), group = group.as_str(), member = name, %error, "consumer failed")
+            }
         }
         (self.source, self.host, self.redriving) = (None, None, None);
         self.watchers.answer_all(&result);

@@ -192,8 +192,8 @@ where
 
         if let Some(delay) = delay {
             tracing::warn!(
-                ?topic,
-                ?group,
+                topic = topic.as_str(),
+                group = group.as_str(),
                 partition,
                 offset,
                 attempts,
@@ -204,10 +204,25 @@ where
             common.retries.update(|retries| retries + u64::from(!was_burial));
             self.schedule.defer(id, later(now, delay), nack.kind == Kind::Unavailable);
         } else if self.schedule.narrow(id) {
-            tracing::warn!(?topic, ?group, partition, offset, error, "will retry a batch in parts");
+            tracing::warn!(
+                topic = topic.as_str(),
+                group = group.as_str(),
+                partition,
+                offset,
+                error,
+                "will retry a batch in parts"
+            );
             common.retries.update(|retries| retries + 1);
         } else if host.is_some() && !retry.then_stop {
-            tracing::error!(?topic, ?group, partition, offset, attempts, error, "dead letter");
+            tracing::error!(
+                topic = topic.as_str(),
+                group = group.as_str(),
+                partition,
+                offset,
+                attempts,
+                error,
+                "dead letter"
+            );
             self.schedule.trial(id).condemn(error);
             self.schedule.defer(id, self.turn.now, false);
         } else {
@@ -281,7 +296,14 @@ where
     fn skip_to(&mut self, to: u64) {
         let Shift { common, partition, .. } = self.shift;
         let (topic, group, from) = (&common.policy.topic, &common.policy.group, self.position);
-        tracing::warn!(?topic, ?group, partition, from, to, "the offset is no longer in the log");
+        tracing::warn!(
+            topic = topic.as_str(),
+            group = group.as_str(),
+            partition,
+            from,
+            to,
+            "the offset is no longer in the log"
+        );
         common.skipped.update(|skipped| skipped.saturating_add(to.saturating_sub(from)));
         match self.gaps.back_mut() {
             _ if to < from => self.gaps.clear(),

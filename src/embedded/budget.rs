@@ -116,10 +116,14 @@ impl Budget {
         self.largest_below(committed).or_else(anything)
     }
 
-    /// The group that holds back the largest partition.
+    /// The group that holds back the largest partition, of those that any group holds back.
     pub fn blocker(&self) -> Option<&Name> {
-        let largest = self.partitions().max_by_key(|&p| self.accounts[p as usize].bytes())?;
-        self.strictest(largest).map(|(_, group)| group)
+        let held = self.partitions().filter_map(|partition| {
+            let (floor, group) = self.strictest(partition)?;
+            (floor < self.bounds(partition).end)
+                .then(|| (self.accounts[partition as usize].bytes(), group))
+        });
+        held.max_by_key(|(bytes, _)| *bytes).map(|(_, group)| group)
     }
 
     fn largest_below(&self, floor: impl Fn(u32) -> u64) -> Option<Victim> {

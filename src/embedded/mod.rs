@@ -74,7 +74,7 @@ impl Embedded {
         }
         within("the number of topics", self.topics.len() + 1, 0..=self.limits.topics)?;
         let homes = (0..spec.partitions).map(|_| self.next_home()).collect();
-        tracing::info!(topic = ?spec.topic, partitions = spec.partitions, "topic created");
+        tracing::info!(topic = spec.topic.as_str(), partitions = spec.partitions, "topic created");
         let name = spec.topic.clone();
         let topic = TopicSupervisor::launch(spec, homes, self.limits, self.counters.clone());
         self.topics.insert(name, topic);

@@ -74,7 +74,8 @@ impl<T: 'static> Producer<T> {
             Ok(())
         };
         broker.send(OnBrokerThread::new(start_pump)).await??;
-        Ok(Self { outbox, format, limits, failures: Arc::default(), closer })
+        let failures = Failures::new(outbox.untold.clone());
+        Ok(Self { outbox, format, limits, failures, closer })
     }
 
     /// Publishes one record and waits for its id. Calls that run at the same time share batches.
@@ -118,7 +119,7 @@ impl<T> Clone for Producer<T> {
             outbox: self.outbox.clone(),
             format: self.format.clone(),
             limits: self.limits,
-            failures: Arc::default(),
+            failures: Failures::new(self.outbox.untold.clone()),
             closer: self.closer.clone(),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
 
 use actix::Addr;
@@ -28,6 +29,7 @@ const BATCH_BYTES: usize = 128 << 10;
 
 pub(super) struct ProducerOutbox {
     pub topic: Name,
+    pub untold: Arc<AtomicUsize>,
     partitions: u32,
     queue_bytes: usize,
     /// A permit for each byte that may be queued.
@@ -76,6 +78,7 @@ impl ProducerOutbox {
         };
         Self {
             topic: Name::new(&topic.name),
+            untold: Arc::default(),
             partitions,
             queue_bytes,
             room: Semaphore::new(queue_bytes),
@@ -149,12 +152,16 @@ impl ProducerOutbox {
         let (records, permits) = self.state.lock().queue.settle(partition, stored);
         self.room.add_permits(permits);
         if let Some(error) = error.filter(|_| records > 0) {
-            tracing::warn!(topic = ?self.topic, partition, records, %error, "queued records failed");
+            tracing::warn!(topic = self.topic.as_str(), partition, records, %error, "queued records failed");
         }
     }
 }
 
 impl Outbox for ProducerOutbox {
+    fn untold_loss(&self) -> Option<&str> {
+        (self.untold.load(Ordering::Relaxed) > 0).then_some(&self.topic)
+    }
+
     fn drained(&self) -> BoxFuture<'static, ()> {
         let fates = self.state.lock().queue.last_fates();
         async move {

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -16,13 +16,18 @@ use crate::model::position::MessageId;
 pub(super) type Stored = Result<Vec<MessageId>, Error>;
 
 /// The first failure that one clone of a producer has not been told of yet.
-#[derive(Default)]
 pub(super) struct Failures {
+    /// How many of the producer's clones, dropped ones too, have such a failure.
+    untold: Arc<AtomicUsize>,
     is_set: AtomicBool,
     first: Mutex<Option<Error>>,
 }
 
 impl Failures {
+    pub fn new(untold: Arc<AtomicUsize>) -> Arc<Self> {
+        Arc::new(Self { untold, is_set: AtomicBool::new(false), first: Mutex::new(None) })
+    }
+
     #[inline]
     pub fn take(&self) -> Result<(), Error> {
         if !self.is_set.load(Ordering::Acquire) {
@@ -30,12 +35,17 @@ impl Failures {
         }
         let mut first = self.first.lock();
         self.is_set.store(false, Ordering::Release);
-        first.take().map_or(Ok(()), Err)
+        let Some(error) = first.take() else { return Ok(()) };
+        self.untold.fetch_sub(1, Ordering::Relaxed);
+        Err(error)
     }
 
     fn note(&self, error: &Error) {
         let mut first = self.first.lock();
-        first.get_or_insert_with(|| error.clone());
+        if first.is_none() {
+            *first = Some(error.clone());
+            self.untold.fetch_add(1, Ordering::Relaxed);
+        }
         self.is_set.store(true, Ordering::Release);
     }
 }

@@ -51,7 +51,12 @@ impl Group {
             0..=self.member_limit,
         )?;
         let Applicant { name, events, handover } = applicant;
-        tracing::info!(topic = ?self.topic, group = ?self.key.name, member = name, "consumer joined");
+        tracing::info!(
+            topic = self.topic.as_str(),
+            group = self.key.name.as_str(),
+            member = name,
+            "consumer joined"
+        );
         let id = self.roster.join(handover);
         self.members.insert(id, Member { name, events, farewell: None, _membership: membership });
         self.reconcile(ctx);
@@ -68,7 +73,12 @@ impl Group {
         }
         for id in self.roster.take_departed() {
             let Some(Member { name, farewell, .. }) = self.members.remove(&id) else { continue };
-            tracing::info!(topic = ?self.topic, group = ?self.key.name, member = name, "consumer left");
+            tracing::info!(
+                topic = self.topic.as_str(),
+                group = self.key.name.as_str(),
+                member = name,
+                "consumer left"
+            );
             farewell.into_iter().for_each(|reply| reply.send(Ok(())));
         }
         self.answer_caught_up();
@@ -80,19 +90,30 @@ impl Group {
         match step {
             Step::Grant(id, fence) => {
                 let position = self.cursors[partition as usize].unwrap_or(0);
-                tracing::debug!(?topic, ?group, partition, position, "partition granted");
+                tracing::debug!(
+                    topic = topic.as_str(),
+                    group = group.as_str(),
+                    partition,
+                    position,
+                    "partition granted"
+                );
                 let log = self.partitions[partition as usize].clone();
                 let lease = EmbeddedLease::new(id, partition, fence, log, ctx.address());
                 Event::Assigned(Grant { id, partition, position, lease: Box::new(lease) })
             }
             Step::Revoke(id, deadline) => {
-                tracing::debug!(?topic, ?group, partition, "partition revoked");
+                tracing::debug!(
+                    topic = topic.as_str(),
+                    group = group.as_str(),
+                    partition,
+                    "partition revoked"
+                );
                 Event::Revoked(id, deadline)
             }
             Step::Expire(id) => {
                 tracing::warn!(
-                    ?topic,
-                    ?group,
+                    topic = topic.as_str(),
+                    group = group.as_str(),
                     partition,
                     "a consumer missed its handover deadline"
                 );

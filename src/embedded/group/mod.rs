@@ -148,18 +148,26 @@ impl Group {
                 locate(&partitions, scope, position).await
             }
         };
-        ctx.wait(located.into_actor(self).map(move |located: Result<Vec<u64>, Error>, group, ctx| {
-            for (partition, &offset) in scope.clone().zip(located.iter().flatten()) {
-                let name = group.key.name.clone();
-                tracing::info!(topic = ?group.topic, group = ?name, partition, offset, "group moved");
-                group.cursors[partition as usize] = Some(offset);
-                group.roster.fence(partition);
-                group.partitions[partition as usize].do_send(Redirect { group: name, offset });
-            }
-            group.claim(scope);
-            group.reconcile(ctx);
-            reply.send(located.map(drop));
-        }));
+        ctx.wait(located.into_actor(self).map(
+            move |located: Result<Vec<u64>, Error>, group, ctx| {
+                for (partition, &offset) in scope.clone().zip(located.iter().flatten()) {
+                    let name = group.key.name.clone();
+                    tracing::info!(
+                        topic = group.topic.as_str(),
+                        group = name.as_str(),
+                        partition,
+                        offset,
+                        "group moved"
+                    );
+                    group.cursors[partition as usize] = Some(offset);
+                    group.roster.fence(partition);
+                    group.partitions[partition as usize].do_send(Redirect { group: name, offset });
+                }
+                group.claim(scope);
+                group.reconcile(ctx);
+                reply.send(located.map(drop));
+            },
+        ));
     }
 
     fn describe(&self, view: &View) -> GroupInfo {

@@ -159,7 +159,7 @@ impl TopicSupervisor {
             {
                 let error = self.full();
                 let group = self.budget.blocker().map(tracing::field::debug);
-                tracing::warn!(topic = ?self.spec.topic, group, %error, "a publish found no room");
+                tracing::warn!(topic = self.spec.topic.as_str(), group, %error, "a publish found no room");
                 refuse(appends, &error);
             } else {
                 self.ring_at(self.waiting.queue.front().map(|first| first.until), ctx);

@@ -53,6 +53,10 @@ impl TopicSupervisor {
         if is_new && let Err(error) = self.start_group(name.clone(), ctx) {
             return request.fail(error);
         }
+        if is_new && matches!(request, GroupRequest::Join(..) | GroupRequest::Register { .. }) {
+            // Its own claim is a round trip away, and nothing may be evicted from under it meanwhile.
+            view.iter().for_each(|(p, bounds)| self.budget.claim(&name, *p, Some(bounds.earliest)));
+        }
         let group = &self.groups[&name];
         let membership =
             matches!(request, GroupRequest::Join(..)).then(|| group.membership.clone());
@@ -108,8 +112,8 @@ impl TopicSupervisor {
         self.groups_started += 1;
         let key = GroupKey { name: name.clone(), serial: self.groups_started };
         let topic = self.spec.topic.clone();
-        tracing::info!(?topic, group = ?name, "group created");
-        let span = tracing::error_span!("group", ?topic, group = ?name);
+        tracing::info!(topic = topic.as_str(), group = name.as_str(), "group created");
+        let span = tracing::error_span!("group", topic = topic.as_str(), group = name.as_str());
         let (supervisor, partitions) = (ctx.address().downgrade(), self.partitions.clone());
         let group = Group::new(topic, key.clone(), supervisor, partitions, self.limits.groups);
         let address = supervise(context(), group, span, self.counters.clone());
@@ -129,7 +133,7 @@ impl TopicSupervisor {
         group.address.do_send(Close::new(&group.address, self.unknown_group(name)));
         self.groups.remove(name);
         self.budget.forget(name);
-        tracing::info!(topic = ?self.spec.topic, group = name, "group deleted");
+        tracing::info!(topic = self.spec.topic.as_str(), group = name, "group deleted");
         self.admit_waiting(ctx);
         Ok(())
     }

@@ -52,14 +52,15 @@ impl TopicSupervisor {
         let start = |(number, home): (u32, Option<ArbiterHandle>)| {
             let supervisor = ctx.address().downgrade();
             let partition = Partition::new(spec.topic.clone(), number, spec.max_age, supervisor);
-            let span = tracing::error_span!("partition", topic = ?spec.topic, partition = number);
+            let span =
+                tracing::error_span!("partition", topic = spec.topic.as_str(), partition = number);
             match home {
                 Some(arbiter) => supervise_on(&arbiter, partition, span, counters.clone()),
                 None => supervise(context(), partition, span, counters.clone()),
             }
         };
         let partitions = (0..).zip(homes).map(start).collect();
-        let span = tracing::error_span!("topic", topic = ?spec.topic);
+        let span = tracing::error_span!("topic", topic = spec.topic.as_str());
         let limit = spec.budget.unwrap_or(limits.topic_budget);
         let supervisor = Self {
             limits,
