@@ -40,6 +40,7 @@ mod serve;
 
 pub use broker::Broker;
 pub use consumer::Consumer;
+pub use consumer::batch::Batch;
 pub use consumer::delivery::Delivery;
 pub use consumer::nack::Nack;
 pub use consumer::policy::OutOfRange;

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use actix::{Actor, Addr};
 use anyhow::Result;
-use partix::{Broker, CaughtUp, Consumer, CreateTopic, Delivery, Producer, PublishBatch};
+use partix::{Batch, Broker, CaughtUp, Consumer, CreateTopic, Delivery, Producer, PublishBatch};
 
 use crate::channels;
 use crate::measure::{Bench, on_new_system};
@@ -15,13 +15,13 @@ use crate::work::{BATCH, Tally, Work};
 pub const RATE: &str = "M/s";
 
 pub fn suite(bench: &mut Bench) -> Result<()> {
-    let work = Work { count: bench.size(1_000_000), size: 100 };
+    let work = Work { count: bench.size(10_000_000), size: 100 };
     let shared = |record: &[u8]| Arc::<[u8]>::from(record);
     let [batch, record, broadcast, actix_broker] = bench.interleave([
         &|| batched(work, 1),
         &|| record_at_a_time(work),
         &|| channels::broadcast(work, 1, shared),
-        &|| channels::actix_broker(work),
+        &|| channels::actix_broker(Work { count: work.count / 10, ..work }),
     ])?;
     let (batch, peer) = (|| batch.named("partix", RATE), || broadcast.named("broadcast", RATE));
     bench.ratio("batch_vs_broadcast", Target::AtLeast(4.0), batch(), peer());
@@ -44,8 +44,8 @@ pub async fn broker_with_topic(partitions: u32) -> Result<Addr<Broker>> {
 /// Starts a group with a batch handler for each tally.
 pub async fn tally_batches(broker: &Addr<Broker>, tallies: &[Tally]) -> Result<()> {
     for (group, tally) in tallies.iter().cloned().enumerate() {
-        let handler = move |batch: Vec<Delivery>| {
-            batch.iter().for_each(|delivery| tally.add(delivery.value()));
+        let handler = move |batch: Batch| {
+            batch.values().for_each(|value| tally.add(value));
             async { Ok(()) }
         };
         let builder = Consumer::builder(broker, "bench", format!("group-{group}"));

@@ -1,64 +1,147 @@
-//! Carrying out one job, with its panics and hangs contained.
+//! Carrying out jobs, with their panics and hangs contained.
 
-use std::panic::AssertUnwindSafe;
-use std::pin::pin;
-use std::task::Poll;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
-use futures::FutureExt;
-use tracing::Instrument;
+use futures::future::LocalBoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::time::timeout_at;
+use tracing::{Instrument, Span};
 
 use super::delivery::Attempt;
-use super::handler::{Call, Load};
+use super::handler::Load;
 use super::nack::Nack;
 use super::schedule::{Job, JobId};
 use super::shift::Shift;
 use crate::model::dead_letter::DeadLetter;
 use crate::model::error::Error;
 use crate::model::record::Record;
+use crate::model::time::from_now;
 
-pub(super) struct Ended {
+/// What a worker must know of a job when it ends.
+#[derive(Clone, Copy)]
+pub(super) struct Ticket {
     pub id: JobId,
     pub offset: u64,
     pub records: usize,
-    pub was_burial: bool,
-    pub result: Result<(), Nack>,
+    pub is_burial: bool,
 }
 
-/// `missed` is the size of the gap just before the job's first record.
-#[inline]
-pub(super) async fn carry_out(handler: &impl Call, shift: &Shift, job: Job, missed: u64) -> Ended {
-    let Job { id, first, rest, spent, verdict } = job;
-    let (offset, records) = (first.offset(), 1 + rest.len());
-    if let Some(reason) = verdict {
-        let result = Box::pin(bury(shift, first, spent, reason)).await;
-        return Ended { id, offset, records, was_burial: true, result };
+pub(super) type Ended = (Ticket, Result<(), Nack>);
+
+/// The jobs that a worker has in progress. A call is first polled in a slot that is reused, so a
+/// handler that is done at once pays for no allocation and no timer.
+pub(super) struct Attempts<'a, C, F> {
+    shift: &'a Shift,
+    call: C,
+    slot: Pin<Box<Option<F>>>,
+    waiting: FuturesUnordered<LocalBoxFuture<'a, Ended>>,
+}
+
+impl<'a, C, F> Attempts<'a, C, F>
+where
+    C: Fn(Load) -> F,
+    F: Future<Output = Result<(), Nack>> + 'a,
+{
+    pub fn new(shift: &'a Shift, call: C) -> Self {
+        Self { shift, call, slot: Box::pin(None), waiting: FuturesUnordered::new() }
     }
 
-    let policy = &shift.common.policy;
-    let attempt =
-        Attempt { number: spent.saturating_add(1), is_redriven: shift.is_redrive, missed };
-    let span = tracing::debug_span!(
-        "handle",
-        topic = policy.topic.as_str(),
-        group = policy.group.as_str(),
-        partition = shift.partition,
-        offset,
-        records,
-        attempt = attempt.number,
-    );
-    let call = handler.call(Load { first, rest, attempt }).instrument(span);
-    let mut call = pin!(AssertUnwindSafe(call).catch_unwind());
-    // A handler that is done at once pays for no timer.
-    let timed = match futures::poll!(&mut call) {
-        Poll::Ready(caught) => Ok(caught),
-        Poll::Pending => Box::pin(tokio::time::timeout(policy.timeout, call)).await,
-    };
-    let result = match timed {
-        Ok(Ok(result)) => result,
-        Ok(Err(panic)) => Err(Nack::retry(format!("the handler {}", Error::panicked(&*panic)))),
-        Err(_) => Err(Nack::retry(format!("the handler timed out after {:?}", policy.timeout))),
-    };
-    Ended { id, offset, records, was_burial: false, result }
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    /// Returns the job's end, if that came at once. `missed` is the size of the gap before it.
+    #[inline]
+    pub fn start(&mut self, job: Job, missed: u64, cx: &mut Context) -> Option<Ended> {
+        let Job { id, first, batch, size, spent, verdict } = job;
+        let ticket =
+            Ticket { id, offset: first.offset(), records: size, is_burial: verdict.is_some() };
+        if let Some(reason) = verdict {
+            self.wait_for(ticket, bury(self.shift, first, spent, reason));
+            return None;
+        }
+        let attempt =
+            Attempt { number: spent.saturating_add(1), is_redriven: self.shift.is_redrive, missed };
+        let span = self.span(ticket, attempt.number);
+        let first_poll = AssertUnwindSafe(|| {
+            let _entered = span.enter();
+            self.slot.set(Some((self.call)(Load { first, batch, attempt })));
+            poll_slot(&mut self.slot, cx)
+        });
+        match catch_unwind(first_poll) {
+            Ok(Poll::Ready(result)) => Some((ticket, result)),
+            Ok(Poll::Pending) => {
+                self.keep_running(ticket, span);
+                None
+            }
+            Err(panic) => {
+                self.slot.set(None);
+                Some((ticket, Err(panicked(&*panic))))
+            }
+        }
+    }
+
+    pub fn poll_ended(&mut self, cx: &mut Context) -> Option<Ended> {
+        if self.is_empty() {
+            return None;
+        }
+        match self.waiting.poll_next_unpin(cx) {
+            Poll::Ready(ended) => ended,
+            Poll::Pending => None,
+        }
+    }
+
+    #[inline]
+    fn span(&self, Ticket { offset, records, .. }: Ticket, attempt: u32) -> Span {
+        let Shift { common, partition, .. } = self.shift;
+        let (topic, group) = (&common.policy.topic, &common.policy.group);
+        tracing::debug_span!(
+            "handle",
+            topic = topic.as_str(),
+            group = group.as_str(),
+            partition,
+            offset,
+            records,
+            attempt
+        )
+    }
+
+    fn keep_running(&mut self, ticket: Ticket, span: Span) {
+        let mut slot = std::mem::replace(&mut self.slot, Box::pin(None));
+        let call = AssertUnwindSafe(poll_fn(move |cx| poll_slot(&mut slot, cx))).catch_unwind();
+        let timeout = self.shift.common.policy.timeout;
+        let call = timeout_at(from_now(timeout), call.instrument(span));
+        self.wait_for(
+            ticket,
+            call.map(move |timed| match timed {
+                Ok(Ok(result)) => result,
+                Ok(Err(panic)) => Err(panicked(&*panic)),
+                Err(_) => Err(Nack::retry(format!("the handler timed out after {timeout:?}"))),
+            }),
+        );
+    }
+
+    fn wait_for(&mut self, ticket: Ticket, result: impl Future<Output = Result<(), Nack>> + 'a) {
+        self.waiting.push(Box::pin(result.map(move |result| (ticket, result))));
+    }
+}
+
+/// Empties the slot when the call ends, so that its delivery is dropped before it is committed.
+#[inline]
+fn poll_slot<F: Future>(slot: &mut Pin<Box<Option<F>>>, cx: &mut Context) -> Poll<F::Output> {
+    let polled = slot.as_mut().as_pin_mut().map_or(Poll::Pending, |call| call.poll(cx));
+    if polled.is_ready() {
+        slot.set(None);
+    }
+    polled
+}
+
+fn panicked(panic: &(dyn std::any::Any + Send)) -> Nack {
+    Nack::retry(format!("the handler {}", Error::panicked(panic)))
 }
 
 /// However the publish fails, it is tried again: the record may not be passed until it is stored.

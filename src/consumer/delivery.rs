@@ -5,6 +5,7 @@ use std::ops::{Deref, Range};
 
 use super::nack::Nack;
 use crate::model::codec::Raw;
+use crate::model::dead_letter::DeadLetter;
 use crate::model::record::Record;
 
 /// One attempt at one record. It derefs to the [`Record`], for `value()`, `key()` and the rest.
@@ -23,6 +24,18 @@ pub(super) struct Attempt {
     pub is_redriven: bool,
     /// How many offsets just before this one were evicted unread.
     pub missed: u64,
+}
+
+impl Attempt {
+    /// Gives a redriven record the partition and offset that it first had.
+    #[inline]
+    pub fn place(&self, record: Record) -> Record {
+        let letter = self.is_redriven.then(|| DeadLetter::of(&record)).flatten();
+        match letter.map(|letter| letter.origin) {
+            Some(origin) => record.moved_to(origin),
+            None => record,
+        }
+    }
 }
 
 impl<T> Delivery<T> {

@@ -2,20 +2,24 @@
 
 use std::cell::RefCell;
 
+use futures::future::{Either, ready};
+
+use super::batch::Batch;
 use super::delivery::{Attempt, Delivery};
 use super::nack::Nack;
+use crate::model::chunk::Run;
 use crate::model::codec::Format;
-use crate::model::dead_letter::DeadLetter;
+
 use crate::model::record::Record;
 
-/// The records of one call. `rest` is empty unless the handler takes batches.
+/// The records of one call. `batch` has them all, if there is more than the first.
 pub(crate) struct Load {
     pub(super) first: Record,
-    pub(super) rest: Vec<Record>,
+    pub(super) batch: Vec<Run>,
     pub(super) attempt: Attempt,
 }
 
-/// All of the user's code runs inside the future, where the worker contains its panics.
+/// The worker contains a panic in the call as well as in its future.
 pub(crate) trait Call: 'static {
     fn call(&self, load: Load) -> impl Future<Output = Result<(), Nack>>;
 }
@@ -28,12 +32,7 @@ pub(super) fn deliver<T: 'static>(
     attempt: Attempt,
 ) -> Result<Delivery<T>, Nack> {
     let payload = format.decode(&record).map_err(Nack::reject)?;
-    let origin = attempt.is_redriven.then(|| DeadLetter::of(&record)).flatten();
-    let record = match origin.map(|letter| letter.origin) {
-        Some(origin) => record.moved_to(origin),
-        None => record,
-    };
-    Ok(Delivery::new(record, payload, attempt))
+    Ok(Delivery::new(attempt.place(record), payload, attempt))
 }
 
 pub(crate) struct EachRecord<T, F>(Format<T>, RefCell<F>);
@@ -50,10 +49,11 @@ where
     Done: Future<Output = Result<(), Nack>>,
 {
     #[inline]
-    async fn call(&self, load: Load) -> Result<(), Nack> {
-        let delivery = deliver(&self.0, load.first, load.attempt)?;
-        let done = self.1.borrow_mut()(delivery);
-        done.await
+    fn call(&self, load: Load) -> impl Future<Output = Result<(), Nack>> {
+        match deliver(&self.0, load.first, load.attempt) {
+            Ok(delivery) => Either::Left(self.1.borrow_mut()(delivery)),
+            Err(nack) => Either::Right(ready(Err(nack))),
+        }
     }
 }
 
@@ -67,15 +67,13 @@ impl<T, F> EachBatch<T, F> {
 
 impl<T: 'static, F, Done> Call for EachBatch<T, F>
 where
-    F: FnMut(Vec<Delivery<T>>) -> Done + 'static,
+    F: FnMut(Batch<T>) -> Done + 'static,
     Done: Future<Output = Result<(), Nack>>,
 {
-    async fn call(&self, Load { first, rest, attempt }: Load) -> Result<(), Nack> {
-        let mut batch = Vec::with_capacity(1 + rest.len());
-        batch.push(deliver(&self.0, first, attempt)?);
-        for record in rest {
-            batch.push(deliver(&self.0, record, Attempt { missed: 0, ..attempt })?);
-        }
+    async fn call(&self, Load { first, batch, attempt }: Load) -> Result<(), Nack> {
+        let partition = first.partition();
+        let runs = if batch.is_empty() { vec![first.into_run()] } else { batch };
+        let batch = Batch::decode(&self.0, partition, runs, attempt)?;
         let done = self.1.borrow_mut()(batch);
         done.await
     }

@@ -4,6 +4,7 @@
 
 pub(crate) mod actor_handler;
 mod attempt;
+pub(crate) mod batch;
 mod control;
 pub(crate) mod delivery;
 pub(crate) mod handler;
@@ -11,7 +12,7 @@ pub(crate) mod nack;
 pub(crate) mod policy;
 mod redrive;
 pub(crate) mod retry;
-mod running;
+
 mod schedule;
 mod shift;
 mod worker;

@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::attempt::{Ended, carry_out};
-use super::handler::Call;
+use super::attempt::{Attempts, Ended, Ticket};
+use super::handler::{Call, Load};
 use super::nack::{Kind, Nack};
-use super::policy::OutOfRange;
-use super::running::Running;
-use super::schedule::{self, Job, Schedule};
+use super::policy::{OutOfRange, Policy};
+
+use super::schedule::{ByKey, InOrder, Schedule};
 use super::shift::{Order, Outcome, Progress, Shift};
 use crate::model::error::Error;
 use crate::model::position::Bounds;
@@ -28,13 +28,25 @@ const TURN_STEPS: u32 = 4096;
 const TURN_TIME: Duration = Duration::from_millis(1);
 
 pub(super) async fn work(handler: &impl Call, shift: &Shift, lease: &mut dyn Lease) -> Outcome {
+    let Policy { concurrency, batch_size, .. } = shift.common.policy;
+    match concurrency {
+        1 => work_by(InOrder::new(shift.partition, batch_size), handler, shift, lease).await,
+        _ => work_by(ByKey::new(shift.partition, concurrency), handler, shift, lease).await,
+    }
+}
+
+async fn work_by(
+    schedule: impl Schedule,
+    handler: &impl Call,
+    shift: &Shift,
+    lease: &mut dyn Lease,
+) -> Outcome {
     let position = shift.progress.get().position;
     let mut worker = Worker {
         shift,
         lease,
-        begin: |job, missed| carry_out(handler, shift, job, missed),
-        schedule: schedule::for_policy(&shift.common.policy, shift.partition),
-        running: Running::new(),
+        schedule,
+        running: Attempts::new(shift, |load| handler.call(load)),
         in_flight: 0,
         position,
         point: position,
@@ -51,12 +63,11 @@ pub(super) async fn work(handler: &impl Call, shift: &Shift, lease: &mut dyn Lea
     worker.into_outcome()
 }
 
-struct Worker<'a, B, F> {
+struct Worker<'a, S, C, F> {
     shift: &'a Shift,
     lease: &'a mut dyn Lease,
-    begin: B,
-    schedule: Box<dyn Schedule>,
-    running: Running<F>,
+    schedule: S,
+    running: Attempts<'a, C, F>,
     in_flight: usize,
     /// The next offset to fetch.
     position: u64,
@@ -97,10 +108,11 @@ impl Turn {
     }
 }
 
-impl<B, F> Worker<'_, B, F>
+impl<'a, S, C, F> Worker<'a, S, C, F>
 where
-    B: Fn(Job, u64) -> F,
-    F: Future<Output = Ended>,
+    S: Schedule,
+    C: Fn(Load) -> F,
+    F: Future<Output = Result<(), Nack>> + 'a,
 {
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
         self.shift.waker.register(cx.waker());
@@ -155,10 +167,10 @@ where
             && self.may_start()
             && let Some(job) = self.schedule.next(self.turn.now)
         {
-            self.in_flight += 1 + job.rest.len();
+            self.in_flight += job.size;
             let gap = self.gaps.iter().find(|gap| gap.end == job.first.offset());
-            let call = (self.begin)(job, gap.map_or(0, |gap| gap.end - gap.start));
-            if let Some(ended) = self.running.start(call, cx) {
+            let missed = gap.map_or(0, |gap| gap.end - gap.start);
+            if let Some(ended) = self.running.start(job, missed, cx) {
                 self.settle(ended);
             }
             self.turn.step();
@@ -167,20 +179,20 @@ where
     }
 
     #[inline]
-    fn settle(&mut self, ended: Ended) {
+    fn settle(&mut self, (ended, result): Ended) {
         self.in_flight -= ended.records;
-        if let Err(nack) = &ended.result {
-            return self.fail(&ended, nack);
+        if let Err(nack) = result {
+            return self.fail(ended, &nack);
         }
         let common = &self.shift.common;
-        let count = if ended.was_burial { &common.dead_letters } else { &common.handled };
+        let count = if ended.is_burial { &common.dead_letters } else { &common.handled };
         count.update(|count| count + ended.records as u64);
         self.outcome.finished += ended.records as u64;
         self.point = self.schedule.finish(ended.id).unwrap_or(self.point);
     }
 
     #[cold]
-    fn fail(&mut self, &Ended { id, offset, was_burial, .. }: &Ended, nack: &Nack) {
+    fn fail(&mut self, Ticket { id, offset, is_burial, .. }: Ticket, nack: &Nack) {
         let Shift { common, partition, host, .. } = self.shift;
         let (topic, group, retry) =
             (&common.policy.topic, &common.policy.group, &common.policy.retry);
@@ -201,7 +213,7 @@ where
                 error,
                 "will retry"
             );
-            common.retries.update(|retries| retries + u64::from(!was_burial));
+            common.retries.update(|retries| retries + u64::from(!is_burial));
             self.schedule.defer(id, later(now, delay), nack.kind == Kind::Unavailable);
         } else if self.schedule.narrow(id) {
             tracing::warn!(

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use crate::model::Name;
-use crate::model::draft::{Batch, Draft, Labels};
+use crate::model::draft::{Draft, Drafts, Labels};
 use crate::model::error::Error;
 use crate::model::payload::{Payload, Private, Scratch};
 use crate::model::position::MessageId;
@@ -76,7 +76,7 @@ impl Publish {
 #[must_use]
 pub struct PublishBatch {
     pub(crate) topic: Name,
-    pub(crate) batch: Result<Batch, Error>,
+    pub(crate) batch: Result<Drafts, Error>,
 }
 
 impl PublishBatch {
@@ -86,7 +86,7 @@ impl PublishBatch {
         values: impl IntoIterator<Item: Payload<R::Payload>>,
     ) -> Self {
         let (format, mut scratch, mut batch) =
-            (topic.format(), Scratch::default(), Batch::default());
+            (topic.format(), Scratch::default(), Drafts::default());
         let mut values = values.into_iter();
         let expected = values.size_hint().0;
         let packed = values.try_for_each(|value| {

@@ -37,7 +37,7 @@ impl Parts<'_> {
 
     /// A record that is only a value is stored with no prefix.
     #[inline]
-    fn is_bare(&self) -> bool {
+    pub(super) fn is_bare(&self) -> bool {
         self.key.is_none() && self.headers.is_empty() && self.value.is_some()
     }
 }
@@ -160,6 +160,10 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    pub fn single(chunk: Arc<Chunk>, slot: usize, offset: u64) -> Self {
+        Self { chunk, slots: slot..slot + 1, offset }
+    }
+
     /// The whole of `chunk`, its first record at `offset`.
     pub fn new(chunk: Arc<Chunk>, offset: u64) -> Self {
         Self { slots: 0..chunk.len(), chunk, offset }
@@ -217,6 +221,14 @@ impl Run {
     /// Keeps at most the first `count` records.
     pub fn truncate(&mut self, count: usize) {
         self.slots.end = self.slots.start + count.min(self.len());
+    }
+
+    #[inline]
+    pub fn values(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        let Chunk { bytes, index } = &*self.chunk;
+        index[self.slots.clone()]
+            .iter()
+            .map(|entry| &bytes[entry.value_start as usize..entry.end as usize])
     }
 
     pub fn parts(&self) -> impl Iterator<Item = Parts<'_>> {

@@ -78,23 +78,45 @@ pub struct Schema<T> {
     pub(super) key: Option<WriteKey<T>>,
 }
 
+/// Proof that `T` is [`Raw`], in the form of ways to make one.
+#[derive(Debug)]
+pub struct IsRaw<T> {
+    one: fn() -> T,
+    extend: fn(&mut Vec<T>, usize),
+}
+
 /// How to read and write the values of a topic, typed or not.
 pub enum Format<T> {
-    Raw(fn() -> T),
+    Raw(IsRaw<T>),
     Typed(Arc<Schema<T>>),
 }
 
 impl Format<Raw> {
-    pub(crate) const RAW: Self = Self::Raw(|| Raw);
+    pub(crate) const RAW: Self =
+        Self::Raw(IsRaw { one: || Raw, extend: |out, count| out.resize(out.len() + count, Raw) });
 }
 
 impl<T: 'static> Format<T> {
     #[inline]
     pub(crate) fn decode(&self, record: &Record) -> Result<T, Error> {
         match self {
-            Self::Raw(raw) => Ok(raw()),
+            Self::Raw(raw) => Ok((raw.one)()),
             Self::Typed(schema) => schema.decode(record.value()),
         }
+    }
+
+    pub(crate) fn decode_all<'a>(
+        &self,
+        mut values: impl ExactSizeIterator<Item = &'a [u8]>,
+        out: &mut Vec<T>,
+    ) -> Result<(), Error> {
+        match self {
+            Self::Raw(raw) => (raw.extend)(out, values.len()),
+            Self::Typed(schema) => {
+                values.try_for_each(|value| schema.decode(value).map(|it| out.push(it)))?
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn encode<'a>(&self, value: &T, to: &'a mut Scratch) -> Result<Parts<'a>, Error> {
@@ -112,6 +134,8 @@ impl<T: 'static> Schema<T> {
 
     fn encode<'a>(&self, value: &T, to: &'a mut Scratch) -> Result<Parts<'a>, Error> {
         to.0.clear();
+        // Most values then need no second allocation.
+        to.0.reserve(256);
         self.codec.encode(value, &mut to.0).map_err(|error| self.failed("encode", &error))?;
         let value_bytes = to.0.len();
         if let Some(write_key) = &self.key {
@@ -129,7 +153,7 @@ impl<T: 'static> Schema<T> {
 impl<T> Clone for Format<T> {
     fn clone(&self) -> Self {
         match self {
-            Self::Raw(raw) => Self::Raw(*raw),
+            Self::Raw(raw) => Self::Raw(IsRaw { ..*raw }),
             Self::Typed(schema) => Self::Typed(schema.clone()),
         }
     }

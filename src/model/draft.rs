@@ -79,7 +79,7 @@ impl Draft {
 
 /// Several records, packed, whose partitions may not be chosen yet.
 #[derive(Clone, Default)]
-pub(crate) struct Batch {
+pub(crate) struct Drafts {
     pub chunk: Chunk,
     /// The partitions that records chose for themselves; it ends at the last one that did.
     chosen: Vec<Option<u32>>,
@@ -87,11 +87,15 @@ pub(crate) struct Batch {
     pub partition: Option<u32>,
     /// The partition count that a producer chose by.
     routed_among: Option<u32>,
+    /// Whether any record is more than a value, and the longest value. They spare most batches a
+    /// check of each record.
+    has_labels: bool,
+    longest: usize,
 }
 
-impl Batch {
+impl Drafts {
     pub fn routed(chunk: Chunk, partition: u32, among: u32) -> Self {
-        Self { chunk, chosen: Vec::new(), partition: Some(partition), routed_among: Some(among) }
+        Self { chunk, partition: Some(partition), routed_among: Some(among), ..Self::default() }
     }
 
     /// Reserves room for `count` records like `sample`, within reason: it is only a guess.
@@ -107,12 +111,16 @@ impl Batch {
             self.chosen.resize(self.chunk.len(), None);
             self.chosen.push(partition);
         }
+        self.has_labels |= !parts.is_bare() || parts.timestamp.is_some();
+        self.longest = self.longest.max(parts.value.map_or(0, <[u8]>::len));
         self.chunk.push(parts);
         Ok(())
     }
 
     pub fn checked(self, limits: &Limits) -> Result<Self, Error> {
-        self.chunk.iter().try_for_each(|record| limits.check_record(&record))?;
+        if self.has_labels || !limits.accepts_any_value_up_to(self.longest) {
+            self.chunk.iter().try_for_each(|record| limits.check_record(&record))?;
+        }
         Ok(self)
     }
 
@@ -147,8 +155,8 @@ impl fmt::Debug for Draft {
     }
 }
 
-impl fmt::Debug for Batch {
+impl fmt::Debug for Drafts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Batch").field("records", &self.chunk.len()).finish_non_exhaustive()
+        f.debug_struct("Drafts").field("records", &self.chunk.len()).finish_non_exhaustive()
     }
 }

@@ -143,6 +143,10 @@ impl Limits {
         within("the wait in milliseconds", millis(wait), 0..=millis(self.wait))
     }
 
+    pub(crate) fn accepts_any_value_up_to(&self, bytes: usize) -> bool {
+        self.value_chars.is_none() && bytes <= self.value_bytes
+    }
+
     #[inline]
     pub(crate) fn check_record(&self, record: &Parts<'_>) -> Result<(), Error> {
         let value = record.value.unwrap_or_default();

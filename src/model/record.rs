@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::chunk::{Chunk, Parts};
+use super::chunk::{Chunk, Parts, Run};
 use super::codec::{Format, Raw};
 use super::error::Error;
 use super::position::MessageId;
@@ -82,6 +82,10 @@ impl Record {
     #[inline]
     pub(crate) fn parts(&self) -> Parts<'_> {
         self.chunk.parts(self.slot as usize)
+    }
+
+    pub(crate) fn into_run(self) -> Run {
+        Run::single(self.chunk, self.slot as usize, self.offset)
     }
 
     /// The same contents under another partition and offset.

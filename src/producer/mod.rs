@@ -93,8 +93,8 @@ impl<T: 'static> Producer<T> {
     /// failure instead, once. Anything queued since the last [`flush`](Self::flush) may then be
     /// missing.
     #[inline]
-    pub async fn enqueue(&self, value: impl Payload<T>) -> Result<(), Error> {
-        self.push(value, Listener::Later(&self.failures)).await
+    pub fn enqueue(&self, value: impl Payload<T>) -> impl Future<Output = Result<(), Error>> {
+        self.push(value, Listener::Later(&self.failures))
     }
 
     /// Waits until everything queued so far is stored, or returns the first failure among the
@@ -105,11 +105,16 @@ impl<T: 'static> Producer<T> {
     }
 
     #[inline]
-    async fn push(&self, value: impl Payload<T>, listener: Listener<'_>) -> Result<(), Error> {
+    async fn push(&self, value: impl Payload<T>, mut listener: Listener<'_>) -> Result<(), Error> {
         let mut scratch = Scratch::default();
-        let record = value.parts(&self.format, &mut scratch)?;
+        let (record, partition) =
+            (value.parts(&self.format, &mut scratch)?, value.chosen_partition(Private));
         self.limits.check_record(&record)?;
-        self.outbox.push(record, value.chosen_partition(Private), listener).await
+        if self.outbox.try_push(record, partition, &mut listener)? {
+            return Ok(());
+        }
+        // Boxed, to keep the future of the usual case small.
+        Box::pin(self.outbox.push(record, partition, &mut listener)).await
     }
 }
 

@@ -11,20 +11,20 @@ use futures::stream::FuturesUnordered;
 use futures::task::AtomicWaker;
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::Notify;
 
 use super::queue::{Listener, Queue, Stored};
 use crate::broker::{Broker, Outbox, ask};
 use crate::model::Name;
 use crate::model::chunk::Parts;
-use crate::model::draft::Batch;
+use crate::model::draft::Drafts;
 use crate::model::error::Error;
 use crate::model::partitioner::Partitioner;
 use crate::model::report::TopicInfo;
 use crate::source::backend::{Request, TopicRequest};
 
 /// The most that a producer queues, and the most in one batch. Both shrink for a small topic.
-const QUEUE_BYTES: usize = 2 << 20;
+const QUEUE_BYTES: usize = 1 << 20;
 const BATCH_BYTES: usize = 128 << 10;
 
 pub(super) struct ProducerOutbox {
@@ -32,8 +32,10 @@ pub(super) struct ProducerOutbox {
     pub untold: Arc<AtomicUsize>,
     partitions: u32,
     queue_bytes: usize,
-    /// A permit for each byte that may be queued.
-    room: Semaphore,
+    /// The callers that found the queue full. They pass the turnstile in order.
+    waiting: AtomicUsize,
+    turnstile: tokio::sync::Mutex<()>,
+    room_made: Notify,
     state: Mutex<State>,
     pump: AtomicWaker,
 }
@@ -60,8 +62,23 @@ struct Orphaner(Arc<ProducerOutbox>);
 impl Drop for Orphaner {
     fn drop(&mut self) {
         self.0.state.lock().is_closed = true;
-        self.0.room.close();
+
         (0..self.0.partitions).for_each(|partition| self.0.settle(partition, Err(Error::Closed)));
+    }
+}
+
+struct Waiting<'a>(&'a AtomicUsize);
+
+impl<'a> Waiting<'a> {
+    fn count(waiting: &'a AtomicUsize) -> Self {
+        waiting.fetch_add(1, Ordering::Relaxed);
+        Self(waiting)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -81,42 +98,69 @@ impl ProducerOutbox {
             untold: Arc::default(),
             partitions,
             queue_bytes,
-            room: Semaphore::new(queue_bytes),
+            waiting: AtomicUsize::new(0),
+            turnstile: tokio::sync::Mutex::new(()),
+            room_made: Notify::new(),
             state: Mutex::new(state),
             pump: AtomicWaker::new(),
         }
     }
 
+    /// Queues the record if there is room and nobody has waited for it longer. `false` if not.
     #[inline]
+    pub fn try_push(
+        &self,
+        record: Parts<'_>,
+        partition: Option<u32>,
+        listener: &mut Listener<'_>,
+    ) -> Result<bool, Error> {
+        let is_next = self.waiting.load(Ordering::Relaxed) == 0;
+        if is_next { self.push_if_room(record, partition, listener) } else { Ok(false) }
+    }
+
+    /// Waits for room, first come first served.
     pub async fn push(
         &self,
         record: Parts<'_>,
         partition: Option<u32>,
-        listener: Listener<'_>,
+        listener: &mut Listener<'_>,
     ) -> Result<(), Error> {
-        let permits = record.cost().min(self.queue_bytes);
-        let room = match self.room.try_acquire_many(permits as u32) {
-            Ok(room) => room,
-            Err(_) => {
-                Box::pin(self.room.acquire_many(permits as u32)).await.map_err(|_| Error::Closed)?
+        let _counted = Waiting::count(&self.waiting);
+        let _turn = self.turnstile.lock().await;
+        loop {
+            let room_made = self.room_made.notified();
+            if self.push_if_room(record, partition, listener)? {
+                return Ok(());
             }
-        };
+            room_made.await;
+        }
+    }
+
+    #[inline]
+    fn push_if_room(
+        &self,
+        record: Parts<'_>,
+        partition: Option<u32>,
+        listener: &mut Listener<'_>,
+    ) -> Result<bool, Error> {
         let mut state = self.state.lock();
         // Checked under the lock, so that no record slips in between a failure and its report.
-        if let Listener::Later(failures) = &listener {
+        if let Listener::Later(failures) = listener {
             failures.take()?;
         }
         if state.is_closed {
             return Err(Error::Closed);
         }
+        if state.queue.bytes() >= self.queue_bytes {
+            return Ok(false);
+        }
         let partition = state.partitioner.choose(&self.topic, partition, record.key)?;
-        let is_news = state.queue.push(partition, record, permits, listener);
+        let is_news = state.queue.push(partition, record, listener);
         drop(state);
-        room.forget();
         if is_news {
             self.pump.wake();
         }
-        Ok(())
+        Ok(true)
     }
 
     pub fn pump(self: Arc<Self>, broker: Addr<Broker>) -> impl Future<Output = ()> + Send {
@@ -127,7 +171,7 @@ impl ProducerOutbox {
             loop {
                 let mut state = outbox.state.lock();
                 while let Some((partition, chunk)) = state.queue.next_to_send() {
-                    let batch = Batch::routed(chunk, partition, outbox.partitions);
+                    let batch = Drafts::routed(chunk, partition, outbox.partitions);
                     let publish = |reply| {
                         Request::Topic(
                             outbox.topic.clone(),
@@ -149,8 +193,8 @@ impl ProducerOutbox {
 
     fn settle(&self, partition: u32, stored: Stored) {
         let error = stored.as_ref().err().cloned();
-        let (records, permits) = self.state.lock().queue.settle(partition, stored);
-        self.room.add_permits(permits);
+        let records = self.state.lock().queue.settle(partition, stored);
+        self.room_made.notify_waiters();
         if let Some(error) = error.filter(|_| records > 0) {
             tracing::warn!(topic = self.topic.as_str(), partition, records, %error, "queued records failed");
         }

@@ -71,8 +71,7 @@ struct Parcel {
     chunk: Chunk,
     is_sent: bool,
     records: usize,
-    /// The part of the producer's byte budget that it holds.
-    permits: usize,
+    bytes: usize,
     fate: Arc<SetOnce<Stored>>,
     senders: SmallVec<[Arc<Failures>; 1]>,
 }
@@ -89,30 +88,30 @@ pub(super) struct Queue {
     /// The partitions whose first batch is waiting to be sent.
     ready: VecDeque<u32>,
     batch_bytes: usize,
+    bytes: usize,
 }
 
 impl Queue {
     pub fn new(partitions: u32, batch_bytes: usize) -> Self {
         let lanes = (0..partitions).map(|_| Lane::default()).collect();
-        Self { lanes, ready: VecDeque::new(), batch_bytes }
+        Self { lanes, ready: VecDeque::new(), batch_bytes, bytes: 0 }
+    }
+
+    /// The size of all that is queued or with the broker.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// Returns whether there is now a batch to send that there was not before.
     #[inline]
-    pub fn push(
-        &mut self,
-        partition: u32,
-        record: Parts<'_>,
-        permits: usize,
-        listener: Listener<'_>,
-    ) -> bool {
+    pub fn push(&mut self, partition: u32, record: Parts<'_>, listener: &mut Listener<'_>) -> bool {
         let Lane { parcels, usual } = &mut self.lanes[partition as usize];
         let was_idle = parcels.is_empty();
-        let fits =
-            |last: &Parcel| !last.is_sent && last.chunk.cost() + record.cost() <= self.batch_bytes;
+        let fits = |last: &Parcel| !last.is_sent && last.bytes + record.cost() <= self.batch_bytes;
         if !parcels.back().is_some_and(fits) {
             if let Some(full) = parcels.back().filter(|last| !last.is_sent) {
-                *usual = (full.records, full.chunk.cost());
+                *usual = (full.records, full.bytes);
             }
             // Only a batch that follows a full one is sized ahead; the slack is not in the budget.
             let (records, cost) = if parcels.len() > 1 { *usual } else { (0, 0) };
@@ -123,17 +122,18 @@ impl Queue {
         let parcel = &mut parcels[last];
         match listener {
             Listener::Receipt(receipt) => {
-                *receipt = Some(Receipt(parcel.fate.clone(), parcel.records))
+                **receipt = Some(Receipt(parcel.fate.clone(), parcel.records))
             }
             Listener::Later(failures) => {
                 if !parcel.senders.iter().rev().take(16).any(|known| Arc::ptr_eq(known, failures)) {
-                    parcel.senders.push(failures.clone());
+                    parcel.senders.push(Arc::clone(failures));
                 }
             }
         }
         parcel.chunk.push(record);
         parcel.records += 1;
-        parcel.permits += permits;
+        parcel.bytes += record.cost();
+        self.bytes += record.cost();
         if was_idle {
             self.ready.push_back(partition);
         }
@@ -148,23 +148,23 @@ impl Queue {
     }
 
     /// Ends the partition's first batch, and all of them if it failed. Returns how many records
-    /// and permits that was.
-    pub fn settle(&mut self, partition: u32, stored: Stored) -> (usize, usize) {
+    /// that was.
+    pub fn settle(&mut self, partition: u32, stored: Stored) -> usize {
         let parcels = &mut self.lanes[partition as usize].parcels;
         let count = if stored.is_ok() { parcels.len().min(1) } else { parcels.len() };
-        let (mut records, mut permits) = (0, 0);
+        let mut records = 0;
         for (parcel, stored) in parcels.drain(..count).zip(std::iter::repeat_n(stored, count)) {
             if let Err(error) = &stored {
                 parcel.senders.iter().for_each(|failures| failures.note(error));
             }
             let _ = parcel.fate.set(stored);
             records += parcel.records;
-            permits += parcel.permits;
+            self.bytes -= parcel.bytes;
         }
         if !parcels.is_empty() {
             self.ready.push_back(partition);
         }
-        (records, permits)
+        records
     }
 
     /// The fate of the last batch of each partition, which is known only after all the others.

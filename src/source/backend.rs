@@ -9,7 +9,7 @@ use crate::actor::Reply;
 use crate::message::read::Want;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
-use crate::model::draft::{Batch, Draft};
+use crate::model::draft::{Draft, Drafts};
 use crate::model::error::Error;
 use crate::model::position::{MessageId, Position};
 use crate::model::record::Records;
@@ -39,7 +39,7 @@ pub(crate) enum Request {
 
 pub(crate) enum TopicRequest {
     Publish(Draft, Reply<MessageId>),
-    PublishBatch(Batch, Reply<Vec<MessageId>>),
+    PublishBatch(Drafts, Reply<Vec<MessageId>>),
     Fetch(u64, Want, Reply<Records>),
     Locate(Position, Option<u32>, Reply<Vec<u64>>),
     Describe(Reply<TopicInfo>),

@@ -10,6 +10,7 @@ use crate::actor::{context, ensure_arbiter};
 use crate::broker::{Broker, Listing, ask};
 use crate::consumer::Consumer;
 use crate::consumer::actor_handler::ByActor;
+use crate::consumer::batch::Batch;
 use crate::consumer::delivery::Delivery;
 use crate::consumer::handler::{Call, EachBatch, EachRecord};
 use crate::consumer::nack::Nack;
@@ -143,7 +144,7 @@ impl<T: 'static> ConsumerBuilder<T> {
         handler: F,
     ) -> Result<Addr<Consumer>, Error>
     where
-        F: FnMut(Vec<Delivery<T>>) -> Done + 'static,
+        F: FnMut(Batch<T>) -> Done + 'static,
         Done: Future<Output = Result<(), Nack>>,
     {
         self.policy.batch_size = size;

@@ -21,7 +21,7 @@ struct Slot {
     is_done: bool,
 }
 
-pub(super) struct ByKey {
+pub(in crate::consumer) struct ByKey {
     partition: u32,
     concurrency: usize,
     /// Every record from the commit point on. A job's id counts the records before it.
@@ -98,7 +98,7 @@ impl Schedule for ByKey {
         let Reverse(id) = self.ready.pop()?;
         self.busy += 1;
         let slot = self.slot(id);
-        Some(Job::new(id, slot.record.clone(), Vec::new(), slot.trial.as_deref()))
+        Some(Job::new(id, slot.record.clone(), slot.trial.as_deref()))
     }
 
     fn finish(&mut self, id: JobId) -> Option<u64> {

@@ -15,10 +15,11 @@ enum State {
     Deferred(Instant),
 }
 
-pub(super) struct InOrder {
+pub(in crate::consumer) struct InOrder {
     partition: u32,
     batch_size: usize,
-    runs: VecDeque<Run>,
+    /// Each with the cost it came with, which counts until the last of it is done.
+    runs: VecDeque<(Run, usize)>,
     held: usize,
     held_bytes: usize,
     state: State,
@@ -44,7 +45,20 @@ impl InOrder {
         }
     }
 
+    /// Views of the records of the job at the front.
+    fn front(&self) -> Vec<Run> {
+        let mut left = self.size;
+        let take = |(run, _): &(Run, usize)| {
+            let mut run = (left > 0).then(|| run.clone())?;
+            run.truncate(left);
+            left -= run.len();
+            Some(run)
+        };
+        self.runs.iter().map_while(take).collect()
+    }
+
     /// A lone suspect gets its full attempts: the batch may have failed for another's sake.
+    #[inline]
     fn try_suspects(&mut self, size: usize) {
         self.size = size;
         self.trial = (size > 1).then(Trial::last_chance);
@@ -60,47 +74,44 @@ impl Schedule for InOrder {
 
     fn push(&mut self, run: Run) {
         self.held += run.len();
-        self.held_bytes += run.cost();
-        self.runs.push_back(run);
+        let cost = run.cost();
+        self.held_bytes += cost;
+        self.runs.push_back((run, cost));
     }
 
     fn is_empty(&self) -> bool {
         self.held == 0
     }
 
+    #[inline]
     fn next(&mut self, now: Instant) -> Option<Job> {
         match self.state {
             State::Running => return None,
             State::Deferred(due) if due > now => return None,
             State::Ready | State::Deferred(_) => {}
         }
-        let first = self.runs.front()?.records(self.partition).next()?;
+        let first = self.runs.front()?.0.records(self.partition).next()?;
         if self.size == 0 {
             self.size = self.batch_size.min(self.held);
         }
-        let mut rest = Vec::new();
-        if self.size > 1 {
-            rest.reserve_exact(self.size - 1);
-            for (nth, run) in self.runs.iter().enumerate() {
-                let wanted = self.size - 1 - rest.len();
-                rest.extend(run.records(self.partition).skip(usize::from(nth == 0)).take(wanted));
-            }
-        }
         self.state = State::Running;
-        Some(Job::new(first.offset(), first, rest, self.trial.as_ref()))
+        let job = Job::new(first.offset(), first, self.trial.as_ref());
+        Some(if self.size == 1 { job } else { Job { batch: self.front(), size: self.size, ..job } })
     }
 
+    #[inline]
     fn finish(&mut self, _: JobId) -> Option<u64> {
         let (mut left, mut point) = (self.size, None);
         while left > 0
-            && let Some(run) = self.runs.front_mut()
+            && let Some((run, cost)) = self.runs.front_mut()
         {
-            let (count, cost) = (left.min(run.len()), run.cost());
+            let count = left.min(run.len());
             run.advance(count);
             left -= count;
-            self.held_bytes -= cost - run.cost();
+
             point = Some(run.offset());
             if run.is_empty() {
+                self.held_bytes -= *cost;
                 self.runs.pop_front();
             }
         }

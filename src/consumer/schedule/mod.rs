@@ -6,9 +6,9 @@ mod in_order;
 
 use tokio::time::Instant;
 
-use self::by_key::ByKey;
-use self::in_order::InOrder;
-use super::policy::Policy;
+pub(super) use self::by_key::ByKey;
+pub(super) use self::in_order::InOrder;
+
 use super::retry::Trial;
 use crate::model::chunk::Run;
 use crate::model::record::Record;
@@ -26,18 +26,19 @@ pub(super) type JobId = u64;
 pub(super) struct Job {
     pub id: JobId,
     pub first: Record,
-    /// The others of a batch.
-    pub rest: Vec<Record>,
+    /// All of its records, if there are several.
+    pub batch: Vec<Run>,
+    pub size: usize,
     pub spent: u32,
     pub verdict: Option<String>,
 }
 
 impl Job {
     #[inline]
-    fn new(id: JobId, first: Record, rest: Vec<Record>, trial: Option<&Trial>) -> Self {
+    fn new(id: JobId, first: Record, trial: Option<&Trial>) -> Self {
         let (spent, verdict) =
             trial.map_or((0, None), |trial| (trial.spent, trial.verdict.clone()));
-        Self { id, first, rest, spent, verdict }
+        Self { id, first, batch: Vec::new(), size: 1, spent, verdict }
     }
 }
 
@@ -69,13 +70,6 @@ pub(super) trait Schedule {
 
     /// Whether the commit point is held by a job that has failed.
     fn is_stalled(&self) -> bool;
-}
-
-pub(super) fn for_policy(policy: &Policy, partition: u32) -> Box<dyn Schedule> {
-    match policy.concurrency {
-        1 => Box::new(InOrder::new(partition, policy.batch_size)),
-        concurrency => Box::new(ByKey::new(partition, concurrency)),
-    }
 }
 
 /// The free part of the window of a schedule that works on `at_once` records at a time.

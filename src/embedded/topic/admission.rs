@@ -12,7 +12,7 @@ use crate::actor::{Alarmed, Deferred, Reply, Waiters};
 use crate::embedded::budget::{Shrinkage, Victim};
 use crate::embedded::partition::{Append, Evict, Load};
 use crate::model::chunk::Chunk;
-use crate::model::draft::{Batch, Draft, Route};
+use crate::model::draft::{Draft, Drafts, Route};
 use crate::model::error::Error;
 use crate::model::position::MessageId;
 use crate::model::time::from_now;
@@ -99,7 +99,7 @@ impl TopicSupervisor {
 
     pub(super) fn publish_batch(
         &mut self,
-        batch: Batch,
+        batch: Drafts,
         reply: Reply<Vec<MessageId>>,
         ctx: &mut Context<Self>,
     ) {

@@ -1,0 +1,93 @@
+//! Several records in a handler's hands.
+
+use std::fmt;
+
+use super::delivery::{Attempt, Delivery};
+use super::nack::Nack;
+use crate::model::chunk::Run;
+use crate::model::codec::{Format, Raw};
+use crate::model::record::Record;
+
+/// Records of one partition, in offset order, that a handler acknowledges together.
+/// It is never empty.
+///
+/// [`values`](Self::values) and [`payloads`](Self::payloads) are the cheapest ways through it.
+/// For keys, offsets and headers, iterate over the batch itself, which gives a [`Delivery`] each.
+pub struct Batch<T = Raw> {
+    partition: u32,
+    runs: Vec<Run>,
+    payloads: Vec<T>,
+    attempt: Attempt,
+}
+
+impl<T: 'static> Batch<T> {
+    pub(super) fn decode(
+        format: &Format<T>,
+        partition: u32,
+        runs: Vec<Run>,
+        attempt: Attempt,
+    ) -> Result<Self, Nack> {
+        let mut payloads = Vec::with_capacity(runs.iter().map(Run::len).sum());
+        for run in &runs {
+            format.decode_all(run.values(), &mut payloads).map_err(Nack::reject)?;
+        }
+        Ok(Self { partition, runs, payloads, attempt })
+    }
+}
+
+impl<T> Batch<T> {
+    /// How many records it has.
+    #[expect(clippy::len_without_is_empty, reason = "it is never empty")]
+    pub fn len(&self) -> usize {
+        self.payloads.len()
+    }
+
+    /// The value of each record.
+    #[inline]
+    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
+        self.runs.iter().flat_map(Run::values)
+    }
+
+    /// The value of each record, decoded as the [`Topic`](crate::Topic) declares.
+    pub fn payloads(&self) -> &[T] {
+        &self.payloads
+    }
+
+    /// Its records, without giving the batch up.
+    pub fn records(&self) -> impl Iterator<Item = Record> {
+        let (partition, attempt) = (self.partition, self.attempt);
+        self.runs
+            .iter()
+            .flat_map(move |run| run.records(partition))
+            .map(move |it| attempt.place(it))
+    }
+
+    /// Which attempt this is, from 1. It starts again for each part of a batch that is split.
+    pub fn attempt(&self) -> u32 {
+        self.attempt.number
+    }
+}
+
+impl<T> IntoIterator for Batch<T> {
+    type Item = Delivery<T>;
+    type IntoIter = std::vec::IntoIter<Delivery<T>>;
+
+    fn into_iter(mut self) -> Self::IntoIter {
+        let (payloads, mut attempt) = (std::mem::take(&mut self.payloads), self.attempt);
+        let deliver = |(record, payload)| {
+            let delivery = Delivery::new(record, payload, attempt);
+            attempt.missed = 0;
+            delivery
+        };
+        self.records().zip(payloads).map(deliver).collect::<Vec<_>>().into_iter()
+    }
+}
+
+impl<T> fmt::Debug for Batch<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch")
+            .field("first", &self.records().next())
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}
