@@ -60,6 +60,12 @@ impl Bench {
         self.rows.push(Row { key, value, target, figures: vec![over, under] });
     }
 
+    /// Adds a row whose peer cannot be had.
+    pub fn missing(&mut self, key: &'static str, target: Target, reason: &anyhow::Error) {
+        eprintln!("{key} is not measured: {reason:#}");
+        self.rows.push(Row { key, value: None, target, figures: Vec::new() });
+    }
+
     /// Adds a row whose value is the median itself.
     pub fn single(&mut self, key: &'static str, target: Target, figure: Figure) {
         let value = Some(figure.samples.median);

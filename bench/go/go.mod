@@ -1,0 +1,3 @@
+module linereader
+
+go 1.19
