@@ -31,6 +31,7 @@ struct Instance<A: Actor> {
     task: JoinHandle<()>,
     /// Deliveries sent and not answered. A death leaves it as it was.
     unanswered: Cell<usize>,
+    sent: Cell<u64>,
     is_killed: Cell<bool>,
 }
 
@@ -67,6 +68,7 @@ where
                 address,
                 task,
                 unanswered: Cell::new(0),
+                sent: Cell::new(0),
                 is_killed: Cell::new(false),
             })
         };
@@ -91,13 +93,16 @@ where
 
         let instance = self.instance();
         instance.unanswered.update(|count| count + 1);
+        instance.sent.update(|count| count + 1);
+        let (was_idle, number) = (instance.unanswered.get() == 1, instance.sent.get());
         let mut guard = KillOnDrop(Some(&*instance));
         if let Ok(answer) = instance.address.send(delivery).await {
             guard.0 = None;
             instance.unanswered.update(|count| count - 1);
             return answer;
         }
-        if instance.unanswered.get() == 1 {
+        // Being the only one left is not enough: the actor may have stopped on answering another.
+        if was_idle && instance.sent.get() == number {
             return Err(Nack::retry("the handler actor died"));
         }
         self.suspects.borrow_mut().insert(id);
