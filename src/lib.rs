@@ -7,6 +7,7 @@
 //! | publish | [`Publish`], [`PublishBatch`], [`Producer`] |
 //! | run a handler | [`Consumer`], [`Delivery`], [`Nack`], [`Retry`], [`Redrive`] |
 //! | read by hand | [`Poll`] and [`Commit`], [`Consume`], [`Fetch`] |
+//! | watch a topic live | [`RecordStream`] |
 //! | manage groups | [`RegisterGroup`], [`Seek`], [`Committed`], [`Lag`], [`DescribeGroup`] |
 //! | speak the line protocol | [`LineReader`], [`LineServer`] |
 //! | wait and stop | [`CaughtUp`], [`Stop`], [`Shutdown`] |
@@ -33,6 +34,7 @@ mod line;
 mod broker;
 
 mod producer;
+mod stream;
 
 mod start;
 
@@ -72,6 +74,7 @@ pub use serve::line::LineServer;
 pub use start::broker::BrokerBuilder;
 pub use start::consumer::ConsumerBuilder;
 pub use start::line_reader::{LineReader, LineReaderBuilder};
+pub use stream::{RecordStream, StreamItem};
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]

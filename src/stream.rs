@@ -1,0 +1,250 @@
+//! A topic's records as a stream. It uses only public messages, so it serves either back end.
+
+use std::fmt;
+use std::ops::Range;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use actix::Addr;
+use futures::stream::{BoxStream, FusedStream, SelectAll, unfold};
+use futures::{Stream, StreamExt};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::broker::Broker;
+use crate::message::read::{Fetch, Locate};
+use crate::model::Name;
+use crate::model::codec::{Format, Raw};
+use crate::model::error::Error;
+use crate::model::position::Position;
+use crate::model::record::{Record, Records};
+use crate::model::time::Backoff;
+use crate::model::topic::TopicRef;
+
+/// A fetched record outlives its eviction, so few are taken at a time.
+const RECORDS_PER_FETCH: usize = 64;
+
+const LONG_POLL: Duration = Duration::from_secs(30);
+
+/// Keeps a broker that allows no waiting reads from being asked in a tight loop.
+const SHORTEST_IDLE: Duration = Duration::from_millis(10);
+
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), cap: Duration::from_secs(5) };
+
+/// What a [`RecordStream`] yields.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum StreamItem {
+    /// The next record of one of the partitions.
+    Record(Record),
+    /// Records were evicted before the stream read them. It goes on after them.
+    #[non_exhaustive]
+    Gap {
+        /// Where they were.
+        partition: u32,
+        /// The offsets that were missed.
+        offsets: Range<u64>,
+    },
+}
+
+/// The records of all of a topic's partitions, present and future, for a live view.
+///
+/// It has no group, so it commits nothing and keeps nothing from being evicted. It reads only
+/// while it is polled, and holds at most 64 records of each partition. Each partition's records
+/// come in order, and partitions take turns.
+///
+/// [Transient](Error::is_transient) errors are retried while the broker lives. Any other error is
+/// the last item.
+///
+/// ```
+/// use actix::Actor;
+/// use futures::TryStreamExt;
+/// use partix::{Broker, CreateTopic, Position, Publish, RecordStream, StreamItem};
+///
+/// #[actix::main]
+/// async fn main() -> Result<(), partix::Error> {
+///     let broker = Broker::default().start();
+///     broker.send(CreateTopic::new("prices", 2)).await??;
+///     let mut prices = RecordStream::open(&broker, "prices", Position::Latest).await?;
+///
+///     broker.send(Publish::new("prices", "101.5").partition(1)).await??;
+///     let item = prices.try_next().await?;
+///     assert!(matches!(item, Some(StreamItem::Record(record)) if record.value() == b"101.5"));
+///     assert_eq!(prices.offsets(), [0, 1]);
+///     Ok(())
+/// }
+/// ```
+#[must_use = "a stream reads nothing unless it is polled"]
+pub struct RecordStream<T = Raw> {
+    topic: Name,
+    format: Format<T>,
+    offsets: Vec<u64>,
+    partitions: SelectAll<BoxStream<'static, Result<StreamItem, Error>>>,
+}
+
+impl<T: 'static> RecordStream<T> {
+    /// Starts at `position` in every partition.
+    pub async fn open(
+        broker: &Addr<Broker>,
+        topic: impl TopicRef<Payload = T>,
+        position: Position,
+    ) -> Result<Self, Error> {
+        let (topic, format) = (topic.topic_name(), topic.format());
+        let offsets = broker.send(Locate::new(topic.as_str(), position)).await??;
+        Ok(Self::new(broker, topic, format, offsets))
+    }
+
+    /// Goes on from the [`offsets`](Self::offsets) of an earlier stream. What was evicted since
+    /// comes as a gap. It fails unless there is one offset for each partition, none past the end.
+    pub async fn resume(
+        broker: &Addr<Broker>,
+        topic: impl TopicRef<Payload = T>,
+        offsets: Vec<u64>,
+    ) -> Result<Self, Error> {
+        let (topic, format) = (topic.topic_name(), topic.format());
+        let ends = broker.send(Locate::new(topic.as_str(), Position::Latest)).await??;
+        if offsets.len() != ends.len() {
+            let (given, partitions) = (offsets.len(), ends.len());
+            let reason = format!("{given} given, but topic {topic:?} has {partitions} partitions");
+            return Err(Error::invalid("offsets", reason));
+        }
+        for (partition, (&offset, end)) in (0..).zip(offsets.iter().zip(ends)) {
+            if offset > end {
+                // The broker's own refusal has the partition's bounds in it.
+                let locate = Locate::new(topic.as_str(), Position::Offset(offset));
+                broker.send(locate.partition(partition)).await??;
+            }
+        }
+        Ok(Self::new(broker, topic, format, offsets))
+    }
+
+    fn new(broker: &Addr<Broker>, topic: Name, format: Format<T>, offsets: Vec<u64>) -> Self {
+        let follow = |(partition, &position)| {
+            let tail = Tail {
+                broker: broker.clone(),
+                topic: topic.clone(),
+                partition,
+                position,
+                fetched: Vec::new().into_iter(),
+                max: RECORDS_PER_FETCH,
+                wait: LONG_POLL,
+            };
+            unfold(tail, |mut tail| async { Some((tail.next().await, tail)) }).boxed()
+        };
+        let partitions = (0..).zip(&offsets).map(follow).collect();
+        Self { topic, format, offsets, partitions }
+    }
+
+    /// The next offset of each partition, as of the last item yielded.
+    pub fn offsets(&self) -> &[u64] {
+        &self.offsets
+    }
+
+    /// The value of `record`, decoded as the [`Topic`](crate::Topic) declares. A failure does not
+    /// affect the stream.
+    pub fn decode(&self, record: &Record) -> Result<T, Error> {
+        self.format.decode(record)
+    }
+}
+
+impl<T> Stream for RecordStream<T> {
+    type Item = Result<StreamItem, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let item = ready!(self.partitions.poll_next_unpin(cx));
+        match &item {
+            Some(Ok(StreamItem::Record(record))) => {
+                self.offsets[record.partition() as usize] = record.offset() + 1;
+            }
+            Some(Ok(StreamItem::Gap { partition, offsets })) => {
+                self.offsets[*partition as usize] = offsets.end;
+            }
+            Some(Err(_)) | None => self.partitions.clear(),
+        }
+        Poll::Ready(item)
+    }
+}
+
+impl<T> FusedStream for RecordStream<T> {
+    fn is_terminated(&self) -> bool {
+        self.partitions.is_empty()
+    }
+}
+
+impl<T> fmt::Debug for RecordStream<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RecordStream")
+            .field("topic", &self.topic)
+            .field("offsets", &self.offsets)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Follows one partition.
+struct Tail {
+    broker: Addr<Broker>,
+    topic: Name,
+    partition: u32,
+    /// The next offset to fetch.
+    position: u64,
+    fetched: std::vec::IntoIter<Record>,
+    max: usize,
+    wait: Duration,
+}
+
+impl Tail {
+    async fn next(&mut self) -> Result<StreamItem, Error> {
+        loop {
+            if let Some(record) = self.fetched.next() {
+                return Ok(StreamItem::Record(record));
+            }
+            let (from, asked) = (self.position, Instant::now());
+            let gap = match self.fetch().await {
+                Ok(records) => {
+                    let gap = records.gap();
+                    self.position = records.next_offset();
+                    self.fetched = records.into_iter();
+                    gap
+                }
+                Err(Error::OffsetOutOfRange { earliest, .. }) if from < earliest => {
+                    self.position = earliest;
+                    Some(from..earliest)
+                }
+                Err(error) => return Err(error),
+            };
+            if let Some(offsets) = gap {
+                return Ok(StreamItem::Gap { partition: self.partition, offsets });
+            }
+            if self.position == from {
+                sleep_until(asked + SHORTEST_IDLE).await;
+            }
+        }
+    }
+
+    async fn fetch(&mut self) -> Result<Records, Error> {
+        let mut failures = 0u32;
+        loop {
+            let fetch = Fetch::new(self.topic.as_str(), self.partition, self.position, self.max);
+            match self.broker.send(fetch.wait(self.wait)).await? {
+                // The broker's `Limits` may be lower than what a stream asks for.
+                Err(Error::OutOfBounds { input: "max", given, max, .. })
+                    if (1..given).contains(&max) =>
+                {
+                    self.max = max as usize;
+                }
+                Err(Error::OutOfBounds { max, given, .. })
+                    if max < given && u128::from(given) == self.wait.as_millis() =>
+                {
+                    self.wait = Duration::from_millis(max);
+                }
+                Err(error) if error.is_transient() && self.broker.connected() => {
+                    failures = failures.saturating_add(1);
+                    let (topic, partition) = (self.topic.as_str(), self.partition);
+                    tracing::debug!(topic, partition, %error, "a stream will fetch again");
+                    sleep(BACKOFF.delay(failures, fastrand::f64())).await;
+                }
+                result => return result,
+            }
+        }
+    }
+}
