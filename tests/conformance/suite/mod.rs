@@ -4,13 +4,17 @@
 //! `unique`, and expect one read to return no more than a handful of records.
 
 mod consumers;
+mod dead_letters;
 mod failures;
 mod groups;
+mod handlers;
+mod ordering;
 mod producer;
 mod publishing;
 mod reading;
 mod refusals;
 mod seeking;
+mod streams;
 mod topics;
 mod worked_examples;
 
@@ -21,7 +25,7 @@ use actix::dev::ToEnvelope;
 use actix::{Actor, Addr, Handler, Message};
 use partix::{
     Broker, Committed, Consumer, ConsumerBuilder, CreateTopic, Delivery, DescribeTopic, Error,
-    Fetch, PublishBatch, Record, Stop,
+    Fetch, PublishBatch, Record, Retry, Stop,
 };
 
 use crate::backend::{broker, unique};
@@ -42,6 +46,11 @@ where
 
 async fn stop(consumer: &Addr<Consumer>) -> Result<(), Error> {
     ask(consumer, Stop::within(PATIENCE / 2)).await
+}
+
+/// These tests run in real time, so their retries come soon.
+fn quickly(attempts: u32) -> Retry {
+    Retry::attempts(attempts).backoff(Duration::from_millis(1), Duration::from_millis(5))
 }
 
 /// A whole second in the recent past. Kafka's retention would remove records dated 1970.
@@ -109,6 +118,14 @@ impl Fixture {
             log.extend(records);
         }
         Ok(log)
+    }
+
+    /// The group's dead letters, redriven and purged ones included.
+    async fn letters(&self) -> Result<Vec<Record>, Error> {
+        let (broker, group) = (self.broker.clone(), self.group.clone());
+        Self { broker, topic: format!("{}.{group}.dlq", self.topic), group, partitions: 1 }
+            .log(0)
+            .await
     }
 
     fn consumer(&self) -> ConsumerBuilder {

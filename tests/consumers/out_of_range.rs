@@ -1,0 +1,100 @@
+//! Consumers whose place in the log was evicted.
+
+use std::ops::Range;
+
+use partix::{
+    CaughtUp, Commit, Consumer, CreateTopic, Delivery, Error, OutOfRange, Pause, Resume, WhenEnded,
+};
+use tokio::time::sleep;
+
+use crate::common::Journal;
+use crate::fixture::*;
+
+/// The log holds 10 to 19, and the group has committed 3.
+async fn behind() -> Fixture {
+    let f = Fixture::new(CreateTopic::new(TOPIC, 1).max_age(MINUTE)).await;
+    f.fill(0, 0..10).await;
+    ask(&f.broker, Commit::new(TOPIC, GROUP, 0, 3)).await.unwrap();
+    sleep(2 * MINUTE).await;
+    f.fill(0, 10..20).await;
+    f
+}
+
+/// Publishes offset 20 once the consumer has caught up. Returns the calls and the gaps told of.
+async fn run(f: &Fixture, policy: OutOfRange, skipped: u64) -> (Vec<u64>, Vec<Range<u64>>) {
+    let gaps = Journal::new();
+    let journal = gaps.clone();
+    let (consumer, calls) = judge(f.consumer().out_of_range(policy), move |delivery| {
+        delivery.gap().into_iter().for_each(|gap| journal.push(gap));
+        Ok(())
+    })
+    .await;
+    ask(&consumer, CaughtUp).await.unwrap();
+    assert_eq!((f.committed().await, describe(&consumer).await.skipped), (20, skipped));
+    f.fill(0, 20..21).await;
+    ask(&consumer, CaughtUp).await.unwrap();
+    (calls.entries(), gaps.entries())
+}
+
+#[actix::test]
+async fn by_default_it_resumes_at_the_earliest_record_and_reports_the_gap() {
+    let (calls, gaps) = run(&behind().await, OutOfRange::default(), 7).await;
+    assert_eq!((calls, gaps.len(), &gaps[0]), (Vec::from_iter(10..=20), 1, &(3..10)));
+}
+
+#[actix::test]
+async fn latest_resumes_at_the_end_and_reports_the_gap() {
+    let (calls, gaps) = run(&behind().await, OutOfRange::Latest, 17).await;
+    assert_eq!((calls, gaps.len(), &gaps[0]), (vec![20], 1, &(3..20)));
+}
+
+#[actix::test]
+async fn fail_ends_the_consumer_and_leaves_its_commit() {
+    let f = behind().await;
+    let (consumer, calls) = judge(f.consumer().out_of_range(OutOfRange::Fail), |_| Ok(())).await;
+    let error = ask(&consumer, WhenEnded).await.unwrap_err();
+    assert!(matches!(error, Error::OffsetOutOfRange { offset: 3, earliest: 10, end: 20, .. }));
+    assert_eq!((calls.entries(), f.committed().await), (vec![], 3));
+}
+
+#[actix::test]
+async fn no_policy_moves_a_commit_that_is_in_range_or_at_the_end() {
+    let f = behind().await;
+    for policy in [OutOfRange::Earliest, OutOfRange::Latest, OutOfRange::Fail] {
+        for committed in [15, 20] {
+            let group = format!("{policy:?}-{committed}");
+            ask(&f.broker, Commit::new(TOPIC, &group, 0, committed)).await.unwrap();
+            let builder = Consumer::builder(&f.broker, TOPIC, group).out_of_range(policy);
+            let (consumer, calls) = judge(builder, |_| Ok(())).await;
+            settle().await;
+            let info = describe(&consumer).await;
+            assert_eq!(calls.entries(), Vec::from_iter(committed..20));
+            assert_eq!((info.is_running, info.skipped), (true, 0));
+        }
+    }
+}
+
+#[actix::test]
+async fn a_batch_handler_is_told_of_a_gap_that_does_not_fall_between_full_batches() {
+    let (f, gaps) =
+        (Fixture::new(CreateTopic::new(TOPIC, 1).max_age(MINUTE)).await, Journal::new());
+    let journal = gaps.clone();
+    let start = f.consumer().start_batched(1_000, move |batch: Vec<Delivery>| {
+        batch.iter().filter_map(Delivery::gap).for_each(|gap| journal.push((gap.start, gap.end)));
+        async {
+            settle().await;
+            Ok(())
+        }
+    });
+    let consumer = start.await.unwrap();
+    ask(&consumer, Pause).await.unwrap();
+    // It fetches a window's worth, and the rest ages out.
+    f.fill(0, 0..5_000).await;
+    sleep(2 * MINUTE).await;
+    f.fill(0, 5_000..5_010).await;
+
+    ask(&consumer, Resume).await.unwrap();
+    ask(&consumer, CaughtUp).await.unwrap();
+    assert_eq!(describe(&consumer).await.skipped, 904);
+    assert_eq!(gaps.entries(), [(4_096, 5_000)]);
+}
