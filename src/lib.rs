@@ -86,3 +86,11 @@ fn seeded(cases: u32) -> proptest::test_runner::Config {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(all(doctest, feature = "json"))]
+#[doc = include_str!("../docs/consumers.md")]
+struct ConsumersManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/testing.md")]
+struct TestingManual;
