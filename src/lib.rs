@@ -40,6 +40,9 @@ mod start;
 
 mod serve;
 
+#[cfg(test)]
+mod simulation;
+
 pub use broker::Broker;
 pub use consumer::Consumer;
 pub use consumer::batch::Batch;

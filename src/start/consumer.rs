@@ -139,7 +139,7 @@ impl<T: 'static> ConsumerBuilder<T> {
     /// A batch that has spent its attempts, or is rejected, is tried in halves, so that only the
     /// records at fault become dead letters.
     pub async fn start_batched<F, Done>(
-        mut self,
+        self,
         size: usize,
         handler: F,
     ) -> Result<Addr<Consumer>, Error>
@@ -147,9 +147,8 @@ impl<T: 'static> ConsumerBuilder<T> {
         F: FnMut(Batch<T>) -> Done + 'static,
         Done: Future<Output = Result<(), Nack>>,
     {
-        self.policy.batch_size = size;
         let handler = EachBatch::new(self.format.clone(), handler);
-        self.launch(handler, |events| events).await
+        self.batch_size(size).launch(handler, |events| events).await
     }
 
     /// Starts with an actor of yours as the handler. Its reply is the acknowledgement.
@@ -166,6 +165,11 @@ impl<T: 'static> ConsumerBuilder<T> {
     {
         let handler = ByActor::new(self.format.clone(), factory);
         self.launch(handler, |events| events).await
+    }
+
+    pub(crate) fn batch_size(mut self, size: usize) -> Self {
+        self.policy.batch_size = size;
+        self
     }
 
     /// `relay` may put something between the source and the consumer, as the simulation does.

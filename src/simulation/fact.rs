@@ -1,0 +1,64 @@
+//! What can be seen to happen. A run's facts, in order, are its trace.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::plan::Manner;
+use crate::model::position::Bounds;
+use crate::source::LeaseId;
+
+pub(super) type Trace = Vec<(Duration, Fact)>;
+
+/// A consumer, numbered in the order of joining.
+pub(super) type Member = usize;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Fact {
+    Joined { member: Member, manner: Manner },
+    Paused { member: Member, is_paused: bool },
+    Leaving { member: Member, within: Duration },
+    Left { member: Member, is_clean: bool },
+    Published { partition: u32, offset: u64, serial: u32 },
+    Refused,
+    Seeking { partition: u32, offset: u64 },
+    Sought { partition: u32, has_moved: bool },
+    Buried { partition: u32, offset: u64 },
+
+    // These are seen as the group sends them, before any delay.
+    Granted { lease: LeaseId, member: Member, partition: u32, position: u64, live: usize },
+    Revoked { lease: LeaseId, within: Duration },
+    Lost { lease: LeaseId },
+
+    // These are seen at the consumer's end of the lease.
+    FetchAsked { lease: LeaseId, offset: u64, max: usize },
+    Fetched { lease: LeaseId, records: Vec<(u64, Option<u8>)> },
+    Evicted { lease: LeaseId, bounds: Bounds },
+    CommitAsked { lease: LeaseId, offset: u64 },
+
+    // And these at the group's end.
+    CommitSent { lease: LeaseId, offset: u64 },
+    CommitAnswered { lease: LeaseId, offset: u64, is_saved: bool },
+
+    Began { lease: LeaseId, offsets: Vec<Handed>, attempt: u32 },
+    Ended { lease: LeaseId, first: u64, ending: Ending },
+}
+
+/// One record as a handler got it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Handed {
+    pub offset: u64,
+    pub serial: u32,
+    pub gap: Option<Range<u64>>,
+}
+
+/// How a handler call ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Ack,
+    Retry,
+    Reject,
+    Unavailable,
+    Panic,
+    /// By its timeout, or by the end of its lease.
+    Cancelled,
+}

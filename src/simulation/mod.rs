@@ -1,0 +1,120 @@
+//! Drives the real consumer, group and log through seeded faults on virtual time.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `PARTIX_SEEDS=n` | runs seeds 0 to n - 1 |
+//! | `PARTIX_SEED=n` | replays that seed alone, and prints its trace |
+//!
+//! A [`plan`] is drawn from the seed, and the [`scenario`] acts on it. The [`relay`] and the
+//! [`handler`] add faults and report [`fact`]s, which the [`ledger`] judges.
+
+mod account;
+mod fact;
+mod gaps;
+mod handler;
+mod ledger;
+mod plan;
+mod races;
+mod relay;
+mod scenario;
+mod world;
+
+use std::collections::BTreeSet;
+use std::panic::catch_unwind;
+
+use self::fact::{Ending, Fact, Trace};
+use self::plan::Plan;
+use self::world::World;
+use crate::model::error::Error;
+
+const DEFAULT_SEEDS: u64 = 200;
+
+struct Report {
+    plan: Plan,
+    trace: Trace,
+    violation: Option<String>,
+}
+
+fn simulate(seed: u64) -> Report {
+    // The library draws its jitter from this generator too.
+    fastrand::seed(seed);
+    let plan = Plan::draw();
+    let runtime = || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_time().start_paused(true).build().unwrap()
+    };
+    actix_rt::System::with_tokio_rt(runtime).block_on(async move {
+        let world = World::new(plan);
+        // As a task it is woken in turn with the others, so replies are seen in the order sent.
+        let result = actix::spawn(scenario::run(world.clone())).await;
+        let mut ledger = world.ledger.borrow_mut();
+        match result {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => ledger.fail(format!("a request failed: {error}")),
+            Err(panic) => ledger.fail(panic.to_string()),
+        }
+        let (trace, violation) = ledger.close();
+        Report { plan, trace, violation }
+    })
+}
+
+fn setting(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
+}
+
+#[test]
+fn order_and_progress_survive_every_seed() {
+    let replay = setting("PARTIX_SEED");
+    let count = setting("PARTIX_SEEDS").unwrap_or(DEFAULT_SEEDS);
+    assert!(count > 0, "PARTIX_SEEDS must be at least 1");
+    for seed in replay.map_or(0..=count - 1, |seed| seed..=seed) {
+        let violation = match catch_unwind(|| simulate(seed)) {
+            Ok(Report { plan, trace, violation }) => {
+                if replay.is_some() {
+                    println!("{plan:?}");
+                    trace.iter().for_each(|(at, fact)| println!("{:>7} {fact:?}", at.as_millis()));
+                }
+                violation
+            }
+            Err(panic) => Some(format!("it {}", Error::panicked(&*panic))),
+        };
+        if let Some(violation) = violation {
+            panic!("seed {seed}: {violation}\nreplay it with PARTIX_SEED={seed}");
+        }
+    }
+}
+
+#[test]
+fn the_same_seed_gives_the_same_trace() {
+    for seed in 0..20 {
+        assert!(simulate(seed).trace == simulate(seed).trace, "seed {seed} does not replay");
+    }
+    assert!(simulate(0).trace != simulate(1).trace);
+}
+
+/// A fault that never happens would leave its check passing for nothing.
+#[test]
+fn the_first_seeds_reach_every_kind_of_fault() {
+    let kind = |(_, fact): (_, Fact)| match fact {
+        Fact::Ended { ending: Ending::Retry, .. } => Some("retry"),
+        Fact::Ended { ending: Ending::Reject, .. } => Some("reject"),
+        Fact::Ended { ending: Ending::Unavailable, .. } => Some("unavailable"),
+        Fact::Ended { ending: Ending::Panic, .. } => Some("panic"),
+        Fact::Ended { ending: Ending::Cancelled, .. } => Some("hang"),
+        Fact::Began { offsets, .. } if offsets.len() > 1 => Some("batch"),
+        Fact::Buried { .. } => Some("dead letter"),
+        Fact::Lost { .. } => Some("missed handover"),
+        Fact::Sought { has_moved: true, .. } => Some("seek"),
+        Fact::Evicted { .. } => Some("eviction"),
+        Fact::CommitAnswered { is_saved: false, .. } => Some("stale commit"),
+        Fact::Left { is_clean: true, .. } => Some("graceful leave"),
+        Fact::Left { is_clean: false, .. } => Some("hurried leave"),
+        Fact::Paused { .. } => Some("pause"),
+        Fact::Refused => Some("full topic"),
+        _ => None,
+    };
+    let seen: BTreeSet<_> =
+        (0..60).flat_map(|seed| simulate(seed).trace).filter_map(kind).collect();
+    assert_eq!(seen.len(), 15, "only {seen:?}");
+}

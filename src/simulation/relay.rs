@@ -1,0 +1,179 @@
+//! Stands between a group and one consumer as a network would: it sees all that passes, and can
+//! hold any of it up, but loses and reorders nothing.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::rc::{Rc, Weak};
+use std::task::{Context, Poll, ready};
+
+use actix::{Actor, Handler, Recipient};
+use futures::channel::mpsc;
+use futures::future::LocalBoxFuture;
+use futures::{FutureExt, StreamExt};
+use send_wrapper::SendWrapper;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use super::fact::{Fact, Member};
+use crate::source::{Cut, Event, Fetched, Grant, Lease, LeaseId};
+
+/// Where a message can be held up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Leg {
+    Event,
+    FetchReply,
+    CommitRequest,
+    CommitReply,
+}
+
+pub(super) trait Wire: 'static {
+    /// Ready when the message may go on.
+    fn hold(self: Rc<Self>, leg: Leg) -> LocalBoxFuture<'static, ()>;
+
+    fn note(self: Rc<Self>, fact: Fact);
+}
+
+type Shared = Rc<RefCell<Box<dyn Lease>>>;
+
+/// The leases that have passed through some relays, and their partitions.
+#[derive(Clone, Default)]
+pub(super) struct Lent(Rc<RefCell<Vec<Loan>>>);
+
+type Loan = (u32, Weak<RefCell<Box<dyn Lease>>>);
+
+impl Lent {
+    /// Returns how many leases on the partition are now neither released nor fenced.
+    fn add(&self, partition: u32, lease: &Shared) -> usize {
+        let mut loans = self.0.borrow_mut();
+        loans.push((partition, Rc::downgrade(lease)));
+        loans.retain(|(_, lease)| lease.upgrade().is_some_and(|lease| lease.borrow().is_live()));
+        loans.iter().filter(|(other, _)| *other == partition).count()
+    }
+}
+
+pub(super) struct Relay {
+    wire: Rc<dyn Wire>,
+    member: Member,
+    lent: Lent,
+    queue: mpsc::UnboundedSender<(LocalBoxFuture<'static, ()>, Event)>,
+}
+
+impl Relay {
+    pub fn before(
+        consumer: Recipient<Event>,
+        wire: Rc<dyn Wire>,
+        member: Member,
+        lent: Lent,
+    ) -> Recipient<Event> {
+        let (queue, mut queued) = mpsc::unbounded();
+        let relay = Self { wire, member, lent, queue };
+        actix::spawn(async move {
+            while let Some((hold, event)) = queued.next().await {
+                hold.await;
+                consumer.do_send(event);
+            }
+        });
+        relay.start().recipient()
+    }
+
+    fn tap(&self, Grant { id, partition, position, lease }: Grant) -> Grant {
+        let (wire, inner) = (self.wire.clone(), Rc::new(RefCell::new(lease)));
+        let (member, live) = (self.member, self.lent.add(partition, &inner));
+        wire.clone().note(Fact::Granted { lease: id, member, partition, position, live });
+        let tapped = Tapped { id, wire, inner, fetching: None, committing: None };
+        Grant { id, partition, position, lease: Box::new(SendWrapper::new(tapped)) }
+    }
+}
+
+impl Actor for Relay {
+    type Context = actix::Context<Self>;
+}
+
+impl Handler<Event> for Relay {
+    type Result = ();
+
+    fn handle(&mut self, mut event: Event, _: &mut Self::Context) {
+        match event {
+            Event::Assigned(grant) => event = Event::Assigned(self.tap(grant)),
+            Event::Revoked(lease, deadline) => {
+                self.wire.clone().note(Fact::Revoked { lease, within: deadline - Instant::now() });
+            }
+            Event::Lost(lease) => self.wire.clone().note(Fact::Lost { lease }),
+            Event::Closed(_) => {}
+        }
+        _ = self.queue.unbounded_send((self.wire.clone().hold(Leg::Event), event));
+    }
+}
+
+struct Tapped {
+    id: LeaseId,
+    wire: Rc<dyn Wire>,
+    inner: Shared,
+    fetching: Option<LocalBoxFuture<'static, Result<Fetched, Cut>>>,
+    committing: Option<JoinHandle<Result<(), Cut>>>,
+}
+
+impl Tapped {
+    fn fetch(&self, offset: u64, max: usize) -> LocalBoxFuture<'static, Result<Fetched, Cut>> {
+        let (wire, inner) = (self.wire.clone(), self.inner.clone());
+        wire.clone().note(Fact::FetchAsked { lease: self.id, offset, max });
+        Box::pin(async move {
+            let fetched = poll_fn(|cx| inner.borrow_mut().poll_fetch(cx, offset, max)).await;
+            wire.hold(Leg::FetchReply).await;
+            fetched
+        })
+    }
+
+    /// A task of its own, so that a held commit still arrives after the consumer has given up on
+    /// it. The release follows it, as it would on a connection.
+    fn commit(&self, offset: u64) -> JoinHandle<Result<(), Cut>> {
+        let (lease, wire, inner) = (self.id, self.wire.clone(), self.inner.clone());
+        wire.clone().note(Fact::CommitAsked { lease, offset });
+        actix::spawn(async move {
+            wire.clone().hold(Leg::CommitRequest).await;
+            wire.clone().note(Fact::CommitSent { lease, offset });
+            let result = poll_fn(move |cx| inner.borrow_mut().poll_commit(cx, offset)).await;
+            wire.clone().note(Fact::CommitAnswered { lease, offset, is_saved: result.is_ok() });
+            wire.hold(Leg::CommitReply).await;
+            result
+        })
+    }
+
+    fn note_fetched(&self, fetched: &Fetched) {
+        let lease = self.id;
+        self.wire.clone().note(match fetched {
+            Fetched::Records { runs, .. } => {
+                let records = runs.iter().flat_map(|run| (run.offset()..).zip(run.parts()));
+                let keys = records.map(|(offset, parts)| (offset, parts.key.map(|key| key[0])));
+                Fact::Fetched { lease, records: keys.collect() }
+            }
+            Fetched::OutOfRange(bounds) => Fact::Evicted { lease, bounds: *bounds },
+            Fetched::AfterGap(_) | Fetched::End => unreachable!("a group's lease gives neither"),
+        });
+    }
+}
+
+impl Lease for SendWrapper<Tapped> {
+    fn poll_fetch(
+        &mut self,
+        cx: &mut Context,
+        offset: u64,
+        max: usize,
+    ) -> Poll<Result<Fetched, Cut>> {
+        let fetching = self.fetching.take().unwrap_or_else(|| self.fetch(offset, max));
+        let fetched = ready!(self.fetching.insert(fetching).poll_unpin(cx));
+        self.fetching = None;
+        Poll::Ready(fetched.inspect(|fetched| self.note_fetched(fetched)))
+    }
+
+    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), Cut>> {
+        let committing = self.committing.take().unwrap_or_else(|| self.commit(offset));
+        let result = ready!(self.committing.insert(committing).poll_unpin(cx));
+        self.committing = None;
+        Poll::Ready(result.expect("the commit's task panicked"))
+    }
+
+    fn is_live(&self) -> bool {
+        self.inner.borrow().is_live()
+    }
+}
