@@ -322,6 +322,7 @@ where
             Some(gap) if gap.end == from => gap.end = to,
             _ => self.gaps.push_back(from..to),
         }
+        self.schedule.mark_gap();
         self.position = to;
     }
 

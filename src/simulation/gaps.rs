@@ -1,4 +1,4 @@
-//! A source whose offsets have holes, as a compacted log's do. The embedded log never has any.
+//! Offsets that hold no record: the holes of a compacted log, and evictions under a reader.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -11,10 +11,11 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::plan::{GROUP, TOPIC};
-use crate::consumer::handler::EachRecord;
+use crate::consumer::handler::{EachBatch, EachRecord};
 use crate::consumer::policy::Policy;
 use crate::model::chunk::{Chunk, Parts, Run};
 use crate::model::codec::Format;
+use crate::model::position::Bounds;
 use crate::source::{Cut, Event, Fetched, Grant, Lease, LeaseId, Source};
 use crate::{Consumer, Delivery, Error};
 
@@ -81,4 +82,46 @@ async fn the_commit_crosses_holes_in_the_offsets_but_never_an_unfinished_record(
         assert_eq!(*acked.lock(), all);
         assert_eq!(source.commits.lock().last(), Some(&10));
     }
+}
+
+/// Gives offsets 0 to 2, has lost 3 to 6 by the next fetch, and goes on with 7 to 9.
+struct Overtaken;
+
+impl Lease for Overtaken {
+    fn poll_fetch(&mut self, _: &mut Context, offset: u64, _: usize) -> Poll<Result<Fetched, Cut>> {
+        let mut chunk = Chunk::default();
+        (0..3).for_each(|_| chunk.push(Parts { value: Some(b"kept"), ..Parts::default() }));
+        let runs = [Run::new(Arc::new(chunk), offset)].into();
+        match offset {
+            0 | 7 => Poll::Ready(Ok(Fetched::Records { runs, next: offset + 3 })),
+            3 => Poll::Ready(Ok(Fetched::OutOfRange(Bounds { earliest: 7, end: 10 }))),
+            _ => Poll::Pending,
+        }
+    }
+
+    fn poll_commit(&mut self, _: &mut Context, _: u64) -> Poll<Result<(), Cut>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[actix::test]
+async fn a_batch_handler_is_told_of_an_eviction_just_after_records_that_it_already_holds() {
+    tokio::time::pause();
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = seen.clone();
+    let handler = EachBatch::new(Format::RAW, move |batch: Vec<Delivery>| {
+        log.lock().extend(batch.iter().map(|delivery| (delivery.offset(), delivery.gap())));
+        async {
+            sleep(Duration::from_millis(10)).await;
+            Ok(())
+        }
+    });
+    let policy = Policy { batch_size: 2, ..Policy::new(TOPIC.into(), GROUP.into()) };
+    let consumer = Consumer::new(policy, handler, Box::new(Sparse::default()), None).start();
+    let (id, lease) = (LeaseId::default().draw(), Box::new(Overtaken));
+    consumer.do_send(Event::Assigned(Grant { id, partition: 0, position: 0, lease }));
+
+    sleep(Duration::from_secs(1)).await;
+    let expected = [(0, None), (1, None), (2, None), (7, Some(3..7)), (8, None), (9, None)];
+    assert_eq!(*seen.lock(), expected);
 }

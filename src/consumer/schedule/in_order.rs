@@ -28,6 +28,8 @@ pub(in crate::consumer) struct InOrder {
     trial: Option<Trial>,
     /// How many records at the front were in a batch that failed for good.
     suspects: usize,
+    /// For each gap among the records held, how many of them come before it.
+    gaps: VecDeque<usize>,
 }
 
 impl InOrder {
@@ -42,6 +44,7 @@ impl InOrder {
             size: 0,
             trial: None,
             suspects: 0,
+            gaps: VecDeque::new(),
         }
     }
 
@@ -79,6 +82,12 @@ impl Schedule for InOrder {
         self.runs.push_back((run, cost));
     }
 
+    fn mark_gap(&mut self) {
+        if self.batch_size > 1 && self.held > self.gaps.back().copied().unwrap_or(0) {
+            self.gaps.push_back(self.held);
+        }
+    }
+
     fn is_empty(&self) -> bool {
         self.held == 0
     }
@@ -92,7 +101,7 @@ impl Schedule for InOrder {
         }
         let first = self.runs.front()?.0.records(self.partition).next()?;
         if self.size == 0 {
-            self.size = self.batch_size.min(self.held);
+            self.size = self.batch_size.min(self.gaps.front().copied().unwrap_or(self.held));
         }
         self.state = State::Running;
         let job = Job::new(first.offset(), first, self.trial.as_ref());
@@ -116,6 +125,10 @@ impl Schedule for InOrder {
             }
         }
         self.held -= self.size;
+        if !self.gaps.is_empty() {
+            self.gaps.iter_mut().for_each(|before| *before -= self.size);
+            self.gaps.retain(|&before| before > 0);
+        }
         self.suspects = self.suspects.saturating_sub(self.size);
         self.state = State::Ready;
         self.try_suspects(self.suspects);

@@ -48,6 +48,9 @@ pub(super) trait Schedule {
 
     fn push(&mut self, run: Run);
 
+    /// Makes the next record pushed the first of its job, since only that one can report a gap.
+    fn mark_gap(&mut self) {}
+
     /// Whether every record pushed is finished.
     fn is_empty(&self) -> bool;
 
