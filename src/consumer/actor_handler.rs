@@ -3,10 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::Duration;
 
 use actix::{Actor, Addr, Context, Handler};
 use tokio::sync::RwLock;
 use tokio::task::JoinHandle;
+use tokio::time::timeout_at;
 
 use super::delivery::Delivery;
 use super::handler::{Call, Load, deliver};
@@ -14,11 +16,14 @@ use super::nack::Nack;
 use crate::actor::context;
 use crate::model::codec::Format;
 use crate::model::position::MessageId;
+use crate::model::time::from_now;
 
-/// One actor serves all of a consumer's partitions, so its death fails every delivery it had.
+/// One actor serves all of a consumer's partitions, so its death or hang fails every delivery it had.
 /// None of them is blamed for that: each is tried again alone, and only a death then counts.
 pub(crate) struct ByActor<T, A: Actor, F> {
     format: Format<T>,
+    /// Runs from the send, so that waiting for a suspect's turn to end costs no attempt.
+    timeout: Duration,
     factory: RefCell<F>,
     current: RefCell<Option<Rc<Instance<A>>>>,
     suspects: RefCell<BTreeSet<MessageId>>,
@@ -53,9 +58,9 @@ where
     A: Actor<Context = Context<A>>,
     F: FnMut() -> A,
 {
-    pub fn new(format: Format<T>, factory: F) -> Self {
+    pub fn new(format: Format<T>, timeout: Duration, factory: F) -> Self {
         let (current, suspects, floor) = Default::default();
-        Self { format, factory: RefCell::new(factory), current, suspects, floor }
+        Self { format, timeout, factory: RefCell::new(factory), current, suspects, floor }
     }
 
     fn instance(&self) -> Rc<Instance<A>> {
@@ -96,16 +101,20 @@ where
         instance.sent.update(|count| count + 1);
         let (was_idle, number) = (instance.unanswered.get() == 1, instance.sent.get());
         let mut guard = KillOnDrop(Some(&*instance));
-        if let Ok(answer) = instance.address.send(delivery).await {
-            guard.0 = None;
-            instance.unanswered.update(|count| count - 1);
-            return answer;
-        }
+        let fate = match timeout_at(from_now(self.timeout), instance.address.send(delivery)).await {
+            Ok(Ok(answer)) => {
+                guard.0 = None;
+                instance.unanswered.update(|count| count - 1);
+                return answer;
+            }
+            Ok(Err(_)) => "the handler actor died".into(),
+            Err(_) => format!("the handler timed out after {:?}", self.timeout),
+        };
         // Being the only one left is not enough: the actor may have stopped on answering another.
         if was_idle && instance.sent.get() == number {
-            return Err(Nack::retry("the handler actor died"));
+            return Err(Nack::retry(fate));
         }
         self.suspects.borrow_mut().insert(id);
-        Err(Nack::unavailable("the handler actor died with several deliveries in hand"))
+        Err(Nack::unavailable(format!("{fate} with several deliveries in hand")))
     }
 }

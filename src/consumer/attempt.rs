@@ -4,11 +4,12 @@ use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 use tracing::{Instrument, Span};
 
 use super::delivery::Attempt;
@@ -19,7 +20,10 @@ use super::shift::Shift;
 use crate::model::dead_letter::DeadLetter;
 use crate::model::error::Error;
 use crate::model::record::Record;
-use crate::model::time::from_now;
+use crate::model::time::later;
+
+/// Reading the clock would cost a quicker call than this too much, so most of those are estimated.
+const QUICK: Duration = Duration::from_micros(5);
 
 /// What a worker must know of a job when it ends.
 #[derive(Clone, Copy)]
@@ -39,6 +43,8 @@ pub(super) struct Attempts<'a, C, F> {
     call: C,
     slot: Pin<Box<Option<F>>>,
     waiting: FuturesUnordered<LocalBoxFuture<'a, Ended>>,
+    /// How many more calls go untimed, and what each is taken to cost.
+    untimed: (u32, Duration),
 }
 
 impl<'a, C, F> Attempts<'a, C, F>
@@ -47,7 +53,13 @@ where
     F: Future<Output = Result<(), Nack>> + 'a,
 {
     pub fn new(shift: &'a Shift, call: C) -> Self {
-        Self { shift, call, slot: Box::pin(None), waiting: FuturesUnordered::new() }
+        Self {
+            shift,
+            call,
+            slot: Box::pin(None),
+            waiting: FuturesUnordered::new(),
+            untimed: (0, Duration::ZERO),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -67,12 +79,15 @@ where
         let attempt =
             Attempt { number: spent.saturating_add(1), is_redriven: self.shift.is_redrive, missed };
         let span = self.span(ticket, attempt.number);
+        let began = (self.untimed.0 == 0).then(Instant::now);
         let first_poll = AssertUnwindSafe(|| {
             let _entered = span.enter();
             self.slot.set(Some((self.call)(Load { first, batch, attempt })));
             poll_slot(&mut self.slot, cx)
         });
-        match catch_unwind(first_poll) {
+        let polled = catch_unwind(first_poll);
+        self.count_call(began);
+        match polled {
             Ok(Poll::Ready(result)) => Some((ticket, result)),
             Ok(Poll::Pending) => {
                 self.keep_running(ticket, span);
@@ -96,6 +111,16 @@ where
     }
 
     #[inline]
+    fn count_call(&mut self, began: Option<Instant>) {
+        self.untimed = match began.map(|began| began.elapsed()) {
+            Some(took) => (if took < QUICK { 63 } else { 0 }, took),
+            None => (self.untimed.0 - 1, self.untimed.1),
+        };
+        self.shift.common.calls.update(|calls| calls + 1);
+        self.shift.common.handler_time.update(|time| time.saturating_add(self.untimed.1));
+    }
+
+    #[inline]
     fn span(&self, Ticket { offset, records, .. }: Ticket, attempt: u32) -> Span {
         let Shift { common, partition, .. } = self.shift;
         let (topic, group) = (&common.policy.topic, &common.policy.group);
@@ -113,8 +138,12 @@ where
     fn keep_running(&mut self, ticket: Ticket, span: Span) {
         let mut slot = std::mem::replace(&mut self.slot, Box::pin(None));
         let call = AssertUnwindSafe(poll_fn(move |cx| poll_slot(&mut slot, cx))).catch_unwind();
-        let timeout = self.shift.common.policy.timeout;
-        let call = timeout_at(from_now(timeout), call.instrument(span));
+        let (common, began) = (&*self.shift.common, Instant::now());
+        let timeout = common.policy.timeout;
+        let call = timeout_at(later(began, timeout), call.instrument(span));
+        let call = call.inspect(move |_| {
+            common.handler_time.update(|time| time.saturating_add(began.elapsed()))
+        });
         self.wait_for(
             ticket,
             call.map(move |timed| match timed {

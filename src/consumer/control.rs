@@ -159,6 +159,8 @@ impl Handler<Snapshot> for Consumer {
             is_running: matches!(self.phase, Phase::Running),
             is_paused: common.is_paused.get(),
             is_stalled: self.desks.values().any(|desk| desk.shift.progress.get().is_stalled),
+            calls: common.calls.get(),
+            handler_time: common.handler_time.get(),
             handled: common.handled.get(),
             retries: common.retries.get(),
             dead_letters: common.dead_letters.get(),

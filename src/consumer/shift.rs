@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 use futures::task::AtomicWaker;
@@ -29,6 +30,8 @@ pub(crate) trait Host {
 pub(super) struct Common {
     pub policy: Policy,
     pub is_paused: Cell<bool>,
+    pub calls: Cell<u64>,
+    pub handler_time: Cell<Duration>,
     pub handled: Cell<u64>,
     pub retries: Cell<u64>,
     pub dead_letters: Cell<u64>,
@@ -39,7 +42,18 @@ pub(super) struct Common {
 impl Common {
     pub fn new(policy: Policy) -> Self {
         let (is_paused, handled, retries, dead_letters, skipped, last_error) = Default::default();
-        Self { policy, is_paused, handled, retries, dead_letters, skipped, last_error }
+        let (calls, handler_time) = Default::default();
+        Self {
+            policy,
+            is_paused,
+            calls,
+            handler_time,
+            handled,
+            retries,
+            dead_letters,
+            skipped,
+            last_error,
+        }
     }
 }
 

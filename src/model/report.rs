@@ -166,6 +166,10 @@ pub struct ConsumerInfo {
     pub is_paused: bool,
     /// Whether a record that has failed holds up a commit; `last_error` says why.
     pub is_stalled: bool,
+    /// Calls of the handler, whatever came of them.
+    pub calls: u64,
+    /// The time those calls took together. Calls of a few microseconds are sampled.
+    pub handler_time: Duration,
     /// Records that the handler acknowledged.
     pub handled: u64,
     /// Failed handler calls that are to be, or were, made again.

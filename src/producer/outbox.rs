@@ -151,7 +151,9 @@ impl ProducerOutbox {
         if state.is_closed {
             return Err(Error::Closed);
         }
-        if state.queue.bytes() >= self.queue_bytes {
+        // An empty queue takes a record of any size.
+        let queued = state.queue.bytes();
+        if queued > 0 && queued + record.cost() > self.queue_bytes {
             return Ok(false);
         }
         let partition = state.partitioner.choose(&self.topic, partition, record.key)?;

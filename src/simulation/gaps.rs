@@ -109,8 +109,8 @@ async fn a_batch_handler_is_told_of_an_eviction_just_after_records_that_it_alrea
     tokio::time::pause();
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();
-    let handler = EachBatch::new(Format::RAW, move |batch: Vec<Delivery>| {
-        log.lock().extend(batch.iter().map(|delivery| (delivery.offset(), delivery.gap())));
+    let handler = EachBatch::new(Format::RAW, move |batch: crate::Batch| {
+        log.lock().extend(batch.into_iter().map(|delivery| (delivery.offset(), delivery.gap())));
         async {
             sleep(Duration::from_millis(10)).await;
             Ok(())

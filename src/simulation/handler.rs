@@ -34,7 +34,7 @@ pub(super) async fn join(world: &Rc<World>, member: Member) -> Result<Addr<Consu
     if manner.batch_size > 1 {
         builder
             .batch_size(manner.batch_size)
-            .launch(EachBatch::new(Format::RAW, handle), relay)
+            .launch(EachBatch::new(Format::RAW, move |all| handle(Vec::from_iter(all))), relay)
             .await
     } else {
         builder.launch(EachRecord::new(Format::RAW, move |one| handle(vec![one])), relay).await

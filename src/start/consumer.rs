@@ -156,14 +156,16 @@ impl<T: 'static> ConsumerBuilder<T> {
     /// `factory` builds the actor for the first delivery, and again whenever it has panicked,
     /// stopped, or been killed because a delivery timed out.
     pub async fn start_actor<A>(
-        self,
+        mut self,
         factory: impl FnMut() -> A + 'static,
     ) -> Result<Addr<Consumer>, Error>
     where
         T: Send,
         A: Actor<Context = Context<A>> + Handler<Delivery<T>>,
     {
-        let handler = ByActor::new(self.format.clone(), factory);
+        self.policy.check()?;
+        let timeout = std::mem::replace(&mut self.policy.timeout, Duration::MAX);
+        let handler = ByActor::new(self.format.clone(), timeout, factory);
         self.launch(handler, |events| events).await
     }
 

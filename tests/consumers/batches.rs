@@ -3,7 +3,7 @@
 use std::future::ready;
 
 use actix::Addr;
-use partix::{CaughtUp, Consumer, ConsumerBuilder, Delivery, Error, Nack, Retry, WhenEnded};
+use partix::{Batch, CaughtUp, Consumer, ConsumerBuilder, Error, Nack, Retry, WhenEnded};
 use tokio::time::Instant;
 
 use crate::common::Journal;
@@ -16,8 +16,8 @@ async fn by_eights(
 ) -> (Addr<Consumer>, Journal<(Vec<u64>, bool)>) {
     let calls = Journal::new();
     let journal = calls.clone();
-    let start = builder.start_batched(8, move |batch: Vec<Delivery>| {
-        let offsets = Vec::from_iter(batch.iter().map(|delivery| delivery.offset()));
+    let start = builder.start_batched(8, move |batch: Batch| {
+        let offsets = Vec::from_iter(batch.records().map(|record| record.offset()));
         let result = verdict(&offsets);
         journal.push((offsets, result.is_ok()));
         ready(result)

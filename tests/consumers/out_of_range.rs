@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use partix::{
-    CaughtUp, Commit, Consumer, CreateTopic, Delivery, Error, OutOfRange, Pause, Resume, WhenEnded,
+    Batch, CaughtUp, Commit, Consumer, CreateTopic, Error, OutOfRange, Pause, Resume, WhenEnded,
 };
 use tokio::time::sleep;
 
@@ -79,8 +79,11 @@ async fn a_batch_handler_is_told_of_a_gap_that_does_not_fall_between_full_batche
     let (f, gaps) =
         (Fixture::new(CreateTopic::new(TOPIC, 1).max_age(MINUTE)).await, Journal::new());
     let journal = gaps.clone();
-    let start = f.consumer().start_batched(1_000, move |batch: Vec<Delivery>| {
-        batch.iter().filter_map(Delivery::gap).for_each(|gap| journal.push((gap.start, gap.end)));
+    let start = f.consumer().start_batched(1_000, move |batch: Batch| {
+        batch
+            .into_iter()
+            .filter_map(|it| it.gap())
+            .for_each(|gap| journal.push((gap.start, gap.end)));
         async {
             settle().await;
             Ok(())

@@ -3,7 +3,7 @@
 use std::future::ready;
 
 use actix::{Actor, ActorContext, Context, Handler};
-use partix::{CaughtUp, Delivery, DescribeConsumer, Error, Nack, Pause, Resume};
+use partix::{Batch, CaughtUp, Delivery, DescribeConsumer, Error, Nack, Pause, Resume};
 
 use super::{Fixture, ask, offsets_in, quickly, stop};
 use crate::common::{Journal, in_time};
@@ -12,8 +12,8 @@ use crate::common::{Journal, in_time};
 async fn a_batch_handler_gets_everything_in_order_but_the_poison() -> Result<(), Error> {
     let (f, batches) = (Fixture::filled(1, 20).await?, Journal::new());
     let journal = batches.clone();
-    let start = f.consumer().retry(quickly(2)).start_batched(8, move |batch: Vec<Delivery>| {
-        let offsets = Vec::from_iter(batch.iter().map(|delivery| delivery.offset()));
+    let start = f.consumer().retry(quickly(2)).start_batched(8, move |batch: Batch| {
+        let offsets = Vec::from_iter(batch.records().map(|record| record.offset()));
         if offsets.contains(&11) {
             return ready(Err(Nack::retry("poison")));
         }
