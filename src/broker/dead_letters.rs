@@ -4,7 +4,7 @@ use actix::prelude::*;
 
 use super::{Broker, Core};
 use crate::actor::Deferred;
-use crate::consumer::{CancelRedrive, StartRedrive};
+use crate::consumer::{AwaitRedrive, StartRedrive};
 use crate::message::consumer::{PurgeDeadLetters, Redrive};
 use crate::model::dead_letter::Graveyard;
 use crate::model::error::Error;
@@ -24,6 +24,7 @@ impl Handler<Redrive> for Broker {
                 group: group.into(),
             }));
         };
+        self.core.stir();
         Deferred::new(move |reply| listing.consumer.do_send(StartRedrive(reply)))
     }
 }
@@ -45,7 +46,7 @@ impl Core {
         let chosen = dead_letter_topic.or(listing.as_ref().map(|it| it.graveyard.topic.clone()));
         let graveyard = Graveyard::new(&topic, &group, chosen);
         if let Some(listing) = listing {
-            let _ = listing.consumer.send(CancelRedrive).await;
+            let _ = listing.consumer.send(AwaitRedrive { cancel: true }).await;
         }
 
         let on_letters =

@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::register::Listing;
 use super::{Broker, Core, State};
 use crate::actor::{Deferred, Reply};
+use crate::consumer::AwaitRedrive;
 use crate::message::consumer::WhenEnded;
 use crate::message::lifecycle::{CaughtUp, Shutdown, Stop};
 use crate::model::error::Error;
@@ -39,6 +40,8 @@ impl Core {
             let activity = self.activity.get();
             self.flush().await;
             let listings = self.register.borrow().consumers();
+            join_all(listings.iter().map(|it| it.consumer.send(AwaitRedrive { cancel: false })))
+                .await;
             let answers = join_all(listings.iter().map(|it| it.consumer.send(CaughtUp))).await;
             // One that is leaving hands its partitions to others, who may have answered already.
             let leavers = listings.iter().zip(answers).filter(|(_, answer)| answer != &Ok(Ok(())));

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use actix::{Actor, Addr, Context, Handler};
 use tokio::sync::RwLock;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, LocalSet};
 use tokio::time::timeout_at;
 
 use super::delivery::Delivery;
@@ -40,6 +40,13 @@ struct Instance<A: Actor> {
     is_killed: Cell<bool>,
 }
 
+/// Its own timers would keep the actor alive for ever. It still gets its `stopped` call.
+impl<A: Actor> Drop for Instance<A> {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
 /// Kills the actor if a delivery is abandoned, by timeout or cancellation. It would otherwise go
 /// on with that record while the retry, or the next owner, has already begun.
 struct KillOnDrop<'a, A: Actor>(Option<&'a Instance<A>>);
@@ -68,7 +75,10 @@ where
         current.take_if(|old| old.is_killed.get() || !old.address.connected());
         let build = || {
             let running = context().into_future(self.factory.borrow_mut()());
-            let (address, task) = (running.address(), actix::spawn(running));
+            // actix runs a `ResponseFuture` as a task apart. In a set of their own, all end together.
+            let (address, tasks) = (running.address(), LocalSet::new());
+            tasks.spawn_local(running);
+            let task = actix::spawn(tasks);
             Rc::new(Instance {
                 address,
                 task,

@@ -30,7 +30,7 @@ use tokio::time::{Instant, timeout_at};
 use self::handler::Call;
 use self::policy::Policy;
 use self::redrive::Redriving;
-pub(crate) use self::redrive::{CancelRedrive, StartRedrive};
+pub(crate) use self::redrive::{AwaitRedrive, StartRedrive};
 pub(crate) use self::shift::Host;
 use self::shift::{Common, Order, Outcome, Shift};
 use crate::actor::Waiters;
@@ -53,10 +53,10 @@ use crate::source::{Event, Grant, Lease, LeaseId, Source};
 /// Dropping its address does not stop it.
 pub struct Consumer {
     common: Rc<Common>,
-    /// Both are dropped at the end.
+    /// These three are dropped at the end.
     source: Option<Box<dyn Source>>,
     host: Option<Rc<dyn Host>>,
-    work: Box<Work>,
+    work: Option<Box<Work>>,
     desks: BTreeMap<DeskId, Desk>,
     /// Work that its lease could not commit, until the partition is assigned again.
     unsaved: BTreeMap<u32, Backlog>,
@@ -119,7 +119,7 @@ impl Consumer {
             common: Rc::new(Common::new(policy)),
             source: Some(source),
             host,
-            work: Box::new(work),
+            work: Some(Box::new(work)),
             desks: BTreeMap::new(),
             unsaved: BTreeMap::new(),
             redriving: None,
@@ -129,9 +129,7 @@ impl Consumer {
     }
 
     fn assign(&mut self, id: DeskId, grant: Grant, ctx: &mut Context<Self>) {
-        if !matches!(self.phase, Phase::Running) {
-            return;
-        }
+        let (Phase::Running, Some(work)) = (&self.phase, &self.work) else { return };
         if let Some(desk) = self.desks.get_mut(&id) {
             desk.next = Some(grant);
             return;
@@ -141,7 +139,7 @@ impl Consumer {
             self.unsaved.remove(&grant.partition);
         }
         let shift = Rc::new(Shift::new(self.common.clone(), self.host.clone(), &grant, is_redrive));
-        let (worker, consumer) = ((self.work)(shift.clone(), grant.lease), ctx.address());
+        let (worker, consumer) = (work(shift.clone(), grant.lease), ctx.address());
         actix::spawn(
             worker.map(move |(outcome, lease)| consumer.do_send(ShiftEnded(id, outcome, lease))),
         );
@@ -193,11 +191,15 @@ impl Consumer {
                 ?ending,
                 "consumer ended"
             ),
+            // What the server sent may hold a payload, so only the caller sees it.
+            Err(Error::Protocol { partition, .. }) => {
+                tracing::error!(partition, "the line server keeps breaking the protocol");
+            }
             Err(error) => {
                 tracing::error!(topic = topic.as_str(), group = group.as_str(), member = name, %error, "consumer failed")
             }
         }
-        (self.source, self.host, self.redriving) = (None, None, None);
+        (self.source, self.host, self.work, self.redriving) = (None, None, None, None);
         self.watchers.answer_all(&result);
         self.phase = Phase::Ended(result);
     }

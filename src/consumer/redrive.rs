@@ -10,20 +10,23 @@ use crate::source::Grant;
 
 pub(crate) struct StartRedrive(pub Reply<u64>);
 
-/// Ends a redrive that is under way. The reply comes once it can commit no more.
-pub(crate) struct CancelRedrive;
+/// Waits until no redrive is under way, and can cut one short.
+pub(crate) struct AwaitRedrive {
+    pub cancel: bool,
+}
 
 struct Exhumed(Result<Vec<Grant>, Error>);
 
 notices!(StartRedrive, Exhumed);
-replies!(CancelRedrive => ());
+replies!(AwaitRedrive => ());
 
 pub(super) struct Redriving {
     reply: Reply<u64>,
     /// How many letters are done, or why not all will be.
     result: Result<u64, Error>,
     /// Dropped with the redrive, which is what their receivers wait for.
-    cancellers: Vec<Reply<()>>,
+    watchers: Vec<Reply<()>>,
+    is_cancelled: bool,
 }
 
 impl Consumer {
@@ -57,7 +60,8 @@ impl Handler<StartRedrive> for Consumer {
         }
         let (grants, consumer) = (host.exhume(), ctx.address());
         actix::spawn(async move { consumer.do_send(Exhumed(grants.await)) });
-        self.redriving = Some(Redriving { reply, result: Ok(0), cancellers: Vec::new() });
+        self.redriving =
+            Some(Redriving { reply, result: Ok(0), watchers: Vec::new(), is_cancelled: false });
     }
 }
 
@@ -68,7 +72,7 @@ impl Handler<Exhumed> for Consumer {
         let grants = self.refusal().map_or(grants, Err);
         let Some(redriving) = &mut self.redriving else { return };
         match grants {
-            Ok(_) if !redriving.cancellers.is_empty() => {}
+            Ok(_) if redriving.is_cancelled => {}
             Ok(grants) => {
                 for grant in grants {
                     self.assign(DeskId::DeadLetters(grant.partition), grant, ctx);
@@ -80,18 +84,25 @@ impl Handler<Exhumed> for Consumer {
     }
 }
 
-impl Handler<CancelRedrive> for Consumer {
+impl Handler<AwaitRedrive> for Consumer {
     type Result = Deferred<()>;
 
-    fn handle(&mut self, _: CancelRedrive, _: &mut Context<Self>) -> Deferred<()> {
+    fn handle(
+        &mut self,
+        AwaitRedrive { cancel }: AwaitRedrive,
+        _: &mut Context<Self>,
+    ) -> Deferred<()> {
         let (reply, over) = Reply::channel();
         if let Some(redriving) = &mut self.redriving {
-            redriving.cancellers.retain(|earlier| !earlier.is_abandoned());
-            redriving.cancellers.push(reply);
+            redriving.watchers.retain(|earlier| !earlier.is_abandoned());
+            redriving.watchers.push(reply);
+            redriving.is_cancelled |= cancel;
         }
-        let order = Order::Drain(self.handover_deadline());
-        let redrives = self.desks.values().filter(|desk| desk.shift.is_redrive);
-        redrives.for_each(|desk| desk.shift.command(order));
+        if cancel {
+            let order = Order::Drain(self.handover_deadline());
+            let redrives = self.desks.values().filter(|desk| desk.shift.is_redrive);
+            redrives.for_each(|desk| desk.shift.command(order));
+        }
         Deferred::wait(async { over.await.or(Ok(())) })
     }
 }

@@ -116,14 +116,14 @@ impl Budget {
         self.largest_below(committed).or_else(anything)
     }
 
-    /// The group that holds back the largest partition, of those that any group holds back.
+    /// The group that holds back the most bytes; `None` if partitions with no group hold more.
     pub fn blocker(&self) -> Option<&Name> {
-        let held = self.partitions().filter_map(|partition| {
-            let (floor, group) = self.strictest(partition)?;
-            (floor < self.bounds(partition).end)
-                .then(|| (self.accounts[partition as usize].bytes(), group))
-        });
-        held.max_by_key(|(bytes, _)| *bytes).map(|(_, group)| group)
+        let mut held = BTreeMap::<Option<&Name>, usize>::new();
+        for partition in self.partitions() {
+            let group = self.strictest(partition).map(|(_, group)| group);
+            *held.entry(group).or_default() += self.accounts[partition as usize].bytes();
+        }
+        held.into_iter().max_by_key(|(_, bytes)| *bytes)?.0
     }
 
     fn largest_below(&self, floor: impl Fn(u32) -> u64) -> Option<Victim> {

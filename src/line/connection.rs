@@ -148,13 +148,18 @@ impl Connection {
             Fault::Broken(_) => {}
         }
         state.failures = state.failures.saturating_add(1);
-        let error = fault.into_error(partition);
+        // What a server sent may hold a payload, so only the caller is shown it.
+        let why = if let Fault::Broken(why) = &fault {
+            why.clone()
+        } else {
+            "a reply broke the protocol".into()
+        };
         let is_spent = self.settings.dial_attempts.is_some_and(|most| state.failures >= most);
         if is_spent || state.garbled >= MOST_GARBLED {
-            return self.consumer.do_send(Event::Closed(Err(error)));
+            return self.consumer.do_send(Event::Closed(Err(fault.into_error(partition))));
         }
         let delay = REDIAL.delay(state.failures, fastrand::f64());
-        tracing::warn!(partition, %error, ?delay, "will dial again");
+        tracing::warn!(partition, why, ?delay, "will dial again");
         self.dial(partition, delay, ctx);
     }
 
@@ -166,8 +171,8 @@ impl Connection {
             let commit = Request::Commit { partition, offset };
             match link.ask(commit, |said| (said == Said::Ok).then_some(())).await {
                 Ok(()) => _ = meter.committed.fetch_add(1, Ordering::Relaxed),
-                Err(fault) => {
-                    tracing::debug!(partition, ?fault, "the last commit was not repeated")
+                Err(_) => {
+                    tracing::debug!(partition, "the last commit was not repeated")
                 }
             }
             connection.do_send(HandedOver(partition));

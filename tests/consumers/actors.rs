@@ -123,3 +123,47 @@ async fn a_factory_that_panics_is_called_again() {
     ask(&start.await.unwrap(), CaughtUp).await.unwrap();
     assert_eq!(finished.entries(), [0]);
 }
+
+/// Answers from a task apart from the actor, and ticks for as long as it lives.
+struct Ticking(Journal<String>);
+
+impl Actor for Ticking {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        actix::AsyncContext::run_interval(ctx, MINUTE, |_, _| {});
+    }
+
+    fn stopped(&mut self, _: &mut Context<Self>) {
+        self.0.push("stopped".into());
+    }
+}
+
+impl Handler<Delivery> for Ticking {
+    type Result = actix::ResponseFuture<Result<(), Nack>>;
+
+    fn handle(&mut self, delivery: Delivery, _: &mut Context<Self>) -> Self::Result {
+        let events = self.0.clone();
+        Box::pin(async move {
+            if (delivery.offset(), delivery.attempt()) == (0, 1) {
+                sleep(MINUTE).await;
+            }
+            events.push(format!("{} at attempt {}", delivery.offset(), delivery.attempt()));
+            Ok(())
+        })
+    }
+}
+
+#[actix::test]
+async fn an_actor_and_its_response_futures_end_at_a_timeout_and_with_the_consumer() {
+    let (f, events) = (Fixture::filled(2).await, Journal::new());
+    let journal = events.clone();
+    let consumer = f.consumer().start_actor(move || Ticking(journal.clone())).await.unwrap();
+    ask(&consumer, CaughtUp).await.unwrap();
+    sleep(2 * MINUTE).await;
+    ask(&consumer, partix::Stop::within(MINUTE)).await.unwrap();
+    assert_eq!(
+        events.until_len(4).await,
+        ["stopped", "0 at attempt 2", "1 at attempt 1", "stopped"]
+    );
+}

@@ -115,3 +115,16 @@ async fn a_broker_that_is_catching_up_reports_a_consumer_that_fails() {
     judge(f.consumer().retry(Retry::default().then_stop()), |_| Err(Nack::retry("no"))).await;
     assert!(matches!(ask(&f.broker, CaughtUp).await, Err(Error::Handler { offset: 0, .. })));
 }
+
+#[actix::test]
+async fn a_shutdown_lets_a_redrive_finish() {
+    let f = Fixture::filled(10).await;
+    let handler = |delivery: Delivery| async move {
+        tokio::time::sleep(MINUTE / 60).await;
+        if delivery.is_redriven() { Ok(()) } else { Err(partix::Nack::reject("not yet")) }
+    };
+    ask(&f.consumer().start(handler).await.unwrap(), CaughtUp).await.unwrap();
+    let redrive = f.broker.send(partix::Redrive::new(TOPIC, GROUP));
+    let report = ask(&f.broker, partix::Shutdown::within(MINUTE)).await.unwrap();
+    assert_eq!((redrive.await, report.backlog), (Ok(Ok(10)), vec![]));
+}

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -102,7 +102,11 @@ async fn read(options: Options, started: &mut Option<LineReader>) -> Result<()> 
 impl Sink {
     async fn take(self: Rc<Self>, delivery: Delivery) -> Result<(), Nack> {
         match self.command.split_first() {
-            Some((program, arguments)) => run_command(program, arguments, &delivery).await,
+            Some((program, arguments)) => match run_command(program, arguments, &delivery).await? {
+                status if status.success() => Ok(()),
+                status if died_of_closed_pipe(status) => Err(self.pipe_closed()),
+                status => Err(Nack::retry(format!("{program:?} ended with {status}"))),
+            },
             None => self.print(delivery.value()).await,
         }
     }
@@ -114,13 +118,16 @@ impl Sink {
             stdout.flush().await
         };
         // Never retried: part of the line may be out already.
-        written.await.map_err(|error| {
-            if error.kind() == ErrorKind::BrokenPipe {
-                self.is_pipe_closed.set(true);
-                logging::mute();
-            }
-            Nack::reject(format!("cannot write to standard output: {error}"))
+        written.await.map_err(|error| match error.kind() {
+            ErrorKind::BrokenPipe => self.pipe_closed(),
+            _ => Nack::reject(format!("cannot write to standard output: {error}")),
         })
+    }
+
+    fn pipe_closed(&self) -> Nack {
+        self.is_pipe_closed.set(true);
+        logging::mute();
+        Nack::reject("standard output is closed")
     }
 }
 
@@ -128,7 +135,7 @@ async fn run_command(
     program: &OsString,
     arguments: &[OsString],
     delivery: &Delivery,
-) -> Result<(), Nack> {
+) -> Result<ExitStatus, Nack> {
     let mut child = tokio::process::Command::new(program)
         .args(arguments)
         .env("PARTIX_PARTITION", delivery.partition().to_string())
@@ -141,8 +148,16 @@ async fn run_command(
         // A command need not read its input; its exit status alone is the verdict.
         let _ = stdin.write_all(delivery.value()).await;
     }
-    match child.wait().await? {
-        status if status.success() => Ok(()),
-        status => Err(Nack::retry(format!("{program:?} ended with {status}"))),
-    }
+    Ok(child.wait().await?)
+}
+
+#[cfg(unix)]
+fn died_of_closed_pipe(status: ExitStatus) -> bool {
+    const SIGPIPE: i32 = 13;
+    std::os::unix::process::ExitStatusExt::signal(&status) == Some(SIGPIPE)
+}
+
+#[cfg(not(unix))]
+fn died_of_closed_pipe(_: ExitStatus) -> bool {
+    false
 }
