@@ -29,6 +29,8 @@ mod source;
 
 mod consumer;
 mod embedded;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod line;
 
 mod broker;
@@ -97,3 +99,7 @@ struct ConsumersManual;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/testing.md")]
 struct TestingManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/kafka.md")]
+struct KafkaManual;

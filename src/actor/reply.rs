@@ -1,6 +1,7 @@
 //! A caller's reply channel as a value, to be passed from actor to actor.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -25,6 +26,7 @@ pub(crate) enum Reply<T> {
 pub(crate) trait Respond<T>: Send {
     fn respond(self: Box<Self>, result: Result<T, Error>) -> bool;
     fn is_abandoned(&self) -> bool;
+    fn poll_abandoned(&mut self, cx: &mut Context) -> Poll<()>;
 }
 
 impl<T: Send + 'static> Reply<T> {
@@ -78,15 +80,21 @@ impl<T: Send + 'static> Reply<T> {
     }
 
     /// As [`Self::later`], for a mere wait: it is given up when the caller goes away.
-    pub fn when(self, answer: impl Future<Output = Result<T, Error>> + 'static) {
-        let Self::Direct(mut sender) = self else { return };
+    pub fn when(mut self, answer: impl Future<Output = Result<T, Error>> + 'static) {
         actix::spawn(async move {
-            let answer = match select(pin!(answer), pin!(sender.closed())).await {
-                Either::Left((answer, _)) => answer,
-                Either::Right(_) => return,
-            };
-            let _ = sender.send(answer);
+            let abandoned = poll_fn(|cx| self.poll_abandoned(cx));
+            if let Either::Left((answer, _)) = select(pin!(answer), abandoned).await {
+                self.send(answer);
+            }
         });
+    }
+
+    fn poll_abandoned(&mut self, cx: &mut Context) -> Poll<()> {
+        match self {
+            Self::Direct(sender) => sender.poll_closed(cx),
+            Self::Mapped(inner) => inner.poll_abandoned(cx),
+            Self::Unheard(_) => Poll::Ready(()),
+        }
     }
 }
 
@@ -98,10 +106,22 @@ impl<T: Send + 'static, U, F: FnOnce(U) -> T + Send> Respond<U> for (Reply<T>, F
     fn is_abandoned(&self) -> bool {
         self.0.is_abandoned()
     }
+
+    fn poll_abandoned(&mut self, cx: &mut Context) -> Poll<()> {
+        self.0.poll_abandoned(cx)
+    }
 }
 
 /// The asker's end of [`Reply::channel`].
 pub(crate) struct Answer<T>(oneshot::Receiver<Result<T, Error>>);
+
+impl Answer<()> {
+    /// Blocks until the reply is sent or dropped. Never for an arbiter's thread.
+    #[cfg(feature = "kafka")]
+    pub fn wait(self) {
+        let _ = self.0.blocking_recv();
+    }
+}
 
 impl<T> Future for Answer<T> {
     type Output = Result<T, Error>;

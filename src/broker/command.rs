@@ -105,8 +105,8 @@ commands! {
     DeleteGroup => |core, this, reply| {
         core.to_topic(this.topic, TopicRequest::DeleteGroup(this.group, reply));
     };
-    Commit => |core, Commit { topic, group, partition, offset }, reply| {
-        core.to_group(topic, group, GroupRequest::Commit { partition, offset, reply });
+    Commit => |core, Commit { topic, group, partition, offset, from }, reply| {
+        core.to_group(topic, group, GroupRequest::Commit { partition, offset, from, reply });
     };
     Committed => |core, this, reply| {
         core.to_group(this.topic, this.group, GroupRequest::Committed(this.partition, reply));
@@ -132,6 +132,11 @@ impl Core {
     fn check_topic(&self, spec: &CreateTopic) -> Result<(), Error> {
         self.limits.check_topic_name(&spec.topic)?;
         self.limits.check_partitions(spec.partitions)?;
+        within(
+            "the replication factor",
+            spec.replication.unwrap_or(1) as usize,
+            1..=i16::MAX as usize,
+        )?;
         if spec.max_age.is_some_and(|age| age.is_zero()) {
             return Err(Error::invalid("max_age", "it must be longer than zero"));
         }

@@ -65,7 +65,10 @@ impl Core {
         // Committing the ends that were counted spares a letter that arrives meanwhile.
         for cursor in letters.cursors.iter().filter(|cursor| cursor.lag > 0) {
             let (partition, offset) = (cursor.partition, cursor.end);
-            self.ask(|reply| on_letters(GroupRequest::Commit { partition, offset, reply })).await?;
+            self.ask(|reply| {
+                on_letters(GroupRequest::Commit { partition, offset, from: None, reply })
+            })
+            .await?;
         }
         tracing::info!(
             topic = topic.as_str(),

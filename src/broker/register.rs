@@ -78,6 +78,17 @@ impl Handler<Enlist> for Broker {
         if listing.graveyard.cursor != listing.group {
             limits.check_topic_name(&listing.graveyard.topic)?;
         }
+        // Better now than when the first dead letter finds that it has nowhere to go.
+        let backend = self.core.backend.borrow();
+        backend
+            .check_topic_name(&listing.topic)
+            .map_err(|_| Error::unknown_topic(&listing.topic))?;
+        backend.check_topic_name(&listing.graveyard.topic).map_err(|error| {
+            Error::invalid(
+                "dead-letter topic",
+                format!("{error}; choose one with dead_letter_topic"),
+            )
+        })?;
         self.core.stir();
         let register = &mut *self.core.register.borrow_mut();
         register.enlisted += 1;

@@ -9,10 +9,10 @@ use tokio::time::Instant;
 
 use super::group::{AwaitCommits, CommitLease, Group, Leave, Release};
 use super::partition::{Ask, Partition, Read, Reading};
-use super::roster::{Fence, MemberId};
+use super::roster::MemberId;
 use crate::actor::{Answer, Reply};
 use crate::model::error::Error;
-use crate::source::{Cut, Fetched, Lease, LeaseId, Source};
+use crate::source::{Cut, Fence, Fetched, Lease, LeaseId, Source};
 
 pub(super) struct Membership {
     pub group: Addr<Group>,

@@ -33,7 +33,7 @@ use crate::actor::Counters;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::limits::{Limits, within};
+use crate::model::limits::{Limits, check_kafka_name, within};
 use crate::model::report::{Backlog, GroupInfo};
 use crate::source::backend::{Backend, Request};
 
@@ -61,11 +61,19 @@ pub(crate) struct Embedded {
     arbiters: Vec<Arbiter>,
     /// Carried from topic to topic, so that topics of one partition are spread too.
     next_arbiter: usize,
+    has_warned_of_name: bool,
 }
 
 impl Embedded {
     pub fn new(limits: Limits, counters: Arc<Counters>, arbiters: Vec<Arbiter>) -> Self {
-        Self { topics: BTreeMap::new(), limits, counters, arbiters, next_arbiter: 0 }
+        Self {
+            topics: BTreeMap::new(),
+            limits,
+            counters,
+            arbiters,
+            next_arbiter: 0,
+            has_warned_of_name: false,
+        }
     }
 
     fn create(&mut self, spec: CreateTopic) -> Result<bool, Error> {
@@ -73,6 +81,11 @@ impl Embedded {
             return Ok(false);
         }
         within("the number of topics", self.topics.len() + 1, 0..=self.limits.topics)?;
+        if let Err(error) = check_kafka_name(&spec.topic)
+            && !std::mem::replace(&mut self.has_warned_of_name, true)
+        {
+            tracing::warn!(topic = spec.topic.as_str(), %error, "this topic could not move to Kafka");
+        }
         let homes = (0..spec.partitions).map(|_| self.next_home()).collect();
         tracing::info!(topic = spec.topic.as_str(), partitions = spec.partitions, "topic created");
         let name = spec.topic.clone();

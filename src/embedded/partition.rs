@@ -119,10 +119,9 @@ impl Reading {
     }
 
     pub fn into_records(self, partition: u32) -> Records {
-        let gap = Some(self.asked..self.bounds.earliest).filter(|gap| !gap.is_empty());
         let mut records = Vec::with_capacity(self.runs.iter().map(Run::len).sum());
         self.runs.iter().for_each(|run| records.extend(run.records(partition)));
-        Records::new(records, self.next(), gap)
+        Records::new(records, self.next()).with_gap(self.asked..self.bounds.earliest)
     }
 }
 

@@ -2,31 +2,15 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::model::time::later;
-use crate::source::LeaseId;
+use crate::source::{Fence, LeaseId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct MemberId(u64);
-
-/// Raised when a lease stops counting. The lease can see that at once, from any thread.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Fence(Arc<AtomicBool>);
-
-impl Fence {
-    pub fn is_raised(&self) -> bool {
-        self.0.load(Ordering::Acquire)
-    }
-
-    fn raise(&self) {
-        self.0.store(true, Ordering::Release);
-    }
-}
 
 #[derive(Debug)]
 pub(super) enum Step {

@@ -85,17 +85,25 @@ impl DeleteGroup {
 /// Saves the next offset that a group will read, which may be lower than before but not past the
 /// end. It is refused while the group has running consumers, which commit for themselves.
 #[derive(Debug, Clone)]
+#[must_use]
 pub struct Commit {
     pub(crate) topic: Name,
     pub(crate) group: Name,
     pub(crate) partition: u32,
     pub(crate) offset: u64,
+    pub(crate) from: Option<u64>,
 }
 
 impl Commit {
     /// Commits `offset`, which is one past the last record handled.
     pub fn new(topic: impl TopicRef, group: impl AsRef<str>, partition: u32, offset: u64) -> Self {
-        Self { topic: topic.topic_name(), group: Name::new(group), partition, offset }
+        Self { topic: topic.topic_name(), group: Name::new(group), partition, offset, from: None }
+    }
+
+    /// Commits only if the group still stands at `offset`, and fails with
+    /// [`Error::Moved`](crate::Error::Moved) otherwise. So a [`Seek`] made meanwhile is not undone.
+    pub fn only_from(self, offset: u64) -> Self {
+        Self { from: Some(offset), ..self }
     }
 }
 

@@ -50,6 +50,8 @@ impl Stop {
 /// The broker goes on accepting publishes, since handlers make them, until its producers have
 /// flushed and its consumers have caught up. Then it refuses them, stops the consumers and joins
 /// its threads. At the deadline it stops anyway, and the reply is [`Error::Unfinished`].
+/// It is [`Error::Unavailable`] if records that a producer accepted were never stored, and its
+/// caller was never told.
 #[derive(Debug, Clone)]
 pub struct Shutdown {
     pub(crate) within: Duration,

@@ -24,15 +24,24 @@ pub struct CreateTopic {
     pub(crate) budget: Option<usize>,
     pub(crate) drop_oldest: bool,
     pub(crate) max_age: Option<Duration>,
+    pub(crate) replication: Option<u32>,
 }
 
 impl CreateTopic {
     /// A topic with this many partitions. The count never changes.
     pub fn new(name: impl AsRef<str>, partitions: u32) -> Self {
-        Self { topic: Name::new(name), partitions, budget: None, drop_oldest: false, max_age: None }
+        Self {
+            topic: Name::new(name),
+            partitions,
+            budget: None,
+            drop_oldest: false,
+            max_age: None,
+            replication: None,
+        }
     }
 
     /// The memory that all its partitions share, overhead included: 256 MiB by default.
+    /// On Kafka it counts only with [`drop_oldest`](Self::drop_oldest), as the retention size.
     pub fn budget(self, bytes: usize) -> Self {
         Self { budget: Some(bytes), ..self }
     }
@@ -43,10 +52,18 @@ impl CreateTopic {
         Self { drop_oldest: true, ..self }
     }
 
-    /// Evicts records once they have been held this long, committed or not.
+    /// Evicts records once they have been held this long, committed or not. On Kafka it is the
+    /// retention time.
+
     /// Readers who miss records are told of the gap.
     pub fn max_age(self, age: Duration) -> Self {
         Self { max_age: Some(age), ..self }
+    }
+
+    /// How many copies of each partition Kafka keeps; by default, as many as the cluster chooses.
+    /// The embedded broker ignores it.
+    pub fn replication(self, copies: u32) -> Self {
+        Self { replication: Some(copies), ..self }
     }
 }
 

@@ -98,6 +98,22 @@ pub enum Error {
         operation: &'static str,
     },
 
+    /// A [conditional commit](crate::Commit::only_from) found the group somewhere else.
+    #[error(
+        "group {group:?} has moved to offset {offset} in partition {partition} of topic {topic:?}"
+    )]
+    #[non_exhaustive]
+    Moved {
+        /// The topic.
+        topic: String,
+        /// The group.
+        group: String,
+        /// The partition.
+        partition: u32,
+        /// Where the group stands.
+        offset: u64,
+    },
+
     /// The operation needs a running consumer in this process.
     #[error("group {group:?} has no running consumer on topic {topic:?} here; start one first")]
     #[non_exhaustive]
@@ -198,6 +214,26 @@ pub enum Error {
         reason: String,
     },
 
+    /// Kafka neither confirmed nor refused a publish, or confirmed only part of a batch. Sending
+    /// it again may store records twice. After any other error from a publish, but for
+    /// [`Timeout`](Self::Timeout), the records are certainly absent.
+    #[error("a publish to topic {topic:?} may or may not be stored: {reason}")]
+    #[non_exhaustive]
+    OutcomeUnknown {
+        /// The topic.
+        topic: String,
+        /// What is known.
+        reason: String,
+    },
+
+    /// Kafka said no, and will again: to a login, for want of a permission, or by its own rules.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Refused {
+        /// What it refused, and why.
+        reason: String,
+    },
+
     /// Code panicked outside a handler.
     #[error("panicked: {reason}")]
     #[non_exhaustive]
@@ -220,8 +256,16 @@ impl Error {
     ///
     /// In a handler, `?` turns such an error into [`Nack::unavailable`](crate::Nack::unavailable).
     pub fn is_transient(&self) -> bool {
-        use Error::{Busy, Closed, Full, Timeout, Unavailable};
-        matches!(self, Full { .. } | Busy { .. } | Unavailable { .. } | Closed | Timeout)
+        use Error::{Busy, Closed, Full, OutcomeUnknown, Timeout, Unavailable};
+        matches!(
+            self,
+            Full { .. }
+                | Busy { .. }
+                | Unavailable { .. }
+                | OutcomeUnknown { .. }
+                | Closed
+                | Timeout
+        )
     }
 
     pub(crate) fn invalid(input: &'static str, reason: impl Into<String>) -> Self {
@@ -236,9 +280,17 @@ impl Error {
         Self::GroupRunning { topic: topic.into(), group: group.into(), operation }
     }
 
+    pub(crate) fn moved(topic: &str, group: &str, partition: u32, offset: u64) -> Self {
+        Self::Moved { topic: topic.into(), group: group.into(), partition, offset }
+    }
+
     pub(crate) fn out_of_range(topic: &str, partition: u32, offset: u64, bounds: Bounds) -> Self {
         let Bounds { earliest, end } = bounds;
         Self::OffsetOutOfRange { topic: topic.into(), partition, offset, earliest, end }
+    }
+
+    pub(crate) fn no_thread(error: std::io::Error) -> Self {
+        Self::Unavailable { reason: format!("cannot start a thread: {error}") }
     }
 
     pub(crate) fn panicked(panic: &(dyn std::any::Any + Send)) -> Self {

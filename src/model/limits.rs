@@ -143,6 +143,13 @@ impl Limits {
         within("the wait in milliseconds", millis(wait), 0..=millis(self.wait))
     }
 
+    /// The largest record, with room for the headers of a dead letter.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn record_bytes(&self) -> usize {
+        let fields = [self.value_bytes, self.key_bytes, self.header_bytes];
+        fields.into_iter().fold(16 << 10, usize::saturating_add).clamp(MIB, 1_000_000_000)
+    }
+
     pub(crate) fn accepts_any_value_up_to(&self, bytes: usize) -> bool {
         self.value_chars.is_none() && bytes <= self.value_bytes
     }
@@ -175,6 +182,15 @@ pub(crate) fn within(
     }
     let (min, max) = (*range.start() as u64, *range.end() as u64);
     Err(Error::OutOfBounds { input, given: given as u64, min, max })
+}
+
+pub(crate) fn check_kafka_name(topic: &str) -> Result<(), Error> {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if topic.bytes().all(is_legal) && topic.len() <= 249 && !matches!(topic, "" | "." | "..") {
+        return Ok(());
+    }
+    let rule = "up to 249 ASCII letters, digits, '.', '_' and '-'";
+    Err(Error::invalid("topic name", format!("Kafka does not allow {topic:?}; it takes {rule}")))
 }
 
 fn printable(input: &'static str, name: &str) -> Result<(), Error> {

@@ -114,8 +114,12 @@ pub struct Records<T = Raw> {
 }
 
 impl Records {
-    pub(crate) fn new(records: Vec<Record>, next_offset: u64, gap: Option<Range<u64>>) -> Self {
-        Self { records, next_offset, gap, format: Format::RAW }
+    pub(crate) fn new(records: Vec<Record>, next_offset: u64) -> Self {
+        Self { records, next_offset, gap: None, format: Format::RAW }
+    }
+
+    pub(crate) fn with_gap(self, gap: Range<u64>) -> Self {
+        Self { gap: Some(gap).filter(|gap| !gap.is_empty()), ..self }
     }
 
     pub(crate) fn with_format<T>(self, format: Format<T>) -> Records<T> {
@@ -157,8 +161,13 @@ impl<T: 'static> Records<T> {
 
 impl<T> Clone for Records<T> {
     fn clone(&self) -> Self {
-        Records::new(self.records.clone(), self.next_offset, self.gap.clone())
-            .with_format(self.format.clone())
+        let Self { records, next_offset, gap, format } = self;
+        Self {
+            records: records.clone(),
+            next_offset: *next_offset,
+            gap: gap.clone(),
+            format: format.clone(),
+        }
     }
 }
 

@@ -21,6 +21,8 @@ pub struct TopicInfo {
     pub drop_oldest: bool,
     /// The age at which records are evicted.
     pub max_age: Option<Duration>,
+    /// How many copies of each partition there are, on Kafka.
+    pub replication: Option<u32>,
 }
 
 /// The offsets that one partition holds.
@@ -122,7 +124,8 @@ impl fmt::Display for Backlog {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ShutdownReport {
-    /// What groups with no running consumer had not read. An embedded broker has now lost it.
+    /// What groups with no running consumer had not read, which is now lost. On Kafka nothing is
+    /// lost, and this is empty.
     pub backlog: Vec<Backlog>,
 }
 

@@ -85,10 +85,13 @@ impl Drop for Waiting<'_> {
 impl ProducerOutbox {
     pub fn new(topic: &TopicInfo) -> Self {
         let partitions = topic.partitions.len() as u32;
-        let share = topic.budget.map_or(usize::MAX, |budget| (budget / 8).max(1));
-        let queue_bytes = share.min(QUEUE_BYTES);
+        let (queue_bytes, batch_bytes) = match topic.budget.map(|budget| (budget / 8).max(1)) {
+            Some(share) => (share.min(QUEUE_BYTES), share.min(BATCH_BYTES)),
+            // Each batch costs a round trip over the network.
+            None => (4 * QUEUE_BYTES, 8 * BATCH_BYTES),
+        };
         let state = State {
-            queue: Queue::new(partitions, share.min(BATCH_BYTES)),
+            queue: Queue::new(partitions, batch_bytes),
             // Short-lived producers would otherwise all begin with partition 0.
             partitioner: Partitioner::new(partitions, fastrand::u32(..)),
             is_closed: false,

@@ -26,6 +26,11 @@ pub(crate) trait Backend {
     /// catch up.
     fn is_durable(&self) -> bool;
 
+    /// Refuses a name that is within the limits but that this back end cannot store.
+    fn check_topic_name(&self, _: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Stops, joins its threads, and reports what the groups had left.
     fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Result<Vec<Backlog>, Error>>;
 }
@@ -53,7 +58,7 @@ pub(crate) enum GroupRequest {
     Describe { must_exist: bool, reply: Reply<GroupInfo> },
     Consume(Want, Reply<Records>),
     Poll(Want, Reply<Records>),
-    Commit { partition: u32, offset: u64, reply: Reply<()> },
+    Commit { partition: u32, offset: u64, from: Option<u64>, reply: Reply<()> },
     Committed(u32, Reply<u64>),
     Seek(Position, Option<u32>, Reply<()>),
     Join(Applicant, Reply<Box<dyn Source>>),

@@ -7,6 +7,8 @@
 
 pub(crate) mod backend;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -29,6 +31,21 @@ impl LeaseId {
     pub fn draw(&mut self) -> Self {
         self.0 += 1;
         *self
+    }
+}
+
+/// Raised when a lease stops counting. The lease can see that at once, from any thread.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Fence(Arc<AtomicBool>);
+
+impl Fence {
+    #[inline]
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Ordering::Acquire)
+    }
+
+    pub fn raise(&self) {
+        self.0.store(true, Ordering::Release);
     }
 }
 

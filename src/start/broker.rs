@@ -1,5 +1,6 @@
 //! Starting a broker. This is the only place where a back end is chosen.
 
+use std::fmt;
 use std::sync::Arc;
 
 use actix::{Actor, Addr, Arbiter, System};
@@ -14,12 +15,13 @@ use crate::source::backend::Backend;
 const MOST_ARBITERS: usize = 1024;
 
 /// Sets a broker's limits and threads. Get one from [`Broker::builder`].
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct BrokerBuilder {
     limits: Limits,
     arbiters: Option<usize>,
     own_thread: bool,
+    kafka_settings: Vec<(String, String)>,
 }
 
 impl Broker {
@@ -52,6 +54,13 @@ impl BrokerBuilder {
         Self { own_thread: true, ..self }
     }
 
+    /// Passes a setting on to librdkafka, such as `sasl.password`. It overrides the same setting in
+    /// the URL. The embedded broker ignores it.
+    pub fn kafka_setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.kafka_settings.push((name.into(), value.into()));
+        self
+    }
+
     /// Starts an embedded broker.
     pub fn start(self) -> Result<Addr<Broker>, Error> {
         let Self { limits, arbiters, .. } = self;
@@ -61,16 +70,39 @@ impl BrokerBuilder {
         })
     }
 
-    /// Starts a broker on the back end that `url` names: `memory://` is the embedded one.
+    /// Starts a broker on the back end that `url` names.
+    ///
+    /// - `memory://` is the embedded one.
+    /// - `kafka://host:9092,other:9092?name=value` needs the `kafka` feature. The query is optional,
+    ///   and holds librdkafka settings. It fails within about 10 s unless the cluster answers.
     ///
     /// Outside an actix system, it runs on a [thread of its own](Self::own_thread).
     pub async fn connect(mut self, url: impl AsRef<str>) -> Result<Addr<Broker>, Error> {
         self.own_thread |= !System::is_registered();
         match url.as_ref().split_once("://") {
             Some(("memory", "")) => self.start(),
+            Some(("kafka", rest)) => self.connect_to_kafka(rest).await,
             // The URL is not quoted, since a mistaken one may hold a password.
-            _ => Err(Error::invalid("broker URL", "it must be memory://")),
+            _ => Err(Error::invalid("broker URL", "it must be memory:// or kafka://HOST:PORT")),
         }
+    }
+
+    #[cfg(feature = "kafka")]
+    async fn connect_to_kafka(self, rest: &str) -> Result<Addr<Broker>, Error> {
+        use crate::kafka::settings::Settings;
+        use crate::kafka::{Cluster, Kafka};
+
+        let settings = Settings::parse(rest, &self.kafka_settings, self.limits.record_bytes())?;
+        let cluster = Cluster::connect(settings).await?;
+        self.launch(|_| Ok(Box::new(Kafka::new(cluster))))
+    }
+
+    #[cfg(not(feature = "kafka"))]
+    async fn connect_to_kafka(self, _: &str) -> Result<Addr<Broker>, Error> {
+        Err(Error::invalid(
+            "broker URL",
+            "kafka:// needs partix to be built with its `kafka` feature",
+        ))
     }
 
     fn launch(
@@ -94,7 +126,10 @@ impl BrokerBuilder {
                 let _ = stopped.await;
             });
         };
-        std::thread::Builder::new().name("partix-broker".into()).spawn(run).map_err(no_thread)?;
+        std::thread::Builder::new()
+            .name("partix-broker".into())
+            .spawn(run)
+            .map_err(Error::no_thread)?;
         address.recv().map_err(|_| Error::Closed)?
     }
 }
@@ -110,13 +145,20 @@ fn spawn_arbiters(count: usize) -> Result<Vec<Arbiter>, Error> {
             Ok(arbiter) => arbiters.push(arbiter),
             Err(error) => {
                 arbiters.iter().for_each(|arbiter| _ = arbiter.stop());
-                return Err(no_thread(error));
+                return Err(Error::no_thread(error));
             }
         }
     }
     Ok(arbiters)
 }
 
-fn no_thread(error: std::io::Error) -> Error {
-    Error::Unavailable { reason: format!("cannot start a thread: {error}") }
+/// Shows no setting's value, since it may be a secret.
+impl fmt::Debug for BrokerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BrokerBuilder")
+            .field("limits", &self.limits)
+            .field("arbiters", &self.arbiters)
+            .field("own_thread", &self.own_thread)
+            .finish_non_exhaustive()
+    }
 }

@@ -58,7 +58,14 @@ impl Site {
         let origin = self.broker.send(DescribeTopic { topic: self.topic.clone() }).await??;
         let added = ADDED_BYTES + self.topic.len() + self.group.len();
         let budget = origin.budget.map(|budget| budget.saturating_add(added));
-        let spec = CreateTopic { budget, ..CreateTopic::new(&self.graveyard.topic, 1) };
+        // Kafka would otherwise let the letters expire, unread, after its default retention.
+        let max_age = origin.replication.map(|_| std::time::Duration::MAX);
+        let spec = CreateTopic {
+            budget,
+            max_age,
+            replication: origin.replication,
+            ..CreateTopic::new(&self.graveyard.topic, 1)
+        };
         ask(&self.broker, |reply| Request::CreateTopic(spec, reply)).await.map(drop)
     }
 

@@ -98,7 +98,8 @@ impl Lease for Letters {
 
     fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), Cut>> {
         let (site, partition) = (&self.site, self.partition);
-        let commit = |reply| site.on_letters(GroupRequest::Commit { partition, offset, reply });
+        let commit =
+            |reply| site.on_letters(GroupRequest::Commit { partition, offset, from: None, reply });
         let saved =
             ready!(self.committing.get_or_insert_with(|| ask(&site.broker, commit)).poll_unpin(cx));
         self.committing = None;

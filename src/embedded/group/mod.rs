@@ -237,7 +237,16 @@ impl Handler<Routed> for Group {
                 self.read(want, &view, reply);
             }
             GroupRequest::Commit { reply, .. } if is_running => reply.fail(self.running("Commit")),
-            GroupRequest::Commit { partition, offset, reply } => {
+            GroupRequest::Commit { partition, offset, from, reply } => {
+                let cursor = self.cursors[partition as usize].unwrap_or(view[0].1.earliest);
+                if from.is_some_and(|from| from != cursor) {
+                    return reply.fail(Error::moved(
+                        &self.topic,
+                        &self.key.name,
+                        partition,
+                        cursor,
+                    ));
+                }
                 self.set_cursor(partition, offset);
                 reply.send(Ok(()));
             }

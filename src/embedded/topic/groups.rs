@@ -102,6 +102,11 @@ impl TopicSupervisor {
                 members: Vec::new(),
                 cursors: view.iter().map(|&(p, bounds)| CursorInfo::new(p, None, bounds)).collect(),
             })),
+            GroupRequest::Commit { partition, from: Some(from), reply, .. }
+                if from != view[0].1.earliest =>
+            {
+                reply.fail(Error::moved(&self.spec.topic, name, partition, view[0].1.earliest));
+            }
             other => return Some(other),
         }
         None

@@ -96,6 +96,7 @@ impl TopicSupervisor {
             budget: Some(self.budget.limit()),
             drop_oldest: self.spec.drop_oldest,
             max_age: self.spec.max_age,
+            replication: None,
         }
     }
 }

@@ -35,6 +35,8 @@ struct Claim {
     ticket: Ticket,
     /// Once it has been told `REVOKED`, its next commit is its last.
     was_told: bool,
+    /// Where it believes the group stands. A `Seek` makes that wrong.
+    position: Option<u64>,
 }
 
 impl Session {
@@ -85,7 +87,8 @@ impl Session {
         };
         match answered.await {
             Ok(()) => {}
-            Err(error) if error.is_transient() => {
+            // After a move, the reader dials again and asks where the group is now.
+            Err(error) if error.is_transient() || matches!(error, Error::Moved { .. }) => {
                 self.refuse(format!("{ERR_UNAVAILABLE}: {error}"))
             }
             Err(error) => self.refuse(error.to_string()),
@@ -95,11 +98,14 @@ impl Session {
     async fn committed(&mut self, seat: &Seat, partition: u32) -> Result<(), Error> {
         let LineServer { broker, topic, group, handover, .. } = &*self.server;
         let ticket = seat.claim();
-        if let Some(earlier) = self.claims.insert(partition, Claim { ticket, was_told: false }) {
+        if let Some(earlier) =
+            self.claims.insert(partition, Claim { ticket, was_told: false, position: None })
+        {
             seat.release(earlier.ticket);
         }
         seat.take(ticket, *handover).await;
         let saved = broker.send(Committed::new(topic, group, partition)).await??;
+        self.claims.entry(partition).and_modify(|claim| claim.position = Some(saved));
         Reply::Position(saved).write(&mut self.reply);
         Ok(())
     }
@@ -114,11 +120,21 @@ impl Session {
                 Some(record) => {
                     Reply::Msg { offset: record.offset(), payload: record.value().to_vec().into() }
                 }
-                None => Reply::Empty,
+                None => self.check_position(partition).await.map(|()| Reply::Empty)?,
             },
         };
         reply.write(&mut self.reply);
         Ok(())
+    }
+
+    /// A reader at the end makes no commit that would tell it of a `Seek`.
+    async fn check_position(&self, partition: u32) -> Result<(), Error> {
+        let LineServer { broker, topic, group, .. } = &*self.server;
+        let Some(believed) = self.claims.get(&partition).and_then(|claim| claim.position) else {
+            return Ok(());
+        };
+        let saved = broker.send(Committed::new(topic, group, partition)).await??;
+        if saved == believed { Ok(()) } else { Err(Error::moved(topic, group, partition, saved)) }
     }
 
     /// The first record at `offset` or after it.
@@ -154,9 +170,17 @@ impl Session {
             return Ok(());
         };
         let LineServer { broker, topic, group, .. } = &*self.server;
-        broker.send(Commit::new(topic, group, partition, offset)).await??;
-        if let Some(claim) = claim.filter(|claim| claim.was_told) {
-            seat.release(claim.ticket);
+        let commit = Commit::new(topic, group, partition, offset);
+        broker
+            .send(
+                claim.and_then(|claim| claim.position).into_iter().fold(commit, Commit::only_from),
+            )
+            .await??;
+        if let Some(claim) = self.claims.get_mut(&partition) {
+            claim.position = Some(offset);
+            if claim.was_told {
+                seat.release(claim.ticket);
+            }
         }
         Reply::Ok.write(&mut self.reply);
         Ok(())

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use partix::{
-    CaughtUp, Error, Locate, NewRecord, Pause, Poll, Position, Publish, PublishBatch, Resume, Seek,
+    CaughtUp, Delivery, Error, Locate, NewRecord, Pause, Poll, Position, Publish, PublishBatch,
+    Resume, Seek,
 };
 
 use super::{Fixture, a_minute_ago, ask, offsets_in, stop};
+use crate::common::Journal;
 use crate::common::offsets;
 
 #[actix::test]
@@ -86,4 +88,30 @@ async fn a_running_group_moved_to_the_end_skips_its_backlog() -> Result<(), Erro
     assert_eq!(seen.entries(), [(0, 5)]);
     assert_eq!(f.committed().await?, [6]);
     stop(&consumer).await
+}
+
+#[actix::test]
+async fn a_line_reader_replays_after_a_seek_and_a_conditional_commit_does_not_undo_one()
+-> Result<(), Error> {
+    let (f, seen) = (Fixture::filled(1, 3).await?, Journal::new());
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let reader = partix::LineReader::tcp(listener.local_addr().unwrap(), 1).follow();
+    let server = partix::LineServer::open(&f.broker, &f.topic, &f.group).await?;
+    actix::spawn(server.serve(listener, std::future::pending()));
+    let journal = seen.clone();
+    let handler = move |delivery: Delivery| {
+        journal.push(delivery.offset());
+        std::future::ready(Ok(()))
+    };
+    let reader = reader.start(handler).await?;
+    ask(reader.consumer(), CaughtUp).await?;
+    ask(&f.broker, Seek::new(&f.topic, &f.group, Position::Offset(1))).await?;
+    assert_eq!(seen.until_len(5).await, [0, 1, 2, 1, 2]);
+    stop(reader.consumer()).await?;
+
+    ask(&f.broker, Seek::new(&f.topic, &f.group, Position::Earliest)).await?;
+    let stale = ask(&f.broker, partix::Commit::new(&f.topic, &f.group, 0, 3).only_from(2)).await;
+    assert!(matches!(stale, Err(Error::Moved { offset: 0, .. })), "{stale:?}");
+    assert_eq!(f.committed().await?, [0]);
+    Ok(())
 }

@@ -1,0 +1,102 @@
+//! A member's commits. One is with Kafka at a time, and those that wait for it go together.
+
+use actix::prelude::*;
+use rdkafka::error::KafkaError;
+
+use super::Member;
+use crate::actor::Reply;
+use crate::kafka::client::{code_of, is_final};
+use crate::kafka::offsets;
+use crate::model::error::Error;
+use crate::source::{Event, LeaseId};
+
+/// The reply is `false` if the lease is over. After a transient error, ask again.
+pub(super) struct CommitLease {
+    pub partition: u32,
+    pub lease: LeaseId,
+    pub offset: u64,
+    pub reply: Reply<bool>,
+}
+
+struct Committed(Result<Result<(), KafkaError>, Error>);
+
+notices!(CommitLease, Committed);
+
+#[derive(Default)]
+pub(super) struct Commits {
+    waiting: Vec<CommitLease>,
+    sending: Vec<CommitLease>,
+}
+
+impl Commits {
+    pub fn is_idle(&self) -> bool {
+        self.sending.is_empty()
+    }
+
+    pub fn is_sending(&self, partition: u32) -> bool {
+        self.sending.iter().any(|commit| commit.partition == partition)
+    }
+}
+
+impl Member {
+    /// Kafka checks that a committer is in the group, not that it owns the partition. So each lease
+    /// is checked here, at the last moment, and a partition is kept until its commit is answered.
+    pub(super) fn start_commit(&mut self, ctx: &mut Context<Self>) {
+        if !self.commits.is_idle() {
+            return;
+        }
+        for commit in std::mem::take(&mut self.commits.waiting) {
+            match self.is_live(commit.partition, commit.lease) {
+                true => self.commits.sending.push(commit),
+                false => commit.reply.send(Ok(false)),
+            }
+        }
+        if self.commits.is_idle() {
+            return;
+        }
+        let offsets = self.commits.sending.iter().map(|it| (it.partition, it.offset)).collect();
+        let (site, member) = (self.site.clone(), ctx.address());
+        actix::spawn(async move {
+            let (client, topic) = (site.client, site.topic);
+            let commit = site
+                .cluster
+                .clients()
+                .call(move |_| Ok(offsets::write(&client, &topic, &offsets, false)));
+            member.do_send(Committed(commit.await));
+        });
+    }
+}
+
+impl Handler<CommitLease> for Member {
+    type Result = ();
+
+    fn handle(&mut self, commit: CommitLease, ctx: &mut Context<Self>) {
+        self.commits.waiting.push(commit);
+        self.start_commit(ctx);
+    }
+}
+
+impl Handler<Committed> for Member {
+    type Result = ();
+
+    fn handle(&mut self, Committed(result): Committed, ctx: &mut Context<Self>) {
+        let result = result.and_then(|result| {
+            result.map_err(|refusal| {
+                let error = self.site.cluster.clients().explain("commit", &refusal);
+                if is_final(code_of(&refusal)) {
+                    self.applicant.events.do_send(Event::Closed(Err(error.clone())));
+                }
+                error
+            })
+        });
+        for CommitLease { partition, lease, offset, reply } in
+            std::mem::take(&mut self.commits.sending)
+        {
+            if result.is_ok() && self.is_live(partition, lease) {
+                self.seats.entry(partition).and_modify(|seat| seat.saved = Some(offset));
+            }
+            reply.send(result.clone().map(|()| true));
+        }
+        self.reconcile(ctx);
+    }
+}

@@ -1,0 +1,259 @@
+//! What a member actor hands a consumer: its membership, and a lease for each partition.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use actix::Addr;
+use futures::FutureExt;
+use futures::future::{BoxFuture, LocalBoxFuture};
+use tokio::time::{Instant, sleep};
+
+use super::commits::CommitLease;
+use super::poller::GroupClient;
+use super::{AwaitCommits, End, Leave, Member, Opened, Release};
+use crate::actor::Reply;
+use crate::kafka::cluster::{Cluster, LOOK_AGAIN};
+use crate::kafka::offsets;
+use crate::kafka::roll::roll;
+use crate::kafka::tap::{Manifold, Tap, Trouble};
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::position::Bounds;
+use crate::model::time::Backoff;
+use crate::source::{Cut, Fence, Fetched, Lease, LeaseId, Source};
+
+const RETRY: Backoff = Backoff { first: Duration::from_millis(20), cap: Duration::from_secs(2) };
+
+/// One member of one group on one topic, and its clients.
+#[derive(Clone)]
+pub(super) struct Site {
+    pub cluster: Cluster,
+    pub topic: Name,
+    pub partitions: u32,
+    pub group: Name,
+    pub name: String,
+    pub client: Arc<GroupClient>,
+    pub manifold: Manifold,
+    pub member: Addr<Member>,
+}
+
+impl Site {
+    /// Tries `step` until it works, fails for good, or its lease is over.
+    async fn persist<T, F>(
+        &self,
+        partition: u32,
+        fence: &Fence,
+        step: impl Fn() -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut failures = 0u32;
+        loop {
+            match step().await {
+                Err(error)
+                    if error.is_transient() && !fence.is_raised() && self.member.connected() =>
+                {
+                    // The first failure is most often just a rebalance.
+                    if failures > 0 {
+                        let (topic, group) = (self.topic.as_str(), self.group.as_str());
+                        tracing::warn!(topic, group, partition, %error, "will try again");
+                    }
+                    failures = failures.saturating_add(1);
+                    sleep(RETRY.delay(failures, fastrand::f64())).await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Finds where a new lease starts, and opens its tap there.
+    pub async fn open(self, partition: u32, lease: LeaseId, fence: Fence) {
+        let open = || async {
+            let (client, topic) = (self.client.clone(), self.topic.clone());
+            let committed = self.cluster.clients().call(move |clients| {
+                let found = offsets::read(&client, &topic, partition..partition + 1);
+                found.map_err(|error| clients.explain("read offsets", &error))
+            });
+            let position = match committed.await?.pop().flatten() {
+                Some(committed) => committed,
+                None => {
+                    // Saved, so that the group exists and hears of it if these records are evicted.
+                    let earliest = self.cluster.bounds_of(&self.topic, partition).await?.earliest;
+                    self.commit(partition, lease, earliest).await?;
+                    earliest
+                }
+            };
+            self.tap(partition, position).await
+        };
+        self.member.do_send(Opened(partition, lease, self.persist(partition, &fence, open).await));
+    }
+
+    async fn tap(&self, partition: u32, offset: u64) -> Result<Tap, Error> {
+        let closing =
+            || Error::Busy { what: "readers of this partition that are still closing", limit: 1 };
+        self.manifold.reserve(&self.topic, partition).ok_or_else(closing)?.open(offset).await
+    }
+
+    async fn commit(&self, partition: u32, lease: LeaseId, offset: u64) -> Result<bool, Error> {
+        let (reply, answer) = Reply::channel();
+        self.member.do_send(CommitLease { partition, lease, offset, reply });
+        answer.await
+    }
+
+    pub async fn check_topic(self) {
+        if let Err(error @ Error::UnknownTopic { .. }) =
+            self.cluster.count_partitions(&self.topic).await
+        {
+            self.member.do_send(End(error));
+        }
+    }
+
+    pub fn lease(&self, partition: u32, id: LeaseId, fence: Fence, tap: Tap) -> Box<dyn Lease> {
+        let (site, reading) = (self.clone(), Reading::Open(tap));
+        Box::new(KafkaLease { site, partition, id, fence, reading, committing: None })
+    }
+
+    /// Whether `held` is this member's whole share. Another may just have left, and Kafka tells the
+    /// rest of that only at their next heartbeat.
+    async fn is_settled_with(&self, held: &[u32]) -> bool {
+        let Ok(roll) = roll(&self.cluster, &self.topic, &self.group).await else { return true };
+        let is_ours = |partitions: &[u32]| {
+            partitions.len() == held.len() && held.iter().all(|it| partitions.contains(it))
+        };
+        roll.is_stable
+            && (0..self.partitions).all(|partition| roll.owner(partition).is_some())
+            && roll
+                .members
+                .iter()
+                .any(|member| member.name == self.name && is_ours(&member.partitions))
+    }
+}
+
+pub(super) struct Membership(pub Site);
+
+impl Source for Membership {
+    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>> {
+        let site = self.0.clone();
+        Box::pin(async move {
+            loop {
+                let (reply, held) = Reply::channel();
+                site.member.do_send(AwaitCommits(ends.clone(), reply));
+                let held = held.await?;
+                if held.len() >= site.partitions as usize || site.is_settled_with(&held).await {
+                    return Ok(());
+                }
+                sleep(LOOK_AGAIN).await;
+            }
+        })
+    }
+
+    fn leave(&self, deadline: Instant) -> LocalBoxFuture<'static, ()> {
+        let (reply, answer) = Reply::channel();
+        self.0.member.do_send(Leave(deadline, reply));
+        answer.map(drop).boxed_local()
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.0.member.do_send(Leave(Instant::now(), Reply::Unheard(None)));
+    }
+}
+
+enum Reading {
+    Open(Tap),
+    /// A new tap, or else the bounds that the offset lies outside.
+    Opening(BoxFuture<'static, Result<Result<Tap, Bounds>, Error>>),
+    Closed,
+}
+
+struct KafkaLease {
+    site: Site,
+    partition: u32,
+    id: LeaseId,
+    fence: Fence,
+    reading: Reading,
+    committing: Option<BoxFuture<'static, Result<bool, Error>>>,
+}
+
+impl KafkaLease {
+    fn reopen(&self, offset: u64) -> Reading {
+        let (site, partition, fence) = (self.site.clone(), self.partition, self.fence.clone());
+        Reading::Opening(Box::pin(async move {
+            let reopen = || async {
+                sleep(LOOK_AGAIN).await;
+                site.cluster.count_partitions(&site.topic).await?;
+                let bounds = site.cluster.bounds_of(&site.topic, partition).await?;
+                Ok(if bounds.admits(offset) {
+                    Ok(site.tap(partition, offset).await?)
+                } else {
+                    Err(bounds)
+                })
+            };
+            site.persist(partition, &fence, reopen).await
+        }))
+    }
+
+    /// An error that is left after the retries is the consumer's end, unless the lease was over.
+    fn cut(&self, error: Error) -> Cut {
+        if self.fence.is_raised() {
+            return Cut::Fenced;
+        }
+        self.site.member.do_send(End(error.clone()));
+        Cut::Broken(error)
+    }
+}
+
+impl Lease for KafkaLease {
+    fn poll_fetch(
+        &mut self,
+        cx: &mut Context,
+        offset: u64,
+        max: usize,
+    ) -> Poll<Result<Fetched, Cut>> {
+        loop {
+            self.reading = match &mut self.reading {
+                Reading::Open(tap) => match ready!(tap.poll_read(cx, max)) {
+                    Ok(runs) => {
+                        return Poll::Ready(Ok(Fetched::Records { runs, next: tap.next() }));
+                    }
+                    Err(Trouble::Fatal(error)) => return Poll::Ready(Err(self.cut(error))),
+                    Err(Trouble::Adrift) => Reading::Closed,
+                },
+                Reading::Closed => self.reopen(offset),
+                Reading::Opening(opening) => {
+                    let opened = ready!(opening.poll_unpin(cx));
+                    self.reading = Reading::Closed;
+                    match opened.map_err(|error| self.cut(error))? {
+                        Ok(tap) => Reading::Open(tap),
+                        Err(bounds) => return Poll::Ready(Ok(Fetched::OutOfRange(bounds))),
+                    }
+                }
+            };
+        }
+    }
+
+    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), Cut>> {
+        let commit = || {
+            let (site, partition, id, fence) =
+                (self.site.clone(), self.partition, self.id, self.fence.clone());
+            async move { site.persist(partition, &fence, || site.commit(partition, id, offset)).await }.boxed()
+        };
+        let saved = ready!(self.committing.get_or_insert_with(commit).poll_unpin(cx));
+        self.committing = None;
+        Poll::Ready(if saved.map_err(|error| self.cut(error))? { Ok(()) } else { Err(Cut::Fenced) })
+    }
+
+    #[inline]
+    fn is_live(&self) -> bool {
+        !self.fence.is_raised()
+    }
+}
+
+impl Drop for KafkaLease {
+    fn drop(&mut self) {
+        self.site.member.do_send(Release(self.partition, self.id));
+    }
+}

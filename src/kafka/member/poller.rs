@@ -1,0 +1,115 @@
+//! The thread that keeps a member in its group. Its client is assigned no partitions and fetches
+//! nothing, so a rebalance that waits for one partition's handlers holds up no other's records.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use actix::{Addr, WeakAddr};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, TopicPartitionList};
+
+use super::{End, Member};
+use crate::actor::Reply;
+use crate::kafka::client::{Clients, Detached, Watcher, code_of, is_final, spawn};
+use crate::model::error::Error;
+
+pub(in crate::kafka) type GroupClient = Detached<BaseConsumer<Rebalancer>>;
+
+pub(super) struct Gained(pub Vec<u32>);
+
+/// The partitions go when `released` is dropped. If they are `lost`, they have gone already.
+pub(super) struct Taken {
+    pub partitions: Vec<u32>,
+    pub are_lost: bool,
+    pub released: Reply<()>,
+}
+
+/// The member is out of the group.
+pub(super) struct Departed;
+
+notices!(Gained, Taken, Departed);
+
+pub(in crate::kafka) struct Rebalancer {
+    pub(super) watcher: Watcher,
+    pub(super) member: WeakAddr<Member>,
+}
+
+impl ClientContext for Rebalancer {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.watcher.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.watcher.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Rebalancer {
+    fn rebalance(
+        &self,
+        client: &BaseConsumer<Self>,
+        change: RDKafkaRespErr,
+        list: &mut TopicPartitionList,
+    ) {
+        let partitions = list.elements().iter().map(|it| it.partition() as u32).collect();
+        let (member, nothing) = (self.member.upgrade(), TopicPartitionList::new());
+        // librdkafka goes on with the rebalance when it is told of an assignment, even an empty one.
+        let acknowledged = if change == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            member.inspect(|member| member.do_send(Gained(partitions)));
+            client.incremental_assign(&nothing)
+        } else {
+            let (released, is_released) = Reply::channel();
+            let taken = Taken { partitions, are_lost: client.assignment_lost(), released };
+            member.into_iter().zip([taken]).for_each(|(member, taken)| member.do_send(taken));
+            is_released.wait();
+            client.incremental_unassign(&nothing)
+        };
+        if let Err(error) = acknowledged {
+            tracing::debug!(%error, "a rebalance was overtaken");
+        }
+    }
+}
+
+/// Makes the thread leave the group when it is dropped.
+pub(super) struct Poller(Arc<AtomicBool>);
+
+impl Poller {
+    pub fn start(
+        clients: Clients,
+        client: Arc<GroupClient>,
+        topic: &str,
+        member: &Addr<Member>,
+    ) -> Result<Self, Error> {
+        client.subscribe(&[topic]).map_err(|error| clients.explain("join a group", &error))?;
+        let (is_dropped, member) = (Arc::new(AtomicBool::new(false)), member.downgrade());
+        let poller = Self(is_dropped.clone());
+        spawn("partix-kafka-group", move || {
+            while !is_dropped.load(Ordering::Acquire) {
+                if let Some(Err(error)) = client.poll(Duration::from_millis(100))
+                    && (is_final(code_of(&error))
+                        || matches!(error, KafkaError::MessageConsumptionFatal(_)))
+                    && let Some(member) = member.upgrade()
+                {
+                    member.do_send(End(clients.explain("take part in a group", &error)));
+                }
+            }
+            if client.close_queue().is_ok() {
+                while !client.closed() {
+                    client.poll(Duration::from_millis(10));
+                }
+            }
+            member.upgrade().inspect(|member| member.do_send(Departed));
+        })?;
+        Ok(poller)
+    }
+}
+
+impl Drop for Poller {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Release);
+    }
+}

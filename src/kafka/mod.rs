@@ -1,0 +1,222 @@
+//! The Apache Kafka back end.
+//!
+//! ```text
+//! Kafka ──▶ publisher task: one producer, fed in mailbox order
+//!   ├─────▶ a task for each other request, over Cluster, Groups and Reads
+//!   └─────▶ a member actor for each consumer: its place in the Kafka group, and its leases
+//! ```
+//!
+//! Every librdkafka call that can wait runs on a thread of its own, and so does every drop.
+
+mod client;
+mod cluster;
+mod groups;
+mod member;
+mod offsets;
+mod publisher;
+mod reads;
+mod roll;
+pub(crate) mod settings;
+mod tap;
+
+use std::cell::Cell;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{Either, LocalBoxFuture, OptionFuture, select};
+use tokio::time::{Instant, timeout_at};
+
+pub(crate) use self::cluster::Cluster;
+use self::groups::Groups;
+use self::publisher::{Parcel, Publisher};
+use self::reads::Reads;
+use crate::actor::Reply;
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::limits::check_kafka_name;
+use crate::model::report::Backlog;
+use crate::model::time::from_now;
+use crate::source::backend::{Backend, GroupRequest, Request, TopicRequest};
+
+/// The most requests that may be under way, publishes apart.
+const MOST_REQUESTS: usize = 10_000;
+
+pub(crate) struct Kafka(Option<Rc<Shared>>);
+
+struct Shared {
+    cluster: Cluster,
+    publisher: Publisher,
+    reads: Reads,
+    groups: Groups,
+    requests: Cell<usize>,
+}
+
+impl Kafka {
+    pub fn new(cluster: Cluster) -> Self {
+        Self(Some(Rc::new(Shared {
+            publisher: Publisher::start(cluster.clone()),
+            reads: Reads::new(cluster.clone()),
+            groups: Groups::new(cluster.clone()),
+            requests: Cell::new(0),
+            cluster,
+        })))
+    }
+}
+
+impl Shared {
+    /// Tasks start in the order they are spawned, which keeps the requests of a group in order.
+    fn answer<T: Send + 'static>(
+        self: &Rc<Self>,
+        reply: Reply<T>,
+        work: impl AsyncFnOnce(&Self) -> Result<T, Error> + 'static,
+    ) {
+        if self.requests.get() >= MOST_REQUESTS {
+            return reply
+                .fail(Error::Busy { what: "requests to Kafka under way", limit: MOST_REQUESTS });
+        }
+        self.requests.update(|count| count + 1);
+        let shared = self.clone();
+        actix::spawn(async move {
+            reply.send(work(&shared).await);
+            shared.requests.update(|count| count - 1);
+        });
+    }
+
+    /// As [`Self::answer`], for a read that may wait long: it ends when its caller goes away.
+    fn read<T: Send + 'static>(
+        self: &Rc<Self>,
+        reply: Reply<T>,
+        work: impl AsyncFnOnce(&Self) -> Result<T, Error> + 'static,
+    ) {
+        let (done, outcome) = Reply::channel();
+        let (wanted, unwanted) = tokio::sync::oneshot::channel::<()>();
+        reply.when(outcome.inspect(move |_| drop(wanted)));
+        self.answer(done, async move |it| match select(pin!(work(it)), unwanted).await {
+            Either::Left((answer, _)) => answer,
+            Either::Right(_) => Err(Error::Closed),
+        });
+    }
+
+    fn on_topic(self: &Rc<Self>, topic: Name, request: TopicRequest) {
+        match request {
+            TopicRequest::Publish(draft, reply) => {
+                self.publisher.send(topic, Parcel::One(draft, reply))
+            }
+            TopicRequest::PublishBatch(drafts, reply) => {
+                self.publisher.send(topic, Parcel::Many(drafts, reply))
+            }
+            TopicRequest::Fetch(offset, want, reply) => {
+                self.read(reply, async move |it| it.reads.fetch(&topic, offset, want).await);
+            }
+            TopicRequest::Locate(position, partition, reply) => {
+                // The end must count the publishes that were sent before this request.
+                let flushed = self.publisher.flush();
+                self.answer(reply, async move |it| {
+                    flushed.await;
+                    let scope = it.cluster.scope(&topic, partition).await?;
+                    it.cluster.locate(&topic, scope, position).await
+                });
+            }
+            TopicRequest::Describe(reply) => {
+                self.answer(reply, async move |it| it.cluster.describe(&topic).await)
+            }
+            TopicRequest::ListGroups(reply) => {
+                self.answer(reply, async move |it| it.groups.list(&topic).await)
+            }
+            TopicRequest::DeleteGroup(group, reply) => {
+                self.answer(reply, async move |it| {
+                    it.groups.turn(topic, group).await.delete().await
+                });
+            }
+            TopicRequest::Group(group, request) => self.on_group(topic, group, request),
+        }
+    }
+
+    fn on_group(self: &Rc<Self>, topic: Name, group: Name, request: GroupRequest) {
+        match request {
+            GroupRequest::Register { reply, .. } => {
+                self.answer(reply, async move |it| {
+                    it.groups.turn(topic, group).await.register().await
+                });
+            }
+            GroupRequest::Describe { must_exist, reply } => {
+                self.answer(reply, async move |it| {
+                    it.groups.turn(topic, group).await.describe(must_exist).await
+                });
+            }
+            GroupRequest::Consume(want, reply) => self.answer(reply, async move |it| {
+                it.groups.turn(topic, group).await.consume(&it.reads, want).await
+            }),
+            GroupRequest::Poll(want, reply) => self.read(reply, async move |it| {
+                let offset =
+                    it.groups.turn(topic.clone(), group).await.cursor(want.partition).await?;
+                it.reads.fetch_for_group(&topic, offset, want).await
+            }),
+            GroupRequest::Commit { partition, offset, from, reply } => {
+                self.answer(reply, async move |it| {
+                    it.groups.turn(topic, group).await.commit(partition, offset, from).await
+                })
+            }
+            GroupRequest::Committed(partition, reply) => {
+                self.answer(reply, async move |it| {
+                    it.groups.turn(topic, group).await.committed(partition).await
+                });
+            }
+            GroupRequest::Seek(position, partition, reply) => self.answer(reply, async move |it| {
+                it.groups.turn(topic, group).await.seek(position, partition).await
+            }),
+            GroupRequest::Join(applicant, reply) => {
+                self.answer(reply, async move |it| {
+                    it.groups.turn(topic, group).await.join(applicant).await
+                });
+            }
+        }
+    }
+}
+
+impl Backend for Kafka {
+    fn submit(&mut self, request: Request) {
+        let Some(shared) = &self.0 else { return request.fail(Error::Closed) };
+        match request {
+            Request::Topic(topic, request) => shared.on_topic(topic, request),
+            Request::CreateTopic(spec, reply) => {
+                shared.answer(reply, async move |it| it.cluster.create(spec).await)
+            }
+            Request::ListTopics(reply) => {
+                shared.answer(reply, async |it| it.cluster.topics().await)
+            }
+            Request::DeleteTopic(topic, reply) => shared.answer(reply, async move |it| {
+                it.cluster.delete(&topic).await?;
+                it.reads.forget(&topic);
+                it.groups.end_members(&topic);
+                Ok(())
+            }),
+        }
+    }
+
+    fn flush(&self) -> LocalBoxFuture<'static, ()> {
+        let flushed = self.0.as_ref().map(|shared| shared.publisher.flush());
+        OptionFuture::from(flushed).map(drop).boxed_local()
+    }
+
+    fn is_durable(&self) -> bool {
+        true
+    }
+
+    fn check_topic_name(&self, name: &str) -> Result<(), Error> {
+        check_kafka_name(name)
+    }
+
+    /// Nothing is lost with the process, so there is no backlog to report.
+    fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Result<Vec<Backlog>, Error>> {
+        let released = self.0.take().map(|shared| shared.cluster.clients().all_released());
+        async move {
+            let soon = deadline.min(from_now(Duration::from_secs(2)));
+            let _ = timeout_at(soon, OptionFuture::from(released)).await;
+            Ok(Vec::new())
+        }
+        .boxed_local()
+    }
+}

@@ -1,0 +1,325 @@
+//! Publishing. One task hands records to one producer in the order that they were sent.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{DeliveryResult, Header, Message, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, Producer as _, ProducerContext, ThreadedProducer};
+use tokio::sync::{mpsc, watch};
+
+use super::client::{CALL_TIME, Detached, Watcher, code_of, is_final};
+use super::cluster::Cluster;
+use super::settings::Role;
+use crate::actor::Reply;
+use crate::model::chunk::Parts;
+use crate::model::draft::{Draft, Drafts, Route};
+use crate::model::error::Error;
+use crate::model::partitioner::Partitioner;
+use crate::model::position::MessageId;
+use crate::model::{Name, headers};
+
+/// The most memory in records that the cluster has not answered for. Past it, a publish fails.
+const UNANSWERED_BYTES: usize = 64 << 20;
+
+/// What librdkafka and we keep for a record besides its bytes.
+const RECORD_OVERHEAD: usize = 256;
+
+pub(super) enum Parcel {
+    One(Draft, Reply<MessageId>),
+    Many(Drafts, Reply<Vec<MessageId>>),
+}
+
+pub(super) struct Publisher {
+    queue: mpsc::UnboundedSender<Queued>,
+    ledger: watch::Sender<Ledger>,
+}
+
+/// The publishes that are not answered yet.
+#[derive(Default)]
+struct Ledger {
+    open: BTreeSet<u64>,
+    issued: u64,
+    bytes: usize,
+}
+
+/// A publish's line in the ledger, struck out when it is dropped.
+struct Entry {
+    ledger: watch::Sender<Ledger>,
+    number: u64,
+    bytes: usize,
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        self.ledger.send_modify(|ledger| {
+            ledger.open.remove(&self.number);
+            ledger.bytes -= self.bytes;
+        });
+    }
+}
+
+struct Queued {
+    topic: Name,
+    parcel: Parcel,
+    entry: Entry,
+    since: Instant,
+}
+
+impl Parcel {
+    fn fail(self, error: Error) {
+        match self {
+            Self::One(_, reply) => reply.fail(error),
+            Self::Many(_, reply) => reply.fail(error),
+        }
+    }
+}
+
+impl Publisher {
+    pub fn start(cluster: Cluster) -> Self {
+        let (queue, mut queued) = mpsc::unbounded_channel();
+        let mut sender = Sender { cluster, producer: None, partitioners: HashMap::new() };
+        actix::spawn(async move {
+            while let Some(next) = queued.recv().await {
+                sender.send(next).await;
+            }
+        });
+        Self { queue, ledger: watch::Sender::default() }
+    }
+
+    pub fn send(&self, topic: Name, parcel: Parcel) {
+        let bytes = match &parcel {
+            Parcel::One(draft, _) => draft.parts().cost() + RECORD_OVERHEAD,
+            Parcel::Many(drafts, _) => {
+                drafts.chunk.cost() + (1 + drafts.chunk.len()) * RECORD_OVERHEAD
+            }
+        };
+        if self.ledger.borrow().bytes >= UNANSWERED_BYTES {
+            let what = "bytes of records that Kafka has not answered for";
+            return parcel.fail(Error::Busy { what, limit: UNANSWERED_BYTES });
+        }
+        let number = self.ledger.borrow().issued;
+        self.ledger.send_modify(|ledger| {
+            ledger.open.insert(number);
+            ledger.issued += 1;
+            ledger.bytes += bytes;
+        });
+        let entry = Entry { ledger: self.ledger.clone(), number, bytes };
+        let _ = self.queue.send(Queued { topic, parcel, entry, since: Instant::now() });
+    }
+
+    /// Ready once every publish sent so far is answered.
+    pub fn flush(&self) -> impl Future<Output = ()> + use<> {
+        let (mut ledger, issued) = (self.ledger.subscribe(), self.ledger.borrow().issued);
+        async move {
+            _ = ledger.wait_for(|it| it.open.first().is_none_or(|&first| first >= issued)).await
+        }
+    }
+}
+
+/// Dropping a producer discards what it has not sent, so this gives it a last chance first.
+struct Flushing(ThreadedProducer<Receipts>);
+
+impl Drop for Flushing {
+    fn drop(&mut self) {
+        let _ = self.0.flush(Duration::from_secs(1));
+    }
+}
+
+struct Sender {
+    cluster: Cluster,
+    producer: Option<Detached<Flushing>>,
+    partitioners: HashMap<Name, Partitioner>,
+}
+
+impl Sender {
+    async fn send(&mut self, Queued { topic, parcel, entry, since }: Queued) {
+        // Without this, each publish would take its own turn at waiting for a cluster that is down.
+        let prepared =
+            tokio::time::timeout(CALL_TIME.saturating_sub(since.elapsed()), self.prepare(&topic));
+        let late = || Error::Unavailable {
+            reason: format!("Kafka did not answer within {CALL_TIME:?}; nothing was sent"),
+        };
+        if let Err(error) = prepared.await.unwrap_or_else(|_| Err(late())) {
+            return parcel.fail(error);
+        }
+        let (Some(producer), Some(partitioner)) =
+            (&self.producer, self.partitioners.get_mut(&topic))
+        else {
+            return;
+        };
+        let takeoff =
+            |count, reply| Flight::new(self.cluster.clone(), topic.clone(), count, reply, entry);
+        match parcel {
+            Parcel::One(draft, reply) => {
+                match partitioner.choose(&topic, draft.labels.partition, draft.parts().key) {
+                    Ok(partition) => {
+                        let flight = takeoff(1, reply.via(|ids: Vec<MessageId>| ids[0]));
+                        produce(&producer.0, flight, [(draft.parts(), partition)]);
+                    }
+                    Err(error) => reply.fail(error),
+                }
+            }
+            Parcel::Many(drafts, reply) => match drafts.route(&topic, partitioner) {
+                Ok(route) => {
+                    let count = drafts.chunk.len();
+                    let route = match route {
+                        Route::Whole(partition) => vec![partition; count],
+                        Route::Split(route) => route,
+                    };
+                    produce(&producer.0, takeoff(count, reply), drafts.chunk.iter().zip(route));
+                }
+                Err(error) => reply.fail(error),
+            },
+        }
+    }
+
+    async fn prepare(&mut self, topic: &Name) -> Result<(), Error> {
+        let partitions = self
+            .cluster
+            .partitions(topic)
+            .await
+            .inspect_err(|_| _ = self.partitioners.remove(topic))?;
+        if self.partitioners.get(topic).is_none_or(|known| known.partitions() != partitions) {
+            self.partitioners
+                .insert(topic.clone(), Partitioner::new(partitions, fastrand::u32(..)));
+        }
+        // After a fatal error a producer takes nothing more, and has failed all that it had.
+        self.producer.take_if(|producer| producer.0.client().fatal_error().is_some());
+        if self.producer.is_none() {
+            let make = self.cluster.clients().call(|clients| {
+                Ok(clients
+                    .detach(Flushing(clients.make(Role::Producer, Receipts(clients.watcher()))?)))
+            });
+            self.producer = Some(make.await?);
+        }
+        Ok(())
+    }
+}
+
+fn produce<'a>(
+    producer: &ThreadedProducer<Receipts>,
+    flight: Arc<Flight>,
+    records: impl IntoIterator<Item = (Parts<'a>, u32)>,
+) {
+    for (slot, (parts, partition)) in records.into_iter().enumerate() {
+        let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value });
+        let record = BaseRecord {
+            topic: &flight.topic,
+            partition: Some(partition as i32),
+            payload: parts.value,
+            key: parts.key,
+            timestamp: parts.timestamp,
+            headers: (!parts.headers.is_empty())
+                .then(|| headers::iter(parts.headers).fold(OwnedHeaders::new(), add)),
+            delivery_opaque: Box::new((flight.clone(), slot)),
+        };
+        if let Err((error, _)) = producer.send(record) {
+            // Going on would store later records without this one.
+            return flight.lose(&error, true);
+        }
+    }
+}
+
+/// One publish on its way. Each of its records holds it, and the last to land answers the caller.
+struct Flight {
+    cluster: Cluster,
+    topic: Name,
+    landing: Mutex<Landing>,
+    _entry: Entry,
+}
+
+struct Landing {
+    reply: Option<Reply<Vec<MessageId>>>,
+    ids: Vec<MessageId>,
+    stored: usize,
+    failure: Option<KafkaError>,
+    is_doubtful: bool,
+}
+
+impl Flight {
+    fn new(
+        cluster: Cluster,
+        topic: Name,
+        count: usize,
+        reply: Reply<Vec<MessageId>>,
+        entry: Entry,
+    ) -> Arc<Self> {
+        let ids = vec![MessageId::new(0, 0); count];
+        let landing =
+            Landing { reply: Some(reply), ids, stored: 0, failure: None, is_doubtful: false };
+        Arc::new(Self { cluster, topic, landing: Mutex::new(landing), _entry: entry })
+    }
+
+    fn lose(&self, error: &KafkaError, is_certain: bool) {
+        let mut landing = self.landing.lock();
+        landing.failure.get_or_insert_with(|| error.clone());
+        landing.is_doubtful |= !is_certain;
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        let Landing { reply, ids, stored, failure, is_doubtful } = self.landing.get_mut();
+        let result = match failure {
+            None if *stored == ids.len() => Ok(std::mem::take(ids)),
+            Some(error) if *stored == 0 && !*is_doubtful && is_gone(code_of(error)) => {
+                self.cluster.forget(&self.topic);
+                Err(Error::unknown_topic(&self.topic))
+            }
+            Some(error) if *stored == 0 && !*is_doubtful => Err(self
+                .cluster
+                .clients()
+                .explain(&format!("publish to topic {:?}", self.topic), error)),
+            failure => {
+                self.cluster.forget(&self.topic);
+                let cause =
+                    failure.as_ref().map_or("the producer closed".into(), ToString::to_string);
+                let reason = format!("{stored} of {} records were confirmed; {cause}", ids.len());
+                Err(Error::OutcomeUnknown { topic: self.topic.to_string(), reason })
+            }
+        };
+        reply.take().into_iter().zip([result]).for_each(|(reply, result)| reply.send(result));
+    }
+}
+
+fn is_gone(code: Code) -> bool {
+    matches!(code, Code::UnknownTopic | Code::UnknownPartition | Code::UnknownTopicOrPartition)
+}
+
+struct Receipts(Watcher);
+
+impl ClientContext for Receipts {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.0.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.0.error(error, reason);
+    }
+}
+
+impl ProducerContext for Receipts {
+    type DeliveryOpaque = Box<(Arc<Flight>, usize)>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, ticket: Self::DeliveryOpaque) {
+        let (flight, slot) = *ticket;
+        match result {
+            Ok(message) => {
+                let mut landing = flight.landing.lock();
+                landing.ids[slot] =
+                    MessageId::new(message.partition() as u32, message.offset().max(0) as u64);
+                landing.stored += 1;
+            }
+            // Only a refusal proves that a record is absent; after a timeout it may be there.
+            Err((error, _)) => {
+                let code = code_of(error);
+                flight.lose(error, code != Code::Fatal && (is_final(code) || is_gone(code)));
+            }
+        }
+    }
+}

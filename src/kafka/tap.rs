@@ -1,0 +1,235 @@
+//! Reading one partition from an offset on.
+//!
+//! Each partition has a queue of its own in librdkafka, which stops fetching for it when that is
+//! full. So demand reaches the cluster with no pausing, and no thread of ours stands between.
+
+use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+use rdkafka::Offset;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::consumer::base_consumer::PartitionQueue;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{BorrowedMessage, Headers, Message};
+
+use super::client::{Clients, Detached, Reader, Watcher, code_of, drain, is_final};
+use super::cluster::{list, number};
+use crate::model::chunk::{Chunk, Parts, Run};
+use crate::model::error::Error;
+use crate::model::{Name, headers};
+use crate::source::Runs;
+
+/// A read stops after the record that brings it to this size.
+const READ_BYTES: usize = 1 << 20;
+const CHUNK_BYTES: usize = 128 << 10;
+
+/// A client that taps are opened on. It can have only one position in each partition.
+#[derive(Clone)]
+pub(super) struct Manifold {
+    clients: Clients,
+    reader: Arc<Detached<Arc<Reader>>>,
+    taken: Arc<Mutex<HashSet<(Name, u32)>>>,
+}
+
+/// The right to open a tap on one partition of a manifold.
+pub(super) struct Outlet {
+    manifold: Manifold,
+    topic: Name,
+    partition: u32,
+}
+
+/// Closing it is a call that waits.
+struct Pipe {
+    queue: PartitionQueue<Watcher>,
+    outlet: Outlet,
+}
+
+pub(super) struct Tap {
+    pipe: Detached<Pipe>,
+    waker: Arc<AtomicWaker>,
+    next: u64,
+    /// Met after some records, which are handed out first.
+    trouble: Option<Trouble>,
+}
+
+#[derive(Clone)]
+pub(super) enum Trouble {
+    /// The position is not in the log, or the topic may be gone. A new tap is needed.
+    Adrift,
+    Fatal(Error),
+}
+
+impl Manifold {
+    /// It never joins `group`. librdkafka only insists on a name.
+    pub async fn new(clients: &Clients, group: &str) -> Result<Self, Error> {
+        Ok(Self {
+            clients: clients.clone(),
+            reader: clients.reader(group).await?,
+            taken: Arc::default(),
+        })
+    }
+
+    /// `None` until the last tap on that partition has closed.
+    pub fn reserve(&self, topic: &Name, partition: u32) -> Option<Outlet> {
+        let is_free = self.taken.lock().insert((topic.clone(), partition));
+        is_free.then(|| Outlet { manifold: self.clone(), topic: topic.clone(), partition })
+    }
+}
+
+impl Outlet {
+    pub async fn open(self, offset: u64) -> Result<Tap, Error> {
+        let clients = self.manifold.clients.clone();
+        let open = move |clients: &Clients| {
+            let (reader, waker) = (Arc::clone(&self.manifold.reader), Arc::new(AtomicWaker::new()));
+            // Split before the assignment, so that no record goes to the client's common queue.
+            let queue = reader.split_partition_queue(&self.topic, self.partition as i32);
+            let mut queue = queue.ok_or_else(|| Error::unknown_topic(&self.topic))?;
+            let woken = waker.clone();
+            queue.set_nonempty_callback(move || woken.wake());
+            let start = list(&self.topic, [(self.partition, Offset::Offset(offset as i64))]);
+            let assigned = start.and_then(|start| reader.incremental_assign(&start));
+            assigned.map_err(|error| clients.explain("read a partition", &error))?;
+            Ok(Tap {
+                pipe: clients.detach(Pipe { queue, outlet: self }),
+                waker,
+                next: offset,
+                trouble: None,
+            })
+        };
+        clients.call(open).await
+    }
+}
+
+impl Drop for Outlet {
+    fn drop(&mut self) {
+        self.manifold.taken.lock().remove(&(self.topic.clone(), self.partition));
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        let Outlet { manifold, topic, partition } = &self.outlet;
+        let _ = list(topic, [(*partition, Offset::Invalid)])
+            .and_then(|it| manifold.reader.incremental_unassign(&it));
+    }
+}
+
+impl Tap {
+    /// The offset that it will read next.
+    pub fn next(&self) -> u64 {
+        self.next
+    }
+
+    /// Ready once [`next`](Self::next) has moved, which can happen with no records to show for it.
+    pub fn poll_read(&mut self, cx: &mut Context, max: usize) -> Poll<Result<Runs, Trouble>> {
+        self.waker.register(cx.waker());
+        let (from, mut packer) = (self.next, Packer::default());
+        while self.trouble.is_none() && packer.records < max && packer.bytes < READ_BYTES {
+            match self.pipe.queue.poll(Duration::ZERO) {
+                Some(Ok(message)) if message.offset() < self.next as i64 => {}
+                Some(Ok(message)) => self.next = packer.push(&message) + 1,
+                // The client has stepped over any transaction markers at the end.
+                Some(Err(KafkaError::PartitionEOF(_))) => {
+                    self.next = self.next.max(self.pipe.position())
+                }
+                Some(Err(error)) => self.trouble = self.pipe.sort(&error),
+                None => break,
+            }
+        }
+        if self.next > from {
+            return Poll::Ready(Ok(packer.finish()));
+        }
+        if let Some(trouble) = &self.trouble {
+            return Poll::Ready(Err(trouble.clone()));
+        }
+        drain(&self.pipe.outlet.manifold.reader);
+        Poll::Pending
+    }
+}
+
+impl Pipe {
+    fn position(&self) -> u64 {
+        let Outlet { manifold, topic, partition } = &self.outlet;
+        let positions = manifold.reader.position().unwrap_or_default();
+        positions
+            .find_partition(topic, *partition as i32)
+            .and_then(|it| number(it.offset()))
+            .unwrap_or(0)
+    }
+
+    /// `None` is an error that librdkafka gets over by itself.
+    fn sort(&self, error: &KafkaError) -> Option<Trouble> {
+        let Outlet { manifold, topic, .. } = &self.outlet;
+        match code_of(error) {
+            Code::AutoOffsetReset
+            | Code::LogTruncation
+            | Code::UnknownPartition
+            | Code::UnknownTopic
+            | Code::UnknownTopicOrPartition => Some(Trouble::Adrift),
+            code if is_final(code) => Some(Trouble::Fatal(
+                manifold.clients.explain(&format!("read topic {topic:?}"), error),
+            )),
+            _ => None,
+        }
+    }
+}
+
+/// Copies records out of librdkafka's buffers, which one small record could otherwise keep alive.
+#[derive(Default)]
+struct Packer {
+    runs: Runs,
+    open: Chunk,
+    end: u64,
+    headers: Vec<u8>,
+    records: usize,
+    bytes: usize,
+}
+
+impl Packer {
+    /// Returns the record's offset.
+    fn push(&mut self, message: &BorrowedMessage) -> u64 {
+        let offset = message.offset() as u64;
+        if offset != self.end || self.open.cost() >= CHUNK_BYTES {
+            self.seal();
+        }
+        self.headers.clear();
+        if let Some(theirs) = message.headers() {
+            for nth in 0..theirs.count() {
+                // rdkafka panics on a name that is not UTF-8, which Kafka's protocol forbids.
+                match catch_unwind(AssertUnwindSafe(|| theirs.try_get(nth))) {
+                    Ok(Some(header)) => headers::push(&mut self.headers, header.key, header.value),
+                    _ => tracing::warn!(topic = message.topic(), offset, "a header cannot be read"),
+                }
+            }
+        }
+        let timestamp = message.timestamp().to_millis();
+        let parts = Parts {
+            key: message.key(),
+            value: message.payload(),
+            headers: &self.headers,
+            timestamp,
+        };
+        self.open.push(parts);
+        self.records += 1;
+        self.bytes += parts.cost();
+        self.end = offset + 1;
+        offset
+    }
+
+    fn seal(&mut self) {
+        if !self.open.is_empty() {
+            let first = self.end - self.open.len() as u64;
+            self.runs.push(Run::new(Arc::new(std::mem::take(&mut self.open)), first));
+        }
+    }
+
+    fn finish(mut self) -> Runs {
+        self.seal();
+        self.runs
+    }
+}
