@@ -12,33 +12,60 @@ use tokio::sync::{broadcast, oneshot};
 use crate::measure::on_new_system;
 use crate::work::{BATCH, Tally, Work};
 
-/// The sender yields after each batch: this channel drops what its receivers fall behind on.
-pub fn broadcast<P>(work: Work, receivers: usize, own: fn(&[u8]) -> P) -> Result<f64>
-where
-    P: AsRef<[u8]> + Clone + 'static,
-{
+/// The sender yields after every 100 records. This channel drops what a receiver falls behind on,
+/// and tokio lets a receiver take 128 at a turn.
+pub fn broadcast(work: Work, receivers: usize) -> Result<f64> {
     on_new_system(async {
-        let sender = broadcast::Sender::<P>::new(2 * BATCH as usize);
+        let sender = broadcast::Sender::<Arc<[u8]>>::new(1024);
         let tallies = Tally::several(receivers);
         let receive = |tally: &Tally| {
             let (mut receiver, tally) = (sender.subscribe(), tally.clone());
-            // tokio's fairness budget would stop it after 128 records, and it would fall behind.
-            actix::spawn(tokio::task::unconstrained(async move {
+            actix::spawn(async move {
                 while let Ok(record) = receiver.recv().await {
-                    tally.add(record.as_ref());
+                    tally.add(&record);
                 }
-            }))
+            })
         };
         let receiving = try_join_all(tallies.iter().map(receive));
         let (mut buffer, began) = (work.buffer(), Instant::now());
         for first in work.batches() {
-            work.fill(&mut buffer, first).for_each(|record| _ = sender.send(own(record)));
-            tokio::task::yield_now().await;
+            for (sent, record) in (1..).zip(work.fill(&mut buffer, first)) {
+                sender.send(record.into())?;
+                if sent % 100 == 0 {
+                    tokio::task::yield_now().await;
+                }
+            }
         }
         drop(sender);
         receiving.await?;
         work.rate(began, &tallies)
     })
+}
+
+/// On one thread, as the others are: send a batch, receive it.
+pub fn crossbeam(work: Work) -> Result<f64> {
+    let (sender, receiver) = crossbeam_channel::bounded::<Box<[u8]>>(BATCH as usize);
+    let (tally, mut buffer, began) = (Tally::default(), work.buffer(), Instant::now());
+    for first in work.batches() {
+        work.fill(&mut buffer, first).try_for_each(|record| sender.send(record.into()))?;
+        receiver.try_iter().for_each(|record| tally.add(&record));
+    }
+    work.rate(began, &[tally])
+}
+
+/// The floor: each batch is copied to the next place in as much memory as a topic has, and read.
+pub fn memory_copy(work: Work) -> Result<f64> {
+    let (tally, mut buffer, began) = (Tally::default(), work.buffer(), Instant::now());
+    let mut log = Vec::<u8>::with_capacity(256 << 20);
+    for first in work.batches() {
+        let bytes = work.fill(&mut buffer, first).len() * work.size;
+        if log.len() + bytes > log.capacity() {
+            log.clear();
+        }
+        log.extend_from_slice(&buffer[..bytes]);
+        log[log.len() - bytes..].chunks_exact(work.size).for_each(|record| tally.add(record));
+    }
+    work.rate(began, &[tally])
 }
 
 #[derive(Clone, Message)]

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use actix::Addr;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use partix::{Broker, CaughtUp, CreateTopic, Error, Limits, Producer, Publish, RegisterGroup};
+use partix::{Broker, CreateTopic, Error, Limits, Producer, RegisterGroup};
 
 use crate::measure::{Bench, on_new_system};
 use crate::report::Target;
-use crate::throughput::{broker_with_topic, publish_batches, tally_records};
+use crate::throughput::{Reader, broker_with_topic, publish_batches, publish_singly};
 use crate::work::Work;
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -54,20 +54,13 @@ pub fn print_reading(probe: Probe, bench: &Bench) -> Result<()> {
 /// What the process grows by, to hold `work` under a live reader.
 async fn per_payload_byte(probe: Probe, work: Work) -> Result<f64> {
     let broker = broker_with_topic(1).await?;
-    let tally = tally_records(&broker).await?;
+    let reader = Reader::start(&broker, "bench").await?;
     let (before, began) = (status_bytes("VmRSS:")?, Instant::now());
-    if let Probe::Batched = probe {
-        publish_batches(&broker, work).await?;
-    } else {
-        let mut buffer = work.buffer();
-        for first in work.batches() {
-            for record in work.fill(&mut buffer, first) {
-                broker.send(Publish::new("bench", record)).await??;
-            }
-        }
+    match probe {
+        Probe::Batched => publish_batches(&broker, work).await?,
+        _ => publish_singly(&broker, work).await?,
     }
-    broker.send(CaughtUp).await??;
-    work.rate(began, &[tally])?;
+    reader.finish(work, began).await?;
     Ok((status_bytes("VmRSS:")? - before) / (work.count as f64 * work.size as f64))
 }
 

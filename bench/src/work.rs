@@ -64,6 +64,11 @@ impl Tally {
         self.0.set((count + 1, sum.wrapping_add(ends).wrapping_add(record.len() as u64)));
     }
 
+    /// What it has seen so far. It starts again from nothing.
+    pub fn take(&self) -> Self {
+        Self(Rc::new(self.0.take().into()))
+    }
+
     pub fn count(&self) -> u64 {
         self.0.get().0
     }

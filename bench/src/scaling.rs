@@ -1,0 +1,120 @@
+//! What grows with the size of a broker, and what it costs when idle.
+
+use std::time::{Duration, Instant};
+
+use actix::Addr;
+use anyhow::{Context, Result};
+use partix::{Broker, CaughtUp, Consumer, CreateTopic, Delivery, Poll, Producer};
+
+use crate::measure::{Bench, on_new_system};
+use crate::report::Target;
+use crate::throughput::{RATE, Reader, broker_with_topic, publish_batches, tally_batches};
+use crate::work::{Tally, Work};
+
+#[derive(Clone, Copy)]
+struct Setting {
+    partitions: u32,
+    /// Records that are in the log, and read, before the timing begins.
+    backlog: u64,
+    idle_consumers: usize,
+}
+
+pub fn suite(bench: &mut Bench) -> Result<()> {
+    let (work, short) = (Work { count: bench.size(1_000_000), size: 100 }, bench.size(100_000));
+    let plain = Setting { partitions: 1, backlog: 0, idle_consumers: 0 };
+    let pairs = [
+        (
+            "cost_at_10x_log",
+            Setting { backlog: short, ..plain },
+            Setting { backlog: 10 * short, ..plain },
+        ),
+        (
+            "cost_at_10x_partitions",
+            Setting { partitions: 10, ..plain },
+            Setting { partitions: 100, ..plain },
+        ),
+        (
+            "cost_at_10x_idle_consumers",
+            Setting { idle_consumers: 100, ..plain },
+            Setting { idle_consumers: 1000, ..plain },
+        ),
+    ];
+    let mut costs = Vec::new();
+    for (key, small, large) in pairs {
+        let [small, large] = bench.interleave([&|| nanos(work, small), &|| nanos(work, large)])?;
+        costs.push((key, large, small));
+    }
+    costs.sort_by(|a, b| (b.1.median / b.2.median).total_cmp(&(a.1.median / a.2.median)));
+    let worst = ("cost_at_10x", Target::AtMost(1.2), costs[0].1, costs[0].2);
+    let each = costs.into_iter().map(|(key, large, small)| (key, Target::None, large, small));
+    for (key, target, large, small) in std::iter::once(worst).chain(each) {
+        bench.ratio(key, target, large.named("at 10×", "ns"), small.named("at 1×", "ns"));
+    }
+
+    let work = Work { count: bench.size(5_000_000), size: 100 };
+    let [two, one] = bench.interleave([&|| on_arbiters(work, 2), &|| on_arbiters(work, 1)])?;
+    bench.ratio(
+        "two_arbiters_vs_one",
+        Target::None,
+        two.named("two", RATE),
+        one.named("one", RATE),
+    );
+
+    let quiet = Duration::from_millis(bench.size(500));
+    let [idle] = bench.interleave([&|| idle_percent(quiet)])?;
+    bench.single("idle_cpu_percent", Target::None, idle.named("1,000 consumers", "%"));
+    Ok(())
+}
+
+/// Each is a group of its own, waiting on a topic that nothing is published to.
+async fn start_idle(broker: &Addr<Broker>, consumers: usize) -> Result<()> {
+    broker.send(CreateTopic::new("quiet", 1)).await??;
+    for number in 0..consumers {
+        let builder = Consumer::builder(broker, "quiet", format!("idle-{number}"));
+        builder.start(|_: Delivery| async { Ok(()) }).await?;
+    }
+    Ok(broker.send(CaughtUp).await??)
+}
+
+/// The time for each record, through a producer and a handler for each record.
+fn nanos(work: Work, setting: Setting) -> Result<f64> {
+    on_new_system(async {
+        let broker = broker_with_topic(setting.partitions).await?;
+        start_idle(&broker, setting.idle_consumers).await?;
+        let (reader, producer) =
+            (Reader::start(&broker, "bench").await?, Producer::open(&broker, "bench").await?);
+        if setting.backlog > 0 {
+            reader.time_producer(&producer, Work { count: setting.backlog, ..work }).await?;
+        }
+        Ok(1e3 / reader.time_producer(&producer, work).await?)
+    })
+}
+
+/// Four partitions on that many arbiters. The publisher and the consumer stay with the broker.
+fn on_arbiters(work: Work, arbiters: usize) -> Result<f64> {
+    on_new_system(async {
+        let (broker, tallies) = (Broker::builder().arbiters(arbiters).start()?, Tally::several(1));
+        broker.send(CreateTopic::new("bench", 4)).await??;
+        tally_batches(&broker, &tallies).await?;
+        let began = Instant::now();
+        publish_batches(&broker, work).await?;
+        broker.send(CaughtUp).await??;
+        work.rate(began, &tallies)
+    })
+}
+
+fn idle_percent(quiet: Duration) -> Result<f64> {
+    let busy_nanos = || -> Result<f64> {
+        let statistics = std::fs::read_to_string("/proc/thread-self/schedstat")?;
+        Ok(statistics.split(' ').next().context("no figure")?.parse()?)
+    };
+    on_new_system(async {
+        let broker = broker_with_topic(100).await?;
+        start_idle(&broker, 1000).await?;
+        // The kernel brings its figure up to date when the thread sleeps.
+        tokio::time::sleep(Duration::from_millis(5)).await;
+        let before = busy_nanos()?;
+        broker.send(Poll::new("bench", "waiting", 0, 1).wait(quiet)).await??;
+        Ok(100.0 * (busy_nanos()? - before) / quiet.as_nanos() as f64)
+    })
+}
