@@ -143,7 +143,7 @@ impl<T: 'static> RecordStream<T> {
     /// The value of `record`, decoded as the [`Topic`](crate::Topic) declares. A failure does not
     /// affect the stream.
     pub fn decode(&self, record: &Record) -> Result<T, Error> {
-        self.format.decode(record)
+        self.format.decode(|| record.value())
     }
 }
 

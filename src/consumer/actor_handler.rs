@@ -10,12 +10,14 @@ use tokio::sync::RwLock;
 use tokio::task::{JoinHandle, LocalSet};
 use tokio::time::timeout_at;
 
-use super::delivery::Delivery;
-use super::handler::{Call, Load, deliver};
+use super::delivery::{Attempt, Delivery};
+use super::handler::{Call, deliver};
 use super::nack::Nack;
 use crate::actor::context;
+use crate::model::chunk::Run;
 use crate::model::codec::Format;
 use crate::model::position::MessageId;
+use crate::model::record::Record;
 use crate::model::time::from_now;
 
 /// One actor serves all of a consumer's partitions, so its death or hang fails every delivery it had.
@@ -97,8 +99,24 @@ where
     A: Actor<Context = Context<A>> + Handler<Delivery<T>>,
     F: FnMut() -> A + 'static,
 {
-    async fn call(&self, load: Load) -> Result<(), Nack> {
-        let delivery = deliver(&self.format, load.first, load.attempt)?;
+    fn call<'a>(
+        &'a self,
+        first: Record,
+        _: &[Run],
+        attempt: Attempt,
+    ) -> impl Future<Output = Result<(), Nack>> + use<'a, T, A, F> {
+        let delivery = deliver(&self.format, first, attempt);
+        async { self.hand(delivery?).await }
+    }
+}
+
+impl<T, A, F> ByActor<T, A, F>
+where
+    T: Send + 'static,
+    A: Actor<Context = Context<A>> + Handler<Delivery<T>>,
+    F: FnMut() -> A,
+{
+    async fn hand(&self, delivery: Delivery<T>) -> Result<(), Nack> {
         let id = delivery.id();
         let is_suspect = self.suspects.borrow_mut().remove(&id);
         let _turn = match is_suspect {

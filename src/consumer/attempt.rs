@@ -1,4 +1,7 @@
 //! Carrying out jobs, with their panics and hangs contained.
+//!
+//! The path of one record is inlined by force. Passing its small structs through memory stalls the
+//! processor, and took most of the time.
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,10 +16,11 @@ use tokio::time::{Instant, timeout_at};
 use tracing::{Instrument, Span};
 
 use super::delivery::Attempt;
-use super::handler::Load;
+
 use super::nack::Nack;
 use super::schedule::{Job, JobId};
 use super::shift::Shift;
+use crate::model::chunk::Run;
 use crate::model::dead_letter::DeadLetter;
 use crate::model::error::Error;
 use crate::model::record::Record;
@@ -49,7 +53,7 @@ pub(super) struct Attempts<'a, C, F> {
 
 impl<'a, C, F> Attempts<'a, C, F>
 where
-    C: Fn(Load) -> F,
+    C: Fn(Record, &[Run], Attempt) -> F,
     F: Future<Output = Result<(), Nack>> + 'a,
 {
     pub fn new(shift: &'a Shift, call: C) -> Self {
@@ -67,22 +71,23 @@ where
     }
 
     /// Returns the job's end, if that came at once. `missed` is the size of the gap before it.
-    #[inline]
-    pub fn start(&mut self, job: Job, missed: u64, cx: &mut Context) -> Option<Ended> {
-        let Job { id, first, batch, size, spent, verdict } = job;
-        let ticket =
-            Ticket { id, offset: first.offset(), records: size, is_burial: verdict.is_some() };
-        if let Some(reason) = verdict {
-            self.wait_for(ticket, bury(self.shift, first, spent, reason));
-            return None;
-        }
+    #[inline(always)]
+    pub fn start(
+        &mut self,
+        job: Job,
+        batch: &[Run],
+        missed: u64,
+        cx: &mut Context,
+    ) -> Option<Ended> {
+        let Job { id, first, size, spent, .. } = job;
+        let ticket = Ticket { id, offset: first.offset(), records: size, is_burial: false };
         let attempt =
             Attempt { number: spent.saturating_add(1), is_redriven: self.shift.is_redrive, missed };
         let span = self.span(ticket, attempt.number);
         let began = (self.untimed.0 == 0).then(Instant::now);
         let first_poll = AssertUnwindSafe(|| {
             let _entered = span.enter();
-            self.slot.set(Some((self.call)(Load { first, batch, attempt })));
+            self.slot.set(Some((self.call)(first, batch, attempt)));
             poll_slot(&mut self.slot, cx)
         });
         let polled = catch_unwind(first_poll);
@@ -100,6 +105,12 @@ where
         }
     }
 
+    pub fn bury(&mut self, Job { id, first, size, spent, .. }: Job, reason: String) {
+        let ticket = Ticket { id, offset: first.offset(), records: size, is_burial: true };
+        self.wait_for(ticket, bury(self.shift, first, spent, reason));
+    }
+
+    #[inline]
     pub fn poll_ended(&mut self, cx: &mut Context) -> Option<Ended> {
         if self.is_empty() {
             return None;
@@ -120,7 +131,7 @@ where
         self.shift.common.handler_time.update(|time| time.saturating_add(self.untimed.1));
     }
 
-    #[inline]
+    #[inline(always)]
     fn span(&self, Ticket { offset, records, .. }: Ticket, attempt: u32) -> Span {
         let Shift { common, partition, .. } = self.shift;
         let (topic, group) = (&common.policy.topic, &common.policy.group);
@@ -135,6 +146,7 @@ where
         )
     }
 
+    #[inline(never)]
     fn keep_running(&mut self, ticket: Ticket, span: Span) {
         let mut slot = std::mem::replace(&mut self.slot, Box::pin(None));
         let call = AssertUnwindSafe(poll_fn(move |cx| poll_slot(&mut slot, cx))).catch_unwind();
@@ -160,7 +172,7 @@ where
 }
 
 /// Empties the slot when the call ends, so that its delivery is dropped before it is committed.
-#[inline]
+#[inline(always)]
 fn poll_slot<F: Future>(slot: &mut Pin<Box<Option<F>>>, cx: &mut Context) -> Poll<F::Output> {
     let polled = slot.as_mut().as_pin_mut().map_or(Poll::Pending, |call| call.poll(cx));
     if polled.is_ready() {

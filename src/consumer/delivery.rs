@@ -19,7 +19,7 @@ pub struct Delivery<T = Raw> {
 
 /// What a consumer knows about a delivery beyond its record.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Attempt {
+pub(crate) struct Attempt {
     pub number: u32,
     pub is_redriven: bool,
     /// How many offsets just before this one were evicted unread.
@@ -28,13 +28,17 @@ pub(super) struct Attempt {
 
 impl Attempt {
     /// Gives a redriven record the partition and offset that it first had.
-    #[inline]
+    #[inline(always)]
     pub fn place(&self, record: Record) -> Record {
-        let letter = self.is_redriven.then(|| DeadLetter::of(&record)).flatten();
-        match letter.map(|letter| letter.origin) {
-            Some(origin) => record.moved_to(origin),
-            None => record,
-        }
+        if self.is_redriven { at_origin(record) } else { record }
+    }
+}
+
+#[cold]
+fn at_origin(record: Record) -> Record {
+    match DeadLetter::of(&record).map(|letter| letter.origin) {
+        Some(origin) => record.moved_to(origin),
+        None => record,
     }
 }
 

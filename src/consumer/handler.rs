@@ -12,26 +12,25 @@ use crate::model::codec::Format;
 
 use crate::model::record::Record;
 
-/// The records of one call. `batch` has them all, if there is more than the first.
-pub(crate) struct Load {
-    pub(super) first: Record,
-    pub(super) batch: Vec<Run>,
-    pub(super) attempt: Attempt,
-}
-
 /// The worker contains a panic in the call as well as in its future.
 pub(crate) trait Call: 'static {
-    fn call(&self, load: Load) -> impl Future<Output = Result<(), Nack>>;
+    /// `batch` is empty, or has all the records of the call, `first` included.
+    fn call<'a>(
+        &'a self,
+        first: Record,
+        batch: &[Run],
+        attempt: Attempt,
+    ) -> impl Future<Output = Result<(), Nack>> + use<'a, Self>;
 }
 
 /// A record that does not decode never will, so it is rejected.
-#[inline]
+#[inline(always)]
 pub(super) fn deliver<T: 'static>(
     format: &Format<T>,
     record: Record,
     attempt: Attempt,
 ) -> Result<Delivery<T>, Nack> {
-    let payload = format.decode(&record).map_err(Nack::reject)?;
+    let payload = format.decode(|| record.value()).map_err(Nack::reject)?;
     Ok(Delivery::new(attempt.place(record), payload, attempt))
 }
 
@@ -48,9 +47,14 @@ where
     F: FnMut(Delivery<T>) -> Done + 'static,
     Done: Future<Output = Result<(), Nack>>,
 {
-    #[inline]
-    fn call(&self, load: Load) -> impl Future<Output = Result<(), Nack>> {
-        match deliver(&self.0, load.first, load.attempt) {
+    #[inline(always)]
+    fn call<'a>(
+        &'a self,
+        first: Record,
+        _: &[Run],
+        attempt: Attempt,
+    ) -> impl Future<Output = Result<(), Nack>> + use<'a, T, F, Done> {
+        match deliver(&self.0, first, attempt) {
             Ok(delivery) => Either::Left(self.1.borrow_mut()(delivery)),
             Err(nack) => Either::Right(ready(Err(nack))),
         }
@@ -70,11 +74,17 @@ where
     F: FnMut(Batch<T>) -> Done + 'static,
     Done: Future<Output = Result<(), Nack>>,
 {
-    async fn call(&self, Load { first, batch, attempt }: Load) -> Result<(), Nack> {
+    fn call<'a>(
+        &'a self,
+        first: Record,
+        batch: &[Run],
+        attempt: Attempt,
+    ) -> impl Future<Output = Result<(), Nack>> + use<'a, T, F, Done> {
         let partition = first.partition();
-        let runs = if batch.is_empty() { vec![first.into_run()] } else { batch };
-        let batch = Batch::decode(&self.0, partition, runs, attempt)?;
-        let done = self.1.borrow_mut()(batch);
-        done.await
+        let runs = if batch.is_empty() { vec![first.into_run()] } else { batch.to_vec() };
+        match Batch::decode(&self.0, partition, runs, attempt) {
+            Ok(batch) => Either::Left(self.1.borrow_mut()(batch)),
+            Err(nack) => Either::Right(ready(Err(nack))),
+        }
     }
 }

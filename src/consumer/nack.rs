@@ -11,10 +11,10 @@ use crate::model::error::Error;
 /// from partix, such as [`Error::Full`], becomes [`Nack::unavailable`]: back-pressure must not
 /// dead-letter good records.
 #[derive(Debug)]
-pub struct Nack {
-    pub(super) kind: Kind,
-    error: BoxError,
-}
+pub struct Nack(
+    // Boxed, so that a handler's result fits in a register.
+    Box<(Kind, BoxError)>,
+);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -26,18 +26,22 @@ pub(super) enum Kind {
 impl Nack {
     /// This attempt failed. The record is tried again, in place, until its attempts are spent.
     pub fn retry(error: impl Into<BoxError>) -> Self {
-        Self { kind: Kind::Retry, error: error.into() }
+        Self(Box::new((Kind::Retry, error.into())))
     }
 
     /// This record can never succeed, so it is given up on at once.
     pub fn reject(error: impl Into<BoxError>) -> Self {
-        Self { kind: Kind::Reject, error: error.into() }
+        Self(Box::new((Kind::Reject, error.into())))
     }
 
     /// Something the handler needs is down. The consumer backs off and tries again for as long as
     /// it takes, and spends no attempt.
     pub fn unavailable(error: impl Into<BoxError>) -> Self {
-        Self { kind: Kind::Unavailable, error: error.into() }
+        Self(Box::new((Kind::Unavailable, error.into())))
+    }
+
+    pub(super) fn kind(&self) -> Kind {
+        self.0.0
     }
 }
 
@@ -48,12 +52,12 @@ impl<E: Into<BoxError>> From<E> for Nack {
         let is_transient = std::iter::successors(Some(outermost), |cause| cause.source())
             .take(32)
             .any(|cause| cause.downcast_ref().is_some_and(Error::is_transient));
-        Self { kind: if is_transient { Kind::Unavailable } else { Kind::Retry }, error }
+        if is_transient { Self::unavailable(error) } else { Self::retry(error) }
     }
 }
 
 impl fmt::Display for Nack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)
+        self.0.1.fmt(f)
     }
 }

@@ -11,14 +11,17 @@ use std::time::Duration;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::attempt::{Attempts, Ended, Ticket};
-use super::handler::{Call, Load};
+use super::delivery::Attempt;
+use super::handler::Call;
 use super::nack::{Kind, Nack};
 use super::policy::{OutOfRange, Policy};
 
 use super::schedule::{ByKey, InOrder, Schedule};
 use super::shift::{Order, Outcome, Progress, Shift};
+use crate::model::chunk::Run;
 use crate::model::error::Error;
 use crate::model::position::Bounds;
+use crate::model::record::Record;
 use crate::model::report::Backlog;
 use crate::model::time::later;
 use crate::source::{Cut, Fetched, Lease};
@@ -46,7 +49,9 @@ async fn work_by(
         shift,
         lease,
         schedule,
-        running: Attempts::new(shift, |load| handler.call(load)),
+        running: Attempts::new(shift, |first, batch: &[Run], attempt| {
+            handler.call(first, batch, attempt)
+        }),
         in_flight: 0,
         position,
         point: position,
@@ -111,7 +116,7 @@ impl Turn {
 impl<'a, S, C, F> Worker<'a, S, C, F>
 where
     S: Schedule,
-    C: Fn(Load) -> F,
+    C: Fn(Record, &[Run], Attempt) -> F,
     F: Future<Output = Result<(), Nack>> + 'a,
 {
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
@@ -168,9 +173,16 @@ where
             && let Some(job) = self.schedule.next(self.turn.now)
         {
             self.in_flight += job.size;
-            let gap = self.gaps.iter().find(|gap| gap.end == job.first.offset());
+            if job.is_condemned {
+                let reason = self.schedule.trial(job.id).verdict.clone();
+                self.running.bury(job, reason.unwrap_or_default());
+                self.turn.step();
+                continue;
+            }
+            let offset = job.first.offset();
+            let gap = self.gaps.iter().find(|gap| gap.end == offset);
             let missed = gap.map_or(0, |gap| gap.end - gap.start);
-            if let Some(ended) = self.running.start(job, missed, cx) {
+            if let Some(ended) = self.running.start(job, self.schedule.batch(), missed, cx) {
                 self.settle(ended);
             }
             self.turn.step();
@@ -178,7 +190,7 @@ where
         self.turn.steps != before
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self, (ended, result): Ended) {
         self.in_flight -= ended.records;
         if let Err(nack) = result {
@@ -199,7 +211,7 @@ where
         let (error, now) = (nack.to_string(), Instant::now());
         common.last_error.replace(Some(error.clone()));
         let trial = self.schedule.trial(id);
-        let delay = trial.fail(nack.kind, retry, fastrand::f64());
+        let delay = trial.fail(nack.kind(), retry, fastrand::f64());
         let attempts = trial.spent;
 
         if let Some(delay) = delay {
@@ -214,7 +226,7 @@ where
                 "will retry"
             );
             common.retries.update(|retries| retries + u64::from(!is_burial));
-            self.schedule.defer(id, later(now, delay), nack.kind == Kind::Unavailable);
+            self.schedule.defer(id, later(now, delay), nack.kind() == Kind::Unavailable);
         } else if self.schedule.narrow(id) {
             tracing::warn!(
                 topic = topic.as_str(),
@@ -261,7 +273,9 @@ where
             Poll::Ready(Ok(())) => (self.committing, self.committed) = (None, offset),
             Poll::Ready(Err(cut)) => self.cut(cut),
         }
-        self.gaps.retain(|gap| gap.end >= offset);
+        while self.gaps.front().is_some_and(|gap| gap.end < offset) {
+            self.gaps.pop_front();
+        }
         true
     }
 
@@ -277,8 +291,10 @@ where
                 filled.for_each(|run| self.schedule.push(run));
                 self.position = next;
             }
-            Poll::Ready(Ok(Fetched::AfterGap(run))) => {
-                self.skip_to(run.offset());
+            Poll::Ready(Ok(Fetched::Run(run))) => {
+                if run.offset() > self.position {
+                    self.skip_to(run.offset());
+                }
                 self.position = run.end();
                 self.schedule.push(run);
             }
@@ -305,6 +321,7 @@ where
         }
     }
 
+    #[cold]
     fn skip_to(&mut self, to: u64) {
         let Shift { common, partition, .. } = self.shift;
         let (topic, group, from) = (&common.policy.topic, &common.policy.group, self.position);
@@ -326,6 +343,7 @@ where
         self.position = to;
     }
 
+    #[cold]
     fn cut(&mut self, cut: Cut) {
         self.is_cut = true;
         if let Cut::Broken(error) = cut {

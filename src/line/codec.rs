@@ -55,7 +55,7 @@ impl Request {
         partition
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
         let (verb, offset): (&[u8], _) = match *self {
             Self::Committed { .. } => (b"COMMITTED ", None),
@@ -74,7 +74,7 @@ impl Request {
 
 impl<'a> Reply<'a> {
     /// Strict, since a payload is taken byte for byte. `None` is garbage.
-    #[inline]
+    #[inline(always)]
     pub fn parse(line: &'a [u8]) -> Option<Self> {
         Some(match first_word(line) {
             (b"OK", []) => Self::Ok,
@@ -158,7 +158,10 @@ fn argument<N: TryFrom<u64>>(name: &str, word: Option<&[u8]>) -> Result<N, Strin
 
 #[inline]
 fn write_number(out: &mut Vec<u8>, number: u64) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    match u8::try_from(number) {
+        Ok(digit @ ..10) => out.push(b'0' + digit),
+        _ => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+    }
 }
 
 #[cfg(test)]

@@ -49,6 +49,12 @@ pub(crate) struct Meter {
     pub(super) rounds: AtomicU64,
 }
 
+/// Only the reader's thread writes a meter, so this needs no atomic addition.
+#[inline]
+pub(super) fn count(meter: &AtomicU64) {
+    meter.store(meter.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
+}
+
 pub(crate) struct Connection {
     dial: Rc<RefCell<Dial>>,
     settings: Settings,
@@ -170,7 +176,7 @@ impl Connection {
         let task = actix::spawn(async move {
             let commit = Request::Commit { partition, offset };
             match link.ask(commit, |said| (said == Said::Ok).then_some(())).await {
-                Ok(()) => _ = meter.committed.fetch_add(1, Ordering::Relaxed),
+                Ok(()) => count(&meter.committed),
                 Err(_) => {
                     tracing::debug!(partition, "the last commit was not repeated")
                 }

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use actix::Addr;
 use send_wrapper::SendWrapper;
-use smallvec::smallvec;
+
 use tokio::time::{Sleep, sleep};
 
 use super::codec::{Reply, Request};
-use super::connection::{Connection, Drained, Meter, Returned, Why};
+use super::connection::{Connection, Drained, Meter, Returned, Why, count};
 use super::link::{Fault, Link};
 use crate::model::chunk::{Chunk, Parts, Run};
 use crate::model::time::Backoff;
@@ -65,6 +65,7 @@ impl LineLease {
         }
     }
 
+    #[cold]
     fn cut(&mut self, fault: Fault) -> Cut {
         self.why = Why::Fault(fault.clone());
         match fault {
@@ -84,7 +85,7 @@ impl LineLease {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn pack(chunk: &mut Arc<Chunk>, offset: u64, payload: &[u8]) -> Run {
     let reused = Arc::make_mut(chunk);
     reused.clear();
@@ -113,28 +114,25 @@ impl Lease for LineLease {
                 self.round.0 = self.meter.rounds.load(Ordering::Relaxed);
             }
             let request = Request::Fetch { partition: self.partition, offset };
-            let fault =
-                match ready!(link.poll_ask(cx, request)).map(|line| (Reply::parse(line), line)) {
-                    Ok((Some(Reply::Msg { offset: found, payload }), _)) if found >= offset => {
-                        self.meter.fetched.fetch_add(1, Ordering::Relaxed);
-                        self.empties = 0;
-                        let run = pack(&mut self.chunk, found, &payload);
-                        return Poll::Ready(Ok(match found == offset {
-                            true => Fetched::Records { runs: smallvec![run], next: found + 1 },
-                            false => Fetched::AfterGap(run),
-                        }));
-                    }
-                    Ok((Some(Reply::Empty), _)) if self.follows => {
-                        self.found_empty();
-                        continue;
-                    }
-                    Ok((Some(Reply::Empty), _)) => {
-                        self.why = Why::Empty;
-                        return Poll::Ready(Ok(Fetched::End));
-                    }
-                    Ok((_, line)) => Fault::from_line(request, line),
-                    Err(fault) => fault,
-                };
+            let fault = match ready!(link.poll_ask(cx, request))
+                .map(|line| (Reply::parse(line), line))
+            {
+                Ok((Some(Reply::Msg { offset: found, payload }), _)) if found >= offset => {
+                    count(&self.meter.fetched);
+                    self.empties = 0;
+                    return Poll::Ready(Ok(Fetched::Run(pack(&mut self.chunk, found, &payload))));
+                }
+                Ok((Some(Reply::Empty), _)) if self.follows => {
+                    self.found_empty();
+                    continue;
+                }
+                Ok((Some(Reply::Empty), _)) => {
+                    self.why = Why::Empty;
+                    return Poll::Ready(Ok(Fetched::End));
+                }
+                Ok((_, line)) => Fault::from_line(request, line),
+                Err(fault) => fault,
+            };
             return Poll::Ready(Err(self.cut(fault)));
         }
     }
@@ -143,8 +141,8 @@ impl Lease for LineLease {
         let Some(link) = self.link.as_deref_mut() else { return Poll::Ready(Err(Cut::Fenced)) };
         let request = Request::Commit { partition: self.partition, offset };
         let fault = match ready!(link.poll_ask(cx, request)) {
-            Ok(line) if Reply::parse(line) == Some(Reply::Ok) => {
-                self.meter.committed.fetch_add(1, Ordering::Relaxed);
+            Ok(line) if matches!(Reply::parse(line), Some(Reply::Ok)) => {
+                count(&self.meter.committed);
                 (self.saved, self.has_served) = (offset, true);
                 return Poll::Ready(Ok(()));
             }

@@ -111,7 +111,7 @@ impl Link {
     }
 
     /// Sends `request`, unless it is already under way, and waits for one whole line.
-    #[inline]
+    #[inline(always)]
     pub fn poll_ask(&mut self, cx: &mut Context, request: Request) -> Poll<Result<&[u8], Fault>> {
         if self.is_idle() {
             self.output.clear();
@@ -142,7 +142,7 @@ impl Link {
     }
 
     /// Returns where the reply ends in `input`.
-    #[inline]
+    #[inline(always)]
     fn poll_exchange(&mut self, cx: &mut Context) -> Poll<Result<usize, Fault>> {
         while let Stage::Writing(sent) = self.stage {
             if sent == self.output.len() {
@@ -172,7 +172,7 @@ impl Link {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_fill(&mut self, cx: &mut Context) -> Poll<Result<(), Fault>> {
         if 0 < self.start && self.start < self.filled {
             self.input.copy_within(self.start..self.filled, 0);

@@ -79,7 +79,7 @@ impl Chunk {
         self.bytes.len() + size_of_val(self.index.as_slice())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, parts: Parts<'_>) {
         if !parts.is_bare() {
             self.bytes.push(parts.value.is_none().into());
@@ -165,6 +165,7 @@ impl Run {
     }
 
     /// The whole of `chunk`, its first record at `offset`.
+    #[inline]
     pub fn new(chunk: Arc<Chunk>, offset: u64) -> Self {
         Self { slots: 0..chunk.len(), chunk, offset }
     }
@@ -237,10 +238,17 @@ impl Run {
 
     #[inline]
     pub fn records(&self, partition: u32) -> impl Iterator<Item = Record> {
-        (0..self.len()).map(move |nth| {
-            let slot = (self.slots.start + nth) as u32;
-            Record::new(self.chunk.clone(), slot, partition, self.offset + nth as u64)
-        })
+        (0..self.len()).map(move |nth| self.record(partition, nth))
+    }
+
+    #[inline(always)]
+    pub fn record(&self, partition: u32, nth: usize) -> Record {
+        Record::new(
+            self.chunk.clone(),
+            (self.slots.start + nth) as u32,
+            partition,
+            self.offset + nth as u64,
+        )
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::chunk::Parts;
 use super::error::Error;
 use super::payload::Scratch;
-use super::record::Record;
+
 use super::{BoxError, Name};
 
 /// Turns the values of a [`Topic`](crate::Topic) into bytes and back.
@@ -54,7 +54,9 @@ impl<T: serde::Serialize + serde::de::DeserializeOwned> Codec<T> for Json {
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<T, BoxError> {
-        serde_json::from_slice(bytes).map_err(|error| without_quotation(error.to_string()).into())
+        // Checking the text once is quicker than checking each string in it.
+        serde_json::from_str(std::str::from_utf8(bytes)?)
+            .map_err(|error| without_quotation(error.to_string()).into())
     }
 }
 
@@ -97,11 +99,12 @@ impl Format<Raw> {
 }
 
 impl<T: 'static> Format<T> {
-    #[inline]
-    pub(crate) fn decode(&self, record: &Record) -> Result<T, Error> {
+    /// A raw topic does not even look the value up.
+    #[inline(always)]
+    pub(crate) fn decode<'a>(&self, value: impl FnOnce() -> &'a [u8]) -> Result<T, Error> {
         match self {
             Self::Raw(raw) => Ok((raw.one)()),
-            Self::Typed(schema) => schema.decode(record.value()),
+            Self::Typed(schema) => schema.decode(value()),
         }
     }
 

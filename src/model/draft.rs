@@ -98,13 +98,13 @@ impl Drafts {
         Self { chunk, partition: Some(partition), routed_among: Some(among), ..Self::default() }
     }
 
-    /// Reserves room for `count` records like `sample`, within reason: it is only a guess.
-    pub fn expect(&mut self, count: usize, sample: &Parts<'_>) {
-        let count = count.min((1 << 20) / sample.cost());
-        self.chunk = Chunk::with_capacity(count, count * sample.cost());
+    /// Reserves room for `count` records of this cost, within reason: it is only a guess.
+    pub fn expect(&mut self, count: usize, cost: usize) {
+        let count = count.min((1 << 20) / cost);
+        self.chunk = Chunk::with_capacity(count, count * cost);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, parts: Parts<'_>, partition: Option<u32>) -> Result<(), Error> {
         within("the batch's size in bytes", self.chunk.cost() + parts.cost(), 0..=MAX_CHUNK_BYTES)?;
         if partition.is_some() {

@@ -154,7 +154,7 @@ impl Limits {
         self.value_chars.is_none() && bytes <= self.value_bytes
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_record(&self, record: &Parts<'_>) -> Result<(), Error> {
         let value = record.value.unwrap_or_default();
         if let Some(most) = self.value_chars {

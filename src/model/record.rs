@@ -145,7 +145,7 @@ impl<T: 'static> Records<T> {
 
     /// The value of each record, decoded as the [`Topic`](crate::Topic) declares.
     pub fn payloads(&self) -> impl Iterator<Item = Result<T, Error>> {
-        self.iter().map(|record| self.format.decode(record))
+        self.iter().map(|record| self.format.decode(|| record.value()))
     }
 
     /// The offset to read next, which is also the one to commit once these are handled.

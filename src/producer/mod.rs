@@ -106,15 +106,24 @@ impl<T: 'static> Producer<T> {
 
     #[inline]
     async fn push(&self, value: impl Payload<T>, mut listener: Listener<'_>) -> Result<(), Error> {
-        let mut scratch = Scratch::default();
-        let (record, partition) =
-            (value.parts(&self.format, &mut scratch)?, value.chosen_partition(Private));
-        self.limits.check_record(&record)?;
-        if self.outbox.try_push(record, partition, &mut listener)? {
+        if !self.outbox.has_waiters() && self.try_push(&value, &mut listener)? {
             return Ok(());
         }
         // Boxed, to keep the future of the usual case small.
-        Box::pin(self.outbox.push(record, partition, &mut listener)).await
+        Box::pin(self.outbox.in_turn(move || self.try_push(&value, &mut listener))).await
+    }
+
+    /// `false` if the queue is full.
+    #[inline(always)]
+    fn try_push(
+        &self,
+        value: &impl Payload<T>,
+        listener: &mut Listener<'_>,
+    ) -> Result<bool, Error> {
+        let mut scratch = Scratch::default();
+        let record = value.parts(&self.format, &mut scratch)?;
+        self.limits.check_record(&record)?;
+        self.outbox.push_if_room(record, value.chosen_partition(Private), listener)
     }
 }
 

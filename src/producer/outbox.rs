@@ -109,38 +109,29 @@ impl ProducerOutbox {
         }
     }
 
-    /// Queues the record if there is room and nobody has waited for it longer. `false` if not.
     #[inline]
-    pub fn try_push(
-        &self,
-        record: Parts<'_>,
-        partition: Option<u32>,
-        listener: &mut Listener<'_>,
-    ) -> Result<bool, Error> {
-        let is_next = self.waiting.load(Ordering::Relaxed) == 0;
-        if is_next { self.push_if_room(record, partition, listener) } else { Ok(false) }
+    pub fn has_waiters(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) > 0
     }
 
-    /// Waits for room, first come first served.
-    pub async fn push(
+    /// Tries `push` whenever room is made, first come first served, until it says `true`.
+    pub async fn in_turn(
         &self,
-        record: Parts<'_>,
-        partition: Option<u32>,
-        listener: &mut Listener<'_>,
+        mut push: impl FnMut() -> Result<bool, Error>,
     ) -> Result<(), Error> {
         let _counted = Waiting::count(&self.waiting);
         let _turn = self.turnstile.lock().await;
         loop {
             let room_made = self.room_made.notified();
-            if self.push_if_room(record, partition, listener)? {
+            if push()? {
                 return Ok(());
             }
             room_made.await;
         }
     }
 
-    #[inline]
-    fn push_if_room(
+    #[inline(always)]
+    pub fn push_if_room(
         &self,
         record: Parts<'_>,
         partition: Option<u32>,

@@ -104,7 +104,7 @@ impl Queue {
     }
 
     /// Returns whether there is now a batch to send that there was not before.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, partition: u32, record: Parts<'_>, listener: &mut Listener<'_>) -> bool {
         let Lane { parcels, usual } = &mut self.lanes[partition as usize];
         let was_idle = parcels.is_empty();

@@ -148,7 +148,7 @@ impl Tapped {
                 Fact::Fetched { lease, records: keys.collect() }
             }
             Fetched::OutOfRange(bounds) => Fact::Evicted { lease, bounds: *bounds },
-            Fetched::AfterGap(_) | Fetched::End => unreachable!("a group's lease gives neither"),
+            Fetched::Run(_) | Fetched::End => unreachable!("a group's lease gives neither"),
         });
     }
 }

@@ -98,8 +98,8 @@ pub(crate) type Runs = SmallVec<[Run; 1]>;
 pub(crate) enum Fetched {
     /// `next` is where to go on. It may lie beyond the last record, past offsets that hold none.
     Records { runs: Runs, next: u64 },
-    /// The offsets from the one asked for up to these records are gone.
-    AfterGap(Run),
+    /// If they begin later than was asked, the offsets between are gone.
+    Run(Run),
     /// The offset asked for is outside these bounds.
     OutOfRange(Bounds),
     /// The lease has given all that it was to give.

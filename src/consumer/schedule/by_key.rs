@@ -98,7 +98,7 @@ impl Schedule for ByKey {
         let Reverse(id) = self.ready.pop()?;
         self.busy += 1;
         let slot = self.slot(id);
-        Some(Job::new(id, slot.record.clone(), slot.trial.as_deref()))
+        Some(Job::new(id, slot.record.clone(), 1, slot.trial.as_deref()))
     }
 
     fn finish(&mut self, id: JobId) -> Option<u64> {

@@ -25,6 +25,7 @@ pub(in crate::consumer) struct InOrder {
     state: State,
     /// The size of the job at the front, which stays the same through its retries; 0 until chosen.
     size: usize,
+    batch: Vec<Run>,
     trial: Option<Trial>,
     /// How many records at the front were in a batch that failed for good.
     suspects: usize,
@@ -42,6 +43,7 @@ impl InOrder {
             held_bytes: 0,
             state: State::Ready,
             size: 0,
+            batch: Vec::new(),
             trial: None,
             suspects: 0,
             gaps: VecDeque::new(),
@@ -64,17 +66,21 @@ impl InOrder {
     #[inline]
     fn try_suspects(&mut self, size: usize) {
         self.size = size;
-        self.trial = (size > 1).then(Trial::last_chance);
+        if size > 1 || self.trial.is_some() {
+            self.trial = (size > 1).then(Trial::last_chance);
+        }
     }
 }
 
 impl Schedule for InOrder {
+    #[inline]
     fn room(&self) -> usize {
         // Waiting for half of the window keeps fetches large.
         let free = free_window(self.batch_size, self.held, self.held_bytes);
         if free >= WINDOW_RECORDS / 2 || self.held < self.batch_size { free } else { 0 }
     }
 
+    #[inline(always)]
     fn push(&mut self, run: Run) {
         self.held += run.len();
         let cost = run.cost();
@@ -88,27 +94,35 @@ impl Schedule for InOrder {
         }
     }
 
+    #[inline]
     fn is_empty(&self) -> bool {
         self.held == 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self, now: Instant) -> Option<Job> {
         match self.state {
             State::Running => return None,
             State::Deferred(due) if due > now => return None,
             State::Ready | State::Deferred(_) => {}
         }
-        let first = self.runs.front()?.0.records(self.partition).next()?;
+        let first = self.runs.front()?.0.record(self.partition, 0);
         if self.size == 0 {
             self.size = self.batch_size.min(self.gaps.front().copied().unwrap_or(self.held));
         }
         self.state = State::Running;
-        let job = Job::new(first.offset(), first, self.trial.as_ref());
-        Some(if self.size == 1 { job } else { Job { batch: self.front(), size: self.size, ..job } })
+        if self.batch_size > 1 {
+            self.batch = self.front();
+        }
+        Some(Job::new(first.offset(), first, self.size, self.trial.as_ref()))
     }
 
     #[inline]
+    fn batch(&self) -> &[Run] {
+        &self.batch
+    }
+
+    #[inline(always)]
     fn finish(&mut self, _: JobId) -> Option<u64> {
         let (mut left, mut point) = (self.size, None);
         while left > 0
@@ -124,6 +138,7 @@ impl Schedule for InOrder {
                 self.runs.pop_front();
             }
         }
+        self.batch.clear();
         self.held -= self.size;
         if !self.gaps.is_empty() {
             self.gaps.iter_mut().for_each(|before| *before -= self.size);

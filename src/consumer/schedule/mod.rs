@@ -26,19 +26,18 @@ pub(super) type JobId = u64;
 pub(super) struct Job {
     pub id: JobId,
     pub first: Record,
-    /// All of its records, if there are several.
-    pub batch: Vec<Run>,
+
     pub size: usize,
     pub spent: u32,
-    pub verdict: Option<String>,
+    pub is_condemned: bool,
 }
 
 impl Job {
-    #[inline]
-    fn new(id: JobId, first: Record, trial: Option<&Trial>) -> Self {
-        let (spent, verdict) =
-            trial.map_or((0, None), |trial| (trial.spent, trial.verdict.clone()));
-        Self { id, first, batch: Vec::new(), size: 1, spent, verdict }
+    #[inline(always)]
+    fn new(id: JobId, first: Record, size: usize, trial: Option<&Trial>) -> Self {
+        let (spent, is_condemned) =
+            trial.map_or((0, false), |trial| (trial.spent, trial.verdict.is_some()));
+        Self { id, first, size, spent, is_condemned }
     }
 }
 
@@ -46,6 +45,7 @@ pub(super) trait Schedule {
     /// How many records to fetch now.
     fn room(&self) -> usize;
 
+    /// `run` is not empty.
     fn push(&mut self, run: Run);
 
     /// Makes the next record pushed the first of its job, since only that one can report a gap.
@@ -56,6 +56,11 @@ pub(super) trait Schedule {
 
     /// Starts the oldest job that may run.
     fn next(&mut self, now: Instant) -> Option<Job>;
+
+    /// All the records of the job just started, if the handler takes batches.
+    fn batch(&self) -> &[Run] {
+        &[]
+    }
 
     /// Ends a job for good. Returns the new commit point, if it has moved.
     fn finish(&mut self, id: JobId) -> Option<u64>;
@@ -76,6 +81,7 @@ pub(super) trait Schedule {
 }
 
 /// The free part of the window of a schedule that works on `at_once` records at a time.
+#[inline]
 fn free_window(at_once: usize, held: usize, held_bytes: usize) -> usize {
     let most = if held_bytes < WINDOW_BYTES { WINDOW_RECORDS.max(4 * at_once) } else { at_once };
     most.saturating_sub(held)
