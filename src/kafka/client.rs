@@ -138,14 +138,13 @@ pub(super) fn code_of(error: &KafkaError) -> Code {
     }
 }
 
-/// Whether the cluster has said no, and will again.
+/// Whether the cluster has said no, and will again. A failed login is not among these, since
+/// librdkafka reports a connection that breaks during one in the same way.
 pub(super) fn is_final(code: Code) -> bool {
     use Code::*;
     matches!(
         code,
-        Authentication
-            | SaslAuthenticationFailed
-            | TopicAuthorizationFailed
+        TopicAuthorizationFailed
             | GroupAuthorizationFailed
             | ClusterAuthorizationFailed
             | InconsistentGroupProtocol

@@ -9,9 +9,10 @@ use parking_lot::Mutex;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{BaseProducer, DefaultProducerContext};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::{CALL_TIME, Clients, Detached, Reader, Watcher, code_of, drain, is_final};
+use super::client::{CALL_TIME, Clients, Detached, Reader, Watcher, code_of, drain};
 use super::settings::{Role, Settings};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
@@ -25,6 +26,9 @@ use crate::model::time::to_millis;
 /// Kafka announces nothing when a change has spread or a leader is elected, so we look again.
 pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
+/// An operator can add partitions, so a count this old is looked up again, in the background.
+const COUNT_AGE: Duration = Duration::from_secs(30);
+
 #[derive(Clone)]
 pub(crate) struct Cluster(Arc<Inner>);
 
@@ -32,7 +36,8 @@ struct Inner {
     clients: Clients,
     probe: Detached<Reader>,
     admin: Detached<AdminClient<Watcher>>,
-    partition_counts: Mutex<HashMap<Name, u32>>,
+    /// Each with the time that it was last asked for.
+    partition_counts: Mutex<HashMap<Name, (u32, Instant)>>,
 }
 
 struct Layout {
@@ -46,6 +51,8 @@ impl Cluster {
     pub async fn connect(settings: Settings) -> Result<Self, Error> {
         let connect = |clients: &Clients| {
             let probe = clients.detach(clients.make::<_, Reader>(Role::Probe, clients.watcher())?);
+            // Some settings are at odds only in a producer, which is otherwise made on first use.
+            clients.make::<_, BaseProducer>(Role::Producer, DefaultProducerContext)?;
             let deadline = Instant::now() + CALL_TIME;
             while let Err(error) =
                 probe.fetch_metadata(Some("__consumer_offsets"), Duration::from_millis(500))
@@ -53,7 +60,7 @@ impl Cluster {
                 drain(&probe);
                 let action = format!("reach {}", clients.settings.servers());
                 match clients.last_trouble() {
-                    Some((code, cause)) if is_final(code) => {
+                    Some((Code::Authentication, cause)) => {
                         return Err(Error::Refused {
                             reason: format!("cannot log in to Kafka: {cause}"),
                         });
@@ -127,7 +134,11 @@ impl Cluster {
         let layout = self.probe("look up a topic", look_up).await?;
         match &layout {
             Some(layout) => {
-                _ = self.0.partition_counts.lock().insert(topic.clone(), layout.partitions)
+                _ = self
+                    .0
+                    .partition_counts
+                    .lock()
+                    .insert(topic.clone(), (layout.partitions, Instant::now()))
             }
             None => self.forget(topic),
         }
@@ -139,9 +150,17 @@ impl Cluster {
         Ok(self.layout(topic).await?.partitions)
     }
 
-    pub(super) async fn partitions(&self, topic: &Name) -> Result<u32, Error> {
-        let known = self.0.partition_counts.lock().get(topic).copied();
-        match known {
+    /// The count as last seen, unless that would leave `wanted` out.
+    pub(super) async fn partitions(&self, topic: &Name, wanted: Option<u32>) -> Result<u32, Error> {
+        let known = self.0.partition_counts.lock().get_mut(topic).map(|(count, asked)| {
+            if asked.elapsed() > COUNT_AGE {
+                *asked = Instant::now();
+                let (cluster, topic) = (self.clone(), topic.clone());
+                tokio::spawn(async move { cluster.count_partitions(&topic).await });
+            }
+            *count
+        });
+        match known.filter(|&count| wanted < Some(count)) {
             Some(count) => Ok(count),
             None => self.count_partitions(topic).await,
         }
@@ -157,7 +176,7 @@ impl Cluster {
         topic: &Name,
         partition: Option<u32>,
     ) -> Result<Range<u32>, Error> {
-        let partitions = self.partitions(topic).await?;
+        let partitions = self.partitions(topic, partition).await?;
         let Some(partition) = partition else { return Ok(0..partitions) };
         check_partition(topic, partition, partitions).map(|partition| partition..partition + 1)
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::sync::{Mutex, OnceCell, OwnedMutexGuard};
 use tokio::time::{Instant, sleep, timeout};
@@ -55,7 +55,7 @@ pub(super) struct Turn<'a> {
     topic: Name,
     group: Name,
     known: Rc<Known>,
-    guard: Option<OwnedMutexGuard<()>>,
+    guard: Option<Rc<OwnedMutexGuard<()>>>,
 }
 
 impl Groups {
@@ -75,7 +75,7 @@ impl Groups {
 
     pub async fn turn(&self, topic: Name, group: Name) -> Turn<'_> {
         let glance = self.glance(topic, group);
-        Turn { guard: Some(glance.known.turn.clone().lock_owned().await), ..glance }
+        Turn { guard: Some(Rc::new(glance.known.turn.clone().lock_owned().await)), ..glance }
     }
 
     /// Kafka lists groups by cluster, not by topic, so each has to be asked.
@@ -220,14 +220,10 @@ impl Turn<'_> {
     }
 
     pub async fn join(mut self, applicant: Applicant) -> Result<Box<dyn Source>, Error> {
-        let partitions = self.cluster.count_partitions(&self.topic).await?;
-        let (handle, joined) = Member::launch(
-            self.cluster.clone(),
-            (self.topic.clone(), partitions),
-            self.group.clone(),
-            applicant,
-        )
-        .await?;
+        self.cluster.count_partitions(&self.topic).await?;
+        let (handle, joined) =
+            Member::launch(self.cluster.clone(), self.topic.clone(), self.group.clone(), applicant)
+                .await?;
         self.known.members.borrow_mut().push(handle);
         // A join may wait for a whole rebalance, which must not hold up the group's other requests.
         self.guard = None;
@@ -282,14 +278,24 @@ impl Turn<'_> {
             let (topic, offsets) = (self.topic.clone(), offsets.clone());
             let (proxy, client) = (self.known.members().pop(), self.client().await?);
             let is_outsider = proxy.is_none();
-            let commit = self.cluster.clients().call(move |_| match proxy {
+            let write = move |_: &_| match proxy {
                 Some(member) => Ok(offsets::write(&member.client, &topic, &offsets, is_deletion)),
                 None => Ok(offsets::write(&client, &topic, &offsets, is_deletion)),
-            });
-            let unsure = || Error::Unavailable {
-                reason: format!("Kafka did not confirm a commit within {CALL_TIME:?}"),
             };
-            let Err(error) = timeout(CALL_TIME, commit).await.map_err(|_| unsure())?? else {
+            // A commit cannot be called off, so the group's next request waits until it has ended.
+            let (clients, guard) = (self.cluster.clients().clone(), self.guard.clone());
+            let commit =
+                actix::spawn(async move { clients.call(write).inspect(|_| drop(guard)).await });
+            let unsure = || Error::Unavailable {
+                reason: format!(
+                    "Kafka did not confirm a commit within {CALL_TIME:?}; it may still take effect"
+                ),
+            };
+            let Err(error) = timeout(CALL_TIME, commit)
+                .await
+                .map_err(|_| unsure())?
+                .unwrap_or(Err(Error::Closed))?
+            else {
                 return Ok(());
             };
             let has_members = matches!(

@@ -26,6 +26,9 @@ use crate::model::{Name, headers};
 /// The most memory in records that the cluster has not answered for. Past it, a publish fails.
 const UNANSWERED_BYTES: usize = 64 << 20;
 
+/// librdkafka's pause before it sends a record again.
+const RETRY_BACKOFF: Duration = Duration::from_millis(100);
+
 /// What librdkafka and we keep for a record besides its bytes.
 const RECORD_OVERHEAD: usize = 256;
 
@@ -71,6 +74,13 @@ struct Queued {
 }
 
 impl Parcel {
+    fn partition(&self) -> Option<u32> {
+        match self {
+            Self::One(draft, _) => draft.labels.partition,
+            Self::Many(drafts, _) => drafts.partition,
+        }
+    }
+
     fn fail(self, error: Error) {
         match self {
             Self::One(_, reply) => reply.fail(error),
@@ -132,15 +142,17 @@ impl Drop for Flushing {
 
 struct Sender {
     cluster: Cluster,
-    producer: Option<Detached<Flushing>>,
+    producer: Option<Arc<Detached<Flushing>>>,
     partitioners: HashMap<Name, Partitioner>,
 }
 
 impl Sender {
     async fn send(&mut self, Queued { topic, parcel, entry, since }: Queued) {
         // Without this, each publish would take its own turn at waiting for a cluster that is down.
-        let prepared =
-            tokio::time::timeout(CALL_TIME.saturating_sub(since.elapsed()), self.prepare(&topic));
+        let prepared = tokio::time::timeout(
+            CALL_TIME.saturating_sub(since.elapsed()),
+            self.prepare(&topic, parcel.partition()),
+        );
         let late = || Error::Unavailable {
             reason: format!("Kafka did not answer within {CALL_TIME:?}; nothing was sent"),
         };
@@ -178,16 +190,12 @@ impl Sender {
         }
     }
 
-    async fn prepare(&mut self, topic: &Name) -> Result<(), Error> {
+    async fn prepare(&mut self, topic: &Name, wanted: Option<u32>) -> Result<(), Error> {
         let partitions = self
             .cluster
-            .partitions(topic)
+            .partitions(topic, wanted)
             .await
             .inspect_err(|_| _ = self.partitioners.remove(topic))?;
-        if self.partitioners.get(topic).is_none_or(|known| known.partitions() != partitions) {
-            self.partitioners
-                .insert(topic.clone(), Partitioner::new(partitions, fastrand::u32(..)));
-        }
         // After a fatal error a producer takes nothing more, and has failed all that it had.
         self.producer.take_if(|producer| producer.0.client().fatal_error().is_some());
         if self.producer.is_none() {
@@ -195,7 +203,17 @@ impl Sender {
                 Ok(clients
                     .detach(Flushing(clients.make(Role::Producer, Receipts(clients.watcher()))?)))
             });
-            self.producer = Some(make.await?);
+            self.producer = Some(Arc::new(make.await?));
+        }
+        if self.partitioners.get(topic).is_none_or(|known| known.partitions() != partitions) {
+            // The producer has a picture of its own, which may be of an earlier topic of this name.
+            let (producer, name) = (self.producer.clone(), topic.clone());
+            let refresh = move |_: &_| {
+                Ok(producer.map(|it| it.0.client().fetch_metadata(Some(&name), CALL_TIME).is_ok()))
+            };
+            self.cluster.clients().call(refresh).await?;
+            self.partitioners
+                .insert(topic.clone(), Partitioner::new(partitions, fastrand::u32(..)));
         }
         Ok(())
     }
@@ -230,6 +248,7 @@ struct Flight {
     cluster: Cluster,
     topic: Name,
     landing: Mutex<Landing>,
+    began: Instant,
     _entry: Entry,
 }
 
@@ -252,7 +271,13 @@ impl Flight {
         let ids = vec![MessageId::new(0, 0); count];
         let landing =
             Landing { reply: Some(reply), ids, stored: 0, failure: None, is_doubtful: false };
-        Arc::new(Self { cluster, topic, landing: Mutex::new(landing), _entry: entry })
+        Arc::new(Self {
+            cluster,
+            topic,
+            landing: Mutex::new(landing),
+            began: Instant::now(),
+            _entry: entry,
+        })
     }
 
     fn lose(&self, error: &KafkaError, is_certain: bool) {
@@ -315,10 +340,22 @@ impl ProducerContext for Receipts {
                     MessageId::new(message.partition() as u32, message.offset().max(0) as u64);
                 landing.stored += 1;
             }
-            // Only a refusal proves that a record is absent; after a timeout it may be there.
             Err((error, _)) => {
-                let code = code_of(error);
-                flight.lose(error, code != Code::Fatal && (is_final(code) || is_gone(code)));
+                let is_absent = match code_of(error) {
+                    Code::Fatal => false,
+                    // These may have begun only after an earlier try that was stored unconfirmed.
+                    code if is_gone(code)
+                        || matches!(
+                            code,
+                            Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed
+                        ) =>
+                    {
+                        flight.began.elapsed() < RETRY_BACKOFF
+                    }
+                    // What is refused for its own sake was refused every time.
+                    code => is_final(code),
+                };
+                flight.lose(error, is_absent);
             }
         }
     }

@@ -22,6 +22,7 @@ const RESERVED: &[&str] = &[
     "group.id",
     "group.instance.id",
     "group.protocol",
+    "isolation.level",
     "metadata.broker.list",
     "partition.assignment.strategy",
     "partitioner",
@@ -78,8 +79,10 @@ impl Settings {
                 pair.split_once('=').and_then(|(name, value)| decode(name).zip(decode(value)));
             decoded.ok_or_else(|| malformed("its query must be NAME=VALUE pairs, percent-encoded"))
         });
-        let chosen =
-            pairs.chain(extra.iter().cloned().map(Ok)).collect::<Result<BTreeMap<_, _>, _>>()?;
+        let chosen = pairs
+            .chain(extra.iter().cloned().map(Ok))
+            .map(|pair| pair.map(|(name, value)| (usual_name(name), value)))
+            .collect::<Result<BTreeMap<_, _>, _>>()?;
         chosen.iter().try_for_each(|(name, value)| check(name, value))?;
         Ok(Self { servers: servers.into(), chosen, record_bytes })
     }
@@ -145,6 +148,15 @@ impl Settings {
         let secrets =
             self.chosen.iter().filter(|(name, value)| is_secret(name) && !value.is_empty());
         secrets.fold(text.into(), |text: String, (_, secret)| text.replace(secret, "[secret]"))
+    }
+}
+
+/// Under two names, a user's setting and our default would both be applied, in no fixed order.
+fn usual_name(name: String) -> String {
+    match name.strip_prefix("topic.").unwrap_or(&name) {
+        "queue.buffering.max.ms" => "linger.ms".into(),
+        "delivery.timeout.ms" | "message.timeout.ms" => "message.timeout.ms".into(),
+        _ => name,
     }
 }
 

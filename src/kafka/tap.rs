@@ -6,9 +6,11 @@
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 use rdkafka::Offset;
@@ -53,6 +55,10 @@ pub(super) struct Tap {
     pipe: Detached<Pipe>,
     waker: Arc<AtomicWaker>,
     next: u64,
+    /// Whether the last thing in the queue was the end of the partition.
+    is_at_end: bool,
+    /// Asks how far the client has stepped over transaction markers there.
+    locating: Option<BoxFuture<'static, u64>>,
     /// Met after some records, which are handed out first.
     trouble: Option<Trouble>,
 }
@@ -98,6 +104,8 @@ impl Outlet {
                 pipe: clients.detach(Pipe { queue, outlet: self }),
                 waker,
                 next: offset,
+                is_at_end: false,
+                locating: None,
                 trouble: None,
             })
         };
@@ -129,14 +137,18 @@ impl Tap {
     pub fn poll_read(&mut self, cx: &mut Context, max: usize) -> Poll<Result<Runs, Trouble>> {
         self.waker.register(cx.waker());
         let (from, mut packer) = (self.next, Packer::default());
+        // The queue is left alone meanwhile, so that the answer counts no record not yet packed.
+        if let Some(locating) = &mut self.locating {
+            self.next = self.next.max(ready!(locating.poll_unpin(cx)));
+            self.locating = None;
+        }
         while self.trouble.is_none() && packer.records < max && packer.bytes < READ_BYTES {
             match self.pipe.queue.poll(Duration::ZERO) {
                 Some(Ok(message)) if message.offset() < self.next as i64 => {}
-                Some(Ok(message)) => self.next = packer.push(&message) + 1,
-                // The client has stepped over any transaction markers at the end.
-                Some(Err(KafkaError::PartitionEOF(_))) => {
-                    self.next = self.next.max(self.pipe.position())
+                Some(Ok(message)) => {
+                    (self.next, self.is_at_end) = (packer.push(&message) + 1, false)
                 }
+                Some(Err(KafkaError::PartitionEOF(_))) => self.is_at_end = true,
                 Some(Err(error)) => self.trouble = self.pipe.sort(&error),
                 None => break,
             }
@@ -147,19 +159,25 @@ impl Tap {
         if let Some(trouble) = &self.trouble {
             return Poll::Ready(Err(trouble.clone()));
         }
+        if std::mem::take(&mut self.is_at_end) {
+            self.locating = Some(self.pipe.position().boxed());
+            cx.waker().wake_by_ref();
+        }
         drain(&self.pipe.outlet.manifold.reader);
         Poll::Pending
     }
 }
 
 impl Pipe {
-    fn position(&self) -> u64 {
+    fn position(&self) -> impl Future<Output = u64> + use<> {
         let Outlet { manifold, topic, partition } = &self.outlet;
-        let positions = manifold.reader.position().unwrap_or_default();
-        positions
-            .find_partition(topic, *partition as i32)
-            .and_then(|it| number(it.offset()))
-            .unwrap_or(0)
+        let (Manifold { clients, reader, .. }, topic, partition) =
+            (manifold.clone(), topic.clone(), *partition as i32);
+        let ask = move |_: &_| {
+            let positions = reader.position().unwrap_or_default();
+            Ok(positions.find_partition(&topic, partition).and_then(|it| number(it.offset())))
+        };
+        async move { clients.call(ask).await.ok().flatten().unwrap_or(0) }
     }
 
     /// `None` is an error that librdkafka gets over by itself.

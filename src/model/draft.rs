@@ -127,8 +127,7 @@ impl Drafts {
     pub fn route(&self, topic: &str, partitioner: &mut Partitioner) -> Result<Route, Error> {
         let partitions = partitioner.partitions();
         if self.routed_among.is_some_and(|among| among != partitions) {
-            let reason =
-                format!("topic {topic:?} was recreated with other partitions; open another");
+            let reason = format!("topic {topic:?} has another partition count now; open a new one");
             return Err(Error::invalid("producer", reason));
         }
         if self.chosen.is_empty() && (self.partition.is_some() || partitions == 1) {

@@ -31,6 +31,7 @@ async fn a_malformed_url_or_a_forbidden_setting_is_named_without_its_secret() {
         (format!("kafka://{}?sasl.password=a&hunter2", servers()), "NAME=VALUE"),
         (format!("kafka://{}?sasl.password=a&hunter2=b", servers()), "percent-encoded"),
         (format!("kafka://{}?security.protocol=hunter2", servers()), "security.protocol"),
+        (format!("kafka://{}?retries=0", servers()), "retries"),
         (format!("kafka://{}?acks=1", servers()), "acks cannot be changed"),
         (format!("kafka://{}?enable.auto.commit=true", servers()), "cannot be changed"),
     ];
@@ -121,5 +122,17 @@ async fn a_group_is_moved_and_deleted_on_one_topic_while_it_runs_on_another() ->
     ));
     assert_eq!(broker.send(Committed::new(&idle, &group, 0)).await??, 0);
     assert_eq!(broker.send(Committed::new(&running, &group, 0)).await??, 3);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_topic_that_comes_back_with_more_partitions_takes_records_in_the_new_ones()
+-> Result<(), Error> {
+    let ((here, topic), there) = (topic(1).await, broker().await);
+    here.send(Publish::new(&topic, "old")).await??;
+    there.send(partix::DeleteTopic::new(&topic)).await??;
+    there.send(CreateTopic::new(&topic, 4)).await??;
+    assert_eq!(here.send(Publish::new(&topic, "new").partition(3)).await??.to_string(), "p3:0");
+    assert_eq!(here.send(Fetch::new(&topic, 3, 0, 1)).await??.len(), 1);
     Ok(())
 }

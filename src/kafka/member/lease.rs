@@ -30,7 +30,7 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(20), cap: Duration
 pub(super) struct Site {
     pub cluster: Cluster,
     pub topic: Name,
-    pub partitions: u32,
+
     pub group: Name,
     pub name: String,
     pub client: Arc<GroupClient>,
@@ -117,13 +117,12 @@ impl Site {
 
     /// Whether `held` is this member's whole share. Another may just have left, and Kafka tells the
     /// rest of that only at their next heartbeat.
-    async fn is_settled_with(&self, held: &[u32]) -> bool {
+    async fn is_settled_with(&self, held: &[u32], partitions: usize) -> bool {
         let Ok(roll) = roll(&self.cluster, &self.topic, &self.group).await else { return true };
-        let is_ours = |partitions: &[u32]| {
-            partitions.len() == held.len() && held.iter().all(|it| partitions.contains(it))
-        };
+        let is_ours =
+            |share: &[u32]| share.len() == held.len() && held.iter().all(|it| share.contains(it));
         roll.is_stable
-            && (0..self.partitions).all(|partition| roll.owner(partition).is_some())
+            && (0..partitions as u32).all(|partition| roll.owner(partition).is_some())
             && roll
                 .members
                 .iter()
@@ -141,7 +140,7 @@ impl Source for Membership {
                 let (reply, held) = Reply::channel();
                 site.member.do_send(AwaitCommits(ends.clone(), reply));
                 let held = held.await?;
-                if held.len() >= site.partitions as usize || site.is_settled_with(&held).await {
+                if held.len() >= ends.len() || site.is_settled_with(&held, ends.len()).await {
                     return Ok(());
                 }
                 sleep(LOOK_AGAIN).await;

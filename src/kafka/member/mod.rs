@@ -103,7 +103,7 @@ impl Member {
     /// Returns at once. The future is ready when Kafka has given the member its first assignment.
     pub async fn launch(
         cluster: Cluster,
-        (topic, partitions): (Name, u32),
+        topic: Name,
         group: Name,
         applicant: Applicant,
     ) -> Result<(Handle, impl Future<Output = Result<Box<dyn Source>, Error>>), Error> {
@@ -123,7 +123,7 @@ impl Member {
         let handle =
             Handle { topic: topic.clone(), address: ctx.address(), client: client.clone() };
         let (name, member) = (applicant.name.clone(), ctx.address());
-        let site = Site { cluster, topic, partitions, group, name, client, manifold, member };
+        let site = Site { cluster, topic, group, name, client, manifold, member };
         let membership = Membership(site.clone());
         let (joined, has_joined) = Reply::channel();
         ctx.run(Self {
