@@ -10,6 +10,7 @@
 //! | watch a topic live | [`RecordStream`] |
 //! | manage groups | [`RegisterGroup`], [`Seek`], [`Committed`], [`Lag`], [`DescribeGroup`] |
 //! | speak the line protocol | [`LineReader`], [`LineServer`] |
+//! | serve HTTP, metrics and a dashboard | `Web` and `Access`, with the feature `web` |
 //! | wait and stop | [`CaughtUp`], [`Stop`], [`Shutdown`] |
 //!
 //! Every reply is a `Result` with an [`Error`], so `broker.send(message).await??` works.
@@ -76,6 +77,8 @@ pub use model::report::{
 pub use model::topic::{Topic, TopicRef};
 pub use producer::Producer;
 pub use serve::line::LineServer;
+#[cfg(feature = "web")]
+pub use serve::web::{Web, access::Access};
 pub use start::broker::BrokerBuilder;
 pub use start::consumer::ConsumerBuilder;
 pub use start::line_reader::{LineReader, LineReaderBuilder};
@@ -103,3 +106,7 @@ struct TestingManual;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/kafka.md")]
 struct KafkaManual;
+
+#[cfg(all(doctest, feature = "web"))]
+#[doc = include_str!("../docs/web.md")]
+struct WebManual;

@@ -1,0 +1,110 @@
+//! Listing, redriving and purging a group's dead letters.
+
+use actix_web::web::Data;
+use actix_web::{HttpRequest, HttpResponse};
+use serde_json::{Value, json};
+use tokio::time::timeout_at;
+
+use super::groups::Names;
+use super::query::Query;
+use super::records::DEFAULT_MAX;
+use super::refusal::Answer;
+use super::{Web, json};
+use crate::message::consumer::{PurgeDeadLetters, Redrive};
+use crate::message::group::Committed;
+use crate::message::read::Fetch;
+use crate::message::topic::DescribeTopic;
+use crate::model::Name;
+use crate::model::dead_letter::{DeadLetter, Graveyard};
+use crate::model::error::Error;
+use crate::model::limits::within;
+use crate::model::record::Record;
+use crate::model::time::from_now;
+
+const MOST_LETTERS: usize = 1_000;
+
+/// A shared topic may hold any number of other groups' letters, so the search has an end.
+const MOST_SEARCHED: usize = 10_000;
+
+/// The oldest letters that are neither redriven nor purged.
+pub(super) async fn list(web: Data<Web>, names: Names, request: HttpRequest) -> Answer {
+    let (topic, group) = &*names;
+    let query = Query::of(&request, &["max", "dead_letter_topic"])?;
+    let max = query.number("max")?.unwrap_or(DEFAULT_MAX);
+    within("max", max, 1..=MOST_LETTERS)?;
+    let chosen = query.text("dead_letter_topic")?.map(Name::new);
+    let Graveyard { topic: stored_in, cursor } = Graveyard::new(topic, group, chosen);
+    let stored_in = stored_in.as_str();
+    let partitions = match web.broker.send(DescribeTopic::new(stored_in)).await? {
+        // There are none, unless it is the topic's own name that is wrong.
+        Err(Error::UnknownTopic { .. }) => {
+            web.broker.send(DescribeTopic::new(topic)).await??;
+            Vec::new()
+        }
+        info => info?.partitions,
+    };
+
+    let (mut letters, mut bytes, mut searched, mut has_more) = (Vec::new(), 0, 0, false);
+    'search: for held in partitions {
+        let committed = Committed::new(stored_in, &cursor, held.partition);
+        let mut offset = web.broker.send(committed).await??.max(held.earliest);
+        while offset < held.end {
+            let records =
+                web.broker.send(Fetch::new(stored_in, held.partition, offset, max)).await??;
+            if records.next_offset() == offset {
+                break;
+            }
+            offset = records.next_offset();
+            for record in &records {
+                has_more =
+                    letters.len() == max || bytes >= json::PAGE_BYTES || searched == MOST_SEARCHED;
+                if has_more {
+                    break 'search;
+                }
+                searched += 1;
+                if let Some(letter) = letter(record, topic, group) {
+                    bytes += json::weight(record);
+                    letters.push(letter);
+                }
+            }
+        }
+    }
+    Ok(HttpResponse::Ok().json(json!({ "dead_letters": letters, "more": has_more })))
+}
+
+fn letter(record: &Record, topic: &str, group: &str) -> Option<Value> {
+    let letter = DeadLetter::of(record).filter(|it| it.topic == topic && it.group == group)?;
+    let mut object = json::record_with_partition(record);
+    object["origin"] = letter.origin.to_string().into();
+    object["attempts"] = letter.attempts.into();
+    object["error"] = letter.error.into();
+    Some(object)
+}
+
+/// A redrive takes as long as its handlers do. One that outlasts the wait goes on unwatched.
+pub(super) async fn redrive(web: Data<Web>, names: Names) -> Answer {
+    let broker = web.broker.clone();
+    // In a task of its own, since the broker skips a request whose sender has left.
+    let redrive = Redrive::new(&names.0, &names.1);
+    let redriving = actix::spawn(async move { broker.send(redrive).await? });
+    let finished = tokio::select! {
+        finished = timeout_at(from_now(web.read_wait), redriving) => finished.ok(),
+        () = web.stopping() => None,
+    };
+    Ok(match finished {
+        Some(count) => {
+            let count = count.map_err(|_| Error::Closed)??;
+            HttpResponse::Ok().json(json!({ "redriven": count }))
+        }
+        None => HttpResponse::Accepted().json(json!({ "redriven": null })),
+    })
+}
+
+pub(super) async fn purge(web: Data<Web>, names: Names, request: HttpRequest) -> Answer {
+    let mut purge = PurgeDeadLetters::new(&names.0, &names.1);
+    if let Some(chosen) = Query::of(&request, &["dead_letter_topic"])?.text("dead_letter_topic")? {
+        purge = purge.dead_letter_topic(chosen);
+    }
+    let count = web.broker.send(purge).await??;
+    Ok(HttpResponse::Ok().json(json!({ "purged": count })))
+}

@@ -1,0 +1,89 @@
+//! Groups: their lag, and reading, committing and seeking for them.
+
+use actix_web::http::StatusCode;
+use actix_web::web::{Data, Path, Payload};
+use actix_web::{HttpRequest, HttpResponse};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::query::{self, Query};
+use super::refusal::{Answer, Refusal};
+use super::{Web, body, json, records};
+use crate::message::group::{Commit, DeleteGroup, DescribeGroup, ListGroups, RegisterGroup, Seek};
+use crate::message::read::Poll;
+
+/// A topic and a group.
+pub(super) type Names = Path<(String, String)>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"an object such as {"partition": 0, "offset": 12}"#)]
+struct CommitBody {
+    partition: u32,
+    offset: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"an object such as {"to": "earliest"}"#)]
+struct SeekBody {
+    to: Value,
+    partition: Option<u32>,
+}
+
+pub(super) async fn list(web: Data<Web>, topic: Path<String>) -> Answer {
+    let groups = web.broker.send(ListGroups::new(&*topic)).await??;
+    Ok(HttpResponse::Ok().json(json!({ "groups": groups })))
+}
+
+pub(super) async fn register(web: Data<Web>, names: Names) -> Answer {
+    let is_new = web.broker.send(RegisterGroup::new(&names.0, &names.1)).await??;
+    Ok(HttpResponse::new(if is_new { StatusCode::CREATED } else { StatusCode::OK }))
+}
+
+pub(super) async fn describe(web: Data<Web>, names: Names) -> Answer {
+    let info = web.broker.send(DescribeGroup::new(&names.0, &names.1)).await??;
+    Ok(HttpResponse::Ok().json(json::group(&info)))
+}
+
+pub(super) async fn delete(web: Data<Web>, names: Names) -> Answer {
+    web.broker.send(DeleteGroup::new(&names.0, &names.1)).await??;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+/// A `POST`, because a poll creates its group, which then holds records back.
+pub(super) async fn poll(web: Data<Web>, names: Names, request: HttpRequest) -> Answer {
+    let query = Query::of(&request, &["partition", "max", "wait_ms"])?;
+    let partition = query.number("partition")?;
+    let partition = partition.ok_or_else(|| Refusal::bad_request("give ?partition= to poll"))?;
+    let poll = |max, wait| Poll::new(&names.0, &names.1, partition, max).wait(wait);
+    records::read(&web, &query, poll).await
+}
+
+pub(super) async fn commit(
+    web: Data<Web>,
+    names: Names,
+    request: HttpRequest,
+    body: Payload,
+) -> Answer {
+    Query::of(&request, &[])?;
+    let CommitBody { partition, offset } = body::command(&request, body).await?;
+    web.broker.send(Commit::new(&names.0, &names.1, partition, offset)).await??;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+pub(super) async fn seek(
+    web: Data<Web>,
+    names: Names,
+    request: HttpRequest,
+    body: Payload,
+) -> Answer {
+    // Ignoring a `?partition=` would move every partition.
+    Query::of(&request, &[])?;
+    let SeekBody { to, partition } = body::command(&request, body).await?;
+    let position = query::position(&to.as_str().map_or_else(|| to.to_string(), Into::into))?;
+    let mut seek = Seek::new(&names.0, &names.1, position);
+    if let Some(partition) = partition {
+        seek = seek.partition(partition);
+    }
+    web.broker.send(seek).await??;
+    Ok(HttpResponse::NoContent().finish())
+}

@@ -1,0 +1,114 @@
+//! Prometheus's text format. Every value is read at the scrape, so there is no registry.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::atomic::Ordering;
+
+use actix_web::HttpResponse;
+use actix_web::web::Data;
+
+use super::Web;
+use super::refusal::Answer;
+use super::survey::Survey;
+use crate::model::report::ConsumerInfo;
+
+pub(super) async fn metrics(web: Data<Web>) -> Answer {
+    let survey = web.shared.surveyor.survey(&web.broker).await?;
+    let mut page = Page::default();
+    topics(&mut page, &survey);
+    groups(&mut page, &survey);
+    consumers(&mut page, &survey.consumers);
+    let streams = web.shared.open_streams.load(Ordering::Relaxed);
+    let alone = |value| [(String::new(), value as f64)];
+    page.add("restarts_total", "Actors restarted after a panic.", alone(survey.broker.restarts));
+    let unheard = alone(survey.broker.unheard_failures);
+    page.add("unheard_failures_total", "Failed messages whose sender wanted no reply.", unheard);
+    page.add("open_streams", "Open event streams and waiting reads.", alone(streams as u64));
+    Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(page.0))
+}
+
+fn topics(page: &mut Page, Survey { topics, .. }: &Survey) {
+    let (mut published, mut held, mut bytes, mut budgets) = (vec![], vec![], vec![], vec![]);
+    for topic in topics {
+        for it in &topic.partitions {
+            let labels = labels([("topic", &topic.name), ("partition", &it.partition.to_string())]);
+            published.push((labels.clone(), it.end as f64));
+            held.push((labels, it.end.saturating_sub(it.earliest) as f64));
+        }
+        let sample = |value: usize| (labels([("topic", &topic.name)]), value as f64);
+        bytes.extend(topic.bytes.map(sample));
+        budgets.extend(topic.budget.map(sample));
+    }
+    page.add("published_records_total", "Records appended: the end offset.", published);
+    page.add("held_records", "Offsets that can still be read.", held);
+    page.add("topic_bytes", "Memory that an embedded topic takes.", bytes);
+    page.add("topic_budget_bytes", "Memory that an embedded topic may take.", budgets);
+}
+
+fn groups(page: &mut Page, Survey { groups, .. }: &Survey) {
+    let (mut lags, mut members, mut letters) = (vec![], vec![], vec![]);
+    for group in groups {
+        let (topic, name) = (("topic", &*group.info.topic), ("group", &*group.info.group));
+        for it in &group.info.cursors {
+            lags.push((
+                labels([topic, name, ("partition", &it.partition.to_string())]),
+                it.lag as f64,
+            ));
+        }
+        members.push((labels([topic, name]), group.info.members.len() as f64));
+        letters.push((labels([topic, name]), group.dead_letters as f64));
+    }
+    page.add("group_lag_records", "Records that a group has yet to commit.", lags);
+    page.add("group_members", "A group's running consumers.", members);
+    page.add("group_dead_letters", "Dead letters neither redriven nor purged.", letters);
+}
+
+fn consumers(page: &mut Page, consumers: &[ConsumerInfo]) {
+    let mut add = |name, help, value: fn(&ConsumerInfo) -> f64| {
+        let sample = |it: &ConsumerInfo| {
+            (
+                labels([("topic", &it.topic), ("group", &it.group), ("consumer", &it.name)]),
+                value(it),
+            )
+        };
+        page.add(name, help, consumers.iter().map(sample));
+    };
+    add("handled_records_total", "Records acknowledged.", |it| it.handled as f64);
+    add("handler_calls_total", "Calls of the handler.", |it| it.calls as f64);
+    add("handler_seconds_total", "Time in the handler.", |it| it.handler_time.as_secs_f64());
+    add("retries_total", "Failed calls that are made again.", |it| it.retries as f64);
+    add("dead_letters_total", "Records given up on.", |it| it.dead_letters as f64);
+    add("skipped_records_total", "Offsets evicted unread.", |it| it.skipped as f64);
+    add("in_flight_records", "Records in the handler.", |it| it.in_flight() as f64);
+    add("consumer_stalled", "1 while a failed record holds up a commit.", |it| {
+        it.is_stalled.into()
+    });
+    add("consumer_paused", "1 while paused.", |it| it.is_paused.into());
+}
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn add(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
+        // Two consumers may have one name, but a series may appear only once.
+        let mut series = BTreeMap::<_, f64>::new();
+        samples.into_iter().for_each(|(labels, value)| *series.entry(labels).or_default() += value);
+        if series.is_empty() {
+            return;
+        }
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(self.0, "# HELP partix_{name} {help}\n# TYPE partix_{name} {kind}");
+        for (labels, value) in series {
+            let _ = writeln!(self.0, "partix_{name}{labels} {value}");
+        }
+    }
+}
+
+fn labels<const N: usize>(pairs: [(&str, &str); N]) -> String {
+    let pairs = pairs.map(|(name, value)| {
+        let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        format!("{name}=\"{value}\"")
+    });
+    format!("{{{}}}", pairs.join(","))
+}

@@ -1,0 +1,135 @@
+//! Publishing records, and reading a page of them.
+
+use std::time::Duration;
+
+use actix::{Handler, Message};
+use actix_web::web::{Data, Path, Payload};
+use actix_web::{HttpMessage, HttpRequest, HttpResponse, ResponseError};
+use serde_json::json;
+
+use super::ndjson::{self, Line};
+use super::query::{self, Query};
+use super::refusal::{Answer, Refusal};
+use super::{Web, body, json};
+use crate::broker::Broker;
+use crate::message::publish::{Publish, PublishBatch};
+use crate::message::read::{Fetch, Locate};
+use crate::model::error::Error;
+use crate::model::limits::within;
+use crate::model::payload::NewRecord;
+use crate::model::position::Position;
+use crate::model::record::Records;
+
+pub(super) const DEFAULT_MAX: usize = 100;
+
+pub(super) async fn publish(
+    web: Data<Web>,
+    topic: Path<String>,
+    request: HttpRequest,
+    body: Payload,
+) -> Answer {
+    let query = Query::of(&request, &["key", "partition"])?;
+    let (key, partition) = (query.bytes("key"), query.number("partition")?);
+    let body = body::bytes(&request, body, web.body_bytes).await?;
+    if !request.content_type().eq_ignore_ascii_case("application/x-ndjson") {
+        let mut publish = Publish::new(&*topic, &body[..]);
+        if let Some(key) = key {
+            publish = publish.key(key);
+        }
+        if let Some(partition) = partition {
+            publish = publish.partition(partition);
+        }
+        let id = web.broker.send(publish).await??;
+        let id =
+            json!({ "id": id.to_string(), "partition": id.partition(), "offset": id.offset() });
+        return Ok(HttpResponse::Created().json(id));
+    }
+
+    let lines = ndjson::lines(&body)?;
+    // Every record gets a copy of the key, which would otherwise multiply a small request.
+    let key_bytes = key.map_or(0, <[u8]>::len).saturating_mul(lines.len());
+    within("the repeated key's size in bytes", key_bytes, 0..=web.body_bytes)?;
+    let records = lines.iter().map(|line| match key {
+        Some(key) => NewRecord::new(line.value).key(key),
+        None => NewRecord::new(line.value),
+    });
+    let mut batch = PublishBatch::new(&*topic, records);
+    if let Some(partition) = partition {
+        batch = batch.partition(partition);
+    }
+    let ids = web.broker.send(batch).await?.map_err(|error| blame(error, &lines))?;
+    let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
+    Ok(HttpResponse::Created().json(json!({ "ids": ids })))
+}
+
+/// The broker says how long the value was that it refused, which tells the line.
+fn blame(error: Error, lines: &[Line]) -> Refusal {
+    let is_at_fault = |line: &&Line| match error {
+        Error::OutOfBounds { input: "the value's size in bytes", given, .. } => {
+            line.value.len() as u64 == given
+        }
+        Error::OutOfBounds { input: "the value's length in characters", given, .. } => {
+            String::from_utf8_lossy(line.value).chars().count() as u64 == given
+        }
+        _ => false,
+    };
+    match lines.iter().find(is_at_fault) {
+        Some(Line { number, .. }) => Refusal::new(
+            error.status_code(),
+            format!("line {number}: {error}; nothing was published"),
+        ),
+        None => error.into(),
+    }
+}
+
+pub(super) async fn fetch(
+    web: Data<Web>,
+    path: Path<(String, String)>,
+    request: HttpRequest,
+) -> Answer {
+    let (topic, partition) = (&path.0, query::number("partition", &path.1)?);
+    let query = Query::of(&request, &["offset", "max", "wait_ms"])?;
+    let offset = match query.number("offset")? {
+        Some(offset) => offset,
+        None => {
+            let locate = Locate::new(topic, Position::Earliest).partition(partition);
+            web.broker.send(locate).await??.first().copied().unwrap_or_default()
+        }
+    };
+    read(&web, &query, |max, wait| Fetch::new(topic, partition, offset, max).wait(wait)).await
+}
+
+/// Sends the read that `make` builds from the query's `max` and `wait_ms`, and answers with a page.
+pub(super) async fn read<M>(web: &Web, query: &Query, make: impl Fn(usize, Duration) -> M) -> Answer
+where
+    M: Message<Result = Result<Records, Error>> + Send + 'static,
+    Broker: Handler<M>,
+{
+    let max = query.number("max")?.unwrap_or(DEFAULT_MAX);
+    let wait = query.number("wait_ms")?.unwrap_or(0);
+    within("wait_ms", wait, 0..=usize::try_from(web.read_wait.as_millis()).unwrap_or(usize::MAX))?;
+    let _place = (wait > 0).then(|| web.take_place()).transpose()?;
+    let records = tokio::select! {
+        records = web.broker.send(make(max, Duration::from_millis(wait as u64))) => records,
+        () = web.stopping() => web.broker.send(make(max, Duration::ZERO)).await,
+    };
+    Ok(page(&records??))
+}
+
+fn page(records: &Records) -> HttpResponse {
+    let (mut shown, mut bytes, mut next) = (Vec::new(), 0, records.next_offset());
+    for record in records {
+        if bytes >= json::PAGE_BYTES {
+            next = record.offset();
+            break;
+        }
+        bytes += json::weight(record);
+        shown.push(json::record(record));
+    }
+    let mut page = json!({ "next": next });
+    page["records"] = shown.into();
+    if let Some(gap) = records.gap() {
+        page["gap"] = json!({ "from": gap.start, "to": gap.end });
+    }
+    HttpResponse::Ok().json(page)
+}

@@ -1,0 +1,84 @@
+//! Errors as HTTP responses.
+
+use actix::MailboxError;
+use actix_web::http::{StatusCode, header};
+use actix_web::{HttpResponse, ResponseError};
+use serde_json::json;
+
+use crate::model::error::Error;
+
+pub(super) type Answer = Result<HttpResponse, Refusal>;
+
+/// Lets a route use `?`. The body is `{"error": "…"}`, and a 503 has `Retry-After`.
+impl ResponseError for Error {
+    fn status_code(&self) -> StatusCode {
+        match self {
+            Self::OutOfBounds { input, given, max, .. }
+                if given > max
+                    && (input.ends_with("size in bytes") || input.starts_with("the value's")) =>
+            {
+                StatusCode::PAYLOAD_TOO_LARGE
+            }
+            Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::OutOfBounds { .. } | Self::Invalid { .. } | Self::OffsetOutOfRange { .. } => {
+                StatusCode::BAD_REQUEST
+            }
+            Self::UnknownTopic { .. }
+            | Self::UnknownPartition { .. }
+            | Self::UnknownGroup { .. } => StatusCode::NOT_FOUND,
+            Self::GroupRunning { .. } | Self::NoConsumer { .. } => StatusCode::CONFLICT,
+            _ if self.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        }
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        Refusal::from(self.clone()).error_response()
+    }
+}
+
+/// Why a request was not carried out: an [`Error`], or something that only HTTP can get wrong.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub(super) struct Refusal {
+    status: StatusCode,
+    reason: String,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, reason: impl Into<String>) -> Self {
+        Self { status, reason: reason.into() }
+    }
+
+    pub fn bad_request(reason: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, reason)
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::new(error.status_code(), error.to_string())
+    }
+}
+
+impl From<MailboxError> for Refusal {
+    fn from(error: MailboxError) -> Self {
+        Error::from(error).into()
+    }
+}
+
+impl ResponseError for Refusal {
+    fn status_code(&self) -> StatusCode {
+        self.status
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        let mut response = HttpResponse::build(self.status);
+        if self.status == StatusCode::SERVICE_UNAVAILABLE {
+            response.insert_header((header::RETRY_AFTER, "1"));
+        } else if self.status == StatusCode::UNAUTHORIZED {
+            response.insert_header((header::WWW_AUTHENTICATE, "Bearer"));
+        }
+        response.json(json!({ "error": self.reason }))
+    }
+}

@@ -1,0 +1,148 @@
+//! A look at every topic, group and consumer, for the dashboard and the metrics.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use actix::Addr;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
+
+use crate::broker::Broker;
+use crate::message::consumer::ListConsumers;
+use crate::message::group::{DescribeGroup, ListGroups};
+use crate::message::lifecycle::DescribeBroker;
+use crate::message::topic::{DescribeTopic, ListTopics};
+use crate::model::dead_letter::Graveyard;
+use crate::model::error::Error;
+use crate::model::report::{BrokerInfo, ConsumerInfo, GroupInfo, TopicInfo};
+
+const QUESTIONS_AT_ONCE: usize = 16;
+const SURVEY_TIME: Duration = Duration::from_secs(25);
+
+pub(super) struct Survey {
+    pub time: SystemTime,
+    pub broker: BrokerInfo,
+    pub topics: Vec<TopicInfo>,
+    /// Without those that only mark a place among dead letters.
+    pub groups: Vec<Group>,
+    pub consumers: Vec<ConsumerInfo>,
+}
+
+pub(super) struct Group {
+    pub info: GroupInfo,
+    /// Set once that topic exists.
+    pub dead_letter_topic: Option<String>,
+    /// The records there that the group has neither redriven nor purged.
+    pub dead_letters: u64,
+}
+
+type Outcome = Result<Arc<Survey>, Error>;
+
+/// Runs one survey at a time, since one can take seconds on a remote back end. All who ask
+/// meanwhile share its outcome.
+#[derive(Default)]
+pub(super) struct Surveyor {
+    turn: Mutex<()>,
+    latest: watch::Sender<Option<Outcome>>,
+}
+
+impl Surveyor {
+    pub async fn survey(&self, broker: &Addr<Broker>) -> Outcome {
+        self.share(survey(broker)).await
+    }
+
+    async fn share(&self, survey: impl Future<Output = Result<Survey, Error>>) -> Outcome {
+        let news = self.latest.subscribe();
+        let _turn = self.turn.lock().await;
+        if news.has_changed().unwrap_or(false)
+            && let Some(outcome) = news.borrow().clone()
+        {
+            return outcome;
+        }
+        let outcome =
+            timeout(SURVEY_TIME, survey).await.unwrap_or(Err(Error::Timeout)).map(Arc::new);
+        self.latest.send_replace(Some(outcome.clone()));
+        outcome
+    }
+}
+
+async fn survey(broker: &Addr<Broker>) -> Result<Survey, Error> {
+    let names = broker.send(ListTopics::new()).await??;
+    let listed = each(&names, async |topic| {
+        let groups = broker.send(ListGroups::new(topic)).await??;
+        Ok(groups.into_iter().map(|group| DescribeGroup::new(topic, group)).collect::<Vec<_>>())
+    });
+    let questions = listed.await?.into_iter().flatten();
+    let groups = each(questions, async |describe| broker.send(describe).await?).await?;
+    let topics = each(&names, async |topic| broker.send(DescribeTopic::new(topic)).await?).await?;
+    Ok(Survey {
+        time: SystemTime::now(),
+        broker: broker.send(DescribeBroker::new()).await??,
+        consumers: broker.send(ListConsumers::new()).await??,
+        groups: with_dead_letters(&groups, &topics),
+        topics,
+    })
+}
+
+/// The answers in order, leaving out whatever was deleted since it was listed.
+async fn each<Q, A, F: Future<Output = Result<A, Error>>>(
+    questions: impl IntoIterator<Item = Q>,
+    ask: impl Fn(Q) -> F,
+) -> Result<Vec<A>, Error> {
+    let answers = stream::iter(questions).map(ask).buffered(QUESTIONS_AT_ONCE);
+    let is_gone = |answer: &Result<A, Error>| {
+        matches!(answer, Err(Error::UnknownTopic { .. } | Error::UnknownGroup { .. }))
+    };
+    answers.filter(|answer| std::future::ready(!is_gone(answer))).try_collect().await
+}
+
+fn with_dead_letters(groups: &[GroupInfo], topics: &[TopicInfo]) -> Vec<Group> {
+    let topics: HashMap<_, _> = topics.iter().map(|topic| (&*topic.name, topic)).collect();
+    let by_names: HashMap<_, _> = groups.iter().map(|it| ((&*it.topic, &*it.group), it)).collect();
+    let by_group: HashMap<_, _> = groups.iter().map(|it| (&*it.group, it)).collect();
+    let mut cursors = HashSet::new();
+    let mut surveyed = Vec::new();
+    for info in groups {
+        let default = Graveyard::new(&info.topic, &info.group, None);
+        // In a topic of the user's choosing, the cursor has the default topic's name.
+        let cursor =
+            by_group.get(&*default.topic).or(by_names.get(&(&*default.topic, &*default.cursor)));
+        let (dead_letter_topic, dead_letters) = match (cursor, topics.get(&*default.topic)) {
+            (Some(cursor), _) => {
+                cursors.insert((cursor.topic.clone(), cursor.group.clone()));
+                (Some(cursor.topic.clone()), cursor.lag())
+            }
+            (None, Some(topic)) => {
+                let held = topic.partitions.iter().map(|it| it.end.saturating_sub(it.earliest));
+                (Some(topic.name.clone()), held.sum())
+            }
+            (None, None) => (None, 0),
+        };
+        surveyed.push(Group { info: info.clone(), dead_letter_topic, dead_letters });
+    }
+    surveyed.retain(|it| !cursors.contains(&(it.info.topic.clone(), it.info.group.clone())));
+    surveyed
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn those_who_ask_during_a_slow_survey_share_it_and_the_next_gets_a_new_one() {
+        let (surveyor, started) = (Surveyor::default(), Cell::new(0));
+        let slow = async || {
+            started.set(started.get() + 1);
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            Err(Error::Closed)
+        };
+        futures::future::join_all((0..50).map(|_| surveyor.share(slow()))).await;
+        assert_eq!(started.get(), 1);
+        assert_eq!(surveyor.share(slow()).await.err(), Some(Error::Closed));
+        assert_eq!(started.get(), 2);
+    }
+}
