@@ -1,5 +1,7 @@
 //! The `partix` command.
 
+mod http;
+mod listen;
 mod logging;
 mod read;
 mod serve;
@@ -29,7 +31,7 @@ fn main() {
     let is_ok = match cli.command {
         Command::Read(options) => system.block_on(read::run(options)),
         Command::Serve(options) => {
-            system.block_on(serve::run(options)).inspect_err(logging::fatal).is_ok()
+            system.block_on(serve::run(options)).inspect_err(logging::fatal).unwrap_or(false)
         }
     };
     // Returning would wait for any thread that is blocked on standard input or output.

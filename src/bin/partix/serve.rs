@@ -7,9 +7,10 @@ use actix::Addr;
 use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
 use partix::{Broker, CreateTopic, DescribeTopic, LineServer, Shutdown};
-use tokio::net::{TcpListener, lookup_host};
+use tokio::net::TcpListener;
 
-use crate::{logging, signals, stdin};
+use crate::http::Http;
+use crate::{listen, logging, signals, stdin};
 
 const SHUTDOWN_TIME: Duration = Duration::from_secs(10);
 
@@ -20,6 +21,18 @@ pub struct Options {
     /// Create this topic; may be given several times
     #[arg(long = "topic", value_name = "NAME:PARTITIONS", value_parser = topic)]
     topics: Vec<(String, u32)>,
+    /// Where the log is kept
+    // The help must not show the variable's value, which may hold a password.
+    #[arg(long, value_name = "URL", env = "PARTIX_URL", hide_env_values = true)]
+    #[arg(default_value = "memory://")]
+    backend: String,
+    /// Serve the HTTP API and the dashboard here, such as 127.0.0.1:8080. Beyond loopback,
+    /// PARTIX_TOKEN must hold the bearer token that clients will send
+    #[arg(long, value_name = "ADDR", group = "work")]
+    http: Option<String>,
+    /// Refuse every HTTP request that would change something
+    #[arg(long, requires = "http")]
+    read_only: bool,
     /// Serve the line protocol here, such as 127.0.0.1:7070
     #[arg(long, value_name = "ADDR", group = "work")]
     line: Option<String>,
@@ -43,9 +56,14 @@ fn topic(text: &str) -> Result<(String, u32), &'static str> {
     split.ok_or("it must be NAME:PARTITIONS, such as orders:4")
 }
 
-pub async fn run(options: Options) -> Result<()> {
+/// `Ok(false)` is a failure that has already been reported.
+pub async fn run(options: Options) -> Result<bool> {
     let stop = signals::stop_requested()?.shared();
-    let broker = Broker::connect("memory://").await?;
+    let broker = Broker::connect(&options.backend).await?;
+    let http = match &options.http {
+        Some(address) => Some(Http::open(&broker, address, options.read_only).await?),
+        None => None,
+    };
     for (name, partitions) in &options.topics {
         broker.send(CreateTopic::new(name, *partitions)).await??;
         let found = broker.send(DescribeTopic::new(name)).await??.partitions.len();
@@ -60,25 +78,33 @@ pub async fn run(options: Options) -> Result<()> {
         }
     };
     // What was published before a bad line is still served; the failure shows in the exit status.
-    let mut input = Ok(());
+    let mut is_input_ok = true;
     let publishing = async {
         if let (true, Some((topic, _))) = (options.stdin, options.topics.first()) {
-            input = stdin::publish_lines(&broker, topic).await;
-            if options.line.is_none() {
+            let published = stdin::publish_lines(&broker, topic).await;
+            is_input_ok = published.inspect_err(logging::fatal).is_ok();
+            if options.line.is_none() && options.http.is_none() {
                 return;
             }
-            input.as_ref().err().inspect(|error| logging::fatal(error));
         }
         pending().await
     };
-    tokio::select! {
-        () = serving => {}
-        () = publishing => {}
-    }
+    let intake = async {
+        tokio::select! {
+            () = serving => {}
+            () = publishing => {}
+        }
+    };
 
-    let report = broker.send(Shutdown::within(SHUTDOWN_TIME)).await??;
+    let report = match http {
+        Some(http) => http.run_until(intake, SHUTDOWN_TIME).await?,
+        None => {
+            intake.await;
+            broker.send(Shutdown::within(SHUTDOWN_TIME)).await??
+        }
+    };
     report.backlog.iter().for_each(|left| logging::say(format_args!("left unread: {left}")));
-    input
+    Ok(is_input_ok)
 }
 
 async fn open_line(
@@ -88,19 +114,14 @@ async fn open_line(
     let Some(address) = &options.line else { return Ok(None) };
     let topic = options.line_topic.as_ref().or(options.topics.first().map(|(name, _)| name));
     let topic = topic.context("--line needs a topic: give --topic or --line-topic")?;
-    let addresses: Vec<_> = lookup_host(address)
-        .await
-        .with_context(|| format!("cannot resolve {address:?}"))?
-        .collect();
+    let addresses = listen::resolve(address).await?;
     ensure!(
-        options.line_allow_remote || addresses.iter().all(|address| address.ip().is_loopback()),
+        options.line_allow_remote || listen::is_loopback(&addresses),
         "{address} is beyond loopback, and the line protocol has no authentication; \
          pass --line-allow-remote to serve there anyway"
     );
     let server = LineServer::open(broker, topic, &options.line_group).await?;
-    let listener = TcpListener::bind(&*addresses)
-        .await
-        .with_context(|| format!("cannot listen on {address}"))?;
+    let listener = listen::bind(address, &addresses).await?;
     logging::say(format_args!("line protocol on {}", listener.local_addr()?));
     Ok(Some((server, listener)))
 }
