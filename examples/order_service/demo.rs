@@ -16,7 +16,7 @@ pub async fn place_orders(service: SocketAddr) -> io::Result<()> {
         let is_rush = number % 500 >= 100;
         tokio::time::sleep(Duration::from_millis(if is_rush { 4 } else { 60 })).await;
         number += 1;
-        let cents = if number % 400 == 150 { 250_000 } else { fastrand::u32(100..20_000) };
+        let cents = if number % 2000 == 150 { 250_000 } else { fastrand::u32(100..20_000) };
         let customer = CUSTOMERS[fastrand::usize(..CUSTOMERS.len())];
         let order = serde_json::json!({ "customer": customer, "cents": cents }).to_string();
         let request = format!(

@@ -4,6 +4,10 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+#[path = "../web/client.rs"]
+mod client;
+
+mod http;
 mod process;
 mod read;
 mod serve;

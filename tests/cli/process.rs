@@ -29,9 +29,16 @@ impl Partix {
     }
 
     pub fn logging(level: &str, arguments: &[&str]) -> Self {
+        Self::with_env(&[("RUST_LOG", level)], arguments)
+    }
+
+    pub fn with_env(variables: &[(&str, &str)], arguments: &[&str]) -> Self {
         let mut child = Command::new(env!("CARGO_BIN_EXE_partix"))
             .args(arguments)
-            .env("RUST_LOG", level)
+            .env_remove("RUST_LOG")
+            .env_remove("PARTIX_URL")
+            .env_remove("PARTIX_TOKEN")
+            .envs(variables.iter().copied())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

@@ -57,7 +57,8 @@ async fn a_line_over_the_limit_fails_by_number_and_those_before_are_still_served
     server.says("line 2 is over").await;
     assert_eq!(run(&["read", &address]).await.success(), "one\n");
     server.signal("TERM").await;
-    assert_eq!(server.ended().await.code, Some(1));
+    let ended = server.ended().await;
+    assert!(ended.code == Some(1) && !ended.stderr.contains("line 2"), "{ended:?}");
 }
 
 #[actix::test]

@@ -1,1 +1,14 @@
-fn main() {}
+//! The web scope, through real connections to a server on loopback.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod access;
+mod client;
+mod events;
+mod fixture;
+mod groups;
+#[cfg(unix)]
+mod order_service;
+mod records;
+mod shutdown;

@@ -4,6 +4,7 @@ pub(crate) mod access;
 mod body;
 mod dashboard;
 mod dead_letters;
+mod event_id;
 mod events;
 mod groups;
 mod json;

@@ -36,6 +36,6 @@ export async function* events(path, signal) {
 // A shell command that does the same as a request from this page.
 export function curl(method, path, body) {
   const url = new URL(path, location.href).href.replaceAll("'", "%27");
-  const token = hasToken() ? ' -H "Authorization: Bearer $PARTIX_TOKEN"' : "";
-  return `curl -X ${method} '${url}'${token} -d '${body}'`;
+  const token = hasToken() ? ' \\\n  -H "Authorization: Bearer $PARTIX_TOKEN"' : "";
+  return `curl -X ${method} '${url}' -d '${body}'${token}`;
 }

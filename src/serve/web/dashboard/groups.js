@@ -14,7 +14,7 @@ function rewind(group) {
   target.onchange();
   const question = {
     title: `Rewind ${group.group}?`,
-    text: `It will go on reading ${group.topic} from there, and handle again any records that it has handled before.`,
+    text: `It will read ${group.topic} from the place you choose. Records from there on are handled again.`,
     verb: "Rewind",
     fields: [element("label", "To ", target), offset, element("label", "Partition ", partition)],
   };

@@ -9,7 +9,7 @@ import { byId, chart, count, element, keyedList, size, sum } from "./view.js";
 const REFRESH_MS = 1000;
 
 function topicRow({ name }) {
-  const [partitions, held, rate] = [0, 1, 2].map(() => element("td.number"));
+  const [partitions, held, rate] = [0, 1, 2].map(() => element("td.number", "–"));
   const [trend, memory, used] = [chart("Records a second"), element("div"), element("div")];
   const meter = element("div.meter", used);
   const link = element("td", element("button.link", name));

@@ -2,6 +2,8 @@
 
 const HISTORY_MS = 60_000;
 const SHORT_CHARS = 240;
+// Keeps a lag of one from looking like a mountain.
+const LOWEST_TOP = 10;
 
 export const byId = (id) => document.getElementById(id);
 export const count = (number) => Math.round(number).toLocaleString();
@@ -40,7 +42,7 @@ export function keyedList(parent, keyOf, create) {
   };
 }
 
-// A chart of the last minute. `add` returns the value at its top.
+// A chart of the last minute. `add` returns its peak.
 export function chart(label, grid = "") {
   const shape = (tag, attributes) => {
     const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -55,7 +57,7 @@ export function chart(label, grid = "") {
     samples = [...samples.filter(([time]) => time < now && time >= now - HISTORY_MS), [now, latest]];
     const peak = Math.max(...samples.map(([, value]) => value));
     const x = (time) => 100 - (100 * (now - time)) / HISTORY_MS;
-    const points = samples.map(([time, value]) => `${x(time)} ${100 - (100 * value) / (peak || 1)}`);
+    const points = samples.map(([time, value]) => `${x(time)} ${100 - (100 * value) / Math.max(peak, LOWEST_TOP)}`);
     line.setAttribute("d", `M${points.join("L")}`);
     area.setAttribute("d", `M${x(samples[0][0])} 100L${points.join("L")}V100Z`);
     return peak;
