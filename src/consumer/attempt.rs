@@ -35,10 +35,22 @@ pub(super) struct Ticket {
     pub id: JobId,
     pub offset: u64,
     pub records: usize,
-    pub is_burial: bool,
 }
 
-pub(super) type Ended = (Ticket, Result<(), Nack>);
+impl Ticket {
+    #[inline(always)]
+    pub fn of(job: &Job) -> Self {
+        Self { id: job.id, offset: job.first.offset(), records: job.size }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Work {
+    Call,
+    Burial,
+}
+
+pub(super) type Ended = (Ticket, Work, Result<(), Nack>);
 
 /// The jobs that a worker has in progress. A call is first polled in a slot that is reused, so a
 /// handler that is done at once pays for no allocation and no timer.
@@ -70,7 +82,7 @@ where
         self.waiting.is_empty()
     }
 
-    /// Returns the job's end, if that came at once. `missed` is the size of the gap before it.
+    /// Returns the call's result, if that came at once. `missed` is the size of the gap before it.
     #[inline(always)]
     pub fn start(
         &mut self,
@@ -78,11 +90,13 @@ where
         batch: &[Run],
         missed: u64,
         cx: &mut Context,
-    ) -> Option<Ended> {
-        let Job { id, first, size, spent, .. } = job;
-        let ticket = Ticket { id, offset: first.offset(), records: size, is_burial: false };
-        let attempt =
-            Attempt { number: spent.saturating_add(1), is_redriven: self.shift.is_redrive, missed };
+    ) -> Poll<Result<(), Nack>> {
+        let (ticket, Job { first, spent, .. }) = (Ticket::of(&job), job);
+        let attempt = Attempt {
+            number: spent.saturating_add(1),
+            redriven: self.shift.is_redrive.into(),
+            missed,
+        };
         let span = self.span(ticket, attempt.number);
         let began = (self.untimed.0 == 0).then(Instant::now);
         let first_poll = AssertUnwindSafe(|| {
@@ -93,21 +107,24 @@ where
         let polled = catch_unwind(first_poll);
         self.count_call(began);
         match polled {
-            Ok(Poll::Ready(result)) => Some((ticket, result)),
+            Ok(Poll::Ready(result)) => Poll::Ready(result),
             Ok(Poll::Pending) => {
                 self.keep_running(ticket, span);
-                None
+                Poll::Pending
             }
             Err(panic) => {
                 self.slot.set(None);
-                Some((ticket, Err(panicked(&*panic))))
+                Poll::Ready(Err(panicked(&*panic)))
             }
         }
     }
 
-    pub fn bury(&mut self, Job { id, first, size, spent, .. }: Job, reason: String) {
-        let ticket = Ticket { id, offset: first.offset(), records: size, is_burial: true };
-        self.wait_for(ticket, bury(self.shift, first, spent, reason));
+    pub fn bury(&mut self, job: Job, reason: String) {
+        self.wait_for(
+            Ticket::of(&job),
+            Work::Burial,
+            bury(self.shift, job.first, job.spent, reason),
+        );
     }
 
     #[inline]
@@ -158,6 +175,7 @@ where
         });
         self.wait_for(
             ticket,
+            Work::Call,
             call.map(move |timed| match timed {
                 Ok(Ok(result)) => result,
                 Ok(Err(panic)) => Err(panicked(&*panic)),
@@ -166,8 +184,13 @@ where
         );
     }
 
-    fn wait_for(&mut self, ticket: Ticket, result: impl Future<Output = Result<(), Nack>> + 'a) {
-        self.waiting.push(Box::pin(result.map(move |result| (ticket, result))));
+    fn wait_for(
+        &mut self,
+        ticket: Ticket,
+        work: Work,
+        result: impl Future<Output = Result<(), Nack>> + 'a,
+    ) {
+        self.waiting.push(Box::pin(result.map(move |result| (ticket, work, result))));
     }
 }
 

@@ -17,11 +17,13 @@ pub struct Delivery<T = Raw> {
     context: Attempt,
 }
 
-/// What a consumer knows about a delivery beyond its record.
+/// What a consumer knows about a delivery beyond its record. It has no `bool` and no padding, for
+/// which the compiler would copy every delivery in odd, slow pieces.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Attempt {
     pub number: u32,
-    pub is_redriven: bool,
+    /// 1 or 0.
+    pub redriven: u32,
     /// How many offsets just before this one were evicted unread.
     pub missed: u64,
 }
@@ -30,7 +32,7 @@ impl Attempt {
     /// Gives a redriven record the partition and offset that it first had.
     #[inline(always)]
     pub fn place(&self, record: Record) -> Record {
-        if self.is_redriven { at_origin(record) } else { record }
+        if self.redriven != 0 { at_origin(record) } else { record }
     }
 }
 
@@ -67,7 +69,7 @@ impl<T> Delivery<T> {
     /// Whether it comes from a [`Redrive`](crate::Redrive). It then has the partition and offset
     /// that it first had, but is outside the order of its key.
     pub fn is_redriven(&self) -> bool {
-        self.context.is_redriven
+        self.context.redriven != 0
     }
 
     /// The offsets just before this one that were evicted before the group read them, if any.

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::attempt::{Attempts, Ended, Ticket};
+use super::attempt::{Attempts, Ticket, Work};
 use super::delivery::Attempt;
 use super::handler::Call;
 use super::nack::{Kind, Nack};
 use super::policy::{OutOfRange, Policy};
 
-use super::schedule::{ByKey, InOrder, Schedule};
+use super::schedule::{ByKey, InOrder, JobId, Schedule};
 use super::shift::{Order, Outcome, Progress, Shift};
 use crate::model::chunk::Run;
 use crate::model::error::Error;
@@ -160,8 +160,8 @@ where
 
     fn collect(&mut self, cx: &mut Context) -> bool {
         let before = self.in_flight;
-        while let Some(ended) = self.running.poll_ended(cx) {
-            self.settle(ended);
+        while let Some((ticket, work, result)) = self.running.poll_ended(cx) {
+            self.settle(ticket, work, result);
         }
         self.in_flight != before
     }
@@ -173,17 +173,19 @@ where
             && let Some(job) = self.schedule.next(self.turn.now)
         {
             self.in_flight += job.size;
-            if job.is_condemned {
-                let reason = self.schedule.trial(job.id).verdict.clone();
-                self.running.bury(job, reason.unwrap_or_default());
+            if job.spent > 0
+                && let Some(reason) = self.schedule.trial(job.id).verdict.clone()
+            {
+                self.running.bury(job, reason);
                 self.turn.step();
                 continue;
             }
-            let offset = job.first.offset();
-            let gap = self.gaps.iter().find(|gap| gap.end == offset);
+            let ticket = Ticket::of(&job);
+            let gap = self.gaps.iter().find(|gap| gap.end == ticket.offset);
             let missed = gap.map_or(0, |gap| gap.end - gap.start);
-            if let Some(ended) = self.running.start(job, self.schedule.batch(), missed, cx) {
-                self.settle(ended);
+            if let Poll::Ready(result) = self.running.start(job, self.schedule.batch(), missed, cx)
+            {
+                self.settle(ticket, Work::Call, result);
             }
             self.turn.step();
         }
@@ -191,20 +193,20 @@ where
     }
 
     #[inline(always)]
-    fn settle(&mut self, (ended, result): Ended) {
+    fn settle(&mut self, ended: Ticket, work: Work, result: Result<(), Nack>) {
         self.in_flight -= ended.records;
         if let Err(nack) = result {
-            return self.fail(ended, &nack);
+            return self.fail(ended.id, ended.offset, work, &nack);
         }
         let common = &self.shift.common;
-        let count = if ended.is_burial { &common.dead_letters } else { &common.handled };
+        let count = if work == Work::Burial { &common.dead_letters } else { &common.handled };
         count.update(|count| count + ended.records as u64);
         self.outcome.finished += ended.records as u64;
         self.point = self.schedule.finish(ended.id).unwrap_or(self.point);
     }
 
     #[cold]
-    fn fail(&mut self, Ticket { id, offset, is_burial, .. }: Ticket, nack: &Nack) {
+    fn fail(&mut self, id: JobId, offset: u64, work: Work, nack: &Nack) {
         let Shift { common, partition, host, .. } = self.shift;
         let (topic, group, retry) =
             (&common.policy.topic, &common.policy.group, &common.policy.retry);
@@ -225,7 +227,7 @@ where
                 error,
                 "will retry"
             );
-            common.retries.update(|retries| retries + u64::from(!is_burial));
+            common.retries.update(|retries| retries + u64::from(work == Work::Call));
             self.schedule.defer(id, later(now, delay), nack.kind() == Kind::Unavailable);
         } else if self.schedule.narrow(id) {
             tracing::warn!(

@@ -29,15 +29,12 @@ pub(super) struct Job {
 
     pub size: usize,
     pub spent: u32,
-    pub is_condemned: bool,
 }
 
 impl Job {
     #[inline(always)]
     fn new(id: JobId, first: Record, size: usize, trial: Option<&Trial>) -> Self {
-        let (spent, is_condemned) =
-            trial.map_or((0, false), |trial| (trial.spent, trial.verdict.is_some()));
-        Self { id, first, size, spent, is_condemned }
+        Self { id, first, size, spent: trial.map_or(0, |trial| trial.spent) }
     }
 }
 
