@@ -15,8 +15,19 @@
 //!
 //! Every reply is a `Result` with an [`Error`], so `broker.send(message).await??` works.
 //! Every position and commit means "the next offset to read".
+//!
+//! The embedded log lives in memory and is lost with the process. Delivery is at least once, so
+//! handlers must tolerate a repeat.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `json` (default) | `Topic::json` |
+//! | `web` | the actix-web scope |
+//! | `kafka` | `Broker::connect("kafka://…")`; it compiles librdkafka |
+//! | `cli` | the `partix` command, and `web` |
 
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 // A module imports only from those declared before it.
 mod model;

@@ -32,7 +32,7 @@ async fn stored(broker: &Addr<Broker>) -> Result<u64, Error> {
 }
 
 async fn restarts(broker: &Addr<Broker>) -> Result<u64, Error> {
-    Ok(broker.send(DescribeBroker::new()).await??.restarts)
+    Ok(broker.send(DescribeBroker).await??.restarts)
 }
 
 /// The error must name the input, the value and the range, in its fields and in its text.
@@ -63,7 +63,7 @@ async fn a_topic_has_1_to_100_partitions_unless_raised() -> Result<(), Error> {
             let reply = broker.send(CreateTopic::new("wide", count)).await?;
             assert_outside(reply, "partition count", count as usize, 1..=most as usize);
         }
-        assert_eq!(broker.send(ListTopics::new()).await??, ["t"]);
+        assert_eq!(broker.send(ListTopics).await??, ["t"]);
 
         assert!(broker.send(CreateTopic::new("wide", most)).await??);
         let id = broker.send(Publish::new("wide", "v").partition(most - 1)).await??;
@@ -82,7 +82,7 @@ async fn a_topic_name_has_1_to_100_characters_of_any_script_unless_raised() -> R
                 assert_outside(reply, "topic name", length, 1..=most);
             }
         }
-        assert_eq!(broker.send(ListTopics::new()).await??, ["t"]);
+        assert_eq!(broker.send(ListTopics).await??, ["t"]);
 
         for name in SCRIPTS.iter().flat_map(|letter| [letter.to_string(), letter.repeat(most)]) {
             assert!(broker.send(CreateTopic::new(&name, 1)).await??);
@@ -125,7 +125,7 @@ async fn a_control_character_in_a_name_is_refused_and_shown_escaped() -> Result<
         assert_invalid(reply, "topic name");
         assert_invalid(broker.send(RegisterGroup::new("t", &name)).await?, "group name");
     }
-    assert_eq!(broker.send(ListTopics::new()).await??, ["t"]);
+    assert_eq!(broker.send(ListTopics).await??, ["t"]);
     assert!(broker.send(ListGroups::new("t")).await??.is_empty());
 
     for neighbour in [' ', '~', '\u{a0}'] {

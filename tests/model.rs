@@ -254,7 +254,7 @@ async fn send(broker: &Addr<Broker>, &(topic, group, ref op): &Step) -> Result<A
     Ok(match *op {
         Op::CreateTopic(count) => Answer::Flag(ask!(CreateTopic::new(topic, count))),
         Op::DeleteTopic => done(ask!(DeleteTopic::new(topic))),
-        Op::ListTopics => Answer::Names(ask!(ListTopics::new())),
+        Op::ListTopics => Answer::Names(ask!(ListTopics)),
         Op::DescribeTopic => {
             let partitions = ask!(DescribeTopic::new(topic)).partitions;
             Answer::Held(partitions.iter().map(|p| (p.earliest, p.end)).collect())
@@ -403,7 +403,7 @@ proptest! {
                 };
                 prop_assert_eq!(actual, model.apply(&step, &chosen), "at {:?}", step);
             }
-            prop_assert_eq!(broker.send(DescribeBroker::new()).await??.restarts, 0);
+            prop_assert_eq!(broker.send(DescribeBroker).await??.restarts, 0);
             Ok(())
         })?;
     }

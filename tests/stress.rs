@@ -160,7 +160,7 @@ async fn a_million_records_arrive_once_and_in_order_while_members_join_and_leave
     let offset = TOTAL / PARTITIONS as u64;
     assert!(topic.partitions.iter().all(|it| it.end == offset && it.earliest > 0), "{topic:?}");
     assert!(topic.bytes <= Some(BUDGET), "{topic:?}");
-    assert_eq!(broker.send(DescribeBroker::new()).await.unwrap().unwrap().restarts, 0);
+    assert_eq!(broker.send(DescribeBroker).await.unwrap().unwrap().restarts, 0);
     assert_eq!(broker.send(Shutdown::within(PATIENCE)).await.unwrap().unwrap().backlog, []);
     threads.into_iter().for_each(|thread| thread.join().unwrap());
 

@@ -18,7 +18,7 @@ use crate::model::time::Backoff;
 /// let patient = Retry::forever().backoff(Duration::from_secs(1), Duration::from_secs(60));
 /// let strict = Retry::attempts(3).then_stop();
 /// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 #[must_use]
 pub struct Retry {
     attempts: Option<u32>,

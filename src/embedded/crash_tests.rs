@@ -71,7 +71,7 @@ async fn records_and_commits_outlive_a_panic_in_any_actor() -> Result<(), Error>
             assert_eq!(broker.send(Fetch::new("t", 0, 0, 10)).await??.len() as u64, round + 1);
             assert_eq!(broker.send(Committed::new("t", "g", 0)).await??, round + 1);
         }
-        assert_eq!(broker.send(DescribeBroker::new()).await??.restarts, 3);
+        assert_eq!(broker.send(DescribeBroker).await??.restarts, 3);
     }
     Ok(())
 }

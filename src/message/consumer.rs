@@ -32,16 +32,8 @@ pub struct DescribeConsumer;
 pub struct WhenEnded;
 
 /// Asks a broker for a snapshot of each consumer that runs on it in this process.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
+#[derive(Debug, Clone, Copy)]
 pub struct ListConsumers;
-
-impl ListConsumers {
-    /// All of them, oldest first.
-    pub fn new() -> Self {
-        Self
-    }
-}
 
 /// Has a running consumer of a group put the group's dead letters through its handler again.
 /// Send it to the broker. The reply comes at the end, and is how many letters there were.

@@ -65,16 +65,8 @@ impl Shutdown {
 }
 
 /// Asks a broker for its counts of troubles that no caller hears of.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
+#[derive(Debug, Clone, Copy)]
 pub struct DescribeBroker;
-
-impl DescribeBroker {
-    /// Describes the broker it is sent to.
-    pub fn new() -> Self {
-        Self
-    }
-}
 
 /// Runs a future on the broker's thread, and replies with its result.
 ///

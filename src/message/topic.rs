@@ -73,17 +73,9 @@ impl<T: 'static> From<&Topic<T>> for CreateTopic {
     }
 }
 
-/// Asks for the names of all topics, sorted.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
+/// Asks for the names of all topics, dead-letter topics included, sorted.
+#[derive(Debug, Clone, Copy)]
 pub struct ListTopics;
-
-impl ListTopics {
-    /// All topics, dead-letter topics included.
-    pub fn new() -> Self {
-        Self
-    }
-}
 
 /// Asks for a topic's settings and the offsets it holds.
 #[derive(Debug, Clone)]

@@ -26,7 +26,7 @@ pub struct TopicInfo {
 }
 
 /// The offsets that one partition holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PartitionInfo {
     /// Its number.
@@ -198,7 +198,7 @@ impl ConsumerInfo {
 }
 
 /// Where a consumer stands on one partition that it holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LeaseInfo {
     /// The partition.

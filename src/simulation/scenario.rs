@@ -220,7 +220,7 @@ impl Scenario {
             }
             world.check(|ledger| ledger.check_settled(partition, end));
         }
-        if world.broker.send(DescribeBroker::new()).await??.restarts > 0 {
+        if world.broker.send(DescribeBroker).await??.restarts > 0 {
             world.fail("one of the broker's actors panicked".into());
         }
         Ok(())

@@ -55,7 +55,7 @@ async fn a_snapshot_says_which_partition_is_stalled_and_why() {
     assert_eq!(Vec::from_iter(leases), [(2, 2, 0, false), (5, 3, 2, true)]);
     assert_eq!((info.handled, info.retries, info.is_stalled), (5, 1, true));
     assert_eq!((info.name.as_str(), info.last_error.as_deref()), ("till", Some("refused")));
-    assert_eq!(ask(&f.broker, ListConsumers::new()).await, Ok(vec![info]));
+    assert_eq!(ask(&f.broker, ListConsumers).await, Ok(vec![info]));
 }
 
 #[actix::test]

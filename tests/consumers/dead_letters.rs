@@ -35,7 +35,7 @@ async fn the_topic_is_made_on_first_need_and_no_two_pairs_share_one() {
     ask(&f.broker, CreateTopic::new("a.b", 1)).await.unwrap();
     reject_all(Consumer::builder(&f.broker, "a", "b.c")).await;
     reject_all(Consumer::builder(&f.broker, "a.b", "c")).await;
-    assert_eq!(ask(&f.broker, ListTopics::new()).await.unwrap(), ["a", "a.b"]);
+    assert_eq!(ask(&f.broker, ListTopics).await.unwrap(), ["a", "a.b"]);
 
     for topic in ["a", "a.b"] {
         ask(&f.broker, Publish::new(topic, topic)).await.unwrap();

@@ -170,6 +170,6 @@ async fn a_bad_setting_or_a_missing_topic_fails_the_start_and_is_named() {
         let error = builder.start_batched(batch_size, |_| ready(Ok(()))).await.unwrap_err();
         assert!(error.to_string().contains(named), "{error}");
     }
-    assert_eq!(ask(&f.broker, partix::ListConsumers::new()).await, Ok(vec![]));
+    assert_eq!(ask(&f.broker, partix::ListConsumers).await, Ok(vec![]));
     assert_eq!(ask(&f.broker, partix::ListGroups::new(TOPIC)).await, Ok(vec![]));
 }

@@ -214,7 +214,7 @@ async fn only_failures_that_no_caller_hears_of_are_counted() {
     log.broker.do_send(Publish::new("missing", "no such topic"));
     assert_eq!(blamed(log.publish(0, 3).await), None);
 
-    let info = log.broker.send(DescribeBroker::new()).await.unwrap().unwrap();
+    let info = log.broker.send(DescribeBroker).await.unwrap().unwrap();
     assert_eq!(info.unheard_failures, 4);
     assert_eq!(log.numbers(0, 0).await, [0]);
 }

@@ -247,7 +247,7 @@ async fn deleting_a_topic_ends_its_consumers_with_an_error() {
         let ending = in_time(member.consumer.send(WhenEnded)).await.unwrap();
         assert!(matches!(ending, Err(Error::UnknownTopic { .. })), "{ending:?}");
     }
-    assert_eq!(log.broker.send(ListConsumers::new()).await, Ok(Ok(Vec::new())));
+    assert_eq!(log.broker.send(ListConsumers).await, Ok(Ok(Vec::new())));
     assert_eq!(log.committed(GROUP, 0).await, 0, "a commit reached the new topic");
 }
 

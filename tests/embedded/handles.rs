@@ -107,7 +107,7 @@ async fn brokers_on_one_thread_share_nothing() {
     let first = Fixture::with_partitions(1).await;
     let member = Member::prompt(first.consumer("billing")).await;
     let second = Fixture { broker: Broker::default().start() };
-    assert_eq!(second.broker.send(ListTopics::new()).await, Ok(Ok(Vec::new())));
+    assert_eq!(second.broker.send(ListTopics).await, Ok(Ok(Vec::new())));
     assert_eq!(second.broker.send(CreateTopic::new(TOPIC, 1)).await, Ok(Ok(true)));
     second.fill(0, 0..3).await;
     second.broker.send(Shutdown::within(SECOND)).await.unwrap().unwrap();

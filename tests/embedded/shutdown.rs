@@ -263,6 +263,6 @@ async fn after_a_shutdown_long_polls_have_ended_and_everything_is_refused() {
 
     assert_eq!(in_time(poll).await.unwrap().err(), Some(Error::Closed));
     assert_eq!(log.publish(0, 0).await, Err(Error::Closed));
-    assert!(log.broker.send(ListTopics::new()).await.is_err());
+    assert!(log.broker.send(ListTopics).await.is_err());
     assert!(!log.broker.connected());
 }

@@ -19,7 +19,7 @@ const HEALTH_TIME: Duration = Duration::from_secs(5);
 /// Anyone may ask, so it does not say what is wrong.
 pub(super) async fn health(web: Data<Web>) -> Answer {
     let is_stopping = *web.shared.is_stopping.borrow();
-    match web.broker.send(ListTopics::new()).timeout(HEALTH_TIME).await {
+    match web.broker.send(ListTopics).timeout(HEALTH_TIME).await {
         Ok(Ok(_)) if !is_stopping => Ok(HttpResponse::Ok().json(json!({ "status": "ok" }))),
         _ => Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the broker is not serving")),
     }

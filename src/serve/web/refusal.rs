@@ -26,7 +26,9 @@ impl ResponseError for Error {
             Self::UnknownTopic { .. }
             | Self::UnknownPartition { .. }
             | Self::UnknownGroup { .. } => StatusCode::NOT_FOUND,
-            Self::GroupRunning { .. } | Self::NoConsumer { .. } => StatusCode::CONFLICT,
+            Self::GroupRunning { .. } | Self::NoConsumer { .. } | Self::Moved { .. } => {
+                StatusCode::CONFLICT
+            }
             _ if self.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         }

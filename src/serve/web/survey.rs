@@ -69,7 +69,7 @@ impl Surveyor {
 }
 
 async fn survey(broker: &Addr<Broker>) -> Result<Survey, Error> {
-    let names = broker.send(ListTopics::new()).await??;
+    let names = broker.send(ListTopics).await??;
     let listed = each(&names, async |topic| {
         let groups = broker.send(ListGroups::new(topic)).await??;
         Ok(groups.into_iter().map(|group| DescribeGroup::new(topic, group)).collect::<Vec<_>>())
@@ -79,8 +79,8 @@ async fn survey(broker: &Addr<Broker>) -> Result<Survey, Error> {
     let topics = each(&names, async |topic| broker.send(DescribeTopic::new(topic)).await?).await?;
     Ok(Survey {
         time: SystemTime::now(),
-        broker: broker.send(DescribeBroker::new()).await??,
-        consumers: broker.send(ListConsumers::new()).await??,
+        broker: broker.send(DescribeBroker).await??,
+        consumers: broker.send(ListConsumers).await??,
         groups: with_dead_letters(&groups, &topics),
         topics,
     })

@@ -35,7 +35,7 @@ pub(super) async fn create(
 }
 
 pub(super) async fn list(web: Data<Web>) -> Answer {
-    let topics = web.broker.send(ListTopics::new()).await??;
+    let topics = web.broker.send(ListTopics).await??;
     Ok(HttpResponse::Ok().json(json!({ "topics": topics })))
 }
 

@@ -50,7 +50,7 @@ async fn an_unknown_topic_is_an_error_and_is_not_created() -> Result<(), Error> 
         let is_right = matches!(error, Error::UnknownTopic { topic: named, .. } if named == topic);
         assert!(is_right, "request {n}: {error}");
     }
-    assert!(!ask(broker, ListTopics::new()).await?.contains(topic));
+    assert!(!ask(broker, ListTopics).await?.contains(topic));
     Ok(())
 }
 

@@ -20,7 +20,7 @@ async fn a_topic_is_listed_and_described_with_its_offsets() -> Result<(), Error>
     let f = Fixture::new(3).await?;
     ask(&f.broker, Publish::new(&f.topic, "only").partition(1)).await?;
 
-    let names = ask(&f.broker, ListTopics::new()).await?;
+    let names = ask(&f.broker, ListTopics).await?;
     assert!(names.contains(&f.topic) && names.is_sorted(), "{names:?}");
     let info = ask(&f.broker, DescribeTopic::new(&f.topic)).await?;
     let held: Vec<_> = info.partitions.iter().map(|p| (p.partition, p.earliest, p.end)).collect();
@@ -35,7 +35,7 @@ async fn deleting_a_topic_takes_its_records_and_commits_with_it() -> Result<(), 
     ask(&f.broker, Commit::new(&f.topic, &f.group, 0, 2)).await?;
 
     ask(&f.broker, DeleteTopic::new(&f.topic)).await?;
-    assert!(!ask(&f.broker, ListTopics::new()).await?.contains(&f.topic));
+    assert!(!ask(&f.broker, ListTopics).await?.contains(&f.topic));
     assert!(matches!(f.ends().await, Err(Error::UnknownTopic { .. })));
 
     assert!(ask(&f.broker, CreateTopic::new(&f.topic, 1)).await?);
