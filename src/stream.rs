@@ -13,11 +13,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::broker::Broker;
 use crate::message::read::{Fetch, Locate};
+use crate::message::topic::DescribeTopic;
 use crate::model::Name;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
 use crate::model::position::Position;
 use crate::model::record::{Record, Records};
+use crate::model::report::TopicInfo;
 use crate::model::time::Backoff;
 use crate::model::topic::TopicRef;
 
@@ -77,6 +79,7 @@ pub enum StreamItem {
 #[must_use = "a stream reads nothing unless it is polled"]
 pub struct RecordStream<T = Raw> {
     topic: Name,
+    pub(crate) incarnation: Option<u64>,
     format: Format<T>,
     offsets: Vec<u64>,
     partitions: SelectAll<BoxStream<'static, Result<StreamItem, Error>>>,
@@ -90,8 +93,9 @@ impl<T: 'static> RecordStream<T> {
         position: Position,
     ) -> Result<Self, Error> {
         let (topic, format) = (topic.topic_name(), topic.format());
+        let info = broker.send(DescribeTopic::new(topic.as_str())).await??;
         let offsets = broker.send(Locate::new(topic.as_str(), position)).await??;
-        Ok(Self::new(broker, topic, format, offsets))
+        Ok(Self::new(broker, &info, format, offsets))
     }
 
     /// Goes on from the [`offsets`](Self::offsets) of an earlier stream. What was evicted since
@@ -102,6 +106,7 @@ impl<T: 'static> RecordStream<T> {
         offsets: Vec<u64>,
     ) -> Result<Self, Error> {
         let (topic, format) = (topic.topic_name(), topic.format());
+        let info = broker.send(DescribeTopic::new(topic.as_str())).await??;
         let ends = broker.send(Locate::new(topic.as_str(), Position::Latest)).await??;
         if offsets.len() != ends.len() {
             let (given, partitions) = (offsets.len(), ends.len());
@@ -115,14 +120,16 @@ impl<T: 'static> RecordStream<T> {
                 broker.send(locate.partition(partition)).await??;
             }
         }
-        Ok(Self::new(broker, topic, format, offsets))
+        Ok(Self::new(broker, &info, format, offsets))
     }
 
-    fn new(broker: &Addr<Broker>, topic: Name, format: Format<T>, offsets: Vec<u64>) -> Self {
+    fn new(broker: &Addr<Broker>, info: &TopicInfo, format: Format<T>, offsets: Vec<u64>) -> Self {
+        let (topic, incarnation) = (Name::new(&info.name), info.incarnation);
         let follow = |(partition, &position)| {
             let tail = Tail {
                 broker: broker.clone(),
                 topic: topic.clone(),
+                incarnation,
                 partition,
                 position,
                 fetched: Vec::new().into_iter(),
@@ -132,7 +139,7 @@ impl<T: 'static> RecordStream<T> {
             unfold(tail, |mut tail| async { Some((tail.next().await, tail)) }).boxed()
         };
         let partitions = (0..).zip(&offsets).map(follow).collect();
-        Self { topic, format, offsets, partitions }
+        Self { topic, incarnation, format, offsets, partitions }
     }
 
     /// The next offset of each partition, as of the last item yielded.
@@ -184,6 +191,7 @@ impl<T> fmt::Debug for RecordStream<T> {
 struct Tail {
     broker: Addr<Broker>,
     topic: Name,
+    incarnation: Option<u64>,
     partition: u32,
     /// The next offset to fetch.
     position: u64,
@@ -224,7 +232,9 @@ impl Tail {
     async fn fetch(&mut self) -> Result<Records, Error> {
         let mut failures = 0u32;
         loop {
-            let fetch = Fetch::new(self.topic.as_str(), self.partition, self.position, self.max);
+            let mut fetch =
+                Fetch::new(self.topic.as_str(), self.partition, self.position, self.max);
+            fetch.want.incarnation = self.incarnation;
             match self.broker.send(fetch.wait(self.wait)).await? {
                 // The broker's `Limits` may be lower than what a stream asks for.
                 Err(Error::OutOfBounds { input: "max", given, max, .. })

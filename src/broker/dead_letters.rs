@@ -45,21 +45,24 @@ impl Core {
         let listing = self.register.borrow().consumer_of(&topic, &group).cloned();
         let chosen = dead_letter_topic.or(listing.as_ref().map(|it| it.graveyard.topic.clone()));
         let graveyard = Graveyard::new(&topic, &group, chosen);
+        if graveyard.topic == topic {
+            return Err(Error::invalid(
+                "dead-letter topic",
+                "it is the topic that the group reads",
+            ));
+        }
+        self.ask(|reply| Request::Topic(topic.clone(), TopicRequest::Describe(reply))).await?;
         if let Some(listing) = listing {
             let _ = listing.consumer.send(AwaitRedrive { cancel: true }).await;
         }
 
         let on_letters =
             |request| Request::group(graveyard.topic.clone(), graveyard.cursor.clone(), request);
-        let describe = |reply| on_letters(GroupRequest::Describe { must_exist: false, reply });
+        // The first letter registers the cursor. A commit with none would leave a stray group there.
+        let must_exist = graveyard.cursor != group;
+        let describe = |reply| on_letters(GroupRequest::Describe { must_exist, reply });
         let letters = match self.ask(describe).await {
-            // There are none, unless it is the topic's own name that is wrong.
-            Err(Error::UnknownTopic { .. }) => {
-                return self
-                    .ask(|reply| Request::Topic(topic, TopicRequest::Describe(reply)))
-                    .await
-                    .map(|_| 0);
-            }
+            Err(Error::UnknownTopic { .. } | Error::UnknownGroup { .. }) => return Ok(0),
             letters => letters?,
         };
         // Committing the ends that were counted spares a letter that arrives meanwhile.

@@ -272,6 +272,7 @@ impl Cluster {
             drop_oldest: limit("retention.bytes").is_some(),
             max_age: limit("retention.ms").map(Duration::from_millis),
             replication: Some(replication),
+            incarnation: None,
         })
     }
 

@@ -21,11 +21,13 @@ pub(crate) struct Want {
     pub partition: u32,
     pub max: usize,
     pub wait: Duration,
+    /// Refuses a later topic of the same name, whose offsets count other records.
+    pub incarnation: Option<u64>,
 }
 
 impl Want {
-    fn now(partition: u32, max: usize) -> Self {
-        Self { partition, max, wait: Duration::ZERO }
+    pub fn now(partition: u32, max: usize) -> Self {
+        Self { partition, max, wait: Duration::ZERO, incarnation: None }
     }
 }
 

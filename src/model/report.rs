@@ -23,6 +23,8 @@ pub struct TopicInfo {
     pub max_age: Option<Duration>,
     /// How many copies of each partition there are, on Kafka.
     pub replication: Option<u32>,
+    /// Tells an embedded topic from any other of its name, in this process or an earlier one.
+    pub(crate) incarnation: Option<u64>,
 }
 
 /// The offsets that one partition holds.

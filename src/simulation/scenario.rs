@@ -146,7 +146,7 @@ impl Scenario {
     }
 
     async fn seek(&self, partition: u32) -> Result<(), Error> {
-        let held = self.describe().await?.partitions[partition as usize];
+        let held = self.describe().await?.partitions.swap_remove(partition as usize);
         let offset = pick([held.earliest, fastrand::u64(held.earliest..=held.end)]);
         self.world.record(Fact::Seeking { partition, offset });
         let seek = Seek::new(TOPIC, GROUP, Position::Offset(offset)).partition(partition);

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use futures::FutureExt;
 
@@ -64,11 +63,7 @@ impl Lease for Letters {
             return Poll::Ready(Ok(Fetched::End));
         }
         let Site { broker, graveyard, .. } = &self.site;
-        let want = Want {
-            partition: self.partition,
-            max: max.min(LETTERS_PER_FETCH),
-            wait: Duration::ZERO,
-        };
+        let want = Want::now(self.partition, max.min(LETTERS_PER_FETCH));
         let fetch = |reply| {
             Request::Topic(graveyard.topic.clone(), TopicRequest::Fetch(offset, want, reply))
         };

@@ -128,3 +128,16 @@ async fn a_shutdown_lets_a_redrive_finish() {
     let report = ask(&f.broker, partix::Shutdown::within(MINUTE)).await.unwrap();
     assert_eq!((redrive.await, report.backlog), (Ok(Ok(10)), vec![]));
 }
+
+#[actix::test]
+async fn a_purge_aimed_at_an_ordinary_topic_leaves_no_group_on_it() {
+    let f = Fixture::filled(3).await;
+    ask(&f.broker, partix::CreateTopic::new("other", 1)).await.unwrap();
+    let purge = |topic| partix::PurgeDeadLetters::new(topic, GROUP).dead_letter_topic(TOPIC);
+    assert_eq!(ask(&f.broker, purge("other")).await, Ok(0));
+    assert!(
+        ask(&f.broker, purge("missing")).await.is_err()
+            && ask(&f.broker, purge(TOPIC)).await.is_err()
+    );
+    assert_eq!(ask(&f.broker, partix::ListGroups::new(TOPIC)).await, Ok(vec![]));
+}

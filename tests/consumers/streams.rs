@@ -164,3 +164,14 @@ async fn a_typed_stream_runs_in_a_send_task_and_outlives_a_value_that_does_not_d
     };
     assert!(matches!(in_time(read.boxed()).await[..], [Err(Error::Codec { .. }), Ok(7)]));
 }
+
+#[actix::test]
+async fn a_stream_that_is_behind_does_not_go_on_in_a_later_topic_of_the_same_name() {
+    let f = Fixture::filled(1).await;
+    let mut stream = RecordStream::open(&f.broker, TOPIC, Position::Earliest).await.unwrap();
+    assert!(matches!(stream.next().await, Some(Ok(StreamItem::Record(_)))));
+    ask(&f.broker, partix::DeleteTopic::new(TOPIC)).await.unwrap();
+    ask(&f.broker, partix::CreateTopic::new(TOPIC, 1)).await.unwrap();
+    ask(&f.broker, partix::PublishBatch::new(TOPIC, ["new0", "new1"])).await.unwrap();
+    assert!(matches!(stream.next().await, Some(Err(partix::Error::UnknownTopic { .. }))));
+}

@@ -49,7 +49,7 @@ async fn a_stuck_key_stops_the_reading_at_the_window_until_it_recovers() {
 
     sleep(MINUTE / 2).await;
     let info = describe(&consumer).await;
-    let lease = info.partitions[0];
+    let lease = &info.partitions[0];
     assert_eq!((lease.committed, lease.position, lease.is_stalled), (0, WINDOW, true));
     assert_eq!(info.handled, WINDOW - 1);
     ask(&consumer, CaughtUp).await.unwrap();

@@ -93,7 +93,7 @@ impl Fixture {
 
     pub async fn held(&self, partition: u32) -> Range<u64> {
         let topic = self.broker.send(DescribeTopic::new(TOPIC)).await.unwrap().unwrap();
-        let partition = topic.partitions[partition as usize];
+        let partition = &topic.partitions[partition as usize];
         partition.earliest..partition.end
     }
 

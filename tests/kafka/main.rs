@@ -9,6 +9,7 @@ mod differences;
 mod interop;
 mod logins;
 mod outage;
+mod serving;
 
 mod backend {
     use actix::Addr;

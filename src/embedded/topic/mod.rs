@@ -5,6 +5,7 @@ mod admission;
 mod groups;
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -29,6 +30,7 @@ use crate::source::backend::TopicRequest;
 
 pub(super) struct TopicSupervisor {
     spec: CreateTopic,
+    incarnation: u64,
     limits: Limits,
     counters: Arc<Counters>,
     pub(super) partitions: Arc<[Addr<Partition>]>,
@@ -63,6 +65,8 @@ impl TopicSupervisor {
         let span = tracing::error_span!("topic", topic = spec.topic.as_str());
         let limit = spec.budget.unwrap_or(limits.topic_budget);
         let supervisor = Self {
+            // Not from `fastrand`, which an app may have seeded.
+            incarnation: RandomState::new().hash_one(&spec.topic),
             limits,
             counters: counters.clone(),
             partitions,
@@ -97,6 +101,7 @@ impl TopicSupervisor {
             drop_oldest: self.spec.drop_oldest,
             max_age: self.spec.max_age,
             replication: None,
+            incarnation: Some(self.incarnation),
         }
     }
 }
@@ -133,6 +138,11 @@ impl Handler<TopicRequest> for TopicSupervisor {
         match request {
             TopicRequest::Publish(draft, reply) => self.publish(draft, reply, ctx),
             TopicRequest::PublishBatch(batch, reply) => self.publish_batch(batch, reply, ctx),
+            TopicRequest::Fetch(_, want, reply)
+                if want.incarnation.is_some_and(|it| it != self.incarnation) =>
+            {
+                reply.fail(Error::unknown_topic(&self.spec.topic));
+            }
             TopicRequest::Fetch(offset, want, reply) => match self.scope(Some(want.partition)) {
                 Ok(_) => {
                     let reply = reply.via(move |read: Reading| read.into_records(want.partition));

@@ -35,12 +35,9 @@ pub(super) async fn list(web: Data<Web>, names: Names, request: HttpRequest) -> 
     let chosen = query.text("dead_letter_topic")?.map(Name::new);
     let Graveyard { topic: stored_in, cursor } = Graveyard::new(topic, group, chosen);
     let stored_in = stored_in.as_str();
+    web.broker.send(DescribeTopic::new(topic)).await??;
     let partitions = match web.broker.send(DescribeTopic::new(stored_in)).await? {
-        // There are none, unless it is the topic's own name that is wrong.
-        Err(Error::UnknownTopic { .. }) => {
-            web.broker.send(DescribeTopic::new(topic)).await??;
-            Vec::new()
-        }
+        Err(Error::UnknownTopic { .. }) => Vec::new(),
         info => info?.partitions,
     };
 
@@ -82,7 +79,8 @@ fn letter(record: &Record, topic: &str, group: &str) -> Option<Value> {
 }
 
 /// A redrive takes as long as its handlers do. One that outlasts the wait goes on unwatched.
-pub(super) async fn redrive(web: Data<Web>, names: Names) -> Answer {
+pub(super) async fn redrive(web: Data<Web>, names: Names, request: HttpRequest) -> Answer {
+    Query::of(&request, &[])?;
     let broker = web.broker.clone();
     // In a task of its own, since the broker skips a request whose sender has left.
     let redrive = Redrive::new(&names.0, &names.1);

@@ -11,20 +11,19 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::sleep_until;
 
-use super::event_id::{EventId, Landmark};
+use super::event_id::EventId;
 use super::query::{self, Query};
 use super::refusal::{Answer, Refusal};
 use super::{Place, Web, json};
-use crate::message::read::Fetch;
-use crate::message::topic::DescribeTopic;
+
 use crate::model::error::Error;
 use crate::model::position::Position;
-use crate::model::report::TopicInfo;
+
 use crate::model::time::from_now;
 use crate::stream::{RecordStream, StreamItem};
 
-/// The log of a back end whose offsets outlive the process.
-const DURABLE: &str = "durable";
+const ANOTHER_LOG: &str =
+    "the id is from before a restart, or from an earlier topic of this name or shape";
 
 pub(super) async fn follow(web: Data<Web>, topic: Path<String>, request: HttpRequest) -> Answer {
     let query = Query::of(&request, &["from", "last_event_id"])?;
@@ -60,7 +59,7 @@ struct Feed {
     web: Data<Web>,
     records: RecordStream,
     log: String,
-    landmark: Option<Landmark>,
+
     _place: Place,
 }
 
@@ -73,21 +72,15 @@ impl Feed {
         last_id: Option<EventId<'_>>,
     ) -> Result<(Self, Option<&'static str>), Error> {
         let place = web.take_place()?;
-        let info = web.broker.send(DescribeTopic::new(topic)).await??;
-        let is_embedded = info.budget.is_some();
-        let log = if is_embedded { format!("{:x}", web.shared.epoch) } else { DURABLE.into() };
         let open = |position| RecordStream::open(&web.broker, topic, position);
-        let start_over = async |reason| open(Position::Earliest).await.map(|it| (it, Some(reason)));
         let (records, reset) = match last_id {
             None => (open(from).await?, None),
-            Some(id) if id.log != log => start_over("the id is from before a restart").await?,
             Some(id) => match resume(&web, topic, id).await? {
                 Some(records) => (records, None),
-                None => start_over("the id is from an earlier topic of this name").await?,
+                None => (open(Position::Earliest).await?, Some(ANOTHER_LOG)),
             },
         };
-        let landmark = if is_embedded { newest_landmark(&web, &info).await? } else { None };
-        Ok((Self { web, records, log, landmark, _place: place }, reset))
+        Ok((Self { web, log: log_of(&records), records, _place: place }, reset))
     }
 
     async fn next(&mut self) -> Option<String> {
@@ -99,7 +92,6 @@ impl Feed {
         };
         Some(match item {
             Ok(StreamItem::Record(record)) => {
-                self.landmark = (self.log != DURABLE).then(|| Landmark::of(&record));
                 self.event(None, &json::record_with_partition(&record))
             }
             Ok(StreamItem::Gap { partition, offsets }) => {
@@ -118,34 +110,19 @@ impl Feed {
     }
 
     fn id(&self) -> EventId<'_> {
-        EventId {
-            log: &self.log,
-            offsets: self.records.offsets().to_vec(),
-            landmark: self.landmark,
-        }
+        EventId { log: &self.log, offsets: self.records.offsets().to_vec() }
     }
 }
 
 /// `None` if the topic is not the one that the id came from.
 async fn resume(web: &Web, topic: &str, id: EventId<'_>) -> Result<Option<RecordStream>, Error> {
-    let records = match RecordStream::resume(&web.broker, topic, id.offsets).await {
-        Err(Error::Invalid { .. } | Error::OffsetOutOfRange { .. }) => return Ok(None),
-        records => records?,
-    };
-    let Some(landmark) = id.landmark else { return Ok(Some(records)) };
-    let fetch = Fetch::new(topic, landmark.partition, landmark.offset, 1);
-    let is_same = match web.broker.send(fetch).await? {
-        // An evicted landmark proves nothing.
-        Err(Error::OffsetOutOfRange { offset, earliest, .. }) => offset < earliest,
-        found => found?.iter().next().map(Landmark::of) == Some(landmark),
-    };
-    Ok(is_same.then_some(records))
+    match RecordStream::resume(&web.broker, topic, id.offsets).await {
+        Err(Error::Invalid { .. } | Error::OffsetOutOfRange { .. }) => Ok(None),
+        records => Ok(Some(records?).filter(|records| log_of(records) == id.log)),
+    }
 }
 
-async fn newest_landmark(web: &Web, topic: &TopicInfo) -> Result<Option<Landmark>, Error> {
-    let Some(held) = topic.partitions.iter().find(|it| it.end > it.earliest) else {
-        return Ok(None);
-    };
-    let found = web.broker.send(Fetch::new(&topic.name, held.partition, held.end - 1, 1)).await?;
-    Ok(found.ok().and_then(|records| records.iter().next().map(Landmark::of)))
+/// A back end with no incarnations has offsets that outlive the process.
+fn log_of(records: &RecordStream) -> String {
+    records.incarnation.map_or("durable".into(), |incarnation| format!("{incarnation:x}"))
 }

@@ -44,7 +44,8 @@ pub(super) async fn describe(web: Data<Web>, names: Names) -> Answer {
     Ok(HttpResponse::Ok().json(json::group(&info)))
 }
 
-pub(super) async fn delete(web: Data<Web>, names: Names) -> Answer {
+pub(super) async fn delete(web: Data<Web>, names: Names, request: HttpRequest) -> Answer {
+    Query::of(&request, &[])?;
     web.broker.send(DeleteGroup::new(&names.0, &names.1)).await??;
     Ok(HttpResponse::NoContent().finish())
 }

@@ -21,6 +21,12 @@ pub(super) async fn metrics(web: Data<Web>) -> Answer {
     let streams = web.shared.open_streams.load(Ordering::Relaxed);
     let alone = |value| [(String::new(), value as f64)];
     page.add("restarts_total", "Actors restarted after a panic.", alone(survey.broker.restarts));
+    let is_complete = alone(u64::from(survey.trouble.is_none()));
+    page.add(
+        "survey_complete",
+        "0 if the back end did not answer for some topic or group.",
+        is_complete,
+    );
     let unheard = alone(survey.broker.unheard_failures);
     page.add("unheard_failures_total", "Failed messages whose sender wanted no reply.", unheard);
     page.add("open_streams", "Open event streams and waiting reads.", alone(streams as u64));
@@ -60,7 +66,11 @@ fn groups(page: &mut Page, Survey { groups, .. }: &Survey) {
     }
     page.add("group_lag_records", "Records that a group has yet to commit.", lags);
     page.add("group_members", "A group's running consumers.", members);
-    page.add("group_dead_letters", "Dead letters neither redriven nor purged.", letters);
+    page.add(
+        "group_dead_letters",
+        "Dead letters neither redriven nor purged; a shared topic counts those of all its groups.",
+        letters,
+    );
 }
 
 fn consumers(page: &mut Page, consumers: &[ConsumerInfo]) {

@@ -69,8 +69,6 @@ pub struct Web {
 
 /// What all of a server's workers have in common.
 struct Shared {
-    /// Tells this run's event ids from those of an earlier one.
-    epoch: u64,
     open_streams: AtomicUsize,
     is_stopping: watch::Sender<bool>,
     surveyor: Surveyor,
@@ -88,10 +86,7 @@ impl Drop for Place {
 impl Web {
     /// Serves `broker` to those whom `access` admits.
     pub fn new(broker: &Addr<Broker>, access: Access) -> Self {
-        // Not `fastrand`, which the app may have given a fixed seed.
-        let epoch = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
         let shared = Shared {
-            epoch,
             open_streams: AtomicUsize::new(0),
             is_stopping: watch::Sender::new(false),
             surveyor: Surveyor::default(),

@@ -27,6 +27,10 @@ pub(super) async fn health(web: Data<Web>) -> Answer {
 
 pub(super) async fn overview(web: Data<Web>) -> Answer {
     let survey = web.shared.surveyor.survey(&web.broker).await?;
+    if let Some(error) = survey.trouble.as_ref().filter(|_| survey.topics.is_empty()) {
+        // The page would otherwise say that there are no topics yet.
+        return Err(error.clone().into());
+    }
     Ok(HttpResponse::Ok().json(json!({
         "time": to_millis(survey.time),
         "read_only": web.access.is_read_only,

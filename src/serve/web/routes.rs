@@ -30,7 +30,7 @@ pub(super) fn scope(web: Web, path: &str) -> Scope {
     let checked = web::scope("")
         .app_data(Data::new(web))
         .configure(dashboard::files)
-        .service(at("/health", [get().to(overview::health)]))
+        .service(at("/health", [get().to(overview::health), web::head().to(overview::health)]))
         .service(api().wrap(from_fn(check_caller)))
         .wrap(from_fn(check_site))
         .wrap(headers);

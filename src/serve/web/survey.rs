@@ -1,11 +1,12 @@
 //! A look at every topic, group and consumer, for the dashboard and the metrics.
 
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use actix::Addr;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
@@ -28,13 +29,16 @@ pub(super) struct Survey {
     /// Without those that only mark a place among dead letters.
     pub groups: Vec<Group>,
     pub consumers: Vec<ConsumerInfo>,
+    /// Why some topics or groups are left out.
+    pub trouble: Option<Error>,
 }
 
 pub(super) struct Group {
     pub info: GroupInfo,
     /// Set once that topic exists.
     pub dead_letter_topic: Option<String>,
-    /// The records there that the group has neither redriven nor purged.
+    /// The records there that the group has neither redriven nor purged. In a shared topic,
+    /// those of other groups count too.
     pub dead_letters: u64,
 }
 
@@ -61,41 +65,64 @@ impl Surveyor {
         {
             return outcome;
         }
-        let outcome =
-            timeout(SURVEY_TIME, survey).await.unwrap_or(Err(Error::Timeout)).map(Arc::new);
+        let outcome = survey.await.map(Arc::new);
         self.latest.send_replace(Some(outcome.clone()));
         outcome
     }
 }
 
+/// What this process knows is most needed when the back end is in trouble, so it comes regardless.
 async fn survey(broker: &Addr<Broker>) -> Result<Survey, Error> {
-    let names = broker.send(ListTopics).await??;
-    let listed = each(&names, async |topic| {
-        let groups = broker.send(ListGroups::new(topic)).await??;
-        Ok(groups.into_iter().map(|group| DescribeGroup::new(topic, group)).collect::<Vec<_>>())
-    });
-    let questions = listed.await?.into_iter().flatten();
-    let groups = each(questions, async |describe| broker.send(describe).await?).await?;
-    let topics = each(&names, async |topic| broker.send(DescribeTopic::new(topic)).await?).await?;
+    let trouble = RefCell::new(None);
+    let (groups, topics) = match timeout(SURVEY_TIME, ask_back_end(broker, &trouble)).await {
+        Ok(found) => found,
+        Err(_) => {
+            trouble.replace(Some(Error::Timeout));
+            Default::default()
+        }
+    };
     Ok(Survey {
         time: SystemTime::now(),
         broker: broker.send(DescribeBroker).await??,
         consumers: broker.send(ListConsumers).await??,
         groups: with_dead_letters(&groups, &topics),
         topics,
+        trouble: trouble.into_inner(),
     })
 }
 
-/// The answers in order, leaving out whatever was deleted since it was listed.
+type Trouble = RefCell<Option<Error>>;
+
+async fn ask_back_end(
+    broker: &Addr<Broker>,
+    trouble: &Trouble,
+) -> (Vec<GroupInfo>, Vec<TopicInfo>) {
+    let names = each([ListTopics], trouble, async |list| broker.send(list).await?).await.concat();
+    let listed = each(&names, trouble, async |topic| {
+        let groups = broker.send(ListGroups::new(topic)).await??;
+        Ok(groups.into_iter().map(|group| DescribeGroup::new(topic, group)).collect::<Vec<_>>())
+    });
+    let questions = listed.await.into_iter().flatten();
+    let groups = each(questions, trouble, async |describe| broker.send(describe).await?).await;
+    (
+        groups,
+        each(&names, trouble, async |topic| broker.send(DescribeTopic::new(topic)).await?).await,
+    )
+}
+
+/// The answers in order, leaving out failures and whatever was deleted since it was listed.
 async fn each<Q, A, F: Future<Output = Result<A, Error>>>(
     questions: impl IntoIterator<Item = Q>,
+    trouble: &Trouble,
     ask: impl Fn(Q) -> F,
-) -> Result<Vec<A>, Error> {
-    let answers = stream::iter(questions).map(ask).buffered(QUESTIONS_AT_ONCE);
-    let is_gone = |answer: &Result<A, Error>| {
-        matches!(answer, Err(Error::UnknownTopic { .. } | Error::UnknownGroup { .. }))
+) -> Vec<A> {
+    let note = |error: &Error| {
+        if !matches!(error, Error::UnknownTopic { .. } | Error::UnknownGroup { .. }) {
+            trouble.replace(Some(error.clone()));
+        }
     };
-    answers.filter(|answer| std::future::ready(!is_gone(answer))).try_collect().await
+    let answers = stream::iter(questions).map(ask).buffered(QUESTIONS_AT_ONCE);
+    answers.filter_map(|answer| std::future::ready(answer.inspect_err(note).ok())).collect().await
 }
 
 fn with_dead_letters(groups: &[GroupInfo], topics: &[TopicInfo]) -> Vec<Group> {

@@ -6,6 +6,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::query::Query;
 use super::refusal::{Answer, Refusal};
 use super::{Web, body, json};
 use crate::message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
@@ -44,7 +45,9 @@ pub(super) async fn describe(web: Data<Web>, topic: Path<String>) -> Answer {
     Ok(HttpResponse::Ok().json(json::topic(&info)))
 }
 
-pub(super) async fn delete(web: Data<Web>, topic: Path<String>) -> Answer {
+pub(super) async fn delete(web: Data<Web>, topic: Path<String>, request: HttpRequest) -> Answer {
+    // Ignoring `?partition=0` would delete far more than was meant.
+    Query::of(&request, &[])?;
     web.broker.send(DeleteTopic::new(&*topic)).await??;
     Ok(HttpResponse::NoContent().finish())
 }
