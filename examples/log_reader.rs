@@ -26,7 +26,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;
     let server = LineServer::open(&broker, "log", "readers").await?;
-    actix::spawn(server.serve(listener, std::future::pending()));
+    actix::spawn(server.run_until(listener, std::future::pending()));
 
     let (handled, dials) = (Handled::default(), Rc::new(Cell::new(0)));
     let counter = dials.clone();

@@ -76,7 +76,7 @@ async fn join(
 async fn owners(broker: &Addr<Broker>) -> Result<Vec<String>, Error> {
     broker.send(CaughtUp).await??;
     let mut owners = Vec::new();
-    for cursor in broker.send(DescribeGroup::new("orders", "billing")).await??.cursors {
+    for cursor in broker.send(DescribeGroup::new("orders", "billing")).await??.partitions {
         let owner = cursor.owner.unwrap_or_default();
         println!("  p{} is with {owner}, committed to {}", cursor.partition, cursor.committed);
         owners.push(owner);

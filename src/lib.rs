@@ -59,7 +59,7 @@ mod simulation;
 
 pub use broker::Broker;
 pub use consumer::Consumer;
-pub use consumer::batch::Batch;
+pub use consumer::batch::{Batch, Deliveries};
 pub use consumer::delivery::Delivery;
 pub use consumer::nack::Nack;
 pub use consumer::policy::OutOfRange;
@@ -105,6 +105,10 @@ fn seeded(cases: u32) -> proptest::test_runner::Config {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/topics.md")]
+struct TopicsManual;
 
 #[cfg(all(doctest, feature = "json"))]
 #[doc = include_str!("../docs/consumers.md")]

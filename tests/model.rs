@@ -272,7 +272,7 @@ async fn send(broker: &Addr<Broker>, &(topic, group, ref op): &Step) -> Result<A
         Op::DeleteGroup => done(ask!(DeleteGroup::new(topic, group))),
         Op::ListGroups => Answer::Names(ask!(ListGroups::new(topic))),
         Op::DescribeGroup => {
-            let cursors = ask!(DescribeGroup::new(topic, group)).cursors;
+            let cursors = ask!(DescribeGroup::new(topic, group)).partitions;
             Answer::Cursors(cursors.iter().map(|c| (c.committed, c.end, c.lag)).collect())
         }
         Op::Commit(p, offset) => done(ask!(Commit::new(topic, group, p, offset))),

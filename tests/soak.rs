@@ -245,7 +245,9 @@ async fn main() -> Result {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let line = listener.local_addr()?;
     actix::spawn(
-        LineServer::open(&broker, "orders", "line").await?.serve(listener, std::future::pending()),
+        LineServer::open(&broker, "orders", "line")
+            .await?
+            .run_until(listener, std::future::pending()),
     );
     let web = Web::new(&broker, Access::loopback());
     let server = HttpServer::new(move || App::new().service(web.scope("")))

@@ -66,7 +66,7 @@ impl Core {
             letters => letters?,
         };
         // Committing the ends that were counted spares a letter that arrives meanwhile.
-        for cursor in letters.cursors.iter().filter(|cursor| cursor.lag > 0) {
+        for cursor in letters.partitions.iter().filter(|cursor| cursor.lag > 0) {
             let (partition, offset) = (cursor.partition, cursor.end);
             self.ask(|reply| {
                 on_letters(GroupRequest::Commit { partition, offset, from: None, reply })

@@ -127,7 +127,7 @@ impl Broker {
 impl Default for Broker {
     fn default() -> Self {
         let (limits, counters) = (Limits::default(), Arc::<Counters>::default());
-        let backend = Embedded::new(limits, counters.clone(), Vec::new());
+        let backend = Embedded::new(limits.clone(), counters.clone(), Vec::new());
         Self::new(Box::new(backend), limits, counters, None)
     }
 }

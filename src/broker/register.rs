@@ -115,7 +115,7 @@ impl Handler<Attach> for Broker {
             outboxes.retain(|outbox| outbox.strong_count() > 0);
         }
         outboxes.push(outbox);
-        Ok(self.core.limits)
+        Ok(self.core.limits.clone())
     }
 }
 

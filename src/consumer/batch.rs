@@ -1,5 +1,6 @@
 //! Several records in a handler's hands.
 
+use std::collections::VecDeque;
 use std::fmt;
 
 use super::delivery::{Attempt, Delivery};
@@ -13,6 +14,16 @@ use crate::model::record::Record;
 ///
 /// [`values`](Self::values) and [`payloads`](Self::payloads) are the cheapest ways through it.
 /// For keys, offsets and headers, iterate over the batch itself, which gives a [`Delivery`] each.
+///
+/// ```
+/// async fn archive(batch: partix::Batch) -> Result<(), partix::Nack> {
+///     println!("{} bytes", batch.values().map(<[u8]>::len).sum::<usize>());
+///     for delivery in batch {
+///         println!("{} has the key {:?}", delivery.id(), delivery.key());
+///     }
+///     Ok(())
+/// }
+/// ```
 pub struct Batch<T = Raw> {
     partition: u32,
     runs: Vec<Run>,
@@ -70,16 +81,46 @@ impl<T> Batch<T> {
 
 impl<T> IntoIterator for Batch<T> {
     type Item = Delivery<T>;
-    type IntoIter = std::vec::IntoIter<Delivery<T>>;
+    type IntoIter = Deliveries<T>;
 
-    fn into_iter(mut self) -> Self::IntoIter {
-        let (payloads, mut attempt) = (std::mem::take(&mut self.payloads), self.attempt);
-        let deliver = |(record, payload)| {
-            let delivery = Delivery::new(record, payload, attempt);
-            attempt.missed = 0;
-            delivery
-        };
-        self.records().zip(payloads).map(deliver).collect::<Vec<_>>().into_iter()
+    fn into_iter(self) -> Deliveries<T> {
+        let Self { partition, runs, payloads, attempt } = self;
+        Deliveries { partition, runs: runs.into(), payloads: payloads.into_iter(), attempt }
+    }
+}
+
+/// The deliveries of a [`Batch`], in order.
+pub struct Deliveries<T = Raw> {
+    partition: u32,
+    runs: VecDeque<Run>,
+    payloads: std::vec::IntoIter<T>,
+    attempt: Attempt,
+}
+
+impl<T> Iterator for Deliveries<T> {
+    type Item = Delivery<T>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Delivery<T>> {
+        let (payload, run) = (self.payloads.next()?, self.runs.front_mut()?);
+        let record = self.attempt.place(run.record(self.partition, 0));
+        run.advance(1);
+        self.runs.pop_front_if(|run| run.is_empty());
+        let delivery = Delivery::new(record, payload, self.attempt);
+        self.attempt.missed = 0;
+        Some(delivery)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.payloads.size_hint()
+    }
+}
+
+impl<T> ExactSizeIterator for Deliveries<T> {}
+
+impl<T> fmt::Debug for Deliveries<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Deliveries").field("left", &self.len()).finish_non_exhaustive()
     }
 }
 

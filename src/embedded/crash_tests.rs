@@ -54,7 +54,7 @@ impl Handler<Victim> for TopicSupervisor {
 fn broker(spec: CreateTopic, arbiters: usize) -> (Addr<Broker>, Addr<TopicSupervisor>) {
     let (limits, counters) = (Limits::default(), Arc::<Counters>::default());
     let arbiters = (0..arbiters).map(|_| Arbiter::new()).collect();
-    let mut backend = Embedded::new(limits, counters.clone(), arbiters);
+    let mut backend = Embedded::new(limits.clone(), counters.clone(), arbiters);
     backend.create(spec).unwrap();
     let topic = backend.topics["t"].clone();
     (Broker::new(Box::new(backend), limits, counters, None).start(), topic)

@@ -89,7 +89,8 @@ impl Embedded {
         let homes = (0..spec.partitions).map(|_| self.next_home()).collect();
         tracing::info!(topic = spec.topic.as_str(), partitions = spec.partitions, "topic created");
         let name = spec.topic.clone();
-        let topic = TopicSupervisor::launch(spec, homes, self.limits, self.counters.clone());
+        let topic =
+            TopicSupervisor::launch(spec, homes, self.limits.clone(), self.counters.clone());
         self.topics.insert(name, topic);
         Ok(true)
     }

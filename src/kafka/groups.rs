@@ -136,7 +136,7 @@ impl Turn<'_> {
             topic: self.topic.to_string(),
             group: self.group.to_string(),
             members: roll.members.iter().map(|member| member.name.clone()).collect(),
-            cursors: scope.zip(committed).zip(bounds).map(cursor).collect(),
+            partitions: scope.zip(committed).zip(bounds).map(cursor).collect(),
         })
     }
 

@@ -70,7 +70,7 @@ impl PurgeDeadLetters {
     }
 
     /// Where they are, if that is not the default and no consumer of the group runs here to say.
-    pub fn dead_letter_topic(self, name: impl AsRef<str>) -> Self {
-        Self { dead_letter_topic: Some(Name::new(name)), ..self }
+    pub fn dead_letter_topic(self, topic: impl TopicRef) -> Self {
+        Self { dead_letter_topic: Some(topic.topic_name()), ..self }
     }
 }

@@ -124,7 +124,7 @@ impl Committed {
 }
 
 /// Asks how many records a group has yet to commit, over all partitions. Asking does not create
-/// the group.
+/// the group. It counts offsets, so where the log has holes it is an upper bound.
 #[derive(Debug, Clone)]
 pub struct Lag {
     pub(crate) topic: Name,

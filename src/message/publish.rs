@@ -23,6 +23,13 @@ replies! {
 /// If you stop waiting for the reply, the record may or may not be stored. Sent with `do_send`, a
 /// publish has no back-pressure, and its failure is only logged and counted. Under load, use a
 /// [`Producer`](crate::Producer).
+///
+/// ```
+/// # async fn publish(broker: actix::Addr<partix::Broker>) -> Result<(), partix::Error> {
+/// let paid = partix::Publish::new("orders", "paid").key("order-7").header("trace", "f3a9");
+/// println!("stored as {}", broker.send(paid).await??);
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Publish {

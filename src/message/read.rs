@@ -60,6 +60,16 @@ impl<T> Consume<T> {
 /// Reads from a group's committed offset and moves nothing.
 ///
 /// Handle the records, then [`Commit`](crate::Commit) their [`Records::next_offset`].
+///
+/// ```
+/// # async fn poll(broker: actix::Addr<partix::Broker>) -> Result<(), partix::Error> {
+/// use partix::{Commit, Poll};
+///
+/// let records = broker.send(Poll::new("orders", "billing", 0, 100)).await??;
+/// records.iter().for_each(|record| println!("{}", record.id()));
+/// broker.send(Commit::new("orders", "billing", 0, records.next_offset())).await?
+/// # }
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Poll<T = Raw> {

@@ -53,7 +53,6 @@ impl CreateTopic {
     }
 
     /// Evicts records once they have been held this long, committed or not. On Kafka it is the
-    /// retention time.
 
     /// Readers who miss records are told of the gap.
     pub fn max_age(self, age: Duration) -> Self {

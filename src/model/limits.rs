@@ -19,7 +19,7 @@ const MOST_PARTITIONS: u32 = 100_000;
 /// let limits = Limits::default().partitions(1_000).value_bytes(8 << 20);
 /// let builder = Broker::builder().limits(limits);
 /// ```
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use]
 pub struct Limits {
     partitions: u32,

@@ -50,17 +50,17 @@ pub struct GroupInfo {
     /// The names of its running consumers.
     pub members: Vec<String>,
     /// Where it stands on each partition, in order.
-    pub cursors: Vec<CursorInfo>,
+    pub partitions: Vec<CursorInfo>,
 }
 
 impl GroupInfo {
     /// How many records it has yet to commit, over all partitions.
     pub fn lag(&self) -> u64 {
-        self.cursors.iter().map(|cursor| cursor.lag).sum()
+        self.partitions.iter().map(|cursor| cursor.lag).sum()
     }
 
     pub(crate) fn backlog(&self) -> impl Iterator<Item = Backlog> {
-        self.cursors.iter().filter(|cursor| cursor.lag > 0).map(|cursor| Backlog {
+        self.partitions.iter().filter(|cursor| cursor.lag > 0).map(|cursor| Backlog {
             topic: self.topic.clone(),
             group: self.group.clone(),
             partition: cursor.partition,
@@ -80,7 +80,8 @@ pub struct CursorInfo {
     pub committed: u64,
     /// The offset the next record will get.
     pub end: u64,
-    /// How many records are held and not yet committed.
+    /// How many offsets are held and not yet committed: at most that many records, since a log may
+    /// have holes.
     pub lag: u64,
     /// The member that holds the partition.
     pub owner: Option<String>,
@@ -107,7 +108,7 @@ pub struct Backlog {
     pub partition: u32,
     /// The last commit that is known to be saved.
     pub committed: u64,
-    /// How many records are left from there.
+    /// How many records are left from there, at most: holes in the log count too.
     pub records: u64,
 }
 

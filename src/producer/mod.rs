@@ -132,7 +132,7 @@ impl<T> Clone for Producer<T> {
         Self {
             outbox: self.outbox.clone(),
             format: self.format.clone(),
-            limits: self.limits,
+            limits: self.limits.clone(),
             failures: Failures::new(self.outbox.untold.clone()),
             closer: self.closer.clone(),
         }

@@ -119,7 +119,7 @@ impl Stage {
 
     async fn owner(&self) -> String {
         let group = self.0.send(DescribeGroup::new(TOPIC, GROUP)).await.unwrap().unwrap();
-        group.cursors[CONTESTED as usize].owner.clone().unwrap()
+        group.partitions[CONTESTED as usize].owner.clone().unwrap()
     }
 }
 

@@ -63,7 +63,7 @@ impl BrokerBuilder {
 
     /// Starts an embedded broker.
     pub fn start(self) -> Result<Addr<Broker>, Error> {
-        let Self { limits, arbiters, .. } = self;
+        let (limits, arbiters) = (self.limits.clone(), self.arbiters);
         self.launch(move |counters| {
             let arbiters = arbiters.map_or(Ok(Vec::new()), spawn_arbiters)?;
             Ok(Box::new(Embedded::new(limits, counters, arbiters)))

@@ -119,8 +119,8 @@ impl<T: 'static> ConsumerBuilder<T> {
     }
 
     /// Where dead letters go, instead of `<topic>.<group>.dlq`. It is created on first need.
-    pub fn dead_letter_topic(self, name: impl AsRef<str>) -> Self {
-        Self { dead_letter_topic: Some(Name::new(name)), ..self }
+    pub fn dead_letter_topic(self, topic: impl TopicRef) -> Self {
+        Self { dead_letter_topic: Some(topic.topic_name()), ..self }
     }
 
     /// Starts with a handler for one record at a time. `Ok` is the acknowledgement.

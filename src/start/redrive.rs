@@ -24,7 +24,7 @@ pub(super) async fn grants(site: Site) -> Result<Vec<Grant>, Error> {
     let describe = |reply| site.on_letters(GroupRequest::Describe { must_exist: false, reply });
     let cursors = match ask(&site.broker, describe).await {
         Err(Error::UnknownTopic { .. }) => Vec::new(),
-        letters => letters?.cursors,
+        letters => letters?.partitions,
     };
     let grant = |CursorInfo { partition, committed, end, .. }| {
         let lease =

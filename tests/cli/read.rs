@@ -25,7 +25,7 @@ impl Log {
         broker.send(CreateTopic::new("log", 2)).await.unwrap().unwrap();
         let (listener, address) = listener().await;
         let server = LineServer::open(&broker, "log", "line").await.unwrap();
-        actix::spawn(server.serve(listener, std::future::pending()));
+        actix::spawn(server.run_until(listener, std::future::pending()));
         let log = Self { broker, address };
         log.publish(0, values).await;
         log

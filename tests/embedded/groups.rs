@@ -18,7 +18,7 @@ const GROUP: &str = "billing";
 async fn owners(log: &Fixture) -> Vec<String> {
     settle().await;
     let group = log.broker.send(DescribeGroup::new(TOPIC, GROUP)).await.unwrap().unwrap();
-    group.cursors.into_iter().map(|cursor| cursor.owner.unwrap()).collect()
+    group.partitions.into_iter().map(|cursor| cursor.owner.unwrap()).collect()
 }
 
 async fn seek(log: &Fixture, position: Position) {

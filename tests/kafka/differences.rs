@@ -94,7 +94,7 @@ async fn consumers_of_separate_brokers_share_a_group_that_neither_can_move() -> 
     in_time(second.send(CaughtUp)).await??;
     let info = here.send(DescribeGroup::new(&topic, &group)).await??;
     let share =
-        |name| info.cursors.iter().filter(|cursor| cursor.owner.as_ref() == Some(name)).count();
+        |name| info.partitions.iter().filter(|cursor| cursor.owner.as_ref() == Some(name)).count();
     assert_eq!(info.members.iter().map(share).collect::<Vec<_>>(), [2, 2]);
     let seek = here.send(Seek::new(&topic, &group, Position::Earliest)).await?.unwrap_err();
     assert!(seek.to_string().contains("other processes"), "{seek}");

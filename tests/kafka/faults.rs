@@ -80,7 +80,8 @@ fn leader_pid() -> Result<String> {
 async fn await_owners(broker: &Addr<Broker>, count: usize) {
     loop {
         if let Ok(Ok(group)) = broker.send(DescribeGroup::new(TOPIC, GROUP)).await {
-            let owners: Option<HashSet<_>> = group.cursors.into_iter().map(|it| it.owner).collect();
+            let owners: Option<HashSet<_>> =
+                group.partitions.into_iter().map(|it| it.owner).collect();
             if owners.is_some_and(|owners| owners.len() == count) {
                 return;
             }

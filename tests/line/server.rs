@@ -38,7 +38,7 @@ impl Served {
         let (address, stop) = (listener.local_addr().unwrap(), Gate::default());
         let server = set_up(LineServer::open(&broker, "log", "readers").await.unwrap());
         let gate = stop.clone();
-        actix::spawn(server.serve(listener, async move { gate.passed().await }));
+        actix::spawn(server.run_until(listener, async move { gate.passed().await }));
         Self { broker, address, stop }
     }
 

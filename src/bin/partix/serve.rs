@@ -73,8 +73,8 @@ pub async fn run(options: Options) -> Result<bool> {
 
     let serving = async {
         match line {
-            Some((server, listener)) => server.serve(listener, stop.clone()).await,
-            None => stop.clone().await,
+            Some((server, listener)) => server.run_until(listener, stop.clone()).await,
+            None => stop.clone().map(Ok).await,
         }
     };
     // What was published before a bad line is still served; the failure shows in the exit status.
@@ -89,9 +89,10 @@ pub async fn run(options: Options) -> Result<bool> {
         }
         pending().await
     };
+    let mut served = Ok(());
     let intake = async {
         tokio::select! {
-            () = serving => {}
+            result = serving => served = result,
             () = publishing => {}
         }
     };
@@ -104,6 +105,7 @@ pub async fn run(options: Options) -> Result<bool> {
         }
     };
     report.backlog.iter().for_each(|left| logging::say(format_args!("left unread: {left}")));
+    served?;
     Ok(is_input_ok)
 }
 

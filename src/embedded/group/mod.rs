@@ -183,7 +183,7 @@ impl Group {
             topic: self.topic.to_string(),
             group: self.key.name.to_string(),
             members: self.members.values().map(|member| member.name.clone()).collect(),
-            cursors: view.iter().map(cursor).collect(),
+            partitions: view.iter().map(cursor).collect(),
         }
     }
 

@@ -100,7 +100,10 @@ impl TopicSupervisor {
                 topic: self.spec.topic.to_string(),
                 group: name.into(),
                 members: Vec::new(),
-                cursors: view.iter().map(|&(p, bounds)| CursorInfo::new(p, None, bounds)).collect(),
+                partitions: view
+                    .iter()
+                    .map(|&(p, bounds)| CursorInfo::new(p, None, bounds))
+                    .collect(),
             })),
             GroupRequest::Commit { partition, from: Some(from), reply, .. }
                 if from != view[0].1.earliest =>

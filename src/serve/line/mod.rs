@@ -19,6 +19,7 @@ use crate::line::codec::{ERR_UNAVAILABLE, Reply};
 use crate::message::group::RegisterGroup;
 use crate::message::topic::DescribeTopic;
 use crate::model::error::Error;
+use crate::model::limits::within;
 use crate::model::topic::TopicRef;
 
 /// Serves one topic and one group of a broker over the line protocol.
@@ -29,7 +30,7 @@ use crate::model::topic::TopicRef;
 /// # async fn serve(broker: actix::Addr<partix::Broker>) -> Result<(), Box<dyn std::error::Error>> {
 /// let listener = tokio::net::TcpListener::bind("127.0.0.1:7070").await?;
 /// let server = partix::LineServer::open(&broker, "orders", "billing").await?;
-/// server.serve(listener, std::future::pending()).await;
+/// server.run_until(listener, std::future::pending()).await?;
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]
@@ -81,7 +82,12 @@ impl LineServer {
     }
 
     /// Serves until `stop` is ready, and then closes every connection.
-    pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) {
+    pub async fn run_until(
+        self,
+        listener: TcpListener,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        within("the number of connections", self.connections, 1..=usize::MAX)?;
         let (server, mut sessions, mut stop) = (Arc::new(self), JoinSet::new(), pin!(stop));
         while let Either::Right((accepted, _)) = select(&mut stop, pin!(listener.accept())).await {
             while sessions.try_join_next().is_some() {}
@@ -96,6 +102,7 @@ impl LineServer {
             }
         }
         sessions.shutdown().await;
+        Ok(())
     }
 
     fn turn_away(&self, stream: TcpStream) {

@@ -56,7 +56,7 @@ pub(super) fn topic(info: &TopicInfo) -> Value {
 }
 
 pub(super) fn group(info: &GroupInfo) -> Value {
-    let offsets = info.cursors.iter().map(|it| {
+    let offsets = info.partitions.iter().map(|it| {
         json!({
             "partition": it.partition,
             "committed": it.committed,

@@ -55,7 +55,7 @@ fn groups(page: &mut Page, Survey { groups, .. }: &Survey) {
     let (mut lags, mut members, mut letters) = (vec![], vec![], vec![]);
     for group in groups {
         let (topic, name) = (("topic", &*group.info.topic), ("group", &*group.info.group));
-        for it in &group.info.cursors {
+        for it in &group.info.partitions {
             lags.push((
                 labels([topic, name, ("partition", &it.partition.to_string())]),
                 it.lag as f64,

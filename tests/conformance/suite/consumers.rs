@@ -59,7 +59,7 @@ async fn two_members_split_the_partitions_and_one_takes_over_from_the_other() ->
     .await?;
 
     let info = ask(&f.broker, DescribeGroup::new(&f.topic, &f.group)).await?;
-    let owned = |name| info.cursors.iter().filter(|c| c.owner.as_ref() == Some(name)).count();
+    let owned = |name| info.partitions.iter().filter(|c| c.owner.as_ref() == Some(name)).count();
     assert_eq!(info.members.iter().map(owned).collect::<Vec<_>>(), [2, 2]);
 
     stop(&leaver).await?;

@@ -39,10 +39,10 @@ async fn lag_runs_from_each_commit_to_the_end() -> Result<(), Error> {
 
     let info = ask(&f.broker, DescribeGroup::new(&f.topic, &f.group)).await?;
     let cursors: Vec<_> =
-        info.cursors.iter().map(|c| (c.partition, c.committed, c.end, c.lag)).collect();
+        info.partitions.iter().map(|c| (c.partition, c.committed, c.end, c.lag)).collect();
     assert_eq!((&info.topic, &info.group), (&f.topic, &f.group));
     assert_eq!(cursors, [(0, 3, 5, 2), (1, 0, 5, 5)]);
-    assert!(info.members.is_empty() && info.cursors.iter().all(|c| c.owner.is_none()));
+    assert!(info.members.is_empty() && info.partitions.iter().all(|c| c.owner.is_none()));
     assert_eq!(ask(&f.broker, Lag::new(&f.topic, &f.group)).await?, 7);
     Ok(())
 }

@@ -97,7 +97,7 @@ async fn a_line_reader_replays_after_a_seek_and_a_conditional_commit_does_not_un
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let reader = partix::LineReader::tcp(listener.local_addr().unwrap(), 1).follow();
     let server = partix::LineServer::open(&f.broker, &f.topic, &f.group).await?;
-    actix::spawn(server.serve(listener, std::future::pending()));
+    actix::spawn(server.run_until(listener, std::future::pending()));
     let journal = seen.clone();
     let handler = move |delivery: Delivery| {
         journal.push(delivery.offset());
