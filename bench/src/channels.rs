@@ -55,8 +55,10 @@ pub fn crossbeam(work: Work) -> Result<f64> {
 
 /// The floor: each batch is copied to the next place in as much memory as a topic has, and read.
 pub fn memory_copy(work: Work) -> Result<f64> {
+    // Touched beforehand, so that no page fault is timed.
+    let mut log = std::hint::black_box(vec![1u8; 256 << 20]);
+    log.clear();
     let (tally, mut buffer, began) = (Tally::default(), work.buffer(), Instant::now());
-    let mut log = Vec::<u8>::with_capacity(256 << 20);
     for first in work.batches() {
         let bytes = work.fill(&mut buffer, first).len() * work.size;
         if log.len() + bytes > log.capacity() {

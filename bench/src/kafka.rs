@@ -1,5 +1,6 @@
 //! partix on real Kafka, against a hand-written rdkafka loop with the same guarantees: an idempotent
 //! producer that waits for all replicas, and a group consumer that commits only what it has handled.
+//! The loop does not look at delivery reports; a lost record would show in its count.
 
 use std::time::{Duration, Instant};
 
@@ -97,9 +98,10 @@ impl ByHand {
         std::thread::scope(|scope| {
             let producing = scope.spawn(|| self.produce(topic, work));
             self.consume(work, &tally)?;
-            producing.join().map_err(|_| anyhow!("the producer panicked"))?
-        })?;
-        work.rate(began, &[tally])
+            // Before the join, since a flush returns only in steps of 100 ms.
+            let rate = work.rate(began, &[tally]);
+            producing.join().map_err(|_| anyhow!("the producer panicked"))?.and(rate)
+        })
     }
 
     fn produce(&self, topic: &str, work: Work) -> Result<()> {

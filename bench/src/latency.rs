@@ -54,7 +54,7 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-/// With no live reader only the publishes are timed, and the records are checked afterwards.
+/// With no live reader, one starts after the last publish. Its work is timed too.
 fn awaited(work: Work, has_live_reader: bool) -> Result<f64> {
     on_new_system(async {
         let broker = broker_with_topic(1).await?;
@@ -62,13 +62,11 @@ fn awaited(work: Work, has_live_reader: bool) -> Result<f64> {
             if has_live_reader { Some(Reader::start(&broker, "bench").await?) } else { None };
         let began = Instant::now();
         publish_singly(&broker, work).await?;
-        let micros = began.elapsed().as_secs_f64() * 1e6 / work.count as f64;
-        match reader {
-            Some(reader) => Ok(1.0 / reader.finish(work, began).await?),
-            None => {
-                Reader::start(&broker, "bench").await?.finish(work, began).await.map(|_| micros)
-            }
-        }
+        let reader = match reader {
+            Some(reader) => reader,
+            None => Reader::start(&broker, "bench").await?,
+        };
+        Ok(1.0 / reader.finish(work, began).await?)
     })
 }
 

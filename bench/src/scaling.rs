@@ -13,6 +13,7 @@ use crate::work::{Tally, Work};
 
 #[derive(Clone, Copy)]
 struct Setting {
+    records: u64,
     partitions: u32,
     /// Records that are in the log, and read, before the timing begins.
     backlog: u64,
@@ -20,13 +21,14 @@ struct Setting {
 }
 
 pub fn suite(bench: &mut Bench) -> Result<()> {
-    let (work, short) = (Work { count: bench.size(1_000_000), size: 100 }, bench.size(100_000));
-    let plain = Setting { partitions: 1, backlog: 0, idle_consumers: 0 };
+    let short = bench.size(200_000);
+    let plain = Setting { records: 5 * short, partitions: 1, backlog: 0, idle_consumers: 0 };
+    let on_top = Setting { records: short / 10, ..plain };
     let pairs = [
         (
             "cost_at_10x_log",
-            Setting { backlog: short, ..plain },
-            Setting { backlog: 10 * short, ..plain },
+            Setting { backlog: short, ..on_top },
+            Setting { backlog: 10 * short, ..on_top },
         ),
         (
             "cost_at_10x_partitions",
@@ -41,7 +43,7 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
     ];
     let mut costs = Vec::new();
     for (key, small, large) in pairs {
-        let [small, large] = bench.interleave([&|| nanos(work, small), &|| nanos(work, large)])?;
+        let [small, large] = bench.interleave([&|| nanos(small), &|| nanos(large)])?;
         costs.push((key, large, small));
     }
     costs.sort_by(|a, b| (b.1.median / b.2.median).total_cmp(&(a.1.median / a.2.median)));
@@ -77,7 +79,8 @@ async fn start_idle(broker: &Addr<Broker>, consumers: usize) -> Result<()> {
 }
 
 /// The time for each record, through a producer and a handler for each record.
-fn nanos(work: Work, setting: Setting) -> Result<f64> {
+fn nanos(setting: Setting) -> Result<f64> {
+    let work = Work { count: setting.records, size: 100 };
     on_new_system(async {
         let broker = broker_with_topic(setting.partitions).await?;
         start_idle(&broker, setting.idle_consumers).await?;

@@ -53,8 +53,7 @@ impl CreateTopic {
     }
 
     /// Evicts records once they have been held this long, committed or not. On Kafka it is the
-
-    /// Readers who miss records are told of the gap.
+    /// retention time. Readers who miss records are told of the gap.
     pub fn max_age(self, age: Duration) -> Self {
         Self { max_age: Some(age), ..self }
     }
