@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication, TopicResult,
+};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, DefaultProducerContext};
@@ -347,7 +349,7 @@ fn admin_options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(CALL_TIME)).operation_timeout(Some(CALL_TIME))
 }
 
-fn one(results: Result<Vec<Result<String, (String, Code)>>, KafkaError>) -> Result<(), KafkaError> {
+fn one(results: Result<Vec<TopicResult>, KafkaError>) -> Result<(), KafkaError> {
     results?
         .into_iter()
         .try_for_each(|result| result.map(drop).map_err(|(_, code)| KafkaError::AdminOp(code)))

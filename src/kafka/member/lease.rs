@@ -111,7 +111,7 @@ impl Site {
     }
 
     pub fn lease(&self, partition: u32, id: LeaseId, fence: Fence, tap: Tap) -> Box<dyn Lease> {
-        let (site, reading) = (self.clone(), Reading::Open(tap));
+        let (site, reading) = (self.clone(), Reading::Open(tap.into()));
         Box::new(KafkaLease { site, partition, id, fence, reading, committing: None })
     }
 
@@ -162,7 +162,7 @@ impl Drop for Membership {
 }
 
 enum Reading {
-    Open(Tap),
+    Open(Box<Tap>),
     /// A new tap, or else the bounds that the offset lies outside.
     Opening(BoxFuture<'static, Result<Result<Tap, Bounds>, Error>>),
     Closed,
@@ -226,7 +226,7 @@ impl Lease for KafkaLease {
                     let opened = ready!(opening.poll_unpin(cx));
                     self.reading = Reading::Closed;
                     match opened.map_err(|error| self.cut(error))? {
-                        Ok(tap) => Reading::Open(tap),
+                        Ok(tap) => Reading::Open(tap.into()),
                         Err(bounds) => return Poll::Ready(Ok(Fetched::OutOfRange(bounds))),
                     }
                 }
