@@ -79,6 +79,7 @@ pub enum StreamItem {
 #[must_use = "a stream reads nothing unless it is polled"]
 pub struct RecordStream<T = Raw> {
     topic: Name,
+    #[cfg(feature = "web")]
     pub(crate) incarnation: Option<u64>,
     format: Format<T>,
     offsets: Vec<u64>,
@@ -139,7 +140,14 @@ impl<T: 'static> RecordStream<T> {
             unfold(tail, |mut tail| async { Some((tail.next().await, tail)) }).boxed()
         };
         let partitions = (0..).zip(&offsets).map(follow).collect();
-        Self { topic, incarnation, format, offsets, partitions }
+        Self {
+            topic,
+            #[cfg(feature = "web")]
+            incarnation,
+            format,
+            offsets,
+            partitions,
+        }
     }
 
     /// The next offset of each partition, as of the last item yielded.
