@@ -5,6 +5,7 @@ mod listen;
 mod logging;
 mod read;
 mod serve;
+#[path = "../../serve/web/signals.rs"]
 mod signals;
 mod stdin;
 

@@ -16,6 +16,7 @@ mod records;
 mod refusal;
 mod routes;
 mod shutdown;
+mod signals;
 mod survey;
 mod topics;
 

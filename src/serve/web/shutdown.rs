@@ -14,6 +14,7 @@ use actix_web::dev::{AppConfig, Server, ServiceFactory};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Web;
+use super::signals::stop_requested;
 use crate::message::lifecycle::Shutdown;
 use crate::model::error::Error;
 use crate::model::report::ShutdownReport;
@@ -116,23 +117,4 @@ impl Web {
 
 fn failed(what: &str, error: &io::Error) -> Error {
     Error::Unavailable { reason: format!("{what}: {error}") }
-}
-
-#[cfg(unix)]
-fn stop_requested() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn stop_requested() -> io::Result<impl Future<Output = ()>> {
-    Ok(async { _ = tokio::signal::ctrl_c().await })
 }

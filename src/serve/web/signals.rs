@@ -1,4 +1,4 @@
-//! Being told to stop.
+//! Being told to stop. The `partix` command includes this file too, so that it need not be public.
 
 use std::io;
 
