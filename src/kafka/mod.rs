@@ -20,12 +20,12 @@ pub(crate) mod settings;
 mod tap;
 
 use std::cell::Cell;
-use std::pin::pin;
+
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{Either, LocalBoxFuture, OptionFuture, select};
+use futures::future::{LocalBoxFuture, OptionFuture};
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::cluster::Cluster;
@@ -65,23 +65,40 @@ impl Kafka {
     }
 }
 
+/// A request under way, which counts against the limit until it is dropped.
+struct Admitted(Rc<Shared>);
+
+impl Admitted {
+    async fn run<T>(self, work: impl AsyncFnOnce(&Shared) -> T) -> T {
+        work(&self.0).await
+    }
+}
+
+impl Drop for Admitted {
+    fn drop(&mut self) {
+        self.0.requests.update(|count| count - 1);
+    }
+}
+
 impl Shared {
+    fn admit(self: &Rc<Self>) -> Result<Admitted, Error> {
+        if self.requests.get() >= MOST_REQUESTS {
+            return Err(Error::Busy { what: "requests to Kafka under way", limit: MOST_REQUESTS });
+        }
+        self.requests.update(|count| count + 1);
+        Ok(Admitted(self.clone()))
+    }
+
     /// Tasks start in the order they are spawned, which keeps the requests of a group in order.
     fn answer<T: Send + 'static>(
         self: &Rc<Self>,
         reply: Reply<T>,
         work: impl AsyncFnOnce(&Self) -> Result<T, Error> + 'static,
     ) {
-        if self.requests.get() >= MOST_REQUESTS {
-            return reply
-                .fail(Error::Busy { what: "requests to Kafka under way", limit: MOST_REQUESTS });
+        match self.admit() {
+            Ok(admitted) => reply.later(admitted.run(work)),
+            Err(error) => reply.fail(error),
         }
-        self.requests.update(|count| count + 1);
-        let shared = self.clone();
-        actix::spawn(async move {
-            reply.send(work(&shared).await);
-            shared.requests.update(|count| count - 1);
-        });
     }
 
     /// As [`Self::answer`], for a read that may wait long: it ends when its caller goes away.
@@ -90,13 +107,10 @@ impl Shared {
         reply: Reply<T>,
         work: impl AsyncFnOnce(&Self) -> Result<T, Error> + 'static,
     ) {
-        let (done, outcome) = Reply::channel();
-        let (wanted, unwanted) = tokio::sync::oneshot::channel::<()>();
-        reply.when(outcome.inspect(move |_| drop(wanted)));
-        self.answer(done, async move |it| match select(pin!(work(it)), unwanted).await {
-            Either::Left((answer, _)) => answer,
-            Either::Right(_) => Err(Error::Closed),
-        });
+        match self.admit() {
+            Ok(admitted) => reply.when(admitted.run(work)),
+            Err(error) => reply.fail(error),
+        }
     }
 
     fn on_topic(self: &Rc<Self>, topic: Name, request: TopicRequest) {

@@ -308,7 +308,9 @@ impl Drop for Flight {
                 Err(Error::OutcomeUnknown { topic: self.topic.to_string(), reason })
             }
         };
-        reply.take().into_iter().zip([result]).for_each(|(reply, result)| reply.send(result));
+        if let Some(reply) = reply.take() {
+            reply.send(result);
+        }
     }
 }
 

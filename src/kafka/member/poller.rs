@@ -64,7 +64,10 @@ impl ConsumerContext for Rebalancer {
         } else {
             let (released, is_released) = Reply::channel();
             let taken = Taken { partitions, are_lost: client.assignment_lost(), released };
-            member.into_iter().zip([taken]).for_each(|(member, taken)| member.do_send(taken));
+            match member {
+                Some(member) => member.do_send(taken),
+                None => drop(taken),
+            }
             is_released.wait();
             client.incremental_unassign(&nothing)
         };
