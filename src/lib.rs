@@ -37,7 +37,9 @@ mod actor;
 
 mod message;
 
-mod source;
+mod lease;
+
+mod backend;
 
 mod consumer;
 mod embedded;
@@ -50,7 +52,7 @@ mod broker;
 mod producer;
 mod stream;
 
-mod start;
+mod builder;
 
 mod serve;
 
@@ -58,12 +60,15 @@ mod serve;
 mod simulation;
 
 pub use broker::Broker;
+pub use builder::broker::BrokerBuilder;
+pub use builder::consumer::ConsumerBuilder;
+pub use builder::line_reader::{LineReader, LineReaderBuilder};
 pub use consumer::Consumer;
 pub use consumer::batch::{Batch, Deliveries};
 pub use consumer::delivery::Delivery;
 pub use consumer::nack::Nack;
-pub use consumer::policy::OutOfRange;
 pub use consumer::retry::Retry;
+pub use consumer::settings::OutOfRange;
 pub use message::consumer::{
     DescribeConsumer, ListConsumers, Pause, PurgeDeadLetters, Redrive, Resume, WhenEnded,
 };
@@ -90,9 +95,6 @@ pub use producer::Producer;
 pub use serve::line::LineServer;
 #[cfg(feature = "web")]
 pub use serve::web::{Web, access::Access};
-pub use start::broker::BrokerBuilder;
-pub use start::consumer::ConsumerBuilder;
-pub use start::line_reader::{LineReader, LineReaderBuilder};
 pub use stream::{RecordStream, StreamItem};
 
 /// Property tests try the same cases on every run.

@@ -242,7 +242,7 @@ impl Tail {
         loop {
             let mut fetch =
                 Fetch::new(self.topic.as_str(), self.partition, self.position, self.max);
-            fetch.want.incarnation = self.incarnation;
+            fetch.options.incarnation = self.incarnation;
             match self.broker.send(fetch.wait(self.wait)).await? {
                 // The broker's `Limits` may be lower than what a stream asks for.
                 Err(Error::OutOfBounds { input: "max", given, max, .. })

@@ -8,16 +8,17 @@ const LAYERS: &[&[&str]] = &[
     &["model"],
     &["actor"],
     &["message"],
-    &["source"],
+    &["lease"],
+    &["backend"],
     &["consumer", "embedded", "kafka", "line"],
     &["broker"],
     &["producer", "stream"],
-    &["start"],
+    &["builder"],
     &["serve"],
 ];
 
 /// Front ends reach a broker only through its public messages, so they work on any back end.
-const CLOSED_TO_SERVE: &[&str] = &["source", "consumer", "embedded", "kafka"];
+const CLOSED_TO_SERVE: &[&str] = &["lease", "backend", "consumer", "embedded", "kafka"];
 
 fn layer(module: &str) -> Option<usize> {
     LAYERS.iter().position(|layer| layer.contains(&module))

@@ -8,11 +8,12 @@ use actix::{Context, Handler, Message};
 
 use super::{Broker, Core};
 use crate::actor::Reply;
+use crate::backend::{GroupRequest, Request, TopicRequest};
 use crate::message::group::{
     Commit, Committed, DeleteGroup, DescribeGroup, Lag, ListGroups, RegisterGroup, Seek,
 };
 use crate::message::publish::{Publish, PublishBatch};
-use crate::message::read::{Consume, Fetch, Locate, Poll, Want};
+use crate::message::read::{Consume, Fetch, Locate, Poll, ReadOptions};
 use crate::message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
 use crate::model::Name;
 use crate::model::codec::Format;
@@ -20,7 +21,6 @@ use crate::model::error::Error;
 use crate::model::limits::within;
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
-use crate::source::backend::{GroupRequest, Request, TopicRequest};
 
 /// A handler's result that passes the caller's reply channel on with the message.
 pub struct Forward<M>(Rc<Core>, M);
@@ -78,14 +78,14 @@ commands! {
         Err(error) => reply.fail(error),
     };
 
-    Consume<T> => |core, this, reply| if let Some(reply) = core.read(this.want, this.format, reply) {
-        core.to_group(this.topic, this.group, GroupRequest::Consume(this.want, reply));
+    Consume<T> => |core, this, reply| if let Some(reply) = core.read(this.options, this.format, reply) {
+        core.to_group(this.topic, this.group, GroupRequest::Consume(this.options, reply));
     };
-    Poll<T> => |core, this, reply| if let Some(reply) = core.read(this.want, this.format, reply) {
-        core.to_group(this.topic, this.group, GroupRequest::Poll(this.want, reply));
+    Poll<T> => |core, this, reply| if let Some(reply) = core.read(this.options, this.format, reply) {
+        core.to_group(this.topic, this.group, GroupRequest::Poll(this.options, reply));
     };
-    Fetch<T> => |core, this, reply| if let Some(reply) = core.read(this.want, this.format, reply) {
-        core.to_topic(this.topic, TopicRequest::Fetch(this.offset, this.want, reply));
+    Fetch<T> => |core, this, reply| if let Some(reply) = core.read(this.options, this.format, reply) {
+        core.to_topic(this.topic, TopicRequest::Fetch(this.offset, this.options, reply));
     };
     Locate => |core, this, reply| {
         core.to_topic(this.topic, TopicRequest::Locate(this.position, this.partition, reply));
@@ -150,11 +150,11 @@ impl Core {
     /// Refuses a read that is out of bounds, or else gives the reply that the back end answers.
     fn read<T: 'static>(
         &self,
-        want: Want,
+        options: ReadOptions,
         format: Format<T>,
         reply: Reply<Records<T>>,
     ) -> Option<Reply<Records>> {
-        match self.limits.check_read(want.max, want.wait) {
+        match self.limits.check_read(options.max, options.wait) {
             Ok(()) => return Some(reply.via(|records: Records| records.with_format(format))),
             Err(error) => reply.fail(error),
         }

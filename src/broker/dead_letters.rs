@@ -4,11 +4,11 @@ use actix::prelude::*;
 
 use super::{Broker, Core};
 use crate::actor::Deferred;
+use crate::backend::{GroupRequest, Request, TopicRequest};
 use crate::consumer::{AwaitRedrive, StartRedrive};
 use crate::message::consumer::{PurgeDeadLetters, Redrive};
-use crate::model::dead_letter::Graveyard;
+use crate::model::dead_letter::DeadLetterTarget;
 use crate::model::error::Error;
-use crate::source::backend::{GroupRequest, Request, TopicRequest};
 
 impl Handler<Redrive> for Broker {
     type Result = Deferred<u64>;
@@ -18,14 +18,15 @@ impl Handler<Redrive> for Broker {
         Redrive { topic, group }: Redrive,
         _: &mut Context<Self>,
     ) -> Deferred<u64> {
-        let Some(listing) = self.core.register.borrow().consumer_of(&topic, &group).cloned() else {
+        let Some(registration) = self.core.registry.borrow().consumer_of(&topic, &group).cloned()
+        else {
             return Deferred::ready(Err(Error::NoConsumer {
                 topic: topic.into(),
                 group: group.into(),
             }));
         };
-        self.core.stir();
-        Deferred::new(move |reply| listing.consumer.do_send(StartRedrive(reply)))
+        self.core.note_activity();
+        Deferred::new(move |reply| registration.consumer.do_send(StartRedrive(reply)))
     }
 }
 
@@ -42,24 +43,24 @@ impl Core {
     async fn purge(&self, purge: PurgeDeadLetters) -> Result<u64, Error> {
         let PurgeDeadLetters { topic, group, dead_letter_topic } = purge;
         self.limits.check_group_name(&group)?;
-        let listing = self.register.borrow().consumer_of(&topic, &group).cloned();
-        let chosen = dead_letter_topic.or(listing.as_ref().map(|it| it.graveyard.topic.clone()));
-        let graveyard = Graveyard::new(&topic, &group, chosen);
-        if graveyard.topic == topic {
+        let registration = self.registry.borrow().consumer_of(&topic, &group).cloned();
+        let chosen = dead_letter_topic.or(registration.as_ref().map(|it| it.target.topic.clone()));
+        let target = DeadLetterTarget::new(&topic, &group, chosen);
+        if target.topic == topic {
             return Err(Error::invalid(
                 "dead-letter topic",
                 "it is the topic that the group reads",
             ));
         }
         self.ask(|reply| Request::Topic(topic.clone(), TopicRequest::Describe(reply))).await?;
-        if let Some(listing) = listing {
-            let _ = listing.consumer.send(AwaitRedrive { cancel: true }).await;
+        if let Some(registration) = registration {
+            let _ = registration.consumer.send(AwaitRedrive { cancel: true }).await;
         }
 
         let on_letters =
-            |request| Request::group(graveyard.topic.clone(), graveyard.cursor.clone(), request);
+            |request| Request::group(target.topic.clone(), target.cursor.clone(), request);
         // The first letter registers the cursor. A commit with none would leave a stray group there.
-        let must_exist = graveyard.cursor != group;
+        let must_exist = target.cursor != group;
         let describe = |reply| on_letters(GroupRequest::Describe { must_exist, reply });
         let letters = match self.ask(describe).await {
             Err(Error::UnknownTopic { .. } | Error::UnknownGroup { .. }) => return Ok(0),

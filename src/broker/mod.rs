@@ -1,9 +1,9 @@
-//! The broker actor. It owns the back end and the register of producers and consumers, checks each
+//! The broker actor. It owns the back end and the registry of producers and consumers, checks each
 //! message against the limits, and routes it. It stops on `Shutdown`, or with its last address.
 
 mod command;
 mod dead_letters;
-mod register;
+mod registry;
 mod shutdown;
 
 use std::cell::{Cell, RefCell};
@@ -14,15 +14,17 @@ use std::sync::atomic::Ordering;
 
 use actix::prelude::*;
 
-use self::register::Register;
-pub(crate) use self::register::{Attach, Delist, Enlist, Listing, Outbox};
+use self::registry::Registry;
+pub(crate) use self::registry::{
+    DeregisterConsumer, Outbox, RegisterConsumer, RegisterProducer, Registration,
+};
 use crate::actor::{Counters, Deferred, Reply, Waiters, context, supervise};
+use crate::backend::{Backend, Request};
 use crate::embedded::Embedded;
 use crate::message::lifecycle::{DescribeBroker, OnBrokerThread};
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::report::{BrokerInfo, ShutdownReport};
-use crate::source::backend::{Backend, Request};
 
 /// The actor that users hold the address of. Send it [`CreateTopic`](crate::CreateTopic),
 /// [`Publish`](crate::Publish) and the other messages, and start producers and consumers on it.
@@ -57,17 +59,17 @@ struct Core {
     limits: Limits,
     counters: Arc<Counters>,
     backend: RefCell<Box<dyn Backend>>,
-    register: RefCell<Register>,
+    registry: RefCell<Registry>,
     /// Counts whatever may give a consumer that has caught up more to do.
     activity: Cell<u64>,
-    state: Cell<State>,
+    state: Cell<Phase>,
     shutdowns: RefCell<Waiters<(), ShutdownReport>>,
     /// Dropped with the broker, which tells a thread of its own to end.
-    _lifeline: Option<Reply<()>>,
+    _keeps_thread_alive: Option<Reply<()>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum State {
+enum Phase {
     Open,
     /// Shutting down, but handlers may still publish.
     Draining,
@@ -79,10 +81,10 @@ impl Core {
     #[inline]
     fn submit(&self, request: Request) {
         if request.makes_work() {
-            if self.state.get() == State::Sealed {
+            if self.state.get() == Phase::Sealed {
                 return request.fail(Error::Closed);
             }
-            self.stir();
+            self.note_activity();
         }
         self.backend.borrow_mut().submit(request);
     }
@@ -97,7 +99,7 @@ impl Core {
     }
 
     #[inline]
-    fn stir(&self) {
+    fn note_activity(&self) {
         self.activity.update(|count| count + 1);
     }
 }
@@ -113,11 +115,11 @@ impl Broker {
             limits,
             counters,
             backend: RefCell::new(backend),
-            register: RefCell::default(),
+            registry: RefCell::default(),
             activity: Cell::new(0),
-            state: Cell::new(State::Open),
+            state: Cell::new(Phase::Open),
             shutdowns: RefCell::new(Waiters::new("callers waiting for this shutdown")),
-            _lifeline: lifeline,
+            _keeps_thread_alive: lifeline,
         };
         Self { core: Rc::new(core) }
     }

@@ -6,8 +6,8 @@ use actix::prelude::*;
 use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
-use super::register::Listing;
-use super::{Broker, Core, State};
+use super::registry::Registration;
+use super::{Broker, Core, Phase};
 use crate::actor::{Deferred, Reply};
 use crate::consumer::AwaitRedrive;
 use crate::message::consumer::WhenEnded;
@@ -25,7 +25,7 @@ notices!(Finished);
 
 impl Core {
     async fn flush(&self) {
-        let outboxes = self.register.borrow().outboxes();
+        let outboxes = self.registry.borrow().outboxes();
         join_all(outboxes.iter().map(|outbox| outbox.drained())).await;
         let flushed = self.backend.borrow().flush();
         flushed.await;
@@ -39,20 +39,23 @@ impl Core {
         loop {
             let activity = self.activity.get();
             self.flush().await;
-            let listings = self.register.borrow().consumers();
-            join_all(listings.iter().map(|it| it.consumer.send(AwaitRedrive { cancel: false })))
-                .await;
-            let answers = join_all(listings.iter().map(|it| it.consumer.send(CaughtUp))).await;
+            let registrations = self.registry.borrow().consumers();
+            join_all(
+                registrations.iter().map(|it| it.consumer.send(AwaitRedrive { cancel: false })),
+            )
+            .await;
+            let answers = join_all(registrations.iter().map(|it| it.consumer.send(CaughtUp))).await;
             // One that is leaving hands its partitions to others, who may have answered already.
-            let leavers = listings.iter().zip(answers).filter(|(_, answer)| answer != &Ok(Ok(())));
-            for (listing, answer) in leavers {
+            let leavers =
+                registrations.iter().zip(answers).filter(|(_, answer)| answer != &Ok(Ok(())));
+            for (registration, answer) in leavers {
                 let error =
                     answer.ok().and_then(Result::err).filter(|error| *error != Error::Closed);
                 if error.as_ref().is_some_and(Error::is_transient) {
                     return error;
                 }
                 failure = failure.or(error);
-                let _ = listing.consumer.send(WhenEnded).await;
+                let _ = registration.consumer.send(WhenEnded).await;
             }
             self.flush().await;
             if self.activity.get() == activity {
@@ -62,26 +65,26 @@ impl Core {
     }
 
     async fn shut_down(&self, deadline: Instant) -> Result<ShutdownReport, Error> {
-        let listings = self.register.borrow().consumers();
-        let outboxes = self.register.borrow().outboxes();
+        let registrations = self.registry.borrow().consumers();
+        let outboxes = self.registry.borrow().outboxes();
         let is_durable = self.backend.borrow().is_durable();
         let mut is_flushed = true;
         if !is_durable {
             if timeout_at(deadline, self.settle()).await.is_err() {
                 is_flushed = timeout_at(later(deadline, GRACE), self.flush()).await.is_ok();
             }
-            self.state.set(State::Sealed);
+            self.state.set(Phase::Sealed);
         }
-        let mut unsaved = stop_all(&listings, deadline).await;
+        let mut unsaved = stop_all(&registrations, deadline).await;
         is_flushed &= timeout_at(later(deadline, 2 * GRACE), self.flush()).await.is_ok();
-        self.state.set(State::Sealed);
+        self.state.set(Phase::Sealed);
         let closed = self.backend.borrow_mut().close(later(deadline, 2 * GRACE));
         let backlog = closed.await?;
 
         let had_consumer = |left: &Backlog| {
-            listings
-                .iter()
-                .any(|listing| listing.topic == left.topic && listing.group == left.group)
+            registrations.iter().any(|registration| {
+                registration.topic == left.topic && registration.group == left.group
+            })
         };
         if !is_durable {
             // What they did not commit is now gone, and includes what they had in hand.
@@ -94,7 +97,7 @@ impl Core {
             let reason = "the shutdown's deadline passed with publishes not yet stored".into();
             return Err(Error::Unavailable { reason });
         }
-        if let Some(topic) = outboxes.iter().find_map(|outbox| outbox.untold_loss()) {
+        if let Some(topic) = outboxes.iter().find_map(|outbox| outbox.unreported_loss()) {
             let reason =
                 format!("records that a producer had queued for topic {topic:?} were refused");
             return Err(Error::Unavailable { reason });
@@ -104,11 +107,11 @@ impl Core {
 }
 
 /// Stops the consumers, and returns the work that they could not commit.
-async fn stop_all(listings: &[Listing], deadline: Instant) -> Vec<Backlog> {
+async fn stop_all(registrations: &[Registration], deadline: Instant) -> Vec<Backlog> {
     let stop = Stop::within(deadline - Instant::now());
     let stopping =
-        |it: &Listing| timeout_at(later(deadline, GRACE), it.consumer.send(stop.clone()));
-    let answers = join_all(listings.iter().map(stopping)).await;
+        |it: &Registration| timeout_at(later(deadline, GRACE), it.consumer.send(stop.clone()));
+    let answers = join_all(registrations.iter().map(stopping)).await;
     let unfinished = answers.into_iter().filter_map(|answer| match answer {
         Ok(Ok(Err(Error::Unfinished { left }))) => Some(left),
         _ => None,
@@ -130,9 +133,9 @@ impl Handler<Shutdown> for Broker {
 
     fn handle(&mut self, shutdown: Shutdown, ctx: &mut Context<Self>) -> Self::Result {
         let core = self.core.clone();
-        if core.state.get() == State::Open {
+        if core.state.get() == Phase::Open {
             tracing::info!(within = ?shutdown.within, "shutting down");
-            core.state.set(State::Draining);
+            core.state.set(Phase::Draining);
             let (core, broker, deadline) = (core.clone(), ctx.address(), from_now(shutdown.within));
             actix::spawn(async move { broker.do_send(Finished(core.shut_down(deadline).await)) });
         }

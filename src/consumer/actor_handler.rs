@@ -22,7 +22,7 @@ use crate::model::time::from_now;
 
 /// One actor serves all of a consumer's partitions, so its death or hang fails every delivery it had.
 /// None of them is blamed for that: each is tried again alone, and only a death then counts.
-pub(crate) struct ByActor<T, A: Actor, F> {
+pub(crate) struct ActorHandler<T, A: Actor, F> {
     format: Format<T>,
     /// Runs from the send, so that waiting for a suspect's turn to end costs no attempt.
     timeout: Duration,
@@ -62,7 +62,7 @@ impl<A: Actor> Drop for KillOnDrop<'_, A> {
     }
 }
 
-impl<T, A, F> ByActor<T, A, F>
+impl<T, A, F> ActorHandler<T, A, F>
 where
     A: Actor<Context = Context<A>>,
     F: FnMut() -> A,
@@ -93,7 +93,7 @@ where
     }
 }
 
-impl<T, A, F> Call for ByActor<T, A, F>
+impl<T, A, F> Call for ActorHandler<T, A, F>
 where
     T: Send + 'static,
     A: Actor<Context = Context<A>> + Handler<Delivery<T>>,
@@ -110,7 +110,7 @@ where
     }
 }
 
-impl<T, A, F> ByActor<T, A, F>
+impl<T, A, F> ActorHandler<T, A, F>
 where
     T: Send + 'static,
     A: Actor<Context = Context<A>> + Handler<Delivery<T>>,

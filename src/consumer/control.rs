@@ -4,8 +4,8 @@ use actix::prelude::*;
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, ready};
 
-use super::shift::Progress;
-use super::{Consumer, DeskId, Phase};
+use super::shared::Progress;
+use super::{Consumer, Phase, WorkerId};
 use crate::actor::{Answer, Deferred, Reply};
 use crate::message::consumer::{DescribeConsumer, Pause, Resume, WhenEnded};
 use crate::message::lifecycle::{CaughtUp, Stop};
@@ -20,9 +20,9 @@ struct AwaitEnds(Vec<u64>);
 struct Snapshot(Vec<u64>);
 
 /// Asked when a wait is cut short, since the source does not know why the consumer left it.
-struct WhyNot;
+struct ExplainInterruption;
 
-replies!(AwaitEnds => (), Snapshot => ConsumerInfo, WhyNot => ());
+replies!(AwaitEnds => (), Snapshot => ConsumerInfo, ExplainInterruption => ());
 
 impl Consumer {
     fn ends(&self) -> LocalBoxFuture<'static, Result<Vec<u64>, Error>> {
@@ -41,16 +41,16 @@ impl Consumer {
     }
 
     fn set_paused(&mut self, is_paused: bool) -> Result<(), Error> {
-        self.refusal().map_or(Ok(()), Err)?;
-        let policy = &self.common.policy;
+        self.why_not_running().map_or(Ok(()), Err)?;
+        let settings = &self.shared.settings;
         tracing::info!(
-            topic = policy.topic.as_str(),
-            group = policy.group.as_str(),
+            topic = settings.topic.as_str(),
+            group = settings.group.as_str(),
             is_paused,
             "pause changed"
         );
-        self.common.is_paused.set(is_paused);
-        self.desks.values().for_each(|desk| desk.shift.waker.wake());
+        self.shared.is_paused.set(is_paused);
+        self.workers.values().for_each(|slot| slot.worker.waker.wake());
         Ok(())
     }
 }
@@ -62,7 +62,7 @@ impl Handler<CaughtUp> for Consumer {
         let (ends, consumer) = (self.ends(), ctx.address());
         Deferred::wait(async move {
             match async { consumer.send(AwaitEnds(ends.await?)).await? }.await {
-                Err(Error::Closed) => consumer.send(WhyNot).await?,
+                Err(Error::Closed) => consumer.send(ExplainInterruption).await?,
                 result => result,
             }
         })
@@ -80,14 +80,14 @@ impl Handler<AwaitEnds> for Consumer {
     }
 }
 
-impl Handler<WhyNot> for Consumer {
+impl Handler<ExplainInterruption> for Consumer {
     type Result = Result<(), Error>;
 
-    fn handle(&mut self, _: WhyNot, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, _: ExplainInterruption, _: &mut Context<Self>) -> Self::Result {
         match self.phase {
             Phase::Leaving { result: Ok(Ending::CaughtUp), .. }
             | Phase::Ended(Ok(Ending::CaughtUp)) => Ok(()),
-            _ => Err(self.refusal().unwrap_or(Error::Closed)),
+            _ => Err(self.why_not_running().unwrap_or(Error::Closed)),
         }
     }
 }
@@ -143,29 +143,30 @@ impl Handler<Snapshot> for Consumer {
     type Result = Result<ConsumerInfo, Error>;
 
     fn handle(&mut self, Snapshot(ends): Snapshot, _: &mut Context<Self>) -> Self::Result {
-        let leases = self.desks.iter().filter_map(|(id, desk)| {
-            let DeskId::Partition(partition) = *id else { return None };
-            let Progress { position, committed, in_flight, is_stalled } = desk.shift.progress.get();
+        let leases = self.workers.iter().filter_map(|(id, slot)| {
+            let WorkerId::Partition(partition) = *id else { return None };
+            let Progress { position, committed, in_flight, is_stalled } =
+                slot.worker.progress.get();
             let end = ends.get(partition as usize).map_or(position, |&end| end.max(position));
             let lag = end.saturating_sub(committed);
             Some(LeaseInfo { partition, position, committed, lag, in_flight, is_stalled })
         });
-        let common = &self.common;
+        let shared = &self.shared;
         Ok(ConsumerInfo {
-            name: common.policy.name.clone(),
-            topic: common.policy.topic.to_string(),
-            group: common.policy.group.to_string(),
+            name: shared.settings.name.clone(),
+            topic: shared.settings.topic.to_string(),
+            group: shared.settings.group.to_string(),
             partitions: leases.collect(),
             is_running: matches!(self.phase, Phase::Running),
-            is_paused: common.is_paused.get(),
-            is_stalled: self.desks.values().any(|desk| desk.shift.progress.get().is_stalled),
-            calls: common.calls.get(),
-            handler_time: common.handler_time.get(),
-            handled: common.handled.get(),
-            retries: common.retries.get(),
-            dead_letters: common.dead_letters.get(),
-            skipped: common.skipped.get(),
-            last_error: common.last_error.borrow().clone(),
+            is_paused: shared.is_paused.get(),
+            is_stalled: self.workers.values().any(|slot| slot.worker.progress.get().is_stalled),
+            calls: shared.calls.get(),
+            handler_time: shared.handler_time.get(),
+            handled: shared.handled.get(),
+            retries: shared.retries.get(),
+            dead_letters: shared.dead_letters.get(),
+            skipped: shared.skipped.get(),
+            last_error: shared.last_error.borrow().clone(),
         })
     }
 }

@@ -34,15 +34,15 @@ pub(super) fn deliver<T: 'static>(
     Ok(Delivery::new(attempt.place(record), payload, attempt))
 }
 
-pub(crate) struct EachRecord<T, F>(Format<T>, RefCell<F>);
+pub(crate) struct RecordHandler<T, F>(Format<T>, RefCell<F>);
 
-impl<T, F> EachRecord<T, F> {
+impl<T, F> RecordHandler<T, F> {
     pub fn new(format: Format<T>, handler: F) -> Self {
         Self(format, RefCell::new(handler))
     }
 }
 
-impl<T: 'static, F, Done> Call for EachRecord<T, F>
+impl<T: 'static, F, Done> Call for RecordHandler<T, F>
 where
     F: FnMut(Delivery<T>) -> Done + 'static,
     Done: Future<Output = Result<(), Nack>>,
@@ -61,15 +61,15 @@ where
     }
 }
 
-pub(crate) struct EachBatch<T, F>(Format<T>, RefCell<F>);
+pub(crate) struct BatchHandler<T, F>(Format<T>, RefCell<F>);
 
-impl<T, F> EachBatch<T, F> {
+impl<T, F> BatchHandler<T, F> {
     pub fn new(format: Format<T>, handler: F) -> Self {
         Self(format, RefCell::new(handler))
     }
 }
 
-impl<T: 'static, F, Done> Call for EachBatch<T, F>
+impl<T: 'static, F, Done> Call for BatchHandler<T, F>
 where
     F: FnMut(Batch<T>) -> Done + 'static,
     Done: Future<Output = Result<(), Nack>>,

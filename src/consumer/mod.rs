@@ -3,18 +3,18 @@
 //! it answers questions for as long as someone holds its address.
 
 pub(crate) mod actor_handler;
-mod attempt;
 pub(crate) mod batch;
 mod control;
 pub(crate) mod delivery;
 pub(crate) mod handler;
 pub(crate) mod nack;
-pub(crate) mod policy;
 mod redrive;
 pub(crate) mod retry;
+mod running;
+pub(crate) mod settings;
 
 mod schedule;
-mod shift;
+mod shared;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -28,16 +28,16 @@ use futures::future::LocalBoxFuture;
 use tokio::time::{Instant, timeout_at};
 
 use self::handler::Call;
-use self::policy::Policy;
 use self::redrive::Redriving;
 pub(crate) use self::redrive::{AwaitRedrive, StartRedrive};
-pub(crate) use self::shift::Host;
-use self::shift::{Common, Order, Outcome, Shift};
+use self::settings::ConsumerSettings;
+pub(crate) use self::shared::Host;
+use self::shared::{ConsumerShared, RunState, WorkerOutcome, WorkerShared};
 use crate::actor::Waiters;
+use crate::lease::{Event, Grant, Lease, LeaseId, Source};
 use crate::model::error::Error;
 use crate::model::report::{Backlog, Ending};
 use crate::model::time::from_now;
-use crate::source::{Event, Grant, Lease, LeaseId, Source};
 
 /// Runs a handler over a group's share of a topic, and commits each record only after the handler
 /// has acknowledged it. Start one with [`Consumer::builder`].
@@ -52,12 +52,12 @@ use crate::source::{Event, Grant, Lease, LeaseId, Source};
 ///
 /// Dropping its address does not stop it.
 pub struct Consumer {
-    common: Rc<Common>,
+    shared: Rc<ConsumerShared>,
     /// These three are dropped at the end.
     source: Option<Box<dyn Source>>,
     host: Option<Rc<dyn Host>>,
-    work: Option<Box<Work>>,
-    desks: BTreeMap<DeskId, Desk>,
+    work: Option<Box<RunWorker>>,
+    workers: BTreeMap<WorkerId, WorkerSlot>,
     /// Work that its lease could not commit, until the partition is assigned again.
     unsaved: BTreeMap<u32, Backlog>,
     redriving: Option<Redriving>,
@@ -66,18 +66,21 @@ pub struct Consumer {
 }
 
 /// Runs a worker, with the handler's type erased. It hands the lease back unreleased.
-type Work = dyn Fn(Rc<Shift>, Box<dyn Lease>) -> LocalBoxFuture<'static, (Outcome, Box<dyn Lease>)>;
+type RunWorker = dyn Fn(
+    Rc<WorkerShared>,
+    Box<dyn Lease>,
+) -> LocalBoxFuture<'static, (WorkerOutcome, Box<dyn Lease>)>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum DeskId {
+enum WorkerId {
     Partition(u32),
     DeadLetters(u32),
 }
 
 /// A worker, and the lease that waits for it to end.
-struct Desk {
+struct WorkerSlot {
     lease: LeaseId,
-    shift: Rc<Shift>,
+    worker: Rc<WorkerShared>,
     next: Option<Grant>,
 }
 
@@ -88,39 +91,39 @@ enum Phase {
 }
 
 /// Carries the lease, so that it is released only after the actor has seen why the worker ended.
-struct ShiftEnded(DeskId, Outcome, Box<dyn Lease>);
+struct WorkerEnded(WorkerId, WorkerOutcome, Box<dyn Lease>);
 
 struct Left;
 
-notices!(ShiftEnded, Left);
+notices!(WorkerEnded, Left);
 
 impl Consumer {
     pub(crate) fn new(
-        policy: Policy,
+        settings: ConsumerSettings,
         handler: impl Call,
         source: Box<dyn Source>,
         host: Option<Rc<dyn Host>>,
     ) -> Self {
         let handler = Rc::new(handler);
-        let work = move |shift: Rc<Shift>, mut lease: Box<dyn Lease>| {
+        let work = move |worker: Rc<WorkerShared>, mut lease: Box<dyn Lease>| {
             let handler = handler.clone();
             async move {
-                let worker = AssertUnwindSafe(worker::work(&*handler, &shift, &mut *lease));
+                let worker = AssertUnwindSafe(worker::work(&*handler, &worker, &mut *lease));
                 // Users' code can still panic outside a call, in a `Drop` or a `Display`.
-                let outcome = worker.catch_unwind().await.unwrap_or_else(|panic| Outcome {
+                let outcome = worker.catch_unwind().await.unwrap_or_else(|panic| WorkerOutcome {
                     failure: Some(Error::panicked(&*panic)),
-                    ..Outcome::default()
+                    ..WorkerOutcome::default()
                 });
                 (outcome, lease)
             }
             .boxed_local()
         };
         Self {
-            common: Rc::new(Common::new(policy)),
+            shared: Rc::new(ConsumerShared::new(settings)),
             source: Some(source),
             host,
             work: Some(Box::new(work)),
-            desks: BTreeMap::new(),
+            workers: BTreeMap::new(),
             unsaved: BTreeMap::new(),
             redriving: None,
             phase: Phase::Running,
@@ -128,29 +131,30 @@ impl Consumer {
         }
     }
 
-    fn assign(&mut self, id: DeskId, grant: Grant, ctx: &mut Context<Self>) {
+    fn assign(&mut self, id: WorkerId, grant: Grant, ctx: &mut Context<Self>) {
         let (Phase::Running, Some(work)) = (&self.phase, &self.work) else { return };
-        if let Some(desk) = self.desks.get_mut(&id) {
-            desk.next = Some(grant);
+        if let Some(slot) = self.workers.get_mut(&id) {
+            slot.next = Some(grant);
             return;
         }
-        let is_redrive = matches!(id, DeskId::DeadLetters(_));
+        let is_redrive = matches!(id, WorkerId::DeadLetters(_));
         if !is_redrive {
             self.unsaved.remove(&grant.partition);
         }
-        let shift = Rc::new(Shift::new(self.common.clone(), self.host.clone(), &grant, is_redrive));
-        let (worker, consumer) = (work(shift.clone(), grant.lease), ctx.address());
+        let worker =
+            Rc::new(WorkerShared::new(self.shared.clone(), self.host.clone(), &grant, is_redrive));
+        let (task, consumer) = (work(worker.clone(), grant.lease), ctx.address());
         actix::spawn(
-            worker.map(move |(outcome, lease)| consumer.do_send(ShiftEnded(id, outcome, lease))),
+            task.map(move |(outcome, lease)| consumer.do_send(WorkerEnded(id, outcome, lease))),
         );
-        self.desks.insert(id, Desk { lease: grant.id, shift, next: None });
+        self.workers.insert(id, WorkerSlot { lease: grant.id, worker, next: None });
     }
 
-    fn command(&mut self, lease: LeaseId, order: Order) {
-        for desk in self.desks.values_mut().filter(|desk| !desk.shift.is_redrive) {
-            desk.next.take_if(|next| next.id == lease);
-            if desk.lease == lease {
-                desk.shift.command(order);
+    fn command(&mut self, lease: LeaseId, run_state: RunState) {
+        for slot in self.workers.values_mut().filter(|slot| !slot.worker.is_redrive) {
+            slot.next.take_if(|next| next.id == lease);
+            if slot.lease == lease {
+                slot.worker.command(run_state);
             }
         }
     }
@@ -167,22 +171,22 @@ impl Consumer {
             let (left, consumer) = (timeout_at(deadline, source.leave(deadline)), ctx.address());
             actix::spawn(left.map(move |_| consumer.do_send(Left)));
         }
-        for desk in self.desks.values_mut() {
-            desk.next = None;
-            desk.shift.command(Order::Drain(deadline));
+        for slot in self.workers.values_mut() {
+            slot.next = None;
+            slot.worker.command(RunState::Draining(deadline));
         }
     }
 
     fn end_if_idle(&mut self) {
         let Phase::Leaving { result, has_left: true } = &self.phase else { return };
-        if !self.desks.is_empty() {
+        if !self.workers.is_empty() {
             return;
         }
         let left: Vec<_> = std::mem::take(&mut self.unsaved).into_values().collect();
         let unfinished =
             |ending| if left.is_empty() { Ok(ending) } else { Err(Error::Unfinished { left }) };
         let result = result.clone().and_then(unfinished);
-        let Policy { topic, group, name, .. } = &self.common.policy;
+        let ConsumerSettings { topic, group, name, .. } = &self.shared.settings;
         match &result {
             Ok(ending) => tracing::info!(
                 topic = topic.as_str(),
@@ -205,11 +209,11 @@ impl Consumer {
     }
 
     fn handover_deadline(&self) -> Instant {
-        from_now(self.common.policy.handover)
+        from_now(self.shared.settings.handover)
     }
 
     /// Why it takes no more work, if it does not.
-    fn refusal(&self) -> Option<Error> {
+    fn why_not_running(&self) -> Option<Error> {
         match &self.phase {
             Phase::Running => None,
             Phase::Leaving { result, .. } | Phase::Ended(result) => {
@@ -228,32 +232,36 @@ impl Handler<Event> for Consumer {
 
     fn handle(&mut self, event: Event, ctx: &mut Context<Self>) {
         match event {
-            Event::Assigned(grant) => self.assign(DeskId::Partition(grant.partition), grant, ctx),
-            Event::Revoked(lease, deadline) => self.command(lease, Order::Drain(deadline)),
-            Event::Lost(lease) => self.command(lease, Order::Cancel),
+            Event::Assigned(grant) => self.assign(WorkerId::Partition(grant.partition), grant, ctx),
+            Event::Revoked(lease, deadline) => self.command(lease, RunState::Draining(deadline)),
+            Event::Lost(lease) => self.command(lease, RunState::Cancelled),
             Event::Closed(reason) => self.end(reason, self.handover_deadline(), ctx),
         }
     }
 }
 
-impl Handler<ShiftEnded> for Consumer {
+impl Handler<WorkerEnded> for Consumer {
     type Result = ();
 
-    fn handle(&mut self, ShiftEnded(id, mut outcome, lease): ShiftEnded, ctx: &mut Context<Self>) {
-        let next = self.desks.remove(&id).and_then(|desk| desk.next);
+    fn handle(
+        &mut self,
+        WorkerEnded(id, mut outcome, lease): WorkerEnded,
+        ctx: &mut Context<Self>,
+    ) {
+        let next = self.workers.remove(&id).and_then(|slot| slot.next);
         if let Some(failure) = &outcome.failure {
             self.end(Err(failure.clone()), self.handover_deadline(), ctx);
         }
         drop(lease);
         match id {
             // After a mere handover, the next owner does the work again and nothing is owed.
-            DeskId::Partition(partition)
-                if outcome.broken.is_some() || self.refusal().is_some() =>
+            WorkerId::Partition(partition)
+                if outcome.broken.is_some() || self.why_not_running().is_some() =>
             {
                 self.unsaved.extend(outcome.unsaved.take().map(|unsaved| (partition, unsaved)));
             }
-            DeskId::Partition(_) => {}
-            DeskId::DeadLetters(_) => self.redrive_shift_ended(outcome),
+            WorkerId::Partition(_) => {}
+            WorkerId::DeadLetters(_) => self.redrive_worker_ended(outcome),
         }
         if let Some(next) = next {
             self.assign(id, next, ctx);
@@ -275,6 +283,6 @@ impl Handler<Left> for Consumer {
 
 impl fmt::Debug for Consumer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Consumer").field("policy", &self.common.policy).finish_non_exhaustive()
+        f.debug_struct("Consumer").field("policy", &self.shared.settings).finish_non_exhaustive()
     }
 }

@@ -13,11 +13,11 @@ use crate::model::error::Error;
 #[derive(Debug)]
 pub struct Nack(
     // Boxed, so that a handler's result fits in a register.
-    Box<(Kind, BoxError)>,
+    Box<(NackKind, BoxError)>,
 );
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum NackKind {
     Retry,
     Reject,
     Unavailable,
@@ -26,21 +26,21 @@ pub(super) enum Kind {
 impl Nack {
     /// This attempt failed. The record is tried again, in place, until its attempts are spent.
     pub fn retry(error: impl Into<BoxError>) -> Self {
-        Self(Box::new((Kind::Retry, error.into())))
+        Self(Box::new((NackKind::Retry, error.into())))
     }
 
     /// This record can never succeed, so it is given up on at once.
     pub fn reject(error: impl Into<BoxError>) -> Self {
-        Self(Box::new((Kind::Reject, error.into())))
+        Self(Box::new((NackKind::Reject, error.into())))
     }
 
     /// Something the handler needs is down. The consumer backs off and tries again for as long as
     /// it takes, and spends no attempt.
     pub fn unavailable(error: impl Into<BoxError>) -> Self {
-        Self(Box::new((Kind::Unavailable, error.into())))
+        Self(Box::new((NackKind::Unavailable, error.into())))
     }
 
-    pub(super) fn kind(&self) -> Kind {
+    pub(super) fn kind(&self) -> NackKind {
         self.0.0
     }
 }

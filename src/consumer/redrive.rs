@@ -2,11 +2,11 @@
 
 use actix::prelude::*;
 
-use super::shift::{Order, Outcome};
-use super::{Consumer, DeskId};
+use super::shared::{RunState, WorkerOutcome};
+use super::{Consumer, WorkerId};
 use crate::actor::{Deferred, Reply};
+use crate::lease::Grant;
 use crate::model::error::Error;
-use crate::source::Grant;
 
 pub(crate) struct StartRedrive(pub Reply<u64>);
 
@@ -15,9 +15,9 @@ pub(crate) struct AwaitRedrive {
     pub cancel: bool,
 }
 
-struct Exhumed(Result<Vec<Grant>, Error>);
+struct RedriveLeases(Result<Vec<Grant>, Error>);
 
-notices!(StartRedrive, Exhumed);
+notices!(StartRedrive, RedriveLeases);
 replies!(AwaitRedrive => ());
 
 pub(super) struct Redriving {
@@ -30,8 +30,8 @@ pub(super) struct Redriving {
 }
 
 impl Consumer {
-    pub(super) fn redrive_shift_ended(&mut self, outcome: Outcome) {
-        let trouble = outcome.broken.or_else(|| self.refusal());
+    pub(super) fn redrive_worker_ended(&mut self, outcome: WorkerOutcome) {
+        let trouble = outcome.broken.or_else(|| self.why_not_running());
         if let Some(Redriving { result, .. }) = &mut self.redriving
             && let Ok(count) = result
         {
@@ -41,7 +41,7 @@ impl Consumer {
     }
 
     fn end_redrive_if_idle(&mut self) {
-        let is_idle = self.desks.values().all(|desk| !desk.shift.is_redrive);
+        let is_idle = self.workers.values().all(|slot| !slot.worker.is_redrive);
         if let Some(Redriving { reply, result, .. }) = self.redriving.take_if(|_| is_idle) {
             reply.send(result);
         }
@@ -52,30 +52,30 @@ impl Handler<StartRedrive> for Consumer {
     type Result = ();
 
     fn handle(&mut self, StartRedrive(reply): StartRedrive, ctx: &mut Context<Self>) {
-        let (Some(host), None) = (&self.host, self.refusal()) else {
-            return reply.fail(self.refusal().unwrap_or(Error::Closed));
+        let (Some(host), None) = (&self.host, self.why_not_running()) else {
+            return reply.fail(self.why_not_running().unwrap_or(Error::Closed));
         };
         if self.redriving.is_some() {
             return reply.fail(Error::Busy { what: "redrives of this group under way", limit: 1 });
         }
-        let (grants, consumer) = (host.exhume(), ctx.address());
-        actix::spawn(async move { consumer.do_send(Exhumed(grants.await)) });
+        let (grants, consumer) = (host.redrive_leases(), ctx.address());
+        actix::spawn(async move { consumer.do_send(RedriveLeases(grants.await)) });
         self.redriving =
             Some(Redriving { reply, result: Ok(0), watchers: Vec::new(), is_cancelled: false });
     }
 }
 
-impl Handler<Exhumed> for Consumer {
+impl Handler<RedriveLeases> for Consumer {
     type Result = ();
 
-    fn handle(&mut self, Exhumed(grants): Exhumed, ctx: &mut Context<Self>) {
-        let grants = self.refusal().map_or(grants, Err);
+    fn handle(&mut self, RedriveLeases(grants): RedriveLeases, ctx: &mut Context<Self>) {
+        let grants = self.why_not_running().map_or(grants, Err);
         let Some(redriving) = &mut self.redriving else { return };
         match grants {
             Ok(_) if redriving.is_cancelled => {}
             Ok(grants) => {
                 for grant in grants {
-                    self.assign(DeskId::DeadLetters(grant.partition), grant, ctx);
+                    self.assign(WorkerId::DeadLetters(grant.partition), grant, ctx);
                 }
             }
             Err(error) => redriving.result = Err(error),
@@ -99,9 +99,9 @@ impl Handler<AwaitRedrive> for Consumer {
             redriving.is_cancelled |= cancel;
         }
         if cancel {
-            let order = Order::Drain(self.handover_deadline());
-            let redrives = self.desks.values().filter(|desk| desk.shift.is_redrive);
-            redrives.for_each(|desk| desk.shift.command(order));
+            let run_state = RunState::Draining(self.handover_deadline());
+            let redrives = self.workers.values().filter(|slot| slot.worker.is_redrive);
+            redrives.for_each(|slot| slot.worker.command(run_state));
         }
         Deferred::wait(async { over.await.or(Ok(())) })
     }

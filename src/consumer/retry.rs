@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::nack::Kind;
+use super::nack::NackKind;
 use crate::model::error::Error;
 use crate::model::limits::within;
 use crate::model::time::Backoff;
@@ -74,7 +74,7 @@ impl Retry {
 
 /// The failures of one job so far.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Trial {
+pub(super) struct RetryState {
     /// Attempts that failed and count.
     pub spent: u32,
     /// Failures of any kind, which set the delay.
@@ -82,33 +82,33 @@ pub(super) struct Trial {
     /// A part of a batch that already had its attempts gets only one more.
     pub is_last_chance: bool,
     /// Why it was given up on. All that is left then is to store its dead letter.
-    pub verdict: Option<String>,
+    pub give_up_reason: Option<String>,
 }
 
-impl Trial {
+impl RetryState {
     pub fn last_chance() -> Self {
         Self { is_last_chance: true, ..Self::default() }
     }
 
     pub fn has_failed(&self) -> bool {
-        self.failures > 0 || self.verdict.is_some()
+        self.failures > 0 || self.give_up_reason.is_some()
     }
 
     /// Notes a failure, and returns the delay before the next try; `None` is to give up.
-    pub fn fail(&mut self, kind: Kind, retry: &Retry, jitter: f64) -> Option<Duration> {
+    pub fn fail(&mut self, kind: NackKind, retry: &Retry, jitter: f64) -> Option<Duration> {
         self.failures = self.failures.saturating_add(1);
-        if kind != Kind::Unavailable {
+        if kind != NackKind::Unavailable {
             self.spent = self.spent.saturating_add(1);
             let is_spent =
                 retry.attempts.is_some_and(|most| self.is_last_chance || self.spent >= most);
-            if kind == Kind::Reject || is_spent {
+            if kind == NackKind::Reject || is_spent {
                 return None;
             }
         }
         Some(retry.backoff.delay(self.failures, jitter))
     }
 
-    pub fn condemn(&mut self, reason: String) {
-        (self.failures, self.verdict) = (0, Some(reason));
+    pub fn give_up(&mut self, reason: String) {
+        (self.failures, self.give_up_reason) = (0, Some(reason));
     }
 }

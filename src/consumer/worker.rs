@@ -10,46 +10,50 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::attempt::{Attempts, Ticket, Work};
 use super::delivery::Attempt;
 use super::handler::Call;
-use super::nack::{Kind, Nack};
-use super::policy::{OutOfRange, Policy};
+use super::nack::{Nack, NackKind};
+use super::running::{JobKind, JobSummary, RunningJobs};
+use super::settings::{ConsumerSettings, OutOfRange};
 
 use super::schedule::{ByKey, InOrder, JobId, Schedule};
-use super::shift::{Order, Outcome, Progress, Shift};
+use super::shared::{Progress, RunState, WorkerOutcome, WorkerShared};
+use crate::lease::{Fetched, Lease, LeaseError};
 use crate::model::chunk::Run;
 use crate::model::error::Error;
 use crate::model::position::Bounds;
 use crate::model::record::Record;
 use crate::model::report::Backlog;
 use crate::model::time::later;
-use crate::source::{Cut, Fetched, Lease};
 
 /// A worker that always has more to do yields the thread after this many steps, or this long.
 const TURN_STEPS: u32 = 4096;
 const TURN_TIME: Duration = Duration::from_millis(1);
 
-pub(super) async fn work(handler: &impl Call, shift: &Shift, lease: &mut dyn Lease) -> Outcome {
-    let Policy { concurrency, batch_size, .. } = shift.common.policy;
+pub(super) async fn work(
+    handler: &impl Call,
+    worker: &WorkerShared,
+    lease: &mut dyn Lease,
+) -> WorkerOutcome {
+    let ConsumerSettings { concurrency, batch_size, .. } = worker.consumer.settings;
     match concurrency {
-        1 => work_by(InOrder::new(shift.partition, batch_size), handler, shift, lease).await,
-        _ => work_by(ByKey::new(shift.partition, concurrency), handler, shift, lease).await,
+        1 => work_by(InOrder::new(worker.partition, batch_size), handler, worker, lease).await,
+        _ => work_by(ByKey::new(worker.partition, concurrency), handler, worker, lease).await,
     }
 }
 
 async fn work_by(
     schedule: impl Schedule,
     handler: &impl Call,
-    shift: &Shift,
+    worker: &WorkerShared,
     lease: &mut dyn Lease,
-) -> Outcome {
-    let position = shift.progress.get().position;
+) -> WorkerOutcome {
+    let position = worker.progress.get().position;
     let mut worker = Worker {
-        shift,
+        worker,
         lease,
         schedule,
-        running: Attempts::new(shift, |first, batch: &[Run], attempt| {
+        running: RunningJobs::new(worker, |first, batch: &[Run], attempt| {
             handler.call(first, batch, attempt)
         }),
         in_flight: 0,
@@ -62,17 +66,17 @@ async fn work_by(
         is_cut: false,
         turn: Turn::begin(),
         timer: None,
-        outcome: Outcome::default(),
+        outcome: WorkerOutcome::default(),
     };
     poll_fn(|cx| worker.poll(cx)).await;
     worker.into_outcome()
 }
 
 struct Worker<'a, S, C, F> {
-    shift: &'a Shift,
+    worker: &'a WorkerShared,
     lease: &'a mut dyn Lease,
     schedule: S,
-    running: Attempts<'a, C, F>,
+    running: RunningJobs<'a, C, F>,
     in_flight: usize,
     /// The next offset to fetch.
     position: u64,
@@ -86,7 +90,7 @@ struct Worker<'a, S, C, F> {
     is_cut: bool,
     turn: Turn,
     timer: Option<Pin<Box<Sleep>>>,
-    outcome: Outcome,
+    outcome: WorkerOutcome,
 }
 
 struct Turn {
@@ -120,9 +124,9 @@ where
     F: Future<Output = Result<(), Nack>> + 'a,
 {
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
-        self.shift.waker.register(cx.waker());
+        self.worker.waker.register(cx.waker());
         self.turn = Turn::begin();
-        while self.shift.order() != Order::Cancel {
+        while self.worker.run_state() != RunState::Cancelled {
             // Not `||`: each of these must run every time round.
             let has_moved = self.collect(cx) | self.start(cx) | self.commit(cx) | self.fetch(cx);
             if self.is_done() {
@@ -135,33 +139,32 @@ where
                 }
                 cx.waker().wake_by_ref();
             }
-            self.shift.progress.set(self.progress());
+            self.worker.progress.set(self.progress());
             return Poll::Pending;
         }
         Poll::Ready(())
     }
 
     fn is_working(&self) -> bool {
-        self.shift.order() == Order::Work && !self.is_cut
+        self.worker.run_state() == RunState::Running && !self.is_cut
     }
 
     #[inline]
     fn may_start(&self) -> bool {
-        self.is_working() && !self.shift.common.is_paused.get() && self.lease.is_live()
+        self.is_working() && !self.worker.consumer.is_paused.get() && self.lease.is_live()
     }
 
     fn is_done(&self) -> bool {
         let has_no_more = !self.is_working() || (self.is_exhausted && self.schedule.is_empty());
         let is_saved = self.is_cut || (self.committing.is_none() && self.committed == self.point);
-        let is_late =
-            matches!(self.shift.order(), Order::Drain(deadline) if deadline <= self.turn.now);
+        let is_late = matches!(self.worker.run_state(), RunState::Draining(deadline) if deadline <= self.turn.now);
         is_late || (has_no_more && self.running.is_empty() && is_saved)
     }
 
     fn collect(&mut self, cx: &mut Context) -> bool {
         let before = self.in_flight;
-        while let Some((ticket, work, result)) = self.running.poll_ended(cx) {
-            self.settle(ticket, work, result);
+        while let Some((summary, kind, result)) = self.running.poll_ended(cx) {
+            self.settle(summary, kind, result);
         }
         self.in_flight != before
     }
@@ -174,18 +177,18 @@ where
         {
             self.in_flight += job.size;
             if job.spent > 0
-                && let Some(reason) = self.schedule.trial(job.id).verdict.clone()
+                && let Some(reason) = self.schedule.retry_state(job.id).give_up_reason.clone()
             {
-                self.running.bury(job, reason);
+                self.running.store_dead_letter(job, reason);
                 self.turn.step();
                 continue;
             }
-            let ticket = Ticket::of(&job);
-            let gap = self.gaps.iter().find(|gap| gap.end == ticket.offset);
+            let summary = JobSummary::of(&job);
+            let gap = self.gaps.iter().find(|gap| gap.end == summary.offset);
             let missed = gap.map_or(0, |gap| gap.end - gap.start);
             if let Poll::Ready(result) = self.running.start(job, self.schedule.batch(), missed, cx)
             {
-                self.settle(ticket, Work::Call, result);
+                self.settle(summary, JobKind::Call, result);
             }
             self.turn.step();
         }
@@ -193,28 +196,32 @@ where
     }
 
     #[inline(always)]
-    fn settle(&mut self, ended: Ticket, work: Work, result: Result<(), Nack>) {
+    fn settle(&mut self, ended: JobSummary, kind: JobKind, result: Result<(), Nack>) {
         self.in_flight -= ended.records;
         if let Err(nack) = result {
-            return self.fail(ended.id, ended.offset, work, &nack);
+            return self.fail(ended.id, ended.offset, kind, &nack);
         }
-        let common = &self.shift.common;
-        let count = if work == Work::Burial { &common.dead_letters } else { &common.handled };
+        let consumer = &self.worker.consumer;
+        let count = if kind == JobKind::StoreDeadLetter {
+            &consumer.dead_letters
+        } else {
+            &consumer.handled
+        };
         count.update(|count| count + ended.records as u64);
         self.outcome.finished += ended.records as u64;
         self.point = self.schedule.finish(ended.id).unwrap_or(self.point);
     }
 
     #[cold]
-    fn fail(&mut self, id: JobId, offset: u64, work: Work, nack: &Nack) {
-        let Shift { common, partition, host, .. } = self.shift;
+    fn fail(&mut self, id: JobId, offset: u64, kind: JobKind, nack: &Nack) {
+        let WorkerShared { consumer, partition, host, .. } = self.worker;
         let (topic, group, retry) =
-            (&common.policy.topic, &common.policy.group, &common.policy.retry);
+            (&consumer.settings.topic, &consumer.settings.group, &consumer.settings.retry);
         let (error, now) = (nack.to_string(), Instant::now());
-        common.last_error.replace(Some(error.clone()));
-        let trial = self.schedule.trial(id);
-        let delay = trial.fail(nack.kind(), retry, fastrand::f64());
-        let attempts = trial.spent;
+        consumer.last_error.replace(Some(error.clone()));
+        let retry_state = self.schedule.retry_state(id);
+        let delay = retry_state.fail(nack.kind(), retry, fastrand::f64());
+        let attempts = retry_state.spent;
 
         if let Some(delay) = delay {
             tracing::warn!(
@@ -227,8 +234,8 @@ where
                 error,
                 "will retry"
             );
-            common.retries.update(|retries| retries + u64::from(work == Work::Call));
-            self.schedule.defer(id, later(now, delay), nack.kind() == Kind::Unavailable);
+            consumer.retries.update(|retries| retries + u64::from(kind == JobKind::Call));
+            self.schedule.defer(id, later(now, delay), nack.kind() == NackKind::Unavailable);
         } else if self.schedule.narrow(id) {
             tracing::warn!(
                 topic = topic.as_str(),
@@ -238,7 +245,7 @@ where
                 error,
                 "will retry a batch in parts"
             );
-            common.retries.update(|retries| retries + 1);
+            consumer.retries.update(|retries| retries + 1);
         } else if host.is_some() && !retry.then_stop {
             tracing::error!(
                 topic = topic.as_str(),
@@ -249,7 +256,7 @@ where
                 error,
                 "dead letter"
             );
-            self.schedule.trial(id).condemn(error);
+            self.schedule.retry_state(id).give_up(error);
             self.schedule.defer(id, self.turn.now, false);
         } else {
             self.give_up(Error::Handler { partition: *partition, offset, attempts, reason: error });
@@ -258,7 +265,10 @@ where
 
     fn give_up(&mut self, error: Error) {
         self.outcome.failure.get_or_insert(error);
-        self.shift.command(Order::Drain(later(Instant::now(), self.shift.common.policy.handover)));
+        self.worker.command(RunState::Draining(later(
+            Instant::now(),
+            self.worker.consumer.settings.handover,
+        )));
     }
 
     /// One commit is under way at a time, so a busy worker's commits merge.
@@ -308,13 +318,13 @@ where
     }
 
     fn jump(&mut self, bounds: Bounds) {
-        let Shift { common, partition, .. } = self.shift;
-        match common.policy.out_of_range {
+        let WorkerShared { consumer, partition, .. } = self.worker;
+        match consumer.settings.out_of_range {
             OutOfRange::Earliest => self.skip_to(bounds.earliest),
             OutOfRange::Latest => self.skip_to(bounds.end),
             OutOfRange::Fail => {
                 self.give_up(Error::out_of_range(
-                    &common.policy.topic,
+                    &consumer.settings.topic,
                     *partition,
                     self.position,
                     bounds,
@@ -325,8 +335,9 @@ where
 
     #[cold]
     fn skip_to(&mut self, to: u64) {
-        let Shift { common, partition, .. } = self.shift;
-        let (topic, group, from) = (&common.policy.topic, &common.policy.group, self.position);
+        let WorkerShared { consumer, partition, .. } = self.worker;
+        let (topic, group, from) =
+            (&consumer.settings.topic, &consumer.settings.group, self.position);
         tracing::warn!(
             topic = topic.as_str(),
             group = group.as_str(),
@@ -335,7 +346,7 @@ where
             to,
             "the offset is no longer in the log"
         );
-        common.skipped.update(|skipped| skipped.saturating_add(to.saturating_sub(from)));
+        consumer.skipped.update(|skipped| skipped.saturating_add(to.saturating_sub(from)));
         match self.gaps.back_mut() {
             _ if to < from => self.gaps.clear(),
             Some(gap) if gap.end == from => gap.end = to,
@@ -346,18 +357,18 @@ where
     }
 
     #[cold]
-    fn cut(&mut self, cut: Cut) {
+    fn cut(&mut self, cut: LeaseError) {
         self.is_cut = true;
-        if let Cut::Broken(error) = cut {
-            self.shift.common.last_error.replace(Some(error.to_string()));
+        if let LeaseError::Broken(error) = cut {
+            self.worker.consumer.last_error.replace(Some(error.to_string()));
             self.outcome.broken = Some(error);
         }
     }
 
     /// Waits for the drain's deadline, or for the next retry.
     fn poll_timer(&mut self, cx: &mut Context) -> Poll<()> {
-        let due = match self.shift.order() {
-            Order::Drain(deadline) => Some(deadline),
+        let due = match self.worker.run_state() {
+            RunState::Draining(deadline) => Some(deadline),
             _ => self.schedule.next_due().filter(|_| self.may_start()),
         };
         let Some(due) = due else {
@@ -376,18 +387,18 @@ where
         Progress { position, committed, in_flight, is_stalled: self.schedule.is_stalled() }
     }
 
-    fn into_outcome(self) -> Outcome {
+    fn into_outcome(self) -> WorkerOutcome {
         let was_fenced = self.is_cut && self.outcome.broken.is_none();
         let finished = if was_fenced { 0 } else { self.point.saturating_sub(self.committed) };
         let records = finished + self.in_flight as u64;
-        let policy = &self.shift.common.policy;
+        let settings = &self.worker.consumer.settings;
         let unsaved = (records > 0).then(|| Backlog {
-            topic: policy.topic.to_string(),
-            group: policy.group.to_string(),
-            partition: self.shift.partition,
+            topic: settings.topic.to_string(),
+            group: settings.group.to_string(),
+            partition: self.worker.partition,
             committed: self.committed,
             records,
         });
-        Outcome { unsaved, ..self.outcome }
+        WorkerOutcome { unsaved, ..self.outcome }
     }
 }

@@ -11,8 +11,8 @@ use super::group::{AwaitCommits, CommitLease, Group, Leave, Release};
 use super::partition::{Ask, Partition, Read, Reading};
 use super::roster::MemberId;
 use crate::actor::{Answer, Reply};
+use crate::lease::{Fence, Fetched, Lease, LeaseError, LeaseId, Source};
 use crate::model::error::Error;
-use crate::source::{Cut, Fence, Fetched, Lease, LeaseId, Source};
 
 pub(super) struct Membership {
     pub group: Addr<Group>,
@@ -68,7 +68,7 @@ fn poll_request<T: Send + 'static>(
     pending: &mut Option<Answer<T>>,
     cx: &mut Context,
     send: impl Fn(Reply<T>) -> bool,
-) -> Poll<Result<T, Cut>> {
+) -> Poll<Result<T, LeaseError>> {
     loop {
         if let Some(answer) = pending {
             let answer = ready!(answer.poll_unpin(cx));
@@ -79,7 +79,7 @@ fn poll_request<T: Send + 'static>(
         }
         let (reply, answer) = Reply::channel();
         if !send(reply) {
-            return Poll::Ready(Err(Cut::Fenced));
+            return Poll::Ready(Err(LeaseError::Fenced));
         }
         *pending = Some(answer);
     }
@@ -91,7 +91,7 @@ impl Lease for EmbeddedLease {
         cx: &mut Context,
         offset: u64,
         max: usize,
-    ) -> Poll<Result<Fetched, Cut>> {
+    ) -> Poll<Result<Fetched, LeaseError>> {
         let ask = |reply| self.log.try_send(Ask(Read::for_lease(offset, max), reply)).is_ok();
         let reading = ready!(poll_request(&mut self.fetching, cx, ask))?;
         Poll::Ready(Ok(if reading.bounds.admits(offset) {
@@ -101,12 +101,12 @@ impl Lease for EmbeddedLease {
         }))
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), Cut>> {
+    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
         let (partition, lease) = (self.partition, self.id);
         let ask =
             |reply| self.group.try_send(CommitLease { partition, lease, offset, reply }).is_ok();
         let is_saved = ready!(poll_request(&mut self.committing, cx, ask))?;
-        Poll::Ready(if is_saved { Ok(()) } else { Err(Cut::Fenced) })
+        Poll::Ready(if is_saved { Ok(()) } else { Err(LeaseError::Fenced) })
     }
 
     #[inline]

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use crate::lease::Runs;
 use crate::model::chunk::{Chunk, Parts, Run};
 use crate::model::position::Bounds;
 use crate::model::time::Millis;
-use crate::source::Runs;
 
 /// A batch of this size becomes a chunk as it is. A smaller one would cost too much overhead,
 /// and a larger one would keep too much memory alive while it is evicted in part.

@@ -30,12 +30,12 @@ use tokio::time::{Instant, timeout_at};
 
 use self::topic::{DescribeGroups, Flush, TopicSupervisor};
 use crate::actor::Counters;
+use crate::backend::{Backend, Request};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::{Limits, check_kafka_name, within};
 use crate::model::report::{Backlog, GroupInfo};
-use crate::source::backend::{Backend, Request};
 
 /// Stops an actor and its children. Whoever is waiting on them gets this error.
 struct Close {

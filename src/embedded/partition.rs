@@ -15,15 +15,15 @@ use super::expiry::Expiry;
 use super::log::Log;
 use super::topic::{Shrunk, TopicSupervisor};
 use crate::actor::{Alarm, Alarmed, Reply, Waiters};
-use crate::message::read::Want;
+use crate::lease::Runs;
+use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::chunk::{Chunk, Run};
-use crate::model::draft::Draft;
 use crate::model::error::Error;
+use crate::model::pending::PendingRecord;
 use crate::model::position::{Bounds, MessageId, Position};
 use crate::model::record::Records;
 use crate::model::time::{from_now, to_millis};
-use crate::source::Runs;
 
 /// A lease's views keep evicted records alive, so it takes only this much at a time.
 const LEASE_READ_BYTES: usize = 1 << 20;
@@ -43,7 +43,7 @@ pub(super) struct Partition {
 }
 
 pub(super) enum Load {
-    One(Draft),
+    One(PendingRecord),
     Many(Chunk),
 }
 
@@ -103,9 +103,9 @@ replies!(Find => u64);
 notices!(Append, Evict, Redirect, Ask);
 
 impl Read {
-    pub fn new(offset: u64, want: Want, reader: Reader) -> Self {
-        let until = (!want.wait.is_zero()).then(|| from_now(want.wait));
-        Self { offset, max: want.max, reader, until }
+    pub fn new(offset: u64, options: ReadOptions, reader: Reader) -> Self {
+        let until = (!options.wait.is_zero()).then(|| from_now(options.wait));
+        Self { offset, max: options.max, reader, until }
     }
 
     pub fn for_lease(offset: u64, max: usize) -> Self {

@@ -12,7 +12,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::timeout;
 
-use super::settings::{Role, Settings};
+use super::settings::{KafkaSettings, Role};
 use crate::model::error::Error;
 
 /// How long one call to the cluster may take.
@@ -22,37 +22,37 @@ pub(super) const CALL_TIME: Duration = Duration::from_secs(10);
 const MOST_CALLS: usize = 128;
 
 /// A client that fetches, or asks about topics and offsets.
-pub(super) type Reader = BaseConsumer<Watcher>;
+pub(super) type ConsumerClient = BaseConsumer<LogContext>;
 
 #[derive(Clone)]
 pub(super) struct Clients {
-    pub settings: Arc<Settings>,
+    pub settings: Arc<KafkaSettings>,
     calls: Arc<Semaphore>,
     /// librdkafka explains a failure to connect apart from the calls that it makes time out.
-    trouble: Arc<Mutex<Option<(Code, String)>>>,
+    problem: Arc<Mutex<Option<(Code, String)>>>,
     /// Each client holds a receiver until it is gone.
     alive: watch::Sender<()>,
 }
 
 /// Passes a client's logs and errors on to `tracing`.
-pub(super) struct Watcher(Clients);
+pub(super) struct LogContext(Clients);
 
 /// A client, or anything else whose drop can block. It is dropped on a thread of its own.
 pub(super) struct Detached<T: Send + 'static>(Option<(T, watch::Receiver<()>)>);
 
 impl Clients {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: KafkaSettings) -> Self {
         let calls = Arc::new(Semaphore::new(MOST_CALLS));
         Self {
             settings: Arc::new(settings),
             calls,
-            trouble: Arc::default(),
+            problem: Arc::default(),
             alive: watch::Sender::new(()),
         }
     }
 
-    pub fn watcher(&self) -> Watcher {
-        Watcher(self.clone())
+    pub fn log_context(&self) -> LogContext {
+        LogContext(self.clone())
     }
 
     /// This takes a moment, and much longer with TLS, so do it inside a [`call`](Self::call).
@@ -70,10 +70,10 @@ impl Clients {
         })
     }
 
-    pub async fn reader(&self, group: &str) -> Result<Arc<Detached<Arc<Reader>>>, Error> {
+    pub async fn reader(&self, group: &str) -> Result<Arc<Detached<Arc<ConsumerClient>>>, Error> {
         let group = group.to_owned();
         self.call(move |clients| {
-            let reader = clients.make(Role::Reader { group: &group }, clients.watcher())?;
+            let reader = clients.make(Role::Reader { group: &group }, clients.log_context())?;
             Ok(Arc::new(clients.detach(Arc::new(reader))))
         })
         .await
@@ -107,8 +107,8 @@ impl Clients {
             .unwrap_or_else(|_| Err(Error::Panicked { reason: "in a call to Kafka".into() }))
     }
 
-    pub fn last_trouble(&self) -> Option<(Code, String)> {
-        self.trouble.lock().clone()
+    pub fn last_problem(&self) -> Option<(Code, String)> {
+        self.problem.lock().clone()
     }
 
     /// Sorts an error into one that may pass and one that will not.
@@ -122,7 +122,7 @@ impl Clients {
             code,
             Code::BrokerTransportFailure | Code::AllBrokersDown | Code::OperationTimedOut
         );
-        match self.last_trouble().filter(|_| is_unreachable) {
+        match self.last_problem().filter(|_| is_unreachable) {
             Some((_, cause)) => {
                 Error::Unavailable { reason: format!("{reason}; last seen: {cause}") }
             }
@@ -172,11 +172,11 @@ pub(super) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<(
 }
 
 /// A client queues its logs and errors until it is polled.
-pub(super) fn drain(client: &Reader) {
+pub(super) fn drain(client: &ConsumerClient) {
     (0..16).for_each(|_| drop(client.poll(Duration::ZERO)));
 }
 
-impl ClientContext for Watcher {
+impl ClientContext for LogContext {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!(facility, "{}", self.0.settings.scrub(message));
     }
@@ -186,12 +186,12 @@ impl ClientContext for Watcher {
         // These two only sum up, or are no trouble at all.
         if !matches!(code, Code::AllBrokersDown | Code::PartitionEOF) {
             tracing::warn!(%code, reason, "Kafka client error");
-            *self.0.trouble.lock() = Some((code, reason));
+            *self.0.problem.lock() = Some((code, reason));
         }
     }
 }
 
-impl ConsumerContext for Watcher {}
+impl ConsumerContext for LogContext {}
 
 impl<T: Send> Deref for Detached<T> {
     type Target = T;

@@ -14,8 +14,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, DefaultProducerContext};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::{CALL_TIME, Clients, Detached, Reader, Watcher, code_of, drain};
-use super::settings::{Role, Settings};
+use super::client::{CALL_TIME, Clients, ConsumerClient, Detached, LogContext, code_of, drain};
+use super::settings::{KafkaSettings, Role};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -36,8 +36,8 @@ pub(crate) struct Cluster(Arc<Inner>);
 
 struct Inner {
     clients: Clients,
-    probe: Detached<Reader>,
-    admin: Detached<AdminClient<Watcher>>,
+    probe: Detached<ConsumerClient>,
+    admin: Detached<AdminClient<LogContext>>,
     /// Each with the time that it was last asked for.
     partition_counts: Mutex<HashMap<Name, (u32, Instant)>>,
 }
@@ -50,9 +50,10 @@ struct Layout {
 
 impl Cluster {
     /// Fails within [`CALL_TIME`] unless a broker answers, and sooner if one refuses the login.
-    pub async fn connect(settings: Settings) -> Result<Self, Error> {
+    pub async fn connect(settings: KafkaSettings) -> Result<Self, Error> {
         let connect = |clients: &Clients| {
-            let probe = clients.detach(clients.make::<_, Reader>(Role::Probe, clients.watcher())?);
+            let probe = clients
+                .detach(clients.make::<_, ConsumerClient>(Role::Probe, clients.log_context())?);
             // Some settings are at odds only in a producer, which is otherwise made on first use.
             clients.make::<_, BaseProducer>(Role::Producer, DefaultProducerContext)?;
             let deadline = Instant::now() + CALL_TIME;
@@ -61,7 +62,7 @@ impl Cluster {
             {
                 drain(&probe);
                 let action = format!("reach {}", clients.settings.servers());
-                match clients.last_trouble() {
+                match clients.last_problem() {
                     Some((Code::Authentication, cause)) => {
                         return Err(Error::Refused {
                             reason: format!("cannot log in to Kafka: {cause}"),
@@ -71,7 +72,7 @@ impl Cluster {
                     _ => std::thread::sleep(LOOK_AGAIN),
                 }
             }
-            let admin = clients.detach(clients.make(Role::Admin, clients.watcher())?);
+            let admin = clients.detach(clients.make(Role::Admin, clients.log_context())?);
             Ok(Self(Arc::new(Inner {
                 clients: clients.clone(),
                 probe,
@@ -89,7 +90,7 @@ impl Cluster {
     pub(super) async fn probe<T: Send + 'static>(
         &self,
         action: &'static str,
-        call: impl FnOnce(&Reader) -> Result<T, KafkaError> + Send + 'static,
+        call: impl FnOnce(&ConsumerClient) -> Result<T, KafkaError> + Send + 'static,
     ) -> Result<T, Error> {
         let cluster = self.clone();
         let call = move |clients: &Clients| {
@@ -119,7 +120,7 @@ impl Cluster {
     async fn layout(&self, topic: &Name) -> Result<Layout, Error> {
         check_kafka_name(topic).map_err(|_| Error::unknown_topic(topic))?;
         let name = topic.clone();
-        let look_up = move |probe: &Reader| {
+        let look_up = move |probe: &ConsumerClient| {
             let metadata = probe.fetch_metadata(Some(&name), CALL_TIME)?;
             let Some(found) = metadata.topics().first() else { return Ok(None) };
             let partitions = found.partitions();
@@ -193,7 +194,7 @@ impl Cluster {
         let deadline = Instant::now() + CALL_TIME;
         loop {
             let (name, scope) = (topic.clone(), scope.clone());
-            let ask = move |probe: &Reader| {
+            let ask = move |probe: &ConsumerClient| {
                 let wait = deadline.saturating_duration_since(Instant::now()).max(LOOK_AGAIN);
                 let found =
                     probe.offsets_for_times(list(&name, scope.map(|p| (p, query)))?, wait)?;

@@ -11,50 +11,50 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::sync::{Mutex, OnceCell, OwnedMutexGuard};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::client::{CALL_TIME, Detached, Reader, code_of, drain, is_final};
+use super::client::{CALL_TIME, ConsumerClient, Detached, code_of, drain, is_final};
 use super::cluster::{Cluster, LOOK_AGAIN};
-use super::member::{End, Handle, Member, Suspend};
+use super::description::{GroupDescription, describe_group, describe_groups};
+use super::member::{EndConsumer, KafkaMember, MemberHandle, Suspend};
 use super::offsets::{self, Offsets};
 use super::reads::Reads;
-use super::roll::{Roll, roll, rolls};
-use crate::message::read::Want;
+use crate::lease::{JoinRequest, Source};
+use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::position::Position;
 use crate::model::record::Records;
 use crate::model::report::{CursorInfo, GroupInfo};
 use crate::model::time::from_now;
-use crate::source::{Applicant, Source};
 
 /// Offsets can be read only through a client made for their group. This many idle ones are kept.
 const IDLE_CLIENTS: usize = 64;
 
 pub(super) struct Groups {
     cluster: Cluster,
-    known: RefCell<HashMap<Name, Rc<Known>>>,
+    known: RefCell<HashMap<Name, Rc<KnownGroup>>>,
 }
 
 #[derive(Default)]
-struct Known {
-    turn: Arc<Mutex<()>>,
-    client: OnceCell<Arc<Detached<Arc<Reader>>>>,
+struct KnownGroup {
+    lock: Arc<Mutex<()>>,
+    client: OnceCell<Arc<Detached<Arc<ConsumerClient>>>>,
     /// Its consumers in this process, on any topic.
-    members: RefCell<Vec<Handle>>,
+    members: RefCell<Vec<MemberHandle>>,
 }
 
-impl Known {
-    fn members(&self) -> Vec<Handle> {
+impl KnownGroup {
+    fn members(&self) -> Vec<MemberHandle> {
         self.members.borrow_mut().retain(|member| member.address.connected());
         self.members.borrow().clone()
     }
 }
 
 /// One group on one topic, for the length of a request.
-pub(super) struct Turn<'a> {
+pub(super) struct GroupAccess<'a> {
     cluster: &'a Cluster,
     topic: Name,
     group: Name,
-    known: Rc<Known>,
+    known: Rc<KnownGroup>,
     guard: Option<Rc<OwnedMutexGuard<()>>>,
 }
 
@@ -64,31 +64,34 @@ impl Groups {
     }
 
     /// A look that waits for no other request.
-    fn glance(&self, topic: Name, group: Name) -> Turn<'_> {
+    fn unlocked(&self, topic: Name, group: Name) -> GroupAccess<'_> {
         let mut known = self.known.borrow_mut();
         if known.len() > IDLE_CLIENTS && !known.contains_key(&group) {
             known.retain(|_, it| Rc::strong_count(it) > 1 || !it.members().is_empty());
         }
         let known = known.entry(group.clone()).or_default().clone();
-        Turn { cluster: &self.cluster, topic, group, known, guard: None }
+        GroupAccess { cluster: &self.cluster, topic, group, known, guard: None }
     }
 
-    pub async fn turn(&self, topic: Name, group: Name) -> Turn<'_> {
-        let glance = self.glance(topic, group);
-        Turn { guard: Some(Rc::new(glance.known.turn.clone().lock_owned().await)), ..glance }
+    pub async fn lock(&self, topic: Name, group: Name) -> GroupAccess<'_> {
+        let unlocked = self.unlocked(topic, group);
+        GroupAccess {
+            guard: Some(Rc::new(unlocked.known.lock.clone().lock_owned().await)),
+            ..unlocked
+        }
     }
 
     /// Kafka lists groups by cluster, not by topic, so each has to be asked.
     pub async fn list(&self, topic: &Name) -> Result<Vec<String>, Error> {
         let scope = 0..self.cluster.count_partitions(topic).await?;
-        let uses_topic = async |roll: Roll| {
-            let group = self.glance(topic.clone(), Name::new(&roll.group));
-            let is_reading = roll.is_stable && !roll.members.is_empty();
+        let uses_topic = async |description: GroupDescription| {
+            let group = self.unlocked(topic.clone(), Name::new(&description.group));
+            let is_reading = description.is_stable && !description.members.is_empty();
             let is_used =
                 is_reading || group.read(scope.clone()).await?.iter().any(Option::is_some);
-            Ok::<_, Error>(is_used.then_some(roll.group))
+            Ok::<_, Error>(is_used.then_some(description.group))
         };
-        let all = futures::stream::iter(rolls(&self.cluster, topic, None).await?);
+        let all = futures::stream::iter(describe_groups(&self.cluster, topic, None).await?);
         let found: Vec<_> = all.map(uses_topic).buffer_unordered(16).try_collect().await?;
         let mut names: Vec<_> = found.into_iter().flatten().collect();
         names.sort();
@@ -98,11 +101,11 @@ impl Groups {
     pub fn end_members(&self, topic: &str) {
         let members = self.known.borrow().values().flat_map(|it| it.members()).collect::<Vec<_>>();
         let theirs = members.iter().filter(|member| member.topic == topic);
-        theirs.for_each(|member| member.address.do_send(End(Error::unknown_topic(topic))));
+        theirs.for_each(|member| member.address.do_send(EndConsumer(Error::unknown_topic(topic))));
     }
 }
 
-impl Turn<'_> {
+impl GroupAccess<'_> {
     pub async fn register(&self) -> Result<bool, Error> {
         let scope = self.cluster.scope(&self.topic, None).await?;
         let committed = self.read(scope.clone()).await?;
@@ -124,18 +127,19 @@ impl Turn<'_> {
         let committed = self.read(scope.clone()).await?;
         let bounds = self.cluster.bounds(&self.topic, scope.clone()).await?;
         // Only `DescribeGroup` shows members, and asking for them needs every broker to be up.
-        let roll = if must_exist { self.roll().await? } else { Roll::default() };
-        if must_exist && roll.members.is_empty() && committed.iter().all(Option::is_none) {
+        let description =
+            if must_exist { self.describe_group().await? } else { GroupDescription::default() };
+        if must_exist && description.members.is_empty() && committed.iter().all(Option::is_none) {
             return Err(self.unknown());
         }
         let cursor = |((partition, committed), bounds)| CursorInfo {
-            owner: roll.owner(partition).map(|member| member.name.clone()),
+            owner: description.owner(partition).map(|member| member.name.clone()),
             ..CursorInfo::new(partition, committed, bounds)
         };
         Ok(GroupInfo {
             topic: self.topic.to_string(),
             group: self.group.to_string(),
-            members: roll.members.iter().map(|member| member.name.clone()).collect(),
+            members: description.members.iter().map(|member| member.name.clone()).collect(),
             partitions: scope.zip(committed).zip(bounds).map(cursor).collect(),
         })
     }
@@ -153,10 +157,11 @@ impl Turn<'_> {
         Ok(offset)
     }
 
-    pub async fn consume(&self, reads: &Reads, want: Want) -> Result<Records, Error> {
-        let (offset, _) = self.place(want.partition).await?;
-        let records = reads.fetch_for_group(&self.topic, offset, want).await?;
-        self.write_if_idle("Consume", vec![(want.partition, records.next_offset())], false).await?;
+    pub async fn consume(&self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
+        let (offset, _) = self.place(options.partition).await?;
+        let records = reads.fetch_for_group(&self.topic, offset, options).await?;
+        self.write_if_idle("Consume", vec![(options.partition, records.next_offset())], false)
+            .await?;
         Ok(records)
     }
 
@@ -219,11 +224,15 @@ impl Turn<'_> {
         Ok(())
     }
 
-    pub async fn join(mut self, applicant: Applicant) -> Result<Box<dyn Source>, Error> {
+    pub async fn join(mut self, joining: JoinRequest) -> Result<Box<dyn Source>, Error> {
         self.cluster.count_partitions(&self.topic).await?;
-        let (handle, joined) =
-            Member::launch(self.cluster.clone(), self.topic.clone(), self.group.clone(), applicant)
-                .await?;
+        let (handle, joined) = KafkaMember::launch(
+            self.cluster.clone(),
+            self.topic.clone(),
+            self.group.clone(),
+            joining,
+        )
+        .await?;
         self.known.members.borrow_mut().push(handle);
         // A join may wait for a whole rebalance, which must not hold up the group's other requests.
         self.guard = None;
@@ -316,9 +325,9 @@ impl Turn<'_> {
     async fn has_members_elsewhere(&self) -> Result<bool, Error> {
         let deadline = from_now(CALL_TIME);
         loop {
-            let roll = self.roll().await?;
-            if roll.is_stable || roll.members.is_empty() {
-                return Ok(roll.members.len() > self.members_here().len());
+            let description = self.describe_group().await?;
+            if description.is_stable || description.members.is_empty() {
+                return Ok(description.members.len() > self.members_here().len());
             }
             if Instant::now() >= deadline {
                 return Err(Error::Unavailable {
@@ -329,15 +338,15 @@ impl Turn<'_> {
         }
     }
 
-    async fn roll(&self) -> Result<Roll, Error> {
-        roll(self.cluster, &self.topic, &self.group).await
+    async fn describe_group(&self) -> Result<GroupDescription, Error> {
+        describe_group(self.cluster, &self.topic, &self.group).await
     }
 
-    fn members_here(&self) -> Vec<Handle> {
+    fn members_here(&self) -> Vec<MemberHandle> {
         self.known.members().into_iter().filter(|member| member.topic == self.topic).collect()
     }
 
-    async fn client(&self) -> Result<Arc<Detached<Arc<Reader>>>, Error> {
+    async fn client(&self) -> Result<Arc<Detached<Arc<ConsumerClient>>>, Error> {
         self.known
             .client
             .get_or_try_init(|| self.cluster.clients().reader(&self.group))
@@ -348,7 +357,7 @@ impl Turn<'_> {
     async fn on_client<T: Send + 'static>(
         &self,
         action: &'static str,
-        call: impl Fn(&Reader) -> Result<T, KafkaError> + Send + 'static,
+        call: impl Fn(&ConsumerClient) -> Result<T, KafkaError> + Send + 'static,
     ) -> Result<T, Error> {
         let client = self.client().await?;
         let call = self.cluster.clients().call(move |clients| {

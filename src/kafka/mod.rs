@@ -10,14 +10,14 @@
 
 mod client;
 mod cluster;
+mod description;
+mod fetch;
 mod groups;
 mod member;
 mod offsets;
 mod publisher;
 mod reads;
-mod roll;
 pub(crate) mod settings;
-mod tap;
 
 use std::cell::Cell;
 
@@ -30,22 +30,22 @@ use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::cluster::Cluster;
 use self::groups::Groups;
-use self::publisher::{Parcel, Publisher};
+use self::publisher::{Publication, Publisher};
 use self::reads::Reads;
 use crate::actor::Reply;
+use crate::backend::{Backend, GroupRequest, Request, TopicRequest};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::check_kafka_name;
 use crate::model::report::Backlog;
 use crate::model::time::from_now;
-use crate::source::backend::{Backend, GroupRequest, Request, TopicRequest};
 
 /// The most requests that may be under way, publishes apart.
 const MOST_REQUESTS: usize = 10_000;
 
-pub(crate) struct Kafka(Option<Rc<Shared>>);
+pub(crate) struct Kafka(Option<Rc<KafkaShared>>);
 
-struct Shared {
+struct KafkaShared {
     cluster: Cluster,
     publisher: Publisher,
     reads: Reads,
@@ -55,7 +55,7 @@ struct Shared {
 
 impl Kafka {
     pub fn new(cluster: Cluster) -> Self {
-        Self(Some(Rc::new(Shared {
+        Self(Some(Rc::new(KafkaShared {
             publisher: Publisher::start(cluster.clone()),
             reads: Reads::new(cluster.clone()),
             groups: Groups::new(cluster.clone()),
@@ -66,10 +66,10 @@ impl Kafka {
 }
 
 /// A request under way, which counts against the limit until it is dropped.
-struct Admitted(Rc<Shared>);
+struct Admitted(Rc<KafkaShared>);
 
 impl Admitted {
-    async fn run<T>(self, work: impl AsyncFnOnce(&Shared) -> T) -> T {
+    async fn run<T>(self, work: impl AsyncFnOnce(&KafkaShared) -> T) -> T {
         work(&self.0).await
     }
 }
@@ -80,7 +80,7 @@ impl Drop for Admitted {
     }
 }
 
-impl Shared {
+impl KafkaShared {
     fn admit(self: &Rc<Self>) -> Result<Admitted, Error> {
         if self.requests.get() >= MOST_REQUESTS {
             return Err(Error::Busy { what: "requests to Kafka under way", limit: MOST_REQUESTS });
@@ -116,13 +116,13 @@ impl Shared {
     fn on_topic(self: &Rc<Self>, topic: Name, request: TopicRequest) {
         match request {
             TopicRequest::Publish(draft, reply) => {
-                self.publisher.send(topic, Parcel::One(draft, reply))
+                self.publisher.send(topic, Publication::One(draft, reply))
             }
             TopicRequest::PublishBatch(drafts, reply) => {
-                self.publisher.send(topic, Parcel::Many(drafts, reply))
+                self.publisher.send(topic, Publication::Many(drafts, reply))
             }
-            TopicRequest::Fetch(offset, want, reply) => {
-                self.read(reply, async move |it| it.reads.fetch(&topic, offset, want).await);
+            TopicRequest::Fetch(offset, options, reply) => {
+                self.read(reply, async move |it| it.reads.fetch(&topic, offset, options).await);
             }
             TopicRequest::Locate(position, partition, reply) => {
                 // The end must count the publishes that were sent before this request.
@@ -141,7 +141,7 @@ impl Shared {
             }
             TopicRequest::DeleteGroup(group, reply) => {
                 self.answer(reply, async move |it| {
-                    it.groups.turn(topic, group).await.delete().await
+                    it.groups.lock(topic, group).await.delete().await
                 });
             }
             TopicRequest::Group(group, request) => self.on_group(topic, group, request),
@@ -152,38 +152,38 @@ impl Shared {
         match request {
             GroupRequest::Register { reply, .. } => {
                 self.answer(reply, async move |it| {
-                    it.groups.turn(topic, group).await.register().await
+                    it.groups.lock(topic, group).await.register().await
                 });
             }
             GroupRequest::Describe { must_exist, reply } => {
                 self.answer(reply, async move |it| {
-                    it.groups.turn(topic, group).await.describe(must_exist).await
+                    it.groups.lock(topic, group).await.describe(must_exist).await
                 });
             }
-            GroupRequest::Consume(want, reply) => self.answer(reply, async move |it| {
-                it.groups.turn(topic, group).await.consume(&it.reads, want).await
+            GroupRequest::Consume(options, reply) => self.answer(reply, async move |it| {
+                it.groups.lock(topic, group).await.consume(&it.reads, options).await
             }),
-            GroupRequest::Poll(want, reply) => self.read(reply, async move |it| {
+            GroupRequest::Poll(options, reply) => self.read(reply, async move |it| {
                 let offset =
-                    it.groups.turn(topic.clone(), group).await.cursor(want.partition).await?;
-                it.reads.fetch_for_group(&topic, offset, want).await
+                    it.groups.lock(topic.clone(), group).await.cursor(options.partition).await?;
+                it.reads.fetch_for_group(&topic, offset, options).await
             }),
             GroupRequest::Commit { partition, offset, from, reply } => {
                 self.answer(reply, async move |it| {
-                    it.groups.turn(topic, group).await.commit(partition, offset, from).await
+                    it.groups.lock(topic, group).await.commit(partition, offset, from).await
                 })
             }
             GroupRequest::Committed(partition, reply) => {
                 self.answer(reply, async move |it| {
-                    it.groups.turn(topic, group).await.committed(partition).await
+                    it.groups.lock(topic, group).await.committed(partition).await
                 });
             }
             GroupRequest::Seek(position, partition, reply) => self.answer(reply, async move |it| {
-                it.groups.turn(topic, group).await.seek(position, partition).await
+                it.groups.lock(topic, group).await.seek(position, partition).await
             }),
-            GroupRequest::Join(applicant, reply) => {
+            GroupRequest::Join(joining, reply) => {
                 self.answer(reply, async move |it| {
-                    it.groups.turn(topic, group).await.join(applicant).await
+                    it.groups.lock(topic, group).await.join(joining).await
                 });
             }
         }

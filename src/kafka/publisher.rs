@@ -12,14 +12,14 @@ use rdkafka::message::{DeliveryResult, Header, Message, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer as _, ProducerContext, ThreadedProducer};
 use tokio::sync::{mpsc, watch};
 
-use super::client::{CALL_TIME, Detached, Watcher, code_of, is_final};
+use super::client::{CALL_TIME, Detached, LogContext, code_of, is_final};
 use super::cluster::Cluster;
 use super::settings::Role;
 use crate::actor::Reply;
 use crate::model::chunk::Parts;
-use crate::model::draft::{Draft, Drafts, Route};
 use crate::model::error::Error;
 use crate::model::partitioner::Partitioner;
+use crate::model::pending::{PendingBatch, PendingRecord, Route};
 use crate::model::position::MessageId;
 use crate::model::{Name, headers};
 
@@ -32,48 +32,48 @@ const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 /// What librdkafka and we keep for a record besides its bytes.
 const RECORD_OVERHEAD: usize = 256;
 
-pub(super) enum Parcel {
-    One(Draft, Reply<MessageId>),
-    Many(Drafts, Reply<Vec<MessageId>>),
+pub(super) enum Publication {
+    One(PendingRecord, Reply<MessageId>),
+    Many(PendingBatch, Reply<Vec<MessageId>>),
 }
 
 pub(super) struct Publisher {
     queue: mpsc::UnboundedSender<Queued>,
-    ledger: watch::Sender<Ledger>,
+    unanswered: watch::Sender<Unanswered>,
 }
 
 /// The publishes that are not answered yet.
 #[derive(Default)]
-struct Ledger {
+struct Unanswered {
     open: BTreeSet<u64>,
     issued: u64,
     bytes: usize,
 }
 
-/// A publish's line in the ledger, struck out when it is dropped.
-struct Entry {
-    ledger: watch::Sender<Ledger>,
+/// Counts one publish as unanswered for as long as it lives.
+struct UnansweredEntry {
+    unanswered: watch::Sender<Unanswered>,
     number: u64,
     bytes: usize,
 }
 
-impl Drop for Entry {
+impl Drop for UnansweredEntry {
     fn drop(&mut self) {
-        self.ledger.send_modify(|ledger| {
-            ledger.open.remove(&self.number);
-            ledger.bytes -= self.bytes;
+        self.unanswered.send_modify(|unanswered| {
+            unanswered.open.remove(&self.number);
+            unanswered.bytes -= self.bytes;
         });
     }
 }
 
 struct Queued {
     topic: Name,
-    parcel: Parcel,
-    entry: Entry,
+    publication: Publication,
+    entry: UnansweredEntry,
     since: Instant,
 }
 
-impl Parcel {
+impl Publication {
     fn partition(&self) -> Option<u32> {
         match self {
             Self::One(draft, _) => draft.labels.partition,
@@ -92,98 +92,100 @@ impl Parcel {
 impl Publisher {
     pub fn start(cluster: Cluster) -> Self {
         let (queue, mut queued) = mpsc::unbounded_channel();
-        let mut sender = Sender { cluster, producer: None, partitioners: HashMap::new() };
+        let mut sender = PublishTask { cluster, producer: None, partitioners: HashMap::new() };
         actix::spawn(async move {
             while let Some(next) = queued.recv().await {
                 sender.send(next).await;
             }
         });
-        Self { queue, ledger: watch::Sender::default() }
+        Self { queue, unanswered: watch::Sender::default() }
     }
 
-    pub fn send(&self, topic: Name, parcel: Parcel) {
-        let bytes = match &parcel {
-            Parcel::One(draft, _) => draft.parts().cost() + RECORD_OVERHEAD,
-            Parcel::Many(drafts, _) => {
+    pub fn send(&self, topic: Name, publication: Publication) {
+        let bytes = match &publication {
+            Publication::One(draft, _) => draft.parts().cost() + RECORD_OVERHEAD,
+            Publication::Many(drafts, _) => {
                 drafts.chunk.cost() + (1 + drafts.chunk.len()) * RECORD_OVERHEAD
             }
         };
-        if self.ledger.borrow().bytes >= UNANSWERED_BYTES {
+        if self.unanswered.borrow().bytes >= UNANSWERED_BYTES {
             let what = "bytes of records that Kafka has not answered for";
-            return parcel.fail(Error::Busy { what, limit: UNANSWERED_BYTES });
+            return publication.fail(Error::Busy { what, limit: UNANSWERED_BYTES });
         }
-        let number = self.ledger.borrow().issued;
-        self.ledger.send_modify(|ledger| {
-            ledger.open.insert(number);
-            ledger.issued += 1;
-            ledger.bytes += bytes;
+        let number = self.unanswered.borrow().issued;
+        self.unanswered.send_modify(|unanswered| {
+            unanswered.open.insert(number);
+            unanswered.issued += 1;
+            unanswered.bytes += bytes;
         });
-        let entry = Entry { ledger: self.ledger.clone(), number, bytes };
-        let _ = self.queue.send(Queued { topic, parcel, entry, since: Instant::now() });
+        let entry = UnansweredEntry { unanswered: self.unanswered.clone(), number, bytes };
+        let _ = self.queue.send(Queued { topic, publication, entry, since: Instant::now() });
     }
 
     /// Ready once every publish sent so far is answered.
     pub fn flush(&self) -> impl Future<Output = ()> + use<> {
-        let (mut ledger, issued) = (self.ledger.subscribe(), self.ledger.borrow().issued);
+        let (mut unanswered, issued) =
+            (self.unanswered.subscribe(), self.unanswered.borrow().issued);
         async move {
-            _ = ledger.wait_for(|it| it.open.first().is_none_or(|&first| first >= issued)).await
+            _ = unanswered.wait_for(|it| it.open.first().is_none_or(|&first| first >= issued)).await
         }
     }
 }
 
 /// Dropping a producer discards what it has not sent, so this gives it a last chance first.
-struct Flushing(ThreadedProducer<Receipts>);
+struct FlushOnDrop(ThreadedProducer<DeliveryReports>);
 
-impl Drop for Flushing {
+impl Drop for FlushOnDrop {
     fn drop(&mut self) {
         let _ = self.0.flush(Duration::from_secs(1));
     }
 }
 
-struct Sender {
+struct PublishTask {
     cluster: Cluster,
-    producer: Option<Arc<Detached<Flushing>>>,
+    producer: Option<Arc<Detached<FlushOnDrop>>>,
     partitioners: HashMap<Name, Partitioner>,
 }
 
-impl Sender {
-    async fn send(&mut self, Queued { topic, parcel, entry, since }: Queued) {
+impl PublishTask {
+    async fn send(&mut self, Queued { topic, publication, entry, since }: Queued) {
         // Without this, each publish would take its own turn at waiting for a cluster that is down.
         let prepared = tokio::time::timeout(
             CALL_TIME.saturating_sub(since.elapsed()),
-            self.prepare(&topic, parcel.partition()),
+            self.prepare(&topic, publication.partition()),
         );
         let late = || Error::Unavailable {
             reason: format!("Kafka did not answer within {CALL_TIME:?}; nothing was sent"),
         };
         if let Err(error) = prepared.await.unwrap_or_else(|_| Err(late())) {
-            return parcel.fail(error);
+            return publication.fail(error);
         }
         let (Some(producer), Some(partitioner)) =
             (&self.producer, self.partitioners.get_mut(&topic))
         else {
             return;
         };
-        let takeoff =
-            |count, reply| Flight::new(self.cluster.clone(), topic.clone(), count, reply, entry);
-        match parcel {
-            Parcel::One(draft, reply) => {
+        let begin = |count, reply| {
+            PublishInFlight::new(self.cluster.clone(), topic.clone(), count, reply, entry)
+        };
+        match publication {
+            Publication::One(draft, reply) => {
                 match partitioner.choose(&topic, draft.labels.partition, draft.parts().key) {
                     Ok(partition) => {
-                        let flight = takeoff(1, reply.via(|ids: Vec<MessageId>| ids[0]));
-                        produce(&producer.0, flight, [(draft.parts(), partition)]);
+                        let publish = begin(1, reply.via(|ids: Vec<MessageId>| ids[0]));
+                        produce(&producer.0, publish, [(draft.parts(), partition)]);
                     }
                     Err(error) => reply.fail(error),
                 }
             }
-            Parcel::Many(drafts, reply) => match drafts.route(&topic, partitioner) {
+            Publication::Many(drafts, reply) => match drafts.route(&topic, partitioner) {
                 Ok(route) => {
                     let count = drafts.chunk.len();
                     let route = match route {
                         Route::Whole(partition) => vec![partition; count],
                         Route::Split(route) => route,
                     };
-                    produce(&producer.0, takeoff(count, reply), drafts.chunk.iter().zip(route));
+                    produce(&producer.0, begin(count, reply), drafts.chunk.iter().zip(route));
                 }
                 Err(error) => reply.fail(error),
             },
@@ -200,8 +202,9 @@ impl Sender {
         self.producer.take_if(|producer| producer.0.client().fatal_error().is_some());
         if self.producer.is_none() {
             let make = self.cluster.clients().call(|clients| {
-                Ok(clients
-                    .detach(Flushing(clients.make(Role::Producer, Receipts(clients.watcher()))?)))
+                Ok(clients.detach(FlushOnDrop(
+                    clients.make(Role::Producer, DeliveryReports(clients.log_context()))?,
+                )))
             });
             self.producer = Some(Arc::new(make.await?));
         }
@@ -220,39 +223,39 @@ impl Sender {
 }
 
 fn produce<'a>(
-    producer: &ThreadedProducer<Receipts>,
-    flight: Arc<Flight>,
+    producer: &ThreadedProducer<DeliveryReports>,
+    publish: Arc<PublishInFlight>,
     records: impl IntoIterator<Item = (Parts<'a>, u32)>,
 ) {
     for (slot, (parts, partition)) in records.into_iter().enumerate() {
         let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value });
         let record = BaseRecord {
-            topic: &flight.topic,
+            topic: &publish.topic,
             partition: Some(partition as i32),
             payload: parts.value,
             key: parts.key,
             timestamp: parts.timestamp,
             headers: (!parts.headers.is_empty())
                 .then(|| headers::iter(parts.headers).fold(OwnedHeaders::new(), add)),
-            delivery_opaque: Box::new((flight.clone(), slot)),
+            delivery_opaque: Box::new((publish.clone(), slot)),
         };
         if let Err((error, _)) = producer.send(record) {
             // Going on would store later records without this one.
-            return flight.lose(&error, true);
+            return publish.note_failure(&error, true);
         }
     }
 }
 
-/// One publish on its way. Each of its records holds it, and the last to land answers the caller.
-struct Flight {
+/// One publish on its way. Each of its records holds it, and the last to be reported answers the caller.
+struct PublishInFlight {
     cluster: Cluster,
     topic: Name,
-    landing: Mutex<Landing>,
+    confirmations: Mutex<Confirmations>,
     began: Instant,
-    _entry: Entry,
+    _entry: UnansweredEntry,
 }
 
-struct Landing {
+struct Confirmations {
     reply: Option<Reply<Vec<MessageId>>>,
     ids: Vec<MessageId>,
     stored: usize,
@@ -260,36 +263,37 @@ struct Landing {
     is_doubtful: bool,
 }
 
-impl Flight {
+impl PublishInFlight {
     fn new(
         cluster: Cluster,
         topic: Name,
         count: usize,
         reply: Reply<Vec<MessageId>>,
-        entry: Entry,
+        entry: UnansweredEntry,
     ) -> Arc<Self> {
         let ids = vec![MessageId::new(0, 0); count];
-        let landing =
-            Landing { reply: Some(reply), ids, stored: 0, failure: None, is_doubtful: false };
+        let confirmations =
+            Confirmations { reply: Some(reply), ids, stored: 0, failure: None, is_doubtful: false };
         Arc::new(Self {
             cluster,
             topic,
-            landing: Mutex::new(landing),
+            confirmations: Mutex::new(confirmations),
             began: Instant::now(),
             _entry: entry,
         })
     }
 
-    fn lose(&self, error: &KafkaError, is_certain: bool) {
-        let mut landing = self.landing.lock();
-        landing.failure.get_or_insert_with(|| error.clone());
-        landing.is_doubtful |= !is_certain;
+    fn note_failure(&self, error: &KafkaError, is_certain: bool) {
+        let mut confirmations = self.confirmations.lock();
+        confirmations.failure.get_or_insert_with(|| error.clone());
+        confirmations.is_doubtful |= !is_certain;
     }
 }
 
-impl Drop for Flight {
+impl Drop for PublishInFlight {
     fn drop(&mut self) {
-        let Landing { reply, ids, stored, failure, is_doubtful } = self.landing.get_mut();
+        let Confirmations { reply, ids, stored, failure, is_doubtful } =
+            self.confirmations.get_mut();
         let result = match failure {
             None if *stored == ids.len() => Ok(std::mem::take(ids)),
             Some(error) if *stored == 0 && !*is_doubtful && is_gone(code_of(error)) => {
@@ -318,9 +322,9 @@ fn is_gone(code: Code) -> bool {
     matches!(code, Code::UnknownTopic | Code::UnknownPartition | Code::UnknownTopicOrPartition)
 }
 
-struct Receipts(Watcher);
+struct DeliveryReports(LogContext);
 
-impl ClientContext for Receipts {
+impl ClientContext for DeliveryReports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.0.log(level, facility, message);
     }
@@ -330,17 +334,17 @@ impl ClientContext for Receipts {
     }
 }
 
-impl ProducerContext for Receipts {
-    type DeliveryOpaque = Box<(Arc<Flight>, usize)>;
+impl ProducerContext for DeliveryReports {
+    type DeliveryOpaque = Box<(Arc<PublishInFlight>, usize)>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, ticket: Self::DeliveryOpaque) {
-        let (flight, slot) = *ticket;
+        let (publish, slot) = *ticket;
         match result {
             Ok(message) => {
-                let mut landing = flight.landing.lock();
-                landing.ids[slot] =
+                let mut confirmations = publish.confirmations.lock();
+                confirmations.ids[slot] =
                     MessageId::new(message.partition() as u32, message.offset().max(0) as u64);
-                landing.stored += 1;
+                confirmations.stored += 1;
             }
             Err((error, _)) => {
                 let is_absent = match code_of(error) {
@@ -352,12 +356,12 @@ impl ProducerContext for Receipts {
                             Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed
                         ) =>
                     {
-                        flight.began.elapsed() < RETRY_BACKOFF
+                        publish.began.elapsed() < RETRY_BACKOFF
                     }
                     // What is refused for its own sake was refused every time.
                     code => is_final(code),
                 };
-                flight.lose(error, is_absent);
+                publish.note_failure(error, is_absent);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! `Fetch` and its kin. A read leaves its tap open, so that the next one finds records waiting,
+//! `Fetch`, `Poll` and `Consume`. A read leaves its fetcher open, so that the next one finds records waiting,
 //! and readers who are at about the same place share one.
 
 use std::cell::{Cell, RefCell};
@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::client::CALL_TIME;
 use super::cluster::{Cluster, LOOK_AGAIN};
-use super::tap::{Manifold, Outlet, Tap, Trouble};
-use crate::message::read::Want;
+use super::fetch::{FetchClient, FetchError, PartitionFetcher, Reservation};
+use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::chunk::Run;
 use crate::model::error::Error;
@@ -21,9 +21,9 @@ use crate::model::record::{Record, Records};
 use crate::model::time::from_now;
 
 /// So many different places in one partition can be read at once. Each needs a client.
-const MOST_MANIFOLDS: usize = 16;
+const MOST_FETCH_CLIENTS: usize = 16;
 
-/// A window keeps this much behind its tap, and closes when unused for this long.
+/// A window keeps this much behind its fetcher, and closes when unused for this long.
 const WINDOW_BYTES: usize = 1 << 20;
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
@@ -34,15 +34,15 @@ type Windows = RefCell<Vec<Rc<Window>>>;
 
 pub(super) struct Reads {
     cluster: Cluster,
-    manifolds: Mutex<Vec<Manifold>>,
+    fetch_clients: Mutex<Vec<FetchClient>>,
     windows: Rc<Windows>,
 }
 
-/// A tap, and the last records that came out of it.
+/// A fetcher, and the last records that came out of it.
 struct Window {
     topic: Name,
     partition: u32,
-    tap: Mutex<Tap>,
+    fetcher: Mutex<PartitionFetcher>,
     /// Every record from `start` up to `next` is in `runs`.
     runs: RefCell<VecDeque<Run>>,
     start: Cell<u64>,
@@ -64,12 +64,12 @@ impl Window {
     }
 
     /// Waits until it holds something beyond `offset`, whoever reads that in.
-    async fn extend_past(&self, offset: u64) -> Result<(), Trouble> {
-        let mut tap = self.tap.lock().await;
+    async fn extend_past(&self, offset: u64) -> Result<(), FetchError> {
+        let mut fetcher = self.fetcher.lock().await;
         if self.next.get() > offset {
             return Ok(());
         }
-        let fresh = poll_fn(|cx| tap.poll_read(cx, 1024)).await?;
+        let fresh = poll_fn(|cx| fetcher.poll_read(cx, 1024)).await?;
         let mut runs = self.runs.borrow_mut();
         let mut bytes: usize = runs.iter().map(Run::cost).sum();
         while (bytes > WINDOW_BYTES || runs.len() > 256)
@@ -79,29 +79,34 @@ impl Window {
             self.start.set(old.end());
         }
         runs.extend(fresh);
-        self.next.set(tap.next());
+        self.next.set(fetcher.next());
         Ok(())
     }
 }
 
 impl Reads {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, manifolds: Mutex::default(), windows: Rc::default() }
+        Self { cluster, fetch_clients: Mutex::default(), windows: Rc::default() }
     }
 
     pub fn forget(&self, topic: &str) {
         self.windows.borrow_mut().retain(|window| window.topic != topic);
     }
 
-    pub async fn fetch(&self, topic: &Name, offset: u64, want: Want) -> Result<Records, Error> {
-        let patience = from_now(want.wait);
-        let bounds = self.cluster.bounds_of(topic, want.partition).await?;
+    pub async fn fetch(
+        &self,
+        topic: &Name,
+        offset: u64,
+        options: ReadOptions,
+    ) -> Result<Records, Error> {
+        let patience = from_now(options.wait);
+        let bounds = self.cluster.bounds_of(topic, options.partition).await?;
         if !bounds.admits(offset) {
-            return Err(Error::out_of_range(topic, want.partition, offset, bounds));
+            return Err(Error::out_of_range(topic, options.partition, offset, bounds));
         }
         let (mut records, mut next, mut bytes, deadline) =
             (Vec::new(), offset, 0, from_now(CALL_TIME));
-        while records.len() < want.max && bytes < ANSWER_BYTES {
+        while records.len() < options.max && bytes < ANSWER_BYTES {
             // Below the end, the records are there and only have to arrive.
             let is_due = next < bounds.end;
             if !is_due && (!records.is_empty() || Instant::now() >= patience) {
@@ -109,7 +114,7 @@ impl Reads {
             }
             let step = async {
                 let window =
-                    self.window(topic, want.partition, next).await.map_err(Trouble::Fatal)?;
+                    self.window(topic, options.partition, next).await.map_err(FetchError::Fatal)?;
                 if window.next.get() == next {
                     window.extend_past(next).await.inspect_err(|_| self.close(&window))?;
                 }
@@ -118,13 +123,15 @@ impl Reads {
             match timeout_at(if is_due { deadline } else { patience }, step).await {
                 Ok(Ok(window)) if window.start.get() <= next => {
                     let before = records.len();
-                    next = window.copy(next, want.max, &mut records);
+                    next = window.copy(next, options.max, &mut records);
                     bytes += records[before..].iter().map(|it| it.parts().cost()).sum::<usize>();
                 }
                 Ok(Ok(_moved_on)) => {}
                 _ if !records.is_empty() => break,
-                Ok(Err(Trouble::Fatal(error))) => return Err(error),
-                Ok(Err(Trouble::Adrift)) => self.check_place(topic, want.partition, next).await?,
+                Ok(Err(FetchError::Fatal(error))) => return Err(error),
+                Ok(Err(FetchError::PositionLost)) => {
+                    self.check_place(topic, options.partition, next).await?
+                }
                 Err(_) if is_due => {
                     let reason =
                         format!("Kafka sent no records of topic {topic:?} within {CALL_TIME:?}");
@@ -141,11 +148,11 @@ impl Reads {
         &self,
         topic: &Name,
         cursor: u64,
-        want: Want,
+        options: ReadOptions,
     ) -> Result<Records, Error> {
         let mut offset = cursor;
         loop {
-            match self.fetch(topic, offset, want).await {
+            match self.fetch(topic, offset, options).await {
                 Err(Error::OffsetOutOfRange { earliest, .. }) if offset < earliest => {
                     offset = earliest
                 }
@@ -178,15 +185,16 @@ impl Reads {
         if let Some(window) = self.find(topic, partition, offset) {
             return Ok(window);
         }
-        let mut manifolds = self.manifolds.lock().await;
+        let mut fetch_clients = self.fetch_clients.lock().await;
         if let Some(window) = self.find(topic, partition, offset) {
             return Ok(window);
         }
-        let tap = self.outlet(&mut manifolds, topic, partition).await?.open(offset).await?;
+        let fetcher =
+            self.reservation(&mut fetch_clients, topic, partition).await?.open(offset).await?;
         let window = Rc::new(Window {
             topic: topic.clone(),
             partition,
-            tap: Mutex::new(tap),
+            fetcher: Mutex::new(fetcher),
             runs: RefCell::default(),
             start: Cell::new(offset),
             next: Cell::new(offset),
@@ -197,16 +205,18 @@ impl Reads {
         Ok(window)
     }
 
-    /// A free outlet: on a client that exists, on a new one, or in place of an idle window.
-    async fn outlet(
+    /// A free reservation: on a client that exists, on a new one, or in place of an idle window.
+    async fn reservation(
         &self,
-        manifolds: &mut Vec<Manifold>,
+        fetch_clients: &mut Vec<FetchClient>,
         topic: &Name,
         partition: u32,
-    ) -> Result<Outlet, Error> {
+    ) -> Result<Reservation, Error> {
         for _ in 0..20 {
-            if let Some(outlet) = manifolds.iter().find_map(|it| it.reserve(topic, partition)) {
-                return Ok(outlet);
+            if let Some(reservation) =
+                fetch_clients.iter().find_map(|it| it.reserve(topic, partition))
+            {
+                return Ok(reservation);
             }
             let idle = {
                 let windows = self.windows.borrow();
@@ -215,8 +225,9 @@ impl Reads {
                 here.filter(|it| Rc::strong_count(it) == 1).min_by_key(|it| it.used.get()).cloned()
             };
             // A few clients are kept for readers who take turns; more only for those who overlap.
-            if manifolds.len() < if idle.is_some() { 3 } else { MOST_MANIFOLDS } {
-                manifolds.push(Manifold::new(self.cluster.clients(), "partix-reader").await?);
+            if fetch_clients.len() < if idle.is_some() { 3 } else { MOST_FETCH_CLIENTS } {
+                fetch_clients
+                    .push(FetchClient::new(self.cluster.clients(), "partix-reader").await?);
             } else {
                 idle.into_iter().for_each(|window| self.close(&window));
                 sleep(LOOK_AGAIN / 2).await;
@@ -224,7 +235,7 @@ impl Reads {
         }
         Err(Error::Busy {
             what: "reads at different places in this partition",
-            limit: MOST_MANIFOLDS,
+            limit: MOST_FETCH_CLIENTS,
         })
     }
 

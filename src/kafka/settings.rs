@@ -46,14 +46,14 @@ pub(super) enum Role<'a> {
     },
 }
 
-pub(crate) struct Settings {
+pub(crate) struct KafkaSettings {
     servers: String,
     chosen: BTreeMap<String, String>,
     /// The largest record that the broker's limits let through.
     pub(super) record_bytes: usize,
 }
 
-impl Settings {
+impl KafkaSettings {
     /// `rest` is the URL after `kafka://`. Settings in `extra` override those in its query.
     pub fn parse(
         rest: &str,

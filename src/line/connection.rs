@@ -16,14 +16,14 @@ use send_wrapper::SendWrapper;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::codec::{Reply as Said, Request};
+use super::codec::{Reply as LineReply, Request};
 use super::lease::LineLease;
-use super::link::{Fault, Link, LinkLimits, Stream};
+use super::link::{Link, LinkFault, LinkLimits, Stream};
 use crate::actor::{Reply, Waiters, context};
+use crate::lease::{Event, Grant, LeaseId, Source};
 use crate::model::error::Error;
 use crate::model::report::Ending;
 use crate::model::time::Backoff;
-use crate::source::{Event, Grant, LeaseId, Source};
 
 const REDIAL: Backoff = Backoff { first: Duration::from_millis(10), cap: Duration::from_secs(5) };
 
@@ -34,7 +34,7 @@ pub(crate) type Dial =
     Box<dyn FnMut() -> LocalBoxFuture<'static, io::Result<Pin<Box<dyn Stream>>>>>;
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Settings {
+pub(crate) struct LineSettings {
     pub partitions: u32,
     pub follows: bool,
     pub dial_attempts: Option<u32>,
@@ -42,7 +42,7 @@ pub(crate) struct Settings {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Meter {
+pub(crate) struct LineCounts {
     pub fetched: AtomicU64,
     pub committed: AtomicU64,
     /// Counts requests to catch up. An `EMPTY` answers those made before its fetch was sent.
@@ -51,22 +51,22 @@ pub(crate) struct Meter {
 
 /// Only the reader's thread writes a meter, so this needs no atomic addition.
 #[inline]
-pub(super) fn count(meter: &AtomicU64) {
-    meter.store(meter.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
+pub(super) fn count(counts: &AtomicU64) {
+    counts.store(counts.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
 }
 
 pub(crate) struct Connection {
     dial: Rc<RefCell<Dial>>,
-    settings: Settings,
-    meter: Arc<Meter>,
+    settings: LineSettings,
+    counts: Arc<LineCounts>,
     consumer: Recipient<Event>,
-    partitions: Vec<Partition>,
+    partitions: Vec<PartitionLink>,
     leases: LeaseId,
     catching_up: Waiters<u64, ()>,
 }
 
 #[derive(Default)]
-struct Partition {
+struct PartitionLink {
     /// Dialling, or repeating the last commit.
     task: Option<AbortHandle>,
     /// Counted since the last commit or `EMPTY`, so that a link that opens and dies backs off too.
@@ -76,11 +76,11 @@ struct Partition {
     ending: Option<Ending>,
 }
 
-pub(super) enum Why {
+pub(super) enum ReturnReason {
     /// The consumer let it go.
     Released,
     Empty,
-    Fault(Fault),
+    LinkFault(LinkFault),
 }
 
 pub(super) struct Returned {
@@ -88,13 +88,13 @@ pub(super) struct Returned {
     pub link: Option<SendWrapper<Link>>,
     pub saved: u64,
     pub has_served: bool,
-    pub why: Why,
+    pub why: ReturnReason,
 }
 
 /// A follower found the end of a partition during this round.
 pub(super) struct Drained(pub u32, pub u64);
 
-struct Dialled(u32, Result<(SendWrapper<Link>, u64), Fault>);
+struct Dialled(u32, Result<(SendWrapper<Link>, u64), LinkFault>);
 struct HandedOver(u32);
 struct AwaitEmpty(Reply<()>);
 struct HangUp;
@@ -104,20 +104,20 @@ notices!(Returned, Drained, Dialled, HandedOver, AwaitEmpty, HangUp);
 impl Connection {
     pub fn launch(
         dial: Dial,
-        settings: Settings,
-        meter: Arc<Meter>,
+        settings: LineSettings,
+        counts: Arc<LineCounts>,
         consumer: Recipient<Event>,
     ) -> Box<dyn Source> {
         let connection = Self {
             dial: Rc::new(dial.into()),
             settings,
-            meter,
+            counts,
             consumer,
-            partitions: (0..settings.partitions).map(|_| Partition::default()).collect(),
+            partitions: (0..settings.partitions).map(|_| PartitionLink::default()).collect(),
             leases: LeaseId::default(),
             catching_up: Waiters::new("callers waiting for this reader to catch up"),
         };
-        Box::new(Line(context().run(connection)))
+        Box::new(LineSource(context().run(connection)))
     }
 
     fn dial(&mut self, partition: u32, delay: Duration, ctx: &mut Context<Self>) {
@@ -125,11 +125,12 @@ impl Connection {
         let open = async move {
             let dialling = dial.borrow_mut()();
             let late =
-                |_| Fault::Broken(format!("no connection within {:?}", limits.reply_timeout));
+                |_| LinkFault::Broken(format!("no connection within {:?}", limits.reply_timeout));
             let mut link =
                 Link::new(timeout(limits.reply_timeout, dialling).await.map_err(late)??, limits);
-            let position =
-                |said: Said| if let Said::Position(saved) = said { Some(saved) } else { None };
+            let position = |answer: LineReply| {
+                if let LineReply::Position(saved) = answer { Some(saved) } else { None }
+            };
             let saved = link.ask(Request::Committed { partition }, position).await?;
             Ok((SendWrapper::new(link), saved))
         };
@@ -138,24 +139,25 @@ impl Connection {
                 sleep(delay).await;
             }
             let opened = futures::FutureExt::catch_unwind(AssertUnwindSafe(open)).await;
-            let panicked =
-                |panic: Box<_>| Err(Fault::Garbled(format!("dial {}", Error::panicked(&*panic))));
+            let panicked = |panic: Box<_>| {
+                Err(LinkFault::Garbled(format!("dial {}", Error::panicked(&*panic))))
+            };
             connection.do_send(Dialled(partition, opened.unwrap_or_else(panicked)));
         });
         self.partitions[partition as usize].task = Some(task.abort_handle());
     }
 
     /// The one place where a fault is sorted into a reaction.
-    fn recover(&mut self, partition: u32, fault: Fault, ctx: &mut Context<Self>) {
+    fn recover(&mut self, partition: u32, fault: LinkFault, ctx: &mut Context<Self>) {
         let state = &mut self.partitions[partition as usize];
         match fault {
-            Fault::Revoked => return self.finish(partition, Ending::Revoked),
-            Fault::Garbled(_) => state.garbled += 1,
-            Fault::Broken(_) => {}
+            LinkFault::Revoked => return self.finish(partition, Ending::Revoked),
+            LinkFault::Garbled(_) => state.garbled += 1,
+            LinkFault::Broken(_) => {}
         }
         state.failures = state.failures.saturating_add(1);
         // What a server sent may hold a payload, so only the caller is shown it.
-        let why = if let Fault::Broken(why) = &fault {
+        let why = if let LinkFault::Broken(why) = &fault {
             why.clone()
         } else {
             "a reply broke the protocol".into()
@@ -172,11 +174,11 @@ impl Connection {
     /// The repeated commit tells the server that the next reader may begin. It was saved already,
     /// so nothing is lost if it fails.
     fn hand_over(&mut self, partition: u32, mut link: Link, offset: u64, ctx: &mut Context<Self>) {
-        let (meter, connection) = (self.meter.clone(), ctx.address());
+        let (counts, connection) = (self.counts.clone(), ctx.address());
         let task = actix::spawn(async move {
             let commit = Request::Commit { partition, offset };
-            match link.ask(commit, |said| (said == Said::Ok).then_some(())).await {
-                Ok(()) => count(&meter.committed),
+            match link.ask(commit, |answer| (answer == LineReply::Ok).then_some(())).await {
+                Ok(()) => count(&counts.committed),
                 Err(_) => {
                     tracing::debug!(partition, "the last commit was not repeated")
                 }
@@ -223,9 +225,9 @@ impl Handler<Dialled> for Connection {
             Err(fault) => return self.recover(partition, fault, ctx),
         };
         tracing::info!(partition, position, "connected");
-        let (meter, follows) = (self.meter.clone(), self.settings.follows);
+        let (counts, follows) = (self.counts.clone(), self.settings.follows);
         let lease =
-            Box::new(LineLease::new(link, ctx.address(), meter, (partition, position), follows));
+            Box::new(LineLease::new(link, ctx.address(), counts, (partition, position), follows));
         self.consumer.do_send(Event::Assigned(Grant {
             id: self.leases.draw(),
             partition,
@@ -245,12 +247,12 @@ impl Handler<Returned> for Connection {
             (state.failures, state.garbled) = (0, 0);
         }
         match (why, link) {
-            (Why::Released, _) => {}
-            (Why::Empty, _) => self.finish(partition, Ending::CaughtUp),
-            (Why::Fault(Fault::Revoked), Some(link)) => {
+            (ReturnReason::Released, _) => {}
+            (ReturnReason::Empty, _) => self.finish(partition, Ending::CaughtUp),
+            (ReturnReason::LinkFault(LinkFault::Revoked), Some(link)) => {
                 self.hand_over(partition, link.take(), saved, ctx)
             }
-            (Why::Fault(fault), _) => self.recover(partition, fault, ctx),
+            (ReturnReason::LinkFault(fault), _) => self.recover(partition, fault, ctx),
         }
     }
 }
@@ -276,7 +278,7 @@ impl Handler<AwaitEmpty> for Connection {
     type Result = ();
 
     fn handle(&mut self, AwaitEmpty(reply): AwaitEmpty, _: &mut Context<Self>) {
-        self.catching_up.push(self.meter.rounds.fetch_add(1, Ordering::Relaxed) + 1, reply);
+        self.catching_up.push(self.counts.rounds.fetch_add(1, Ordering::Relaxed) + 1, reply);
         self.answer_caught_up();
     }
 }
@@ -294,9 +296,9 @@ impl Handler<HangUp> for Connection {
     }
 }
 
-struct Line(Addr<Connection>);
+struct LineSource(Addr<Connection>);
 
-impl Source for Line {
+impl Source for LineSource {
     fn caught_up(&self, _: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>> {
         let (reply, answer) = Reply::channel();
         self.0.do_send(AwaitEmpty(reply));
@@ -309,7 +311,7 @@ impl Source for Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for LineSource {
     fn drop(&mut self) {
         self.0.do_send(HangUp);
     }

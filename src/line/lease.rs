@@ -13,11 +13,11 @@ use send_wrapper::SendWrapper;
 use tokio::time::{Sleep, sleep};
 
 use super::codec::{Reply, Request};
-use super::connection::{Connection, Drained, Meter, Returned, Why, count};
-use super::link::{Fault, Link};
+use super::connection::{Connection, Drained, LineCounts, ReturnReason, Returned, count};
+use super::link::{Link, LinkFault};
+use crate::lease::{Fetched, Lease, LeaseError};
 use crate::model::chunk::{Chunk, Parts, Run};
 use crate::model::time::Backoff;
-use crate::source::{Cut, Fetched, Lease};
 
 /// The protocol has no way to wait for a record, so a follower asks again at these intervals.
 const FOLLOW: Backoff =
@@ -27,7 +27,7 @@ pub(super) struct LineLease {
     /// The stream need not be `Send`: both actors are on the thread that started the reader.
     link: Option<SendWrapper<Link>>,
     connection: Addr<Connection>,
-    meter: Arc<Meter>,
+    counts: Arc<LineCounts>,
     partition: u32,
     follows: bool,
     saved: u64,
@@ -38,21 +38,21 @@ pub(super) struct LineLease {
     /// The last catch-up round that began before the fetch under way, and the last one answered.
     round: (u64, u64),
     has_served: bool,
-    why: Why,
+    why: ReturnReason,
 }
 
 impl LineLease {
     pub fn new(
         link: SendWrapper<Link>,
         connection: Addr<Connection>,
-        meter: Arc<Meter>,
+        counts: Arc<LineCounts>,
         (partition, saved): (u32, u64),
         follows: bool,
     ) -> Self {
         Self {
             link: Some(link),
             connection,
-            meter,
+            counts,
             partition,
             follows,
             saved,
@@ -61,16 +61,16 @@ impl LineLease {
             empties: 0,
             round: (0, 0),
             has_served: false,
-            why: Why::Released,
+            why: ReturnReason::Released,
         }
     }
 
     #[cold]
-    fn cut(&mut self, fault: Fault) -> Cut {
-        self.why = Why::Fault(fault.clone());
+    fn cut(&mut self, fault: LinkFault) -> LeaseError {
+        self.why = ReturnReason::LinkFault(fault.clone());
         match fault {
-            Fault::Revoked => Cut::Fenced,
-            fault => Cut::Broken(fault.into_error(self.partition)),
+            LinkFault::Revoked => LeaseError::Fenced,
+            fault => LeaseError::Broken(fault.into_error(self.partition)),
         }
     }
 
@@ -99,7 +99,7 @@ impl Lease for LineLease {
         cx: &mut Context,
         offset: u64,
         _: usize,
-    ) -> Poll<Result<Fetched, Cut>> {
+    ) -> Poll<Result<Fetched, LeaseError>> {
         if offset != self.saved {
             // The worker asks again after each commit, so this needs no waker.
             return Poll::Pending;
@@ -109,16 +109,18 @@ impl Lease for LineLease {
                 ready!(pause.as_mut().poll(cx));
                 self.pause = None;
             }
-            let Some(link) = self.link.as_deref_mut() else { return Poll::Ready(Err(Cut::Fenced)) };
+            let Some(link) = self.link.as_deref_mut() else {
+                return Poll::Ready(Err(LeaseError::Fenced));
+            };
             if link.is_idle() {
-                self.round.0 = self.meter.rounds.load(Ordering::Relaxed);
+                self.round.0 = self.counts.rounds.load(Ordering::Relaxed);
             }
             let request = Request::Fetch { partition: self.partition, offset };
             let fault = match ready!(link.poll_ask(cx, request))
                 .map(|line| (Reply::parse(line), line))
             {
                 Ok((Some(Reply::Msg { offset: found, payload }), _)) if found >= offset => {
-                    count(&self.meter.fetched);
+                    count(&self.counts.fetched);
                     self.empties = 0;
                     return Poll::Ready(Ok(Fetched::Run(pack(&mut self.chunk, found, &payload))));
                 }
@@ -127,26 +129,28 @@ impl Lease for LineLease {
                     continue;
                 }
                 Ok((Some(Reply::Empty), _)) => {
-                    self.why = Why::Empty;
+                    self.why = ReturnReason::Empty;
                     return Poll::Ready(Ok(Fetched::End));
                 }
-                Ok((_, line)) => Fault::from_line(request, line),
+                Ok((_, line)) => LinkFault::from_line(request, line),
                 Err(fault) => fault,
             };
             return Poll::Ready(Err(self.cut(fault)));
         }
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), Cut>> {
-        let Some(link) = self.link.as_deref_mut() else { return Poll::Ready(Err(Cut::Fenced)) };
+    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
+        let Some(link) = self.link.as_deref_mut() else {
+            return Poll::Ready(Err(LeaseError::Fenced));
+        };
         let request = Request::Commit { partition: self.partition, offset };
         let fault = match ready!(link.poll_ask(cx, request)) {
             Ok(line) if matches!(Reply::parse(line), Some(Reply::Ok)) => {
-                count(&self.meter.committed);
+                count(&self.counts.committed);
                 (self.saved, self.has_served) = (offset, true);
                 return Poll::Ready(Ok(()));
             }
-            Ok(line) => Fault::from_line(request, line),
+            Ok(line) => LinkFault::from_line(request, line),
             Err(fault) => fault,
         };
         // A refused commit leaves nothing to repeat, so the connection is not handed back.
@@ -162,7 +166,7 @@ impl Drop for LineLease {
             link: self.link.take(),
             saved: self.saved,
             has_served: self.has_served,
-            why: std::mem::replace(&mut self.why, Why::Released),
+            why: std::mem::replace(&mut self.why, ReturnReason::Released),
         });
     }
 }

@@ -19,7 +19,7 @@ impl<S: AsyncRead + AsyncWrite> Stream for S {}
 
 /// Why a connection is of no more use for its partition.
 #[derive(Debug, Clone)]
-pub(super) enum Fault {
+pub(super) enum LinkFault {
     /// Dialling again may cure it.
     Broken(String),
     /// The server makes no sense. Dialling again may cure that too, but not for ever.
@@ -27,11 +27,11 @@ pub(super) enum Fault {
     Revoked,
 }
 
-impl Fault {
+impl LinkFault {
     /// Sorts out a line that is not an answer to `request`.
     #[cold]
     pub fn from_line(request: Request, line: &[u8]) -> Self {
-        let said = || {
+        let answer = || {
             let mut asked = Vec::new();
             request.write(&mut asked);
             format!("the server answered {} with {}", quote(without_ending(&asked)), quote(line))
@@ -39,8 +39,10 @@ impl Fault {
         match Reply::parse(line) {
             Some(Reply::Revoked) => Self::Revoked,
             Some(Reply::Err(reason)) if reason.starts_with(ERR_REVOKED) => Self::Revoked,
-            Some(Reply::Err(reason)) if reason.starts_with(ERR_UNAVAILABLE) => Self::Broken(said()),
-            _ => Self::Garbled(said()),
+            Some(Reply::Err(reason)) if reason.starts_with(ERR_UNAVAILABLE) => {
+                Self::Broken(answer())
+            }
+            _ => Self::Garbled(answer()),
         }
     }
 
@@ -55,7 +57,7 @@ impl Fault {
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for LinkFault {
     fn from(error: io::Error) -> Self {
         Self::Broken(error.to_string())
     }
@@ -68,7 +70,7 @@ pub(crate) struct LinkLimits {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum ExchangeStage {
     Idle,
     /// This much of the request is out.
     Writing(usize),
@@ -78,7 +80,7 @@ enum Stage {
 pub(super) struct Link {
     stream: Pin<Box<dyn Stream>>,
     limits: LinkLimits,
-    stage: Stage,
+    stage: ExchangeStage,
     output: Vec<u8>,
     /// `input[start..filled]` is unread, and has no line ending before `scanned`.
     input: Vec<u8>,
@@ -95,7 +97,7 @@ impl Link {
         Self {
             stream,
             limits,
-            stage: Stage::Idle,
+            stage: ExchangeStage::Idle,
             output: Vec::new(),
             input: vec![0; 4096],
             start: 0,
@@ -107,22 +109,26 @@ impl Link {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.stage == Stage::Idle
+        self.stage == ExchangeStage::Idle
     }
 
     /// Sends `request`, unless it is already under way, and waits for one whole line.
     #[inline(always)]
-    pub fn poll_ask(&mut self, cx: &mut Context, request: Request) -> Poll<Result<&[u8], Fault>> {
+    pub fn poll_ask(
+        &mut self,
+        cx: &mut Context,
+        request: Request,
+    ) -> Poll<Result<&[u8], LinkFault>> {
         if self.is_idle() {
             self.output.clear();
             request.write(&mut self.output);
-            (self.stage, self.is_timing) = (Stage::Writing(0), false);
+            (self.stage, self.is_timing) = (ExchangeStage::Writing(0), false);
         }
         let Poll::Ready(end) = self.poll_exchange(cx)? else {
             return self.poll_timeout(cx).map(Err);
         };
         let line = &self.input[self.start..end];
-        (self.stage, self.start, self.scanned) = (Stage::Idle, end, end);
+        (self.stage, self.start, self.scanned) = (ExchangeStage::Idle, end, end);
         Poll::Ready(Ok(without_ending(line)))
     }
 
@@ -131,11 +137,13 @@ impl Link {
         &mut self,
         request: Request,
         accept: fn(Reply) -> Option<T>,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, LinkFault> {
         poll_fn(|cx| {
             let line = ready!(self.poll_ask(cx, request))?;
             Poll::Ready(
-                Reply::parse(line).and_then(accept).ok_or_else(|| Fault::from_line(request, line)),
+                Reply::parse(line)
+                    .and_then(accept)
+                    .ok_or_else(|| LinkFault::from_line(request, line)),
             )
         })
         .await
@@ -143,16 +151,16 @@ impl Link {
 
     /// Returns where the reply ends in `input`.
     #[inline(always)]
-    fn poll_exchange(&mut self, cx: &mut Context) -> Poll<Result<usize, Fault>> {
-        while let Stage::Writing(sent) = self.stage {
+    fn poll_exchange(&mut self, cx: &mut Context) -> Poll<Result<usize, LinkFault>> {
+        while let ExchangeStage::Writing(sent) = self.stage {
             if sent == self.output.len() {
                 ready!(self.stream.as_mut().poll_flush(cx))?;
-                self.stage = Stage::Reading;
+                self.stage = ExchangeStage::Reading;
                 break;
             }
             match ready!(self.stream.as_mut().poll_write(cx, &self.output[sent..]))? {
                 0 => return Poll::Ready(Err(io::Error::from(io::ErrorKind::WriteZero).into())),
-                more => self.stage = Stage::Writing(sent + more),
+                more => self.stage = ExchangeStage::Writing(sent + more),
             }
         }
         loop {
@@ -161,7 +169,7 @@ impl Link {
             let so_far = &self.input[self.start..end.unwrap_or(self.filled)];
             if so_far.len() > self.limits.line_bytes {
                 let (most, begins) = (self.limits.line_bytes, quote(so_far));
-                return Poll::Ready(Err(Fault::Garbled(format!(
+                return Poll::Ready(Err(LinkFault::Garbled(format!(
                     "a reply is over {most} bytes: {begins}"
                 ))));
             }
@@ -173,7 +181,7 @@ impl Link {
     }
 
     #[inline(always)]
-    fn poll_fill(&mut self, cx: &mut Context) -> Poll<Result<(), Fault>> {
+    fn poll_fill(&mut self, cx: &mut Context) -> Poll<Result<(), LinkFault>> {
         if 0 < self.start && self.start < self.filled {
             self.input.copy_within(self.start..self.filled, 0);
         }
@@ -185,17 +193,20 @@ impl Link {
         let mut space = ReadBuf::new(&mut self.input[self.filled..]);
         ready!(self.stream.as_mut().poll_read(cx, &mut space))?;
         if space.filled().is_empty() {
-            return Poll::Ready(Err(Fault::Broken("the server closed the connection".into())));
+            return Poll::Ready(Err(LinkFault::Broken("the server closed the connection".into())));
         }
         self.filled += space.filled().len();
         Poll::Ready(Ok(()))
     }
 
-    fn poll_timeout(&mut self, cx: &mut Context) -> Poll<Fault> {
+    fn poll_timeout(&mut self, cx: &mut Context) -> Poll<LinkFault> {
         let timeout = self.limits.reply_timeout;
         if !std::mem::replace(&mut self.is_timing, true) {
             self.timer.as_mut().reset(from_now(timeout));
         }
-        self.timer.as_mut().poll(cx).map(|()| Fault::Broken(format!("no reply within {timeout:?}")))
+        self.timer
+            .as_mut()
+            .poll(cx)
+            .map(|()| LinkFault::Broken(format!("no reply within {timeout:?}")))
     }
 }

@@ -3,9 +3,9 @@
 use std::time::SystemTime;
 
 use crate::model::Name;
-use crate::model::draft::{Draft, Drafts, Labels};
 use crate::model::error::Error;
 use crate::model::payload::{Payload, Private, Scratch};
+use crate::model::pending::{PendingBatch, PendingRecord, RecordOptions};
 use crate::model::position::MessageId;
 use crate::model::topic::TopicRef;
 
@@ -35,7 +35,7 @@ replies! {
 pub struct Publish {
     pub(crate) topic: Name,
     /// A typed value is encoded at once, and any failure is kept for the reply.
-    pub(crate) draft: Result<Draft, Error>,
+    pub(crate) draft: Result<PendingRecord, Error>,
 }
 
 impl Publish {
@@ -43,7 +43,7 @@ impl Publish {
     pub fn new<R: TopicRef>(topic: R, value: impl Payload<R::Payload>) -> Self {
         let mut scratch = Scratch::default();
         let parts = value.parts(&topic.format(), &mut scratch);
-        let draft = parts.map(|parts| Draft::new(parts, value.chosen_partition(Private)));
+        let draft = parts.map(|parts| PendingRecord::new(parts, value.chosen_partition(Private)));
         Self { topic: topic.topic_name(), draft }
     }
 
@@ -67,7 +67,7 @@ impl Publish {
         self.label(|labels| labels.partition = Some(partition))
     }
 
-    fn label(mut self, set: impl FnOnce(&mut Labels)) -> Self {
+    fn label(mut self, set: impl FnOnce(&mut RecordOptions)) -> Self {
         if let Ok(draft) = &mut self.draft {
             set(&mut draft.labels);
         }
@@ -83,7 +83,7 @@ impl Publish {
 #[must_use]
 pub struct PublishBatch {
     pub(crate) topic: Name,
-    pub(crate) batch: Result<Drafts, Error>,
+    pub(crate) batch: Result<PendingBatch, Error>,
 }
 
 impl PublishBatch {
@@ -93,7 +93,7 @@ impl PublishBatch {
         values: impl IntoIterator<Item: Payload<R::Payload>>,
     ) -> Self {
         let (format, mut scratch, mut batch) =
-            (topic.format(), Scratch::default(), Drafts::default());
+            (topic.format(), Scratch::default(), PendingBatch::default());
         let mut values = values.into_iter();
         let expected = values.size_hint().0;
         let packed = values.try_for_each(|value| {

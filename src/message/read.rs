@@ -17,7 +17,7 @@ replies! {
 
 /// Which partition to read, how much of it, and how long to wait if there is nothing.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Want {
+pub(crate) struct ReadOptions {
     pub partition: u32,
     pub max: usize,
     pub wait: Duration,
@@ -25,7 +25,7 @@ pub(crate) struct Want {
     pub incarnation: Option<u64>,
 }
 
-impl Want {
+impl ReadOptions {
     pub fn now(partition: u32, max: usize) -> Self {
         Self { partition, max, wait: Duration::ZERO, incarnation: None }
     }
@@ -40,7 +40,7 @@ impl Want {
 pub struct Consume<T = Raw> {
     pub(crate) topic: Name,
     pub(crate) group: Name,
-    pub(crate) want: Want,
+    pub(crate) options: ReadOptions,
     pub(crate) format: Format<T>,
 }
 
@@ -52,8 +52,8 @@ impl<T> Consume<T> {
         partition: u32,
         max: usize,
     ) -> Self {
-        let (want, format) = (Want::now(partition, max), topic.format());
-        Self { topic: topic.topic_name(), group: Name::new(group), want, format }
+        let (options, format) = (ReadOptions::now(partition, max), topic.format());
+        Self { topic: topic.topic_name(), group: Name::new(group), options, format }
     }
 }
 
@@ -75,7 +75,7 @@ impl<T> Consume<T> {
 pub struct Poll<T = Raw> {
     pub(crate) topic: Name,
     pub(crate) group: Name,
-    pub(crate) want: Want,
+    pub(crate) options: ReadOptions,
     pub(crate) format: Format<T>,
 }
 
@@ -87,13 +87,13 @@ impl<T> Poll<T> {
         partition: u32,
         max: usize,
     ) -> Self {
-        let (want, format) = (Want::now(partition, max), topic.format());
-        Self { topic: topic.topic_name(), group: Name::new(group), want, format }
+        let (options, format) = (ReadOptions::now(partition, max), topic.format());
+        Self { topic: topic.topic_name(), group: Name::new(group), options, format }
     }
 
     /// If there is nothing to read, waits this long for the next append.
     pub fn wait(mut self, longest: Duration) -> Self {
-        self.want.wait = longest;
+        self.options.wait = longest;
         self
     }
 }
@@ -104,20 +104,20 @@ impl<T> Poll<T> {
 pub struct Fetch<T = Raw> {
     pub(crate) topic: Name,
     pub(crate) offset: u64,
-    pub(crate) want: Want,
+    pub(crate) options: ReadOptions,
     pub(crate) format: Format<T>,
 }
 
 impl<T> Fetch<T> {
     /// Reads up to `max` records from `offset` on.
     pub fn new(topic: impl TopicRef<Payload = T>, partition: u32, offset: u64, max: usize) -> Self {
-        let (want, format) = (Want::now(partition, max), topic.format());
-        Self { topic: topic.topic_name(), offset, want, format }
+        let (options, format) = (ReadOptions::now(partition, max), topic.format());
+        Self { topic: topic.topic_name(), offset, options, format }
     }
 
     /// If there is nothing to read, waits this long for the next append.
     pub fn wait(mut self, longest: Duration) -> Self {
-        self.want.wait = longest;
+        self.options.wait = longest;
         self
     }
 }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::chunk::Parts;
-use super::draft::Draft;
+use super::pending::PendingRecord;
 use super::position::MessageId;
 use super::record::Record;
 use super::{Name, headers};
@@ -23,13 +23,13 @@ pub(crate) const ADDED_BYTES: usize = 4 * ERROR_CHARS + 256;
 
 /// Where one group keeps the dead letters of one topic.
 #[derive(Debug, Clone)]
-pub(crate) struct Graveyard {
+pub(crate) struct DeadLetterTarget {
     pub topic: Name,
     /// The group that marks, in that topic, how far redrives and purges have come.
     pub cursor: Name,
 }
 
-impl Graveyard {
+impl DeadLetterTarget {
     pub fn new(topic: &str, group: &str, chosen: Option<Name>) -> Self {
         let default = default_topic(topic, group);
         match chosen.filter(|chosen| *chosen != default) {
@@ -82,7 +82,7 @@ impl<'a> DeadLetter<'a> {
     }
 
     /// `record` with these headers after its own. Those of an earlier death are replaced.
-    pub(crate) fn attach_to(&self, record: &Record) -> Draft {
+    pub(crate) fn attach_to(&self, record: &Record) -> PendingRecord {
         let added = [
             (TOPIC, self.topic.to_owned()),
             (GROUP, self.group.to_owned()),
@@ -97,7 +97,7 @@ impl<'a> DeadLetter<'a> {
         own.chain(added.iter().map(|(name, value)| (*name, Some(value.as_bytes()))))
             .for_each(|(name, value)| headers::push(&mut packed, name, value));
         // A fresh timestamp gives it the dead-letter topic's whole retention.
-        Draft::new(Parts { headers: &packed, timestamp: None, ..record.parts() }, None)
+        PendingRecord::new(Parts { headers: &packed, timestamp: None, ..record.parts() }, None)
     }
 }
 

@@ -3,12 +3,12 @@
 pub(crate) mod chunk;
 pub(crate) mod codec;
 pub(crate) mod dead_letter;
-pub(crate) mod draft;
 pub(crate) mod error;
 pub(crate) mod headers;
 pub(crate) mod limits;
 pub(crate) mod partitioner;
 pub(crate) mod payload;
+pub(crate) mod pending;
 pub(crate) mod position;
 pub(crate) mod record;
 pub(crate) mod report;

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use super::chunk::Parts;
 use super::codec::{Format, Raw};
-use super::draft::Labels;
 use super::error::Error;
+use super::pending::RecordOptions;
 
 /// What can be published to a topic of `T`.
 ///
@@ -87,7 +87,7 @@ impl<T: 'static> Payload<T> for &T {
 #[must_use]
 pub struct NewRecord<V, T = Raw> {
     value: V,
-    labels: Labels,
+    labels: RecordOptions,
     payload: PhantomData<fn() -> T>,
 }
 
@@ -95,7 +95,7 @@ impl<V, T> NewRecord<V, T> {
     /// A record with this value and nothing else.
     #[inline]
     pub fn new(value: V) -> Self {
-        Self { value, labels: Labels::default(), payload: PhantomData }
+        Self { value, labels: RecordOptions::default(), payload: PhantomData }
     }
 
     /// Sets the key. Records with equal keys go to one partition, so they stay in order.

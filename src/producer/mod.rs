@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use actix::Addr;
 
-use self::outbox::{Closer, ProducerOutbox};
-use self::queue::{Failures, Listener};
-use crate::broker::{Attach, Broker, Outbox};
+use self::outbox::{CloseOnDrop, ProducerOutbox};
+use self::queue::{Failures, ResultListener};
+use crate::broker::{Broker, Outbox, RegisterProducer};
 use crate::message::lifecycle::OnBrokerThread;
 use crate::message::topic::DescribeTopic;
 use crate::model::codec::{Format, Raw};
@@ -53,7 +53,7 @@ pub struct Producer<T = Raw> {
     format: Format<T>,
     limits: Limits,
     failures: Arc<Failures>,
-    closer: Arc<Closer>,
+    close_on_drop: Arc<CloseOnDrop>,
 }
 
 impl<T: 'static> Producer<T> {
@@ -65,17 +65,17 @@ impl<T: 'static> Producer<T> {
         let (name, format) = (topic.topic_name(), topic.format());
         let info = broker.send(DescribeTopic { topic: name }).await??;
         let outbox = Arc::new(ProducerOutbox::new(&info));
-        let closer = Arc::new(Closer(outbox.clone()));
+        let close_on_drop = Arc::new(CloseOnDrop(outbox.clone()));
         let registered: Arc<dyn Outbox> = outbox.clone();
-        let limits = broker.send(Attach(Arc::downgrade(&registered))).await??;
+        let limits = broker.send(RegisterProducer(Arc::downgrade(&registered))).await??;
         let pump = outbox.clone().pump(broker.clone());
         let start_pump = || async {
             actix::spawn(pump);
             Ok(())
         };
         broker.send(OnBrokerThread::new(start_pump)).await??;
-        let failures = Failures::new(outbox.untold.clone());
-        Ok(Self { outbox, format, limits, failures, closer })
+        let failures = Failures::new(outbox.unreported.clone());
+        Ok(Self { outbox, format, limits, failures, close_on_drop })
     }
 
     /// Publishes one record and waits for its id. Calls that run at the same time share batches.
@@ -83,7 +83,7 @@ impl<T: 'static> Producer<T> {
     /// If you drop the future, the record may or may not be stored.
     pub async fn send(&self, value: impl Payload<T>) -> Result<MessageId, Error> {
         let mut receipt = None;
-        self.push(value, Listener::Receipt(&mut receipt)).await?;
+        self.push(value, ResultListener::Receipt(&mut receipt)).await?;
         receipt.ok_or(Error::Closed)?.id().await
     }
 
@@ -94,7 +94,7 @@ impl<T: 'static> Producer<T> {
     /// missing.
     #[inline]
     pub fn enqueue(&self, value: impl Payload<T>) -> impl Future<Output = Result<(), Error>> {
-        self.push(value, Listener::Later(&self.failures))
+        self.push(value, ResultListener::Later(&self.failures))
     }
 
     /// Waits until everything queued so far is stored, or returns the first failure among the
@@ -105,7 +105,11 @@ impl<T: 'static> Producer<T> {
     }
 
     #[inline]
-    async fn push(&self, value: impl Payload<T>, mut listener: Listener<'_>) -> Result<(), Error> {
+    async fn push(
+        &self,
+        value: impl Payload<T>,
+        mut listener: ResultListener<'_>,
+    ) -> Result<(), Error> {
         if !self.outbox.has_waiters() && self.try_push(&value, &mut listener)? {
             return Ok(());
         }
@@ -118,7 +122,7 @@ impl<T: 'static> Producer<T> {
     fn try_push(
         &self,
         value: &impl Payload<T>,
-        listener: &mut Listener<'_>,
+        listener: &mut ResultListener<'_>,
     ) -> Result<bool, Error> {
         let mut scratch = Scratch::default();
         let record = value.parts(&self.format, &mut scratch)?;
@@ -133,8 +137,8 @@ impl<T> Clone for Producer<T> {
             outbox: self.outbox.clone(),
             format: self.format.clone(),
             limits: self.limits.clone(),
-            failures: Failures::new(self.outbox.untold.clone()),
-            closer: self.closer.clone(),
+            failures: Failures::new(self.outbox.unreported.clone()),
+            close_on_drop: self.close_on_drop.clone(),
         }
     }
 }

@@ -13,15 +13,15 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::queue::{Listener, Queue, Stored};
+use super::queue::{BatchResult, Queue, ResultListener};
+use crate::backend::{Request, TopicRequest};
 use crate::broker::{Broker, Outbox, ask};
 use crate::model::Name;
 use crate::model::chunk::Parts;
-use crate::model::draft::Drafts;
 use crate::model::error::Error;
 use crate::model::partitioner::Partitioner;
+use crate::model::pending::PendingBatch;
 use crate::model::report::TopicInfo;
-use crate::source::backend::{Request, TopicRequest};
 
 /// The most that a producer queues, and the most in one batch. Both shrink for a small topic.
 const QUEUE_BYTES: usize = 1 << 20;
@@ -29,27 +29,27 @@ const BATCH_BYTES: usize = 128 << 10;
 
 pub(super) struct ProducerOutbox {
     pub topic: Name,
-    pub untold: Arc<AtomicUsize>,
+    pub unreported: Arc<AtomicUsize>,
     partitions: u32,
     queue_bytes: usize,
-    /// The callers that found the queue full. They pass the turnstile in order.
+    /// The callers that found the queue full. They go on in the order they came.
     waiting: AtomicUsize,
-    turnstile: tokio::sync::Mutex<()>,
+    waiting_line: tokio::sync::Mutex<()>,
     room_made: Notify,
-    state: Mutex<State>,
+    state: Mutex<OutboxState>,
     pump: AtomicWaker,
 }
 
-struct State {
+struct OutboxState {
     queue: Queue,
     partitioner: Partitioner,
     is_closed: bool,
 }
 
 /// Dropped with the last clone of a producer, so that the pump ends once it has sent everything.
-pub(super) struct Closer(pub Arc<ProducerOutbox>);
+pub(super) struct CloseOnDrop(pub Arc<ProducerOutbox>);
 
-impl Drop for Closer {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         self.0.state.lock().is_closed = true;
         self.0.pump.wake();
@@ -57,9 +57,9 @@ impl Drop for Closer {
 }
 
 /// Dropped with the pump. If the broker's thread ends under it, nobody is left waiting.
-struct Orphaner(Arc<ProducerOutbox>);
+struct FailOnDrop(Arc<ProducerOutbox>);
 
-impl Drop for Orphaner {
+impl Drop for FailOnDrop {
     fn drop(&mut self) {
         self.0.state.lock().is_closed = true;
 
@@ -67,16 +67,16 @@ impl Drop for Orphaner {
     }
 }
 
-struct Waiting<'a>(&'a AtomicUsize);
+struct WaitingCaller<'a>(&'a AtomicUsize);
 
-impl<'a> Waiting<'a> {
+impl<'a> WaitingCaller<'a> {
     fn count(waiting: &'a AtomicUsize) -> Self {
         waiting.fetch_add(1, Ordering::Relaxed);
         Self(waiting)
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for WaitingCaller<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }
@@ -90,7 +90,7 @@ impl ProducerOutbox {
             // Each batch costs a round trip over the network.
             None => (4 * QUEUE_BYTES, 8 * BATCH_BYTES),
         };
-        let state = State {
+        let state = OutboxState {
             queue: Queue::new(partitions, batch_bytes),
             // Short-lived producers would otherwise all begin with partition 0.
             partitioner: Partitioner::new(partitions, fastrand::u32(..)),
@@ -98,11 +98,11 @@ impl ProducerOutbox {
         };
         Self {
             topic: Name::new(&topic.name),
-            untold: Arc::default(),
+            unreported: Arc::default(),
             partitions,
             queue_bytes,
             waiting: AtomicUsize::new(0),
-            turnstile: tokio::sync::Mutex::new(()),
+            waiting_line: tokio::sync::Mutex::new(()),
             room_made: Notify::new(),
             state: Mutex::new(state),
             pump: AtomicWaker::new(),
@@ -119,8 +119,8 @@ impl ProducerOutbox {
         &self,
         mut push: impl FnMut() -> Result<bool, Error>,
     ) -> Result<(), Error> {
-        let _counted = Waiting::count(&self.waiting);
-        let _turn = self.turnstile.lock().await;
+        let _counted = WaitingCaller::count(&self.waiting);
+        let _turn = self.waiting_line.lock().await;
         loop {
             let room_made = self.room_made.notified();
             if push()? {
@@ -135,11 +135,11 @@ impl ProducerOutbox {
         &self,
         record: Parts<'_>,
         partition: Option<u32>,
-        listener: &mut Listener<'_>,
+        listener: &mut ResultListener<'_>,
     ) -> Result<bool, Error> {
         let mut state = self.state.lock();
         // Checked under the lock, so that no record slips in between a failure and its report.
-        if let Listener::Later(failures) = listener {
+        if let ResultListener::Later(failures) = listener {
             failures.take()?;
         }
         if state.is_closed {
@@ -160,14 +160,14 @@ impl ProducerOutbox {
     }
 
     pub fn pump(self: Arc<Self>, broker: Addr<Broker>) -> impl Future<Output = ()> + Send {
-        let (outbox, mut sent) = (Orphaner(self), FuturesUnordered::new());
+        let (outbox, mut sent) = (FailOnDrop(self), FuturesUnordered::new());
         poll_fn(move |cx| {
             let outbox = &outbox.0;
             outbox.pump.register(cx.waker());
             loop {
                 let mut state = outbox.state.lock();
                 while let Some((partition, chunk)) = state.queue.next_to_send() {
-                    let batch = Drafts::routed(chunk, partition, outbox.partitions);
+                    let batch = PendingBatch::routed(chunk, partition, outbox.partitions);
                     let publish = |reply| {
                         Request::Topic(
                             outbox.topic.clone(),
@@ -187,7 +187,7 @@ impl ProducerOutbox {
         })
     }
 
-    fn settle(&self, partition: u32, stored: Stored) {
+    fn settle(&self, partition: u32, stored: BatchResult) {
         let error = stored.as_ref().err().cloned();
         let records = self.state.lock().queue.settle(partition, stored);
         self.room_made.notify_waiters();
@@ -198,15 +198,15 @@ impl ProducerOutbox {
 }
 
 impl Outbox for ProducerOutbox {
-    fn untold_loss(&self) -> Option<&str> {
-        (self.untold.load(Ordering::Relaxed) > 0).then_some(&self.topic)
+    fn unreported_loss(&self) -> Option<&str> {
+        (self.unreported.load(Ordering::Relaxed) > 0).then_some(&self.topic)
     }
 
     fn drained(&self) -> BoxFuture<'static, ()> {
-        let fates = self.state.lock().queue.last_fates();
+        let results = self.state.lock().queue.last_results();
         async move {
-            for fate in fates {
-                fate.wait().await;
+            for result in results {
+                result.wait().await;
             }
         }
         .boxed()

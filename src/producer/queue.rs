@@ -13,19 +13,19 @@ use crate::model::chunk::{Chunk, Parts};
 use crate::model::error::Error;
 use crate::model::position::MessageId;
 
-pub(super) type Stored = Result<Vec<MessageId>, Error>;
+pub(super) type BatchResult = Result<Vec<MessageId>, Error>;
 
 /// The first failure that one clone of a producer has not been told of yet.
 pub(super) struct Failures {
     /// How many of the producer's clones, dropped ones too, have such a failure.
-    untold: Arc<AtomicUsize>,
+    unreported: Arc<AtomicUsize>,
     is_set: AtomicBool,
     first: Mutex<Option<Error>>,
 }
 
 impl Failures {
-    pub fn new(untold: Arc<AtomicUsize>) -> Arc<Self> {
-        Arc::new(Self { untold, is_set: AtomicBool::new(false), first: Mutex::new(None) })
+    pub fn new(unreported: Arc<AtomicUsize>) -> Arc<Self> {
+        Arc::new(Self { unreported, is_set: AtomicBool::new(false), first: Mutex::new(None) })
     }
 
     #[inline]
@@ -36,7 +36,7 @@ impl Failures {
         let mut first = self.first.lock();
         self.is_set.store(false, Ordering::Release);
         let Some(error) = first.take() else { return Ok(()) };
-        self.untold.fetch_sub(1, Ordering::Relaxed);
+        self.unreported.fetch_sub(1, Ordering::Relaxed);
         Err(error)
     }
 
@@ -44,19 +44,19 @@ impl Failures {
         let mut first = self.first.lock();
         if first.is_none() {
             *first = Some(error.clone());
-            self.untold.fetch_add(1, Ordering::Relaxed);
+            self.unreported.fetch_add(1, Ordering::Relaxed);
         }
         self.is_set.store(true, Ordering::Release);
     }
 }
 
-/// How the caller wants to hear of a record's fate.
-pub(super) enum Listener<'a> {
+/// How the caller wants to hear whether a record was stored.
+pub(super) enum ResultListener<'a> {
     Receipt(&'a mut Option<Receipt>),
     Later(&'a Arc<Failures>),
 }
 
-pub(super) struct Receipt(Arc<SetOnce<Stored>>, usize);
+pub(super) struct Receipt(Arc<SetOnce<BatchResult>>, usize);
 
 impl Receipt {
     pub async fn id(self) -> Result<MessageId, Error> {
@@ -66,25 +66,25 @@ impl Receipt {
 }
 
 #[derive(Default)]
-struct Parcel {
+struct QueuedBatch {
     /// Taken when it is sent.
     chunk: Chunk,
     is_sent: bool,
     records: usize,
     bytes: usize,
-    fate: Arc<SetOnce<Stored>>,
+    result: Arc<SetOnce<BatchResult>>,
     senders: SmallVec<[Arc<Failures>; 1]>,
 }
 
 #[derive(Default)]
-struct Lane {
-    parcels: VecDeque<Parcel>,
+struct PartitionQueue {
+    batches: VecDeque<QueuedBatch>,
     /// The size of the last batch, which the next is likely to reach too.
     usual: (usize, usize),
 }
 
 pub(super) struct Queue {
-    lanes: Vec<Lane>,
+    partitions: Vec<PartitionQueue>,
     /// The partitions whose first batch is waiting to be sent.
     ready: VecDeque<u32>,
     batch_bytes: usize,
@@ -93,8 +93,8 @@ pub(super) struct Queue {
 
 impl Queue {
     pub fn new(partitions: u32, batch_bytes: usize) -> Self {
-        let lanes = (0..partitions).map(|_| Lane::default()).collect();
-        Self { lanes, ready: VecDeque::new(), batch_bytes, bytes: 0 }
+        let partitions = (0..partitions).map(|_| PartitionQueue::default()).collect();
+        Self { partitions, ready: VecDeque::new(), batch_bytes, bytes: 0 }
     }
 
     /// The size of all that is queued or with the broker.
@@ -105,34 +105,40 @@ impl Queue {
 
     /// Returns whether there is now a batch to send that there was not before.
     #[inline(always)]
-    pub fn push(&mut self, partition: u32, record: Parts<'_>, listener: &mut Listener<'_>) -> bool {
-        let Lane { parcels, usual } = &mut self.lanes[partition as usize];
-        let was_idle = parcels.is_empty();
-        let fits = |last: &Parcel| !last.is_sent && last.bytes + record.cost() <= self.batch_bytes;
-        if !parcels.back().is_some_and(fits) {
-            if let Some(full) = parcels.back().filter(|last| !last.is_sent) {
+    pub fn push(
+        &mut self,
+        partition: u32,
+        record: Parts<'_>,
+        listener: &mut ResultListener<'_>,
+    ) -> bool {
+        let PartitionQueue { batches, usual } = &mut self.partitions[partition as usize];
+        let was_idle = batches.is_empty();
+        let fits =
+            |last: &QueuedBatch| !last.is_sent && last.bytes + record.cost() <= self.batch_bytes;
+        if !batches.back().is_some_and(fits) {
+            if let Some(full) = batches.back().filter(|last| !last.is_sent) {
                 *usual = (full.records, full.bytes);
             }
             // Only a batch that follows a full one is sized ahead; the slack is not in the budget.
-            let (records, cost) = if parcels.len() > 1 { *usual } else { (0, 0) };
+            let (records, cost) = if batches.len() > 1 { *usual } else { (0, 0) };
             let chunk = Chunk::with_capacity(records, cost.min(self.batch_bytes));
-            parcels.push_back(Parcel { chunk, ..Parcel::default() });
+            batches.push_back(QueuedBatch { chunk, ..QueuedBatch::default() });
         }
-        let last = parcels.len() - 1;
-        let parcel = &mut parcels[last];
+        let last = batches.len() - 1;
+        let batch = &mut batches[last];
         match listener {
-            Listener::Receipt(receipt) => {
-                **receipt = Some(Receipt(parcel.fate.clone(), parcel.records))
+            ResultListener::Receipt(receipt) => {
+                **receipt = Some(Receipt(batch.result.clone(), batch.records))
             }
-            Listener::Later(failures) => {
-                if !parcel.senders.iter().rev().take(16).any(|known| Arc::ptr_eq(known, failures)) {
-                    parcel.senders.push(Arc::clone(failures));
+            ResultListener::Later(failures) => {
+                if !batch.senders.iter().rev().take(16).any(|known| Arc::ptr_eq(known, failures)) {
+                    batch.senders.push(Arc::clone(failures));
                 }
             }
         }
-        parcel.chunk.push(record);
-        parcel.records += 1;
-        parcel.bytes += record.cost();
+        batch.chunk.push(record);
+        batch.records += 1;
+        batch.bytes += record.cost();
         self.bytes += record.cost();
         if was_idle {
             self.ready.push_back(partition);
@@ -142,33 +148,36 @@ impl Queue {
 
     pub fn next_to_send(&mut self) -> Option<(u32, Chunk)> {
         let partition = self.ready.pop_front()?;
-        let parcel = self.lanes[partition as usize].parcels.front_mut()?;
-        parcel.is_sent = true;
-        Some((partition, std::mem::take(&mut parcel.chunk)))
+        let batch = self.partitions[partition as usize].batches.front_mut()?;
+        batch.is_sent = true;
+        Some((partition, std::mem::take(&mut batch.chunk)))
     }
 
     /// Ends the partition's first batch, and all of them if it failed. Returns how many records
     /// that was.
-    pub fn settle(&mut self, partition: u32, stored: Stored) -> usize {
-        let parcels = &mut self.lanes[partition as usize].parcels;
-        let count = if stored.is_ok() { parcels.len().min(1) } else { parcels.len() };
+    pub fn settle(&mut self, partition: u32, stored: BatchResult) -> usize {
+        let batches = &mut self.partitions[partition as usize].batches;
+        let count = if stored.is_ok() { batches.len().min(1) } else { batches.len() };
         let mut records = 0;
-        for (parcel, stored) in parcels.drain(..count).zip(std::iter::repeat_n(stored, count)) {
+        for (batch, stored) in batches.drain(..count).zip(std::iter::repeat_n(stored, count)) {
             if let Err(error) = &stored {
-                parcel.senders.iter().for_each(|failures| failures.note(error));
+                batch.senders.iter().for_each(|failures| failures.note(error));
             }
-            let _ = parcel.fate.set(stored);
-            records += parcel.records;
-            self.bytes -= parcel.bytes;
+            let _ = batch.result.set(stored);
+            records += batch.records;
+            self.bytes -= batch.bytes;
         }
-        if !parcels.is_empty() {
+        if !batches.is_empty() {
             self.ready.push_back(partition);
         }
         records
     }
 
-    /// The fate of the last batch of each partition, which is known only after all the others.
-    pub fn last_fates(&self) -> Vec<Arc<SetOnce<Stored>>> {
-        self.lanes.iter().filter_map(|lane| Some(lane.parcels.back()?.fate.clone())).collect()
+    /// The result of the last batch of each partition, which is known only after all the others.
+    pub fn last_results(&self) -> Vec<Arc<SetOnce<BatchResult>>> {
+        self.partitions
+            .iter()
+            .filter_map(|lane| Some(lane.batches.back()?.result.clone()))
+            .collect()
     }
 }

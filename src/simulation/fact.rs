@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::plan::Manner;
+use super::plan::MemberPlan;
+use crate::lease::LeaseId;
 use crate::model::position::Bounds;
-use crate::source::LeaseId;
 
 pub(super) type Trace = Vec<(Duration, Fact)>;
 
@@ -14,7 +14,7 @@ pub(super) type Member = usize;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Fact {
-    Joined { member: Member, manner: Manner },
+    Joined { member: Member, member_plan: MemberPlan },
     Paused { member: Member, is_paused: bool },
     Leaving { member: Member, within: Duration },
     Left { member: Member, is_clean: bool },
@@ -22,7 +22,7 @@ pub(super) enum Fact {
     Refused,
     Seeking { partition: u32, offset: u64 },
     Sought { partition: u32, has_moved: bool },
-    Buried { partition: u32, offset: u64 },
+    DeadLettered { partition: u32, offset: u64 },
 
     // These are seen as the group sends them, before any delay.
     Granted { lease: LeaseId, member: Member, partition: u32, position: u64, live: usize },
@@ -39,13 +39,13 @@ pub(super) enum Fact {
     CommitSent { lease: LeaseId, offset: u64 },
     CommitAnswered { lease: LeaseId, offset: u64, is_saved: bool },
 
-    Began { lease: LeaseId, offsets: Vec<Handed>, attempt: u32 },
-    Ended { lease: LeaseId, first: u64, ending: Ending },
+    Began { lease: LeaseId, offsets: Vec<Delivered>, attempt: u32 },
+    Ended { lease: LeaseId, first: u64, ending: CallEnding },
 }
 
 /// One record as a handler got it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Handed {
+pub(super) struct Delivered {
     pub offset: u64,
     pub serial: u32,
     pub gap: Option<Range<u64>>,
@@ -53,7 +53,7 @@ pub(super) struct Handed {
 
 /// How a handler call ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Ending {
+pub(super) enum CallEnding {
     Ack,
     Retry,
     Reject,

@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::plan::{GROUP, TOPIC};
-use crate::consumer::handler::{EachBatch, EachRecord};
-use crate::consumer::policy::Policy;
+use crate::consumer::handler::{BatchHandler, RecordHandler};
+use crate::consumer::settings::ConsumerSettings;
+use crate::lease::{Event, Fetched, Grant, Lease, LeaseError, LeaseId, Source};
 use crate::model::chunk::{Chunk, Parts, Run};
 use crate::model::codec::Format;
 use crate::model::position::Bounds;
-use crate::source::{Cut, Event, Fetched, Grant, Lease, LeaseId, Source};
 use crate::{Consumer, Delivery, Error};
 
 /// Holds offsets 0, 4 and 9.
@@ -26,7 +26,12 @@ struct Sparse {
 }
 
 impl Lease for Sparse {
-    fn poll_fetch(&mut self, _: &mut Context, offset: u64, _: usize) -> Poll<Result<Fetched, Cut>> {
+    fn poll_fetch(
+        &mut self,
+        _: &mut Context,
+        offset: u64,
+        _: usize,
+    ) -> Poll<Result<Fetched, LeaseError>> {
         if offset > 0 {
             return Poll::Pending;
         }
@@ -37,7 +42,7 @@ impl Lease for Sparse {
         Poll::Ready(Ok(Fetched::Records { runs, next: 10 }))
     }
 
-    fn poll_commit(&mut self, _: &mut Context, offset: u64) -> Poll<Result<(), Cut>> {
+    fn poll_commit(&mut self, _: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
         self.commits.lock().push(offset);
         Poll::Ready(Ok(()))
     }
@@ -59,7 +64,7 @@ async fn the_commit_crosses_holes_in_the_offsets_but_never_an_unfinished_record(
     for (concurrency, early, all) in [(1, &[0][..], [0, 4, 9]), (3, &[0, 9][..], [0, 9, 4])] {
         let (source, acked) = (Sparse::default(), Arc::new(Mutex::new(Vec::new())));
         let log = acked.clone();
-        let handler = EachRecord::new(Format::RAW, move |delivery: Delivery| {
+        let handler = RecordHandler::new(Format::RAW, move |delivery: Delivery| {
             let log = log.clone();
             async move {
                 if delivery.offset() == 4 {
@@ -69,8 +74,9 @@ async fn the_commit_crosses_holes_in_the_offsets_but_never_an_unfinished_record(
                 Ok(())
             }
         });
-        let policy = Policy { concurrency, ..Policy::new(TOPIC.into(), GROUP.into()) };
-        let consumer = Consumer::new(policy, handler, Box::new(source.clone()), None).start();
+        let settings =
+            ConsumerSettings { concurrency, ..ConsumerSettings::new(TOPIC.into(), GROUP.into()) };
+        let consumer = Consumer::new(settings, handler, Box::new(source.clone()), None).start();
         let (id, lease) = (LeaseId::default().draw(), Box::new(source.clone()));
         consumer.do_send(Event::Assigned(Grant { id, partition: 0, position: 0, lease }));
 
@@ -88,7 +94,12 @@ async fn the_commit_crosses_holes_in_the_offsets_but_never_an_unfinished_record(
 struct Overtaken;
 
 impl Lease for Overtaken {
-    fn poll_fetch(&mut self, _: &mut Context, offset: u64, _: usize) -> Poll<Result<Fetched, Cut>> {
+    fn poll_fetch(
+        &mut self,
+        _: &mut Context,
+        offset: u64,
+        _: usize,
+    ) -> Poll<Result<Fetched, LeaseError>> {
         let mut chunk = Chunk::default();
         (0..3).for_each(|_| chunk.push(Parts { value: Some(b"kept"), ..Parts::default() }));
         let runs = [Run::new(Arc::new(chunk), offset)].into();
@@ -99,7 +110,7 @@ impl Lease for Overtaken {
         }
     }
 
-    fn poll_commit(&mut self, _: &mut Context, _: u64) -> Poll<Result<(), Cut>> {
+    fn poll_commit(&mut self, _: &mut Context, _: u64) -> Poll<Result<(), LeaseError>> {
         Poll::Ready(Ok(()))
     }
 }
@@ -109,15 +120,16 @@ async fn a_batch_handler_is_told_of_an_eviction_just_after_records_that_it_alrea
     tokio::time::pause();
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();
-    let handler = EachBatch::new(Format::RAW, move |batch: crate::Batch| {
+    let handler = BatchHandler::new(Format::RAW, move |batch: crate::Batch| {
         log.lock().extend(batch.into_iter().map(|delivery| (delivery.offset(), delivery.gap())));
         async {
             sleep(Duration::from_millis(10)).await;
             Ok(())
         }
     });
-    let policy = Policy { batch_size: 2, ..Policy::new(TOPIC.into(), GROUP.into()) };
-    let consumer = Consumer::new(policy, handler, Box::new(Sparse::default()), None).start();
+    let settings =
+        ConsumerSettings { batch_size: 2, ..ConsumerSettings::new(TOPIC.into(), GROUP.into()) };
+    let consumer = Consumer::new(settings, handler, Box::new(Sparse::default()), None).start();
     let (id, lease) = (LeaseId::default().draw(), Box::new(Overtaken));
     consumer.do_send(Event::Assigned(Grant { id, partition: 0, position: 0, lease }));
 

@@ -6,13 +6,13 @@
 //! | `PARTIX_SEED=n` | replays that seed alone, and prints its trace |
 //!
 //! A [`plan`] is drawn from the seed, and the [`scenario`] acts on it. The [`relay`] and the
-//! [`handler`] add faults and report [`fact`]s, which the [`ledger`] judges.
+//! [`handler`] add faults and report [`fact`]s, which the [`checker`] judges.
 
-mod account;
+mod checker;
 mod fact;
 mod gaps;
 mod handler;
-mod ledger;
+mod lease_checks;
 mod plan;
 mod races;
 mod relay;
@@ -22,7 +22,7 @@ mod world;
 use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 
-use self::fact::{Ending, Fact, Trace};
+use self::fact::{CallEnding, Fact, Trace};
 use self::plan::Plan;
 use self::world::World;
 use crate::model::error::Error;
@@ -47,13 +47,13 @@ fn simulate(seed: u64) -> Report {
         let world = World::new(plan);
         // As a task it is woken in turn with the others, so replies are seen in the order sent.
         let result = actix::spawn(scenario::run(world.clone())).await;
-        let mut ledger = world.ledger.borrow_mut();
+        let mut checker = world.checker.borrow_mut();
         match result {
             Ok(Ok(())) => {}
-            Ok(Err(error)) => ledger.fail(format!("a request failed: {error}")),
-            Err(panic) => ledger.fail(panic.to_string()),
+            Ok(Err(error)) => checker.fail(format!("a request failed: {error}")),
+            Err(panic) => checker.fail(panic.to_string()),
         }
-        let (trace, violation) = ledger.close();
+        let (trace, violation) = checker.close();
         Report { plan, trace, violation }
     })
 }
@@ -97,13 +97,13 @@ fn the_same_seed_gives_the_same_trace() {
 #[test]
 fn the_first_seeds_reach_every_kind_of_fault() {
     let kind = |(_, fact): (_, Fact)| match fact {
-        Fact::Ended { ending: Ending::Retry, .. } => Some("retry"),
-        Fact::Ended { ending: Ending::Reject, .. } => Some("reject"),
-        Fact::Ended { ending: Ending::Unavailable, .. } => Some("unavailable"),
-        Fact::Ended { ending: Ending::Panic, .. } => Some("panic"),
-        Fact::Ended { ending: Ending::Cancelled, .. } => Some("hang"),
+        Fact::Ended { ending: CallEnding::Retry, .. } => Some("retry"),
+        Fact::Ended { ending: CallEnding::Reject, .. } => Some("reject"),
+        Fact::Ended { ending: CallEnding::Unavailable, .. } => Some("unavailable"),
+        Fact::Ended { ending: CallEnding::Panic, .. } => Some("panic"),
+        Fact::Ended { ending: CallEnding::Cancelled, .. } => Some("hang"),
         Fact::Began { offsets, .. } if offsets.len() > 1 => Some("batch"),
-        Fact::Buried { .. } => Some("dead letter"),
+        Fact::DeadLettered { .. } => Some("dead letter"),
         Fact::Lost { .. } => Some("missed handover"),
         Fact::Sought { has_moved: true, .. } => Some("seek"),
         Fact::Evicted { .. } => Some("eviction"),

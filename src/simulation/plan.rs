@@ -18,7 +18,7 @@ pub(super) struct Plan {
     pub budget: usize,
     pub is_feed: bool,
     pub holds_back: bool,
-    pub has_small_graveyard: bool,
+    pub has_small_dead_letter_topic: bool,
     /// Whether it starts with more than a window of records, the first of which is slow to succeed.
     pub is_flood: bool,
     pub has_seeks: bool,
@@ -38,7 +38,7 @@ impl Plan {
             budget: if is_flood { 1 << 20 } else { pick([600, 2000, 1 << 20]) },
             is_feed: chance(25),
             holds_back: chance(80),
-            has_small_graveyard: chance(25),
+            has_small_dead_letter_topic: chance(25),
             is_flood,
             has_seeks: chance(60),
             failures: pick([0, 5, 20, 50]),
@@ -54,7 +54,7 @@ impl Plan {
 
 /// One consumer's settings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Manner {
+pub(super) struct MemberPlan {
     pub concurrency: usize,
     pub batch_size: usize,
     pub attempts: u32,
@@ -64,7 +64,7 @@ pub(super) struct Manner {
     pub handover: Duration,
 }
 
-impl Manner {
+impl MemberPlan {
     pub fn draw() -> Self {
         let several = fastrand::usize(2..=8);
         let (concurrency, batch_size) = pick([(1, 1), (several, 1), (1, several)]);

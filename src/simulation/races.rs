@@ -14,8 +14,8 @@ use tokio::time::sleep;
 
 use super::fact::Fact;
 use super::plan::{GROUP, TOPIC};
-use super::relay::{Leg, Lent, Relay, Wire};
-use crate::consumer::handler::EachRecord;
+use super::relay::{GrantedLeases, Leg, Network, Relay};
+use crate::consumer::handler::RecordHandler;
 use crate::model::codec::Format;
 use crate::{
     Broker, Committed, Consumer, CreateTopic, Delivery, DescribeGroup, Position, PublishBatch,
@@ -53,7 +53,7 @@ impl Gate {
     }
 }
 
-impl Wire for Gate {
+impl Network for Gate {
     fn hold(self: Rc<Self>, leg: Leg) -> LocalBoxFuture<'static, ()> {
         let (release, released) = oneshot::channel();
         if self.shut.borrow().contains(&leg) {
@@ -72,7 +72,7 @@ async fn settle() {
     sleep(2 * HANDOVER).await;
 }
 
-struct Stage(Addr<Broker>);
+struct Setup(Addr<Broker>);
 
 struct Member {
     consumer: Addr<Consumer>,
@@ -80,7 +80,7 @@ struct Member {
     handled: Rc<RefCell<Vec<u64>>>,
 }
 
-impl Stage {
+impl Setup {
     async fn new() -> Self {
         let broker = Broker::default().start();
         broker.send(CreateTopic::new(TOPIC, 2)).await.unwrap().unwrap();
@@ -91,11 +91,11 @@ impl Stage {
         let gate = Rc::new(Gate { shut: shut.to_vec().into(), ..Gate::default() });
         let handled = Rc::new(RefCell::new(Vec::new()));
         let log = handled.clone();
-        let handler = EachRecord::new(Format::RAW, move |delivery: Delivery| {
+        let handler = RecordHandler::new(Format::RAW, move |delivery: Delivery| {
             log.borrow_mut().push(delivery.offset());
             ready(Ok(()))
         });
-        let relay = |consumer| Relay::before(consumer, gate.clone(), 0, Lent::default());
+        let relay = |consumer| Relay::before(consumer, gate.clone(), 0, GrantedLeases::default());
         let builder = Consumer::builder(&self.0, TOPIC, GROUP).name(name).handover(HANDOVER);
         let consumer = builder.launch(handler, relay).await.unwrap();
         settle().await;
@@ -138,22 +138,22 @@ const HEARD_OR_NOT: [&[Leg]; 2] = [&[], &[Leg::Event]];
 async fn a_batch_fetched_before_a_reassignment_to_the_same_member_costs_no_offset() {
     tokio::time::pause();
     for late in HEARD_OR_NOT {
-        let stage = Stage::new().await;
-        let a = stage.join("a", &[Leg::FetchReply]).await;
-        stage.publish(0..10).await;
+        let setup = Setup::new().await;
+        let a = setup.join("a", &[Leg::FetchReply]).await;
+        setup.publish(0..10).await;
         a.gate.open(Leg::FetchReply);
         late.iter().for_each(|&leg| a.gate.shut(leg));
 
-        let b = stage.join("b", &[Leg::FetchReply]).await;
-        assert_eq!(stage.owner().await, "b");
+        let b = setup.join("b", &[Leg::FetchReply]).await;
+        assert_eq!(setup.owner().await, "b");
         b.stop().await;
-        assert_eq!(stage.owner().await, "a");
+        assert_eq!(setup.owner().await, "a");
         assert_eq!(a.gate.release(Leg::FetchReply).await, 1);
         a.gate.release(Leg::Event).await;
 
-        stage.publish(10..20).await;
+        setup.publish(10..20).await;
         assert_eq!(a.handled.take(), Vec::from_iter(0..20), "late: {late:?}");
-        assert_eq!(stage.committed().await, 20);
+        assert_eq!(setup.committed().await, 20);
     }
 }
 
@@ -161,44 +161,44 @@ async fn a_batch_fetched_before_a_reassignment_to_the_same_member_costs_no_offse
 async fn the_next_delivery_after_a_seek_is_its_target_and_not_a_prefetched_record() {
     tokio::time::pause();
     for late in HEARD_OR_NOT {
-        let stage = Stage::new().await;
-        let a = stage.join("a", &[]).await;
-        stage.publish(0..50).await;
+        let setup = Setup::new().await;
+        let a = setup.join("a", &[]).await;
+        setup.publish(0..50).await;
         a.gate.shut(Leg::FetchReply);
-        stage.publish(50..60).await;
+        setup.publish(50..60).await;
         assert_eq!(a.handled.take(), Vec::from_iter(0..50));
         a.gate.open(Leg::FetchReply);
         late.iter().for_each(|&leg| a.gate.shut(leg));
 
-        stage.seek(10).await;
+        setup.seek(10).await;
         assert_eq!(a.gate.release(Leg::FetchReply).await, 1);
         a.gate.release(Leg::Event).await;
 
         assert_eq!(a.handled.take(), Vec::from_iter(10..60), "late: {late:?}");
-        assert_eq!(stage.committed().await, 60);
+        assert_eq!(setup.committed().await, 60);
     }
 }
 
 #[actix::test]
 async fn a_commit_that_arrives_after_the_partition_has_gone_and_come_back_is_refused() {
     tokio::time::pause();
-    let stage = Stage::new().await;
-    let a = stage.join("a", &[]).await;
-    stage.publish(0..5).await;
+    let setup = Setup::new().await;
+    let a = setup.join("a", &[]).await;
+    setup.publish(0..5).await;
     a.gate.shut(Leg::CommitRequest);
-    stage.publish(5..6).await;
+    setup.publish(5..6).await;
     a.gate.open(Leg::CommitRequest);
-    assert_eq!(stage.committed().await, 5);
+    assert_eq!(setup.committed().await, 5);
 
-    let b = stage.join("b", &[]).await;
-    stage.publish(6..20).await;
+    let b = setup.join("b", &[]).await;
+    setup.publish(6..20).await;
     assert_eq!(b.handled.take(), Vec::from_iter(5..20));
     b.stop().await;
-    assert_eq!((stage.owner().await.as_str(), stage.committed().await), ("a", 20));
+    assert_eq!((setup.owner().await.as_str(), setup.committed().await), ("a", 20));
 
     a.gate.facts.take();
     assert_eq!(a.gate.release(Leg::CommitRequest).await, 1);
-    assert_eq!(stage.committed().await, 20);
+    assert_eq!(setup.committed().await, 20);
     let facts = a.gate.facts.take();
     let is_refusal =
         |fact: &_| matches!(fact, Fact::CommitAnswered { offset: 6, is_saved: false, .. });

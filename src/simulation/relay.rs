@@ -15,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::fact::{Fact, Member};
-use crate::source::{Cut, Event, Fetched, Grant, Lease, LeaseId};
+use crate::lease::{Event, Fetched, Grant, Lease, LeaseError, LeaseId};
 
 /// Where a message can be held up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,47 +26,47 @@ pub(super) enum Leg {
     CommitReply,
 }
 
-pub(super) trait Wire: 'static {
+pub(super) trait Network: 'static {
     /// Ready when the message may go on.
     fn hold(self: Rc<Self>, leg: Leg) -> LocalBoxFuture<'static, ()>;
 
     fn note(self: Rc<Self>, fact: Fact);
 }
 
-type Shared = Rc<RefCell<Box<dyn Lease>>>;
+type SharedLease = Rc<RefCell<Box<dyn Lease>>>;
 
 /// The leases that have passed through some relays, and their partitions.
 #[derive(Clone, Default)]
-pub(super) struct Lent(Rc<RefCell<Vec<Loan>>>);
+pub(super) struct GrantedLeases(Rc<RefCell<Vec<WeakLease>>>);
 
-type Loan = (u32, Weak<RefCell<Box<dyn Lease>>>);
+type WeakLease = (u32, Weak<RefCell<Box<dyn Lease>>>);
 
-impl Lent {
+impl GrantedLeases {
     /// Returns how many leases on the partition are now neither released nor fenced.
-    fn add(&self, partition: u32, lease: &Shared) -> usize {
-        let mut loans = self.0.borrow_mut();
-        loans.push((partition, Rc::downgrade(lease)));
-        loans.retain(|(_, lease)| lease.upgrade().is_some_and(|lease| lease.borrow().is_live()));
-        loans.iter().filter(|(other, _)| *other == partition).count()
+    fn add(&self, partition: u32, lease: &SharedLease) -> usize {
+        let mut leases = self.0.borrow_mut();
+        leases.push((partition, Rc::downgrade(lease)));
+        leases.retain(|(_, lease)| lease.upgrade().is_some_and(|lease| lease.borrow().is_live()));
+        leases.iter().filter(|(other, _)| *other == partition).count()
     }
 }
 
 pub(super) struct Relay {
-    wire: Rc<dyn Wire>,
+    network: Rc<dyn Network>,
     member: Member,
-    lent: Lent,
+    granted: GrantedLeases,
     queue: mpsc::UnboundedSender<(LocalBoxFuture<'static, ()>, Event)>,
 }
 
 impl Relay {
     pub fn before(
         consumer: Recipient<Event>,
-        wire: Rc<dyn Wire>,
+        network: Rc<dyn Network>,
         member: Member,
-        lent: Lent,
+        granted: GrantedLeases,
     ) -> Recipient<Event> {
         let (queue, mut queued) = mpsc::unbounded();
-        let relay = Self { wire, member, lent, queue };
+        let relay = Self { network, member, granted, queue };
         actix::spawn(async move {
             while let Some((hold, event)) = queued.next().await {
                 hold.await;
@@ -76,12 +76,12 @@ impl Relay {
         relay.start().recipient()
     }
 
-    fn tap(&self, Grant { id, partition, position, lease }: Grant) -> Grant {
-        let (wire, inner) = (self.wire.clone(), Rc::new(RefCell::new(lease)));
-        let (member, live) = (self.member, self.lent.add(partition, &inner));
-        wire.clone().note(Fact::Granted { lease: id, member, partition, position, live });
-        let tapped = Tapped { id, wire, inner, fetching: None, committing: None };
-        Grant { id, partition, position, lease: Box::new(SendWrapper::new(tapped)) }
+    fn wrap(&self, Grant { id, partition, position, lease }: Grant) -> Grant {
+        let (network, inner) = (self.network.clone(), Rc::new(RefCell::new(lease)));
+        let (member, live) = (self.member, self.granted.add(partition, &inner));
+        network.clone().note(Fact::Granted { lease: id, member, partition, position, live });
+        let relayed = RelayedLease { id, network, inner, fetching: None, committing: None };
+        Grant { id, partition, position, lease: Box::new(SendWrapper::new(relayed)) }
     }
 }
 
@@ -94,54 +94,60 @@ impl Handler<Event> for Relay {
 
     fn handle(&mut self, mut event: Event, _: &mut Self::Context) {
         match event {
-            Event::Assigned(grant) => event = Event::Assigned(self.tap(grant)),
+            Event::Assigned(grant) => event = Event::Assigned(self.wrap(grant)),
             Event::Revoked(lease, deadline) => {
-                self.wire.clone().note(Fact::Revoked { lease, within: deadline - Instant::now() });
+                self.network
+                    .clone()
+                    .note(Fact::Revoked { lease, within: deadline - Instant::now() });
             }
-            Event::Lost(lease) => self.wire.clone().note(Fact::Lost { lease }),
+            Event::Lost(lease) => self.network.clone().note(Fact::Lost { lease }),
             Event::Closed(_) => {}
         }
-        _ = self.queue.unbounded_send((self.wire.clone().hold(Leg::Event), event));
+        _ = self.queue.unbounded_send((self.network.clone().hold(Leg::Event), event));
     }
 }
 
-struct Tapped {
+struct RelayedLease {
     id: LeaseId,
-    wire: Rc<dyn Wire>,
-    inner: Shared,
-    fetching: Option<LocalBoxFuture<'static, Result<Fetched, Cut>>>,
-    committing: Option<JoinHandle<Result<(), Cut>>>,
+    network: Rc<dyn Network>,
+    inner: SharedLease,
+    fetching: Option<LocalBoxFuture<'static, Result<Fetched, LeaseError>>>,
+    committing: Option<JoinHandle<Result<(), LeaseError>>>,
 }
 
-impl Tapped {
-    fn fetch(&self, offset: u64, max: usize) -> LocalBoxFuture<'static, Result<Fetched, Cut>> {
-        let (wire, inner) = (self.wire.clone(), self.inner.clone());
-        wire.clone().note(Fact::FetchAsked { lease: self.id, offset, max });
+impl RelayedLease {
+    fn fetch(
+        &self,
+        offset: u64,
+        max: usize,
+    ) -> LocalBoxFuture<'static, Result<Fetched, LeaseError>> {
+        let (network, inner) = (self.network.clone(), self.inner.clone());
+        network.clone().note(Fact::FetchAsked { lease: self.id, offset, max });
         Box::pin(async move {
             let fetched = poll_fn(|cx| inner.borrow_mut().poll_fetch(cx, offset, max)).await;
-            wire.hold(Leg::FetchReply).await;
+            network.hold(Leg::FetchReply).await;
             fetched
         })
     }
 
     /// A task of its own, so that a held commit still arrives after the consumer has given up on
     /// it. The release follows it, as it would on a connection.
-    fn commit(&self, offset: u64) -> JoinHandle<Result<(), Cut>> {
-        let (lease, wire, inner) = (self.id, self.wire.clone(), self.inner.clone());
-        wire.clone().note(Fact::CommitAsked { lease, offset });
+    fn commit(&self, offset: u64) -> JoinHandle<Result<(), LeaseError>> {
+        let (lease, network, inner) = (self.id, self.network.clone(), self.inner.clone());
+        network.clone().note(Fact::CommitAsked { lease, offset });
         actix::spawn(async move {
-            wire.clone().hold(Leg::CommitRequest).await;
-            wire.clone().note(Fact::CommitSent { lease, offset });
+            network.clone().hold(Leg::CommitRequest).await;
+            network.clone().note(Fact::CommitSent { lease, offset });
             let result = poll_fn(move |cx| inner.borrow_mut().poll_commit(cx, offset)).await;
-            wire.clone().note(Fact::CommitAnswered { lease, offset, is_saved: result.is_ok() });
-            wire.hold(Leg::CommitReply).await;
+            network.clone().note(Fact::CommitAnswered { lease, offset, is_saved: result.is_ok() });
+            network.hold(Leg::CommitReply).await;
             result
         })
     }
 
     fn note_fetched(&self, fetched: &Fetched) {
         let lease = self.id;
-        self.wire.clone().note(match fetched {
+        self.network.clone().note(match fetched {
             Fetched::Records { runs, .. } => {
                 let records = runs.iter().flat_map(|run| (run.offset()..).zip(run.parts()));
                 let keys = records.map(|(offset, parts)| (offset, parts.key.map(|key| key[0])));
@@ -153,20 +159,20 @@ impl Tapped {
     }
 }
 
-impl Lease for SendWrapper<Tapped> {
+impl Lease for SendWrapper<RelayedLease> {
     fn poll_fetch(
         &mut self,
         cx: &mut Context,
         offset: u64,
         max: usize,
-    ) -> Poll<Result<Fetched, Cut>> {
+    ) -> Poll<Result<Fetched, LeaseError>> {
         let fetching = self.fetching.take().unwrap_or_else(|| self.fetch(offset, max));
         let fetched = ready!(self.fetching.insert(fetching).poll_unpin(cx));
         self.fetching = None;
         Poll::Ready(fetched.inspect(|fetched| self.note_fetched(fetched)))
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), Cut>> {
+    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
         let committing = self.committing.take().unwrap_or_else(|| self.commit(offset));
         let result = ready!(self.committing.insert(committing).poll_unpin(cx));
         self.committing = None;

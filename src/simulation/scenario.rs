@@ -38,12 +38,12 @@ pub(super) async fn run(world: Rc<World>) -> Result<(), Error> {
         if chance(70) {
             sleep(a_while(150)).await;
         }
-        if world.ledger.borrow().has_failed() {
+        if world.checker.borrow().has_failed() {
             return Ok(());
         }
     }
     scenario.calm().await?;
-    if world.ledger.borrow().has_failed() {
+    if world.checker.borrow().has_failed() {
         return Ok(());
     }
     scenario.close().await
@@ -56,7 +56,7 @@ impl Scenario {
         let topic = CreateTopic::new(TOPIC, partitions).budget(budget);
         broker.send(if is_feed { topic.drop_oldest() } else { topic }).await??;
         broker.send(RegisterGroup::new(TOPIC, GROUP).hold_back(holds_back)).await??;
-        if plan.has_small_graveyard {
+        if plan.has_small_dead_letter_topic {
             broker.send(CreateTopic::new(DEAD_LETTERS, 1).budget(600)).await??;
         }
         if is_flood {
@@ -218,7 +218,7 @@ impl Scenario {
             if saved != end {
                 world.fail(format!("partition {partition} is committed to {saved} of {end}"));
             }
-            world.check(|ledger| ledger.check_settled(partition, end));
+            world.check(|checker| checker.check_settled(partition, end));
         }
         if world.broker.send(DescribeBroker).await??.restarts > 0 {
             world.fail("one of the broker's actors panicked".into());

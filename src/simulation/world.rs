@@ -1,4 +1,4 @@
-//! What every part of one run shares: the broker, the ledger, and whether faults are still on.
+//! What every part of one run shares: the broker, the checker, and whether faults are still on.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -7,18 +7,18 @@ use actix::{Actor, Addr};
 use futures::future::LocalBoxFuture;
 use tokio::time::sleep;
 
-use super::account::Verdict;
+use super::checker::Checker;
 use super::fact::Fact;
-use super::ledger::Ledger;
+use super::lease_checks::Checked;
 use super::plan::{DEAD_LETTERS, GROUP, Plan, TOPIC, a_while, chance};
-use super::relay::{Leg, Lent, Wire};
+use super::relay::{GrantedLeases, Leg, Network};
 use crate::{Broker, Committed, DeadLetter, Error, Fetch};
 
 pub(super) struct World {
     pub plan: Plan,
     pub broker: Addr<Broker>,
-    pub ledger: RefCell<Ledger>,
-    pub lent: Lent,
+    pub checker: RefCell<Checker>,
+    pub granted: GrantedLeases,
     pub is_calm: Cell<bool>,
 }
 
@@ -27,26 +27,26 @@ impl World {
         Rc::new(Self {
             plan,
             broker: Broker::default().start(),
-            ledger: RefCell::new(Ledger::new(&plan)),
-            lent: Lent::default(),
+            checker: RefCell::new(Checker::new(&plan)),
+            granted: GrantedLeases::default(),
             is_calm: Cell::new(false),
         })
     }
 
     pub fn record(&self, fact: Fact) {
-        self.ledger.borrow_mut().note(fact);
+        self.checker.borrow_mut().note(fact);
     }
 
     pub fn fail(&self, violation: String) {
-        self.ledger.borrow_mut().fail(violation);
+        self.checker.borrow_mut().fail(violation);
     }
 
-    pub fn check(&self, check: impl FnOnce(&Ledger) -> Verdict) {
-        let verdict = check(&self.ledger.borrow());
-        verdict.unwrap_or_else(|violation| self.fail(violation));
+    pub fn check(&self, check: impl FnOnce(&Checker) -> Checked) {
+        let checked = check(&self.checker.borrow());
+        checked.unwrap_or_else(|violation| self.fail(violation));
     }
 
-    pub fn strikes(&self, percent: u8) -> bool {
+    pub fn is_faulty(&self, percent: u8) -> bool {
         !self.is_calm.get() && chance(percent)
     }
 
@@ -62,15 +62,15 @@ impl World {
 
     /// Asks the group what it has saved, since its reply to a commit might not be the truth.
     pub async fn audit(&self, partition: u32) -> Result<u64, Error> {
-        let mark = self.ledger.borrow().mark(partition);
+        let mark = self.checker.borrow().mark(partition);
         let saved = self.broker.send(Committed::new(TOPIC, GROUP, partition)).await??;
-        self.check(|ledger| ledger.check_saved(partition, saved, mark));
+        self.check(|checker| checker.check_saved(partition, saved, mark));
         Ok(saved)
     }
 
-    /// Tells the ledger of the dead letters that are new, and returns how many there are in all.
+    /// Tells the checker of the dead letters that are new, and returns how many there are in all.
     pub async fn read_letters(&self) -> Result<u64, Error> {
-        let known = || self.ledger.borrow().letters();
+        let known = || self.checker.borrow().letters();
         loop {
             let from = known();
             let records = match self.broker.send(Fetch::new(DEAD_LETTERS, 0, from, 10_000)).await? {
@@ -81,7 +81,7 @@ impl World {
             };
             for record in records.iter() {
                 let origin = DeadLetter::of(record).expect("it has the headers").origin;
-                self.record(Fact::Buried {
+                self.record(Fact::DeadLettered {
                     partition: origin.partition(),
                     offset: origin.offset(),
                 });
@@ -91,12 +91,12 @@ impl World {
     }
 }
 
-impl Wire for World {
+impl Network for World {
     fn hold(self: Rc<Self>, leg: Leg) -> LocalBoxFuture<'static, ()> {
-        let delay = self.strikes(self.plan.delays).then(|| sleep(a_while(400)));
+        let delay = self.is_faulty(self.plan.delays).then(|| sleep(a_while(400)));
         Box::pin(async move {
             if leg == Leg::CommitRequest
-                && self.ledger.borrow().awaits_letters()
+                && self.checker.borrow().awaits_letters()
                 && let Err(error) = self.read_letters().await
             {
                 self.fail(format!("the dead letters cannot be read: {error}"));
@@ -109,7 +109,7 @@ impl Wire for World {
 
     fn note(self: Rc<Self>, fact: Fact) {
         if let Fact::CommitAnswered { lease, .. } = fact {
-            let partition = self.ledger.borrow().partition_of(lease);
+            let partition = self.checker.borrow().partition_of(lease);
             self.spawn(async move |world| world.audit(partition).await.map(drop));
         }
         self.record(fact);

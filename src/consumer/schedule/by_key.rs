@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use tokio::time::Instant;
 
 use super::{Job, JobId, Schedule, WINDOW_RECORDS, free_window};
-use crate::consumer::retry::Trial;
+use crate::consumer::retry::RetryState;
 use crate::model::chunk::Run;
 use crate::model::record::Record;
 
@@ -17,7 +17,7 @@ struct Slot {
     lane: Option<u64>,
     /// The next record of the lane, which waits for this one to finish, retries and all.
     successor: Option<JobId>,
-    trial: Option<Box<Trial>>,
+    retry_state: Option<Box<RetryState>>,
     is_done: bool,
 }
 
@@ -74,7 +74,7 @@ impl Schedule for ByKey {
                 record,
                 lane,
                 successor: None,
-                trial: None,
+                retry_state: None,
                 is_done: false,
             });
         }
@@ -98,7 +98,7 @@ impl Schedule for ByKey {
         let Reverse(id) = self.ready.pop()?;
         self.busy += 1;
         let slot = self.slot(id);
-        Some(Job::new(id, slot.record.clone(), 1, slot.trial.as_deref()))
+        Some(Job::new(id, slot.record.clone(), 1, slot.retry_state.as_deref()))
     }
 
     fn finish(&mut self, id: JobId) -> Option<u64> {
@@ -120,8 +120,8 @@ impl Schedule for ByKey {
         point
     }
 
-    fn trial(&mut self, id: JobId) -> &mut Trial {
-        self.slot(id).trial.get_or_insert_default()
+    fn retry_state(&mut self, id: JobId) -> &mut RetryState {
+        self.slot(id).retry_state.get_or_insert_default()
     }
 
     fn defer(&mut self, id: JobId, due: Instant, keeps_slot: bool) {
@@ -138,6 +138,9 @@ impl Schedule for ByKey {
     }
 
     fn is_stalled(&self) -> bool {
-        self.window.front().and_then(|slot| slot.trial.as_deref()).is_some_and(Trial::has_failed)
+        self.window
+            .front()
+            .and_then(|slot| slot.retry_state.as_deref())
+            .is_some_and(RetryState::has_failed)
     }
 }

@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use tokio::time::Instant;
 
 use super::{Job, JobId, Schedule, WINDOW_RECORDS, free_window};
-use crate::consumer::retry::Trial;
+use crate::consumer::retry::RetryState;
 use crate::model::chunk::Run;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum JobState {
     Ready,
     Running,
     Deferred(Instant),
@@ -22,11 +22,11 @@ pub(in crate::consumer) struct InOrder {
     runs: VecDeque<(Run, usize)>,
     held: usize,
     held_bytes: usize,
-    state: State,
+    state: JobState,
     /// The size of the job at the front, which stays the same through its retries; 0 until chosen.
     size: usize,
     batch: Vec<Run>,
-    trial: Option<Trial>,
+    retry_state: Option<RetryState>,
     /// How many records at the front were in a batch that failed for good.
     suspects: usize,
     /// For each gap among the records held, how many of them come before it.
@@ -41,10 +41,10 @@ impl InOrder {
             runs: VecDeque::new(),
             held: 0,
             held_bytes: 0,
-            state: State::Ready,
+            state: JobState::Ready,
             size: 0,
             batch: Vec::new(),
-            trial: None,
+            retry_state: None,
             suspects: 0,
             gaps: VecDeque::new(),
         }
@@ -62,12 +62,12 @@ impl InOrder {
         self.runs.iter().map_while(take).collect()
     }
 
-    /// A lone suspect gets its full attempts: the batch may have failed for another's sake.
+    /// A batch narrowed to one record gets all its attempts, since another may have been at fault.
     #[inline]
-    fn try_suspects(&mut self, size: usize) {
+    fn narrow_to(&mut self, size: usize) {
         self.size = size;
-        if size > 1 || self.trial.is_some() {
-            self.trial = (size > 1).then(Trial::last_chance);
+        if size > 1 || self.retry_state.is_some() {
+            self.retry_state = (size > 1).then(RetryState::last_chance);
         }
     }
 }
@@ -102,19 +102,19 @@ impl Schedule for InOrder {
     #[inline(always)]
     fn next(&mut self, now: Instant) -> Option<Job> {
         match self.state {
-            State::Running => return None,
-            State::Deferred(due) if due > now => return None,
-            State::Ready | State::Deferred(_) => {}
+            JobState::Running => return None,
+            JobState::Deferred(due) if due > now => return None,
+            JobState::Ready | JobState::Deferred(_) => {}
         }
         let first = self.runs.front()?.0.record(self.partition, 0);
         if self.size == 0 {
             self.size = self.batch_size.min(self.gaps.front().copied().unwrap_or(self.held));
         }
-        self.state = State::Running;
+        self.state = JobState::Running;
         if self.batch_size > 1 {
             self.batch = self.front();
         }
-        Some(Job::new(first.offset(), first, self.size, self.trial.as_ref()))
+        Some(Job::new(first.offset(), first, self.size, self.retry_state.as_ref()))
     }
 
     #[inline]
@@ -145,17 +145,17 @@ impl Schedule for InOrder {
             self.gaps.retain(|&before| before > 0);
         }
         self.suspects = self.suspects.saturating_sub(self.size);
-        self.state = State::Ready;
-        self.try_suspects(self.suspects);
+        self.state = JobState::Ready;
+        self.narrow_to(self.suspects);
         point
     }
 
-    fn trial(&mut self, _: JobId) -> &mut Trial {
-        self.trial.get_or_insert_default()
+    fn retry_state(&mut self, _: JobId) -> &mut RetryState {
+        self.retry_state.get_or_insert_default()
     }
 
     fn defer(&mut self, _: JobId, due: Instant, _: bool) {
-        self.state = State::Deferred(due);
+        self.state = JobState::Deferred(due);
     }
 
     fn narrow(&mut self, _: JobId) -> bool {
@@ -163,19 +163,19 @@ impl Schedule for InOrder {
             return false;
         }
         self.suspects = self.size;
-        self.try_suspects(self.size / 2);
-        self.state = State::Ready;
+        self.narrow_to(self.size / 2);
+        self.state = JobState::Ready;
         true
     }
 
     fn next_due(&self) -> Option<Instant> {
         match self.state {
-            State::Deferred(due) => Some(due),
-            State::Ready | State::Running => None,
+            JobState::Deferred(due) => Some(due),
+            JobState::Ready | JobState::Running => None,
         }
     }
 
     fn is_stalled(&self) -> bool {
-        self.trial.as_ref().is_some_and(Trial::has_failed)
+        self.retry_state.as_ref().is_some_and(RetryState::has_failed)
     }
 }

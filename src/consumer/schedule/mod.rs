@@ -9,7 +9,7 @@ use tokio::time::Instant;
 pub(super) use self::by_key::ByKey;
 pub(super) use self::in_order::InOrder;
 
-use super::retry::Trial;
+use super::retry::RetryState;
 use crate::model::chunk::Run;
 use crate::model::record::Record;
 
@@ -33,8 +33,8 @@ pub(super) struct Job {
 
 impl Job {
     #[inline(always)]
-    fn new(id: JobId, first: Record, size: usize, trial: Option<&Trial>) -> Self {
-        Self { id, first, size, spent: trial.map_or(0, |trial| trial.spent) }
+    fn new(id: JobId, first: Record, size: usize, retry_state: Option<&RetryState>) -> Self {
+        Self { id, first, size, spent: retry_state.map_or(0, |retry_state| retry_state.spent) }
     }
 }
 
@@ -62,7 +62,7 @@ pub(super) trait Schedule {
     /// Ends a job for good. Returns the new commit point, if it has moved.
     fn finish(&mut self, id: JobId) -> Option<u64>;
 
-    fn trial(&mut self, id: JobId) -> &mut Trial;
+    fn retry_state(&mut self, id: JobId) -> &mut RetryState;
 
     /// Puts a failed job back in its place until `due`. If it `keeps_slot`, it still counts
     /// against the concurrency, which spares a service that is down the rest of the window.

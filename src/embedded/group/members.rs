@@ -9,9 +9,9 @@ use super::Group;
 use crate::actor::{Alarmed, Reply};
 use crate::embedded::lease::{EmbeddedLease, Membership};
 use crate::embedded::roster::{MemberId, Step};
+use crate::lease::{Event, Grant, JoinRequest, LeaseId, Source};
 use crate::model::error::Error;
 use crate::model::limits::within;
-use crate::source::{Applicant, Event, Grant, LeaseId, Source};
 
 pub(super) struct Member {
     pub name: String,
@@ -41,7 +41,7 @@ notices!(CommitLease, Release, Leave, AwaitCommits);
 impl Group {
     pub(super) fn join(
         &mut self,
-        applicant: Applicant,
+        joining: JoinRequest,
         membership: Option<Arc<()>>,
         ctx: &mut Context<Self>,
     ) -> Result<Box<dyn Source>, Error> {
@@ -50,7 +50,7 @@ impl Group {
             self.members.len() + 1,
             0..=self.member_limit,
         )?;
-        let Applicant { name, events, handover } = applicant;
+        let JoinRequest { name, events, handover } = joining;
         tracing::info!(
             topic = self.topic.as_str(),
             group = self.key.name.as_str(),

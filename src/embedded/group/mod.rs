@@ -18,14 +18,14 @@ use super::partition::{Ask, Partition, Read, Reader, Reading, Redirect, locate};
 use super::roster::{MemberId, Roster};
 use super::topic::{Claimed, TopicSupervisor};
 use crate::actor::{Alarm, Alarmed, Reply, Waiters};
-use crate::message::read::Want;
+use crate::backend::GroupRequest;
+use crate::lease::Event;
+use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::position::{Bounds, Position};
 use crate::model::record::Records;
 use crate::model::report::{CursorInfo, GroupInfo};
-use crate::source::Event;
-use crate::source::backend::GroupRequest;
 
 /// Tells a group from an earlier, deleted one of the same name.
 #[derive(Clone, PartialEq, Eq)]
@@ -111,26 +111,32 @@ impl Group {
         self.claim(view.iter().map(|(partition, _)| *partition));
     }
 
-    fn read(&mut self, want: Want, view: &View, reply: Reply<Reading>) {
-        let partition = want.partition as usize;
+    fn read(&mut self, options: ReadOptions, view: &View, reply: Reply<Reading>) {
+        let partition = options.partition as usize;
         if self.cursors[partition].is_none() {
             self.count_on(view);
         }
         let reader = Reader::Group(self.key.name.clone());
-        let read = Read::new(self.cursors[partition].unwrap_or(0), want, reader);
+        let read = Read::new(self.cursors[partition].unwrap_or(0), options, reader);
         self.partitions[partition].do_send(Ask(read, reply));
     }
 
     /// Holds the mailbox for one round trip to the partition, which never waits. That is what
     /// keeps two consumes from reading the same records.
-    fn consume(&mut self, want: Want, view: &View, reply: Reply<Records>, ctx: &mut Context<Self>) {
+    fn consume(
+        &mut self,
+        options: ReadOptions,
+        view: &View,
+        reply: Reply<Records>,
+        ctx: &mut Context<Self>,
+    ) {
         let (ask, reading) = Reply::channel();
-        self.read(want, view, ask);
+        self.read(options, view, ask);
         ctx.wait(reading.into_actor(self).map(move |reading, group, _| {
-            let before = group.cursors[want.partition as usize].unwrap_or(0);
-            group.set_cursor(want.partition, reading.as_ref().map_or(before, Reading::next));
-            if !reply.deliver(reading.map(|reading| reading.into_records(want.partition))) {
-                group.set_cursor(want.partition, before);
+            let before = group.cursors[options.partition as usize].unwrap_or(0);
+            group.set_cursor(options.partition, reading.as_ref().map_or(before, Reading::next));
+            if !reply.deliver(reading.map(|reading| reading.into_records(options.partition))) {
+                group.set_cursor(options.partition, before);
             }
         }));
     }
@@ -231,10 +237,11 @@ impl Handler<Routed> for Group {
             }
             GroupRequest::Describe { reply, .. } => reply.send(Ok(self.describe(&view))),
             GroupRequest::Consume(_, reply) if is_running => reply.fail(self.running("Consume")),
-            GroupRequest::Consume(want, reply) => self.consume(want, &view, reply, ctx),
-            GroupRequest::Poll(want, reply) => {
-                let reply = reply.via(move |reading: Reading| reading.into_records(want.partition));
-                self.read(want, &view, reply);
+            GroupRequest::Consume(options, reply) => self.consume(options, &view, reply, ctx),
+            GroupRequest::Poll(options, reply) => {
+                let reply =
+                    reply.via(move |reading: Reading| reading.into_records(options.partition));
+                self.read(options, &view, reply);
             }
             GroupRequest::Commit { reply, .. } if is_running => reply.fail(self.running("Commit")),
             GroupRequest::Commit { partition, offset, from, reply } => {
@@ -254,9 +261,9 @@ impl Handler<Routed> for Group {
                 reply.send(Ok(self.cursors[partition as usize].unwrap_or(view[0].1.earliest)));
             }
             GroupRequest::Seek(position, _, reply) => self.seek(position, &view, reply, ctx),
-            GroupRequest::Join(applicant, reply) => {
+            GroupRequest::Join(joining, reply) => {
                 self.count_on(&view);
-                reply.send(self.join(applicant, membership, ctx));
+                reply.send(self.join(joining, membership, ctx));
             }
         }
     }

@@ -12,8 +12,8 @@ use crate::actor::{Alarmed, Deferred, Reply, Waiters};
 use crate::embedded::budget::{Shrinkage, Victim};
 use crate::embedded::partition::{Append, Evict, Load};
 use crate::model::chunk::Chunk;
-use crate::model::draft::{Draft, Drafts, Route};
 use crate::model::error::Error;
+use crate::model::pending::{PendingBatch, PendingRecord, Route};
 use crate::model::position::MessageId;
 use crate::model::time::from_now;
 
@@ -80,7 +80,7 @@ fn refuse(appends: Appends, error: &Error) {
 impl TopicSupervisor {
     pub(super) fn publish(
         &mut self,
-        draft: Draft,
+        draft: PendingRecord,
         reply: Reply<MessageId>,
         ctx: &mut Context<Self>,
     ) {
@@ -99,7 +99,7 @@ impl TopicSupervisor {
 
     pub(super) fn publish_batch(
         &mut self,
-        batch: Drafts,
+        batch: PendingBatch,
         reply: Reply<Vec<MessageId>>,
         ctx: &mut Context<Self>,
     ) {

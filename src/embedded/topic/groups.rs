@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::TopicSupervisor;
 use crate::actor::{Deferred, Reply, context, supervise};
+use crate::backend::GroupRequest;
 use crate::embedded::Close;
 use crate::embedded::budget::Claim;
 use crate::embedded::group::{Group, GroupKey, Routed, View};
@@ -17,7 +18,6 @@ use crate::model::error::Error;
 use crate::model::limits::within;
 use crate::model::position::Position;
 use crate::model::report::{CursorInfo, GroupInfo};
-use crate::source::backend::GroupRequest;
 
 pub(in crate::embedded) struct GroupEntry {
     key: GroupKey,

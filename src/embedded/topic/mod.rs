@@ -19,6 +19,7 @@ use super::Close;
 use super::budget::Budget;
 use super::partition::{Ask, Partition, Read, Reader, Reading, locate};
 use crate::actor::{Alarm, Alarmed, Counters, context, supervise, supervise_on};
+use crate::backend::TopicRequest;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -26,7 +27,6 @@ use crate::model::limits::Limits;
 use crate::model::partitioner::{Partitioner, check_partition};
 use crate::model::position::Bounds;
 use crate::model::report::{PartitionInfo, TopicInfo};
-use crate::source::backend::TopicRequest;
 
 pub(super) struct TopicSupervisor {
     spec: CreateTopic,
@@ -138,19 +138,22 @@ impl Handler<TopicRequest> for TopicSupervisor {
         match request {
             TopicRequest::Publish(draft, reply) => self.publish(draft, reply, ctx),
             TopicRequest::PublishBatch(batch, reply) => self.publish_batch(batch, reply, ctx),
-            TopicRequest::Fetch(_, want, reply)
-                if want.incarnation.is_some_and(|it| it != self.incarnation) =>
+            TopicRequest::Fetch(_, options, reply)
+                if options.incarnation.is_some_and(|it| it != self.incarnation) =>
             {
                 reply.fail(Error::unknown_topic(&self.spec.topic));
             }
-            TopicRequest::Fetch(offset, want, reply) => match self.scope(Some(want.partition)) {
-                Ok(_) => {
-                    let reply = reply.via(move |read: Reading| read.into_records(want.partition));
-                    let read = Read::new(offset, want, Reader::Anonymous);
-                    self.partitions[want.partition as usize].do_send(Ask(read, reply));
+            TopicRequest::Fetch(offset, options, reply) => {
+                match self.scope(Some(options.partition)) {
+                    Ok(_) => {
+                        let reply =
+                            reply.via(move |read: Reading| read.into_records(options.partition));
+                        let read = Read::new(offset, options, Reader::Anonymous);
+                        self.partitions[options.partition as usize].do_send(Ask(read, reply));
+                    }
+                    Err(error) => reply.fail(error),
                 }
-                Err(error) => reply.fail(error),
-            },
+            }
             TopicRequest::Locate(position, partition, reply) => match self.scope(partition) {
                 Ok(scope) => reply.later(locate(&self.partitions, scope, position)),
                 Err(error) => reply.fail(error),

@@ -3,12 +3,12 @@
 use actix::prelude::*;
 use rdkafka::error::KafkaError;
 
-use super::Member;
+use super::KafkaMember;
 use crate::actor::Reply;
 use crate::kafka::client::{code_of, is_final};
 use crate::kafka::offsets;
+use crate::lease::{Event, LeaseId};
 use crate::model::error::Error;
-use crate::source::{Event, LeaseId};
 
 /// The reply is `false` if the lease is over. After a transient error, ask again.
 pub(super) struct CommitLease {
@@ -18,9 +18,9 @@ pub(super) struct CommitLease {
     pub reply: Reply<bool>,
 }
 
-struct Committed(Result<Result<(), KafkaError>, Error>);
+struct CommitFinished(Result<Result<(), KafkaError>, Error>);
 
-notices!(CommitLease, Committed);
+notices!(CommitLease, CommitFinished);
 
 #[derive(Default)]
 pub(super) struct Commits {
@@ -38,7 +38,7 @@ impl Commits {
     }
 }
 
-impl Member {
+impl KafkaMember {
     /// Kafka checks that a committer is in the group, not that it owns the partition. So each lease
     /// is checked here, at the last moment, and a partition is kept until its commit is answered.
     pub(super) fn start_commit(&mut self, ctx: &mut Context<Self>) {
@@ -55,19 +55,19 @@ impl Member {
             return;
         }
         let offsets = self.commits.sending.iter().map(|it| (it.partition, it.offset)).collect();
-        let (site, member) = (self.site.clone(), ctx.address());
+        let (context, member) = (self.context.clone(), ctx.address());
         actix::spawn(async move {
-            let (client, topic) = (site.client, site.topic);
-            let commit = site
+            let (client, topic) = (context.client, context.topic);
+            let commit = context
                 .cluster
                 .clients()
                 .call(move |_| Ok(offsets::write(&client, &topic, &offsets, false)));
-            member.do_send(Committed(commit.await));
+            member.do_send(CommitFinished(commit.await));
         });
     }
 }
 
-impl Handler<CommitLease> for Member {
+impl Handler<CommitLease> for KafkaMember {
     type Result = ();
 
     fn handle(&mut self, commit: CommitLease, ctx: &mut Context<Self>) {
@@ -76,15 +76,15 @@ impl Handler<CommitLease> for Member {
     }
 }
 
-impl Handler<Committed> for Member {
+impl Handler<CommitFinished> for KafkaMember {
     type Result = ();
 
-    fn handle(&mut self, Committed(result): Committed, ctx: &mut Context<Self>) {
+    fn handle(&mut self, CommitFinished(result): CommitFinished, ctx: &mut Context<Self>) {
         let result = result.and_then(|result| {
             result.map_err(|refusal| {
-                let error = self.site.cluster.clients().explain("commit", &refusal);
+                let error = self.context.cluster.clients().explain("commit", &refusal);
                 if is_final(code_of(&refusal)) {
-                    self.applicant.events.do_send(Event::Closed(Err(error.clone())));
+                    self.joining.events.do_send(Event::Closed(Err(error.clone())));
                 }
                 error
             })

@@ -11,36 +11,36 @@ use tokio::time::{Instant, sleep};
 
 use super::commits::CommitLease;
 use super::poller::GroupClient;
-use super::{AwaitCommits, End, Leave, Member, Opened, Release};
+use super::{AwaitCommits, EndConsumer, KafkaMember, Leave, Opened, Release};
 use crate::actor::Reply;
 use crate::kafka::cluster::{Cluster, LOOK_AGAIN};
+use crate::kafka::description::describe_group;
+use crate::kafka::fetch::{FetchClient, FetchError, PartitionFetcher};
 use crate::kafka::offsets;
-use crate::kafka::roll::roll;
-use crate::kafka::tap::{Manifold, Tap, Trouble};
+use crate::lease::{Fence, Fetched, Lease, LeaseError, LeaseId, Source};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::position::Bounds;
 use crate::model::time::Backoff;
-use crate::source::{Cut, Fence, Fetched, Lease, LeaseId, Source};
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(20), cap: Duration::from_secs(2) };
 
 /// One member of one group on one topic, and its clients.
 #[derive(Clone)]
-pub(super) struct Site {
+pub(super) struct MemberContext {
     pub cluster: Cluster,
     pub topic: Name,
 
     pub group: Name,
     pub name: String,
     pub client: Arc<GroupClient>,
-    pub manifold: Manifold,
-    pub member: Addr<Member>,
+    pub fetch_client: FetchClient,
+    pub member: Addr<KafkaMember>,
 }
 
-impl Site {
+impl MemberContext {
     /// Tries `step` until it works, fails for good, or its lease is over.
-    async fn persist<T, F>(
+    async fn retry_while_leased<T, F>(
         &self,
         partition: u32,
         fence: &Fence,
@@ -68,7 +68,7 @@ impl Site {
         }
     }
 
-    /// Finds where a new lease starts, and opens its tap there.
+    /// Finds where a new lease starts, and opens its fetcher there.
     pub async fn open(self, partition: u32, lease: LeaseId, fence: Fence) {
         let open = || async {
             let (client, topic) = (self.client.clone(), self.topic.clone());
@@ -85,15 +85,19 @@ impl Site {
                     earliest
                 }
             };
-            self.tap(partition, position).await
+            self.fetcher(partition, position).await
         };
-        self.member.do_send(Opened(partition, lease, self.persist(partition, &fence, open).await));
+        self.member.do_send(Opened(
+            partition,
+            lease,
+            self.retry_while_leased(partition, &fence, open).await,
+        ));
     }
 
-    async fn tap(&self, partition: u32, offset: u64) -> Result<Tap, Error> {
+    async fn fetcher(&self, partition: u32, offset: u64) -> Result<PartitionFetcher, Error> {
         let closing =
             || Error::Busy { what: "readers of this partition that are still closing", limit: 1 };
-        self.manifold.reserve(&self.topic, partition).ok_or_else(closing)?.open(offset).await
+        self.fetch_client.reserve(&self.topic, partition).ok_or_else(closing)?.open(offset).await
     }
 
     async fn commit(&self, partition: u32, lease: LeaseId, offset: u64) -> Result<bool, Error> {
@@ -106,41 +110,49 @@ impl Site {
         if let Err(error @ Error::UnknownTopic { .. }) =
             self.cluster.count_partitions(&self.topic).await
         {
-            self.member.do_send(End(error));
+            self.member.do_send(EndConsumer(error));
         }
     }
 
-    pub fn lease(&self, partition: u32, id: LeaseId, fence: Fence, tap: Tap) -> Box<dyn Lease> {
-        let (site, reading) = (self.clone(), Reading::Open(tap.into()));
-        Box::new(KafkaLease { site, partition, id, fence, reading, committing: None })
+    pub fn lease(
+        &self,
+        partition: u32,
+        id: LeaseId,
+        fence: Fence,
+        fetcher: PartitionFetcher,
+    ) -> Box<dyn Lease> {
+        let (context, reading) = (self.clone(), FetchState::Open(fetcher.into()));
+        Box::new(KafkaLease { context, partition, id, fence, reading, committing: None })
     }
 
     /// Whether `held` is this member's whole share. Another may just have left, and Kafka tells the
     /// rest of that only at their next heartbeat.
     async fn is_settled_with(&self, held: &[u32], partitions: usize) -> bool {
-        let Ok(roll) = roll(&self.cluster, &self.topic, &self.group).await else { return true };
+        let Ok(description) = describe_group(&self.cluster, &self.topic, &self.group).await else {
+            return true;
+        };
         let is_ours =
             |share: &[u32]| share.len() == held.len() && held.iter().all(|it| share.contains(it));
-        roll.is_stable
-            && (0..partitions as u32).all(|partition| roll.owner(partition).is_some())
-            && roll
+        description.is_stable
+            && (0..partitions as u32).all(|partition| description.owner(partition).is_some())
+            && description
                 .members
                 .iter()
                 .any(|member| member.name == self.name && is_ours(&member.partitions))
     }
 }
 
-pub(super) struct Membership(pub Site);
+pub(super) struct KafkaMembership(pub MemberContext);
 
-impl Source for Membership {
+impl Source for KafkaMembership {
     fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>> {
-        let site = self.0.clone();
+        let context = self.0.clone();
         Box::pin(async move {
             loop {
                 let (reply, held) = Reply::channel();
-                site.member.do_send(AwaitCommits(ends.clone(), reply));
+                context.member.do_send(AwaitCommits(ends.clone(), reply));
                 let held = held.await?;
-                if held.len() >= ends.len() || site.is_settled_with(&held, ends.len()).await {
+                if held.len() >= ends.len() || context.is_settled_with(&held, ends.len()).await {
                     return Ok(());
                 }
                 sleep(LOOK_AGAIN).await;
@@ -155,53 +167,54 @@ impl Source for Membership {
     }
 }
 
-impl Drop for Membership {
+impl Drop for KafkaMembership {
     fn drop(&mut self) {
         self.0.member.do_send(Leave(Instant::now(), Reply::Unheard(None)));
     }
 }
 
-enum Reading {
-    Open(Box<Tap>),
-    /// A new tap, or else the bounds that the offset lies outside.
-    Opening(BoxFuture<'static, Result<Result<Tap, Bounds>, Error>>),
+enum FetchState {
+    Open(Box<PartitionFetcher>),
+    /// A new fetcher, or else the bounds that the offset lies outside.
+    Opening(BoxFuture<'static, Result<Result<PartitionFetcher, Bounds>, Error>>),
     Closed,
 }
 
 struct KafkaLease {
-    site: Site,
+    context: MemberContext,
     partition: u32,
     id: LeaseId,
     fence: Fence,
-    reading: Reading,
+    reading: FetchState,
     committing: Option<BoxFuture<'static, Result<bool, Error>>>,
 }
 
 impl KafkaLease {
-    fn reopen(&self, offset: u64) -> Reading {
-        let (site, partition, fence) = (self.site.clone(), self.partition, self.fence.clone());
-        Reading::Opening(Box::pin(async move {
+    fn reopen(&self, offset: u64) -> FetchState {
+        let (context, partition, fence) =
+            (self.context.clone(), self.partition, self.fence.clone());
+        FetchState::Opening(Box::pin(async move {
             let reopen = || async {
                 sleep(LOOK_AGAIN).await;
-                site.cluster.count_partitions(&site.topic).await?;
-                let bounds = site.cluster.bounds_of(&site.topic, partition).await?;
+                context.cluster.count_partitions(&context.topic).await?;
+                let bounds = context.cluster.bounds_of(&context.topic, partition).await?;
                 Ok(if bounds.admits(offset) {
-                    Ok(site.tap(partition, offset).await?)
+                    Ok(context.fetcher(partition, offset).await?)
                 } else {
                     Err(bounds)
                 })
             };
-            site.persist(partition, &fence, reopen).await
+            context.retry_while_leased(partition, &fence, reopen).await
         }))
     }
 
     /// An error that is left after the retries is the consumer's end, unless the lease was over.
-    fn cut(&self, error: Error) -> Cut {
+    fn cut(&self, error: Error) -> LeaseError {
         if self.fence.is_raised() {
-            return Cut::Fenced;
+            return LeaseError::Fenced;
         }
-        self.site.member.do_send(End(error.clone()));
-        Cut::Broken(error)
+        self.context.member.do_send(EndConsumer(error.clone()));
+        LeaseError::Broken(error)
     }
 }
 
@@ -211,22 +224,22 @@ impl Lease for KafkaLease {
         cx: &mut Context,
         offset: u64,
         max: usize,
-    ) -> Poll<Result<Fetched, Cut>> {
+    ) -> Poll<Result<Fetched, LeaseError>> {
         loop {
             self.reading = match &mut self.reading {
-                Reading::Open(tap) => match ready!(tap.poll_read(cx, max)) {
+                FetchState::Open(fetcher) => match ready!(fetcher.poll_read(cx, max)) {
                     Ok(runs) => {
-                        return Poll::Ready(Ok(Fetched::Records { runs, next: tap.next() }));
+                        return Poll::Ready(Ok(Fetched::Records { runs, next: fetcher.next() }));
                     }
-                    Err(Trouble::Fatal(error)) => return Poll::Ready(Err(self.cut(error))),
-                    Err(Trouble::Adrift) => Reading::Closed,
+                    Err(FetchError::Fatal(error)) => return Poll::Ready(Err(self.cut(error))),
+                    Err(FetchError::PositionLost) => FetchState::Closed,
                 },
-                Reading::Closed => self.reopen(offset),
-                Reading::Opening(opening) => {
+                FetchState::Closed => self.reopen(offset),
+                FetchState::Opening(opening) => {
                     let opened = ready!(opening.poll_unpin(cx));
-                    self.reading = Reading::Closed;
+                    self.reading = FetchState::Closed;
                     match opened.map_err(|error| self.cut(error))? {
-                        Ok(tap) => Reading::Open(tap.into()),
+                        Ok(fetcher) => FetchState::Open(fetcher.into()),
                         Err(bounds) => return Poll::Ready(Ok(Fetched::OutOfRange(bounds))),
                     }
                 }
@@ -234,15 +247,24 @@ impl Lease for KafkaLease {
         }
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), Cut>> {
+    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
         let commit = || {
-            let (site, partition, id, fence) =
-                (self.site.clone(), self.partition, self.id, self.fence.clone());
-            async move { site.persist(partition, &fence, || site.commit(partition, id, offset)).await }.boxed()
+            let (context, partition, id, fence) =
+                (self.context.clone(), self.partition, self.id, self.fence.clone());
+            async move {
+                context
+                    .retry_while_leased(partition, &fence, || context.commit(partition, id, offset))
+                    .await
+            }
+            .boxed()
         };
         let saved = ready!(self.committing.get_or_insert_with(commit).poll_unpin(cx));
         self.committing = None;
-        Poll::Ready(if saved.map_err(|error| self.cut(error))? { Ok(()) } else { Err(Cut::Fenced) })
+        Poll::Ready(if saved.map_err(|error| self.cut(error))? {
+            Ok(())
+        } else {
+            Err(LeaseError::Fenced)
+        })
     }
 
     #[inline]
@@ -253,6 +275,6 @@ impl Lease for KafkaLease {
 
 impl Drop for KafkaLease {
     fn drop(&mut self) {
-        self.site.member.do_send(Release(self.partition, self.id));
+        self.context.member.do_send(Release(self.partition, self.id));
     }
 }

@@ -15,32 +15,34 @@ use actix::prelude::*;
 use tokio::time::{Instant, timeout};
 
 use self::commits::Commits;
-use self::lease::{Membership, Site};
-use self::poller::{Departed, Gained, GroupClient, Poller, Rebalancer, Taken};
+use self::lease::{KafkaMembership, MemberContext};
+use self::poller::{
+    GroupClient, LeftGroup, PartitionsAssigned, PartitionsRevoked, Poller, Rebalancer,
+};
 use super::client::Clients;
 use super::cluster::Cluster;
+use super::fetch::{FetchClient, PartitionFetcher};
 use super::settings::Role;
-use super::tap::{Manifold, Tap};
-use crate::actor::{Alarm, Alarmed, Deferred, Reply, Waiters, context};
+use crate::actor::{Alarm, Alarmed, Deferred, Reply, Waiters};
+use crate::lease::{Event, Fence, Grant, JoinRequest, LeaseId, Source};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::time::from_now;
-use crate::source::{Applicant, Event, Fence, Grant, LeaseId, Source};
 
 /// A join may have to wait out another member's handover, or a dead one's session.
 const JOIN_TIME: Duration = Duration::from_secs(90);
 
 /// How the back end reaches a member in its process.
 #[derive(Clone)]
-pub(super) struct Handle {
+pub(super) struct MemberHandle {
     pub topic: Name,
-    pub address: Addr<Member>,
+    pub address: Addr<KafkaMember>,
     pub client: Arc<GroupClient>,
 }
 
-pub(super) struct Member {
-    site: Site,
-    applicant: Applicant,
+pub(super) struct KafkaMember {
+    context: MemberContext,
+    joining: JoinRequest,
     poller: Option<Poller>,
     joined: Option<Reply<()>>,
     seats: BTreeMap<u32, Seat>,
@@ -75,22 +77,22 @@ struct Holding {
 }
 
 /// Ends the consumer with an error.
-pub(super) struct End(pub Error);
+pub(super) struct EndConsumer(pub Error);
 
 /// Fences the leases on these partitions. They are granted anew when the reply is dropped.
 pub(super) struct Suspend(pub Range<u32>);
 
-pub(super) struct Suspension(Addr<Member>);
+pub(super) struct Suspension(Addr<KafkaMember>);
 
 struct Unsuspend;
-struct Opened(u32, LeaseId, Result<Tap, Error>);
+struct Opened(u32, LeaseId, Result<PartitionFetcher, Error>);
 struct Release(u32, LeaseId);
 struct Leave(Instant, Reply<()>);
 
 /// The reply, once every seat is committed up to these ends, is which seats those were.
 struct AwaitCommits(Vec<u64>, Reply<Vec<u32>>);
 
-notices!(End, Unsuspend, Opened, Release, Leave, AwaitCommits);
+notices!(EndConsumer, Unsuspend, Opened, Release, Leave, AwaitCommits);
 replies!(Suspend => Suspension);
 
 impl Drop for Suspension {
@@ -99,21 +101,22 @@ impl Drop for Suspension {
     }
 }
 
-impl Member {
+impl KafkaMember {
     /// Returns at once. The future is ready when Kafka has given the member its first assignment.
     pub async fn launch(
         cluster: Cluster,
         topic: Name,
         group: Name,
-        applicant: Applicant,
-    ) -> Result<(Handle, impl Future<Output = Result<Box<dyn Source>, Error>>), Error> {
-        let (ctx, clients) = (context::<Self>(), cluster.clients().clone());
-        let manifold = Manifold::new(&clients, &group).await?;
+        joining: JoinRequest,
+    ) -> Result<(MemberHandle, impl Future<Output = Result<Box<dyn Source>, Error>>), Error> {
+        let (ctx, clients) = (crate::actor::context::<Self>(), cluster.clients().clone());
+        let fetch_client = FetchClient::new(&clients, &group).await?;
         let (address, names) =
-            (ctx.address(), (topic.clone(), group.clone(), applicant.name.clone()));
+            (ctx.address(), (topic.clone(), group.clone(), joining.name.clone()));
         let join = move |clients: &Clients| {
             let (topic, group, name) = &names;
-            let rebalancer = Rebalancer { watcher: clients.watcher(), member: address.downgrade() };
+            let rebalancer =
+                Rebalancer { log_context: clients.log_context(), member: address.downgrade() };
             let client: Arc<GroupClient> =
                 Arc::new(clients.detach(clients.make(Role::Member { group, name }, rebalancer)?));
             Ok((Poller::start(clients.clone(), client.clone(), topic, &address)?, client))
@@ -121,14 +124,14 @@ impl Member {
         let (poller, client) = clients.call(join).await?;
 
         let handle =
-            Handle { topic: topic.clone(), address: ctx.address(), client: client.clone() };
-        let (name, member) = (applicant.name.clone(), ctx.address());
-        let site = Site { cluster, topic, group, name, client, manifold, member };
-        let membership = Membership(site.clone());
+            MemberHandle { topic: topic.clone(), address: ctx.address(), client: client.clone() };
+        let (name, member) = (joining.name.clone(), ctx.address());
+        let context = MemberContext { cluster, topic, group, name, client, fetch_client, member };
+        let membership = KafkaMembership(context.clone());
         let (joined, has_joined) = Reply::channel();
         ctx.run(Self {
-            site,
-            applicant,
+            context,
+            joining,
             poller: Some(poller),
             joined: Some(joined),
             seats: BTreeMap::new(),
@@ -163,7 +166,7 @@ impl Member {
                 && !self.commits.is_sending(partition)
             {
                 let (lease, fence) = (self.leases.draw(), Fence::default());
-                actix::spawn(self.site.clone().open(partition, lease, fence.clone()));
+                actix::spawn(self.context.clone().open(partition, lease, fence.clone()));
                 seat.holding = Some(Holding { lease, fence, is_lent: false, deadline: None });
             }
         }
@@ -202,7 +205,7 @@ impl Member {
         }
         if let Some(held) = &mut seat.holding {
             held.deadline = Some(held.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
-            self.applicant.events.do_send(Event::Revoked(held.lease, deadline));
+            self.joining.events.do_send(Event::Revoked(held.lease, deadline));
         }
     }
 
@@ -212,11 +215,11 @@ impl Member {
     }
 }
 
-impl Actor for Member {
+impl Actor for KafkaMember {
     type Context = Context<Self>;
 }
 
-impl Alarmed for Member {
+impl Alarmed for KafkaMember {
     fn alarm(&mut self) -> &mut Alarm {
         &mut self.alarm
     }
@@ -225,7 +228,7 @@ impl Alarmed for Member {
         let is_late = |held: &mut Holding| held.deadline.is_some_and(|at| at <= Instant::now());
         for (partition, seat) in &mut self.seats {
             if let Some(late) = seat.holding.take_if(is_late) {
-                let (topic, group) = (self.site.topic.as_str(), self.site.group.as_str());
+                let (topic, group) = (self.context.topic.as_str(), self.context.group.as_str());
                 tracing::warn!(
                     topic,
                     group,
@@ -233,39 +236,53 @@ impl Alarmed for Member {
                     "a consumer lost a partition with work in hand"
                 );
                 late.fence.raise();
-                self.applicant.events.do_send(Event::Lost(late.lease));
+                self.joining.events.do_send(Event::Lost(late.lease));
             }
         }
         self.reconcile(ctx);
     }
 }
 
-impl Handler<Gained> for Member {
+impl Handler<PartitionsAssigned> for KafkaMember {
     type Result = ();
 
-    fn handle(&mut self, Gained(partitions): Gained, ctx: &mut Context<Self>) {
-        let (topic, group) = (self.site.topic.as_str(), self.site.group.as_str());
-        tracing::info!(topic, group, member = self.site.name, ?partitions, "partitions assigned");
+    fn handle(
+        &mut self,
+        PartitionsAssigned(partitions): PartitionsAssigned,
+        ctx: &mut Context<Self>,
+    ) {
+        let (topic, group) = (self.context.topic.as_str(), self.context.group.as_str());
+        tracing::info!(
+            topic,
+            group,
+            member = self.context.name,
+            ?partitions,
+            "partitions assigned"
+        );
         partitions.into_iter().for_each(|partition| _ = self.seats.entry(partition).or_default());
         self.joined.take().into_iter().for_each(|joined| joined.send(Ok(())));
         self.reconcile(ctx);
     }
 }
 
-impl Handler<Taken> for Member {
+impl Handler<PartitionsRevoked> for KafkaMember {
     type Result = ();
 
-    fn handle(&mut self, Taken { partitions, are_lost, released }: Taken, ctx: &mut Context<Self>) {
-        let (topic, group) = (self.site.topic.as_str(), self.site.group.as_str());
+    fn handle(
+        &mut self,
+        PartitionsRevoked { partitions, are_lost, released }: PartitionsRevoked,
+        ctx: &mut Context<Self>,
+    ) {
+        let (topic, group) = (self.context.topic.as_str(), self.context.group.as_str());
         tracing::info!(
             topic,
             group,
-            member = self.site.name,
+            member = self.context.name,
             ?partitions,
             are_lost,
             "partitions revoked"
         );
-        let deadline = if are_lost { Instant::now() } else { from_now(self.applicant.handover) };
+        let deadline = if are_lost { Instant::now() } else { from_now(self.joining.handover) };
         for partition in partitions {
             self.seats.entry(partition).and_modify(|seat| seat.is_taken = true);
             self.revoke(partition, deadline);
@@ -274,38 +291,38 @@ impl Handler<Taken> for Member {
         self.ring(ctx);
         // Kafka tells a member that its topic is gone only by taking the partitions away.
         if !self.is_leaving {
-            actix::spawn(self.site.clone().check_topic());
+            actix::spawn(self.context.clone().check_topic());
         }
     }
 }
 
-impl Handler<Opened> for Member {
+impl Handler<Opened> for KafkaMember {
     type Result = ();
 
-    fn handle(&mut self, Opened(partition, id, tap): Opened, ctx: &mut Context<Self>) {
+    fn handle(&mut self, Opened(partition, id, fetcher): Opened, ctx: &mut Context<Self>) {
         let Some(Seat { holding: Some(held), saved, .. }) = self.seats.get_mut(&partition) else {
             return;
         };
-        match tap {
+        match fetcher {
             _ if held.lease != id => {}
-            Ok(tap) => {
-                let position = tap.next();
+            Ok(fetcher) => {
+                let position = fetcher.next();
                 (held.is_lent, *saved) = (true, Some(position));
-                let lease = self.site.lease(partition, id, held.fence.clone(), tap);
-                self.applicant.events.do_send(Event::Assigned(Grant {
+                let lease = self.context.lease(partition, id, held.fence.clone(), fetcher);
+                self.joining.events.do_send(Event::Assigned(Grant {
                     id,
                     partition,
                     position,
                     lease,
                 }));
             }
-            Err(error) => self.applicant.events.do_send(Event::Closed(Err(error))),
+            Err(error) => self.joining.events.do_send(Event::Closed(Err(error))),
         }
         self.reconcile(ctx);
     }
 }
 
-impl Handler<Release> for Member {
+impl Handler<Release> for KafkaMember {
     type Result = ();
 
     fn handle(&mut self, Release(partition, lease): Release, ctx: &mut Context<Self>) {
@@ -316,7 +333,7 @@ impl Handler<Release> for Member {
     }
 }
 
-impl Handler<Suspend> for Member {
+impl Handler<Suspend> for KafkaMember {
     type Result = Deferred<Suspension>;
 
     fn handle(&mut self, Suspend(scope): Suspend, ctx: &mut Context<Self>) -> Self::Result {
@@ -326,7 +343,7 @@ impl Handler<Suspend> for Member {
                 seat.holding.iter().for_each(|held| held.fence.raise());
                 seat.saved = None;
             }
-            self.revoke(partition, from_now(self.applicant.handover));
+            self.revoke(partition, from_now(self.joining.handover));
         }
         let (quiet, is_quiet) = Reply::channel();
         self.suspending.push(quiet);
@@ -339,7 +356,7 @@ impl Handler<Suspend> for Member {
     }
 }
 
-impl Handler<Unsuspend> for Member {
+impl Handler<Unsuspend> for KafkaMember {
     type Result = ();
 
     fn handle(&mut self, _: Unsuspend, ctx: &mut Context<Self>) {
@@ -348,7 +365,7 @@ impl Handler<Unsuspend> for Member {
     }
 }
 
-impl Handler<AwaitCommits> for Member {
+impl Handler<AwaitCommits> for KafkaMember {
     type Result = ();
 
     fn handle(&mut self, AwaitCommits(ends, reply): AwaitCommits, _: &mut Context<Self>) {
@@ -359,10 +376,10 @@ impl Handler<AwaitCommits> for Member {
     }
 }
 
-impl Handler<End> for Member {
+impl Handler<EndConsumer> for KafkaMember {
     type Result = ();
 
-    fn handle(&mut self, End(error): End, _: &mut Context<Self>) {
+    fn handle(&mut self, EndConsumer(error): EndConsumer, _: &mut Context<Self>) {
         if let Error::UnknownTopic { .. } = error {
             self.seats
                 .values()
@@ -370,11 +387,11 @@ impl Handler<End> for Member {
                 .for_each(|held| held.fence.raise());
         }
         self.joined.take().into_iter().for_each(|joined| joined.fail(error.clone()));
-        self.applicant.events.do_send(Event::Closed(Err(error)));
+        self.joining.events.do_send(Event::Closed(Err(error)));
     }
 }
 
-impl Handler<Leave> for Member {
+impl Handler<Leave> for KafkaMember {
     type Result = ();
 
     fn handle(&mut self, Leave(deadline, reply): Leave, ctx: &mut Context<Self>) {
@@ -388,11 +405,11 @@ impl Handler<Leave> for Member {
     }
 }
 
-impl Handler<Departed> for Member {
+impl Handler<LeftGroup> for KafkaMember {
     type Result = ();
 
     /// Stopping drops the farewells, so nobody hears of the departure while the mailbox is open.
-    fn handle(&mut self, _: Departed, ctx: &mut Context<Self>) {
+    fn handle(&mut self, _: LeftGroup, ctx: &mut Context<Self>) {
         ctx.stop();
     }
 }

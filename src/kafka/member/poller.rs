@@ -12,39 +12,39 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
 
-use super::{End, Member};
+use super::{EndConsumer, KafkaMember};
 use crate::actor::Reply;
-use crate::kafka::client::{Clients, Detached, Watcher, code_of, is_final, spawn};
+use crate::kafka::client::{Clients, Detached, LogContext, code_of, is_final, spawn};
 use crate::model::error::Error;
 
 pub(in crate::kafka) type GroupClient = Detached<BaseConsumer<Rebalancer>>;
 
-pub(super) struct Gained(pub Vec<u32>);
+pub(super) struct PartitionsAssigned(pub Vec<u32>);
 
 /// The partitions go when `released` is dropped. If they are `lost`, they have gone already.
-pub(super) struct Taken {
+pub(super) struct PartitionsRevoked {
     pub partitions: Vec<u32>,
     pub are_lost: bool,
     pub released: Reply<()>,
 }
 
 /// The member is out of the group.
-pub(super) struct Departed;
+pub(super) struct LeftGroup;
 
-notices!(Gained, Taken, Departed);
+notices!(PartitionsAssigned, PartitionsRevoked, LeftGroup);
 
 pub(in crate::kafka) struct Rebalancer {
-    pub(super) watcher: Watcher,
-    pub(super) member: WeakAddr<Member>,
+    pub(super) log_context: LogContext,
+    pub(super) member: WeakAddr<KafkaMember>,
 }
 
 impl ClientContext for Rebalancer {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.watcher.log(level, facility, message);
+        self.log_context.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.watcher.error(error, reason);
+        self.log_context.error(error, reason);
     }
 }
 
@@ -59,11 +59,12 @@ impl ConsumerContext for Rebalancer {
         let (member, nothing) = (self.member.upgrade(), TopicPartitionList::new());
         // librdkafka goes on with the rebalance when it is told of an assignment, even an empty one.
         let acknowledged = if change == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
-            member.inspect(|member| member.do_send(Gained(partitions)));
+            member.inspect(|member| member.do_send(PartitionsAssigned(partitions)));
             client.incremental_assign(&nothing)
         } else {
             let (released, is_released) = Reply::channel();
-            let taken = Taken { partitions, are_lost: client.assignment_lost(), released };
+            let taken =
+                PartitionsRevoked { partitions, are_lost: client.assignment_lost(), released };
             match member {
                 Some(member) => member.do_send(taken),
                 None => drop(taken),
@@ -85,7 +86,7 @@ impl Poller {
         clients: Clients,
         client: Arc<GroupClient>,
         topic: &str,
-        member: &Addr<Member>,
+        member: &Addr<KafkaMember>,
     ) -> Result<Self, Error> {
         client.subscribe(&[topic]).map_err(|error| clients.explain("join a group", &error))?;
         let (is_dropped, member) = (Arc::new(AtomicBool::new(false)), member.downgrade());
@@ -97,7 +98,7 @@ impl Poller {
                         || matches!(error, KafkaError::MessageConsumptionFatal(_)))
                     && let Some(member) = member.upgrade()
                 {
-                    member.do_send(End(clients.explain("take part in a group", &error)));
+                    member.do_send(EndConsumer(clients.explain("take part in a group", &error)));
                 }
             }
             if client.close_queue().is_ok() {
@@ -105,7 +106,7 @@ impl Poller {
                     client.poll(Duration::from_millis(10));
                 }
             }
-            member.upgrade().inspect(|member| member.do_send(Departed));
+            member.upgrade().inspect(|member| member.do_send(LeftGroup));
         })?;
         Ok(poller)
     }

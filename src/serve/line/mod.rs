@@ -1,6 +1,6 @@
 //! The line protocol's server.
 
-mod seat;
+mod owner;
 mod session;
 
 use std::pin::pin;
@@ -12,7 +12,7 @@ use futures::future::{Either, select};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use self::seat::Seat;
+use self::owner::PartitionOwner;
 use self::session::Session;
 use crate::broker::Broker;
 use crate::line::codec::{ERR_UNAVAILABLE, Reply};
@@ -39,7 +39,7 @@ pub struct LineServer {
     broker: Addr<Broker>,
     topic: String,
     group: String,
-    seats: Vec<Seat>,
+    owners: Vec<PartitionOwner>,
     connections: usize,
     idle_timeout: Duration,
     handover: Duration,
@@ -58,7 +58,7 @@ impl LineServer {
             broker: broker.clone(),
             topic: info.name,
             group: group.as_ref().into(),
-            seats: info.partitions.iter().map(|_| Seat::default()).collect(),
+            owners: info.partitions.iter().map(|_| PartitionOwner::default()).collect(),
             connections: 512,
             idle_timeout: Duration::from_secs(5 * 60),
             handover: Duration::from_secs(3),

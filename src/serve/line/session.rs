@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout_at;
 
 use super::LineServer;
-use super::seat::{Seat, Ticket};
+use super::owner::{ClaimId, PartitionOwner};
 use crate::line::codec::{ERR_REVOKED, ERR_UNAVAILABLE, Reply, Request};
 use crate::message::group::{Commit, Committed};
 use crate::message::read::Fetch;
@@ -32,7 +32,7 @@ pub(super) struct Session {
 }
 
 struct Claim {
-    ticket: Ticket,
+    claim_id: ClaimId,
     /// Once it has been told `REVOKED`, its next commit is its last.
     was_told: bool,
     /// Where it believes the group stands. A `Seek` makes that wrong.
@@ -77,12 +77,12 @@ impl Session {
         let server = self.server.clone();
         let answered = async {
             let partition =
-                check_partition(&server.topic, request.partition(), server.seats.len() as u32)?;
-            let seat = &server.seats[partition as usize];
+                check_partition(&server.topic, request.partition(), server.owners.len() as u32)?;
+            let owner = &server.owners[partition as usize];
             match request {
-                Request::Committed { .. } => self.committed(seat, partition).await,
-                Request::Fetch { offset, .. } => self.fetch(seat, partition, offset).await,
-                Request::Commit { offset, .. } => self.commit(seat, partition, offset).await,
+                Request::Committed { .. } => self.committed(owner, partition).await,
+                Request::Fetch { offset, .. } => self.fetch(owner, partition, offset).await,
+                Request::Commit { offset, .. } => self.commit(owner, partition, offset).await,
             }
         };
         match answered.await {
@@ -95,24 +95,29 @@ impl Session {
         }
     }
 
-    async fn committed(&mut self, seat: &Seat, partition: u32) -> Result<(), Error> {
+    async fn committed(&mut self, owner: &PartitionOwner, partition: u32) -> Result<(), Error> {
         let LineServer { broker, topic, group, handover, .. } = &*self.server;
-        let ticket = seat.claim();
+        let claim_id = owner.claim();
         if let Some(earlier) =
-            self.claims.insert(partition, Claim { ticket, was_told: false, position: None })
+            self.claims.insert(partition, Claim { claim_id, was_told: false, position: None })
         {
-            seat.release(earlier.ticket);
+            owner.release(earlier.claim_id);
         }
-        seat.take(ticket, *handover).await;
+        owner.take(claim_id, *handover).await;
         let saved = broker.send(Committed::new(topic, group, partition)).await??;
         self.claims.entry(partition).and_modify(|claim| claim.position = Some(saved));
         Reply::Position(saved).write(&mut self.reply);
         Ok(())
     }
 
-    async fn fetch(&mut self, seat: &Seat, partition: u32, offset: u64) -> Result<(), Error> {
+    async fn fetch(
+        &mut self,
+        owner: &PartitionOwner,
+        partition: u32,
+        offset: u64,
+    ) -> Result<(), Error> {
         let reply = match self.claims.get_mut(&partition) {
-            Some(claim) if seat.is_revoked(claim.ticket) => {
+            Some(claim) if owner.is_revoked(claim.claim_id) => {
                 claim.was_told = true;
                 Reply::Revoked
             }
@@ -163,9 +168,14 @@ impl Session {
         }
     }
 
-    async fn commit(&mut self, seat: &Seat, partition: u32, offset: u64) -> Result<(), Error> {
+    async fn commit(
+        &mut self,
+        owner: &PartitionOwner,
+        partition: u32,
+        offset: u64,
+    ) -> Result<(), Error> {
         let claim = self.claims.get(&partition);
-        let Some(_leave) = seat.leave_to_commit(claim.map(|claim| claim.ticket)).await else {
+        let Some(_permit) = owner.permit_commit(claim.map(|claim| claim.claim_id)).await else {
             self.refuse(format!("{ERR_REVOKED}: another reader has taken partition {partition}"));
             return Ok(());
         };
@@ -179,7 +189,7 @@ impl Session {
         if let Some(claim) = self.claims.get_mut(&partition) {
             claim.position = Some(offset);
             if claim.was_told {
-                seat.release(claim.ticket);
+                owner.release(claim.claim_id);
             }
         }
         Reply::Ok.write(&mut self.reply);
@@ -194,7 +204,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         for (&partition, claim) in &self.claims {
-            self.server.seats[partition as usize].release(claim.ticket);
+            self.server.owners[partition as usize].release(claim.claim_id);
         }
     }
 }

@@ -8,14 +8,14 @@ use tokio::time::timeout_at;
 use super::groups::Names;
 use super::query::Query;
 use super::records::DEFAULT_MAX;
-use super::refusal::Answer;
+use super::refusal::RouteResult;
 use super::{Web, json};
 use crate::message::consumer::{PurgeDeadLetters, Redrive};
 use crate::message::group::Committed;
 use crate::message::read::Fetch;
 use crate::message::topic::DescribeTopic;
 use crate::model::Name;
-use crate::model::dead_letter::{DeadLetter, Graveyard};
+use crate::model::dead_letter::{DeadLetter, DeadLetterTarget};
 use crate::model::error::Error;
 use crate::model::limits::within;
 use crate::model::record::Record;
@@ -27,13 +27,13 @@ const MOST_LETTERS: usize = 1_000;
 const MOST_SEARCHED: usize = 10_000;
 
 /// The oldest letters that are neither redriven nor purged.
-pub(super) async fn list(web: Data<Web>, names: Names, request: HttpRequest) -> Answer {
+pub(super) async fn list(web: Data<Web>, names: Names, request: HttpRequest) -> RouteResult {
     let (topic, group) = &*names;
     let query = Query::of(&request, &["max", "dead_letter_topic"])?;
     let max = query.number("max")?.unwrap_or(DEFAULT_MAX);
     within("max", max, 1..=MOST_LETTERS)?;
     let chosen = query.text("dead_letter_topic")?.map(Name::new);
-    let Graveyard { topic: stored_in, cursor } = Graveyard::new(topic, group, chosen);
+    let DeadLetterTarget { topic: stored_in, cursor } = DeadLetterTarget::new(topic, group, chosen);
     let stored_in = stored_in.as_str();
     web.broker.send(DescribeTopic::new(topic)).await??;
     let partitions = match web.broker.send(DescribeTopic::new(stored_in)).await? {
@@ -79,7 +79,7 @@ fn letter(record: &Record, topic: &str, group: &str) -> Option<Value> {
 }
 
 /// A redrive takes as long as its handlers do. One that outlasts the wait goes on unwatched.
-pub(super) async fn redrive(web: Data<Web>, names: Names, request: HttpRequest) -> Answer {
+pub(super) async fn redrive(web: Data<Web>, names: Names, request: HttpRequest) -> RouteResult {
     Query::of(&request, &[])?;
     let broker = web.broker.clone();
     // In a task of its own, since the broker skips a request whose sender has left.
@@ -98,7 +98,7 @@ pub(super) async fn redrive(web: Data<Web>, names: Names, request: HttpRequest) 
     })
 }
 
-pub(super) async fn purge(web: Data<Web>, names: Names, request: HttpRequest) -> Answer {
+pub(super) async fn purge(web: Data<Web>, names: Names, request: HttpRequest) -> RouteResult {
     let mut purge = PurgeDeadLetters::new(&names.0, &names.1);
     if let Some(chosen) = Query::of(&request, &["dead_letter_topic"])?.text("dead_letter_topic")? {
         purge = purge.dead_letter_topic(chosen);

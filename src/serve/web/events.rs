@@ -13,8 +13,8 @@ use tokio::time::sleep_until;
 
 use super::event_id::EventId;
 use super::query::{self, Query};
-use super::refusal::{Answer, Refusal};
-use super::{Place, Web, json};
+use super::refusal::{Refusal, RouteResult};
+use super::{StreamPermit, Web, json};
 
 use crate::model::error::Error;
 use crate::model::position::Position;
@@ -25,7 +25,11 @@ use crate::stream::{RecordStream, StreamItem};
 const ANOTHER_LOG: &str =
     "the id is from before a restart, or from an earlier topic of this name or shape";
 
-pub(super) async fn follow(web: Data<Web>, topic: Path<String>, request: HttpRequest) -> Answer {
+pub(super) async fn follow(
+    web: Data<Web>,
+    topic: Path<String>,
+    request: HttpRequest,
+) -> RouteResult {
     let query = Query::of(&request, &["from", "last_event_id"])?;
     let from = query.text("from")?.map_or(Ok(Position::Latest), query::position)?;
     // A browser reconnects to the URL it began with, so the header is the newer of the two.
@@ -34,13 +38,13 @@ pub(super) async fn follow(web: Data<Web>, topic: Path<String>, request: HttpReq
     let malformed = || Refusal::bad_request("the last event id is not one that partix sends");
     let last_id = last_id.map(|id| EventId::parse(id).ok_or_else(malformed)).transpose()?;
 
-    let (feed, reset) = Feed::open(web, &topic, from, last_id).await?;
+    let (events, reset) = EventStream::open(web, &topic, from, last_id).await?;
     let first = match reset {
-        Some(reason) => feed.event(Some("reset"), &json!({ "reason": reason })),
+        Some(reason) => events.event(Some("reset"), &json!({ "reason": reason })),
         // A client that is cut off before its first record has an id to resume from, too.
-        None => format!("id: {}\n\n", feed.id()),
+        None => format!("id: {}\n\n", events.id()),
     };
-    let rest = stream::unfold(feed, |mut feed| async { Some((feed.next().await?, feed)) });
+    let rest = stream::unfold(events, |mut events| async { Some((events.next().await?, events)) });
     let events = stream::iter([first]).chain(rest).map(|it| Ok::<_, Infallible>(Bytes::from(it)));
     let mut response = HttpResponse::Ok()
         .content_type("text/event-stream")
@@ -55,15 +59,15 @@ pub(super) async fn follow(web: Data<Web>, topic: Path<String>, request: HttpReq
 }
 
 /// Reads only when the connection has room, so a slow client costs nothing but its place.
-struct Feed {
+struct EventStream {
     web: Data<Web>,
     records: RecordStream,
     log: String,
 
-    _place: Place,
+    _permit: StreamPermit,
 }
 
-impl Feed {
+impl EventStream {
     /// Also says why, if it starts over instead of going on from `last_id`.
     async fn open(
         web: Data<Web>,
@@ -71,7 +75,7 @@ impl Feed {
         from: Position,
         last_id: Option<EventId<'_>>,
     ) -> Result<(Self, Option<&'static str>), Error> {
-        let place = web.take_place()?;
+        let permit = web.take_permit()?;
         let open = |position| RecordStream::open(&web.broker, topic, position);
         let (records, reset) = match last_id {
             None => (open(from).await?, None),
@@ -80,7 +84,7 @@ impl Feed {
                 None => (open(Position::Earliest).await?, Some(ANOTHER_LOG)),
             },
         };
-        Ok((Self { web, log: log_of(&records), records, _place: place }, reset))
+        Ok((Self { web, log: log_of(&records), records, _permit: permit }, reset))
     }
 
     async fn next(&mut self) -> Option<String> {

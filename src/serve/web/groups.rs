@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::query::{self, Query};
-use super::refusal::{Answer, Refusal};
+use super::refusal::{Refusal, RouteResult};
 use super::{Web, body, json, records};
 use crate::message::group::{Commit, DeleteGroup, DescribeGroup, ListGroups, RegisterGroup, Seek};
 use crate::message::read::Poll;
@@ -29,29 +29,29 @@ struct SeekBody {
     partition: Option<u32>,
 }
 
-pub(super) async fn list(web: Data<Web>, topic: Path<String>) -> Answer {
+pub(super) async fn list(web: Data<Web>, topic: Path<String>) -> RouteResult {
     let groups = web.broker.send(ListGroups::new(&*topic)).await??;
     Ok(HttpResponse::Ok().json(json!({ "groups": groups })))
 }
 
-pub(super) async fn register(web: Data<Web>, names: Names) -> Answer {
+pub(super) async fn register(web: Data<Web>, names: Names) -> RouteResult {
     let is_new = web.broker.send(RegisterGroup::new(&names.0, &names.1)).await??;
     Ok(HttpResponse::new(if is_new { StatusCode::CREATED } else { StatusCode::OK }))
 }
 
-pub(super) async fn describe(web: Data<Web>, names: Names) -> Answer {
+pub(super) async fn describe(web: Data<Web>, names: Names) -> RouteResult {
     let info = web.broker.send(DescribeGroup::new(&names.0, &names.1)).await??;
     Ok(HttpResponse::Ok().json(json::group(&info)))
 }
 
-pub(super) async fn delete(web: Data<Web>, names: Names, request: HttpRequest) -> Answer {
+pub(super) async fn delete(web: Data<Web>, names: Names, request: HttpRequest) -> RouteResult {
     Query::of(&request, &[])?;
     web.broker.send(DeleteGroup::new(&names.0, &names.1)).await??;
     Ok(HttpResponse::NoContent().finish())
 }
 
 /// A `POST`, because a poll creates its group, which then holds records back.
-pub(super) async fn poll(web: Data<Web>, names: Names, request: HttpRequest) -> Answer {
+pub(super) async fn poll(web: Data<Web>, names: Names, request: HttpRequest) -> RouteResult {
     let query = Query::of(&request, &["partition", "max", "wait_ms"])?;
     let partition = query.number("partition")?;
     let partition = partition.ok_or_else(|| Refusal::bad_request("give ?partition= to poll"))?;
@@ -64,7 +64,7 @@ pub(super) async fn commit(
     names: Names,
     request: HttpRequest,
     body: Payload,
-) -> Answer {
+) -> RouteResult {
     Query::of(&request, &[])?;
     let CommitBody { partition, offset } = body::command(&request, body).await?;
     web.broker.send(Commit::new(&names.0, &names.1, partition, offset)).await??;
@@ -76,7 +76,7 @@ pub(super) async fn seek(
     names: Names,
     request: HttpRequest,
     body: Payload,
-) -> Answer {
+) -> RouteResult {
     // Ignoring a `?partition=` would move every partition.
     Query::of(&request, &[])?;
     let SeekBody { to, partition } = body::command(&request, body).await?;

@@ -8,11 +8,11 @@ use actix_web::HttpResponse;
 use actix_web::web::Data;
 
 use super::Web;
-use super::refusal::Answer;
+use super::refusal::RouteResult;
 use super::survey::Survey;
 use crate::model::report::ConsumerInfo;
 
-pub(super) async fn metrics(web: Data<Web>) -> Answer {
+pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     let survey = web.shared.surveyor.survey(&web.broker).await?;
     let mut page = Page::default();
     topics(&mut page, &survey);

@@ -65,20 +65,20 @@ pub struct Web {
     streams: usize,
     read_wait: Duration,
     heartbeat: Duration,
-    shared: Arc<Shared>,
+    shared: Arc<WebShared>,
 }
 
 /// What all of a server's workers have in common.
-struct Shared {
+struct WebShared {
     open_streams: AtomicUsize,
     is_stopping: watch::Sender<bool>,
     surveyor: Surveyor,
 }
 
 /// One of the places for event streams and waiting reads, held until it is dropped.
-struct Place(Arc<Shared>);
+struct StreamPermit(Arc<WebShared>);
 
-impl Drop for Place {
+impl Drop for StreamPermit {
     fn drop(&mut self) {
         self.0.open_streams.fetch_sub(1, Ordering::Relaxed);
     }
@@ -87,7 +87,7 @@ impl Drop for Place {
 impl Web {
     /// Serves `broker` to those whom `access` admits.
     pub fn new(broker: &Addr<Broker>, access: Access) -> Self {
-        let shared = Shared {
+        let shared = WebShared {
             open_streams: AtomicUsize::new(0),
             is_stopping: watch::Sender::new(false),
             surveyor: Surveyor::default(),
@@ -131,16 +131,16 @@ impl Web {
         routes::scope(self.clone(), path.trim_end_matches('/'))
     }
 
-    fn take_place(&self) -> Result<Place, Error> {
+    fn take_permit(&self) -> Result<StreamPermit, Error> {
         let earlier = self.shared.open_streams.fetch_add(1, Ordering::Relaxed);
-        let place = Place(self.shared.clone());
+        let permit = StreamPermit(self.shared.clone());
         if earlier >= self.streams {
             return Err(Error::Busy {
                 what: "open streams and waiting reads",
                 limit: self.streams,
             });
         }
-        Ok(place)
+        Ok(permit)
     }
 
     async fn stopping(&self) {

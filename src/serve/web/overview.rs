@@ -7,8 +7,8 @@ use actix_web::http::StatusCode;
 use actix_web::web::Data;
 use serde_json::{Value, json};
 
-use super::refusal::{Answer, Refusal};
-use super::survey::Group;
+use super::refusal::{Refusal, RouteResult};
+use super::survey::SurveyedGroup;
 use super::{Web, json};
 use crate::message::topic::ListTopics;
 use crate::model::report::ConsumerInfo;
@@ -17,7 +17,7 @@ use crate::model::time::to_millis;
 const HEALTH_TIME: Duration = Duration::from_secs(5);
 
 /// Anyone may ask, so it does not say what is wrong.
-pub(super) async fn health(web: Data<Web>) -> Answer {
+pub(super) async fn health(web: Data<Web>) -> RouteResult {
     let is_stopping = *web.shared.is_stopping.borrow();
     match web.broker.send(ListTopics).timeout(HEALTH_TIME).await {
         Ok(Ok(_)) if !is_stopping => Ok(HttpResponse::Ok().json(json!({ "status": "ok" }))),
@@ -25,7 +25,7 @@ pub(super) async fn health(web: Data<Web>) -> Answer {
     }
 }
 
-pub(super) async fn overview(web: Data<Web>) -> Answer {
+pub(super) async fn overview(web: Data<Web>) -> RouteResult {
     let survey = web.shared.surveyor.survey(&web.broker).await?;
     if let Some(error) = survey.trouble.as_ref().filter(|_| survey.topics.is_empty()) {
         // The page would otherwise say that there are no topics yet.
@@ -40,7 +40,7 @@ pub(super) async fn overview(web: Data<Web>) -> Answer {
     })))
 }
 
-fn group(group: &Group) -> Value {
+fn group(group: &SurveyedGroup) -> Value {
     let mut object = json::group(&group.info);
     object["dead_letters"] = group.dead_letters.into();
     object["dead_letter_topic"] = group.dead_letter_topic.clone().into();

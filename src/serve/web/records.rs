@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::ndjson::{self, Line};
 use super::query::{self, Query};
-use super::refusal::{Answer, Refusal};
+use super::refusal::{Refusal, RouteResult};
 use super::{Web, body, json};
 use crate::broker::Broker;
 use crate::message::publish::{Publish, PublishBatch};
@@ -27,7 +27,7 @@ pub(super) async fn publish(
     topic: Path<String>,
     request: HttpRequest,
     body: Payload,
-) -> Answer {
+) -> RouteResult {
     let query = Query::of(&request, &["key", "partition"])?;
     let (key, partition) = (query.bytes("key"), query.number("partition")?);
     let body = body::bytes(&request, body, web.body_bytes).await?;
@@ -57,13 +57,13 @@ pub(super) async fn publish(
     if let Some(partition) = partition {
         batch = batch.partition(partition);
     }
-    let ids = web.broker.send(batch).await?.map_err(|error| blame(error, &lines))?;
+    let ids = web.broker.send(batch).await?.map_err(|error| name_the_line(error, &lines))?;
     let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
     Ok(HttpResponse::Created().json(json!({ "ids": ids })))
 }
 
 /// The broker says how long the value was that it refused, which tells the line.
-fn blame(error: Error, lines: &[Line]) -> Refusal {
+fn name_the_line(error: Error, lines: &[Line]) -> Refusal {
     let is_at_fault = |line: &&Line| match error {
         Error::OutOfBounds { input: "the value's size in bytes", given, .. } => {
             line.value.len() as u64 == given
@@ -86,7 +86,7 @@ pub(super) async fn fetch(
     web: Data<Web>,
     path: Path<(String, String)>,
     request: HttpRequest,
-) -> Answer {
+) -> RouteResult {
     let (topic, partition) = (&path.0, query::number("partition", &path.1)?);
     let query = Query::of(&request, &["offset", "max", "wait_ms"])?;
     let offset = match query.number("offset")? {
@@ -100,7 +100,11 @@ pub(super) async fn fetch(
 }
 
 /// Sends the read that `make` builds from the query's `max` and `wait_ms`, and answers with a page.
-pub(super) async fn read<M>(web: &Web, query: &Query, make: impl Fn(usize, Duration) -> M) -> Answer
+pub(super) async fn read<M>(
+    web: &Web,
+    query: &Query,
+    make: impl Fn(usize, Duration) -> M,
+) -> RouteResult
 where
     M: Message<Result = Result<Records, Error>> + Send + 'static,
     Broker: Handler<M>,
@@ -108,7 +112,7 @@ where
     let max = query.number("max")?.unwrap_or(DEFAULT_MAX);
     let wait = query.number("wait_ms")?.unwrap_or(0);
     within("wait_ms", wait, 0..=usize::try_from(web.read_wait.as_millis()).unwrap_or(usize::MAX))?;
-    let _place = (wait > 0).then(|| web.take_place()).transpose()?;
+    let _permit = (wait > 0).then(|| web.take_permit()).transpose()?;
     let records = tokio::select! {
         records = web.broker.send(make(max, Duration::from_millis(wait as u64))) => records,
         () = web.stopping() => web.broker.send(make(max, Duration::ZERO)).await,

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::model::error::Error;
 
-pub(super) type Answer = Result<HttpResponse, Refusal>;
+pub(super) type RouteResult = Result<HttpResponse, Refusal>;
 
 /// Lets a route use `?`. The body is `{"error": "…"}`, and a 503 has `Retry-After`.
 impl ResponseError for Error {

@@ -15,7 +15,7 @@ use crate::message::consumer::ListConsumers;
 use crate::message::group::{DescribeGroup, ListGroups};
 use crate::message::lifecycle::DescribeBroker;
 use crate::message::topic::{DescribeTopic, ListTopics};
-use crate::model::dead_letter::Graveyard;
+use crate::model::dead_letter::DeadLetterTarget;
 use crate::model::error::Error;
 use crate::model::report::{BrokerInfo, ConsumerInfo, GroupInfo, TopicInfo};
 
@@ -27,13 +27,13 @@ pub(super) struct Survey {
     pub broker: BrokerInfo,
     pub topics: Vec<TopicInfo>,
     /// Without those that only mark a place among dead letters.
-    pub groups: Vec<Group>,
+    pub groups: Vec<SurveyedGroup>,
     pub consumers: Vec<ConsumerInfo>,
     /// Why some topics or groups are left out.
     pub trouble: Option<Error>,
 }
 
-pub(super) struct Group {
+pub(super) struct SurveyedGroup {
     pub info: GroupInfo,
     /// Set once that topic exists.
     pub dead_letter_topic: Option<String>,
@@ -42,22 +42,22 @@ pub(super) struct Group {
     pub dead_letters: u64,
 }
 
-type Outcome = Result<Arc<Survey>, Error>;
+type SurveyResult = Result<Arc<Survey>, Error>;
 
 /// Runs one survey at a time, since one can take seconds on a remote back end. All who ask
 /// meanwhile share its outcome.
 #[derive(Default)]
 pub(super) struct Surveyor {
     turn: Mutex<()>,
-    latest: watch::Sender<Option<Outcome>>,
+    latest: watch::Sender<Option<SurveyResult>>,
 }
 
 impl Surveyor {
-    pub async fn survey(&self, broker: &Addr<Broker>) -> Outcome {
+    pub async fn survey(&self, broker: &Addr<Broker>) -> SurveyResult {
         self.share(survey(broker)).await
     }
 
-    async fn share(&self, survey: impl Future<Output = Result<Survey, Error>>) -> Outcome {
+    async fn share(&self, survey: impl Future<Output = Result<Survey, Error>>) -> SurveyResult {
         let news = self.latest.subscribe();
         let _turn = self.turn.lock().await;
         if news.has_changed().unwrap_or(false)
@@ -91,11 +91,11 @@ async fn survey(broker: &Addr<Broker>) -> Result<Survey, Error> {
     })
 }
 
-type Trouble = RefCell<Option<Error>>;
+type LastError = RefCell<Option<Error>>;
 
 async fn ask_back_end(
     broker: &Addr<Broker>,
-    trouble: &Trouble,
+    trouble: &LastError,
 ) -> (Vec<GroupInfo>, Vec<TopicInfo>) {
     let names = each([ListTopics], trouble, async |list| broker.send(list).await?).await.concat();
     let listed = each(&names, trouble, async |topic| {
@@ -113,7 +113,7 @@ async fn ask_back_end(
 /// The answers in order, leaving out failures and whatever was deleted since it was listed.
 async fn each<Q, A, F: Future<Output = Result<A, Error>>>(
     questions: impl IntoIterator<Item = Q>,
-    trouble: &Trouble,
+    trouble: &LastError,
     ask: impl Fn(Q) -> F,
 ) -> Vec<A> {
     let note = |error: &Error| {
@@ -125,14 +125,14 @@ async fn each<Q, A, F: Future<Output = Result<A, Error>>>(
     answers.filter_map(|answer| std::future::ready(answer.inspect_err(note).ok())).collect().await
 }
 
-fn with_dead_letters(groups: &[GroupInfo], topics: &[TopicInfo]) -> Vec<Group> {
+fn with_dead_letters(groups: &[GroupInfo], topics: &[TopicInfo]) -> Vec<SurveyedGroup> {
     let topics: HashMap<_, _> = topics.iter().map(|topic| (&*topic.name, topic)).collect();
     let by_names: HashMap<_, _> = groups.iter().map(|it| ((&*it.topic, &*it.group), it)).collect();
     let by_group: HashMap<_, _> = groups.iter().map(|it| (&*it.group, it)).collect();
     let mut cursors = HashSet::new();
     let mut surveyed = Vec::new();
     for info in groups {
-        let default = Graveyard::new(&info.topic, &info.group, None);
+        let default = DeadLetterTarget::new(&info.topic, &info.group, None);
         // In a topic of the user's choosing, the cursor has the default topic's name.
         let cursor =
             by_group.get(&*default.topic).or(by_names.get(&(&*default.topic, &*default.cursor)));
@@ -147,7 +147,7 @@ fn with_dead_letters(groups: &[GroupInfo], topics: &[TopicInfo]) -> Vec<Group> {
             }
             (None, None) => (None, 0),
         };
-        surveyed.push(Group { info: info.clone(), dead_letter_topic, dead_letters });
+        surveyed.push(SurveyedGroup { info: info.clone(), dead_letter_topic, dead_letters });
     }
     surveyed.retain(|it| !cursors.contains(&(it.info.topic.clone(), it.info.group.clone())));
     surveyed

@@ -7,13 +7,13 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::query::Query;
-use super::refusal::{Answer, Refusal};
+use super::refusal::{Refusal, RouteResult};
 use super::{Web, body, json};
 use crate::message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"an object such as {"partitions": 4}"#)]
-struct Settings {
+struct TopicBody {
     partitions: u32,
 }
 
@@ -22,8 +22,8 @@ pub(super) async fn create(
     topic: Path<String>,
     request: HttpRequest,
     body: Payload,
-) -> Answer {
-    let Settings { partitions } = body::command(&request, body).await?;
+) -> RouteResult {
+    let TopicBody { partitions } = body::command(&request, body).await?;
     let is_new = web.broker.send(CreateTopic::new(&*topic, partitions)).await??;
     let info = web.broker.send(DescribeTopic::new(&*topic)).await??;
     let found = info.partitions.len();
@@ -35,17 +35,21 @@ pub(super) async fn create(
     Ok(HttpResponse::build(status).json(json::topic(&info)))
 }
 
-pub(super) async fn list(web: Data<Web>) -> Answer {
+pub(super) async fn list(web: Data<Web>) -> RouteResult {
     let topics = web.broker.send(ListTopics).await??;
     Ok(HttpResponse::Ok().json(json!({ "topics": topics })))
 }
 
-pub(super) async fn describe(web: Data<Web>, topic: Path<String>) -> Answer {
+pub(super) async fn describe(web: Data<Web>, topic: Path<String>) -> RouteResult {
     let info = web.broker.send(DescribeTopic::new(&*topic)).await??;
     Ok(HttpResponse::Ok().json(json::topic(&info)))
 }
 
-pub(super) async fn delete(web: Data<Web>, topic: Path<String>, request: HttpRequest) -> Answer {
+pub(super) async fn delete(
+    web: Data<Web>,
+    topic: Path<String>,
+    request: HttpRequest,
+) -> RouteResult {
     // Ignoring `?partition=0` would delete far more than was meant.
     Query::of(&request, &[])?;
     web.broker.send(DeleteTopic::new(&*topic)).await??;

@@ -7,22 +7,22 @@ use actix::{Actor, Addr, AsyncContext, Context, Handler, Recipient};
 
 use super::host::BrokerHost;
 use crate::actor::{context, ensure_arbiter};
-use crate::broker::{Broker, Listing, ask};
+use crate::backend::{GroupRequest, Request};
+use crate::broker::{Broker, Registration, ask};
 use crate::consumer::Consumer;
-use crate::consumer::actor_handler::ByActor;
+use crate::consumer::actor_handler::ActorHandler;
 use crate::consumer::batch::Batch;
 use crate::consumer::delivery::Delivery;
-use crate::consumer::handler::{Call, EachBatch, EachRecord};
+use crate::consumer::handler::{BatchHandler, Call, RecordHandler};
 use crate::consumer::nack::Nack;
-use crate::consumer::policy::{OutOfRange, Policy};
 use crate::consumer::retry::Retry;
+use crate::consumer::settings::{ConsumerSettings, OutOfRange};
+use crate::lease::{Event, JoinRequest};
 use crate::model::Name;
 use crate::model::codec::{Format, Raw};
-use crate::model::dead_letter::Graveyard;
+use crate::model::dead_letter::DeadLetterTarget;
 use crate::model::error::Error;
 use crate::model::topic::TopicRef;
-use crate::source::backend::{GroupRequest, Request};
-use crate::source::{Applicant, Event};
 
 /// Sets up a [`Consumer`]. Get one from [`Consumer::builder`], and end with one of the three
 /// `start` methods, each of which resolves once the consumer has joined its group.
@@ -31,7 +31,7 @@ use crate::source::{Applicant, Event};
 pub struct ConsumerBuilder<T = Raw> {
     broker: Addr<Broker>,
     format: Format<T>,
-    policy: Policy,
+    settings: ConsumerSettings,
     dead_letter_topic: Option<Name>,
 }
 
@@ -68,11 +68,11 @@ impl Consumer {
         topic: R,
         group: impl AsRef<str>,
     ) -> ConsumerBuilder<R::Payload> {
-        let policy = Policy::new(topic.topic_name(), Name::new(group));
+        let settings = ConsumerSettings::new(topic.topic_name(), Name::new(group));
         ConsumerBuilder {
             broker: broker.clone(),
             format: topic.format(),
-            policy,
+            settings,
             dead_letter_topic: None,
         }
     }
@@ -81,40 +81,40 @@ impl Consumer {
 impl<T: 'static> ConsumerBuilder<T> {
     /// Its name in logs and snapshots. The default is random.
     pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.policy.name = name.into();
+        self.settings.name = name.into();
         self
     }
 
     /// Handles up to this many records of each partition at once: oldest first, and in order
     /// within a key, through retries too. Records with no key are unordered. The default is 1.
     pub fn concurrency(mut self, records: usize) -> Self {
-        self.policy.concurrency = records;
+        self.settings.concurrency = records;
         self
     }
 
     /// What follows a failure. The default is 5 attempts, and then a dead letter.
     pub fn retry(mut self, retry: Retry) -> Self {
-        self.policy.retry = retry;
+        self.settings.retry = retry;
         self
     }
 
     /// Cancels a handler call that takes longer than this, which spends an attempt.
     /// The default is 30 s.
     pub fn timeout(mut self, longest: Duration) -> Self {
-        self.policy.timeout = longest;
+        self.settings.timeout = longest;
         self
     }
 
     /// How long running handlers may take to finish when a partition is to move. After that they
     /// are cancelled, and it moves anyway. The default is 35 s.
     pub fn handover(mut self, longest: Duration) -> Self {
-        self.policy.handover = longest;
+        self.settings.handover = longest;
         self
     }
 
     /// What to do when the group's offset is no longer in the log.
     pub fn out_of_range(mut self, policy: OutOfRange) -> Self {
-        self.policy.out_of_range = policy;
+        self.settings.out_of_range = policy;
         self
     }
 
@@ -129,7 +129,7 @@ impl<T: 'static> ConsumerBuilder<T> {
         F: FnMut(Delivery<T>) -> Done + 'static,
         Done: Future<Output = Result<(), Nack>>,
     {
-        let handler = EachRecord::new(self.format.clone(), handler);
+        let handler = RecordHandler::new(self.format.clone(), handler);
         self.launch(handler, |events| events).await
     }
 
@@ -147,7 +147,7 @@ impl<T: 'static> ConsumerBuilder<T> {
         F: FnMut(Batch<T>) -> Done + 'static,
         Done: Future<Output = Result<(), Nack>>,
     {
-        let handler = EachBatch::new(self.format.clone(), handler);
+        let handler = BatchHandler::new(self.format.clone(), handler);
         self.batch_size(size).launch(handler, |events| events).await
     }
 
@@ -163,14 +163,14 @@ impl<T: 'static> ConsumerBuilder<T> {
         T: Send,
         A: Actor<Context = Context<A>> + Handler<Delivery<T>>,
     {
-        self.policy.check()?;
-        let timeout = std::mem::replace(&mut self.policy.timeout, Duration::MAX);
-        let handler = ByActor::new(self.format.clone(), timeout, factory);
+        self.settings.check()?;
+        let timeout = std::mem::replace(&mut self.settings.timeout, Duration::MAX);
+        let handler = ActorHandler::new(self.format.clone(), timeout, factory);
         self.launch(handler, |events| events).await
     }
 
     pub(crate) fn batch_size(mut self, size: usize) -> Self {
-        self.policy.batch_size = size;
+        self.settings.batch_size = size;
         self
     }
 
@@ -180,12 +180,12 @@ impl<T: 'static> ConsumerBuilder<T> {
         handler: impl Call,
         relay: impl FnOnce(Recipient<Event>) -> Recipient<Event>,
     ) -> Result<Addr<Consumer>, Error> {
-        let Self { broker, policy, dead_letter_topic, .. } = self;
-        let (topic, group) = (policy.topic.clone(), policy.group.clone());
-        policy.check()?;
+        let Self { broker, settings, dead_letter_topic, .. } = self;
+        let (topic, group) = (settings.topic.clone(), settings.group.clone());
+        settings.check()?;
         ensure_arbiter("use #[actix::main], or start the consumer with OnBrokerThread")?;
-        let graveyard = Graveyard::new(&topic, &group, dead_letter_topic);
-        if graveyard.topic == topic {
+        let target = DeadLetterTarget::new(&topic, &group, dead_letter_topic);
+        if target.topic == topic {
             return Err(Error::invalid(
                 "dead-letter topic",
                 "it is the topic that the consumer reads",
@@ -194,19 +194,19 @@ impl<T: 'static> ConsumerBuilder<T> {
 
         // What the source says before the actor runs waits in its mailbox.
         let ctx = context::<Consumer>();
-        let listing = Listing {
+        let registration = Registration {
             topic: topic.clone(),
             group: group.clone(),
-            graveyard,
+            target,
             consumer: ctx.address(),
         };
-        let host = BrokerHost::enlist(broker.clone(), listing).await?;
+        let host = BrokerHost::register_with(broker.clone(), registration).await?;
         let events = relay(ctx.address().recipient());
-        let applicant = Applicant { name: policy.name.clone(), events, handover: policy.handover };
-        let source = ask(&broker, |reply| {
-            Request::group(topic, group, GroupRequest::Join(applicant, reply))
-        })
-        .await?;
-        Ok(ctx.run(Consumer::new(policy, handler, source, Some(Rc::new(host)))))
+        let joining =
+            JoinRequest { name: settings.name.clone(), events, handover: settings.handover };
+        let source =
+            ask(&broker, |reply| Request::group(topic, group, GroupRequest::Join(joining, reply)))
+                .await?;
+        Ok(ctx.run(Consumer::new(settings, handler, source, Some(Rc::new(host)))))
     }
 }

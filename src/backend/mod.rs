@@ -4,13 +4,13 @@
 use futures::future::LocalBoxFuture;
 use tokio::time::Instant;
 
-use super::{Applicant, Source};
 use crate::actor::Reply;
-use crate::message::read::Want;
+use crate::lease::{JoinRequest, Source};
+use crate::message::read::ReadOptions;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
-use crate::model::draft::{Draft, Drafts};
 use crate::model::error::Error;
+use crate::model::pending::{PendingBatch, PendingRecord};
 use crate::model::position::{MessageId, Position};
 use crate::model::record::Records;
 use crate::model::report::{Backlog, GroupInfo, TopicInfo};
@@ -43,9 +43,9 @@ pub(crate) enum Request {
 }
 
 pub(crate) enum TopicRequest {
-    Publish(Draft, Reply<MessageId>),
-    PublishBatch(Drafts, Reply<Vec<MessageId>>),
-    Fetch(u64, Want, Reply<Records>),
+    Publish(PendingRecord, Reply<MessageId>),
+    PublishBatch(PendingBatch, Reply<Vec<MessageId>>),
+    Fetch(u64, ReadOptions, Reply<Records>),
     Locate(Position, Option<u32>, Reply<Vec<u64>>),
     Describe(Reply<TopicInfo>),
     ListGroups(Reply<Vec<String>>),
@@ -56,12 +56,12 @@ pub(crate) enum TopicRequest {
 pub(crate) enum GroupRequest {
     Register { hold_back: Option<bool>, reply: Reply<bool> },
     Describe { must_exist: bool, reply: Reply<GroupInfo> },
-    Consume(Want, Reply<Records>),
-    Poll(Want, Reply<Records>),
+    Consume(ReadOptions, Reply<Records>),
+    Poll(ReadOptions, Reply<Records>),
     Commit { partition: u32, offset: u64, from: Option<u64>, reply: Reply<()> },
     Committed(u32, Reply<u64>),
     Seek(Position, Option<u32>, Reply<()>),
-    Join(Applicant, Reply<Box<dyn Source>>),
+    Join(JoinRequest, Reply<Box<dyn Source>>),
 }
 
 notices!(Request, TopicRequest);
@@ -107,7 +107,7 @@ impl GroupRequest {
     /// The one partition it concerns, or `None` for all.
     pub fn partition(&self) -> Option<u32> {
         match self {
-            Self::Consume(want, _) | Self::Poll(want, _) => Some(want.partition),
+            Self::Consume(options, _) | Self::Poll(options, _) => Some(options.partition),
             Self::Commit { partition, .. } | Self::Committed(partition, _) => Some(*partition),
             Self::Seek(_, partition, _) => *partition,
             Self::Register { .. } | Self::Describe { .. } | Self::Join(..) => None,

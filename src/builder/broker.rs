@@ -6,11 +6,11 @@ use std::sync::Arc;
 use actix::{Actor, Addr, Arbiter, System};
 
 use crate::actor::{Counters, Reply, ensure_arbiter};
+use crate::backend::Backend;
 use crate::broker::Broker;
 use crate::embedded::Embedded;
 use crate::model::error::Error;
 use crate::model::limits::{Limits, within};
-use crate::source::backend::Backend;
 
 const MOST_ARBITERS: usize = 1024;
 
@@ -89,10 +89,11 @@ impl BrokerBuilder {
 
     #[cfg(feature = "kafka")]
     async fn connect_to_kafka(self, rest: &str) -> Result<Addr<Broker>, Error> {
-        use crate::kafka::settings::Settings;
+        use crate::kafka::settings::KafkaSettings;
         use crate::kafka::{Cluster, Kafka};
 
-        let settings = Settings::parse(rest, &self.kafka_settings, self.limits.record_bytes())?;
+        let settings =
+            KafkaSettings::parse(rest, &self.kafka_settings, self.limits.record_bytes())?;
         let cluster = Cluster::connect(settings).await?;
         self.launch(|_| Ok(Box::new(Kafka::new(cluster))))
     }

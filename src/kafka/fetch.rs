@@ -19,40 +19,40 @@ use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{BorrowedMessage, Headers, Message};
 
-use super::client::{Clients, Detached, Reader, Watcher, code_of, drain, is_final};
+use super::client::{Clients, ConsumerClient, Detached, LogContext, code_of, drain, is_final};
 use super::cluster::{list, number};
+use crate::lease::Runs;
 use crate::model::chunk::{Chunk, Parts, Run};
 use crate::model::error::Error;
 use crate::model::{Name, headers};
-use crate::source::Runs;
 
 /// A read stops after the record that brings it to this size.
 const READ_BYTES: usize = 1 << 20;
 const CHUNK_BYTES: usize = 128 << 10;
 
-/// A client that taps are opened on. It can have only one position in each partition.
+/// A client that fetchers are opened on. It can have only one position in each partition.
 #[derive(Clone)]
-pub(super) struct Manifold {
+pub(super) struct FetchClient {
     clients: Clients,
-    reader: Arc<Detached<Arc<Reader>>>,
+    reader: Arc<Detached<Arc<ConsumerClient>>>,
     taken: Arc<Mutex<HashSet<(Name, u32)>>>,
 }
 
-/// The right to open a tap on one partition of a manifold.
-pub(super) struct Outlet {
-    manifold: Manifold,
+/// The right to open a fetcher on one partition of a client.
+pub(super) struct Reservation {
+    fetch_client: FetchClient,
     topic: Name,
     partition: u32,
 }
 
 /// Closing it is a call that waits.
-struct Pipe {
-    queue: PartitionQueue<Watcher>,
-    outlet: Outlet,
+struct AssignedQueue {
+    queue: PartitionQueue<LogContext>,
+    reservation: Reservation,
 }
 
-pub(super) struct Tap {
-    pipe: Detached<Pipe>,
+pub(super) struct PartitionFetcher {
+    assigned: Detached<AssignedQueue>,
     waker: Arc<AtomicWaker>,
     next: u64,
     /// Whether the last thing in the queue was the end of the partition.
@@ -60,17 +60,17 @@ pub(super) struct Tap {
     /// Asks how far the client has stepped over transaction markers there.
     locating: Option<BoxFuture<'static, u64>>,
     /// Met after some records, which are handed out first.
-    trouble: Option<Trouble>,
+    problem: Option<FetchError>,
 }
 
 #[derive(Clone)]
-pub(super) enum Trouble {
-    /// The position is not in the log, or the topic may be gone. A new tap is needed.
-    Adrift,
+pub(super) enum FetchError {
+    /// The position is not in the log, or the topic may be gone. A new fetcher is needed.
+    PositionLost,
     Fatal(Error),
 }
 
-impl Manifold {
+impl FetchClient {
     /// It never joins `group`. librdkafka only insists on a name.
     pub async fn new(clients: &Clients, group: &str) -> Result<Self, Error> {
         Ok(Self {
@@ -80,18 +80,19 @@ impl Manifold {
         })
     }
 
-    /// `None` until the last tap on that partition has closed.
-    pub fn reserve(&self, topic: &Name, partition: u32) -> Option<Outlet> {
+    /// `None` until the last fetcher on that partition has closed.
+    pub fn reserve(&self, topic: &Name, partition: u32) -> Option<Reservation> {
         let is_free = self.taken.lock().insert((topic.clone(), partition));
-        is_free.then(|| Outlet { manifold: self.clone(), topic: topic.clone(), partition })
+        is_free.then(|| Reservation { fetch_client: self.clone(), topic: topic.clone(), partition })
     }
 }
 
-impl Outlet {
-    pub async fn open(self, offset: u64) -> Result<Tap, Error> {
-        let clients = self.manifold.clients.clone();
+impl Reservation {
+    pub async fn open(self, offset: u64) -> Result<PartitionFetcher, Error> {
+        let clients = self.fetch_client.clients.clone();
         let open = move |clients: &Clients| {
-            let (reader, waker) = (Arc::clone(&self.manifold.reader), Arc::new(AtomicWaker::new()));
+            let (reader, waker) =
+                (Arc::clone(&self.fetch_client.reader), Arc::new(AtomicWaker::new()));
             // Split before the assignment, so that no record goes to the client's common queue.
             let queue = reader.split_partition_queue(&self.topic, self.partition as i32);
             let mut queue = queue.ok_or_else(|| Error::unknown_topic(&self.topic))?;
@@ -100,79 +101,79 @@ impl Outlet {
             let start = list(&self.topic, [(self.partition, Offset::Offset(offset as i64))]);
             let assigned = start.and_then(|start| reader.incremental_assign(&start));
             assigned.map_err(|error| clients.explain("read a partition", &error))?;
-            Ok(Tap {
-                pipe: clients.detach(Pipe { queue, outlet: self }),
+            Ok(PartitionFetcher {
+                assigned: clients.detach(AssignedQueue { queue, reservation: self }),
                 waker,
                 next: offset,
                 is_at_end: false,
                 locating: None,
-                trouble: None,
+                problem: None,
             })
         };
         clients.call(open).await
     }
 }
 
-impl Drop for Outlet {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        self.manifold.taken.lock().remove(&(self.topic.clone(), self.partition));
+        self.fetch_client.taken.lock().remove(&(self.topic.clone(), self.partition));
     }
 }
 
-impl Drop for Pipe {
+impl Drop for AssignedQueue {
     fn drop(&mut self) {
-        let Outlet { manifold, topic, partition } = &self.outlet;
+        let Reservation { fetch_client, topic, partition } = &self.reservation;
         let _ = list(topic, [(*partition, Offset::Invalid)])
-            .and_then(|it| manifold.reader.incremental_unassign(&it));
+            .and_then(|it| fetch_client.reader.incremental_unassign(&it));
     }
 }
 
-impl Tap {
+impl PartitionFetcher {
     /// The offset that it will read next.
     pub fn next(&self) -> u64 {
         self.next
     }
 
     /// Ready once [`next`](Self::next) has moved, which can happen with no records to show for it.
-    pub fn poll_read(&mut self, cx: &mut Context, max: usize) -> Poll<Result<Runs, Trouble>> {
+    pub fn poll_read(&mut self, cx: &mut Context, max: usize) -> Poll<Result<Runs, FetchError>> {
         self.waker.register(cx.waker());
-        let (from, mut packer) = (self.next, Packer::default());
+        let (from, mut packer) = (self.next, ChunkPacker::default());
         // The queue is left alone meanwhile, so that the answer counts no record not yet packed.
         if let Some(locating) = &mut self.locating {
             self.next = self.next.max(ready!(locating.poll_unpin(cx)));
             self.locating = None;
         }
-        while self.trouble.is_none() && packer.records < max && packer.bytes < READ_BYTES {
-            match self.pipe.queue.poll(Duration::ZERO) {
+        while self.problem.is_none() && packer.records < max && packer.bytes < READ_BYTES {
+            match self.assigned.queue.poll(Duration::ZERO) {
                 Some(Ok(message)) if message.offset() < self.next as i64 => {}
                 Some(Ok(message)) => {
                     (self.next, self.is_at_end) = (packer.push(&message) + 1, false)
                 }
                 Some(Err(KafkaError::PartitionEOF(_))) => self.is_at_end = true,
-                Some(Err(error)) => self.trouble = self.pipe.sort(&error),
+                Some(Err(error)) => self.problem = self.assigned.sort(&error),
                 None => break,
             }
         }
         if self.next > from {
             return Poll::Ready(Ok(packer.finish()));
         }
-        if let Some(trouble) = &self.trouble {
-            return Poll::Ready(Err(trouble.clone()));
+        if let Some(problem) = &self.problem {
+            return Poll::Ready(Err(problem.clone()));
         }
         if std::mem::take(&mut self.is_at_end) {
-            self.locating = Some(self.pipe.position().boxed());
+            self.locating = Some(self.assigned.position().boxed());
             cx.waker().wake_by_ref();
         }
-        drain(&self.pipe.outlet.manifold.reader);
+        drain(&self.assigned.reservation.fetch_client.reader);
         Poll::Pending
     }
 }
 
-impl Pipe {
+impl AssignedQueue {
     fn position(&self) -> impl Future<Output = u64> + use<> {
-        let Outlet { manifold, topic, partition } = &self.outlet;
-        let (Manifold { clients, reader, .. }, topic, partition) =
-            (manifold.clone(), topic.clone(), *partition as i32);
+        let Reservation { fetch_client, topic, partition } = &self.reservation;
+        let (FetchClient { clients, reader, .. }, topic, partition) =
+            (fetch_client.clone(), topic.clone(), *partition as i32);
         let ask = move |_: &_| {
             let positions = reader.position().unwrap_or_default();
             Ok(positions.find_partition(&topic, partition).and_then(|it| number(it.offset())))
@@ -181,16 +182,16 @@ impl Pipe {
     }
 
     /// `None` is an error that librdkafka gets over by itself.
-    fn sort(&self, error: &KafkaError) -> Option<Trouble> {
-        let Outlet { manifold, topic, .. } = &self.outlet;
+    fn sort(&self, error: &KafkaError) -> Option<FetchError> {
+        let Reservation { fetch_client, topic, .. } = &self.reservation;
         match code_of(error) {
             Code::AutoOffsetReset
             | Code::LogTruncation
             | Code::UnknownPartition
             | Code::UnknownTopic
-            | Code::UnknownTopicOrPartition => Some(Trouble::Adrift),
-            code if is_final(code) => Some(Trouble::Fatal(
-                manifold.clients.explain(&format!("read topic {topic:?}"), error),
+            | Code::UnknownTopicOrPartition => Some(FetchError::PositionLost),
+            code if is_final(code) => Some(FetchError::Fatal(
+                fetch_client.clients.explain(&format!("read topic {topic:?}"), error),
             )),
             _ => None,
         }
@@ -199,7 +200,7 @@ impl Pipe {
 
 /// Copies records out of librdkafka's buffers, which one small record could otherwise keep alive.
 #[derive(Default)]
-struct Packer {
+struct ChunkPacker {
     runs: Runs,
     open: Chunk,
     end: u64,
@@ -208,7 +209,7 @@ struct Packer {
     bytes: usize,
 }
 
-impl Packer {
+impl ChunkPacker {
     /// Returns the record's offset.
     fn push(&mut self, message: &BorrowedMessage) -> u64 {
         let offset = message.offset() as u64;

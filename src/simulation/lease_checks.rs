@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::fact::{Ending, Handed};
-use super::plan::{Manner, WINDOW};
+use super::fact::{CallEnding, Delivered};
+use super::plan::{MemberPlan, WINDOW};
 use crate::model::position::Bounds;
 
 /// `Err` says which guarantee was broken.
-pub(super) type Verdict = Result<(), String>;
+pub(super) type Checked = Result<(), String>;
 
 macro_rules! require {
     ($holds:expr, $($violation:tt)+) => {
@@ -23,30 +23,30 @@ pub(super) use require;
 
 /// Records of one lane must finish in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Lane {
+enum OrderScope {
     Partition,
     Key(u8),
     Alone(u64),
 }
 
-pub(super) struct Account {
-    manner: Manner,
+pub(super) struct LeaseChecks {
+    member_plan: MemberPlan,
     /// The next offset to fetch.
     next: u64,
     /// Every record from the first unfinished one on.
-    window: BTreeMap<u64, Lane>,
-    unfinished: BTreeSet<(Lane, u64)>,
+    window: BTreeMap<u64, OrderScope>,
+    unfinished: BTreeSet<(OrderScope, u64)>,
     /// The offsets and attempt of each running call, by its first offset.
     calls: BTreeMap<u64, (Vec<u64>, u32)>,
     /// Records that have failed for good. A commit may pass them once their letters are stored.
-    pub condemned: BTreeSet<u64>,
+    pub given_up: BTreeSet<u64>,
     pub gaps: Vec<Range<u64>>,
 }
 
-impl Account {
-    pub fn new(manner: Manner, position: u64) -> Self {
-        let (window, unfinished, calls, condemned, gaps) = Default::default();
-        Self { manner, next: position, window, unfinished, calls, condemned, gaps }
+impl LeaseChecks {
+    pub fn new(member_plan: MemberPlan, position: u64) -> Self {
+        let (window, unfinished, calls, given_up, gaps) = Default::default();
+        Self { member_plan, next: position, window, unfinished, calls, given_up, gaps }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -57,31 +57,31 @@ impl Account {
         self.window.keys().next().copied().unwrap_or(self.next)
     }
 
-    pub fn ask_fetch(&self, offset: u64, max: usize) -> Verdict {
+    pub fn ask_fetch(&self, offset: u64, max: usize) -> Checked {
         require!(offset == self.next, "a fetch from {offset} should be from {}", self.next);
         let held = self.window.len();
         require!(held + max <= WINDOW, "a fetch of {max} with {held} held overfills the window");
         Ok(())
     }
 
-    pub fn fetch(&mut self, records: &[(u64, Option<u8>)]) -> Verdict {
+    pub fn fetch(&mut self, records: &[(u64, Option<u8>)]) -> Checked {
         for &(offset, key) in records {
             require!(offset == self.next, "the log gave {offset} in place of {}", self.next);
-            let lane = match self.manner.concurrency {
-                1 => Lane::Partition,
-                _ => key.map_or(Lane::Alone(offset), Lane::Key),
+            let scope = match self.member_plan.concurrency {
+                1 => OrderScope::Partition,
+                _ => key.map_or(OrderScope::Alone(offset), OrderScope::Key),
             };
-            self.window.insert(offset, lane);
-            self.unfinished.insert((lane, offset));
+            self.window.insert(offset, scope);
+            self.unfinished.insert((scope, offset));
             self.next += 1;
         }
         require!(self.window.len() <= WINDOW, "{} records are held", self.window.len());
         Ok(())
     }
 
-    pub fn skip(&mut self, bounds: Bounds) -> Verdict {
+    pub fn skip(&mut self, bounds: Bounds) -> Checked {
         require!(self.next < bounds.earliest, "{} was refused by a log of {bounds:?}", self.next);
-        let to = if self.manner.skips_to_end { bounds.end } else { bounds.earliest };
+        let to = if self.member_plan.skips_to_end { bounds.end } else { bounds.earliest };
         match self.gaps.last_mut() {
             Some(gap) if gap.end == self.next => gap.end = to,
             _ => self.gaps.push(self.next..to),
@@ -90,20 +90,20 @@ impl Account {
         Ok(())
     }
 
-    pub fn begin(&mut self, handed: &[Handed], attempt: u32) -> Verdict {
-        let first = handed[0].offset;
-        let offsets = handed.iter().map(|handed| handed.offset).collect();
+    pub fn begin(&mut self, delivered: &[Delivered], attempt: u32) -> Checked {
+        let first = delivered[0].offset;
+        let offsets = delivered.iter().map(|delivered| delivered.offset).collect();
         require!(self.calls.insert(first, (offsets, attempt)).is_none(), "{first} runs twice");
-        let Manner { concurrency, batch_size, attempts, .. } = self.manner;
+        let MemberPlan { concurrency, batch_size, attempts, .. } = self.member_plan;
         require!(self.calls.len() <= concurrency, "over {concurrency} calls run at once");
-        require!(handed.len() <= batch_size, "a batch is larger than {batch_size}");
+        require!(delivered.len() <= batch_size, "a batch is larger than {batch_size}");
         require!(attempt <= attempts, "{first} got attempt {attempt} of {attempts}");
 
-        let lane =
-            self.window.get(&first).filter(|&&lane| self.unfinished.contains(&(lane, first)));
-        let &lane = lane.ok_or_else(|| format!("{first} is finished already, or not fetched"))?;
-        let mut due = self.unfinished.range((lane, 0)..=(lane, u64::MAX)).map(|(_, due)| *due);
-        for Handed { offset, gap, .. } in handed {
+        let scope =
+            self.window.get(&first).filter(|&&scope| self.unfinished.contains(&(scope, first)));
+        let &scope = scope.ok_or_else(|| format!("{first} is finished already, or not fetched"))?;
+        let mut due = self.unfinished.range((scope, 0)..=(scope, u64::MAX)).map(|(_, due)| *due);
+        for Delivered { offset, gap, .. } in delivered {
             let due = due.next().ok_or_else(|| format!("{offset} was not fetched"))?;
             require!(due == *offset, "order is broken: {offset} began before {due} had finished");
             let missed = self.gaps.iter().find(|gap| gap.end == *offset);
@@ -113,30 +113,32 @@ impl Account {
     }
 
     /// Returns the offsets that the call acknowledged.
-    pub fn end(&mut self, first: u64, ending: Ending) -> Vec<u64> {
+    pub fn end(&mut self, first: u64, ending: CallEnding) -> Vec<u64> {
         let Some((offsets, attempt)) = self.calls.remove(&first) else { return Vec::new() };
         let is_final = match ending {
-            Ending::Ack => {
+            CallEnding::Ack => {
                 offsets.iter().for_each(|&offset| self.finish(offset));
                 return offsets;
             }
-            Ending::Reject => true,
-            Ending::Unavailable => false,
-            Ending::Retry | Ending::Panic | Ending::Cancelled => attempt == self.manner.attempts,
+            CallEnding::Reject => true,
+            CallEnding::Unavailable => false,
+            CallEnding::Retry | CallEnding::Panic | CallEnding::Cancelled => {
+                attempt == self.member_plan.attempts
+            }
         };
-        if is_final && offsets.len() == 1 && !self.manner.then_stop {
-            self.condemned.insert(first);
+        if is_final && offsets.len() == 1 && !self.member_plan.then_stop {
+            self.given_up.insert(first);
             self.finish(first);
         }
         Vec::new()
     }
 
     fn finish(&mut self, offset: u64) {
-        if let Some(&lane) = self.window.get(&offset) {
-            self.unfinished.remove(&(lane, offset));
+        if let Some(&scope) = self.window.get(&offset) {
+            self.unfinished.remove(&(scope, offset));
         }
-        while let Some((&offset, &lane)) = self.window.first_key_value()
-            && !self.unfinished.contains(&(lane, offset))
+        while let Some((&offset, &scope)) = self.window.first_key_value()
+            && !self.unfinished.contains(&(scope, offset))
         {
             self.window.pop_first();
         }

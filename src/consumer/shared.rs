@@ -8,11 +8,11 @@ use futures::future::LocalBoxFuture;
 use futures::task::AtomicWaker;
 use tokio::time::Instant;
 
-use super::policy::Policy;
-use crate::model::draft::Draft;
+use super::settings::ConsumerSettings;
+use crate::lease::Grant;
 use crate::model::error::Error;
+use crate::model::pending::PendingRecord;
 use crate::model::report::Backlog;
-use crate::source::Grant;
 
 /// What a consumer needs of its broker, beyond leases. A line reader has none.
 pub(crate) trait Host {
@@ -20,15 +20,18 @@ pub(crate) trait Host {
     fn ends(&self) -> LocalBoxFuture<'static, Result<Vec<u64>, Error>>;
 
     /// Ready once the dead letter is stored.
-    fn bury(&self, letter: Draft) -> LocalBoxFuture<'static, Result<(), Error>>;
+    fn store_dead_letter(
+        &self,
+        letter: PendingRecord,
+    ) -> LocalBoxFuture<'static, Result<(), Error>>;
 
     /// Leases on the group's dead letters, each of which ends at the present end.
-    fn exhume(&self) -> LocalBoxFuture<'static, Result<Vec<Grant>, Error>>;
+    fn redrive_leases(&self) -> LocalBoxFuture<'static, Result<Vec<Grant>, Error>>;
 }
 
 /// What all of a consumer's workers share.
-pub(super) struct Common {
-    pub policy: Policy,
+pub(super) struct ConsumerShared {
+    pub settings: ConsumerSettings,
     pub is_paused: Cell<bool>,
     pub calls: Cell<u64>,
     pub handler_time: Cell<Duration>,
@@ -39,12 +42,12 @@ pub(super) struct Common {
     pub last_error: RefCell<Option<String>>,
 }
 
-impl Common {
-    pub fn new(policy: Policy) -> Self {
+impl ConsumerShared {
+    pub fn new(settings: ConsumerSettings) -> Self {
         let (is_paused, handled, retries, dead_letters, skipped, last_error) = Default::default();
         let (calls, handler_time) = Default::default();
         Self {
-            policy,
+            settings,
             is_paused,
             calls,
             handler_time,
@@ -59,11 +62,11 @@ impl Common {
 
 /// From the mildest to the most urgent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Order {
-    Work,
+pub(super) enum RunState {
+    Running,
     /// Start nothing, finish what runs, commit and end; but be done by this time.
-    Drain(Instant),
-    Cancel,
+    Draining(Instant),
+    Cancelled,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -74,49 +77,51 @@ pub(super) struct Progress {
     pub is_stalled: bool,
 }
 
-/// One worker's time on one lease.
-pub(super) struct Shift {
-    pub common: Rc<Common>,
+/// What the consumer actor shares with the worker of one lease.
+pub(super) struct WorkerShared {
+    pub consumer: Rc<ConsumerShared>,
     pub host: Option<Rc<dyn Host>>,
     pub partition: u32,
     pub is_redrive: bool,
     pub progress: Cell<Progress>,
     pub waker: AtomicWaker,
-    order: Cell<Order>,
+    run_state: Cell<RunState>,
 }
 
-impl Shift {
+impl WorkerShared {
     pub fn new(
-        common: Rc<Common>,
+        consumer: Rc<ConsumerShared>,
         host: Option<Rc<dyn Host>>,
         grant: &Grant,
         is_redrive: bool,
     ) -> Self {
         let Grant { partition, position, .. } = *grant;
         let progress = Cell::new(Progress { position, committed: position, ..Progress::default() });
-        let (waker, order) = (AtomicWaker::new(), Cell::new(Order::Work));
-        Self { common, host, partition, is_redrive, progress, waker, order }
+        let (waker, run_state) = (AtomicWaker::new(), Cell::new(RunState::Running));
+        Self { consumer, host, partition, is_redrive, progress, waker, run_state }
     }
 
     #[inline]
-    pub fn order(&self) -> Order {
-        self.order.get()
+    pub fn run_state(&self) -> RunState {
+        self.run_state.get()
     }
 
     /// An order never undoes or delays an earlier one.
-    pub fn command(&self, order: Order) {
-        self.order.set(match (self.order(), order) {
-            (Order::Drain(earlier), Order::Drain(later)) => Order::Drain(earlier.min(later)),
-            (Order::Cancel, _) | (_, Order::Work) => self.order(),
-            _ => order,
+    pub fn command(&self, run_state: RunState) {
+        self.run_state.set(match (self.run_state(), run_state) {
+            (RunState::Draining(earlier), RunState::Draining(later)) => {
+                RunState::Draining(earlier.min(later))
+            }
+            (RunState::Cancelled, _) | (_, RunState::Running) => self.run_state(),
+            _ => run_state,
         });
         self.waker.wake();
     }
 }
 
-/// How a shift ended.
+/// How a worker ended.
 #[derive(Debug, Default)]
-pub(super) struct Outcome {
+pub(super) struct WorkerOutcome {
     /// Records that were finished, by the handler or as dead letters.
     pub finished: u64,
     /// Work that was begun or done, and is not known to be committed.

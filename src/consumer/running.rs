@@ -19,7 +19,7 @@ use super::delivery::Attempt;
 
 use super::nack::Nack;
 use super::schedule::{Job, JobId};
-use super::shift::Shift;
+use super::shared::WorkerShared;
 use crate::model::chunk::Run;
 use crate::model::dead_letter::DeadLetter;
 use crate::model::error::Error;
@@ -31,13 +31,13 @@ const QUICK: Duration = Duration::from_micros(5);
 
 /// What a worker must know of a job when it ends.
 #[derive(Clone, Copy)]
-pub(super) struct Ticket {
+pub(super) struct JobSummary {
     pub id: JobId,
     pub offset: u64,
     pub records: usize,
 }
 
-impl Ticket {
+impl JobSummary {
     #[inline(always)]
     pub fn of(job: &Job) -> Self {
         Self { id: job.id, offset: job.first.offset(), records: job.size }
@@ -45,17 +45,17 @@ impl Ticket {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Work {
+pub(super) enum JobKind {
     Call,
-    Burial,
+    StoreDeadLetter,
 }
 
-pub(super) type Ended = (Ticket, Work, Result<(), Nack>);
+pub(super) type Ended = (JobSummary, JobKind, Result<(), Nack>);
 
 /// The jobs that a worker has in progress. A call is first polled in a slot that is reused, so a
 /// handler that is done at once pays for no allocation and no timer.
-pub(super) struct Attempts<'a, C, F> {
-    shift: &'a Shift,
+pub(super) struct RunningJobs<'a, C, F> {
+    worker: &'a WorkerShared,
     call: C,
     slot: Pin<Box<Option<F>>>,
     waiting: FuturesUnordered<LocalBoxFuture<'a, Ended>>,
@@ -63,14 +63,14 @@ pub(super) struct Attempts<'a, C, F> {
     untimed: (u32, Duration),
 }
 
-impl<'a, C, F> Attempts<'a, C, F>
+impl<'a, C, F> RunningJobs<'a, C, F>
 where
     C: Fn(Record, &[Run], Attempt) -> F,
     F: Future<Output = Result<(), Nack>> + 'a,
 {
-    pub fn new(shift: &'a Shift, call: C) -> Self {
+    pub fn new(worker: &'a WorkerShared, call: C) -> Self {
         Self {
-            shift,
+            worker,
             call,
             slot: Box::pin(None),
             waiting: FuturesUnordered::new(),
@@ -91,13 +91,13 @@ where
         missed: u64,
         cx: &mut Context,
     ) -> Poll<Result<(), Nack>> {
-        let (ticket, Job { first, spent, .. }) = (Ticket::of(&job), job);
+        let (summary, Job { first, spent, .. }) = (JobSummary::of(&job), job);
         let attempt = Attempt {
             number: spent.saturating_add(1),
-            redriven: self.shift.is_redrive.into(),
+            redriven: self.worker.is_redrive.into(),
             missed,
         };
-        let span = self.span(ticket, attempt.number);
+        let span = self.span(summary, attempt.number);
         let began = (self.untimed.0 == 0).then(Instant::now);
         let first_poll = AssertUnwindSafe(|| {
             let _entered = span.enter();
@@ -109,7 +109,7 @@ where
         match polled {
             Ok(Poll::Ready(result)) => Poll::Ready(result),
             Ok(Poll::Pending) => {
-                self.keep_running(ticket, span);
+                self.keep_running(summary, span);
                 Poll::Pending
             }
             Err(panic) => {
@@ -119,11 +119,11 @@ where
         }
     }
 
-    pub fn bury(&mut self, job: Job, reason: String) {
+    pub fn store_dead_letter(&mut self, job: Job, reason: String) {
         self.wait_for(
-            Ticket::of(&job),
-            Work::Burial,
-            bury(self.shift, job.first, job.spent, reason),
+            JobSummary::of(&job),
+            JobKind::StoreDeadLetter,
+            store_dead_letter(self.worker, job.first, job.spent, reason),
         );
     }
 
@@ -144,14 +144,14 @@ where
             Some(took) => (if took < QUICK { 63 } else { 0 }, took),
             None => (self.untimed.0 - 1, self.untimed.1),
         };
-        self.shift.common.calls.update(|calls| calls + 1);
-        self.shift.common.handler_time.update(|time| time.saturating_add(self.untimed.1));
+        self.worker.consumer.calls.update(|calls| calls + 1);
+        self.worker.consumer.handler_time.update(|time| time.saturating_add(self.untimed.1));
     }
 
     #[inline(always)]
-    fn span(&self, Ticket { offset, records, .. }: Ticket, attempt: u32) -> Span {
-        let Shift { common, partition, .. } = self.shift;
-        let (topic, group) = (&common.policy.topic, &common.policy.group);
+    fn span(&self, JobSummary { offset, records, .. }: JobSummary, attempt: u32) -> Span {
+        let WorkerShared { consumer, partition, .. } = self.worker;
+        let (topic, group) = (&consumer.settings.topic, &consumer.settings.group);
         tracing::debug_span!(
             "handle",
             topic = topic.as_str(),
@@ -164,18 +164,18 @@ where
     }
 
     #[inline(never)]
-    fn keep_running(&mut self, ticket: Ticket, span: Span) {
+    fn keep_running(&mut self, summary: JobSummary, span: Span) {
         let mut slot = std::mem::replace(&mut self.slot, Box::pin(None));
         let call = AssertUnwindSafe(poll_fn(move |cx| poll_slot(&mut slot, cx))).catch_unwind();
-        let (common, began) = (&*self.shift.common, Instant::now());
-        let timeout = common.policy.timeout;
+        let (consumer, began) = (&*self.worker.consumer, Instant::now());
+        let timeout = consumer.settings.timeout;
         let call = timeout_at(later(began, timeout), call.instrument(span));
         let call = call.inspect(move |_| {
-            common.handler_time.update(|time| time.saturating_add(began.elapsed()))
+            consumer.handler_time.update(|time| time.saturating_add(began.elapsed()))
         });
         self.wait_for(
-            ticket,
-            Work::Call,
+            summary,
+            JobKind::Call,
             call.map(move |timed| match timed {
                 Ok(Ok(result)) => result,
                 Ok(Err(panic)) => Err(panicked(&*panic)),
@@ -186,11 +186,11 @@ where
 
     fn wait_for(
         &mut self,
-        ticket: Ticket,
-        work: Work,
+        summary: JobSummary,
+        kind: JobKind,
         result: impl Future<Output = Result<(), Nack>> + 'a,
     ) {
-        self.waiting.push(Box::pin(result.map(move |result| (ticket, work, result))));
+        self.waiting.push(Box::pin(result.map(move |result| (summary, kind, result))));
     }
 }
 
@@ -209,14 +209,24 @@ fn panicked(panic: &(dyn std::any::Any + Send)) -> Nack {
 }
 
 /// However the publish fails, it is tried again: the record may not be passed until it is stored.
-async fn bury(shift: &Shift, record: Record, attempts: u32, reason: String) -> Result<(), Nack> {
-    let policy = &shift.common.policy;
-    let earlier = DeadLetter::of(&record).filter(|_| shift.is_redrive);
+async fn store_dead_letter(
+    worker: &WorkerShared,
+    record: Record,
+    attempts: u32,
+    reason: String,
+) -> Result<(), Nack> {
+    let settings = &worker.consumer.settings;
+    let earlier = DeadLetter::of(&record).filter(|_| worker.is_redrive);
     let origin = earlier.map_or(record.id(), |earlier| earlier.origin);
-    let letter =
-        DeadLetter { topic: &policy.topic, group: &policy.group, origin, attempts, error: &reason };
-    let stored = match &shift.host {
-        Some(host) => host.bury(letter.attach_to(&record)).await,
+    let letter = DeadLetter {
+        topic: &settings.topic,
+        group: &settings.group,
+        origin,
+        attempts,
+        error: &reason,
+    };
+    let stored = match &worker.host {
+        Some(host) => host.store_dead_letter(letter.attach_to(&record)).await,
         None => Err(Error::Closed),
     };
     stored.map_err(|error| Nack::unavailable(format!("cannot store a dead letter: {error}")))

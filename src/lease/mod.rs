@@ -5,8 +5,6 @@
 //! result, retry and commit belongs to a lease and is dropped with it. That one rule covers
 //! rebalance, reconnect and rewind.
 
-pub(crate) mod backend;
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
@@ -82,10 +80,10 @@ pub(crate) trait Lease: Send {
         cx: &mut Context,
         offset: u64,
         max: usize,
-    ) -> Poll<Result<Fetched, Cut>>;
+    ) -> Poll<Result<Fetched, LeaseError>>;
 
     /// Saves `offset` as the next one to read.
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), Cut>>;
+    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>>;
 
     /// Checked before each handler call, since the event that ends a lease takes time to arrive.
     fn is_live(&self) -> bool {
@@ -107,7 +105,7 @@ pub(crate) enum Fetched {
 }
 
 /// Why a lease can do no more.
-pub(crate) enum Cut {
+pub(crate) enum LeaseError {
     /// Its work no longer counts: the partition has moved on, to another owner or position.
     Fenced,
     /// Its work still counts, but cannot be saved.
@@ -125,7 +123,7 @@ pub(crate) trait Source: Send {
 }
 
 /// A consumer that asks to join a group.
-pub(crate) struct Applicant {
+pub(crate) struct JoinRequest {
     pub name: String,
     pub events: Recipient<Event>,
     /// How long it may take to release a revoked lease.

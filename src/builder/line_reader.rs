@@ -14,11 +14,11 @@ use tokio::net::{TcpStream, ToSocketAddrs};
 use crate::actor::{context, ensure_arbiter};
 use crate::consumer::Consumer;
 use crate::consumer::delivery::Delivery;
-use crate::consumer::handler::EachRecord;
+use crate::consumer::handler::RecordHandler;
 use crate::consumer::nack::Nack;
-use crate::consumer::policy::Policy;
 use crate::consumer::retry::Retry;
-use crate::line::connection::{Connection, Dial, Meter, Settings};
+use crate::consumer::settings::ConsumerSettings;
+use crate::line::connection::{Connection, Dial, LineCounts, LineSettings};
 use crate::line::link::LinkLimits;
 use crate::message::consumer::WhenEnded;
 use crate::model::chunk::MAX_CHUNK_BYTES;
@@ -51,15 +51,15 @@ use crate::model::report::Ending;
 #[derive(Debug, Clone)]
 pub struct LineReader {
     consumer: Addr<Consumer>,
-    meter: Arc<Meter>,
+    counts: Arc<LineCounts>,
 }
 
 /// Sets up a [`LineReader`].
 #[must_use]
 pub struct LineReaderBuilder {
     dial: Dial,
-    settings: Settings,
-    policy: Policy,
+    settings: LineSettings,
+    consumer: ConsumerSettings,
 }
 
 impl LineReader {
@@ -76,8 +76,8 @@ impl LineReader {
         let link = LinkLimits { reply_timeout: Duration::from_secs(10), line_bytes: 2 << 20 };
         LineReaderBuilder {
             dial: Box::new(move || dial().map_ok(|stream| Box::pin(stream) as _).boxed_local()),
-            settings: Settings { partitions, follows: false, dial_attempts: None, link },
-            policy: Policy::new("line".into(), "line".into()),
+            settings: LineSettings { partitions, follows: false, dial_attempts: None, link },
+            consumer: ConsumerSettings::new("line".into(), "line".into()),
         }
     }
 
@@ -106,12 +106,12 @@ impl LineReader {
 
     /// How many records the server has sent it.
     pub fn fetched(&self) -> u64 {
-        self.meter.fetched.load(Ordering::Relaxed)
+        self.counts.fetched.load(Ordering::Relaxed)
     }
 
     /// How many of its commits the server has answered with `OK`.
     pub fn committed(&self) -> u64 {
-        self.meter.committed.load(Ordering::Relaxed)
+        self.counts.committed.load(Ordering::Relaxed)
     }
 }
 
@@ -125,14 +125,14 @@ impl LineReaderBuilder {
     /// What follows a handler's failure. There is nowhere to put a dead letter, so giving up on a
     /// record ends the reader with [`Error::Handler`]. The default is 5 attempts.
     pub fn retry(mut self, retry: Retry) -> Self {
-        self.policy.retry = retry;
+        self.consumer.retry = retry;
         self
     }
 
     /// Cancels a handler call that takes longer than this, which spends an attempt.
     /// The default is 30 s.
     pub fn timeout(mut self, longest: Duration) -> Self {
-        self.policy.timeout = longest;
+        self.consumer.timeout = longest;
         self
     }
 
@@ -161,7 +161,7 @@ impl LineReaderBuilder {
         F: FnMut(Delivery) -> Done + 'static,
         Done: Future<Output = Result<(), Nack>>,
     {
-        let Self { dial, settings, policy } = self;
+        let Self { dial, settings, consumer } = self;
         within("the partition count", settings.partitions as usize, 1..=10_000)?;
         within("the line limit in bytes", settings.link.line_bytes, 1..=MAX_CHUNK_BYTES)?;
         within(
@@ -172,14 +172,18 @@ impl LineReaderBuilder {
         if settings.link.reply_timeout.is_zero() {
             return Err(Error::invalid("reply timeout", "it must be longer than zero"));
         }
-        policy.check()?;
+        consumer.check()?;
         ensure_arbiter("use #[actix::main]")?;
 
-        let (ctx, meter) = (context::<Consumer>(), Arc::<Meter>::default());
-        let source = Connection::launch(dial, settings, meter.clone(), ctx.address().recipient());
-        let consumer =
-            ctx.run(Consumer::new(policy, EachRecord::new(Format::RAW, handler), source, None));
-        Ok(LineReader { consumer, meter })
+        let (ctx, counts) = (context::<Consumer>(), Arc::<LineCounts>::default());
+        let source = Connection::launch(dial, settings, counts.clone(), ctx.address().recipient());
+        let consumer = ctx.run(Consumer::new(
+            consumer,
+            RecordHandler::new(Format::RAW, handler),
+            source,
+            None,
+        ));
+        Ok(LineReader { consumer, counts })
     }
 }
 

@@ -21,7 +21,7 @@ pub enum OutOfRange {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Policy {
+pub(crate) struct ConsumerSettings {
     pub topic: Name,
     pub group: Name,
     pub name: String,
@@ -33,7 +33,7 @@ pub(crate) struct Policy {
     pub out_of_range: OutOfRange,
 }
 
-impl Policy {
+impl ConsumerSettings {
     pub fn new(topic: Name, group: Name) -> Self {
         Self {
             topic,

@@ -7,15 +7,15 @@ use futures::FutureExt;
 
 use super::host::Site;
 use crate::actor::Answer;
+use crate::backend::{GroupRequest, Request, TopicRequest};
 use crate::broker::ask;
-use crate::message::read::Want;
+use crate::lease::{Fetched, Grant, Lease, LeaseError, LeaseId};
+use crate::message::read::ReadOptions;
 use crate::model::chunk::{Chunk, Run};
 use crate::model::dead_letter::DeadLetter;
 use crate::model::error::Error;
 use crate::model::record::{Record, Records};
 use crate::model::report::CursorInfo;
-use crate::source::backend::{GroupRequest, Request, TopicRequest};
-use crate::source::{Cut, Fetched, Grant, Lease, LeaseId};
 
 /// Letters are copied on the way, so few are taken at a time.
 const LETTERS_PER_FETCH: usize = 64;
@@ -58,14 +58,14 @@ impl Lease for Letters {
         cx: &mut Context,
         offset: u64,
         max: usize,
-    ) -> Poll<Result<Fetched, Cut>> {
+    ) -> Poll<Result<Fetched, LeaseError>> {
         if offset >= self.end {
             return Poll::Ready(Ok(Fetched::End));
         }
-        let Site { broker, graveyard, .. } = &self.site;
-        let want = Want::now(self.partition, max.min(LETTERS_PER_FETCH));
+        let Site { broker, target, .. } = &self.site;
+        let options = ReadOptions::now(self.partition, max.min(LETTERS_PER_FETCH));
         let fetch = |reply| {
-            Request::Topic(graveyard.topic.clone(), TopicRequest::Fetch(offset, want, reply))
+            Request::Topic(target.topic.clone(), TopicRequest::Fetch(offset, options, reply))
         };
         let fetched =
             ready!(self.fetching.get_or_insert_with(|| ask(broker, fetch)).poll_unpin(cx));
@@ -87,17 +87,17 @@ impl Lease for Letters {
             Err(Error::OffsetOutOfRange { earliest, .. }) if offset < earliest => {
                 Ok(Fetched::Records { runs: Default::default(), next: earliest })
             }
-            Err(error) => Err(Cut::Broken(error)),
+            Err(error) => Err(LeaseError::Broken(error)),
         })
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), Cut>> {
+    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
         let (site, partition) = (&self.site, self.partition);
         let commit =
             |reply| site.on_letters(GroupRequest::Commit { partition, offset, from: None, reply });
         let saved =
             ready!(self.committing.get_or_insert_with(|| ask(&site.broker, commit)).poll_unpin(cx));
         self.committing = None;
-        Poll::Ready(saved.map_err(Cut::Broken))
+        Poll::Ready(saved.map_err(LeaseError::Broken))
     }
 }

@@ -10,36 +10,36 @@ use crate::model::error::Error;
 
 /// A group's members that read one topic.
 #[derive(Default)]
-pub(super) struct Roll {
+pub(super) struct GroupDescription {
     pub group: String,
     pub is_stable: bool,
-    pub members: Vec<RollMember>,
+    pub members: Vec<MemberDescription>,
 }
 
-pub(super) struct RollMember {
+pub(super) struct MemberDescription {
     pub name: String,
     pub partitions: Vec<u32>,
 }
 
-impl Roll {
-    pub fn owner(&self, partition: u32) -> Option<&RollMember> {
+impl GroupDescription {
+    pub fn owner(&self, partition: u32) -> Option<&MemberDescription> {
         self.members.iter().find(|member| member.partitions.contains(&partition))
     }
 }
 
-/// The rolls of all consumer groups, or of the one named.
-pub(super) async fn rolls(
+/// The descriptions of all consumer groups, or of the one named.
+pub(super) async fn describe_groups(
     cluster: &Cluster,
     topic: &Name,
     group: Option<&Name>,
-) -> Result<Vec<Roll>, Error> {
+) -> Result<Vec<GroupDescription>, Error> {
     let (topic, group) = (topic.clone(), group.cloned());
     cluster
         .probe("describe groups", move |probe| {
             let list = probe.fetch_group_list(group.as_deref(), CALL_TIME)?;
             let consumers =
                 list.groups().iter().filter(|it| matches!(it.protocol_type(), "consumer" | ""));
-            let roll = |group: &GroupInfo| Roll {
+            let description = |group: &GroupInfo| GroupDescription {
                 group: group.name().into(),
                 is_stable: group.state() == "Stable",
                 members: group
@@ -48,30 +48,36 @@ pub(super) async fn rolls(
                     .filter_map(|member| on_topic(member, &topic))
                     .collect(),
             };
-            Ok(consumers.map(roll).collect())
+            Ok(consumers.map(description).collect())
         })
         .await
 }
 
-pub(super) async fn roll(cluster: &Cluster, topic: &Name, group: &Name) -> Result<Roll, Error> {
-    Ok(rolls(cluster, topic, Some(group)).await?.pop().unwrap_or_default())
+pub(super) async fn describe_group(
+    cluster: &Cluster,
+    topic: &Name,
+    group: &Name,
+) -> Result<GroupDescription, Error> {
+    Ok(describe_groups(cluster, topic, Some(group)).await?.pop().unwrap_or_default())
 }
 
 /// During a rebalance the coordinator withholds subscriptions, so every member then counts.
-fn on_topic(member: &GroupMemberInfo, topic: &str) -> Option<RollMember> {
-    let subscription = member.metadata().and_then(|bytes| Wire(bytes).subscribes_to(topic));
-    let partitions = member.assignment().and_then(|bytes| Wire(bytes).partitions_of(topic));
+fn on_topic(member: &GroupMemberInfo, topic: &str) -> Option<MemberDescription> {
+    let subscription =
+        member.metadata().and_then(|bytes| ProtocolReader(bytes).subscribes_to(topic));
+    let partitions =
+        member.assignment().and_then(|bytes| ProtocolReader(bytes).partitions_of(topic));
     let name = member.client_id().into();
     subscription
         .unwrap_or(true)
-        .then(|| RollMember { name, partitions: partitions.unwrap_or_default() })
+        .then(|| MemberDescription { name, partitions: partitions.unwrap_or_default() })
 }
 
 /// Kafka's consumer protocol. Every version of both messages begins with a 16-bit version and a
 /// 32-bit count of topics.
-struct Wire<'a>(&'a [u8]);
+struct ProtocolReader<'a>(&'a [u8]);
 
-impl<'a> Wire<'a> {
+impl<'a> ProtocolReader<'a> {
     fn subscribes_to(mut self, topic: &str) -> Option<bool> {
         self.take::<2>()?;
         (0..self.number()?)

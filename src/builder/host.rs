@@ -5,17 +5,17 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
 use super::redrive;
-use crate::broker::{Broker, Delist, Enlist, Listing, ask};
+use crate::backend::{GroupRequest, Request, TopicRequest};
+use crate::broker::{Broker, DeregisterConsumer, RegisterConsumer, Registration, ask};
 use crate::consumer::Host;
+use crate::lease::Grant;
 use crate::message::read::Locate;
 use crate::message::topic::{CreateTopic, DescribeTopic};
 use crate::model::Name;
-use crate::model::dead_letter::{ADDED_BYTES, Graveyard};
-use crate::model::draft::Draft;
+use crate::model::dead_letter::{ADDED_BYTES, DeadLetterTarget};
 use crate::model::error::Error;
+use crate::model::pending::PendingRecord;
 use crate::model::position::Position;
-use crate::source::Grant;
-use crate::source::backend::{GroupRequest, Request, TopicRequest};
 
 /// Keeps the consumer on the broker's register until it is dropped.
 pub(super) struct BrokerHost {
@@ -29,32 +29,35 @@ pub(super) struct Site {
     pub broker: Addr<Broker>,
     pub topic: Name,
     pub group: Name,
-    pub graveyard: Graveyard,
+    pub target: DeadLetterTarget,
 }
 
 impl BrokerHost {
-    pub async fn enlist(broker: Addr<Broker>, listing: Listing) -> Result<Self, Error> {
-        let Listing { topic, group, graveyard, .. } = listing.clone();
-        let number = broker.send(Enlist(listing)).await??;
-        Ok(Self { site: Site { broker, topic, group, graveyard }, number })
+    pub async fn register_with(
+        broker: Addr<Broker>,
+        registration: Registration,
+    ) -> Result<Self, Error> {
+        let Registration { topic, group, target, .. } = registration.clone();
+        let number = broker.send(RegisterConsumer(registration)).await??;
+        Ok(Self { site: Site { broker, topic, group, target }, number })
     }
 }
 
 impl Site {
     /// A request about the group's place among its dead letters.
     pub fn on_letters(&self, request: GroupRequest) -> Request {
-        Request::group(self.graveyard.topic.clone(), self.graveyard.cursor.clone(), request)
+        Request::group(self.target.topic.clone(), self.target.cursor.clone(), request)
     }
 
-    async fn publish(&self, letter: Draft) -> Result<(), Error> {
-        let topic = self.graveyard.topic.clone();
+    async fn publish(&self, letter: PendingRecord) -> Result<(), Error> {
+        let topic = self.target.topic.clone();
         ask(&self.broker, |reply| Request::Topic(topic, TopicRequest::Publish(letter, reply)))
             .await
             .map(drop)
     }
 
     /// Its budget is the origin's and a little more, so that whatever fitted there fits here.
-    async fn create_graveyard(&self) -> Result<(), Error> {
+    async fn create_topic(&self) -> Result<(), Error> {
         let origin = self.broker.send(DescribeTopic { topic: self.topic.clone() }).await??;
         let added = ADDED_BYTES + self.topic.len() + self.group.len();
         let budget = origin.budget.map(|budget| budget.saturating_add(added));
@@ -64,17 +67,17 @@ impl Site {
             budget,
             max_age,
             replication: origin.replication,
-            ..CreateTopic::new(&self.graveyard.topic, 1)
+            ..CreateTopic::new(&self.target.topic, 1)
         };
         ask(&self.broker, |reply| Request::CreateTopic(spec, reply)).await.map(drop)
     }
 
-    async fn bury(self, letter: Draft) -> Result<(), Error> {
+    async fn store_dead_letter(self, letter: PendingRecord) -> Result<(), Error> {
         // Registering first keeps other readers' commits from freeing this group's letters.
         let register = |reply| self.on_letters(GroupRequest::Register { hold_back: None, reply });
         if let Err(error) = ask(&self.broker, register).await {
             let Error::UnknownTopic { .. } = error else { return Err(error) };
-            self.create_graveyard().await?;
+            self.create_topic().await?;
             ask(&self.broker, register).await?;
         }
         self.publish(letter).await
@@ -87,17 +90,20 @@ impl Host for BrokerHost {
         async { ends.await? }.boxed_local()
     }
 
-    fn bury(&self, letter: Draft) -> LocalBoxFuture<'static, Result<(), Error>> {
-        self.site.clone().bury(letter).boxed_local()
+    fn store_dead_letter(
+        &self,
+        letter: PendingRecord,
+    ) -> LocalBoxFuture<'static, Result<(), Error>> {
+        self.site.clone().store_dead_letter(letter).boxed_local()
     }
 
-    fn exhume(&self) -> LocalBoxFuture<'static, Result<Vec<Grant>, Error>> {
+    fn redrive_leases(&self) -> LocalBoxFuture<'static, Result<Vec<Grant>, Error>> {
         redrive::grants(self.site.clone()).boxed_local()
     }
 }
 
 impl Drop for BrokerHost {
     fn drop(&mut self) {
-        self.site.broker.do_send(Delist(self.number));
+        self.site.broker.do_send(DeregisterConsumer(self.number));
     }
 }

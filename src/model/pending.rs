@@ -14,14 +14,14 @@ use super::time::{Millis, to_millis};
 
 /// All that a publisher can say about a record besides its value.
 #[derive(Clone, Default)]
-pub(crate) struct Labels {
+pub(crate) struct RecordOptions {
     key: Option<SmallVec<[u8; 16]>>,
     headers: Vec<u8>,
     timestamp: Option<Millis>,
     pub partition: Option<u32>,
 }
 
-impl Labels {
+impl RecordOptions {
     #[inline]
     pub fn set_key(&mut self, key: &[u8]) {
         self.key = Some(SmallVec::from_slice(key));
@@ -49,14 +49,14 @@ impl Labels {
 
 /// One record, owned.
 #[derive(Clone)]
-pub(crate) struct Draft {
+pub(crate) struct PendingRecord {
     value: Option<Box<[u8]>>,
-    pub labels: Labels,
+    pub labels: RecordOptions,
 }
 
-impl Draft {
+impl PendingRecord {
     pub fn new(parts: Parts<'_>, partition: Option<u32>) -> Self {
-        let labels = Labels {
+        let labels = RecordOptions {
             key: parts.key.map(SmallVec::from_slice),
             headers: parts.headers.to_vec(),
             timestamp: parts.timestamp,
@@ -79,7 +79,7 @@ impl Draft {
 
 /// Several records, packed, whose partitions may not be chosen yet.
 #[derive(Clone, Default)]
-pub(crate) struct Drafts {
+pub(crate) struct PendingBatch {
     pub chunk: Chunk,
     /// The partitions that records chose for themselves; it ends at the last one that did.
     chosen: Vec<Option<u32>>,
@@ -93,7 +93,7 @@ pub(crate) struct Drafts {
     longest: usize,
 }
 
-impl Drafts {
+impl PendingBatch {
     pub fn routed(chunk: Chunk, partition: u32, among: u32) -> Self {
         Self { chunk, partition: Some(partition), routed_among: Some(among), ..Self::default() }
     }
@@ -148,13 +148,13 @@ pub(crate) enum Route {
     Split(Vec<u32>),
 }
 
-impl fmt::Debug for Draft {
+impl fmt::Debug for PendingRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Draft").field("bytes", &self.parts().cost()).finish_non_exhaustive()
     }
 }
 
-impl fmt::Debug for Drafts {
+impl fmt::Debug for PendingBatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Drafts").field("records", &self.chunk.len()).finish_non_exhaustive()
     }

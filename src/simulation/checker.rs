@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::account::{Account, Verdict, require};
-use super::fact::{Fact, Handed, Member, Trace};
-use super::plan::{Manner, Plan};
-use crate::source::LeaseId;
+use super::fact::{Delivered, Fact, Member, Trace};
+use super::lease_checks::{Checked, LeaseChecks, require};
+use super::plan::{MemberPlan, Plan};
+use crate::lease::LeaseId;
 
-struct Tenure {
+struct LeaseHistory {
     member: Member,
     partition: u32,
-    account: Account,
+    checks: LeaseChecks,
     deadline: Option<Duration>,
     /// Whether the partition has moved on, to another lease or position.
     is_over: bool,
@@ -35,7 +35,7 @@ struct Seek {
 }
 
 #[derive(Default)]
-struct Book {
+struct PartitionHistory {
     /// Each offset that the group was entitled to save, in order.
     saved: Vec<u64>,
     seek: Option<Seek>,
@@ -45,43 +45,43 @@ struct Book {
     settled: BTreeSet<u64>,
 }
 
-pub(super) struct Ledger {
+pub(super) struct Checker {
     is_lossy: bool,
     start: Instant,
     trace: Trace,
     violation: Option<String>,
-    manners: Vec<Manner>,
+    member_plans: Vec<MemberPlan>,
     paused: BTreeSet<Member>,
-    leases: BTreeMap<LeaseId, Tenure>,
+    leases: BTreeMap<LeaseId, LeaseHistory>,
     /// The lease that each member last fetched with, which is the one its handler works for.
     working: BTreeMap<(Member, u32), LeaseId>,
-    books: Vec<Book>,
+    histories: Vec<PartitionHistory>,
     letters: Vec<(u32, u64)>,
 }
 
-impl Ledger {
+impl Checker {
     pub fn new(plan: &Plan) -> Self {
-        let book = |_| Book { saved: vec![0], ..Book::default() };
+        let history = |_| PartitionHistory { saved: vec![0], ..PartitionHistory::default() };
         Self {
             is_lossy: plan.is_lossy(),
             start: Instant::now(),
             trace: Vec::new(),
             violation: None,
-            manners: Vec::new(),
+            member_plans: Vec::new(),
             paused: BTreeSet::new(),
             leases: BTreeMap::new(),
             working: BTreeMap::new(),
-            books: (0..plan.partitions).map(book).collect(),
+            histories: (0..plan.partitions).map(history).collect(),
             letters: Vec::new(),
         }
     }
 
     pub fn note(&mut self, fact: Fact) {
-        let verdict = self.judge(&fact);
+        let checked = self.check(&fact);
         if self.violation.is_none() {
             self.trace.push((self.start.elapsed(), fact));
         }
-        verdict.unwrap_or_else(|violation| self.fail(violation));
+        checked.unwrap_or_else(|violation| self.fail(violation));
     }
 
     pub fn fail(&mut self, violation: String) {
@@ -111,18 +111,19 @@ impl Ledger {
     }
 
     pub fn awaits_letters(&self) -> bool {
-        self.leases.values().any(|lease| !lease.is_over && !lease.account.condemned.is_empty())
+        self.leases.values().any(|lease| !lease.is_over && !lease.checks.given_up.is_empty())
     }
 
     /// Marks the present, for [`check_saved`](Self::check_saved).
     pub fn mark(&self, partition: u32) -> usize {
-        self.books[partition as usize].saved.len() - 1
+        self.histories[partition as usize].saved.len() - 1
     }
 
     /// Checks an offset that the group held at some moment since `mark`.
-    pub fn check_saved(&self, partition: u32, offset: u64, mark: usize) -> Verdict {
-        let Book { saved, seek, .. } = &self.books[partition as usize];
-        let is_sent = |lease: &Tenure| lease.partition == partition && lease.sent == Some(offset);
+    pub fn check_saved(&self, partition: u32, offset: u64, mark: usize) -> Checked {
+        let PartitionHistory { saved, seek, .. } = &self.histories[partition as usize];
+        let is_sent =
+            |lease: &LeaseHistory| lease.partition == partition && lease.sent == Some(offset);
         require!(
             saved[mark..].contains(&offset)
                 || seek.as_ref().is_some_and(|seek| seek.offset == offset)
@@ -134,8 +135,9 @@ impl Ledger {
     }
 
     /// Checks a partition once the faults have stopped and the group has caught up.
-    pub fn check_settled(&self, partition: u32, end: u64) -> Verdict {
-        let Book { published, delivered, settled, .. } = &self.books[partition as usize];
+    pub fn check_settled(&self, partition: u32, end: u64) -> Checked {
+        let PartitionHistory { published, delivered, settled, .. } =
+            &self.histories[partition as usize];
         let is_whole = published.keys().copied().eq(0..end);
         require!(is_whole, "partition {partition} does not hold just what was published to it");
         for (offset, serial) in published {
@@ -146,19 +148,19 @@ impl Ledger {
         Ok(())
     }
 
-    fn judge(&mut self, fact: &Fact) -> Verdict {
+    fn check(&mut self, fact: &Fact) -> Checked {
         match *fact {
-            Fact::Joined { manner, .. } => self.manners.push(manner),
+            Fact::Joined { member_plan, .. } => self.member_plans.push(member_plan),
             Fact::Paused { member, is_paused: true } => _ = self.paused.insert(member),
             Fact::Paused { member, is_paused: false } => _ = self.paused.remove(&member),
             Fact::Leaving { .. } | Fact::Left { .. } | Fact::Refused => {}
             Fact::Published { partition, offset, serial } => {
-                let earlier = self.books[partition as usize].published.insert(offset, serial);
+                let earlier = self.histories[partition as usize].published.insert(offset, serial);
                 require!(earlier.is_none(), "p{partition}:{offset} was given to two records");
             }
-            Fact::Buried { partition, offset } => {
+            Fact::DeadLettered { partition, offset } => {
                 self.letters.push((partition, offset));
-                self.books[partition as usize].settled.insert(offset);
+                self.histories[partition as usize].settled.insert(offset);
             }
             Fact::Seeking { partition, offset } => self.begin_seek(partition, offset),
             Fact::Sought { partition, has_moved } => self.end_seek(partition, has_moved),
@@ -176,7 +178,7 @@ impl Ledger {
             | Fact::CommitAnswered { lease, .. }
             | Fact::Began { lease, .. }
             | Fact::Ended { lease, .. } => {
-                return self.judge_lease(lease, fact).map_err(|violation| {
+                return self.check_lease(lease, fact).map_err(|violation| {
                     format!("partition {}, {lease:?}: {violation}", self.partition_of(lease))
                 });
             }
@@ -184,7 +186,7 @@ impl Ledger {
         Ok(())
     }
 
-    fn judge_lease(&mut self, id: LeaseId, fact: &Fact) -> Verdict {
+    fn check_lease(&mut self, id: LeaseId, fact: &Fact) -> Checked {
         let (lease, now) = (self.leases.get_mut(&id).unwrap(), self.start.elapsed());
         match *fact {
             Fact::Revoked { within, .. } => lease.deadline = Some(now + within),
@@ -194,46 +196,46 @@ impl Ledger {
             }
             Fact::FetchAsked { offset, max, .. } => {
                 let earlier = self.working.insert((lease.member, lease.partition), id);
-                lease.account.ask_fetch(offset, max)?;
-                let is_over = |earlier| earlier == id || self.leases[&earlier].account.is_idle();
+                lease.checks.ask_fetch(offset, max)?;
+                let is_over = |earlier| earlier == id || self.leases[&earlier].checks.is_idle();
                 require!(earlier.is_none_or(is_over), "a handler of the last lease still runs");
             }
-            Fact::Fetched { ref records, .. } => lease.account.fetch(records)?,
-            Fact::Evicted { bounds, .. } => lease.account.skip(bounds)?,
-            Fact::CommitAsked { .. } => lease.allowed = lease.account.first_unfinished(),
+            Fact::Fetched { ref records, .. } => lease.checks.fetch(records)?,
+            Fact::Evicted { bounds, .. } => lease.checks.skip(bounds)?,
+            Fact::CommitAsked { .. } => lease.allowed = lease.checks.first_unfinished(),
             Fact::CommitSent { offset, .. } => lease.sent = (!lease.is_over).then_some(offset),
             Fact::CommitAnswered { is_saved: false, .. } => lease.sent = None,
             Fact::CommitAnswered { offset, .. } => self.save(id, offset)?,
             Fact::Began { ref offsets, attempt, .. } => {
-                let delivered = &mut self.books[lease.partition as usize].delivered;
-                for &Handed { offset, serial, .. } in offsets {
+                let delivered = &mut self.histories[lease.partition as usize].delivered;
+                for &Delivered { offset, serial, .. } in offsets {
                     require!(
                         *delivered.entry(offset).or_insert(serial) == serial,
                         "{offset} changed"
                     );
                 }
-                lease.account.begin(offsets, attempt)?;
+                lease.checks.begin(offsets, attempt)?;
                 require!(!lease.is_over, "a call began after the partition had moved on");
                 require!(!self.paused.contains(&lease.member), "a call began during a pause");
             }
             Fact::Ended { first, ending, .. } => {
-                let handled = lease.account.end(first, ending);
-                self.books[lease.partition as usize].settled.extend(handled);
+                let handled = lease.checks.end(first, ending);
+                self.histories[lease.partition as usize].settled.extend(handled);
             }
             _ => unreachable!("{fact:?} is not about a lease"),
         }
         Ok(())
     }
 
-    fn grant(&mut self, id: LeaseId, member: Member, partition: u32, position: u64) -> Verdict {
+    fn grant(&mut self, id: LeaseId, member: Member, partition: u32, position: u64) -> Checked {
         // Two relays may report in either order, but ids rise in the order of granting.
         let earlier = self.leases.range_mut(..id).filter(|(_, other)| other.partition == partition);
         earlier.for_each(|(_, other)| other.is_over = true);
         let is_over = self.leases.range(id..).any(|(_, other)| other.partition == partition);
-        let lease = Tenure {
+        let lease = LeaseHistory {
             member,
             partition,
-            account: Account::new(self.manners[member], position),
+            checks: LeaseChecks::new(self.member_plans[member], position),
             deadline: None,
             is_over,
             is_sought: false,
@@ -245,24 +247,27 @@ impl Ledger {
         self.check_saved(partition, position, self.mark(partition))
     }
 
-    fn save(&mut self, id: LeaseId, offset: u64) -> Verdict {
+    fn save(&mut self, id: LeaseId, offset: u64) -> Checked {
         let lease = self.leases.get_mut(&id).unwrap();
-        let Tenure { partition, allowed, .. } = *lease;
+        let LeaseHistory { partition, allowed, .. } = *lease;
         require!(lease.sent.take().is_some(), "a stale commit of {offset} was saved");
         require!(offset <= allowed, "the commit of {offset} passed {allowed}, which is unfinished");
-        let later = lease.account.condemned.split_off(&offset);
-        for passed in std::mem::replace(&mut lease.account.condemned, later) {
-            let is_buried = self.letters[lease.earlier_letters..].contains(&(partition, passed));
-            require!(is_buried, "the commit of {offset} passed {passed}, which has no dead letter");
+        let later = lease.checks.given_up.split_off(&offset);
+        for passed in std::mem::replace(&mut lease.checks.given_up, later) {
+            let has_letter = self.letters[lease.earlier_letters..].contains(&(partition, passed));
+            require!(
+                has_letter,
+                "the commit of {offset} passed {passed}, which has no dead letter"
+            );
         }
-        let book = &mut self.books[partition as usize];
-        for gap in lease.account.gaps.iter().filter(|gap| gap.start < offset) {
+        let history = &mut self.histories[partition as usize];
+        for gap in lease.checks.gaps.iter().filter(|gap| gap.start < offset) {
             require!(self.is_lossy, "{gap:?} was evicted while the group held it back");
-            book.settled.extend(gap.clone());
+            history.settled.extend(gap.clone());
         }
         // A commit that was saved came before the seek that ended its lease, so the seek stands.
         if !lease.is_sought {
-            book.saved.push(offset);
+            history.saved.push(offset);
         }
         Ok(())
     }
@@ -270,16 +275,16 @@ impl Ledger {
     fn begin_seek(&mut self, partition: u32, offset: u64) {
         let leases = self.leases.iter().filter(|(_, lease)| lease.partition == partition);
         let earlier_leases = leases.map(|(id, _)| *id).collect();
-        let book = &mut self.books[partition as usize];
-        let skipped_from = book.saved[book.saved.len() - 1];
-        book.seek = Some(Seek { skipped_from, offset, earlier_leases });
+        let history = &mut self.histories[partition as usize];
+        let skipped_from = history.saved[history.saved.len() - 1];
+        history.seek = Some(Seek { skipped_from, offset, earlier_leases });
     }
 
     fn end_seek(&mut self, partition: u32, has_moved: bool) {
-        let book = &mut self.books[partition as usize];
-        let Some(seek) = book.seek.take().filter(|_| has_moved) else { return };
-        book.saved.push(seek.offset);
-        book.settled.extend(seek.skipped_from..seek.offset);
+        let history = &mut self.histories[partition as usize];
+        let Some(seek) = history.seek.take().filter(|_| has_moved) else { return };
+        history.saved.push(seek.offset);
+        history.settled.extend(seek.skipped_from..seek.offset);
         for id in seek.earlier_leases {
             let lease = self.leases.get_mut(&id).unwrap();
             (lease.is_over, lease.is_sought) = (true, true);
