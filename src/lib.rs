@@ -41,6 +41,10 @@ mod lease;
 
 mod backend;
 
+mod reader;
+
+mod dead_letter;
+
 mod consumer;
 mod embedded;
 #[cfg(feature = "kafka")]
@@ -69,6 +73,7 @@ pub use consumer::delivery::Delivery;
 pub use consumer::nack::Nack;
 pub use consumer::retry::Retry;
 pub use consumer::settings::OutOfRange;
+pub use dead_letter::format::DeadLetter;
 pub use message::consumer::{
     DescribeConsumer, ListConsumers, Pause, PurgeDeadLetters, Redrive, Resume, WhenEnded,
 };
@@ -80,7 +85,6 @@ pub use message::publish::{Publish, PublishBatch};
 pub use message::read::{Consume, Fetch, Locate, Poll};
 pub use message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
 pub use model::codec::{Codec, Raw};
-pub use model::dead_letter::DeadLetter;
 pub use model::error::Error;
 pub use model::limits::Limits;
 pub use model::payload::{NewRecord, Payload, Tombstone};

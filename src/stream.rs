@@ -1,35 +1,39 @@
-//! A topic's records as a stream. It uses only public messages, so it serves either back end.
+//! A topic's records as a stream.
 
 use std::fmt;
 use std::ops::Range;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use actix::Addr;
 use futures::stream::{BoxStream, FusedStream, SelectAll, unfold};
 use futures::{Stream, StreamExt};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::sleep;
 
+use crate::backend::BackendClient;
 use crate::broker::Broker;
-use crate::message::read::{Fetch, Locate};
+use crate::message::read::Locate;
 use crate::message::topic::DescribeTopic;
 use crate::model::Name;
+use crate::model::chunk::ReadSize;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
 use crate::model::position::Position;
-use crate::model::record::{Record, Records};
+use crate::model::record::Record;
 use crate::model::report::TopicInfo;
 use crate::model::time::Backoff;
 use crate::model::topic::TopicRef;
+use crate::reader::PartitionReader;
 
-/// A fetched record outlives its eviction, so few are taken at a time.
-const RECORDS_PER_FETCH: usize = 64;
+/// A record that a stream holds stays in memory after its eviction. So a stream holds few reads at
+/// a time, each of them small, however many partitions the topic has.
+const READS_HELD: usize = 4;
+const READ_SIZE: ReadSize = ReadSize { records: 64, bytes: 512 << 10 };
 
 const LONG_POLL: Duration = Duration::from_secs(30);
-
-/// Keeps a broker that allows no waiting reads from being asked in a tight loop.
-const SHORTEST_IDLE: Duration = Duration::from_millis(10);
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), cap: Duration::from_secs(5) };
 
@@ -52,7 +56,7 @@ pub enum StreamItem {
 /// The records of all of a topic's partitions, present and future, for a live view.
 ///
 /// It has no group, so it commits nothing and keeps nothing from being evicted. It reads only
-/// while it is polled, and holds at most 64 records of each partition. Each partition's records
+/// while it is polled, and holds about 2 MiB of records, or four if they are larger. Each partition's records
 /// come in order, and partitions take turns.
 ///
 /// [Transient](Error::is_transient) errors are retried while the broker lives. Any other error is
@@ -126,16 +130,17 @@ impl<T: 'static> RecordStream<T> {
 
     fn new(broker: &Addr<Broker>, info: &TopicInfo, format: Format<T>, offsets: Vec<u64>) -> Self {
         let (topic, incarnation) = (Name::new(&info.name), info.incarnation);
+        let (client, reads) = (Broker::client(broker), Arc::new(Semaphore::new(READS_HELD)));
         let follow = |(partition, &position)| {
+            let reader = PartitionReader::new(client.clone(), topic.clone(), partition);
             let tail = Tail {
-                broker: broker.clone(),
-                topic: topic.clone(),
-                incarnation,
+                client: client.clone(),
+                reader: reader.of_incarnation(incarnation),
                 partition,
                 position,
-                fetched: Vec::new().into_iter(),
-                max: RECORDS_PER_FETCH,
-                wait: LONG_POLL,
+                reads: reads.clone(),
+                held: None,
+                is_behind: false,
             };
             unfold(tail, |mut tail| async { Some((tail.next().await, tail)) }).boxed()
         };
@@ -197,72 +202,52 @@ impl<T> fmt::Debug for RecordStream<T> {
 
 /// Follows one partition.
 struct Tail {
-    broker: Addr<Broker>,
-    topic: Name,
-    incarnation: Option<u64>,
+    client: BackendClient,
+    reader: PartitionReader,
     partition: u32,
-    /// The next offset to fetch.
+    /// The next offset to read.
     position: u64,
-    fetched: std::vec::IntoIter<Record>,
-    max: usize,
-    wait: Duration,
+    /// Shared by the stream's partitions, with a permit for each read that it may hold.
+    reads: Arc<Semaphore>,
+    held: Option<(std::vec::IntoIter<Record>, OwnedSemaphorePermit)>,
+    /// Whether the last read was full, so that the next need not wait for records first.
+    is_behind: bool,
 }
 
 impl Tail {
     async fn next(&mut self) -> Result<StreamItem, Error> {
+        let mut failures = 0u32;
         loop {
-            if let Some(record) = self.fetched.next() {
+            if let Some(record) = self.held.as_mut().and_then(|(records, _)| records.next()) {
                 return Ok(StreamItem::Record(record));
             }
-            let (from, asked) = (self.position, Instant::now());
-            let gap = match self.fetch().await {
-                Ok(records) => {
-                    let gap = records.gap();
-                    self.position = records.next_offset();
-                    self.fetched = records.into_iter();
-                    gap
+            self.held = None;
+            match self.read().await {
+                Ok(Some(offsets)) => {
+                    return Ok(StreamItem::Gap { partition: self.partition, offsets });
                 }
-                Err(Error::OffsetOutOfRange { earliest, .. }) if from < earliest => {
-                    self.position = earliest;
-                    Some(from..earliest)
+                Ok(None) => failures = 0,
+                Err(error) if error.is_transient() && self.client.is_connected() => {
+                    failures = failures.saturating_add(1);
+                    tracing::debug!(partition = self.partition, %error, "a stream will read again");
+                    sleep(BACKOFF.delay(failures, fastrand::f64())).await;
                 }
                 Err(error) => return Err(error),
-            };
-            if let Some(offsets) = gap {
-                return Ok(StreamItem::Gap { partition: self.partition, offsets });
-            }
-            if self.position == from {
-                sleep_until(asked + SHORTEST_IDLE).await;
             }
         }
     }
 
-    async fn fetch(&mut self) -> Result<Records, Error> {
-        let mut failures = 0u32;
-        loop {
-            let mut fetch =
-                Fetch::new(self.topic.as_str(), self.partition, self.position, self.max);
-            fetch.options.incarnation = self.incarnation;
-            match self.broker.send(fetch.wait(self.wait)).await? {
-                // The broker's `Limits` may be lower than what a stream asks for.
-                Err(Error::OutOfBounds { input: "max", given, max, .. })
-                    if (1..given).contains(&max) =>
-                {
-                    self.max = max as usize;
-                }
-                Err(Error::OutOfBounds { max, given, .. })
-                    if max < given && u128::from(given) == self.wait.as_millis() =>
-                {
-                    self.wait = Duration::from_millis(max);
-                }
-                Err(error) if error.is_transient() && self.broker.connected() => {
-                    failures = failures.saturating_add(1);
-                    let (topic, partition) = (self.topic.as_str(), self.partition);
-                    tracing::debug!(topic, partition, %error, "a stream will fetch again");
-                    sleep(BACKOFF.delay(failures, fastrand::f64())).await;
-                }
-                result => return result,
-            }
+    /// Waits for records and takes some. Returns the gap before them, if there is one.
+    async fn read(&mut self) -> Result<Option<Range<u64>>, Error> {
+        while !self.is_behind {
+            self.is_behind = self.reader.wait(self.position, LONG_POLL).await?;
         }
+        let permit = self.reads.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
+        let records = self.reader.read(self.position, READ_SIZE).await?;
+        (self.position, self.is_behind) =
+            (records.next_offset(), records.len() == READ_SIZE.records);
+        let gap = records.gap();
+        self.held = Some((records.into_iter(), permit));
+        Ok(gap)
     }
 }

@@ -10,6 +10,8 @@ const LAYERS: &[&[&str]] = &[
     &["message"],
     &["lease"],
     &["backend"],
+    &["reader"],
+    &["dead_letter"],
     &["consumer", "embedded", "kafka", "line"],
     &["broker"],
     &["producer", "stream"],
@@ -59,7 +61,7 @@ fn every_import_points_to_an_earlier_layer() {
         let path = file.strip_prefix(&root).unwrap().to_str().unwrap();
         let module = path.split(['/', '\\', '.']).next().unwrap();
         let is_exempt =
-            matches!(module, "lib" | "bin" | "simulation") || path.ends_with("_tests.rs");
+            matches!(module, "lib" | "bin" | "simulation") || path.ends_with("tests.rs");
         if is_exempt || !path.ends_with(".rs") {
             continue;
         }

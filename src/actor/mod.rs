@@ -19,16 +19,20 @@ macro_rules! replies {
 }
 
 mod alarm;
+mod outputs;
 mod reply;
 mod supervise;
+mod waiters;
 
 use std::sync::atomic::AtomicU64;
 
 use actix::{Actor, Context, MailboxError};
 
 pub(crate) use alarm::{Alarm, Alarmed};
-pub(crate) use reply::{Answer, Deferred, Reply, Waiters};
+pub(crate) use outputs::Outputs;
+pub(crate) use reply::{Answer, Deferred, Reply};
 pub(crate) use supervise::{ensure_arbiter, supervise, supervise_on};
+pub(crate) use waiters::{SortedWaiters, Waiters};
 
 use crate::model::error::Error;
 

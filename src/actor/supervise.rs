@@ -1,13 +1,16 @@
 //! Starting actors so that they outlive their own panics. actix's `Supervisor` catches none.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, set_hook, take_hook};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::thread;
 use std::time::Duration;
 
 use actix::dev::channel::channel;
-use actix::{ActorContext, Addr, ArbiterHandle, Context, Supervised};
+use actix::{ActorContext, Addr, ArbiterHandle, Context, Supervised, System};
 use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep_until};
 use tracing::Span;
 
@@ -70,10 +73,32 @@ where
 
 /// Fails where starting an actor would panic. `remedy` says what to do instead.
 pub(crate) fn ensure_arbiter(remedy: &str) -> Result<(), Error> {
-    // What counts is a `LocalSet`, and tokio has no way to ask for one but to try.
-    if catch_unwind(|| drop(actix::spawn(async {}))).is_ok() {
+    if Handle::try_current().is_ok() && can_spawn() {
         Ok(())
     } else {
         Err(Error::invalid("runtime", format!("actors need an actix system; {remedy}")))
     }
+}
+
+/// What counts is a `LocalSet`, and tokio has no way to ask for one but to try and to catch its
+/// panic. Outside an actix system that is likely, so the panic is kept from the process's hook.
+fn can_spawn() -> bool {
+    static HOOK_IN_USE: Mutex<()> = Mutex::new(());
+
+    let try_spawn = || catch_unwind(|| drop(actix::spawn(async {}))).is_ok();
+    if System::is_registered() || thread::panicking() {
+        return try_spawn();
+    }
+    let _one_at_a_time = HOOK_IN_USE.lock();
+    let (hook, this_thread) = (Arc::new(take_hook()), thread::current().id());
+    let for_others = hook.clone();
+    set_hook(Box::new(move |panic| {
+        if thread::current().id() != this_thread {
+            for_others(panic);
+        }
+    }));
+    let can_spawn = try_spawn();
+    drop(take_hook());
+    set_hook(Arc::try_unwrap(hook).unwrap_or_else(|shared| Box::new(move |panic| shared(panic))));
+    can_spawn
 }

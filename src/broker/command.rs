@@ -4,9 +4,9 @@ use std::fmt;
 use std::rc::Rc;
 
 use actix::dev::{MessageResponse, OneshotSender};
-use actix::{Context, Handler, Message};
+use actix::{AsyncContext, Context, Handler, Message};
 
-use super::{Broker, Core};
+use super::{Broker, BrokerState};
 use crate::actor::Reply;
 use crate::backend::{GroupRequest, Request, TopicRequest};
 use crate::message::group::{
@@ -19,11 +19,12 @@ use crate::model::Name;
 use crate::model::codec::Format;
 use crate::model::error::Error;
 use crate::model::limits::within;
+use crate::model::pending::{Appended, PendingBatch};
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
 
 /// A handler's result that passes the caller's reply channel on with the message.
-pub struct Forward<M>(Rc<Core>, M);
+pub struct Forward<M>(Rc<BrokerState>, M);
 
 impl<M> fmt::Debug for Forward<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -33,13 +34,13 @@ impl<M> fmt::Debug for Forward<M> {
 
 /// Makes the broker handle a message with a body that sees its state, the message and the reply.
 macro_rules! commands {
-    ($($message:ident $(<$payload:ident>)? => |$core:ident, $this:pat_param, $reply:ident| $body:expr;)*) => {$(
+    ($($message:ident $(<$payload:ident>)? => |$state:ident, $this:pat_param, $reply:ident $(, $ctx:ident)?| $body:expr;)*) => {$(
         impl$(<$payload: 'static>)? Handler<$message$(<$payload>)?> for Broker {
             type Result = Forward<$message$(<$payload>)?>;
 
             #[inline]
             fn handle(&mut self, message: $message$(<$payload>)?, _: &mut Context<Self>) -> Self::Result {
-                Forward(self.core.clone(), message)
+                Forward(self.state.clone(), message)
             }
         }
 
@@ -48,12 +49,13 @@ macro_rules! commands {
         {
             fn handle(
                 self,
-                _: &mut Context<Broker>,
+                _ctx: &mut Context<Broker>,
                 sender: Option<OneshotSender<<$message$(<$payload>)? as Message>::Result>>,
             ) {
-                let Self($core, $this) = self;
-                let unheard = || Reply::Unheard(Some($core.counters.clone()));
+                let Self($state, $this) = self;
+                let unheard = || Reply::Unheard(Some($state.counters.clone()));
                 let $reply = sender.map_or_else(unheard, Reply::Direct);
+                $(let $ctx = _ctx;)?
                 $body
             }
         }
@@ -61,62 +63,67 @@ macro_rules! commands {
 }
 
 commands! {
-    CreateTopic => |core, spec, reply| match core.check_topic(&spec) {
-        Ok(()) => core.submit(Request::CreateTopic(spec, reply)),
+    CreateTopic => |state, spec, reply, ctx| match state.check_topic(&spec) {
+        Ok(()) => state.create_topic(spec, reply, Broker::client(&ctx.address())),
         Err(error) => reply.fail(error),
     };
-    ListTopics => |core, _, reply| core.submit(Request::ListTopics(reply));
-    DescribeTopic => |core, this, reply| core.to_topic(this.topic, TopicRequest::Describe(reply));
-    DeleteTopic => |core, this, reply| core.submit(Request::DeleteTopic(this.topic, reply));
+    ListTopics => |state, _, reply| state.submit(Request::ListTopics(reply));
+    DescribeTopic => |state, this, reply| state.to_topic(this.topic, TopicRequest::Describe(reply));
+    DeleteTopic => |state, this, reply, ctx| {
+        state.delete_topic(this.topic, reply, Broker::client(&ctx.address()));
+    };
 
-    Publish => |core, this, reply| match this.draft.and_then(|draft| draft.checked(&core.limits)) {
-        Ok(draft) => core.to_topic(this.topic, TopicRequest::Publish(draft, reply)),
+    Publish => |state, this, reply| match this.record.and_then(|record| record.checked(&state.limits)) {
+        Ok(record) => {
+            let reply = reply.via(|appended: Appended| appended.id(0));
+            state.to_topic(this.topic, TopicRequest::Append(PendingBatch::of_one(record), reply));
+        }
         Err(error) => reply.fail(error),
     };
-    PublishBatch => |core, this, reply| match this.batch.and_then(|batch| batch.checked(&core.limits)) {
-        Ok(batch) => core.to_topic(this.topic, TopicRequest::PublishBatch(batch, reply)),
+    PublishBatch => |state, this, reply| match this.batch.and_then(|batch| batch.checked(&state.limits)) {
+        Ok(batch) => state.to_topic(this.topic, TopicRequest::Append(batch, reply.via(Appended::into_ids))),
         Err(error) => reply.fail(error),
     };
 
-    Consume<T> => |core, this, reply| if let Some(reply) = core.read(this.options, this.format, reply) {
-        core.to_group(this.topic, this.group, GroupRequest::Consume(this.options, reply));
+    Consume<T> => |state, this, reply| if let Some(reply) = state.read(this.options, this.format, reply) {
+        state.to_group(this.topic, this.group, GroupRequest::Consume(this.options, reply));
     };
-    Poll<T> => |core, this, reply| if let Some(reply) = core.read(this.options, this.format, reply) {
-        core.to_group(this.topic, this.group, GroupRequest::Poll(this.options, reply));
+    Poll<T> => |state, this, reply| if let Some(reply) = state.read(this.options, this.format, reply) {
+        state.to_group(this.topic, this.group, GroupRequest::Poll(this.options, reply));
     };
-    Fetch<T> => |core, this, reply| if let Some(reply) = core.read(this.options, this.format, reply) {
-        core.to_topic(this.topic, TopicRequest::Fetch(this.offset, this.options, reply));
+    Fetch<T> => |state, this, reply| if let Some(reply) = state.read(this.options, this.format, reply) {
+        state.to_topic(this.topic, TopicRequest::Fetch(this.offset, this.options, reply));
     };
-    Locate => |core, this, reply| {
-        core.to_topic(this.topic, TopicRequest::Locate(this.position, this.partition, reply));
+    Locate => |state, this, reply| {
+        state.to_topic(this.topic, TopicRequest::Locate(this.position, this.partition, reply));
     };
 
-    RegisterGroup => |core, RegisterGroup { topic, group, hold_back }, reply| {
-        core.to_group(topic, group, GroupRequest::Register { hold_back, reply });
+    RegisterGroup => |state, RegisterGroup { topic, group, hold_back }, reply| {
+        state.to_group(topic, group, GroupRequest::Register { hold_back, reply });
     };
-    ListGroups => |core, this, reply| core.to_topic(this.topic, TopicRequest::ListGroups(reply));
-    DescribeGroup => |core, this, reply| {
-        core.to_group(this.topic, this.group, GroupRequest::Describe { must_exist: true, reply });
+    ListGroups => |state, this, reply| state.to_topic(this.topic, TopicRequest::ListGroups(reply));
+    DescribeGroup => |state, this, reply| {
+        state.to_group(this.topic, this.group, GroupRequest::Describe { must_exist: true, reply });
     };
-    Lag => |core, this, reply| {
+    Lag => |state, this, reply| {
         let reply = reply.via(|group: GroupInfo| group.lag());
-        core.to_group(this.topic, this.group, GroupRequest::Describe { must_exist: false, reply });
+        state.to_group(this.topic, this.group, GroupRequest::Describe { must_exist: false, reply });
     };
-    DeleteGroup => |core, this, reply| {
-        core.to_topic(this.topic, TopicRequest::DeleteGroup(this.group, reply));
+    DeleteGroup => |state, this, reply| {
+        state.to_topic(this.topic, TopicRequest::DeleteGroup(this.group, reply));
     };
-    Commit => |core, Commit { topic, group, partition, offset, from }, reply| {
-        core.to_group(topic, group, GroupRequest::Commit { partition, offset, from, reply });
+    Commit => |state, Commit { topic, group, partition, offset, from }, reply| {
+        state.to_group(topic, group, GroupRequest::Commit { partition, offset, from, reply });
     };
-    Committed => |core, this, reply| {
-        core.to_group(this.topic, this.group, GroupRequest::Committed(this.partition, reply));
+    Committed => |state, this, reply| {
+        state.to_group(this.topic, this.group, GroupRequest::Committed(this.partition, reply));
     };
-    Seek => |core, this, reply| {
-        core.to_group(this.topic, this.group, GroupRequest::Seek(this.position, this.partition, reply));
+    Seek => |state, Seek { topic, group, position, partition, must_exist }, reply| {
+        state.to_group(topic, group, GroupRequest::Seek { position, partition, must_exist, reply });
     };
 }
 
-impl Core {
+impl BrokerState {
     #[inline]
     fn to_topic(&self, topic: Name, request: TopicRequest) {
         self.submit(Request::Topic(topic, request));
@@ -124,7 +131,7 @@ impl Core {
 
     fn to_group(&self, topic: Name, group: Name, request: GroupRequest) {
         match self.limits.check_group_name(&group) {
-            Ok(()) => self.submit(Request::group(topic, group, request)),
+            Ok(()) => self.to_topic(topic, TopicRequest::Group(group, request)),
             Err(error) => request.fail(error),
         }
     }
@@ -154,7 +161,7 @@ impl Core {
         format: Format<T>,
         reply: Reply<Records<T>>,
     ) -> Option<Reply<Records>> {
-        match self.limits.check_read(options.max, options.wait) {
+        match self.limits.check_read(options.size.records, options.wait) {
             Ok(()) => return Some(reply.via(|records: Records| records.with_format(format))),
             Err(error) => reply.fail(error),
         }

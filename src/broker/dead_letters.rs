@@ -1,85 +1,68 @@
-//! Redrive and purge, which users ask of the broker and a consumer takes part in.
+//! The broker's part in a redrive or a purge: it finds the consumers concerned. The work itself is
+//! in [`crate::dead_letter`].
 
 use actix::prelude::*;
+use futures::future::join_all;
 
-use super::{Broker, Core};
+use super::Broker;
+use super::registry::Registration;
 use crate::actor::Deferred;
-use crate::backend::{GroupRequest, Request, TopicRequest};
-use crate::consumer::{AwaitRedrive, StartRedrive};
+use crate::consumer::{AwaitRedrive, IsRunning, StartRedrive};
+use crate::dead_letter::{DeadLetterTarget, DeadLetters};
 use crate::message::consumer::{PurgeDeadLetters, Redrive};
-use crate::model::dead_letter::DeadLetterTarget;
+use crate::model::Name;
 use crate::model::error::Error;
 
 impl Handler<Redrive> for Broker {
     type Result = Deferred<u64>;
 
-    fn handle(
-        &mut self,
-        Redrive { topic, group }: Redrive,
-        _: &mut Context<Self>,
-    ) -> Deferred<u64> {
-        let Some(registration) = self.core.registry.borrow().consumer_of(&topic, &group).cloned()
-        else {
+    fn handle(&mut self, redrive: Redrive, _: &mut Context<Self>) -> Deferred<u64> {
+        let Redrive { topic, group } = redrive;
+        // The oldest is asked first, so that a second redrive meets the first.
+        let members = self.state.registry.borrow().consumers_of(&topic, Some(&group));
+        let mut others = Vec::from_iter(members.into_iter().rev().map(|it| it.consumer));
+        let Some(oldest) = others.pop() else {
             return Deferred::ready(Err(Error::NoConsumer {
                 topic: topic.into(),
                 group: group.into(),
             }));
         };
-        self.core.note_activity();
-        Deferred::new(move |reply| registration.consumer.do_send(StartRedrive(reply)))
+        self.state.note_work_in(&topic);
+        Deferred::new(move |reply| oldest.do_send(StartRedrive { reply, others }))
     }
 }
 
 impl Handler<PurgeDeadLetters> for Broker {
     type Result = Deferred<u64>;
 
-    fn handle(&mut self, purge: PurgeDeadLetters, _: &mut Context<Self>) -> Deferred<u64> {
-        let core = self.core.clone();
-        Deferred::task(async move { core.purge(purge).await })
+    fn handle(&mut self, purge: PurgeDeadLetters, ctx: &mut Context<Self>) -> Deferred<u64> {
+        let PurgeDeadLetters { topic, group, dead_letter_topic } = purge;
+        let members = self.state.registry.borrow().consumers_of(&topic, Some(&group));
+        let (checked, client) =
+            (self.state.limits.check_group_name(&group), Broker::client(&ctx.address()));
+        Deferred::task(async move {
+            checked?;
+            let chosen = match dead_letter_topic {
+                Some(named) => Some(named),
+                None => dead_letter_topic_of(&members).await,
+            };
+            let target = DeadLetterTarget::new(&topic, &group, chosen);
+            target.check()?;
+            let letters = DeadLetters::new(client, target);
+            letters.check_origin().await?;
+            join_all(members.iter().map(|it| it.consumer.send(AwaitRedrive { cancel: true })))
+                .await;
+            letters.purge().await
+        })
     }
 }
 
-impl Core {
-    async fn purge(&self, purge: PurgeDeadLetters) -> Result<u64, Error> {
-        let PurgeDeadLetters { topic, group, dead_letter_topic } = purge;
-        self.limits.check_group_name(&group)?;
-        let registration = self.registry.borrow().consumer_of(&topic, &group).cloned();
-        let chosen = dead_letter_topic.or(registration.as_ref().map(|it| it.target.topic.clone()));
-        let target = DeadLetterTarget::new(&topic, &group, chosen);
-        if target.topic == topic {
-            return Err(Error::invalid(
-                "dead-letter topic",
-                "it is the topic that the group reads",
-            ));
+/// That of the oldest member that is running, or else of the oldest.
+async fn dead_letter_topic_of(members: &[Registration]) -> Option<Name> {
+    for member in members {
+        if member.consumer.send(IsRunning).await == Ok(Ok(true)) {
+            return Some(member.target.topic.clone());
         }
-        self.ask(|reply| Request::Topic(topic.clone(), TopicRequest::Describe(reply))).await?;
-        if let Some(registration) = registration {
-            let _ = registration.consumer.send(AwaitRedrive { cancel: true }).await;
-        }
-
-        let on_letters =
-            |request| Request::group(target.topic.clone(), target.cursor.clone(), request);
-        // The first letter registers the cursor. A commit with none would leave a stray group there.
-        let must_exist = target.cursor != group;
-        let describe = |reply| on_letters(GroupRequest::Describe { must_exist, reply });
-        let letters = match self.ask(describe).await {
-            Err(Error::UnknownTopic { .. } | Error::UnknownGroup { .. }) => return Ok(0),
-            letters => letters?,
-        };
-        // Committing the ends that were counted spares a letter that arrives meanwhile.
-        for cursor in letters.partitions.iter().filter(|cursor| cursor.lag > 0) {
-            let (partition, offset) = (cursor.partition, cursor.end);
-            self.ask(|reply| {
-                on_letters(GroupRequest::Commit { partition, offset, from: None, reply })
-            })
-            .await?;
-        }
-        tracing::info!(
-            topic = topic.as_str(),
-            group = group.as_str(),
-            letters = letters.lag(),
-            "dead letters purged"
-        );
-        Ok(letters.lag())
     }
+    members.first().map(|member| member.target.topic.clone())
 }

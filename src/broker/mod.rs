@@ -1,8 +1,10 @@
 //! The broker actor. It owns the back end and the registry of producers and consumers, checks each
 //! message against the limits, and routes it. It stops on `Shutdown`, or with its last address.
 
+mod catch_up;
 mod command;
 mod dead_letters;
+mod orphans;
 mod registry;
 mod shutdown;
 
@@ -14,12 +16,12 @@ use std::sync::atomic::Ordering;
 
 use actix::prelude::*;
 
+use self::catch_up::ActivityWatchers;
+use self::orphans::TopicLocks;
 use self::registry::Registry;
-pub(crate) use self::registry::{
-    DeregisterConsumer, Outbox, RegisterConsumer, RegisterProducer, Registration,
-};
+pub(crate) use self::registry::{DescribeForProducer, Outbox, RegisterConsumer, RegisterProducer};
 use crate::actor::{Counters, Deferred, Reply, Waiters, context, supervise};
-use crate::backend::{Backend, Request};
+use crate::backend::{Backend, BackendClient, Capabilities, Request};
 use crate::embedded::Embedded;
 use crate::message::lifecycle::{DescribeBroker, OnBrokerThread};
 use crate::model::error::Error;
@@ -51,18 +53,19 @@ use crate::model::report::{BrokerInfo, ShutdownReport};
 /// running consumers keep it alive; when they and the last address are gone it stops without
 /// draining, so end with [`Shutdown`](crate::Shutdown).
 pub struct Broker {
-    core: Rc<Core>,
+    state: Rc<BrokerState>,
 }
 
 /// The broker's state. Its own tasks and message responses share it, all on its thread.
-struct Core {
+struct BrokerState {
     limits: Limits,
     counters: Arc<Counters>,
     backend: RefCell<Box<dyn Backend>>,
     registry: RefCell<Registry>,
-    /// Counts whatever may give a consumer that has caught up more to do.
-    activity: Cell<u64>,
-    state: Cell<Phase>,
+    capabilities: Capabilities,
+    watchers: ActivityWatchers,
+    topic_locks: TopicLocks,
+    phase: Cell<Phase>,
     shutdowns: RefCell<Waiters<(), ShutdownReport>>,
     /// Dropped with the broker, which tells a thread of its own to end.
     _keeps_thread_alive: Option<Reply<()>>,
@@ -77,30 +80,16 @@ enum Phase {
     Sealed,
 }
 
-impl Core {
+impl BrokerState {
     #[inline]
     fn submit(&self, request: Request) {
-        if request.makes_work() {
-            if self.state.get() == Phase::Sealed {
+        if let Some(topic) = request.makes_work_in() {
+            if self.phase.get() == Phase::Sealed {
                 return request.fail(Error::Closed);
             }
-            self.note_activity();
+            self.note_work_in(topic);
         }
         self.backend.borrow_mut().submit(request);
-    }
-
-    async fn ask<T: Send + 'static>(
-        &self,
-        request: impl FnOnce(Reply<T>) -> Request,
-    ) -> Result<T, Error> {
-        let (reply, answer) = Reply::channel();
-        self.submit(request(reply));
-        answer.await
-    }
-
-    #[inline]
-    fn note_activity(&self) {
-        self.activity.update(|count| count + 1);
     }
 }
 
@@ -109,19 +98,25 @@ impl Broker {
         backend: Box<dyn Backend>,
         limits: Limits,
         counters: Arc<Counters>,
-        lifeline: Option<Reply<()>>,
+        keeps_thread_alive: Option<Reply<()>>,
     ) -> Self {
-        let core = Core {
+        let state = BrokerState {
             limits,
             counters,
+            capabilities: backend.capabilities(),
             backend: RefCell::new(backend),
             registry: RefCell::default(),
-            activity: Cell::new(0),
-            state: Cell::new(Phase::Open),
+            watchers: ActivityWatchers::default(),
+            topic_locks: TopicLocks::default(),
+            phase: Cell::new(Phase::Open),
             shutdowns: RefCell::new(Waiters::new("callers waiting for this shutdown")),
-            _keeps_thread_alive: lifeline,
+            _keeps_thread_alive: keeps_thread_alive,
         };
-        Self { core: Rc::new(core) }
+        Self { state: Rc::new(state) }
+    }
+
+    pub(crate) fn client(broker: &Addr<Self>) -> BackendClient {
+        BackendClient::new(broker.clone().recipient())
     }
 }
 
@@ -138,7 +133,7 @@ impl Actor for Broker {
     type Context = Context<Self>;
 
     fn start(self) -> Addr<Self> {
-        let counters = self.core.counters.clone();
+        let counters = self.state.counters.clone();
         supervise(context(), self, tracing::error_span!("broker"), counters)
     }
 
@@ -155,26 +150,19 @@ impl Handler<Request> for Broker {
     type Result = ();
 
     fn handle(&mut self, request: Request, _: &mut Context<Self>) {
-        self.core.submit(request);
+        self.state.submit(request);
     }
-}
-
-/// Sends one of partix's own requests at once, and returns its answer.
-pub(crate) fn ask<T: Send + 'static>(
-    broker: &Addr<Broker>,
-    request: impl FnOnce(Reply<T>) -> Request,
-) -> crate::actor::Answer<T> {
-    let (reply, answer) = Reply::channel();
-    broker.do_send(request(reply));
-    answer
 }
 
 impl Handler<DescribeBroker> for Broker {
     type Result = Result<BrokerInfo, Error>;
 
     fn handle(&mut self, _: DescribeBroker, _: &mut Context<Self>) -> Self::Result {
-        let Counters { unheard_failures, restarts } = &*self.core.counters;
+        let Counters { unheard_failures, restarts } = &*self.state.counters;
+        let memory = self.state.backend.borrow().memory();
         Ok(BrokerInfo {
+            memory_bytes: memory.map(|it| it.bytes),
+            memory_total: memory.map(|it| it.total),
             unheard_failures: unheard_failures.load(Ordering::Relaxed),
             restarts: restarts.load(Ordering::Relaxed),
         })
@@ -191,6 +179,6 @@ impl<R: Send + 'static> Handler<OnBrokerThread<R>> for Broker {
 
 impl fmt::Debug for Broker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Broker").field("limits", &self.core.limits).finish_non_exhaustive()
+        f.debug_struct("Broker").field("limits", &self.state.limits).finish_non_exhaustive()
     }
 }

@@ -1,17 +1,20 @@
 //! The producers and consumers that a broker must wait for before it can call itself done.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use actix::prelude::*;
 use futures::future::{BoxFuture, join_all};
 
-use super::{Broker, Phase};
+use super::{Broker, BrokerState, Phase};
 use crate::actor::Deferred;
-use crate::consumer::Consumer;
+use crate::backend::Capabilities;
+use crate::consumer::{BrokerLink, Consumer};
+use crate::dead_letter::{DeadLetterTarget, DeadLetterWriter, DeadLetters, KnownTargets};
+use crate::lease::Fence;
 use crate::message::consumer::{DescribeConsumer, ListConsumers};
 use crate::model::Name;
-use crate::model::dead_letter::DeadLetterTarget;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::report::ConsumerInfo;
@@ -26,41 +29,70 @@ pub(crate) trait Outbox: Send + Sync {
 }
 
 #[derive(Clone)]
-pub(crate) struct Registration {
-    pub topic: Name,
-    pub group: Name,
+pub(super) struct Registration {
+    /// It also names the consumer's topic and group.
     pub target: DeadLetterTarget,
     pub consumer: Addr<Consumer>,
+    pub topic_deleted: Fence,
+    has_stored_letters: Arc<AtomicBool>,
 }
 
-/// The reply is the number to [`DeregisterConsumer`] with.
-pub(crate) struct RegisterConsumer(pub Registration);
+impl Registration {
+    pub fn has_stored_letters(&self) -> bool {
+        self.has_stored_letters.load(Ordering::Relaxed)
+    }
+}
 
-pub(crate) struct DeregisterConsumer(pub u64);
+/// The consumer stays in the registry until it drops the reply.
+pub(crate) struct RegisterConsumer(pub DeadLetterTarget, pub Addr<Consumer>);
 
-/// The reply is the limits that the producer must check its records against.
+/// Asks what a producer must check its records against and size its batches by.
+pub(crate) struct DescribeForProducer;
+
 pub(crate) struct RegisterProducer(pub Weak<dyn Outbox>);
 
-replies!(RegisterConsumer => u64, RegisterProducer => Limits);
+/// A topic, a group, and a number that rises with each consumer.
+type RegistrationKey = (Name, Name, u64);
+
+struct DeregisterConsumer(RegistrationKey);
+
+replies!(RegisterConsumer => BrokerLink, DescribeForProducer => (Limits, Capabilities), RegisterProducer => ());
 notices!(DeregisterConsumer);
+
+/// Covers a start that is abandoned or fails half-way, as well as a consumer's end.
+struct DeregisterOnDrop(Addr<Broker>, RegistrationKey);
+
+impl Drop for DeregisterOnDrop {
+    fn drop(&mut self) {
+        self.0.do_send(DeregisterConsumer(self.1.clone()));
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Registry {
-    consumers: BTreeMap<u64, Registration>,
+    consumers: BTreeMap<RegistrationKey, Registration>,
     registered: u64,
+    /// Where consumers that have ended left dead letters.
+    pub known_targets: KnownTargets,
     outboxes: Vec<Weak<dyn Outbox>>,
 }
 
 impl Registry {
+    /// In the order they started.
     pub fn consumers(&self) -> Vec<Registration> {
-        self.consumers.values().cloned().collect()
+        let mut all = Vec::from_iter(&self.consumers);
+        all.sort_by_key(|((.., number), _)| *number);
+        all.into_iter().map(|(_, registration)| registration.clone()).collect()
     }
 
-    /// The oldest, so that a second redrive meets the first.
-    pub fn consumer_of(&self, topic: &str, group: &str) -> Option<&Registration> {
-        self.consumers
-            .values()
-            .find(|registration| registration.topic == topic && registration.group == group)
+    /// The consumers of one group, or of all groups, on the present topic of this name. Those of a
+    /// group come oldest first.
+    pub fn consumers_of(&self, topic: &Name, group: Option<&Name>) -> Vec<Registration> {
+        let first = (topic.clone(), group.cloned().unwrap_or_default(), 0);
+        let is_wanted =
+            |key: &RegistrationKey| key.0 == *topic && group.is_none_or(|it| key.1 == *it);
+        let wanted = self.consumers.range(first..).take_while(|(key, _)| is_wanted(key));
+        wanted.map(|(_, it)| it).filter(|it| !it.topic_deleted.is_raised()).cloned().collect()
     }
 
     pub fn outboxes(&self) -> Vec<Arc<dyn Outbox>> {
@@ -68,64 +100,103 @@ impl Registry {
     }
 }
 
-impl Handler<RegisterConsumer> for Broker {
-    type Result = Result<u64, Error>;
-
-    fn handle(
-        &mut self,
-        RegisterConsumer(registration): RegisterConsumer,
-        _: &mut Context<Self>,
-    ) -> Self::Result {
-        if self.core.state.get() != Phase::Open {
+impl BrokerState {
+    /// Better now than when the first dead letter finds that it has nowhere to go.
+    fn check_consumer(&self, target: &DeadLetterTarget) -> Result<(), Error> {
+        if self.phase.get() != Phase::Open {
             return Err(Error::Closed);
         }
-        let limits = &self.core.limits;
-        limits.check_group_name(&registration.group)?;
-        if registration.target.cursor != registration.group {
-            limits.check_topic_name(&registration.target.topic)?;
+        self.limits.check_group_name(&target.group)?;
+        if target.is_chosen() {
+            self.limits.check_topic_name(&target.topic)?;
         }
-        // Better now than when the first dead letter finds that it has nowhere to go.
-        let backend = self.core.backend.borrow();
-        backend
-            .check_topic_name(&registration.topic)
-            .map_err(|_| Error::unknown_topic(&registration.topic))?;
-        backend.check_topic_name(&registration.target.topic).map_err(|error| {
+        let check_name = self.capabilities.check_topic_name;
+        check_name(&target.origin).map_err(|_| Error::unknown_topic(&target.origin))?;
+        check_name(&target.topic).map_err(|error| {
             Error::invalid(
                 "dead-letter topic",
                 format!("{error}; choose one with dead_letter_topic"),
             )
-        })?;
-        self.core.note_activity();
-        let registry = &mut *self.core.registry.borrow_mut();
+        })
+    }
+
+    fn register(
+        &self,
+        target: DeadLetterTarget,
+        consumer: Addr<Consumer>,
+        broker: Addr<Broker>,
+    ) -> BrokerLink {
+        self.note_consumer_change();
+        let registry = &mut *self.registry.borrow_mut();
         registry.registered += 1;
-        registry.consumers.insert(registry.registered, registration);
-        Ok(registry.registered)
+        let key = (target.origin.clone(), target.group.clone(), registry.registered);
+        let dead_letters = DeadLetterWriter {
+            letters: DeadLetters::new(Broker::client(&broker), target.clone()),
+            capabilities: self.capabilities,
+            origin_deleted: Fence::default(),
+            has_stored: Arc::default(),
+        };
+        let topic_deleted = dead_letters.origin_deleted.clone();
+        let has_stored_letters = dead_letters.has_stored.clone();
+        let registration = Registration { target, consumer, topic_deleted, has_stored_letters };
+        registry.consumers.insert(key.clone(), registration);
+        let client = Broker::client(&broker);
+        BrokerLink { client, dead_letters, _registration: Box::new(DeregisterOnDrop(broker, key)) }
+    }
+}
+
+impl Handler<RegisterConsumer> for Broker {
+    type Result = Deferred<BrokerLink>;
+
+    fn handle(&mut self, request: RegisterConsumer, ctx: &mut Context<Self>) -> Self::Result {
+        let (RegisterConsumer(target, consumer), state, broker) =
+            (request, self.state.clone(), ctx.address());
+        Deferred::task(async move {
+            let origin = target.origin.clone();
+            let register = async {
+                state.check_consumer(&target)?;
+                Ok(state.register(target, consumer, broker))
+            };
+            state.topic_locks.in_order(&origin, register).await
+        })
     }
 }
 
 impl Handler<DeregisterConsumer> for Broker {
     type Result = ();
 
-    fn handle(&mut self, DeregisterConsumer(number): DeregisterConsumer, _: &mut Context<Self>) {
-        self.core.note_activity();
-        self.core.registry.borrow_mut().consumers.remove(&number);
+    fn handle(&mut self, DeregisterConsumer(key): DeregisterConsumer, _: &mut Context<Self>) {
+        self.state.note_consumer_change();
+        let registry = &mut *self.state.registry.borrow_mut();
+        if let Some(ended) = registry.consumers.remove(&key)
+            && ended.has_stored_letters()
+            && !ended.topic_deleted.is_raised()
+        {
+            registry.known_targets.insert(&ended.target);
+        }
+    }
+}
+
+impl Handler<DescribeForProducer> for Broker {
+    type Result = Result<(Limits, Capabilities), Error>;
+
+    fn handle(&mut self, _: DescribeForProducer, _: &mut Context<Self>) -> Self::Result {
+        Ok((self.state.limits.clone(), self.state.capabilities))
     }
 }
 
 impl Handler<RegisterProducer> for Broker {
-    type Result = Result<Limits, Error>;
+    type Result = Result<(), Error>;
 
-    fn handle(
-        &mut self,
-        RegisterProducer(outbox): RegisterProducer,
-        _: &mut Context<Self>,
-    ) -> Self::Result {
-        let outboxes = &mut self.core.registry.borrow_mut().outboxes;
+    fn handle(&mut self, producer: RegisterProducer, _: &mut Context<Self>) -> Self::Result {
+        let outboxes = &mut self.state.registry.borrow_mut().outboxes;
         if outboxes.len() == outboxes.capacity() {
             outboxes.retain(|outbox| outbox.strong_count() > 0);
+            // Leaves the next look as far off as this one was costly.
+            outboxes.reserve(outboxes.len());
         }
-        outboxes.push(outbox);
-        Ok(self.core.limits.clone())
+        outboxes.push(producer.0);
+        Ok(())
     }
 }
 
@@ -133,10 +204,8 @@ impl Handler<ListConsumers> for Broker {
     type Result = Deferred<Vec<ConsumerInfo>>;
 
     fn handle(&mut self, _: ListConsumers, _: &mut Context<Self>) -> Self::Result {
-        let registrations = self.core.registry.borrow().consumers();
-        let asked = join_all(
-            registrations.iter().map(|registration| registration.consumer.send(DescribeConsumer)),
-        );
+        let all = self.state.registry.borrow().consumers();
+        let asked = join_all(all.iter().map(|it| it.consumer.send(DescribeConsumer)));
         Deferred::wait(async { Ok(asked.await.into_iter().flatten().flatten().collect()) })
     }
 }

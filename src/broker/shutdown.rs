@@ -1,102 +1,63 @@
-//! Waiting for a whole broker to catch up, and shutting it down.
+//! Shutting a broker down. What it reports as lost is what it finds undone at the end, and never
+//! merely that a deadline passed.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use actix::prelude::*;
 use futures::future::join_all;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
+use super::catch_up::Until;
 use super::registry::Registration;
-use super::{Broker, Core, Phase};
+use super::{Broker, BrokerState, Phase};
 use crate::actor::{Deferred, Reply};
-use crate::consumer::AwaitRedrive;
-use crate::message::consumer::WhenEnded;
-use crate::message::lifecycle::{CaughtUp, Shutdown, Stop};
+use crate::backend::Leftovers;
+use crate::message::lifecycle::{Shutdown, Stop};
 use crate::model::error::Error;
 use crate::model::report::{Backlog, ShutdownReport};
 use crate::model::time::{from_now, later};
 
-/// How long past the deadline it waits to hear from a consumer, whose thread may be blocked.
+/// How long past the deadline it waits for the last publishes, and then for the consumers.
 const GRACE: Duration = Duration::from_millis(100);
 
 struct Finished(Result<ShutdownReport, Error>);
 
 notices!(Finished);
 
-impl Core {
-    async fn flush(&self) {
-        let outboxes = self.registry.borrow().outboxes();
-        join_all(outboxes.iter().map(|outbox| outbox.drained())).await;
-        let flushed = self.backend.borrow().flush();
-        flushed.await;
-    }
-
-    /// A handler publishes before it is acknowledged. So if every consumer catches up, and nothing
-    /// was published meanwhile, no chain of consumers has anything left. Returns the first failure
-    /// of a consumer on the way.
-    async fn settle(&self) -> Option<Error> {
-        let mut failure = None;
-        loop {
-            let activity = self.activity.get();
-            self.flush().await;
-            let registrations = self.registry.borrow().consumers();
-            join_all(
-                registrations.iter().map(|it| it.consumer.send(AwaitRedrive { cancel: false })),
-            )
-            .await;
-            let answers = join_all(registrations.iter().map(|it| it.consumer.send(CaughtUp))).await;
-            // One that is leaving hands its partitions to others, who may have answered already.
-            let leavers =
-                registrations.iter().zip(answers).filter(|(_, answer)| answer != &Ok(Ok(())));
-            for (registration, answer) in leavers {
-                let error =
-                    answer.ok().and_then(Result::err).filter(|error| *error != Error::Closed);
-                if error.as_ref().is_some_and(Error::is_transient) {
-                    return error;
-                }
-                failure = failure.or(error);
-                let _ = registration.consumer.send(WhenEnded).await;
-            }
-            self.flush().await;
-            if self.activity.get() == activity {
-                return failure;
-            }
-        }
-    }
-
-    async fn shut_down(&self, deadline: Instant) -> Result<ShutdownReport, Error> {
-        let registrations = self.registry.borrow().consumers();
-        let outboxes = self.registry.borrow().outboxes();
-        let is_durable = self.backend.borrow().is_durable();
-        let mut is_flushed = true;
-        if !is_durable {
-            if timeout_at(deadline, self.settle()).await.is_err() {
-                is_flushed = timeout_at(later(deadline, GRACE), self.flush()).await.is_ok();
-            }
-            self.state.set(Phase::Sealed);
-        }
-        let mut unsaved = stop_all(&registrations, deadline).await;
-        is_flushed &= timeout_at(later(deadline, 2 * GRACE), self.flush()).await.is_ok();
-        self.state.set(Phase::Sealed);
-        let closed = self.backend.borrow_mut().close(later(deadline, 2 * GRACE));
-        let backlog = closed.await?;
-
-        let had_consumer = |left: &Backlog| {
-            registrations.iter().any(|registration| {
-                registration.topic == left.topic && registration.group == left.group
-            })
+impl BrokerState {
+    async fn shut_down(&self, mut deadline: Instant) -> Result<ShutdownReport, Error> {
+        let (consumers, outboxes) = {
+            let registry = self.registry.borrow();
+            (registry.consumers(), registry.outboxes())
         };
+        let is_durable = self.capabilities.is_durable;
         if !is_durable {
-            // What they did not commit is now gone, and includes what they had in hand.
-            unsaved = backlog.iter().filter(|left| had_consumer(left)).cloned().collect();
+            if timeout_at(deadline, self.catch_up(Until::Quiet)).await.is_err() {
+                // If the thread was held past the deadline, the grace still has to be given.
+                deadline = deadline.max(Instant::now());
+                let _ = timeout_at(later(deadline, GRACE), self.flush()).await;
+            }
+            self.phase.set(Phase::Sealed);
         }
-        if !unsaved.is_empty() {
-            return Err(Error::Unfinished { left: unsaved });
+        let unsaved = stop_all(&consumers, deadline).await;
+        let deadline = later(deadline, 2 * GRACE);
+        let _ = timeout_at(deadline, self.flush()).await;
+        self.phase.set(Phase::Sealed);
+        let closed = self.backend.borrow_mut().close(deadline);
+        let Leftovers { backlog, publishes } = closed.await;
+
+        // In memory, what they did not commit is now gone, and includes what they had in hand.
+        let left = if is_durable { unsaved } else { backlog_of(&consumers, &backlog) };
+        if !left.is_empty() {
+            return Err(Error::Unfinished { left });
         }
-        if !is_flushed {
+        if publishes > 0 {
             let reason = "the shutdown's deadline passed with publishes not yet stored".into();
             return Err(Error::Unavailable { reason });
         }
+        // The back end has nothing of theirs left and the broker refuses the rest, so this is short.
+        let _ = timeout(GRACE, join_all(outboxes.iter().map(|outbox| outbox.drained()))).await;
         if let Some(topic) = outboxes.iter().find_map(|outbox| outbox.unreported_loss()) {
             let reason =
                 format!("records that a producer had queued for topic {topic:?} were refused");
@@ -107,11 +68,12 @@ impl Core {
 }
 
 /// Stops the consumers, and returns the work that they could not commit.
-async fn stop_all(registrations: &[Registration], deadline: Instant) -> Vec<Backlog> {
+async fn stop_all(consumers: &[Registration], deadline: Instant) -> Vec<Backlog> {
     let stop = Stop::within(deadline - Instant::now());
+    // A consumer's thread may be blocked, so its answer is not waited for without end.
     let stopping =
         |it: &Registration| timeout_at(later(deadline, GRACE), it.consumer.send(stop.clone()));
-    let answers = join_all(registrations.iter().map(stopping)).await;
+    let answers = join_all(consumers.iter().map(stopping)).await;
     let unfinished = answers.into_iter().filter_map(|answer| match answer {
         Ok(Ok(Err(Error::Unfinished { left }))) => Some(left),
         _ => None,
@@ -119,27 +81,26 @@ async fn stop_all(registrations: &[Registration], deadline: Instant) -> Vec<Back
     unfinished.flatten().collect()
 }
 
-impl Handler<CaughtUp> for Broker {
-    type Result = Deferred<()>;
-
-    fn handle(&mut self, _: CaughtUp, _: &mut Context<Self>) -> Deferred<()> {
-        let core = self.core.clone();
-        Deferred::wait(async move { core.settle().await.map_or(Ok(()), Err) })
-    }
+/// The part of `backlog` that belongs to the groups of these consumers.
+fn backlog_of(consumers: &[Registration], backlog: &[Backlog]) -> Vec<Backlog> {
+    let groups: HashSet<_> =
+        consumers.iter().map(|it| (&*it.target.origin, &*it.target.group)).collect();
+    backlog.iter().filter(|left| groups.contains(&(&*left.topic, &*left.group))).cloned().collect()
 }
 
 impl Handler<Shutdown> for Broker {
     type Result = Deferred<ShutdownReport>;
 
     fn handle(&mut self, shutdown: Shutdown, ctx: &mut Context<Self>) -> Self::Result {
-        let core = self.core.clone();
-        if core.state.get() == Phase::Open {
+        let state = self.state.clone();
+        if state.phase.get() == Phase::Open {
             tracing::info!(within = ?shutdown.within, "shutting down");
-            core.state.set(Phase::Draining);
-            let (core, broker, deadline) = (core.clone(), ctx.address(), from_now(shutdown.within));
-            actix::spawn(async move { broker.do_send(Finished(core.shut_down(deadline).await)) });
+            state.phase.set(Phase::Draining);
+            let (state, broker, deadline) =
+                (state.clone(), ctx.address(), from_now(shutdown.within));
+            actix::spawn(async move { broker.do_send(Finished(state.shut_down(deadline).await)) });
         }
-        Deferred::new(move |reply: Reply<_>| core.shutdowns.borrow_mut().push((), reply))
+        Deferred::new(move |reply: Reply<_>| state.shutdowns.borrow_mut().push((), reply))
     }
 }
 
@@ -153,7 +114,7 @@ impl Handler<Finished> for Broker {
             }
             Err(error) => tracing::error!(%error, "shut down"),
         }
-        self.core.shutdowns.borrow_mut().answer_all(&result);
+        self.state.shutdowns.borrow_mut().answer_all(&result);
         ctx.stop();
     }
 }

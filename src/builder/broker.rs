@@ -111,9 +111,11 @@ impl BrokerBuilder {
         backend: impl FnOnce(Arc<Counters>) -> Result<Box<dyn Backend>, Error> + Send + 'static,
     ) -> Result<Addr<Broker>, Error> {
         let limits = self.limits;
-        let start = move |lifeline| {
+        limits.check()?;
+        let start = move |keeps_thread_alive| {
             let counters = Arc::<Counters>::default();
-            Ok(Broker::new(backend(counters.clone())?, limits, counters, lifeline).start())
+            Ok(Broker::new(backend(counters.clone())?, limits, counters, keeps_thread_alive)
+                .start())
         };
         if !self.own_thread {
             ensure_arbiter("use #[actix::main], or Broker::builder().own_thread()")?;
@@ -122,8 +124,8 @@ impl BrokerBuilder {
         let (started, address) = std::sync::mpsc::sync_channel(1);
         let run = move || {
             System::new().block_on(async {
-                let (lifeline, stopped) = Reply::channel();
-                let _ = started.send(start(Some(lifeline)));
+                let (keeps_thread_alive, stopped) = Reply::channel();
+                let _ = started.send(start(Some(keeps_thread_alive)));
                 let _ = stopped.await;
             });
         };

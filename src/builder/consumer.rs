@@ -1,14 +1,12 @@
 //! Starting a consumer on a broker.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Recipient};
 
-use super::host::BrokerHost;
 use crate::actor::{context, ensure_arbiter};
-use crate::backend::{GroupRequest, Request};
-use crate::broker::{Broker, Registration, ask};
+use crate::backend::GroupRequest;
+use crate::broker::{Broker, RegisterConsumer};
 use crate::consumer::Consumer;
 use crate::consumer::actor_handler::ActorHandler;
 use crate::consumer::batch::Batch;
@@ -17,10 +15,10 @@ use crate::consumer::handler::{BatchHandler, Call, RecordHandler};
 use crate::consumer::nack::Nack;
 use crate::consumer::retry::Retry;
 use crate::consumer::settings::{ConsumerSettings, OutOfRange};
+use crate::dead_letter::DeadLetterTarget;
 use crate::lease::{Event, JoinRequest};
 use crate::model::Name;
 use crate::model::codec::{Format, Raw};
-use crate::model::dead_letter::DeadLetterTarget;
 use crate::model::error::Error;
 use crate::model::topic::TopicRef;
 
@@ -106,9 +104,10 @@ impl<T: 'static> ConsumerBuilder<T> {
     }
 
     /// How long running handlers may take to finish when a partition is to move. After that they
-    /// are cancelled, and it moves anyway. The default is 35 s.
+    /// are cancelled, and it moves anyway. The default is 5 s longer than the [`timeout`](Self::timeout), and
+    /// at least 35 s.
     pub fn handover(mut self, longest: Duration) -> Self {
-        self.settings.handover = longest;
+        self.settings.chosen_handover = Some(longest);
         self
     }
 
@@ -154,18 +153,17 @@ impl<T: 'static> ConsumerBuilder<T> {
     /// Starts with an actor of yours as the handler. Its reply is the acknowledgement.
     ///
     /// `factory` builds the actor for the first delivery, and again whenever it has panicked,
-    /// stopped, or been killed because a delivery timed out.
+    /// stopped, or been killed because a delivery timed out. The timeout runs from the moment that
+    /// the actor takes the delivery up, so time spent behind other deliveries does not count.
     pub async fn start_actor<A>(
-        mut self,
+        self,
         factory: impl FnMut() -> A + 'static,
     ) -> Result<Addr<Consumer>, Error>
     where
         T: Send,
         A: Actor<Context = Context<A>> + Handler<Delivery<T>>,
     {
-        self.settings.check()?;
-        let timeout = std::mem::replace(&mut self.settings.timeout, Duration::MAX);
-        let handler = ActorHandler::new(self.format.clone(), timeout, factory);
+        let handler = ActorHandler::new(self.format.clone(), factory);
         self.launch(handler, |events| events).await
     }
 
@@ -181,32 +179,19 @@ impl<T: 'static> ConsumerBuilder<T> {
         relay: impl FnOnce(Recipient<Event>) -> Recipient<Event>,
     ) -> Result<Addr<Consumer>, Error> {
         let Self { broker, settings, dead_letter_topic, .. } = self;
-        let (topic, group) = (settings.topic.clone(), settings.group.clone());
         settings.check()?;
         ensure_arbiter("use #[actix::main], or start the consumer with OnBrokerThread")?;
-        let target = DeadLetterTarget::new(&topic, &group, dead_letter_topic);
-        if target.topic == topic {
-            return Err(Error::invalid(
-                "dead-letter topic",
-                "it is the topic that the consumer reads",
-            ));
-        }
+        let target = DeadLetterTarget::new(&settings.topic, &settings.group, dead_letter_topic);
+        target.check()?;
 
         // What the source says before the actor runs waits in its mailbox.
         let ctx = context::<Consumer>();
-        let registration = Registration {
-            topic: topic.clone(),
-            group: group.clone(),
-            target,
-            consumer: ctx.address(),
-        };
-        let host = BrokerHost::register_with(broker.clone(), registration).await?;
+        let link = broker.send(RegisterConsumer(target, ctx.address())).await??;
         let events = relay(ctx.address().recipient());
         let joining =
-            JoinRequest { name: settings.name.clone(), events, handover: settings.handover };
-        let source =
-            ask(&broker, |reply| Request::group(topic, group, GroupRequest::Join(joining, reply)))
-                .await?;
-        Ok(ctx.run(Consumer::new(settings, handler, source, Some(Rc::new(host)))))
+            JoinRequest { name: settings.name.clone(), events, handover: settings.handover() };
+        let join = |reply| GroupRequest::Join(joining, reply);
+        let source = link.client.ask_group(&settings.topic, &settings.group, join).await?;
+        Ok(ctx.run(Consumer::new(settings, handler, source, Some(link))))
     }
 }

@@ -2,6 +2,4 @@
 
 pub(crate) mod broker;
 pub(crate) mod consumer;
-mod host;
 pub(crate) mod line_reader;
-mod redrive;

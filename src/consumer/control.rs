@@ -1,15 +1,20 @@
 //! The consumer's answers to the public messages.
 
+use std::collections::BTreeSet;
+
 use actix::prelude::*;
 use futures::FutureExt;
-use futures::future::{LocalBoxFuture, ready};
+use futures::future::OptionFuture;
 
 use super::shared::Progress;
 use super::{Consumer, Phase, WorkerId};
 use crate::actor::{Answer, Deferred, Reply};
+use crate::backend::TopicRequest;
 use crate::message::consumer::{DescribeConsumer, Pause, Resume, WhenEnded};
 use crate::message::lifecycle::{CaughtUp, Stop};
+use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::position::Position;
 use crate::model::report::{ConsumerInfo, Ending, LeaseInfo};
 use crate::model::time::from_now;
 
@@ -22,13 +27,25 @@ struct Snapshot(Vec<u64>);
 /// Asked when a wait is cut short, since the source does not know why the consumer left it.
 struct ExplainInterruption;
 
+pub(crate) struct IsRunning;
+
+/// Asks which topics its handler has published to.
+pub(crate) struct ListOutputs;
+
+replies!(IsRunning => bool, ListOutputs => BTreeSet<Name>);
 replies!(AwaitEnds => (), Snapshot => ConsumerInfo, ExplainInterruption => ());
 
 impl Consumer {
-    fn ends(&self) -> LocalBoxFuture<'static, Result<Vec<u64>, Error>> {
-        self.host
+    /// Asks the broker for the end of each partition. A line reader has no broker, and gets none.
+    fn ends(
+        &self,
+        request: fn(Reply<Vec<u64>>) -> TopicRequest,
+    ) -> impl Future<Output = Result<Vec<u64>, Error>> + use<> {
+        let asked = self
+            .broker
             .as_ref()
-            .map_or_else(|| FutureExt::boxed_local(ready(Ok(Vec::new()))), |host| host.ends())
+            .map(|it| it.client.ask_topic(&self.shared.settings.topic, request));
+        OptionFuture::from(asked).map(|ends| ends.unwrap_or(Ok(Vec::new())))
     }
 
     fn when_ended(&mut self) -> Answer<Ending> {
@@ -50,7 +67,7 @@ impl Consumer {
             "pause changed"
         );
         self.shared.is_paused.set(is_paused);
-        self.workers.values().for_each(|slot| slot.worker.waker.wake());
+        self.workers.values().for_each(|slot| slot.worker.wake());
         Ok(())
     }
 }
@@ -59,7 +76,7 @@ impl Handler<CaughtUp> for Consumer {
     type Result = Deferred<()>;
 
     fn handle(&mut self, _: CaughtUp, ctx: &mut Context<Self>) -> Deferred<()> {
-        let (ends, consumer) = (self.ends(), ctx.address());
+        let (ends, consumer) = (self.ends(TopicRequest::Flush), ctx.address());
         Deferred::wait(async move {
             match async { consumer.send(AwaitEnds(ends.await?)).await? }.await {
                 Err(Error::Closed) => consumer.send(ExplainInterruption).await?,
@@ -89,6 +106,22 @@ impl Handler<ExplainInterruption> for Consumer {
             | Phase::Ended(Ok(Ending::CaughtUp)) => Ok(()),
             _ => Err(self.why_not_running().unwrap_or(Error::Closed)),
         }
+    }
+}
+
+impl Handler<IsRunning> for Consumer {
+    type Result = Result<bool, Error>;
+
+    fn handle(&mut self, _: IsRunning, _: &mut Context<Self>) -> Self::Result {
+        Ok(matches!(self.phase, Phase::Running))
+    }
+}
+
+impl Handler<ListOutputs> for Consumer {
+    type Result = Result<BTreeSet<Name>, Error>;
+
+    fn handle(&mut self, _: ListOutputs, _: &mut Context<Self>) -> Self::Result {
+        Ok(self.shared.outputs.topics())
     }
 }
 
@@ -130,7 +163,8 @@ impl Handler<DescribeConsumer> for Consumer {
 
     fn handle(&mut self, _: DescribeConsumer, ctx: &mut Context<Self>) -> Self::Result {
         // A snapshot matters most when the broker is in trouble, so it does without the ends then.
-        let ends = tokio::time::timeout(std::time::Duration::from_secs(2), self.ends());
+        let ends = self.ends(|reply| TopicRequest::Locate(Position::Latest, None, reply));
+        let ends = tokio::time::timeout(std::time::Duration::from_secs(2), ends);
         let consumer = ctx.address();
         Deferred::wait(async move {
             let ends = ends.await.ok().and_then(Result::ok).unwrap_or_default();

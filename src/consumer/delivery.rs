@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::{Deref, Range};
 
 use super::nack::Nack;
+use crate::dead_letter::format::DeadLetter;
 use crate::model::codec::Raw;
-use crate::model::dead_letter::DeadLetter;
 use crate::model::record::Record;
 
 /// One attempt at one record. It derefs to the [`Record`], for `value()`, `key()` and the rest.

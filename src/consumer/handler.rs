@@ -1,25 +1,31 @@
 //! The closure forms of a handler, behind one trait.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use futures::future::{Either, ready};
 
 use super::batch::Batch;
 use super::delivery::{Attempt, Delivery};
 use super::nack::Nack;
+use super::shared::WorkerShared;
 use crate::model::chunk::Run;
 use crate::model::codec::Format;
-
 use crate::model::record::Record;
 
 /// The worker contains a panic in the call as well as in its future.
 pub(crate) trait Call: 'static {
+    /// Whether calls wait in a queue before they begin. The handler then counts and times them
+    /// itself, and ends one with [`Nack::not_started`] if its worker may start no more.
+    const HAS_QUEUE: bool = false;
+
     /// `batch` is empty, or has all the records of the call, `first` included.
     fn call<'a>(
         &'a self,
         first: Record,
         batch: &[Run],
         attempt: Attempt,
+        worker: &'a Rc<WorkerShared>,
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, Self>;
 }
 
@@ -53,6 +59,7 @@ where
         first: Record,
         _: &[Run],
         attempt: Attempt,
+        _: &'a Rc<WorkerShared>,
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, T, F, Done> {
         match deliver(&self.0, first, attempt) {
             Ok(delivery) => Either::Left(self.1.borrow_mut()(delivery)),
@@ -79,6 +86,7 @@ where
         first: Record,
         batch: &[Run],
         attempt: Attempt,
+        _: &'a Rc<WorkerShared>,
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, T, F, Done> {
         let partition = first.partition();
         let runs = if batch.is_empty() { vec![first.into_run()] } else { batch.to_vec() };

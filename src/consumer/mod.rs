@@ -1,5 +1,5 @@
-//! The consumer actor. It owns a worker for each lease that its source lends it, and knows nothing
-//! of what that source is. It ends on `Stop`, on a failure, or when the source closes; after that
+//! The consumer actor. It owns a worker for each lease that its source lends it.
+//! It ends on `Stop`, on a failure, or when the source closes; after that
 //! it answers questions for as long as someone holds its address.
 
 pub(crate) mod actor_handler;
@@ -11,10 +11,10 @@ pub(crate) mod nack;
 mod redrive;
 pub(crate) mod retry;
 mod running;
-pub(crate) mod settings;
-
 mod schedule;
+pub(crate) mod settings;
 mod shared;
+mod time_slice;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -27,11 +27,12 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use tokio::time::{Instant, timeout_at};
 
+pub(crate) use self::control::{IsRunning, ListOutputs};
 use self::handler::Call;
 use self::redrive::Redriving;
 pub(crate) use self::redrive::{AwaitRedrive, StartRedrive};
 use self::settings::ConsumerSettings;
-pub(crate) use self::shared::Host;
+pub(crate) use self::shared::BrokerLink;
 use self::shared::{ConsumerShared, RunState, WorkerOutcome, WorkerShared};
 use crate::actor::Waiters;
 use crate::lease::{Event, Grant, Lease, LeaseId, Source};
@@ -55,8 +56,8 @@ pub struct Consumer {
     shared: Rc<ConsumerShared>,
     /// These three are dropped at the end.
     source: Option<Box<dyn Source>>,
-    host: Option<Rc<dyn Host>>,
-    work: Option<Box<RunWorker>>,
+    broker: Option<Rc<BrokerLink>>,
+    run_worker: Option<Box<RunWorker>>,
     workers: BTreeMap<WorkerId, WorkerSlot>,
     /// Work that its lease could not commit, until the partition is assigned again.
     unsaved: BTreeMap<u32, Backlog>,
@@ -102,15 +103,15 @@ impl Consumer {
         settings: ConsumerSettings,
         handler: impl Call,
         source: Box<dyn Source>,
-        host: Option<Rc<dyn Host>>,
+        broker: Option<BrokerLink>,
     ) -> Self {
         let handler = Rc::new(handler);
-        let work = move |worker: Rc<WorkerShared>, mut lease: Box<dyn Lease>| {
+        let run_worker = move |worker: Rc<WorkerShared>, mut lease: Box<dyn Lease>| {
             let handler = handler.clone();
             async move {
-                let worker = AssertUnwindSafe(worker::work(&*handler, &worker, &mut *lease));
+                let running = AssertUnwindSafe(worker::run(&*handler, &worker, &mut *lease));
                 // Users' code can still panic outside a call, in a `Drop` or a `Display`.
-                let outcome = worker.catch_unwind().await.unwrap_or_else(|panic| WorkerOutcome {
+                let outcome = running.catch_unwind().await.unwrap_or_else(|panic| WorkerOutcome {
                     failure: Some(Error::panicked(&*panic)),
                     ..WorkerOutcome::default()
                 });
@@ -121,8 +122,8 @@ impl Consumer {
         Self {
             shared: Rc::new(ConsumerShared::new(settings)),
             source: Some(source),
-            host,
-            work: Some(Box::new(work)),
+            broker: broker.map(Rc::new),
+            run_worker: Some(Box::new(run_worker)),
             workers: BTreeMap::new(),
             unsaved: BTreeMap::new(),
             redriving: None,
@@ -132,7 +133,7 @@ impl Consumer {
     }
 
     fn assign(&mut self, id: WorkerId, grant: Grant, ctx: &mut Context<Self>) {
-        let (Phase::Running, Some(work)) = (&self.phase, &self.work) else { return };
+        let (Phase::Running, Some(run_worker)) = (&self.phase, &self.run_worker) else { return };
         if let Some(slot) = self.workers.get_mut(&id) {
             slot.next = Some(grant);
             return;
@@ -141,20 +142,25 @@ impl Consumer {
         if !is_redrive {
             self.unsaved.remove(&grant.partition);
         }
-        let worker =
-            Rc::new(WorkerShared::new(self.shared.clone(), self.host.clone(), &grant, is_redrive));
-        let (task, consumer) = (work(worker.clone(), grant.lease), ctx.address());
+        let worker = Rc::new(WorkerShared::new(
+            self.shared.clone(),
+            self.broker.clone(),
+            &grant,
+            is_redrive,
+        ));
+        let (task, consumer) = (run_worker(worker.clone(), grant.lease), ctx.address());
         actix::spawn(
             task.map(move |(outcome, lease)| consumer.do_send(WorkerEnded(id, outcome, lease))),
         );
         self.workers.insert(id, WorkerSlot { lease: grant.id, worker, next: None });
+        self.shared.share_window_between(self.workers.len());
     }
 
-    fn command(&mut self, lease: LeaseId, run_state: RunState) {
-        for slot in self.workers.values_mut().filter(|slot| !slot.worker.is_redrive) {
+    fn end_lease(&mut self, partition: u32, lease: LeaseId, run_state: RunState) {
+        if let Some(slot) = self.workers.get_mut(&WorkerId::Partition(partition)) {
             slot.next.take_if(|next| next.id == lease);
             if slot.lease == lease {
-                slot.worker.command(run_state);
+                slot.worker.escalate(run_state);
             }
         }
     }
@@ -173,7 +179,7 @@ impl Consumer {
         }
         for slot in self.workers.values_mut() {
             slot.next = None;
-            slot.worker.command(RunState::Draining(deadline));
+            slot.worker.escalate(RunState::Draining(deadline));
         }
     }
 
@@ -203,13 +209,13 @@ impl Consumer {
                 tracing::error!(topic = topic.as_str(), group = group.as_str(), member = name, %error, "consumer failed")
             }
         }
-        (self.source, self.host, self.work, self.redriving) = (None, None, None, None);
+        (self.source, self.broker, self.run_worker, self.redriving) = (None, None, None, None);
         self.watchers.answer_all(&result);
         self.phase = Phase::Ended(result);
     }
 
     fn handover_deadline(&self) -> Instant {
-        from_now(self.shared.settings.handover)
+        from_now(self.shared.settings.handover())
     }
 
     /// Why it takes no more work, if it does not.
@@ -233,8 +239,12 @@ impl Handler<Event> for Consumer {
     fn handle(&mut self, event: Event, ctx: &mut Context<Self>) {
         match event {
             Event::Assigned(grant) => self.assign(WorkerId::Partition(grant.partition), grant, ctx),
-            Event::Revoked(lease, deadline) => self.command(lease, RunState::Draining(deadline)),
-            Event::Lost(lease) => self.command(lease, RunState::Cancelled),
+            Event::Revoked { partition, lease, deadline } => {
+                self.end_lease(partition, lease, RunState::Draining(deadline))
+            }
+            Event::Lost { partition, lease } => {
+                self.end_lease(partition, lease, RunState::Cancelled)
+            }
             Event::Closed(reason) => self.end(reason, self.handover_deadline(), ctx),
         }
     }
@@ -249,6 +259,7 @@ impl Handler<WorkerEnded> for Consumer {
         ctx: &mut Context<Self>,
     ) {
         let next = self.workers.remove(&id).and_then(|slot| slot.next);
+        self.shared.share_window_between(self.workers.len());
         if let Some(failure) = &outcome.failure {
             self.end(Err(failure.clone()), self.handover_deadline(), ctx);
         }

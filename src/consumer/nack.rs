@@ -3,13 +3,13 @@
 use std::fmt;
 
 use crate::model::BoxError;
-use crate::model::error::Error;
+use crate::model::error::Transient;
 
 /// A handler's failure, and what should follow from it.
 ///
-/// `?` turns any error into [`Nack::retry`], except that a [transient](Error::is_transient) error
-/// from partix, such as [`Error::Full`], becomes [`Nack::unavailable`]: back-pressure must not
-/// dead-letter good records.
+/// `?` turns any error into [`Nack::retry`], except that a [transient](crate::Error::is_transient) error
+/// from partix, such as [`Error::Full`](crate::Error::Full), becomes [`Nack::unavailable`]: back-pressure must not
+/// dead-letter good records. That holds however the error is wrapped, in `anyhow::Error` too.
 #[derive(Debug)]
 pub struct Nack(
     // Boxed, so that a handler's result fits in a register.
@@ -21,6 +21,8 @@ pub(super) enum NackKind {
     Retry,
     Reject,
     Unavailable,
+    /// The call never began, so nothing has failed.
+    NotStarted,
 }
 
 impl Nack {
@@ -40,6 +42,10 @@ impl Nack {
         Self(Box::new((NackKind::Unavailable, error.into())))
     }
 
+    pub(super) fn not_started() -> Self {
+        Self(Box::new((NackKind::NotStarted, "the call was withdrawn".into())))
+    }
+
     pub(super) fn kind(&self) -> NackKind {
         self.0.0
     }
@@ -51,7 +57,7 @@ impl<E: Into<BoxError>> From<E> for Nack {
         let outermost: &(dyn std::error::Error + 'static) = &*error;
         let is_transient = std::iter::successors(Some(outermost), |cause| cause.source())
             .take(32)
-            .any(|cause| cause.downcast_ref().is_some_and(Error::is_transient));
+            .any(|cause| cause.is::<Transient>());
         if is_transient { Self::unavailable(error) } else { Self::retry(error) }
     }
 }

@@ -1,14 +1,18 @@
-//! A consumer's pass over its group's dead letters. They are leases like any others.
+//! A consumer's pass over its group's dead letters. They come as leases, like any other records.
 
 use actix::prelude::*;
 
 use super::shared::{RunState, WorkerOutcome};
-use super::{Consumer, WorkerId};
-use crate::actor::{Deferred, Reply};
+use super::{Consumer, WorkerId, WorkerSlot};
+use crate::actor::{Deferred, Reply, Waiters};
 use crate::lease::Grant;
 use crate::model::error::Error;
 
-pub(crate) struct StartRedrive(pub Reply<u64>);
+pub(crate) struct StartRedrive {
+    pub reply: Reply<u64>,
+    /// The group's other members, the next last. A consumer that is stopping passes it on to them.
+    pub others: Vec<Addr<Consumer>>,
+}
 
 /// Waits until no redrive is under way, and can cut one short.
 pub(crate) struct AwaitRedrive {
@@ -24,44 +28,74 @@ pub(super) struct Redriving {
     reply: Reply<u64>,
     /// How many letters are done, or why not all will be.
     result: Result<u64, Error>,
-    /// Dropped with the redrive, which is what their receivers wait for.
-    watchers: Vec<Reply<()>>,
+    waiting_for_end: Waiters<(), ()>,
     is_cancelled: bool,
 }
 
 impl Consumer {
     pub(super) fn redrive_worker_ended(&mut self, outcome: WorkerOutcome) {
-        let trouble = outcome.broken.or_else(|| self.why_not_running());
+        let failure = outcome.broken.or_else(|| self.why_not_running());
         if let Some(Redriving { result, .. }) = &mut self.redriving
             && let Ok(count) = result
         {
-            *result = trouble.map_or(Ok(*count + outcome.finished), Err);
+            *result = failure.map_or(Ok(*count + outcome.finished), Err);
         }
         self.end_redrive_if_idle();
     }
 
+    fn redrive_workers(&self) -> impl Iterator<Item = &WorkerSlot> {
+        self.workers.range(WorkerId::DeadLetters(0)..).map(|(_, slot)| slot)
+    }
+
     fn end_redrive_if_idle(&mut self) {
-        let is_idle = self.workers.values().all(|slot| !slot.worker.is_redrive);
-        if let Some(Redriving { reply, result, .. }) = self.redriving.take_if(|_| is_idle) {
+        let is_idle = self.redrive_workers().next().is_none();
+        if let Some(Redriving { reply, result, mut waiting_for_end, .. }) =
+            self.redriving.take_if(|_| is_idle)
+        {
             reply.send(result);
+            waiting_for_end.answer_all(&Ok(()));
         }
+    }
+
+    /// Ready once no redrive is under way, also if the consumer ends first.
+    fn redrive_ended(&mut self) -> impl Future<Output = ()> + use<> {
+        let (reply, ended) = Reply::channel();
+        match &mut self.redriving {
+            Some(redriving) => redriving.waiting_for_end.push((), reply),
+            None => reply.send(Ok(())),
+        }
+        async { _ = ended.await }
     }
 }
 
 impl Handler<StartRedrive> for Consumer {
     type Result = ();
 
-    fn handle(&mut self, StartRedrive(reply): StartRedrive, ctx: &mut Context<Self>) {
-        let (Some(host), None) = (&self.host, self.why_not_running()) else {
-            return reply.fail(self.why_not_running().unwrap_or(Error::Closed));
+    fn handle(
+        &mut self,
+        StartRedrive { reply, mut others }: StartRedrive,
+        ctx: &mut Context<Self>,
+    ) {
+        let (Some(broker), None) = (&self.broker, self.why_not_running()) else {
+            let Some(next) = others.pop() else {
+                return reply.fail(self.why_not_running().unwrap_or(Error::Closed));
+            };
+            // Its own redrive must end first, or two members would work on the same letters.
+            let ended = self.redrive_ended();
+            actix::spawn(async move {
+                ended.await;
+                next.do_send(StartRedrive { reply, others });
+            });
+            return;
         };
         if self.redriving.is_some() {
             return reply.fail(Error::Busy { what: "redrives of this group under way", limit: 1 });
         }
-        let (grants, consumer) = (host.redrive_leases(), ctx.address());
+        let (grants, consumer) = (broker.dead_letters.clone().redrive_leases(), ctx.address());
         actix::spawn(async move { consumer.do_send(RedriveLeases(grants.await)) });
+        let waiting_for_end = Waiters::new("callers waiting for this redrive");
         self.redriving =
-            Some(Redriving { reply, result: Ok(0), watchers: Vec::new(), is_cancelled: false });
+            Some(Redriving { reply, result: Ok(0), waiting_for_end, is_cancelled: false });
     }
 }
 
@@ -92,17 +126,15 @@ impl Handler<AwaitRedrive> for Consumer {
         AwaitRedrive { cancel }: AwaitRedrive,
         _: &mut Context<Self>,
     ) -> Deferred<()> {
-        let (reply, over) = Reply::channel();
-        if let Some(redriving) = &mut self.redriving {
-            redriving.watchers.retain(|earlier| !earlier.is_abandoned());
-            redriving.watchers.push(reply);
-            redriving.is_cancelled |= cancel;
+        if let Some(redriving) = self.redriving.as_mut().filter(|_| cancel) {
+            redriving.is_cancelled = true;
+            let draining = RunState::Draining(self.handover_deadline());
+            self.redrive_workers().for_each(|slot| slot.worker.escalate(draining));
         }
-        if cancel {
-            let run_state = RunState::Draining(self.handover_deadline());
-            let redrives = self.workers.values().filter(|slot| slot.worker.is_redrive);
-            redrives.for_each(|slot| slot.worker.command(run_state));
-        }
-        Deferred::wait(async { over.await.or(Ok(())) })
+        let ended = self.redrive_ended();
+        Deferred::wait(async {
+            ended.await;
+            Ok(())
+        })
     }
 }

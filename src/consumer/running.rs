@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -16,12 +16,11 @@ use tokio::time::{Instant, timeout_at};
 use tracing::{Instrument, Span};
 
 use super::delivery::Attempt;
-
 use super::nack::Nack;
 use super::schedule::{Job, JobId};
 use super::shared::WorkerShared;
+use super::time_slice;
 use crate::model::chunk::Run;
-use crate::model::dead_letter::DeadLetter;
 use crate::model::error::Error;
 use crate::model::record::Record;
 use crate::model::time::later;
@@ -57,6 +56,8 @@ pub(super) type Ended = (JobSummary, JobKind, Result<(), Nack>);
 pub(super) struct RunningJobs<'a, C, F> {
     worker: &'a WorkerShared,
     call: C,
+    /// As [`Call::HAS_QUEUE`](super::handler::Call::HAS_QUEUE).
+    has_queue: bool,
     slot: Pin<Box<Option<F>>>,
     waiting: FuturesUnordered<LocalBoxFuture<'a, Ended>>,
     /// How many more calls go untimed, and what each is taken to cost.
@@ -68,10 +69,11 @@ where
     C: Fn(Record, &[Run], Attempt) -> F,
     F: Future<Output = Result<(), Nack>> + 'a,
 {
-    pub fn new(worker: &'a WorkerShared, call: C) -> Self {
+    pub fn new(worker: &'a WorkerShared, call: C, has_queue: bool) -> Self {
         Self {
             worker,
             call,
+            has_queue,
             slot: Box::pin(None),
             waiting: FuturesUnordered::new(),
             untimed: (0, Duration::ZERO),
@@ -105,7 +107,9 @@ where
             poll_slot(&mut self.slot, cx)
         });
         let polled = catch_unwind(first_poll);
-        self.count_call(began);
+        if !self.has_queue {
+            self.count_call(began);
+        }
         match polled {
             Ok(Poll::Ready(result)) => Poll::Ready(result),
             Ok(Poll::Pending) => {
@@ -145,7 +149,7 @@ where
             None => (self.untimed.0 - 1, self.untimed.1),
         };
         self.worker.consumer.calls.update(|calls| calls + 1);
-        self.worker.consumer.handler_time.update(|time| time.saturating_add(self.untimed.1));
+        self.worker.consumer.add_handler_time(self.untimed.1);
     }
 
     #[inline(always)]
@@ -167,21 +171,20 @@ where
     fn keep_running(&mut self, summary: JobSummary, span: Span) {
         let mut slot = std::mem::replace(&mut self.slot, Box::pin(None));
         let call = AssertUnwindSafe(poll_fn(move |cx| poll_slot(&mut slot, cx))).catch_unwind();
+        let call =
+            call.instrument(span).map(|ended| ended.unwrap_or_else(|it| Err(panicked(&*it))));
+        if self.has_queue {
+            return self.wait_for(summary, JobKind::Call, call);
+        }
         let (consumer, began) = (&*self.worker.consumer, Instant::now());
         let timeout = consumer.settings.timeout;
-        let call = timeout_at(later(began, timeout), call.instrument(span));
-        let call = call.inspect(move |_| {
-            consumer.handler_time.update(|time| time.saturating_add(began.elapsed()))
+        let timed = timeout_at(later(began, timeout), call).map(move |timed| {
+            consumer.add_handler_time(began.elapsed());
+            timed.unwrap_or_else(|_| {
+                Err(Nack::retry(format!("the handler timed out after {timeout:?}")))
+            })
         });
-        self.wait_for(
-            summary,
-            JobKind::Call,
-            call.map(move |timed| match timed {
-                Ok(Ok(result)) => result,
-                Ok(Err(panic)) => Err(panicked(&*panic)),
-                Err(_) => Err(Nack::retry(format!("the handler timed out after {timeout:?}"))),
-            }),
-        );
+        self.wait_for(summary, JobKind::Call, timed);
     }
 
     fn wait_for(
@@ -190,7 +193,18 @@ where
         kind: JobKind,
         result: impl Future<Output = Result<(), Nack>> + 'a,
     ) {
-        self.waiting.push(Box::pin(result.map(move |result| (summary, kind, result))));
+        self.waiting.push(Box::pin(async move {
+            let mut result = pin!(result);
+            // Many calls may be ready to go on, and each may compute for long.
+            let within_slice = poll_fn(|cx| {
+                if time_slice::is_over(Instant::now()) {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                result.as_mut().poll(cx)
+            });
+            (summary, kind, within_slice.await)
+        }));
     }
 }
 
@@ -215,18 +229,10 @@ async fn store_dead_letter(
     attempts: u32,
     reason: String,
 ) -> Result<(), Nack> {
-    let settings = &worker.consumer.settings;
-    let earlier = DeadLetter::of(&record).filter(|_| worker.is_redrive);
-    let origin = earlier.map_or(record.id(), |earlier| earlier.origin);
-    let letter = DeadLetter {
-        topic: &settings.topic,
-        group: &settings.group,
-        origin,
-        attempts,
-        error: &reason,
-    };
-    let stored = match &worker.host {
-        Some(host) => host.store_dead_letter(letter.attach_to(&record)).await,
+    let stored = match &worker.broker {
+        Some(broker) => {
+            broker.dead_letters.store(&record, worker.is_redrive, attempts, &reason).await
+        }
         None => Err(Error::Closed),
     };
     stored.map_err(|error| Nack::unavailable(format!("cannot store a dead letter: {error}")))

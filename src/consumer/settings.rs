@@ -7,6 +7,9 @@ use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::within;
 
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const COMMIT_TIME: Duration = Duration::from_secs(5);
+
 /// What a consumer does when its offset is no longer in the log.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -29,7 +32,7 @@ pub(crate) struct ConsumerSettings {
     pub batch_size: usize,
     pub retry: Retry,
     pub timeout: Duration,
-    pub handover: Duration,
+    pub chosen_handover: Option<Duration>,
     pub out_of_range: OutOfRange,
 }
 
@@ -42,11 +45,16 @@ impl ConsumerSettings {
             concurrency: 1,
             batch_size: 1,
             retry: Retry::default(),
-            timeout: Duration::from_secs(30),
-            // Long enough for a handler that has just started to time out, and for its commit.
-            handover: Duration::from_secs(35),
+            timeout: DEFAULT_TIMEOUT,
+            chosen_handover: None,
             out_of_range: OutOfRange::default(),
         }
+    }
+
+    /// By default, long enough for a call that has just begun to time out, and for its commit.
+    pub fn handover(&self) -> Duration {
+        self.chosen_handover
+            .unwrap_or(self.timeout.max(DEFAULT_TIMEOUT).saturating_add(COMMIT_TIME))
     }
 
     pub fn check(&self) -> Result<(), Error> {

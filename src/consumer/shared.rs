@@ -1,38 +1,42 @@
-//! What the consumer actor shares with the worker of one lease. Both are on one thread.
+//! What the consumer actor shares with its workers. They are all on one thread.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::LocalBoxFuture;
 use futures::task::AtomicWaker;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::settings::ConsumerSettings;
-use crate::lease::Grant;
+use super::time_slice;
+use crate::actor::Outputs;
+use crate::backend::BackendClient;
+use crate::dead_letter::DeadLetterWriter;
+use crate::lease::{Fence, Grant};
 use crate::model::error::Error;
-use crate::model::pending::PendingRecord;
 use crate::model::report::Backlog;
 
-/// What a consumer needs of its broker, beyond leases. A line reader has none.
-pub(crate) trait Host {
-    /// The end of each partition, after every publish that was sent to the broker before now.
-    fn ends(&self) -> LocalBoxFuture<'static, Result<Vec<u64>, Error>>;
+/// Records that a worker holds stay in memory after their eviction. So one partition's window has a
+/// limit in bytes, and so have all of a consumer's together.
+const WINDOW_BYTES: usize = 8 << 20;
+const ALL_WINDOWS_BYTES: usize = 32 << 20;
 
-    /// Ready once the dead letter is stored.
-    fn store_dead_letter(
-        &self,
-        letter: PendingRecord,
-    ) -> LocalBoxFuture<'static, Result<(), Error>>;
-
-    /// Leases on the group's dead letters, each of which ends at the present end.
-    fn redrive_leases(&self) -> LocalBoxFuture<'static, Result<Vec<Grant>, Error>>;
+/// What a consumer has of its broker, beyond leases. A line reader has none.
+pub(crate) struct BrokerLink {
+    pub client: BackendClient,
+    pub dead_letters: DeadLetterWriter,
+    /// Keeps the consumer in the broker's registry.
+    pub _registration: Box<dyn Send>,
 }
 
 /// What all of a consumer's workers share.
 pub(super) struct ConsumerShared {
     pub settings: ConsumerSettings,
     pub is_paused: Cell<bool>,
+    /// The byte limit of each worker's window.
+    pub window_bytes: Cell<usize>,
+    pub outputs: Rc<Outputs>,
     pub calls: Cell<u64>,
     pub handler_time: Cell<Duration>,
     pub handled: Cell<u64>,
@@ -44,19 +48,33 @@ pub(super) struct ConsumerShared {
 
 impl ConsumerShared {
     pub fn new(settings: ConsumerSettings) -> Self {
-        let (is_paused, handled, retries, dead_letters, skipped, last_error) = Default::default();
-        let (calls, handler_time) = Default::default();
         Self {
             settings,
-            is_paused,
-            calls,
-            handler_time,
-            handled,
-            retries,
-            dead_letters,
-            skipped,
-            last_error,
+            is_paused: Cell::new(false),
+            window_bytes: Cell::new(WINDOW_BYTES),
+            outputs: Rc::default(),
+            calls: Cell::new(0),
+            handler_time: Cell::default(),
+            handled: Cell::new(0),
+            retries: Cell::new(0),
+            dead_letters: Cell::new(0),
+            skipped: Cell::new(0),
+            last_error: RefCell::new(None),
         }
+    }
+
+    pub fn share_window_between(&self, workers: usize) {
+        self.window_bytes.set((ALL_WINDOWS_BYTES / workers.max(1)).min(WINDOW_BYTES));
+    }
+
+    /// Whatever runs the user's handler does so inside this. `run` is given the time.
+    pub fn run_handlers<R>(&self, run: impl FnOnce(Instant) -> R) -> R {
+        self.outputs.record(|| time_slice::spend(run))
+    }
+
+    #[inline]
+    pub fn add_handler_time(&self, more: Duration) {
+        self.handler_time.update(|time| time.saturating_add(more));
     }
 }
 
@@ -78,44 +96,76 @@ pub(super) struct Progress {
 }
 
 /// What the consumer actor shares with the worker of one lease.
-pub(super) struct WorkerShared {
-    pub consumer: Rc<ConsumerShared>,
-    pub host: Option<Rc<dyn Host>>,
-    pub partition: u32,
-    pub is_redrive: bool,
-    pub progress: Cell<Progress>,
-    pub waker: AtomicWaker,
+pub(crate) struct WorkerShared {
+    pub(super) consumer: Rc<ConsumerShared>,
+    pub(super) broker: Option<Rc<BrokerLink>>,
+    pub(super) partition: u32,
+    pub(super) is_redrive: bool,
+    pub(super) progress: Cell<Progress>,
+    pub(super) waker: AtomicWaker,
+    fence: Fence,
     run_state: Cell<RunState>,
+    changed: Notify,
 }
 
 impl WorkerShared {
-    pub fn new(
+    pub(super) fn new(
         consumer: Rc<ConsumerShared>,
-        host: Option<Rc<dyn Host>>,
+        broker: Option<Rc<BrokerLink>>,
         grant: &Grant,
         is_redrive: bool,
     ) -> Self {
-        let Grant { partition, position, .. } = *grant;
-        let progress = Cell::new(Progress { position, committed: position, ..Progress::default() });
-        let (waker, run_state) = (AtomicWaker::new(), Cell::new(RunState::Running));
-        Self { consumer, host, partition, is_redrive, progress, waker, run_state }
+        let (Grant { partition, position, .. }, fence) = (grant, grant.fence.clone());
+        let progress =
+            Progress { position: *position, committed: *position, ..Progress::default() };
+        Self {
+            consumer,
+            broker,
+            partition: *partition,
+            is_redrive,
+            progress: Cell::new(progress),
+            waker: AtomicWaker::new(),
+            fence,
+            run_state: Cell::new(RunState::Running),
+            changed: Notify::new(),
+        }
     }
 
     #[inline]
-    pub fn run_state(&self) -> RunState {
+    pub(super) fn run_state(&self) -> RunState {
         self.run_state.get()
     }
 
-    /// An order never undoes or delays an earlier one.
-    pub fn command(&self, run_state: RunState) {
-        self.run_state.set(match (self.run_state(), run_state) {
+    /// Whether a handler call may begin now.
+    #[inline]
+    pub(super) fn may_start(&self) -> bool {
+        self.run_state() == RunState::Running
+            && !self.consumer.is_paused.get()
+            && !self.fence.is_raised()
+    }
+
+    /// Ready once it is paused or told to end.
+    pub(super) async fn stops_starting(&self) {
+        while self.may_start() {
+            self.changed.notified().await;
+        }
+    }
+
+    /// Moves to a more urgent state or an earlier deadline, and never back.
+    pub(super) fn escalate(&self, to: RunState) {
+        self.run_state.set(match (self.run_state(), to) {
             (RunState::Draining(earlier), RunState::Draining(later)) => {
                 RunState::Draining(earlier.min(later))
             }
             (RunState::Cancelled, _) | (_, RunState::Running) => self.run_state(),
-            _ => run_state,
+            _ => to,
         });
+        self.wake();
+    }
+
+    pub(super) fn wake(&self) {
         self.waker.wake();
+        self.changed.notify_waiters();
     }
 }
 

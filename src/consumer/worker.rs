@@ -1,12 +1,12 @@
 //! The task that works one lease: fetch, run the handler, commit what is finished.
-//! It owns the lease's cursor, and ends when it is ordered to or when the lease is cut.
+//! It owns the lease's cursor, and ends when it is told to or when the lease is over.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::ops::Range;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep_until};
 
@@ -14,66 +14,69 @@ use super::delivery::Attempt;
 use super::handler::Call;
 use super::nack::{Nack, NackKind};
 use super::running::{JobKind, JobSummary, RunningJobs};
-use super::settings::{ConsumerSettings, OutOfRange};
-
 use super::schedule::{ByKey, InOrder, JobId, Schedule};
+use super::settings::{ConsumerSettings, OutOfRange};
 use super::shared::{Progress, RunState, WorkerOutcome, WorkerShared};
+use super::time_slice::{self, SliceWaiter};
 use crate::lease::{Fetched, Lease, LeaseError};
-use crate::model::chunk::Run;
+use crate::model::chunk::{ReadSize, Run};
 use crate::model::error::Error;
 use crate::model::position::Bounds;
 use crate::model::record::Record;
 use crate::model::report::Backlog;
 use crate::model::time::later;
 
-/// A worker that always has more to do yields the thread after this many steps, or this long.
+/// A worker lets other tasks run after this many steps, also when its time slice is not over. On a
+/// paused clock it never is.
 const TURN_STEPS: u32 = 4096;
-const TURN_TIME: Duration = Duration::from_millis(1);
 
-pub(super) async fn work(
+/// The most that one fetch takes.
+const FETCH_BYTES: usize = 1 << 20;
+
+pub(super) async fn run(
     handler: &impl Call,
-    worker: &WorkerShared,
+    shared: &Rc<WorkerShared>,
     lease: &mut dyn Lease,
 ) -> WorkerOutcome {
-    let ConsumerSettings { concurrency, batch_size, .. } = worker.consumer.settings;
+    let ConsumerSettings { concurrency, batch_size, .. } = shared.consumer.settings;
     match concurrency {
-        1 => work_by(InOrder::new(worker.partition, batch_size), handler, worker, lease).await,
-        _ => work_by(ByKey::new(worker.partition, concurrency), handler, worker, lease).await,
+        1 => run_with(InOrder::new(shared.partition, batch_size), handler, shared, lease).await,
+        _ => run_with(ByKey::new(shared.partition, concurrency), handler, shared, lease).await,
     }
 }
 
-async fn work_by(
+async fn run_with<H: Call>(
     schedule: impl Schedule,
-    handler: &impl Call,
-    worker: &WorkerShared,
+    handler: &H,
+    shared: &Rc<WorkerShared>,
     lease: &mut dyn Lease,
 ) -> WorkerOutcome {
-    let position = worker.progress.get().position;
+    let position = shared.progress.get().position;
+    let call = |first, batch: &[Run], attempt| handler.call(first, batch, attempt, shared);
     let mut worker = Worker {
-        worker,
+        shared,
         lease,
         schedule,
-        running: RunningJobs::new(worker, |first, batch: &[Run], attempt| {
-            handler.call(first, batch, attempt)
-        }),
+        running: RunningJobs::new(shared, call, H::HAS_QUEUE),
         in_flight: 0,
         position,
-        point: position,
+        finished_to: position,
         committing: None,
         committed: position,
         gaps: VecDeque::new(),
         is_exhausted: false,
-        is_cut: false,
-        turn: Turn::begin(),
+        is_lease_over: false,
+        turn: Turn::begin(Instant::now()),
+        slice: SliceWaiter::default(),
         timer: None,
         outcome: WorkerOutcome::default(),
     };
-    poll_fn(|cx| worker.poll(cx)).await;
+    poll_fn(|cx| shared.consumer.run_handlers(|now| worker.poll(cx, now))).await;
     worker.into_outcome()
 }
 
 struct Worker<'a, S, C, F> {
-    worker: &'a WorkerShared,
+    shared: &'a WorkerShared,
     lease: &'a mut dyn Lease,
     schedule: S,
     running: RunningJobs<'a, C, F>,
@@ -81,38 +84,38 @@ struct Worker<'a, S, C, F> {
     /// The next offset to fetch.
     position: u64,
     /// Everything below this offset is finished.
-    point: u64,
+    finished_to: u64,
     committing: Option<u64>,
     committed: u64,
     /// Evicted offsets that the next delivery after each is to be told of.
     gaps: VecDeque<Range<u64>>,
     is_exhausted: bool,
-    is_cut: bool,
+    is_lease_over: bool,
     turn: Turn,
+    slice: SliceWaiter,
     timer: Option<Pin<Box<Sleep>>>,
     outcome: WorkerOutcome,
 }
 
+/// One poll of the worker's task.
 struct Turn {
     now: Instant,
-    ends: Instant,
     steps: u32,
     is_over: bool,
 }
 
 impl Turn {
-    fn begin() -> Self {
-        let now = Instant::now();
-        Self { now, ends: now + TURN_TIME, steps: 0, is_over: false }
+    fn begin(now: Instant) -> Self {
+        Self { now, steps: 0, is_over: time_slice::is_over(now) }
     }
 
     /// Reads the clock often at first, in case the handler is slow, and rarely once it is not.
     #[inline]
     fn step(&mut self) {
         self.steps += 1;
-        if self.steps.is_power_of_two() || self.steps.is_multiple_of(128) {
+        if self.steps.is_power_of_two() || self.steps.is_multiple_of(64) {
             self.now = Instant::now();
-            self.is_over = self.steps >= TURN_STEPS || self.now >= self.ends;
+            self.is_over = self.steps >= TURN_STEPS || time_slice::is_over(self.now);
         }
     }
 }
@@ -123,48 +126,57 @@ where
     C: Fn(Record, &[Run], Attempt) -> F,
     F: Future<Output = Result<(), Nack>> + 'a,
 {
-    fn poll(&mut self, cx: &mut Context) -> Poll<()> {
-        self.worker.waker.register(cx.waker());
-        self.turn = Turn::begin();
-        while self.worker.run_state() != RunState::Cancelled {
+    fn poll(&mut self, cx: &mut Context, now: Instant) -> Poll<()> {
+        self.shared.waker.register(cx.waker());
+        self.turn = Turn::begin(now);
+        while self.shared.run_state() != RunState::Cancelled {
             // Not `||`: each of these must run every time round.
             let has_moved = self.collect(cx) | self.start(cx) | self.commit(cx) | self.fetch(cx);
             if self.is_done() {
                 break;
             }
-            if has_moved || self.poll_timer(cx).is_ready() {
+            let has_moved = has_moved || self.poll_timer(cx).is_ready();
+            if has_moved {
                 self.turn.step();
-                if !self.turn.is_over {
-                    continue;
-                }
-                cx.waker().wake_by_ref();
             }
-            self.worker.progress.set(self.progress());
+            if self.turn.is_over {
+                self.slice.wake_in_turn(cx);
+                // A drain's deadline holds, however long the queue for the thread is.
+                if self.shared.run_state() != RunState::Running && self.poll_timer(cx).is_ready() {
+                    break;
+                }
+            } else if has_moved {
+                continue;
+            }
+            self.shared.progress.set(self.progress());
             return Poll::Pending;
         }
         Poll::Ready(())
     }
 
     fn is_working(&self) -> bool {
-        self.worker.run_state() == RunState::Running && !self.is_cut
+        self.shared.run_state() == RunState::Running && !self.is_lease_over
     }
 
     #[inline]
     fn may_start(&self) -> bool {
-        self.is_working() && !self.worker.consumer.is_paused.get() && self.lease.is_live()
+        !self.is_lease_over && self.shared.may_start()
     }
 
     fn is_done(&self) -> bool {
         let has_no_more = !self.is_working() || (self.is_exhausted && self.schedule.is_empty());
-        let is_saved = self.is_cut || (self.committing.is_none() && self.committed == self.point);
-        let is_late = matches!(self.worker.run_state(), RunState::Draining(deadline) if deadline <= self.turn.now);
+        let is_saved =
+            self.is_lease_over || (self.committing.is_none() && self.committed == self.finished_to);
+        let is_late = matches!(self.shared.run_state(), RunState::Draining(deadline) if deadline <= self.turn.now);
         is_late || (has_no_more && self.running.is_empty() && is_saved)
     }
 
     fn collect(&mut self, cx: &mut Context) -> bool {
         let before = self.in_flight;
-        while let Some((summary, kind, result)) = self.running.poll_ended(cx) {
-            self.settle(summary, kind, result);
+        while !self.turn.is_over
+            && let Some((summary, kind, result)) = self.running.poll_ended(cx)
+        {
+            self.finish_job(summary, kind, result);
         }
         self.in_flight != before
     }
@@ -188,7 +200,7 @@ where
             let missed = gap.map_or(0, |gap| gap.end - gap.start);
             if let Poll::Ready(result) = self.running.start(job, self.schedule.batch(), missed, cx)
             {
-                self.settle(summary, JobKind::Call, result);
+                self.finish_job(summary, JobKind::Call, result);
             }
             self.turn.step();
         }
@@ -196,12 +208,12 @@ where
     }
 
     #[inline(always)]
-    fn settle(&mut self, ended: JobSummary, kind: JobKind, result: Result<(), Nack>) {
+    fn finish_job(&mut self, ended: JobSummary, kind: JobKind, result: Result<(), Nack>) {
         self.in_flight -= ended.records;
         if let Err(nack) = result {
             return self.fail(ended.id, ended.offset, kind, &nack);
         }
-        let consumer = &self.worker.consumer;
+        let consumer = &self.shared.consumer;
         let count = if kind == JobKind::StoreDeadLetter {
             &consumer.dead_letters
         } else {
@@ -209,12 +221,15 @@ where
         };
         count.update(|count| count + ended.records as u64);
         self.outcome.finished += ended.records as u64;
-        self.point = self.schedule.finish(ended.id).unwrap_or(self.point);
+        self.finished_to = self.schedule.finish(ended.id).unwrap_or(self.finished_to);
     }
 
     #[cold]
     fn fail(&mut self, id: JobId, offset: u64, kind: JobKind, nack: &Nack) {
-        let WorkerShared { consumer, partition, host, .. } = self.worker;
+        if nack.kind() == NackKind::NotStarted {
+            return self.schedule.defer(id, self.turn.now, false);
+        }
+        let WorkerShared { consumer, partition, broker, .. } = self.shared;
         let (topic, group, retry) =
             (&consumer.settings.topic, &consumer.settings.group, &consumer.settings.retry);
         let (error, now) = (nack.to_string(), Instant::now());
@@ -246,7 +261,7 @@ where
                 "will retry a batch in parts"
             );
             consumer.retries.update(|retries| retries + 1);
-        } else if host.is_some() && !retry.then_stop {
+        } else if broker.is_some() && !retry.then_stop {
             tracing::error!(
                 topic = topic.as_str(),
                 group = group.as_str(),
@@ -259,31 +274,36 @@ where
             self.schedule.retry_state(id).give_up(error);
             self.schedule.defer(id, self.turn.now, false);
         } else {
-            self.give_up(Error::Handler { partition: *partition, offset, attempts, reason: error });
+            self.stop_with_error(Error::Handler {
+                partition: *partition,
+                offset,
+                attempts,
+                reason: error,
+            });
         }
     }
 
-    fn give_up(&mut self, error: Error) {
+    fn stop_with_error(&mut self, error: Error) {
         self.outcome.failure.get_or_insert(error);
-        self.worker.command(RunState::Draining(later(
+        self.shared.escalate(RunState::Draining(later(
             Instant::now(),
-            self.worker.consumer.settings.handover,
+            self.shared.consumer.settings.handover(),
         )));
     }
 
     /// One commit is under way at a time, so a busy worker's commits merge.
     fn commit(&mut self, cx: &mut Context) -> bool {
         if self.schedule.is_empty() {
-            self.point = self.position;
+            self.finished_to = self.position;
         }
-        if self.is_cut || (self.committing.is_none() && self.point == self.committed) {
+        if self.is_lease_over || (self.committing.is_none() && self.finished_to == self.committed) {
             return false;
         }
-        let offset = *self.committing.get_or_insert(self.point);
+        let offset = *self.committing.get_or_insert(self.finished_to);
         match self.lease.poll_commit(cx, offset) {
             Poll::Pending => return false,
             Poll::Ready(Ok(())) => (self.committing, self.committed) = (None, offset),
-            Poll::Ready(Err(cut)) => self.cut(cut),
+            Poll::Ready(Err(reason)) => self.lease_ended(reason),
         }
         while self.gaps.front().is_some_and(|gap| gap.end < offset) {
             self.gaps.pop_front();
@@ -292,11 +312,13 @@ where
     }
 
     fn fetch(&mut self, cx: &mut Context) -> bool {
-        let room = self.schedule.room();
+        let window_bytes = self.shared.consumer.window_bytes.get();
+        let room = self.schedule.room(window_bytes);
         if room == 0 || self.is_exhausted || !self.is_working() {
             return false;
         }
-        match self.lease.poll_fetch(cx, self.position, room) {
+        let size = ReadSize { records: room, bytes: window_bytes.min(FETCH_BYTES) };
+        match self.lease.poll_fetch(cx, self.position, size) {
             Poll::Pending => return false,
             Poll::Ready(Ok(Fetched::Records { runs, next })) => {
                 let filled = runs.into_iter().filter(|run| !run.is_empty());
@@ -310,20 +332,20 @@ where
                 self.position = run.end();
                 self.schedule.push(run);
             }
-            Poll::Ready(Ok(Fetched::OutOfRange(bounds))) => self.jump(bounds),
+            Poll::Ready(Ok(Fetched::OutOfRange(bounds))) => self.on_out_of_range(bounds),
             Poll::Ready(Ok(Fetched::End)) => self.is_exhausted = true,
-            Poll::Ready(Err(cut)) => self.cut(cut),
+            Poll::Ready(Err(reason)) => self.lease_ended(reason),
         }
         true
     }
 
-    fn jump(&mut self, bounds: Bounds) {
-        let WorkerShared { consumer, partition, .. } = self.worker;
+    fn on_out_of_range(&mut self, bounds: Bounds) {
+        let WorkerShared { consumer, partition, .. } = self.shared;
         match consumer.settings.out_of_range {
             OutOfRange::Earliest => self.skip_to(bounds.earliest),
             OutOfRange::Latest => self.skip_to(bounds.end),
             OutOfRange::Fail => {
-                self.give_up(Error::out_of_range(
+                self.stop_with_error(Error::out_of_range(
                     &consumer.settings.topic,
                     *partition,
                     self.position,
@@ -335,7 +357,7 @@ where
 
     #[cold]
     fn skip_to(&mut self, to: u64) {
-        let WorkerShared { consumer, partition, .. } = self.worker;
+        let WorkerShared { consumer, partition, .. } = self.shared;
         let (topic, group, from) =
             (&consumer.settings.topic, &consumer.settings.group, self.position);
         tracing::warn!(
@@ -357,17 +379,17 @@ where
     }
 
     #[cold]
-    fn cut(&mut self, cut: LeaseError) {
-        self.is_cut = true;
-        if let LeaseError::Broken(error) = cut {
-            self.worker.consumer.last_error.replace(Some(error.to_string()));
+    fn lease_ended(&mut self, reason: LeaseError) {
+        self.is_lease_over = true;
+        if let LeaseError::Broken(error) = reason {
+            self.shared.consumer.last_error.replace(Some(error.to_string()));
             self.outcome.broken = Some(error);
         }
     }
 
     /// Waits for the drain's deadline, or for the next retry.
     fn poll_timer(&mut self, cx: &mut Context) -> Poll<()> {
-        let due = match self.worker.run_state() {
+        let due = match self.shared.run_state() {
             RunState::Draining(deadline) => Some(deadline),
             _ => self.schedule.next_due().filter(|_| self.may_start()),
         };
@@ -388,14 +410,14 @@ where
     }
 
     fn into_outcome(self) -> WorkerOutcome {
-        let was_fenced = self.is_cut && self.outcome.broken.is_none();
-        let finished = if was_fenced { 0 } else { self.point.saturating_sub(self.committed) };
+        let was_fenced = self.is_lease_over && self.outcome.broken.is_none();
+        let finished = if was_fenced { 0 } else { self.finished_to.saturating_sub(self.committed) };
         let records = finished + self.in_flight as u64;
-        let settings = &self.worker.consumer.settings;
+        let settings = &self.shared.consumer.settings;
         let unsaved = (records > 0).then(|| Backlog {
             topic: settings.topic.to_string(),
             group: settings.group.to_string(),
-            partition: self.worker.partition,
+            partition: self.shared.partition,
             committed: self.committed,
             records,
         });

@@ -1,114 +1,224 @@
-//! No input makes these actors panic, so the tests reach in and make them.
+//! No input makes these actors panic, so the tests make them, in the middle of a change.
 
-use std::sync::atomic::Ordering;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::time::Duration;
 
 use actix::prelude::*;
 
-use super::group::Group;
-use super::partition::Partition;
-use super::topic::TopicSupervisor;
-use super::*;
 use crate::{
-    Broker, CaughtUp, Commit, Committed, Consumer, Delivery, DescribeBroker, Fetch, Poll, Publish,
+    Broker, CaughtUp, Commit, Committed, Consumer, CreateTopic, Delivery, DescribeBroker,
+    DescribeTopic, Error, Fetch, Poll, Position, Publish, RegisterGroup, Seek, Stop,
 };
 
-struct Crash;
+const IN_APPEND: &str = "between an append's offsets and its bytes";
+const IN_STORE: &str = "before a chunk is stored";
+const IN_PACKING: &str = "while the tail is packed";
+const IN_EVICTION: &str = "between an eviction's offsets and its bytes";
+const IN_DROP: &str = "while chunks are dropped";
+const IN_COMMIT: &str = "between a commit and its ranking";
+const IN_SEEK: &str = "in the middle of a seek";
+const IN_EFFECTS: &str = "between two effects";
+const IN_REBALANCE: &str = "in the middle of a rebalance";
+const IN_GRANT: &str = "before a lease is granted";
 
-#[derive(Clone, Copy)]
-enum Victim {
-    Topic,
-    Partition,
-    Group,
+thread_local! {
+    /// Where to panic next, and how often to pass there first.
+    static ARMED: Cell<Option<(&'static str, u32)>> = const { Cell::new(None) };
 }
 
-notices!(Crash, Victim);
-
-macro_rules! crashes {
-    ($($actor:ty),*) => {$(
-        impl Handler<Crash> for $actor {
-            type Result = ();
-
-            fn handle(&mut self, _: Crash, _: &mut Context<Self>) {
-                std::panic::resume_unwind(Box::new("on purpose"));
-            }
+pub(super) fn crash_point(point: &str) {
+    match ARMED.get().filter(|(armed, _)| *armed == point) {
+        Some((_, 0)) => {
+            ARMED.set(None);
+            std::panic::resume_unwind(Box::new("on purpose"));
         }
-    )*};
-}
-
-crashes!(TopicSupervisor, Partition, Group);
-
-impl Handler<Victim> for TopicSupervisor {
-    type Result = ();
-
-    fn handle(&mut self, victim: Victim, ctx: &mut Context<Self>) {
-        match victim {
-            Victim::Topic => Handler::<Crash>::handle(self, Crash, ctx),
-            Victim::Partition => self.partitions[0].do_send(Crash),
-            Victim::Group => self.groups.values().for_each(|group| group.address.do_send(Crash)),
-        }
+        Some((armed, passes)) => ARMED.set(Some((armed, passes - 1))),
+        None => {}
     }
 }
 
-/// A broker with topic `t`, and that topic's supervisor.
-fn broker(spec: CreateTopic, arbiters: usize) -> (Addr<Broker>, Addr<TopicSupervisor>) {
-    let (limits, counters) = (Limits::default(), Arc::<Counters>::default());
-    let arbiters = (0..arbiters).map(|_| Arbiter::new()).collect();
-    let mut backend = Embedded::new(limits.clone(), counters.clone(), arbiters);
-    backend.create(spec).unwrap();
-    let topic = backend.topics["t"].clone();
-    (Broker::new(Box::new(backend), limits, counters, None).start(), topic)
+fn arm(point: &'static str, passes: u32) {
+    assert_eq!(ARMED.replace(Some((point, passes))), None, "the last panic never came");
+}
+
+async fn broker(spec: CreateTopic) -> Result<Addr<Broker>, Error> {
+    tokio::time::pause();
+    let broker = Broker::builder().start()?;
+    broker.send(spec).await??;
+    Ok(broker)
+}
+
+/// The message that meets a panic is dropped, which actix reports as an error of its own.
+async fn ask<M, T>(broker: &Addr<Broker>, message: M) -> Result<T, Error>
+where
+    M: Message<Result = Result<T, Error>> + Send + 'static,
+    T: Send,
+    Broker: Handler<M>,
+{
+    broker.send(message).await?
+}
+
+async fn restarts(broker: &Addr<Broker>) -> Result<u64, Error> {
+    Ok(broker.send(DescribeBroker).await??.restarts)
+}
+
+/// A record of 100 bytes in all, which says which it is.
+fn record(number: u32) -> Publish {
+    Publish::new("t", format!("{number:084}"))
+}
+
+fn number(value: &[u8]) -> u32 {
+    std::str::from_utf8(value).unwrap().parse().unwrap()
+}
+
+/// Starts a consumer of `g` that notes the number of each record.
+async fn consumer(
+    broker: &Addr<Broker>,
+    seen: &Rc<RefCell<Vec<u32>>>,
+) -> Result<Addr<Consumer>, Error> {
+    let seen = seen.clone();
+    let handler = move |delivery: Delivery| {
+        seen.borrow_mut().push(number(delivery.value()));
+        async { Ok(()) }
+    };
+    Consumer::builder(broker, "t", "g").start(handler).await
 }
 
 #[actix::test]
-async fn records_and_commits_outlive_a_panic_in_any_actor() -> Result<(), Error> {
-    for arbiters in [0, 1] {
-        let (broker, topic) = broker(CreateTopic::new("t", 1), arbiters);
-        for (round, victim) in (0..).zip([Victim::Partition, Victim::Group, Victim::Topic]) {
-            assert_eq!(broker.send(Publish::new("t", "kept")).await??.offset(), round);
-            broker.send(Commit::new("t", "g", 0, round + 1)).await??;
-            topic.do_send(victim);
-            assert_eq!(broker.send(Fetch::new("t", 0, 0, 10)).await??.len() as u64, round + 1);
-            assert_eq!(broker.send(Committed::new("t", "g", 0)).await??, round + 1);
+async fn a_consumer_gets_each_acknowledged_record_once_wherever_a_panic_comes() -> Result<(), Error>
+{
+    let broker = broker(CreateTopic::new("t", 1).budget(2_000)).await?;
+    let seen = Rc::default();
+    let consumer = consumer(&broker, &seen).await?;
+    let (mut acknowledged, mut next) = (Vec::new(), 0);
+    // Far more than the restart budget, which slows an actor down but never gives it up.
+    let points = [IN_APPEND, IN_STORE, IN_EVICTION, IN_DROP, IN_COMMIT, IN_EFFECTS].repeat(20);
+    for (point, passes) in points.iter().zip((0..5).cycle()) {
+        arm(point, passes);
+        while ARMED.get().is_some() {
+            assert!(next < 100_000, "nothing passes {point:?}");
+            if ask(&broker, record(next)).await.is_ok() {
+                acknowledged.push(next);
+            }
+            next += 1;
         }
-        assert_eq!(broker.send(DescribeBroker).await??.restarts, 3);
     }
+    consumer.send(CaughtUp).await??;
+
+    let seen = seen.take();
+    assert!(seen.is_sorted_by(|earlier, later| earlier < later), "{seen:?}");
+    assert!(acknowledged.iter().all(|it| seen.contains(it)), "{acknowledged:?} {seen:?}");
+    assert_eq!(restarts(&broker).await?, points.len() as u64);
     Ok(())
 }
 
 #[actix::test]
-async fn a_running_consumer_sees_each_record_once_through_repeated_panics() -> Result<(), Error> {
-    tokio::time::pause();
-    let (broker, topic) = broker(CreateTopic::new("t", 1), 0);
-    let next = Arc::new(std::sync::atomic::AtomicU64::new(0));
-    let expected = next.clone();
-    let handler = move |delivery: Delivery| {
-        assert_eq!(delivery.offset(), expected.fetch_add(1, Ordering::Relaxed));
-        async { Ok(()) }
-    };
-    let consumer = Consumer::builder(&broker, "t", "g").start(handler).await?;
-    // Far more than the restart budget, which slows an actor down but never gives it up.
-    for victim in [Victim::Partition, Victim::Group, Victim::Topic].repeat(40) {
-        broker.send(Publish::new("t", "x")).await??;
-        topic.do_send(victim);
+async fn a_panic_while_small_records_are_packed_loses_none_that_were_acknowledged()
+-> Result<(), Error> {
+    let broker = broker(CreateTopic::new("t", 1)).await?;
+    let (mut acknowledged, mut next) = (Vec::new(), 0);
+    arm(IN_PACKING, 0);
+    while ARMED.get().is_some() || next % 100 > 0 {
+        assert!(next < 100_000, "nothing was packed");
+        acknowledged.extend(ask(&broker, record(next)).await.map(|id| (id.offset(), next)));
+        next += 1;
+    }
+    let held = broker.send(Fetch::new("t", 0, 0, 10_000)).await??;
+    let held: Vec<_> = held.iter().map(|it| (it.offset(), number(it.value()))).collect();
+    assert!(held.is_sorted_by(|earlier, later| earlier < later));
+    assert!(acknowledged.iter().all(|it| held.binary_search(it).is_ok()));
+    assert!(held.len() <= acknowledged.len() + 1);
+    Ok(())
+}
+
+#[actix::test]
+async fn the_budget_is_exact_after_a_panic_in_an_append_or_an_eviction() -> Result<(), Error> {
+    let broker = broker(CreateTopic::new("t", 1).budget(1_000).drop_oldest()).await?;
+    for (point, round) in [IN_APPEND, IN_EVICTION, IN_DROP].into_iter().zip(0..) {
+        arm(point, 1);
+        for number in 0..30 {
+            let _ = ask(&broker, record(30 * round + number)).await;
+        }
+        let topic = broker.send(DescribeTopic::new("t")).await??;
+        let held = broker.send(Fetch::new("t", 0, topic.partitions[0].earliest, 100)).await??;
+        assert_eq!((topic.bytes, held.len()), (Some(1_000), 10), "{point}");
+        assert_eq!(broker.send(DescribeBroker).await??.memory_bytes, Some(1_000));
+    }
+    assert_eq!(restarts(&broker).await?, 3);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_commit_that_panics_half_way_still_frees_its_records() -> Result<(), Error> {
+    let broker = broker(CreateTopic::new("t", 1).budget(100)).await?;
+    broker.send(RegisterGroup::new("t", "g")).await??;
+    broker.send(record(0)).await??;
+    let waiting = broker.send(record(1));
+    arm(IN_COMMIT, 0);
+    assert!(ask(&broker, Commit::new("t", "g", 0, 1)).await.is_err());
+    assert_eq!(broker.send(Committed::new("t", "g", 0)).await??, 1);
+    assert_eq!(waiting.await??.offset(), 1);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_seek_that_panics_half_way_leaves_every_partition_running() -> Result<(), Error> {
+    let broker = broker(CreateTopic::new("t", 2)).await?;
+    let seen = Rc::default();
+    let consumer = consumer(&broker, &seen).await?;
+    for partition in 0..2 {
+        broker.send(record(partition).partition(partition)).await??;
     }
     consumer.send(CaughtUp).await??;
-    assert_eq!(next.load(Ordering::Relaxed), 120);
+    seen.take();
+
+    arm(IN_SEEK, 1);
+    assert!(ask(&broker, Seek::new("t", "g", Position::Earliest)).await.is_err());
+    broker.send(record(2).partition(1)).await??;
+    consumer.send(CaughtUp).await??;
+    seen.borrow_mut().sort();
+    assert_eq!(seen.take(), [0, 2], "only the first partition was moved");
+    Ok(())
+}
+
+#[actix::test]
+async fn a_panic_in_a_rebalance_leaves_each_partition_with_one_owner() -> Result<(), Error> {
+    let broker = broker(CreateTopic::new("t", 6)).await?;
+    let seen = Rc::default();
+    let mut consumers = vec![consumer(&broker, &seen).await?];
+    let crashes = [(IN_REBALANCE, 0), (IN_REBALANCE, 1), (IN_GRANT, 0), (IN_GRANT, 1)];
+    for (point, passes) in crashes {
+        arm(point, passes);
+        // The join that meets the panic may fail.
+        consumers.extend(consumer(&broker, &seen).await);
+        for partition in 0..6 {
+            broker.send(record(partition).partition(partition)).await??;
+        }
+        broker.send(CaughtUp).await??;
+        seen.borrow_mut().sort();
+        assert_eq!(seen.take(), [0, 1, 2, 3, 4, 5], "{point}, {passes}");
+        for newer in consumers.drain(1..) {
+            newer.send(Stop::within(Duration::from_secs(1))).await??;
+        }
+    }
+    assert_eq!(restarts(&broker).await?, 4);
     Ok(())
 }
 
 #[actix::test]
 async fn waiting_reads_and_publishes_still_time_out_after_a_panic() -> Result<(), Error> {
-    tokio::time::pause();
-    let (broker, topic) = broker(CreateTopic::new("t", 1).budget(100), 0);
-    broker.send(Publish::new("t", [0; 60])).await??;
+    let broker = broker(CreateTopic::new("t", 2).budget(250)).await?;
+    broker.send(record(0).partition(0)).await??;
     let read = broker.send(Fetch::new("t", 0, 1, 1).wait(Duration::from_secs(5)));
-    let publish = broker.send(Publish::new("t", [0; 60]));
-    broker.send(Poll::new("t", "g", 0, 1)).await??;
+    arm(IN_STORE, 0);
+    assert!(ask(&broker, record(1).partition(1)).await.is_err());
 
-    topic.do_send(Victim::Partition);
-    topic.do_send(Victim::Topic);
+    let publish = broker.send(record(2).partition(0));
+    arm(IN_EFFECTS, 0);
+    broker.send(Poll::new("t", "g", 0, 1)).await??;
     assert!(matches!(publish.await?, Err(Error::Full { .. })));
     assert!(read.await??.is_empty());
+    assert_eq!(restarts(&broker).await?, 2);
     Ok(())
 }

@@ -1,61 +1,51 @@
 //! The in-memory back end.
 //!
 //! ```text
-//! Embedded ──▶ topic supervisor ──▶ partition actors: one log each
-//!                     └───────────▶ group actors: offsets, members, leases
+//! Embedded ──▶ topic supervisor ──▶ partition actors: the bytes, and reads that wait
+//!              (the topic's state) └──▶ group actors: members and their leases
 //! ```
 //!
-//! Parents hold their children's addresses and close them explicitly; children hold weak ones.
-//! Every actor here outlives its panics with its state.
+//! The plain structs decide: [`state`], [`log`], [`assignments`] and [`memory`]. The [`actors`]
+//! run them.
 
-mod budget;
-mod expiry;
-mod group;
-mod lease;
+mod actors;
+mod assignments;
 mod log;
-mod partition;
-mod roster;
-mod topic;
+mod memory;
+mod state;
 
 #[cfg(test)]
 mod crash_tests;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use actix::{Actor, Addr, Arbiter, ArbiterHandle};
+use actix::{Addr, Arbiter, ArbiterHandle};
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
 use tokio::time::{Instant, timeout_at};
 
-use self::topic::{DescribeGroups, Flush, TopicSupervisor};
-use crate::actor::Counters;
-use crate::backend::{Backend, Request};
+use self::actors::{Close, SharedMemory, TopicSupervisor};
+#[cfg(test)]
+use self::crash_tests::crash_point;
+use self::memory::MemoryPool;
+use self::state::Command;
+use crate::actor::{Answer, Counters, Reply};
+use crate::backend::{Backend, Capabilities, Leftovers, MemoryUse, Request, TopicRequest};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::{Limits, check_kafka_name, within};
-use crate::model::report::{Backlog, GroupInfo};
 
-/// Stops an actor and its children. Whoever is waiting on them gets this error.
-struct Close {
-    error: Error,
-    /// actix discards the rest of a long mailbox once the actor's last address is dropped, so the
-    /// message keeps one until it is handled.
-    _address: Box<dyn Send>,
-}
-
-notices!(Close);
-
-impl Close {
-    fn new<A: Actor>(actor: &Addr<A>, error: Error) -> Self {
-        Self { error, _address: Box::new(actor.clone()) }
-    }
-}
+/// Marks a place in the middle of a change, where the crash tests panic.
+#[cfg(not(test))]
+fn crash_point(_: &str) {}
 
 pub(crate) struct Embedded {
     topics: BTreeMap<Name, Addr<TopicSupervisor>>,
     limits: Limits,
+    memory: Rc<SharedMemory>,
     counters: Arc<Counters>,
     /// Where partitions run. With none, they share the broker's arbiter.
     arbiters: Vec<Arbiter>,
@@ -68,6 +58,7 @@ impl Embedded {
     pub fn new(limits: Limits, counters: Arc<Counters>, arbiters: Vec<Arbiter>) -> Self {
         Self {
             topics: BTreeMap::new(),
+            memory: SharedMemory::new(MemoryPool::new(limits.memory)),
             limits,
             counters,
             arbiters,
@@ -86,34 +77,55 @@ impl Embedded {
         {
             tracing::warn!(topic = spec.topic.as_str(), %error, "this topic could not move to Kafka");
         }
-        let homes = (0..spec.partitions).map(|_| self.next_home()).collect();
+        let arbiters = (0..spec.partitions).map(|_| self.choose_arbiter()).collect();
         tracing::info!(topic = spec.topic.as_str(), partitions = spec.partitions, "topic created");
-        let name = spec.topic.clone();
-        let topic =
-            TopicSupervisor::launch(spec, homes, self.limits.clone(), self.counters.clone());
+        let (name, memory, counters) =
+            (spec.topic.clone(), self.memory.clone(), self.counters.clone());
+        let topic = TopicSupervisor::launch(spec, arbiters, &self.limits, memory, counters);
         self.topics.insert(name, topic);
         Ok(true)
     }
 
-    fn next_home(&mut self) -> Option<ArbiterHandle> {
-        let turn = self.next_arbiter.checked_rem(self.arbiters.len())?;
-        self.next_arbiter = turn + 1;
-        Some(self.arbiters[turn].handle())
+    fn choose_arbiter(&mut self) -> Option<ArbiterHandle> {
+        let chosen = self.next_arbiter.checked_rem(self.arbiters.len())?;
+        self.next_arbiter = chosen + 1;
+        Some(self.arbiters[chosen].handle())
     }
 
     fn delete(&mut self, name: &str) -> Result<(), Error> {
         let topic = self.topics.remove(name).ok_or_else(|| Error::unknown_topic(name))?;
-        topic.do_send(Close::new(&topic, Error::unknown_topic(name)));
+        topic.do_send(Close::to(&topic, Error::unknown_topic(name)));
         tracing::info!(topic = name, "topic deleted");
         Ok(())
+    }
+
+    fn ask_every_topic<T: Send + 'static>(
+        &self,
+        command: fn(Reply<T>) -> Command,
+    ) -> Vec<Answer<T>> {
+        let ask = |topic: &Addr<TopicSupervisor>| {
+            let (reply, answer) = Reply::channel();
+            topic.do_send(command(reply));
+            answer
+        };
+        self.topics.values().map(ask).collect()
     }
 }
 
 impl Backend for Embedded {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            is_durable: false,
+            is_remote: false,
+            expires_by_default: false,
+            check_topic_name: |_| Ok(()),
+        }
+    }
+
     fn submit(&mut self, request: Request) {
         match request {
             Request::Topic(name, request) => match self.topics.get(&name) {
-                Some(topic) => topic.do_send(request),
+                Some(topic) => topic.do_send(Command::Request(request)),
                 None => request.fail(Error::unknown_topic(&name)),
             },
             Request::CreateTopic(spec, reply) => reply.send(self.create(spec)),
@@ -125,41 +137,40 @@ impl Backend for Embedded {
     }
 
     fn flush(&self) -> LocalBoxFuture<'static, ()> {
-        join_all(self.topics.values().map(|topic| topic.send(Flush))).map(drop).boxed_local()
+        let flushed = self.ask_every_topic(|reply| Command::Request(TopicRequest::Flush(reply)));
+        join_all(flushed).map(drop).boxed_local()
     }
 
-    fn is_durable(&self) -> bool {
-        false
+    fn memory(&self) -> Option<MemoryUse> {
+        Some(self.memory.pool.borrow().usage())
     }
 
-    fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Result<Vec<Backlog>, Error>> {
+    fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Leftovers> {
+        let counted = join_all(self.ask_every_topic(Command::CountLeftovers));
         let topics = std::mem::take(&mut self.topics);
+        let closed = join_all(topics.values().map(|it| it.send(Close::to(it, Error::Closed))));
         let arbiters = std::mem::take(&mut self.arbiters);
         async move {
-            let mut backlog = Vec::new();
-            for topic in topics.values() {
-                let groups = topic.send(DescribeGroups).await;
-                backlog.extend(groups.into_iter().flatten().flatten().flat_map(backlog_of));
-                let _ = topic.send(Close::new(topic, Error::Closed)).await;
+            let mut all = Leftovers::default();
+            for Leftovers { backlog, publishes } in counted.await.into_iter().flatten() {
+                all.backlog.extend(backlog);
+                all.publishes += publishes;
             }
+            closed.await;
             if !arbiters.is_empty() {
                 arbiters.iter().for_each(|arbiter| _ = arbiter.stop());
                 let join = || arbiters.into_iter().for_each(|arbiter| _ = arbiter.join());
                 let _ = timeout_at(deadline, tokio::task::spawn_blocking(join)).await;
             }
-            Ok(backlog)
+            all
         }
         .boxed_local()
     }
 }
 
-fn backlog_of(group: GroupInfo) -> Vec<Backlog> {
-    group.backlog().collect()
-}
-
 impl Drop for Embedded {
     fn drop(&mut self) {
-        self.topics.values().for_each(|topic| topic.do_send(Close::new(topic, Error::Closed)));
+        self.topics.values().for_each(|topic| topic.do_send(Close::to(topic, Error::Closed)));
         self.arbiters.iter().for_each(|arbiter| _ = arbiter.stop());
     }
 }

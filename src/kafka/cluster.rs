@@ -245,11 +245,8 @@ impl Cluster {
             }
             _ => vec![None; bounds.len()],
         };
-        let offset = |((partition, bounds), by_time): ((u32, Bounds), Option<u64>)| match position {
-            Position::Earliest => Ok(bounds.earliest),
-            Position::Latest | Position::Time(_) => Ok(by_time.unwrap_or(bounds.end)),
-            Position::Offset(offset) if bounds.admits(offset) => Ok(offset),
-            Position::Offset(offset) => Err(Error::out_of_range(topic, partition, offset, bounds)),
+        let offset = |((partition, bounds), by_time): ((u32, Bounds), Option<u64>)| {
+            by_time.map_or_else(|| bounds.offset_at(topic, partition, position), Ok)
         };
         scope.zip(bounds).zip(by_time).map(offset).collect()
     }

@@ -21,13 +21,10 @@ use rdkafka::message::{BorrowedMessage, Headers, Message};
 
 use super::client::{Clients, ConsumerClient, Detached, LogContext, code_of, drain, is_final};
 use super::cluster::{list, number};
-use crate::lease::Runs;
-use crate::model::chunk::{Chunk, Parts, Run};
+use crate::model::chunk::{Chunk, Parts, ReadSize, Run, Runs};
 use crate::model::error::Error;
 use crate::model::{Name, headers};
 
-/// A read stops after the record that brings it to this size.
-const READ_BYTES: usize = 1 << 20;
 const CHUNK_BYTES: usize = 128 << 10;
 
 /// A client that fetchers are opened on. It can have only one position in each partition.
@@ -135,7 +132,11 @@ impl PartitionFetcher {
     }
 
     /// Ready once [`next`](Self::next) has moved, which can happen with no records to show for it.
-    pub fn poll_read(&mut self, cx: &mut Context, max: usize) -> Poll<Result<Runs, FetchError>> {
+    pub fn poll_read(
+        &mut self,
+        cx: &mut Context,
+        size: ReadSize,
+    ) -> Poll<Result<Runs, FetchError>> {
         self.waker.register(cx.waker());
         let (from, mut packer) = (self.next, ChunkPacker::default());
         // The queue is left alone meanwhile, so that the answer counts no record not yet packed.
@@ -143,7 +144,7 @@ impl PartitionFetcher {
             self.next = self.next.max(ready!(locating.poll_unpin(cx)));
             self.locating = None;
         }
-        while self.problem.is_none() && packer.records < max && packer.bytes < READ_BYTES {
+        while self.problem.is_none() && packer.records < size.records && packer.bytes < size.bytes {
             match self.assigned.queue.poll(Duration::ZERO) {
                 Some(Ok(message)) if message.offset() < self.next as i64 => {}
                 Some(Ok(message)) => {

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::client::{CALL_TIME, ConsumerClient, Detached, code_of, drain, is_final};
 use super::cluster::{Cluster, LOOK_AGAIN};
 use super::description::{GroupDescription, describe_group, describe_groups};
-use super::member::{EndConsumer, KafkaMember, MemberHandle, Suspend};
+use super::member::{EndConsumer, KafkaMember, MemberHandle, Suspend, Suspension};
 use super::offsets::{self, Offsets};
 use super::reads::Reads;
 use crate::lease::{JoinRequest, Source};
@@ -159,7 +159,7 @@ impl GroupAccess<'_> {
 
     pub async fn consume(&self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
         let (offset, _) = self.place(options.partition).await?;
-        let records = reads.fetch_for_group(&self.topic, offset, options).await?;
+        let records = reads.fetch(&self.topic, offset, options).await?;
         self.write_if_idle("Consume", vec![(options.partition, records.next_offset())], false)
             .await?;
         Ok(records)
@@ -184,8 +184,16 @@ impl GroupAccess<'_> {
         self.write_if_idle("Commit", vec![(partition, offset)], false).await
     }
 
-    pub async fn seek(&self, position: Position, partition: Option<u32>) -> Result<(), Error> {
+    pub async fn seek(
+        &self,
+        position: Position,
+        partition: Option<u32>,
+        must_exist: bool,
+    ) -> Result<(), Error> {
         let scope = self.cluster.scope(&self.topic, partition).await?;
+        if must_exist {
+            self.describe(true).await?;
+        }
         let offsets = scope
             .clone()
             .zip(self.cluster.locate(&self.topic, scope.clone(), position).await?)
@@ -194,16 +202,14 @@ impl GroupAccess<'_> {
         if self.has_members_elsewhere().await? {
             return Err(self.running("Seek, with some of them in other processes,"));
         }
-        // They take the partitions up again, from the new offsets, when these are dropped.
         let mut suspensions = Vec::new();
         for member in ours {
-            suspensions.push(
-                timeout(CALL_TIME, member.address.send(Suspend(scope.clone())))
-                    .await
-                    .map_err(|_| Error::Timeout)?,
-            );
+            let suspended = timeout(CALL_TIME, member.address.send(Suspend(scope.clone())));
+            suspensions.push(suspended.await.map_err(|_| Error::Timeout)?);
         }
-        self.write("Seek", offsets, false).await
+        let written = self.write("Seek", offsets, false).await;
+        suspensions.into_iter().flatten().flatten().for_each(Suspension::resume);
+        written
     }
 
     pub async fn delete(&self) -> Result<(), Error> {
@@ -373,6 +379,6 @@ impl GroupAccess<'_> {
     }
 
     fn unknown(&self) -> Error {
-        Error::UnknownGroup { topic: self.topic.to_string(), group: self.group.to_string() }
+        Error::unknown_group(&self.topic, &self.group)
     }
 }

@@ -20,7 +20,6 @@ mod reads;
 pub(crate) mod settings;
 
 use std::cell::Cell;
-
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -30,14 +29,16 @@ use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::cluster::Cluster;
 use self::groups::Groups;
-use self::publisher::{Publication, Publisher};
+use self::publisher::Publisher;
 use self::reads::Reads;
 use crate::actor::Reply;
-use crate::backend::{Backend, GroupRequest, Request, TopicRequest};
+use crate::backend::{
+    Backend, Capabilities, GroupRequest, Leftovers, MemoryUse, Request, TopicRequest,
+};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::check_kafka_name;
-use crate::model::report::Backlog;
+use crate::model::position::Position;
 use crate::model::time::from_now;
 
 /// The most requests that may be under way, publishes apart.
@@ -115,11 +116,9 @@ impl KafkaShared {
 
     fn on_topic(self: &Rc<Self>, topic: Name, request: TopicRequest) {
         match request {
-            TopicRequest::Publish(draft, reply) => {
-                self.publisher.send(topic, Publication::One(draft, reply))
-            }
-            TopicRequest::PublishBatch(drafts, reply) => {
-                self.publisher.send(topic, Publication::Many(drafts, reply))
+            TopicRequest::Append(batch, reply) => self.publisher.send(topic, batch, reply),
+            TopicRequest::Flush(reply) => {
+                self.on_topic(topic, TopicRequest::Locate(Position::Latest, None, reply));
             }
             TopicRequest::Fetch(offset, options, reply) => {
                 self.read(reply, async move |it| it.reads.fetch(&topic, offset, options).await);
@@ -166,7 +165,7 @@ impl KafkaShared {
             GroupRequest::Poll(options, reply) => self.read(reply, async move |it| {
                 let offset =
                     it.groups.lock(topic.clone(), group).await.cursor(options.partition).await?;
-                it.reads.fetch_for_group(&topic, offset, options).await
+                it.reads.fetch(&topic, offset, options).await
             }),
             GroupRequest::Commit { partition, offset, from, reply } => {
                 self.answer(reply, async move |it| {
@@ -178,9 +177,11 @@ impl KafkaShared {
                     it.groups.lock(topic, group).await.committed(partition).await
                 });
             }
-            GroupRequest::Seek(position, partition, reply) => self.answer(reply, async move |it| {
-                it.groups.lock(topic, group).await.seek(position, partition).await
-            }),
+            GroupRequest::Seek { position, partition, must_exist, reply } => {
+                self.answer(reply, async move |it| {
+                    it.groups.lock(topic, group).await.seek(position, partition, must_exist).await
+                })
+            }
             GroupRequest::Join(joining, reply) => {
                 self.answer(reply, async move |it| {
                     it.groups.lock(topic, group).await.join(joining).await
@@ -191,6 +192,15 @@ impl KafkaShared {
 }
 
 impl Backend for Kafka {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            is_durable: true,
+            is_remote: true,
+            expires_by_default: true,
+            check_topic_name: check_kafka_name,
+        }
+    }
+
     fn submit(&mut self, request: Request) {
         let Some(shared) = &self.0 else { return request.fail(Error::Closed) };
         match request {
@@ -215,21 +225,18 @@ impl Backend for Kafka {
         OptionFuture::from(flushed).map(drop).boxed_local()
     }
 
-    fn is_durable(&self) -> bool {
-        true
+    fn memory(&self) -> Option<MemoryUse> {
+        None
     }
 
-    fn check_topic_name(&self, name: &str) -> Result<(), Error> {
-        check_kafka_name(name)
-    }
-
-    /// Nothing is lost with the process, so there is no backlog to report.
-    fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Result<Vec<Backlog>, Error>> {
+    /// Nothing that was stored is lost with the process, so there is no backlog to report.
+    fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Leftovers> {
+        let publishes = self.0.as_ref().map_or(0, |shared| shared.publisher.unanswered());
         let released = self.0.take().map(|shared| shared.cluster.clients().all_released());
         async move {
             let soon = deadline.min(from_now(Duration::from_secs(2)));
             let _ = timeout_at(soon, OptionFuture::from(released)).await;
-            Ok(Vec::new())
+            Leftovers { backlog: Vec::new(), publishes }
         }
         .boxed_local()
     }

@@ -19,7 +19,7 @@ use crate::actor::Reply;
 use crate::model::chunk::Parts;
 use crate::model::error::Error;
 use crate::model::partitioner::Partitioner;
-use crate::model::pending::{PendingBatch, PendingRecord, Route};
+use crate::model::pending::{Appended, PendingBatch};
 use crate::model::position::MessageId;
 use crate::model::{Name, headers};
 
@@ -31,11 +31,6 @@ const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 
 /// What librdkafka and we keep for a record besides its bytes.
 const RECORD_OVERHEAD: usize = 256;
-
-pub(super) enum Publication {
-    One(PendingRecord, Reply<MessageId>),
-    Many(PendingBatch, Reply<Vec<MessageId>>),
-}
 
 pub(super) struct Publisher {
     queue: mpsc::UnboundedSender<Queued>,
@@ -68,25 +63,10 @@ impl Drop for UnansweredEntry {
 
 struct Queued {
     topic: Name,
-    publication: Publication,
+    batch: PendingBatch,
+    reply: Reply<Appended>,
     entry: UnansweredEntry,
     since: Instant,
-}
-
-impl Publication {
-    fn partition(&self) -> Option<u32> {
-        match self {
-            Self::One(draft, _) => draft.labels.partition,
-            Self::Many(drafts, _) => drafts.partition,
-        }
-    }
-
-    fn fail(self, error: Error) {
-        match self {
-            Self::One(_, reply) => reply.fail(error),
-            Self::Many(_, reply) => reply.fail(error),
-        }
-    }
 }
 
 impl Publisher {
@@ -101,16 +81,11 @@ impl Publisher {
         Self { queue, unanswered: watch::Sender::default() }
     }
 
-    pub fn send(&self, topic: Name, publication: Publication) {
-        let bytes = match &publication {
-            Publication::One(draft, _) => draft.parts().cost() + RECORD_OVERHEAD,
-            Publication::Many(drafts, _) => {
-                drafts.chunk.cost() + (1 + drafts.chunk.len()) * RECORD_OVERHEAD
-            }
-        };
+    pub fn send(&self, topic: Name, batch: PendingBatch, reply: Reply<Appended>) {
+        let bytes = batch.chunk.cost() + (1 + batch.chunk.len()) * RECORD_OVERHEAD;
         if self.unanswered.borrow().bytes >= UNANSWERED_BYTES {
             let what = "bytes of records that Kafka has not answered for";
-            return publication.fail(Error::Busy { what, limit: UNANSWERED_BYTES });
+            return reply.fail(Error::Busy { what, limit: UNANSWERED_BYTES });
         }
         let number = self.unanswered.borrow().issued;
         self.unanswered.send_modify(|unanswered| {
@@ -119,7 +94,11 @@ impl Publisher {
             unanswered.bytes += bytes;
         });
         let entry = UnansweredEntry { unanswered: self.unanswered.clone(), number, bytes };
-        let _ = self.queue.send(Queued { topic, publication, entry, since: Instant::now() });
+        let _ = self.queue.send(Queued { topic, batch, reply, entry, since: Instant::now() });
+    }
+
+    pub fn unanswered(&self) -> usize {
+        self.unanswered.borrow().open.len()
     }
 
     /// Ready once every publish sent so far is answered.
@@ -148,47 +127,32 @@ struct PublishTask {
 }
 
 impl PublishTask {
-    async fn send(&mut self, Queued { topic, publication, entry, since }: Queued) {
+    async fn send(&mut self, Queued { topic, batch, reply, entry, since }: Queued) {
         // Without this, each publish would take its own turn at waiting for a cluster that is down.
         let prepared = tokio::time::timeout(
             CALL_TIME.saturating_sub(since.elapsed()),
-            self.prepare(&topic, publication.partition()),
+            self.prepare(&topic, batch.partition),
         );
         let late = || Error::Unavailable {
             reason: format!("Kafka did not answer within {CALL_TIME:?}; nothing was sent"),
         };
         if let Err(error) = prepared.await.unwrap_or_else(|_| Err(late())) {
-            return publication.fail(error);
+            return reply.fail(error);
         }
         let (Some(producer), Some(partitioner)) =
             (&self.producer, self.partitioners.get_mut(&topic))
         else {
             return;
         };
-        let begin = |count, reply| {
-            PublishInFlight::new(self.cluster.clone(), topic.clone(), count, reply, entry)
-        };
-        match publication {
-            Publication::One(draft, reply) => {
-                match partitioner.choose(&topic, draft.labels.partition, draft.parts().key) {
-                    Ok(partition) => {
-                        let publish = begin(1, reply.via(|ids: Vec<MessageId>| ids[0]));
-                        produce(&producer.0, publish, [(draft.parts(), partition)]);
-                    }
-                    Err(error) => reply.fail(error),
-                }
+        match batch.route(&topic, partitioner) {
+            Ok(route) => {
+                let (cluster, count) = (self.cluster.clone(), batch.chunk.len());
+                let publish =
+                    PublishInFlight::new(cluster, topic, count, reply.via(Appended::Each), entry);
+                let partitions = (0..count).map(|nth| route.partition_of(nth));
+                produce(&producer.0, publish, batch.chunk.iter().zip(partitions));
             }
-            Publication::Many(drafts, reply) => match drafts.route(&topic, partitioner) {
-                Ok(route) => {
-                    let count = drafts.chunk.len();
-                    let route = match route {
-                        Route::Whole(partition) => vec![partition; count],
-                        Route::Split(route) => route,
-                    };
-                    produce(&producer.0, begin(count, reply), drafts.chunk.iter().zip(route));
-                }
-                Err(error) => reply.fail(error),
-            },
+            Err(error) => reply.fail(error),
         }
     }
 
@@ -246,7 +210,8 @@ fn produce<'a>(
     }
 }
 
-/// One publish on its way. Each of its records holds it, and the last to be reported answers the caller.
+/// One publish on its way. Each of its records holds it, and the last to be reported answers the
+/// caller.
 struct PublishInFlight {
     cluster: Cluster,
     topic: Name,

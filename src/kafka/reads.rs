@@ -15,8 +15,9 @@ use super::cluster::{Cluster, LOOK_AGAIN};
 use super::fetch::{FetchClient, FetchError, PartitionFetcher, Reservation};
 use crate::message::read::ReadOptions;
 use crate::model::Name;
-use crate::model::chunk::Run;
+use crate::model::chunk::{ReadSize, Run};
 use crate::model::error::Error;
+use crate::model::position::Bounds;
 use crate::model::record::{Record, Records};
 use crate::model::time::from_now;
 
@@ -51,16 +52,18 @@ struct Window {
 }
 
 impl Window {
-    /// Adds records from `offset` on to `out`, up to `max` in all, and returns where to go on.
-    fn copy(&self, offset: u64, max: usize, out: &mut Vec<Record>) -> u64 {
-        let runs = self.runs.borrow();
-        let later = runs
-            .iter()
-            .filter(|run| run.end() > offset)
-            .flat_map(|run| run.records(self.partition));
-        let mut later = later.skip_while(|record| record.offset() < offset);
-        out.extend(later.by_ref().take(max - out.len()));
-        later.next().map_or(self.next.get(), |record| record.offset())
+    /// Adds records from `offset` on to `out`, counts them against `size`, and returns where to go on.
+    fn copy(&self, offset: u64, size: &mut ReadSize, out: &mut Vec<Record>) -> u64 {
+        for whole in self.runs.borrow().iter().filter(|run| run.end() > offset) {
+            let mut run = whole.clone();
+            run.advance(offset.saturating_sub(run.offset()) as usize);
+            size.take_from(&mut run);
+            out.extend(run.records(self.partition));
+            if run.end() < whole.end() {
+                return run.end();
+            }
+        }
+        self.next.get()
     }
 
     /// Waits until it holds something beyond `offset`, whoever reads that in.
@@ -69,7 +72,9 @@ impl Window {
         if self.next.get() > offset {
             return Ok(());
         }
-        let fresh = poll_fn(|cx| fetcher.poll_read(cx, 1024)).await?;
+        let fresh =
+            poll_fn(|cx| fetcher.poll_read(cx, ReadSize { records: 1024, bytes: WINDOW_BYTES }))
+                .await?;
         let mut runs = self.runs.borrow_mut();
         let mut bytes: usize = runs.iter().map(Run::cost).sum();
         while (bytes > WINDOW_BYTES || runs.len() > 256)
@@ -100,13 +105,14 @@ impl Reads {
         options: ReadOptions,
     ) -> Result<Records, Error> {
         let patience = from_now(options.wait);
-        let bounds = self.cluster.bounds_of(topic, options.partition).await?;
-        if !bounds.admits(offset) {
-            return Err(Error::out_of_range(topic, options.partition, offset, bounds));
-        }
-        let (mut records, mut next, mut bytes, deadline) =
-            (Vec::new(), offset, 0, from_now(CALL_TIME));
-        while records.len() < options.max && bytes < ANSWER_BYTES {
+        let start_in = |bounds: Bounds, at| {
+            bounds.start_read(topic, options.partition, at, options.if_evicted)
+        };
+        let mut bounds = self.cluster.bounds_of(topic, options.partition).await?;
+        let mut next = start_in(bounds, offset)?;
+        let (mut records, mut gap, deadline) = (Vec::new(), offset..next, from_now(CALL_TIME));
+        let mut size = ReadSize { bytes: options.size.bytes.min(ANSWER_BYTES), ..options.size };
+        while !size.is_used_up() {
             // Below the end, the records are there and only have to arrive.
             let is_due = next < bounds.end;
             if !is_due && (!records.is_empty() || Instant::now() >= patience) {
@@ -122,15 +128,19 @@ impl Reads {
             };
             match timeout_at(if is_due { deadline } else { patience }, step).await {
                 Ok(Ok(window)) if window.start.get() <= next => {
-                    let before = records.len();
-                    next = window.copy(next, options.max, &mut records);
-                    bytes += records[before..].iter().map(|it| it.parts().cost()).sum::<usize>();
+                    next = window.copy(next, &mut size, &mut records);
                 }
                 Ok(Ok(_moved_on)) => {}
                 _ if !records.is_empty() => break,
                 Ok(Err(FetchError::Fatal(error))) => return Err(error),
                 Ok(Err(FetchError::PositionLost)) => {
-                    self.check_place(topic, options.partition, next).await?
+                    sleep(LOOK_AGAIN).await;
+                    self.cluster.count_partitions(topic).await?;
+                    bounds = self.cluster.bounds_of(topic, options.partition).await?;
+                    let start = start_in(bounds, next)?;
+                    if start > next {
+                        (gap.end, next) = (start, start);
+                    }
                 }
                 Err(_) if is_due => {
                     let reason =
@@ -140,36 +150,7 @@ impl Reads {
                 Err(_) => break,
             }
         }
-        Ok(Records::new(records, next))
-    }
-
-    /// Goes on from the earliest record if the group's own is gone, and reports the gap.
-    pub async fn fetch_for_group(
-        &self,
-        topic: &Name,
-        cursor: u64,
-        options: ReadOptions,
-    ) -> Result<Records, Error> {
-        let mut offset = cursor;
-        loop {
-            match self.fetch(topic, offset, options).await {
-                Err(Error::OffsetOutOfRange { earliest, .. }) if offset < earliest => {
-                    offset = earliest
-                }
-                records => return Ok(records?.with_gap(cursor..offset)),
-            }
-        }
-    }
-
-    async fn check_place(&self, topic: &Name, partition: u32, offset: u64) -> Result<(), Error> {
-        sleep(LOOK_AGAIN).await;
-        self.cluster.count_partitions(topic).await?;
-        let bounds = self.cluster.bounds_of(topic, partition).await?;
-        if bounds.admits(offset) {
-            Ok(())
-        } else {
-            Err(Error::out_of_range(topic, partition, offset, bounds))
-        }
+        Ok(Records::new(records, next).with_gap(gap))
     }
 
     fn find(&self, topic: &str, partition: u32, offset: u64) -> Option<Rc<Window>> {

@@ -1,6 +1,7 @@
 //! From a `kafka://` URL to client settings. No error from here quotes a value: it may be a secret.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use rdkafka::ClientConfig;
@@ -43,6 +44,7 @@ pub(super) enum Role<'a> {
     Member {
         group: &'a str,
         name: &'a str,
+        handover: Duration,
     },
 }
 
@@ -124,7 +126,12 @@ impl KafkaSettings {
             ]);
             fixed.extend([("enable.auto.commit", "false"), ("enable.auto.offset.store", "false")]);
         }
-        if let Role::Member { name, .. } = role {
+        let poll_interval;
+        if let Role::Member { name, handover, .. } = role {
+            // Kafka drops a member whose rebalance takes longer. Its default is 5 minutes, and the
+            // most that librdkafka accepts is a day.
+            poll_interval = (handover.as_millis() + 10_000).clamp(300_000, 86_400_000).to_string();
+            defaults.push(("max.poll.interval.ms", &poll_interval));
             fixed.extend([
                 ("partition.assignment.strategy", "cooperative-sticky"),
                 ("client.id", name),

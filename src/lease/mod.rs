@@ -1,9 +1,10 @@
-//! The two seams: a [`backend`] answers a broker's requests, and a [`Source`] lends leases to a
-//! consumer.
+//! How a consumer gets partitions to work on: a [`Source`] lends it leases.
 //!
 //! A lease is one unbroken ownership of one partition by one consumer. Every fetch, handler
 //! result, retry and commit belongs to a lease and is dropped with it. That one rule covers
 //! rebalance, reconnect and rewind.
+
+mod table;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,10 +13,10 @@ use std::time::Duration;
 
 use actix::Recipient;
 use futures::future::LocalBoxFuture;
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use crate::model::chunk::Run;
+pub(crate) use self::table::{LeaseEntry, LeaseTable};
+use crate::model::chunk::{ReadSize, Run, Runs};
 use crate::model::error::Error;
 use crate::model::position::Bounds;
 use crate::model::report::Ending;
@@ -32,7 +33,7 @@ impl LeaseId {
     }
 }
 
-/// Raised when a lease stops counting. The lease can see that at once, from any thread.
+/// Raised when a lease stops counting. All its clones see that at once, from any thread.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Fence(Arc<AtomicBool>);
 
@@ -52,9 +53,9 @@ pub(crate) enum Event {
     /// Start here, once the handlers of the earlier lease on this partition have ended.
     Assigned(Grant),
     /// Start nothing new, let running handlers finish, commit, and release by the deadline.
-    Revoked(LeaseId, Instant),
+    Revoked { partition: u32, lease: LeaseId, deadline: Instant },
     /// Cancel the handlers and commit nothing.
-    Lost(LeaseId),
+    Lost { partition: u32, lease: LeaseId },
     /// There will be no more leases.
     Closed(Result<Ending, Error>),
 }
@@ -66,37 +67,32 @@ pub(crate) struct Grant {
     pub partition: u32,
     /// The saved offset, where reading starts.
     pub position: u64,
+    /// Checked before each handler call, since the event that ends a lease takes time to arrive.
+    pub fence: Fence,
     pub lease: Box<dyn Lease>,
 }
 
 /// The data path. One task drives it, so no record crosses the consumer's mailbox.
-/// Dropping it releases the partition.
+/// The partition is released when it is dropped, so that not even a panic can keep one.
 ///
 /// After `Pending`, a call is repeated with the same offset until it is ready or the lease drops.
 pub(crate) trait Lease: Send {
-    /// Waits for at most `max` records from `offset` on. Offsets may have gaps.
+    /// Waits for records from `offset` on. Offsets may have holes.
     fn poll_fetch(
         &mut self,
         cx: &mut Context,
         offset: u64,
-        max: usize,
+        size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>>;
 
     /// Saves `offset` as the next one to read.
     fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>>;
-
-    /// Checked before each handler call, since the event that ends a lease takes time to arrive.
-    fn is_live(&self) -> bool {
-        true
-    }
 }
-
-pub(crate) type Runs = SmallVec<[Run; 1]>;
 
 pub(crate) enum Fetched {
     /// `next` is where to go on. It may lie beyond the last record, past offsets that hold none.
     Records { runs: Runs, next: u64 },
-    /// If they begin later than was asked, the offsets between are gone.
+    /// The line protocol's answer. If it begins later than was asked, the offsets between are gone.
     Run(Run),
     /// The offset asked for is outside these bounds.
     OutOfRange(Bounds),
@@ -112,7 +108,7 @@ pub(crate) enum LeaseError {
     Broken(Error),
 }
 
-/// A consumer's membership of whatever lends it leases. Dropping it leaves.
+/// A consumer's membership of whatever lends it leases. It leaves at the latest when dropped.
 pub(crate) trait Source: Send {
     /// Waits until this member's partitions are committed up to `ends`, which has an offset for
     /// each partition. A source that has no offsets to offer is given none, and finds its own end.

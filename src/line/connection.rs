@@ -2,6 +2,7 @@
 //! to the consumer, and decides what follows when it comes back. It stops when the consumer leaves.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io;
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
@@ -20,7 +21,7 @@ use super::codec::{Reply as LineReply, Request};
 use super::lease::LineLease;
 use super::link::{Link, LinkFault, LinkLimits, Stream};
 use crate::actor::{Reply, Waiters, context};
-use crate::lease::{Event, Grant, LeaseId, Source};
+use crate::lease::{Event, Fence, Grant, LeaseId, Source};
 use crate::model::error::Error;
 use crate::model::report::Ending;
 use crate::model::time::Backoff;
@@ -61,6 +62,9 @@ pub(crate) struct Connection {
     counts: Arc<LineCounts>,
     consumer: Recipient<Event>,
     partitions: Vec<PartitionLink>,
+    /// The partitions that are not done with, each under the last round in which it was empty.
+    open: BTreeSet<(u64, u32)>,
+    was_revoked: bool,
     leases: LeaseId,
     catching_up: Waiters<u64, ()>,
 }
@@ -73,7 +77,6 @@ struct PartitionLink {
     failures: u32,
     garbled: u32,
     drained_round: u64,
-    ending: Option<Ending>,
 }
 
 pub(super) enum ReturnReason {
@@ -114,6 +117,8 @@ impl Connection {
             counts,
             consumer,
             partitions: (0..settings.partitions).map(|_| PartitionLink::default()).collect(),
+            open: (0..settings.partitions).map(|partition| (0, partition)).collect(),
+            was_revoked: false,
             leases: LeaseId::default(),
             catching_up: Waiters::new("callers waiting for this reader to catch up"),
         };
@@ -190,19 +195,17 @@ impl Connection {
 
     fn finish(&mut self, partition: u32, ending: Ending) {
         tracing::info!(partition, ?ending, "done with the partition");
-        self.partitions[partition as usize].ending = Some(ending);
+        self.open.remove(&(self.partitions[partition as usize].drained_round, partition));
+        self.was_revoked |= ending == Ending::Revoked;
         self.answer_caught_up();
-        let endings = || self.partitions.iter().map(|partition| partition.ending);
-        if endings().all(|ending| ending.is_some()) {
-            let was_revoked = endings().any(|ending| ending == Some(Ending::Revoked));
-            let ending = if was_revoked { Ending::Revoked } else { Ending::CaughtUp };
+        if self.open.is_empty() {
+            let ending = if self.was_revoked { Ending::Revoked } else { Ending::CaughtUp };
             self.consumer.do_send(Event::Closed(Ok(ending)));
         }
     }
 
     fn answer_caught_up(&mut self) {
-        let open = self.partitions.iter().filter(|partition| partition.ending.is_none());
-        let drained = open.map(|partition| partition.drained_round).min().unwrap_or(u64::MAX);
+        let drained = self.open.first().map_or(u64::MAX, |&(round, _)| round);
         self.catching_up.take(|round| *round <= drained).for_each(|(_, reply)| reply.send(Ok(())));
     }
 }
@@ -232,6 +235,7 @@ impl Handler<Dialled> for Connection {
             id: self.leases.draw(),
             partition,
             position,
+            fence: Fence::default(),
             lease,
         }));
     }
@@ -269,7 +273,11 @@ impl Handler<Drained> for Connection {
     type Result = ();
 
     fn handle(&mut self, Drained(partition, round): Drained, _: &mut Context<Self>) {
-        self.partitions[partition as usize].drained_round = round;
+        let earlier =
+            std::mem::replace(&mut self.partitions[partition as usize].drained_round, round);
+        if self.open.remove(&(earlier, partition)) {
+            self.open.insert((round, partition));
+        }
         self.answer_caught_up();
     }
 }

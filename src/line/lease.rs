@@ -1,5 +1,5 @@
 //! A live connection, lent to the consumer as a lease. It allows one uncommitted record, which
-//! gives the protocol's fetch, handle, commit with no branch of its own in the consumer.
+//! gives the protocol's order of fetch, handle, commit.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::codec::{Reply, Request};
 use super::connection::{Connection, Drained, LineCounts, ReturnReason, Returned, count};
 use super::link::{Link, LinkFault};
 use crate::lease::{Fetched, Lease, LeaseError};
-use crate::model::chunk::{Chunk, Parts, Run};
+use crate::model::chunk::{Chunk, Parts, ReadSize, Run};
 use crate::model::time::Backoff;
 
 /// The protocol has no way to wait for a record, so a follower asks again at these intervals.
@@ -98,7 +98,7 @@ impl Lease for LineLease {
         &mut self,
         cx: &mut Context,
         offset: u64,
-        _: usize,
+        _: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
         if offset != self.saved {
             // The worker asks again after each commit, so this needs no waker.

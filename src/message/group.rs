@@ -150,16 +150,30 @@ pub struct Seek {
     pub(crate) group: Name,
     pub(crate) position: Position,
     pub(crate) partition: Option<u32>,
+    pub(crate) must_exist: bool,
 }
 
 impl Seek {
     /// Moves `group` to `position` on every partition.
     pub fn new(topic: impl TopicRef, group: impl AsRef<str>, position: Position) -> Self {
-        Self { topic: topic.topic_name(), group: Name::new(group), position, partition: None }
+        Self {
+            topic: topic.topic_name(),
+            group: Name::new(group),
+            position,
+            partition: None,
+            must_exist: false,
+        }
     }
 
     /// Moves it on this partition alone.
     pub fn partition(self, partition: u32) -> Self {
         Self { partition: Some(partition), ..self }
+    }
+
+    /// Fails with [`Error::UnknownGroup`](crate::Error::UnknownGroup) if there is no such group.
+    /// Use it where a person types the name: a seek otherwise creates the group, which then holds
+    /// records back.
+    pub fn must_exist(self) -> Self {
+        Self { must_exist: true, ..self }
     }
 }

@@ -20,9 +20,14 @@ replies! {
 /// Waits until the work that exists now is done.
 ///
 /// - A [`Consumer`](crate::Consumer) replies once everything published so far to its partitions
-///   is committed.
+///   is committed, publishes that are waiting for room included.
 /// - A [`Broker`](crate::Broker) replies once its producers have flushed and all its consumers
-///   have caught up, also with what their handlers published on the way.
+///   have caught up, also with what their handlers published on the way. Others may go on
+///   publishing meanwhile.
+///
+/// Consumers that feed one another in a loop are waited for until nothing more is published. The
+/// broker sees such a loop only if the handlers build the publishes themselves, and do not leave
+/// that to another actor.
 ///
 /// A paused or stalled consumer does not catch up; bound the wait with `send(CaughtUp).timeout(d)`.
 #[derive(Debug, Clone, Copy)]

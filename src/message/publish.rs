@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use crate::actor::Outputs;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::payload::{Payload, Private, Scratch};
@@ -35,7 +36,7 @@ replies! {
 pub struct Publish {
     pub(crate) topic: Name,
     /// A typed value is encoded at once, and any failure is kept for the reply.
-    pub(crate) draft: Result<PendingRecord, Error>,
+    pub(crate) record: Result<PendingRecord, Error>,
 }
 
 impl Publish {
@@ -43,33 +44,35 @@ impl Publish {
     pub fn new<R: TopicRef>(topic: R, value: impl Payload<R::Payload>) -> Self {
         let mut scratch = Scratch::default();
         let parts = value.parts(&topic.format(), &mut scratch);
-        let draft = parts.map(|parts| PendingRecord::new(parts, value.chosen_partition(Private)));
-        Self { topic: topic.topic_name(), draft }
+        let record = parts.map(|parts| PendingRecord::new(parts, value.chosen_partition(Private)));
+        let topic = topic.topic_name();
+        Outputs::note(&topic);
+        Self { topic, record }
     }
 
     /// Sets the key. Records with equal keys go to one partition, so they stay in order.
     pub fn key(self, key: impl AsRef<[u8]>) -> Self {
-        self.label(|labels| labels.set_key(key.as_ref()))
+        self.with_options(|options| options.set_key(key.as_ref()))
     }
 
     /// Adds a header.
     pub fn header(self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
-        self.label(|labels| labels.add_header(name.as_ref(), value.as_ref()))
+        self.with_options(|options| options.add_header(name.as_ref(), value.as_ref()))
     }
 
     /// Sets the timestamp, which is otherwise the time of the append.
     pub fn timestamp(self, time: SystemTime) -> Self {
-        self.label(|labels| labels.set_timestamp(time))
+        self.with_options(|options| options.set_timestamp(time))
     }
 
     /// Sets the partition, whatever the key.
     pub fn partition(self, partition: u32) -> Self {
-        self.label(|labels| labels.partition = Some(partition))
+        self.with_options(|options| options.partition = Some(partition))
     }
 
-    fn label(mut self, set: impl FnOnce(&mut RecordOptions)) -> Self {
-        if let Ok(draft) = &mut self.draft {
-            set(&mut draft.labels);
+    fn with_options(mut self, set: impl FnOnce(&mut RecordOptions)) -> Self {
+        if let Ok(record) = &mut self.record {
+            set(&mut record.options);
         }
         self
     }
@@ -103,7 +106,9 @@ impl PublishBatch {
             }
             batch.push(parts, value.chosen_partition(Private))
         });
-        Self { topic: topic.topic_name(), batch: packed.map(|()| batch) }
+        let topic = topic.topic_name();
+        Outputs::note(&topic);
+        Self { topic, batch: packed.map(|()| batch) }
     }
 
     /// Sets the partition of every record that has none of its own.

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use crate::model::Name;
+use crate::model::chunk::ReadSize;
 use crate::model::codec::{Format, Raw};
-use crate::model::position::Position;
+use crate::model::position::{IfEvicted, Position};
 use crate::model::record::Records;
 use crate::model::topic::TopicRef;
 
@@ -19,15 +20,22 @@ replies! {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ReadOptions {
     pub partition: u32,
-    pub max: usize,
+    pub size: ReadSize,
     pub wait: Duration,
+    pub if_evicted: IfEvicted,
     /// Refuses a later topic of the same name, whose offsets count other records.
     pub incarnation: Option<u64>,
 }
 
 impl ReadOptions {
-    pub fn now(partition: u32, max: usize) -> Self {
-        Self { partition, max, wait: Duration::ZERO, incarnation: None }
+    pub fn new(partition: u32, max: usize, if_evicted: IfEvicted) -> Self {
+        Self {
+            partition,
+            size: ReadSize::records(max),
+            wait: Duration::ZERO,
+            if_evicted,
+            incarnation: None,
+        }
     }
 }
 
@@ -52,7 +60,7 @@ impl<T> Consume<T> {
         partition: u32,
         max: usize,
     ) -> Self {
-        let (options, format) = (ReadOptions::now(partition, max), topic.format());
+        let (options, format) = (ReadOptions::new(partition, max, IfEvicted::Skip), topic.format());
         Self { topic: topic.topic_name(), group: Name::new(group), options, format }
     }
 }
@@ -87,7 +95,7 @@ impl<T> Poll<T> {
         partition: u32,
         max: usize,
     ) -> Self {
-        let (options, format) = (ReadOptions::now(partition, max), topic.format());
+        let (options, format) = (ReadOptions::new(partition, max, IfEvicted::Skip), topic.format());
         Self { topic: topic.topic_name(), group: Name::new(group), options, format }
     }
 
@@ -111,7 +119,7 @@ pub struct Fetch<T = Raw> {
 impl<T> Fetch<T> {
     /// Reads up to `max` records from `offset` on.
     pub fn new(topic: impl TopicRef<Payload = T>, partition: u32, offset: u64, max: usize) -> Self {
-        let (options, format) = (ReadOptions::now(partition, max), topic.format());
+        let (options, format) = (ReadOptions::new(partition, max, IfEvicted::Fail), topic.format());
         Self { topic: topic.topic_name(), offset, options, format }
     }
 

@@ -89,6 +89,9 @@ impl DescribeTopic {
 }
 
 /// Deletes a topic with its records and its groups' offsets. Its consumers end with an error.
+///
+/// Its groups' dead letters never reach the handler of a later topic of this name. In memory they
+/// are purged when that topic is created, and on Kafka at once.
 #[derive(Debug, Clone)]
 pub struct DeleteTopic {
     pub(crate) topic: Name,

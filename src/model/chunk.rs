@@ -3,12 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::headers::{push_field, take_field};
 use super::record::Record;
 use super::time::Millis;
 
 /// The most bytes that one record or batch may have. It keeps every position within a `u32`.
 pub(crate) const MAX_CHUNK_BYTES: usize = 1 << 30;
+
+/// A log keeps no larger chunk, short of a single record, since a chunk stays in memory until the
+/// last of its records is evicted.
+const LARGEST_KEPT_BYTES: usize = 256 << 10;
 
 const UNSTAMPED: Millis = Millis::MIN;
 
@@ -57,7 +63,55 @@ pub(crate) struct Chunk {
     index: Vec<Entry>,
 }
 
+pub(crate) type Chunks = SmallVec<[Chunk; 1]>;
+
 impl Chunk {
+    /// A chunk of exactly the size of these records.
+    pub fn of<'a>(records: impl Iterator<Item = Parts<'a>> + Clone) -> Self {
+        let sum = |(count, cost), record: Parts| (count + 1, cost + record.cost());
+        let (count, cost) = records.clone().fold((0, 0), sum);
+        let mut chunk = Self::with_capacity(count, cost);
+        records.for_each(|record| chunk.push(record));
+        chunk
+    }
+
+    /// A chunk of one record that is only a value, which is not copied.
+    pub fn of_value(value: Vec<u8>, timestamp: Option<Millis>) -> Self {
+        let timestamp = timestamp.unwrap_or(UNSTAMPED);
+        Self {
+            index: vec![Entry { value_start: 0, end: value.len() as u32, timestamp }],
+            bytes: value,
+        }
+    }
+
+    /// Itself if a log can keep it as it is, or else a copy in several chunks.
+    pub fn into_kept_size(self) -> Chunks {
+        if self.cost() <= LARGEST_KEPT_BYTES || self.len() == 1 {
+            return smallvec![self];
+        }
+        self.copy_to_kept_size(0..self.len())
+    }
+
+    /// Copies the records in `slots`, once, into chunks that a log can keep as they are.
+    pub fn copy_to_kept_size(&self, mut slots: impl Iterator<Item = usize> + Clone) -> Chunks {
+        let mut chunks = Chunks::new();
+        loop {
+            let (mut count, mut cost) = (0, 0);
+            for more in slots.clone().map(|slot| self.cost_of(slot..slot + 1)) {
+                if count > 0 && cost + more > LARGEST_KEPT_BYTES {
+                    break;
+                }
+                (count, cost) = (count + 1, cost + more);
+            }
+            if count == 0 {
+                return chunks;
+            }
+            let mut chunk = Self::with_capacity(count, cost);
+            slots.by_ref().take(count).for_each(|slot| chunk.push(self.parts(slot)));
+            chunks.push(chunk);
+        }
+    }
+
     /// An empty chunk with room for `records` that cost `cost` in all.
     pub fn with_capacity(records: usize, cost: usize) -> Self {
         let bytes = cost.saturating_sub(records * size_of::<Entry>());
@@ -145,8 +199,22 @@ impl Chunk {
         slot.checked_sub(1).map_or(0, |before| self.index[before].end as usize)
     }
 
+    /// How many records from the front of `slots` it takes to reach `cost`; all if that is too few.
+    pub fn count_costing(&self, slots: Range<usize>, cost: usize) -> usize {
+        let (mut low, mut high) = (0, slots.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.cost_of(slots.start..slots.start + middle) < cost {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        low
+    }
+
     #[inline]
-    fn cost_of(&self, slots: Range<usize>) -> usize {
+    pub fn cost_of(&self, slots: Range<usize>) -> usize {
         self.start_of(slots.end) - self.start_of(slots.start) + slots.len() * size_of::<Entry>()
     }
 }
@@ -157,6 +225,37 @@ pub(crate) struct Run {
     chunk: Arc<Chunk>,
     slots: Range<usize>,
     offset: u64,
+}
+
+pub(crate) type Runs = SmallVec<[Run; 1]>;
+
+/// How much one read may return. It stops after the record that brings it to `bytes`, so it always
+/// gets further, however large that record is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ReadSize {
+    pub records: usize,
+    pub bytes: usize,
+}
+
+impl ReadSize {
+    /// This many records, bounded in bytes only by what a topic can hold.
+    pub fn records(records: usize) -> Self {
+        Self { records, bytes: usize::MAX }
+    }
+
+    pub fn is_used_up(&self) -> bool {
+        self.records == 0 || self.bytes == 0
+    }
+
+    /// Cuts `run` to what is left of this size, and counts it.
+    pub fn take_from(&mut self, run: &mut Run) {
+        run.truncate(self.records);
+        if run.cost() > self.bytes {
+            run.truncate(run.chunk.count_costing(run.slots.clone(), self.bytes));
+        }
+        self.records -= run.len();
+        self.bytes = self.bytes.saturating_sub(run.cost());
+    }
 }
 
 impl Run {
@@ -196,21 +295,6 @@ impl Run {
         self.chunk.cost_of(self.slots.clone())
     }
 
-    /// How many records from the front it takes to reach `cost`; all of them if that is too few.
-    pub fn count_costing(&self, cost: usize) -> usize {
-        let first = self.slots.start;
-        let (mut low, mut high) = (0, self.len());
-        while low < high {
-            let middle = low.midpoint(high);
-            if self.chunk.cost_of(first..first + middle) < cost {
-                low = middle + 1;
-            } else {
-                high = middle;
-            }
-        }
-        low
-    }
-
     /// Drops up to `count` records from the front.
     #[inline]
     pub fn advance(&mut self, count: usize) {
@@ -232,7 +316,7 @@ impl Run {
             .map(|entry| &bytes[entry.value_start as usize..entry.end as usize])
     }
 
-    pub fn parts(&self) -> impl Iterator<Item = Parts<'_>> {
+    pub fn parts(&self) -> impl Iterator<Item = Parts<'_>> + Clone {
         self.slots.clone().map(|slot| self.chunk.parts(slot))
     }
 
@@ -274,9 +358,7 @@ mod tests {
         let parts = Parts { value: Some(&[0; 84]), ..Parts::default() };
         let mut chunk = Chunk::default();
         (0..6).for_each(|_| chunk.push(parts));
-        let mut run = Run::new(Arc::new(chunk), 10);
-        run.advance(1);
-        let counts = [0, 1, 100, 101, 500, 501].map(|cost| run.count_costing(cost));
+        let counts = [0, 1, 100, 101, 500, 501].map(|cost| chunk.count_costing(1..6, cost));
         assert_eq!(counts, [0, 1, 1, 2, 5, 5]);
     }
 }

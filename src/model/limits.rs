@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::chunk::{MAX_CHUNK_BYTES, Parts};
-use super::error::Error;
+use super::error::{Error, Measured};
 
 const MIB: usize = 1 << 20;
 
@@ -33,6 +33,7 @@ pub struct Limits {
     pub(crate) topics: usize,
     pub(crate) groups: usize,
     pub(crate) topic_budget: usize,
+    pub(crate) memory: Option<usize>,
     pub(crate) full_wait: Duration,
 }
 
@@ -50,6 +51,7 @@ impl Default for Limits {
             topics: 10_000,
             groups: 10_000,
             topic_budget: 256 * MIB,
+            memory: None,
             full_wait: Duration::from_secs(1),
         }
     }
@@ -117,9 +119,26 @@ impl Limits {
         Self { topic_budget: bytes, ..self }
     }
 
+    /// The most memory that the records of all an embedded broker's topics may take together.
+    ///
+    /// To keep within it the broker evicts committed records, from the largest topic first, and
+    /// then the oldest records of topics that [drop them](crate::CreateTopic::drop_oldest). If that
+    /// is not enough, a publish waits and fails with [`Error::Full`], as for a full topic.
+    ///
+    /// With no total set, the broker aims for half of the memory that the process may use. It then
+    /// evicts only committed records, and refuses no publish for the total's sake.
+    pub fn memory(self, bytes: usize) -> Self {
+        Self { memory: Some(bytes), ..self }
+    }
+
     /// How long a publish waits for room in a full topic: 1 s by default.
     pub fn full_wait(self, longest: Duration) -> Self {
         Self { full_wait: longest, ..self }
+    }
+
+    /// Refuses limits that no broker could work under.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        within("the memory total in bytes", self.memory.unwrap_or(1), 1..=usize::MAX)
     }
 
     pub(crate) fn check_partitions(&self, count: u32) -> Result<(), Error> {
@@ -156,14 +175,15 @@ impl Limits {
 
     #[inline(always)]
     pub(crate) fn check_record(&self, record: &Parts<'_>) -> Result<(), Error> {
+        const VALUE: Measured = Measured::Value { record: 0 };
         let value = record.value.unwrap_or_default();
         if let Some(most) = self.value_chars {
-            within("the value's length in characters", count_chars(value), 1..=most)?;
+            measure(VALUE, "the value's length in characters", count_chars(value), 1..=most)?;
         }
-        within("the value's size in bytes", value.len(), 0..=self.value_bytes)?;
-        within("the key's size in bytes", record.key.map_or(0, <[u8]>::len), 0..=self.key_bytes)?;
-        within("the headers' size in bytes", record.headers.len(), 0..=self.header_bytes)?;
-        within("the record's size in bytes", record.cost(), 0..=MAX_CHUNK_BYTES)?;
+        measure(VALUE, "the value's size in bytes", value.len(), 0..=self.value_bytes)?;
+        within_size("the key's size in bytes", record.key.map_or(0, <[u8]>::len), self.key_bytes)?;
+        within_size("the headers' size in bytes", record.headers.len(), self.header_bytes)?;
+        within_size("the record's size in bytes", record.cost(), MAX_CHUNK_BYTES)?;
         match record.timestamp {
             Some(..0) => Err(Error::invalid("timestamp", "it is before 1970")),
             _ => Ok(()),
@@ -177,11 +197,27 @@ pub(crate) fn within(
     given: usize,
     range: RangeInclusive<usize>,
 ) -> Result<(), Error> {
+    measure(Measured::Argument, input, given, range)
+}
+
+/// As [`within`], for the size of something that is published.
+#[inline]
+pub(crate) fn within_size(input: &'static str, given: usize, most: usize) -> Result<(), Error> {
+    measure(Measured::Size, input, given, 0..=most)
+}
+
+#[inline]
+fn measure(
+    measured: Measured,
+    input: &'static str,
+    given: usize,
+    range: RangeInclusive<usize>,
+) -> Result<(), Error> {
     if range.contains(&given) {
         return Ok(());
     }
     let (min, max) = (*range.start() as u64, *range.end() as u64);
-    Err(Error::OutOfBounds { input, given: given as u64, min, max })
+    Err(Error::OutOfBounds { input, given: given as u64, min, max, measured })
 }
 
 pub(crate) fn check_kafka_name(topic: &str) -> Result<(), Error> {

@@ -2,7 +2,6 @@
 
 pub(crate) mod chunk;
 pub(crate) mod codec;
-pub(crate) mod dead_letter;
 pub(crate) mod error;
 pub(crate) mod headers;
 pub(crate) mod limits;

@@ -87,7 +87,7 @@ impl<T: 'static> Payload<T> for &T {
 #[must_use]
 pub struct NewRecord<V, T = Raw> {
     value: V,
-    labels: RecordOptions,
+    options: RecordOptions,
     payload: PhantomData<fn() -> T>,
 }
 
@@ -95,32 +95,32 @@ impl<V, T> NewRecord<V, T> {
     /// A record with this value and nothing else.
     #[inline]
     pub fn new(value: V) -> Self {
-        Self { value, labels: RecordOptions::default(), payload: PhantomData }
+        Self { value, options: RecordOptions::default(), payload: PhantomData }
     }
 
     /// Sets the key. Records with equal keys go to one partition, so they stay in order.
     #[inline]
     pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
-        self.labels.set_key(key.as_ref());
+        self.options.set_key(key.as_ref());
         self
     }
 
     /// Adds a header.
     pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
-        self.labels.add_header(name.as_ref(), value.as_ref());
+        self.options.add_header(name.as_ref(), value.as_ref());
         self
     }
 
     /// Sets the timestamp, which is otherwise the time of the append.
     pub fn timestamp(mut self, time: SystemTime) -> Self {
-        self.labels.set_timestamp(time);
+        self.options.set_timestamp(time);
         self
     }
 
     /// Sets the partition, whatever the key.
     #[inline]
     pub fn partition(mut self, partition: u32) -> Self {
-        self.labels.partition = Some(partition);
+        self.options.partition = Some(partition);
         self
     }
 }
@@ -128,25 +128,25 @@ impl<V, T> NewRecord<V, T> {
 impl<T, V: Payload<T>> Payload<T> for NewRecord<V, T> {
     #[inline]
     fn parts<'a>(&'a self, format: &Format<T>, to: &'a mut Scratch) -> Result<Parts<'a>, Error> {
-        Ok(self.labels.over(self.value.parts(format, to)?))
+        Ok(self.options.over(self.value.parts(format, to)?))
     }
 
     #[inline]
     fn chosen_partition(&self, private: Private) -> Option<u32> {
-        self.labels.partition.or(self.value.chosen_partition(private))
+        self.options.partition.or(self.value.chosen_partition(private))
     }
 }
 
 impl<V: Clone, T> Clone for NewRecord<V, T> {
     fn clone(&self) -> Self {
-        Self { value: self.value.clone(), labels: self.labels.clone(), payload: PhantomData }
+        Self { value: self.value.clone(), options: self.options.clone(), payload: PhantomData }
     }
 }
 
 impl<V, T> fmt::Debug for NewRecord<V, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("NewRecord")
-            .field("partition", &self.labels.partition)
+            .field("partition", &self.options.partition)
             .finish_non_exhaustive()
     }
 }

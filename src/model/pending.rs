@@ -1,15 +1,17 @@
 //! Records on their way to a log.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::SystemTime;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::chunk::{Chunk, MAX_CHUNK_BYTES, Parts};
+use super::chunk::{Chunk, Chunks, MAX_CHUNK_BYTES, Parts};
 use super::error::Error;
 use super::headers;
-use super::limits::{Limits, within};
+use super::limits::{Limits, within_size};
 use super::partitioner::Partitioner;
+use super::position::MessageId;
 use super::time::{Millis, to_millis};
 
 /// All that a publisher can say about a record besides its value.
@@ -50,19 +52,19 @@ impl RecordOptions {
 /// One record, owned.
 #[derive(Clone)]
 pub(crate) struct PendingRecord {
-    value: Option<Box<[u8]>>,
-    pub labels: RecordOptions,
+    value: Option<Vec<u8>>,
+    pub options: RecordOptions,
 }
 
 impl PendingRecord {
     pub fn new(parts: Parts<'_>, partition: Option<u32>) -> Self {
-        let labels = RecordOptions {
+        let options = RecordOptions {
             key: parts.key.map(SmallVec::from_slice),
             headers: parts.headers.to_vec(),
             timestamp: parts.timestamp,
             partition,
         };
-        Self { value: parts.value.map(Box::from), labels }
+        Self { value: parts.value.map(<[u8]>::to_vec), options }
     }
 
     #[inline]
@@ -73,7 +75,7 @@ impl PendingRecord {
 
     #[inline]
     pub fn parts(&self) -> Parts<'_> {
-        self.labels.over(Parts { value: self.value.as_deref(), ..Parts::default() })
+        self.options.over(Parts { value: self.value.as_deref(), ..Parts::default() })
     }
 }
 
@@ -89,11 +91,22 @@ pub(crate) struct PendingBatch {
     routed_among: Option<u32>,
     /// Whether any record is more than a value, and the longest value. They spare most batches a
     /// check of each record.
-    has_labels: bool,
+    has_options: bool,
     longest: usize,
 }
 
 impl PendingBatch {
+    pub fn of_one(record: PendingRecord) -> Self {
+        let (is_bare, RecordOptions { partition, timestamp, .. }) =
+            (record.parts().is_bare(), &record.options);
+        let (partition, timestamp) = (*partition, *timestamp);
+        let chunk = match record.value {
+            Some(value) if is_bare => Chunk::of_value(value, timestamp),
+            _ => Chunk::of(std::iter::once(record.parts())),
+        };
+        Self { chunk, partition, ..Self::default() }
+    }
+
     pub fn routed(chunk: Chunk, partition: u32, among: u32) -> Self {
         Self { chunk, partition: Some(partition), routed_among: Some(among), ..Self::default() }
     }
@@ -106,20 +119,26 @@ impl PendingBatch {
 
     #[inline(always)]
     pub fn push(&mut self, parts: Parts<'_>, partition: Option<u32>) -> Result<(), Error> {
-        within("the batch's size in bytes", self.chunk.cost() + parts.cost(), 0..=MAX_CHUNK_BYTES)?;
+        within_size(
+            "the batch's size in bytes",
+            self.chunk.cost() + parts.cost(),
+            MAX_CHUNK_BYTES,
+        )?;
         if partition.is_some() {
             self.chosen.resize(self.chunk.len(), None);
             self.chosen.push(partition);
         }
-        self.has_labels |= !parts.is_bare() || parts.timestamp.is_some();
+        self.has_options |= !parts.is_bare() || parts.timestamp.is_some();
         self.longest = self.longest.max(parts.value.map_or(0, <[u8]>::len));
         self.chunk.push(parts);
         Ok(())
     }
 
     pub fn checked(self, limits: &Limits) -> Result<Self, Error> {
-        if self.has_labels || !limits.accepts_any_value_up_to(self.longest) {
-            self.chunk.iter().try_for_each(|record| limits.check_record(&record))?;
+        if self.has_options || !limits.accepts_any_value_up_to(self.longest) {
+            let check =
+                |(nth, record)| limits.check_record(&record).map_err(|it| it.in_record(nth));
+            self.chunk.iter().enumerate().try_for_each(check)?;
         }
         Ok(self)
     }
@@ -133,10 +152,13 @@ impl PendingBatch {
         if self.chosen.is_empty() && (self.partition.is_some() || partitions == 1) {
             return partitioner.choose(topic, self.partition, None).map(Route::Whole);
         }
-        let choose = |(slot, parts): (usize, Parts<'_>)| {
+        let mut choose = |(slot, parts): (usize, Parts<'_>)| {
             let explicit = self.chosen.get(slot).copied().flatten().or(self.partition);
             partitioner.choose(topic, explicit, parts.key)
         };
+        if self.chunk.len() == 1 {
+            return choose((0, self.chunk.parts(0))).map(Route::Whole);
+        }
         self.chunk.iter().enumerate().map(choose).collect::<Result<_, _>>().map(Route::Split)
     }
 }
@@ -148,14 +170,98 @@ pub(crate) enum Route {
     Split(Vec<u32>),
 }
 
+impl Route {
+    /// Each partition's records, in chunks that a log can keep. No record is copied twice.
+    pub fn divide(&self, records: Chunk) -> SmallVec<[(u32, Chunks); 1]> {
+        let partitions = match self {
+            Self::Whole(partition) => return smallvec![(*partition, records.into_kept_size())],
+            Self::Split(partitions) => partitions,
+        };
+        let mut slots = BTreeMap::<u32, Vec<u32>>::new();
+        (0..).zip(partitions).for_each(|(slot, it)| slots.entry(*it).or_default().push(slot));
+        let copy = |slots: Vec<u32>| records.copy_to_kept_size(slots.iter().map(|&it| it as usize));
+        slots.into_iter().map(|(partition, slots)| (partition, copy(slots))).collect()
+    }
+
+    /// The partition of the record at this place in the batch.
+    pub fn partition_of(&self, nth: usize) -> u32 {
+        match self {
+            Self::Whole(partition) => *partition,
+            Self::Split(partitions) => partitions[nth],
+        }
+    }
+
+    /// The ids of `count` records, given the offset of each partition's first.
+    pub fn ids(&self, count: usize, firsts: impl Iterator<Item = (u32, u64)>) -> Appended {
+        let mut next = BTreeMap::from_iter(firsts);
+        let id = |partition| {
+            let next = next.entry(partition).or_default();
+            MessageId::new(partition, std::mem::replace(next, *next + 1))
+        };
+        Appended::Each((0..count).map(|nth| self.partition_of(nth)).map(id).collect())
+    }
+}
+
+/// The ids of a batch's records, in its order.
+#[derive(Debug, Clone)]
+pub(crate) enum Appended {
+    /// The first id, and how many there are. Most callers never need the list.
+    InARow(MessageId, usize),
+    Each(Vec<MessageId>),
+}
+
+impl Appended {
+    pub fn id(&self, nth: usize) -> MessageId {
+        match self {
+            Self::InARow(first, _) => first.plus(nth),
+            Self::Each(ids) => ids[nth],
+        }
+    }
+
+    pub fn into_ids(self) -> Vec<MessageId> {
+        match self {
+            Self::InARow(first, count) => (0..count).map(|nth| first.plus(nth)).collect(),
+            Self::Each(ids) => ids,
+        }
+    }
+}
+
 impl fmt::Debug for PendingRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Draft").field("bytes", &self.parts().cost()).finish_non_exhaustive()
+        f.debug_struct("PendingRecord").field("bytes", &self.parts().cost()).finish_non_exhaustive()
     }
 }
 
 impl fmt::Debug for PendingBatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Drafts").field("records", &self.chunk.len()).finish_non_exhaustive()
+        f.debug_struct("PendingBatch").field("records", &self.chunk.len()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(32))]
+
+        #[test]
+        fn each_record_of_a_divided_batch_is_where_its_id_says(
+            records in prop::collection::vec((0..3u32, 0..60_000usize), 1..40),
+        ) {
+            let values = Vec::from_iter((0..).zip(&records).map(|(nth, it)| vec![nth; it.1]));
+            let chunk = Chunk::of(values.iter().map(|it| Parts { value: Some(it), ..Parts::default() }));
+            for route in [Route::Whole(1), Route::Split(records.iter().map(|it| it.0).collect())] {
+                let parts = BTreeMap::from_iter(route.divide(chunk.clone()));
+                prop_assert!(parts.values().flatten().all(|chunk| chunk.cost() <= 256 << 10));
+                let ids = route.ids(values.len(), parts.keys().map(|&it| (it, 100))).into_ids();
+                for (id, value) in ids.iter().zip(&values) {
+                    let mut stored = parts[&id.partition()].iter().flat_map(Chunk::iter);
+                    prop_assert_eq!(stored.nth(id.offset() as usize - 100).unwrap().value, Some(&value[..]));
+                }
+            }
+        }
     }
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::SystemTime;
 
+use super::error::Error;
+
 /// Where a record was stored. It prints as `p<partition>:<offset>`, such as `p0:12`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MessageId {
@@ -58,9 +60,56 @@ pub(crate) struct Bounds {
     pub end: u64,
 }
 
+/// What a read does if its offset was evicted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfEvicted {
+    Fail,
+    /// Go on from the earliest record, and report the gap.
+    Skip,
+}
+
 impl Bounds {
     /// Whether a reader can stand at `offset`.
     pub fn admits(&self, offset: u64) -> bool {
         (self.earliest..=self.end).contains(&offset)
+    }
+
+    /// Where a read that asks for `offset` begins. What lies between the two is its gap.
+    pub fn start_read(
+        &self,
+        topic: &str,
+        partition: u32,
+        offset: u64,
+        if_evicted: IfEvicted,
+    ) -> Result<u64, Error> {
+        let start = if if_evicted == IfEvicted::Skip { offset.max(self.earliest) } else { offset };
+        if self.admits(start) {
+            Ok(start)
+        } else {
+            Err(Error::out_of_range(topic, partition, offset, *self))
+        }
+    }
+
+    /// The offset that `position` means. For a time it is the end, unless a record is found before.
+    pub fn offset_at(&self, topic: &str, partition: u32, position: Position) -> Result<u64, Error> {
+        match position {
+            Position::Earliest => Ok(self.earliest),
+            Position::Latest | Position::Time(_) => Ok(self.end),
+            Position::Offset(offset) => self.start_read(topic, partition, offset, IfEvicted::Fail),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_read_skips_to_the_earliest_record_if_asked_to_but_never_back_from_past_the_end() {
+        let bounds = Bounds { earliest: 10, end: 20 };
+        let starts =
+            |rule| [3, 10, 20, 21].map(|offset| bounds.start_read("t", 0, offset, rule).ok());
+        assert_eq!(starts(IfEvicted::Skip), [Some(10), Some(10), Some(20), None]);
+        assert_eq!(starts(IfEvicted::Fail), [None, Some(10), Some(20), None]);
     }
 }

@@ -122,6 +122,12 @@ impl Records {
         Self { gap: Some(gap).filter(|gap| !gap.is_empty()), ..self }
     }
 
+    /// Leaves out the records from `next_offset` on, which is then where to go on.
+    pub(crate) fn ending_at(mut self, next_offset: u64) -> Self {
+        self.records.truncate(self.records.partition_point(|record| record.offset() < next_offset));
+        Self { next_offset, ..self }
+    }
+
     pub(crate) fn with_format<T>(self, format: Format<T>) -> Records<T> {
         Records { records: self.records, next_offset: self.next_offset, gap: self.gap, format }
     }

@@ -140,6 +140,10 @@ pub struct BrokerInfo {
     pub unheard_failures: u64,
     /// How often one of the broker's actors panicked and was restarted.
     pub restarts: u64,
+    /// The memory that the records of all its topics take, if the broker is embedded.
+    pub memory_bytes: Option<usize>,
+    /// The total that it keeps them within: [`Limits::memory`](crate::Limits::memory), or the default.
+    pub memory_total: Option<usize>,
 }
 
 /// Why a consumer ended, when it did not fail.

@@ -10,7 +10,8 @@ use actix::Addr;
 
 use self::outbox::{CloseOnDrop, ProducerOutbox};
 use self::queue::{Failures, ResultListener};
-use crate::broker::{Broker, Outbox, RegisterProducer};
+use crate::actor::Outputs;
+use crate::broker::{Broker, DescribeForProducer, Outbox, RegisterProducer};
 use crate::message::lifecycle::OnBrokerThread;
 use crate::message::topic::DescribeTopic;
 use crate::model::codec::{Format, Raw};
@@ -64,11 +65,12 @@ impl<T: 'static> Producer<T> {
     ) -> Result<Self, Error> {
         let (name, format) = (topic.topic_name(), topic.format());
         let info = broker.send(DescribeTopic { topic: name }).await??;
-        let outbox = Arc::new(ProducerOutbox::new(&info));
+        let (limits, capabilities) = broker.send(DescribeForProducer).await??;
+        let outbox = Arc::new(ProducerOutbox::new(&info, &limits, capabilities));
         let close_on_drop = Arc::new(CloseOnDrop(outbox.clone()));
         let registered: Arc<dyn Outbox> = outbox.clone();
-        let limits = broker.send(RegisterProducer(Arc::downgrade(&registered))).await??;
-        let pump = outbox.clone().pump(broker.clone());
+        broker.send(RegisterProducer(Arc::downgrade(&registered))).await??;
+        let pump = outbox.clone().pump(Broker::client(broker));
         let start_pump = || async {
             actix::spawn(pump);
             Ok(())
@@ -127,6 +129,7 @@ impl<T: 'static> Producer<T> {
         let mut scratch = Scratch::default();
         let record = value.parts(&self.format, &mut scratch)?;
         self.limits.check_record(&record)?;
+        Outputs::note(&self.outbox.topic);
         self.outbox.push_if_room(record, value.chosen_partition(Private), listener)
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
 
-use actix::Addr;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::task::AtomicWaker;
@@ -14,11 +13,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::queue::{BatchResult, Queue, ResultListener};
-use crate::backend::{Request, TopicRequest};
-use crate::broker::{Broker, Outbox, ask};
+use crate::backend::{BackendClient, Capabilities, TopicRequest};
+use crate::broker::Outbox;
 use crate::model::Name;
 use crate::model::chunk::Parts;
 use crate::model::error::Error;
+use crate::model::limits::Limits;
 use crate::model::partitioner::Partitioner;
 use crate::model::pending::PendingBatch;
 use crate::model::report::TopicInfo;
@@ -83,12 +83,15 @@ impl Drop for WaitingCaller<'_> {
 }
 
 impl ProducerOutbox {
-    pub fn new(topic: &TopicInfo) -> Self {
+    pub fn new(topic: &TopicInfo, limits: &Limits, capabilities: Capabilities) -> Self {
         let partitions = topic.partitions.len() as u32;
-        let (queue_bytes, batch_bytes) = match topic.budget.map(|budget| (budget / 8).max(1)) {
-            Some(share) => (share.min(QUEUE_BYTES), share.min(BATCH_BYTES)),
-            // Each batch costs a round trip over the network.
-            None => (4 * QUEUE_BYTES, 8 * BATCH_BYTES),
+        let (queue_bytes, batch_bytes) = if capabilities.is_remote {
+            (4 * QUEUE_BYTES, 8 * BATCH_BYTES)
+        } else {
+            let capacity =
+                topic.budget.into_iter().chain(limits.memory).min().unwrap_or(usize::MAX);
+            let share = (capacity / 8).max(1);
+            (share.min(QUEUE_BYTES), share.min(BATCH_BYTES))
         };
         let state = OutboxState {
             queue: Queue::new(partitions, batch_bytes),
@@ -159,7 +162,7 @@ impl ProducerOutbox {
         Ok(true)
     }
 
-    pub fn pump(self: Arc<Self>, broker: Addr<Broker>) -> impl Future<Output = ()> + Send {
+    pub fn pump(self: Arc<Self>, client: BackendClient) -> impl Future<Output = ()> + Send {
         let (outbox, mut sent) = (FailOnDrop(self), FuturesUnordered::new());
         poll_fn(move |cx| {
             let outbox = &outbox.0;
@@ -168,13 +171,9 @@ impl ProducerOutbox {
                 let mut state = outbox.state.lock();
                 while let Some((partition, chunk)) = state.queue.next_to_send() {
                     let batch = PendingBatch::routed(chunk, partition, outbox.partitions);
-                    let publish = |reply| {
-                        Request::Topic(
-                            outbox.topic.clone(),
-                            TopicRequest::PublishBatch(batch, reply),
-                        )
-                    };
-                    sent.push(ask(&broker, publish).map(move |stored| (partition, stored)));
+                    let stored =
+                        client.ask_topic(&outbox.topic, |reply| TopicRequest::Append(batch, reply));
+                    sent.push(stored.map(move |stored| (partition, stored)));
                 }
                 let is_closed = state.is_closed;
                 drop(state);

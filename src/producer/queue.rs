@@ -11,9 +11,10 @@ use tokio::sync::SetOnce;
 
 use crate::model::chunk::{Chunk, Parts};
 use crate::model::error::Error;
+use crate::model::pending::Appended;
 use crate::model::position::MessageId;
 
-pub(super) type BatchResult = Result<Vec<MessageId>, Error>;
+pub(super) type BatchResult = Result<Appended, Error>;
 
 /// The first failure that one clone of a producer has not been told of yet.
 pub(super) struct Failures {
@@ -60,8 +61,7 @@ pub(super) struct Receipt(Arc<SetOnce<BatchResult>>, usize);
 
 impl Receipt {
     pub async fn id(self) -> Result<MessageId, Error> {
-        let ids = self.0.wait().await.as_ref().map_err(Error::clone)?;
-        ids.get(self.1).copied().ok_or(Error::Closed)
+        self.0.wait().await.as_ref().map(|appended| appended.id(self.1)).map_err(Error::clone)
     }
 }
 

@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep};
 use super::plan::{GROUP, TOPIC};
 use crate::consumer::handler::{BatchHandler, RecordHandler};
 use crate::consumer::settings::ConsumerSettings;
-use crate::lease::{Event, Fetched, Grant, Lease, LeaseError, LeaseId, Source};
-use crate::model::chunk::{Chunk, Parts, Run};
+use crate::lease::{Event, Fence, Fetched, Grant, Lease, LeaseError, LeaseId, Source};
+use crate::model::chunk::{Chunk, Parts, ReadSize, Run};
 use crate::model::codec::Format;
 use crate::model::position::Bounds;
 use crate::{Consumer, Delivery, Error};
@@ -30,7 +30,7 @@ impl Lease for Sparse {
         &mut self,
         _: &mut Context,
         offset: u64,
-        _: usize,
+        _: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
         if offset > 0 {
             return Poll::Pending;
@@ -78,7 +78,13 @@ async fn the_commit_crosses_holes_in_the_offsets_but_never_an_unfinished_record(
             ConsumerSettings { concurrency, ..ConsumerSettings::new(TOPIC.into(), GROUP.into()) };
         let consumer = Consumer::new(settings, handler, Box::new(source.clone()), None).start();
         let (id, lease) = (LeaseId::default().draw(), Box::new(source.clone()));
-        consumer.do_send(Event::Assigned(Grant { id, partition: 0, position: 0, lease }));
+        consumer.do_send(Event::Assigned(Grant {
+            id,
+            partition: 0,
+            position: 0,
+            fence: Fence::default(),
+            lease,
+        }));
 
         sleep(Duration::from_secs(1)).await;
         assert_eq!(*acked.lock(), early);
@@ -98,7 +104,7 @@ impl Lease for Overtaken {
         &mut self,
         _: &mut Context,
         offset: u64,
-        _: usize,
+        _: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
         let mut chunk = Chunk::default();
         (0..3).for_each(|_| chunk.push(Parts { value: Some(b"kept"), ..Parts::default() }));
@@ -131,7 +137,13 @@ async fn a_batch_handler_is_told_of_an_eviction_just_after_records_that_it_alrea
         ConsumerSettings { batch_size: 2, ..ConsumerSettings::new(TOPIC.into(), GROUP.into()) };
     let consumer = Consumer::new(settings, handler, Box::new(Sparse::default()), None).start();
     let (id, lease) = (LeaseId::default().draw(), Box::new(Overtaken));
-    consumer.do_send(Event::Assigned(Grant { id, partition: 0, position: 0, lease }));
+    consumer.do_send(Event::Assigned(Grant {
+        id,
+        partition: 0,
+        position: 0,
+        fence: Fence::default(),
+        lease,
+    }));
 
     sleep(Duration::from_secs(1)).await;
     let expected = [(0, None), (1, None), (2, None), (7, Some(3..7)), (8, None), (9, None)];

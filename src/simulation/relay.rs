@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use actix::{Actor, Handler, Recipient};
@@ -15,7 +15,8 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::fact::{Fact, Member};
-use crate::lease::{Event, Fetched, Grant, Lease, LeaseError, LeaseId};
+use crate::lease::{Event, Fence, Fetched, Grant, Lease, LeaseError, LeaseId};
+use crate::model::chunk::ReadSize;
 
 /// Where a message can be held up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,16 +38,14 @@ type SharedLease = Rc<RefCell<Box<dyn Lease>>>;
 
 /// The leases that have passed through some relays, and their partitions.
 #[derive(Clone, Default)]
-pub(super) struct GrantedLeases(Rc<RefCell<Vec<WeakLease>>>);
-
-type WeakLease = (u32, Weak<RefCell<Box<dyn Lease>>>);
+pub(super) struct GrantedLeases(Rc<RefCell<Vec<(u32, Fence)>>>);
 
 impl GrantedLeases {
     /// Returns how many leases on the partition are now neither released nor fenced.
-    fn add(&self, partition: u32, lease: &SharedLease) -> usize {
+    fn add(&self, partition: u32, fence: &Fence) -> usize {
         let mut leases = self.0.borrow_mut();
-        leases.push((partition, Rc::downgrade(lease)));
-        leases.retain(|(_, lease)| lease.upgrade().is_some_and(|lease| lease.borrow().is_live()));
+        leases.push((partition, fence.clone()));
+        leases.retain(|(_, fence)| !fence.is_raised());
         leases.iter().filter(|(other, _)| *other == partition).count()
     }
 }
@@ -76,12 +75,12 @@ impl Relay {
         relay.start().recipient()
     }
 
-    fn wrap(&self, Grant { id, partition, position, lease }: Grant) -> Grant {
+    fn wrap(&self, Grant { id, partition, position, fence, lease }: Grant) -> Grant {
         let (network, inner) = (self.network.clone(), Rc::new(RefCell::new(lease)));
-        let (member, live) = (self.member, self.granted.add(partition, &inner));
+        let (member, live) = (self.member, self.granted.add(partition, &fence));
         network.clone().note(Fact::Granted { lease: id, member, partition, position, live });
         let relayed = RelayedLease { id, network, inner, fetching: None, committing: None };
-        Grant { id, partition, position, lease: Box::new(SendWrapper::new(relayed)) }
+        Grant { id, partition, position, fence, lease: Box::new(SendWrapper::new(relayed)) }
     }
 }
 
@@ -95,12 +94,12 @@ impl Handler<Event> for Relay {
     fn handle(&mut self, mut event: Event, _: &mut Self::Context) {
         match event {
             Event::Assigned(grant) => event = Event::Assigned(self.wrap(grant)),
-            Event::Revoked(lease, deadline) => {
+            Event::Revoked { lease, deadline, .. } => {
                 self.network
                     .clone()
                     .note(Fact::Revoked { lease, within: deadline - Instant::now() });
             }
-            Event::Lost(lease) => self.network.clone().note(Fact::Lost { lease }),
+            Event::Lost { lease, .. } => self.network.clone().note(Fact::Lost { lease }),
             Event::Closed(_) => {}
         }
         _ = self.queue.unbounded_send((self.network.clone().hold(Leg::Event), event));
@@ -119,12 +118,12 @@ impl RelayedLease {
     fn fetch(
         &self,
         offset: u64,
-        max: usize,
+        size: ReadSize,
     ) -> LocalBoxFuture<'static, Result<Fetched, LeaseError>> {
         let (network, inner) = (self.network.clone(), self.inner.clone());
-        network.clone().note(Fact::FetchAsked { lease: self.id, offset, max });
+        network.clone().note(Fact::FetchAsked { lease: self.id, offset, max: size.records });
         Box::pin(async move {
-            let fetched = poll_fn(|cx| inner.borrow_mut().poll_fetch(cx, offset, max)).await;
+            let fetched = poll_fn(|cx| inner.borrow_mut().poll_fetch(cx, offset, size)).await;
             network.hold(Leg::FetchReply).await;
             fetched
         })
@@ -164,9 +163,9 @@ impl Lease for SendWrapper<RelayedLease> {
         &mut self,
         cx: &mut Context,
         offset: u64,
-        max: usize,
+        size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
-        let fetching = self.fetching.take().unwrap_or_else(|| self.fetch(offset, max));
+        let fetching = self.fetching.take().unwrap_or_else(|| self.fetch(offset, size));
         let fetched = ready!(self.fetching.insert(fetching).poll_unpin(cx));
         self.fetching = None;
         Poll::Ready(fetched.inspect(|fetched| self.note_fetched(fetched)))
@@ -177,9 +176,5 @@ impl Lease for SendWrapper<RelayedLease> {
         let result = ready!(self.committing.insert(committing).poll_unpin(cx));
         self.committing = None;
         Poll::Ready(result.expect("the commit's task panicked"))
-    }
-
-    fn is_live(&self) -> bool {
-        self.inner.borrow().is_live()
     }
 }

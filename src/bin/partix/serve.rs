@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use actix::Addr;
 use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
 use futures::FutureExt;
-use partix::{Broker, CreateTopic, DescribeTopic, LineServer, Shutdown};
+use partix::{Broker, CreateTopic, DescribeBroker, DescribeTopic, Limits, LineServer, Shutdown};
 use tokio::net::TcpListener;
 
 use crate::http::Http;
@@ -26,6 +27,10 @@ pub struct Options {
     #[arg(long, value_name = "URL", env = "PARTIX_URL", hide_env_values = true)]
     #[arg(default_value = "memory://")]
     backend: String,
+    /// The most memory for the records of all topics, such as 256MiB. Past it, publishes wait and
+    /// then fail [default: half of what the process may use, and no publish is refused for it]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory: Option<usize>,
     /// Serve the HTTP API and the dashboard here, such as 127.0.0.1:8080. Beyond loopback,
     /// PARTIX_TOKEN must hold the bearer token that clients will send
     #[arg(long, value_name = "ADDR", group = "work")]
@@ -56,10 +61,22 @@ fn topic(text: &str) -> Result<(String, u32), &'static str> {
     split.ok_or("it must be NAME:PARTITIONS, such as orders:4")
 }
 
+fn size(text: &str) -> Result<usize, &'static str> {
+    let size =
+        text.parse::<ByteSize>().map_err(|_| "it must be a size, such as 256MiB or 1.5GB")?;
+    Ok(usize::try_from(size.as_u64()).unwrap_or(usize::MAX))
+}
+
 /// `Ok(false)` is a failure that has already been reported.
 pub async fn run(options: Options) -> Result<bool> {
     let stop = signals::stop_requested()?.shared();
-    let broker = Broker::connect(&options.backend).await?;
+    let limits = options.memory.into_iter().fold(Limits::default(), Limits::memory);
+    let broker = Broker::builder().limits(limits).connect(&options.backend).await?;
+    let is_in_memory = broker.send(DescribeBroker).await??.memory_total.is_some();
+    ensure!(
+        is_in_memory || options.memory.is_none(),
+        "--memory is only for the back end memory://"
+    );
     let http = match &options.http {
         Some(address) => Some(Http::open(&broker, address, options.read_only).await?),
         None => None,

@@ -39,21 +39,32 @@ pub async fn publish_lines(broker: &Addr<Broker>, topic: &str) -> Result<()> {
         // The next line may be long in coming, so none waits for it.
         if !input.buffer().contains(&b'\n') {
             let first = number + 1 - lines.len() as u64;
-            publish(broker, topic, &lines)
-                .await
-                .with_context(|| format!("cannot publish from line {first} on"))?;
+            publish(broker, topic, &lines, first).await?;
             lines.clear();
         }
     }
     Ok(())
 }
 
-/// A full topic holds the input up, as a full pipe would.
-async fn publish(broker: &Addr<Broker>, topic: &str, lines: &[Vec<u8>]) -> Result<(), Error> {
-    loop {
-        match broker.send(PublishBatch::new(topic, lines)).await? {
+/// A full topic holds the input up, as a full pipe would. Lines that are too large together for
+/// the memory there is go in smaller batches.
+async fn publish(
+    broker: &Addr<Broker>,
+    topic: &str,
+    mut lines: &[Vec<u8>],
+    mut number: u64,
+) -> Result<()> {
+    let mut most = lines.len();
+    while !lines.is_empty() {
+        let (batch, rest) = lines.split_at(most.min(lines.len()));
+        match broker.send(PublishBatch::new(topic, batch)).await.unwrap_or(Err(Error::Closed)) {
+            Ok(_) => (lines, number) = (rest, number + batch.len() as u64),
             Err(Error::Full { .. }) => tokio::time::sleep(Duration::from_millis(100)).await,
-            stored => return stored.map(drop),
+            Err(Error::TooLarge { .. }) if batch.len() > 1 => most = batch.len() / 2,
+            Err(error) => {
+                return Err(error).context(format!("cannot publish from line {number} on"));
+            }
         }
     }
+    Ok(())
 }

@@ -56,8 +56,8 @@ impl ByKey {
 }
 
 impl Schedule for ByKey {
-    fn room(&self) -> usize {
-        let free = free_window(self.concurrency, self.window.len(), self.held_bytes);
+    fn room(&self, window_bytes: usize) -> usize {
+        let free = free_window(self.concurrency, self.window.len(), self.held_bytes < window_bytes);
         if free >= WINDOW_RECORDS / 4 || self.ready.is_empty() { free } else { 0 }
     }
 

@@ -74,9 +74,9 @@ impl InOrder {
 
 impl Schedule for InOrder {
     #[inline]
-    fn room(&self) -> usize {
+    fn room(&self, window_bytes: usize) -> usize {
         // Waiting for half of the window keeps fetches large.
-        let free = free_window(self.batch_size, self.held, self.held_bytes);
+        let free = free_window(self.batch_size, self.held, self.held_bytes < window_bytes);
         if free >= WINDOW_RECORDS / 2 || self.held < self.batch_size { free } else { 0 }
     }
 

@@ -8,7 +8,6 @@ use tokio::time::Instant;
 
 pub(super) use self::by_key::ByKey;
 pub(super) use self::in_order::InOrder;
-
 use super::retry::RetryState;
 use crate::model::chunk::Run;
 use crate::model::record::Record;
@@ -17,16 +16,12 @@ use crate::model::record::Record;
 /// concurrency or batch size calls for more.
 const WINDOW_RECORDS: usize = 4096;
 
-/// It also stops fetching at this many bytes, provided that it can keep its handlers busy.
-const WINDOW_BYTES: usize = 8 << 20;
-
 pub(super) type JobId = u64;
 
 /// One call of the handler, or one dead letter to store.
 pub(super) struct Job {
     pub id: JobId,
     pub first: Record,
-
     pub size: usize,
     pub spent: u32,
 }
@@ -39,8 +34,9 @@ impl Job {
 }
 
 pub(super) trait Schedule {
-    /// How many records to fetch now.
-    fn room(&self) -> usize;
+    /// How many records to fetch now. It takes no more than `window_bytes`, provided that it can
+    /// keep its handlers busy.
+    fn room(&self, window_bytes: usize) -> usize;
 
     /// `run` is not empty.
     fn push(&mut self, run: Run);
@@ -79,7 +75,7 @@ pub(super) trait Schedule {
 
 /// The free part of the window of a schedule that works on `at_once` records at a time.
 #[inline]
-fn free_window(at_once: usize, held: usize, held_bytes: usize) -> usize {
-    let most = if held_bytes < WINDOW_BYTES { WINDOW_RECORDS.max(4 * at_once) } else { at_once };
+fn free_window(at_once: usize, held: usize, has_bytes_left: bool) -> usize {
+    let most = if has_bytes_left { WINDOW_RECORDS.max(4 * at_once) } else { at_once };
     most.saturating_sub(held)
 }

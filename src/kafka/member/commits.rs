@@ -46,7 +46,7 @@ impl KafkaMember {
             return;
         }
         for commit in std::mem::take(&mut self.commits.waiting) {
-            match self.is_live(commit.partition, commit.lease) {
+            match self.partitions.is_live(commit.partition, commit.lease) {
                 true => self.commits.sending.push(commit),
                 false => commit.reply.send(Ok(false)),
             }
@@ -92,11 +92,11 @@ impl Handler<CommitFinished> for KafkaMember {
         for CommitLease { partition, lease, offset, reply } in
             std::mem::take(&mut self.commits.sending)
         {
-            if result.is_ok() && self.is_live(partition, lease) {
-                self.seats.entry(partition).and_modify(|seat| seat.saved = Some(offset));
+            if result.is_ok() && self.partitions.is_live(partition, lease) {
+                self.partitions.set_committed(partition, Some(offset));
             }
             reply.send(result.clone().map(|()| true));
         }
-        self.reconcile(ctx);
+        self.advance(ctx);
     }
 }

@@ -19,6 +19,7 @@ use crate::kafka::fetch::{FetchClient, FetchError, PartitionFetcher};
 use crate::kafka::offsets;
 use crate::lease::{Fence, Fetched, Lease, LeaseError, LeaseId, Source};
 use crate::model::Name;
+use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::position::Bounds;
 use crate::model::time::Backoff;
@@ -30,7 +31,6 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(20), cap: Duration
 pub(super) struct MemberContext {
     pub cluster: Cluster,
     pub topic: Name,
-
     pub group: Name,
     pub name: String,
     pub client: Arc<GroupClient>,
@@ -209,7 +209,7 @@ impl KafkaLease {
     }
 
     /// An error that is left after the retries is the consumer's end, unless the lease was over.
-    fn cut(&self, error: Error) -> LeaseError {
+    fn lease_error(&self, error: Error) -> LeaseError {
         if self.fence.is_raised() {
             return LeaseError::Fenced;
         }
@@ -223,22 +223,24 @@ impl Lease for KafkaLease {
         &mut self,
         cx: &mut Context,
         offset: u64,
-        max: usize,
+        size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
         loop {
             self.reading = match &mut self.reading {
-                FetchState::Open(fetcher) => match ready!(fetcher.poll_read(cx, max)) {
+                FetchState::Open(fetcher) => match ready!(fetcher.poll_read(cx, size)) {
                     Ok(runs) => {
                         return Poll::Ready(Ok(Fetched::Records { runs, next: fetcher.next() }));
                     }
-                    Err(FetchError::Fatal(error)) => return Poll::Ready(Err(self.cut(error))),
+                    Err(FetchError::Fatal(error)) => {
+                        return Poll::Ready(Err(self.lease_error(error)));
+                    }
                     Err(FetchError::PositionLost) => FetchState::Closed,
                 },
                 FetchState::Closed => self.reopen(offset),
                 FetchState::Opening(opening) => {
                     let opened = ready!(opening.poll_unpin(cx));
                     self.reading = FetchState::Closed;
-                    match opened.map_err(|error| self.cut(error))? {
+                    match opened.map_err(|error| self.lease_error(error))? {
                         Ok(fetcher) => FetchState::Open(fetcher.into()),
                         Err(bounds) => return Poll::Ready(Ok(Fetched::OutOfRange(bounds))),
                     }
@@ -260,16 +262,11 @@ impl Lease for KafkaLease {
         };
         let saved = ready!(self.committing.get_or_insert_with(commit).poll_unpin(cx));
         self.committing = None;
-        Poll::Ready(if saved.map_err(|error| self.cut(error))? {
+        Poll::Ready(if saved.map_err(|error| self.lease_error(error))? {
             Ok(())
         } else {
             Err(LeaseError::Fenced)
         })
-    }
-
-    #[inline]
-    fn is_live(&self) -> bool {
-        !self.fence.is_raised()
     }
 }
 

@@ -4,9 +4,9 @@
 
 mod commits;
 mod lease;
+mod partitions;
 mod poller;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout};
 
 use self::commits::Commits;
 use self::lease::{KafkaMembership, MemberContext};
+use self::partitions::AssignedPartitions;
 use self::poller::{
     GroupClient, LeftGroup, PartitionsAssigned, PartitionsRevoked, Poller, Rebalancer,
 };
@@ -24,7 +25,7 @@ use super::cluster::Cluster;
 use super::fetch::{FetchClient, PartitionFetcher};
 use super::settings::Role;
 use crate::actor::{Alarm, Alarmed, Deferred, Reply, Waiters};
-use crate::lease::{Event, Fence, Grant, JoinRequest, LeaseId, Source};
+use crate::lease::{Event, JoinRequest, LeaseId, Source};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::time::from_now;
@@ -43,43 +44,25 @@ pub(super) struct MemberHandle {
 pub(super) struct KafkaMember {
     context: MemberContext,
     joining: JoinRequest,
-    poller: Option<Poller>,
+    poller: Poller,
     joined: Option<Reply<()>>,
-    seats: BTreeMap<u32, Seat>,
-    leases: LeaseId,
+    partitions: AssignedPartitions,
     commits: Commits,
-    /// The rebalance that waits for the seats that are being taken.
+    /// The rebalance that waits for the revoked partitions to be released.
     rebalance: Option<Reply<()>>,
     /// Seeks under way. Nothing is granted during one, and each waits for the commit in flight.
     suspensions: usize,
     suspending: Vec<Reply<()>>,
     is_leaving: bool,
-    farewells: Vec<Reply<()>>,
+    leave_replies: Vec<Reply<()>>,
     catching_up: Waiters<Vec<u64>, Vec<u32>>,
     alarm: Alarm,
-}
-
-/// A partition that Kafka has assigned to this member.
-#[derive(Default)]
-struct Seat {
-    holding: Option<Holding>,
-    /// The last offset known to be committed.
-    saved: Option<u64>,
-    is_taken: bool,
-}
-
-struct Holding {
-    lease: LeaseId,
-    fence: Fence,
-    /// `false` while its position is being looked up.
-    is_lent: bool,
-    deadline: Option<Instant>,
 }
 
 /// Ends the consumer with an error.
 pub(super) struct EndConsumer(pub Error);
 
-/// Fences the leases on these partitions. They are granted anew when the reply is dropped.
+/// Fences the leases on these partitions. They are granted anew when the seek resumes them.
 pub(super) struct Suspend(pub Range<u32>);
 
 pub(super) struct Suspension(Addr<KafkaMember>);
@@ -89,12 +72,20 @@ struct Opened(u32, LeaseId, Result<PartitionFetcher, Error>);
 struct Release(u32, LeaseId);
 struct Leave(Instant, Reply<()>);
 
-/// The reply, once every seat is committed up to these ends, is which seats those were.
+/// The reply, once its partitions are committed up to these ends, is which those were.
 struct AwaitCommits(Vec<u64>, Reply<Vec<u32>>);
 
 notices!(EndConsumer, Unsuspend, Opened, Release, Leave, AwaitCommits);
 replies!(Suspend => Suspension);
 
+impl Suspension {
+    /// Has the member take its partitions up again, from the offsets that Kafka now has.
+    pub fn resume(self) {
+        drop(self);
+    }
+}
+
+/// A seek that fails or is abandoned must not leave the member suspended.
 impl Drop for Suspension {
     fn drop(&mut self) {
         self.0.do_send(Unsuspend);
@@ -113,12 +104,14 @@ impl KafkaMember {
         let fetch_client = FetchClient::new(&clients, &group).await?;
         let (address, names) =
             (ctx.address(), (topic.clone(), group.clone(), joining.name.clone()));
+        let handover = joining.handover;
         let join = move |clients: &Clients| {
             let (topic, group, name) = &names;
             let rebalancer =
                 Rebalancer { log_context: clients.log_context(), member: address.downgrade() };
-            let client: Arc<GroupClient> =
-                Arc::new(clients.detach(clients.make(Role::Member { group, name }, rebalancer)?));
+            let client: Arc<GroupClient> = Arc::new(
+                clients.detach(clients.make(Role::Member { group, name, handover }, rebalancer)?),
+            );
             Ok((Poller::start(clients.clone(), client.clone(), topic, &address)?, client))
         };
         let (poller, client) = clients.call(join).await?;
@@ -132,16 +125,15 @@ impl KafkaMember {
         ctx.run(Self {
             context,
             joining,
-            poller: Some(poller),
+            poller,
             joined: Some(joined),
-            seats: BTreeMap::new(),
-            leases: LeaseId::default(),
+            partitions: AssignedPartitions::new(),
             commits: Commits::default(),
             rebalance: None,
             suspensions: 0,
             suspending: Vec::new(),
             is_leaving: false,
-            farewells: Vec::new(),
+            leave_replies: Vec::new(),
             catching_up: Waiters::new("callers waiting for this consumer to catch up"),
             alarm: Alarm::default(),
         });
@@ -155,63 +147,46 @@ impl KafkaMember {
     }
 
     /// Does whatever the last change has made possible.
-    fn reconcile(&mut self, ctx: &mut Context<Self>) {
+    fn advance(&mut self, ctx: &mut Context<Self>) {
         self.start_commit(ctx);
-        let may_grant = !self.is_leaving && self.suspensions == 0;
-        for (&partition, seat) in &mut self.seats {
-            // A commit of the last lease that is still in flight would move the position.
-            if may_grant
-                && !seat.is_taken
-                && seat.holding.is_none()
-                && !self.commits.is_sending(partition)
-            {
-                let (lease, fence) = (self.leases.draw(), Fence::default());
-                actix::spawn(self.context.clone().open(partition, lease, fence.clone()));
-                seat.holding = Some(Holding { lease, fence, is_lent: false, deadline: None });
-            }
+        let (may_open, commits) = (!self.is_leaving && self.suspensions == 0, &self.commits);
+        // A commit of the last lease that is still in flight would move the position.
+        for lease in self.partitions.leases.open(|it| may_open && !commits.is_sending(it)) {
+            actix::spawn(self.context.clone().open(lease.partition, lease.id, lease.fence));
         }
-        let commits = &self.commits;
-        self.seats
-            .retain(|&p, seat| !seat.is_taken || seat.holding.is_some() || commits.is_sending(p));
-        if self.seats.values().all(|seat| !seat.is_taken) {
-            self.rebalance = None;
+        if self.partitions.finish_revoking(|partition| commits.is_sending(partition))
+            && let Some(rebalance) = self.rebalance.take()
+        {
+            rebalance.send(Ok(()));
         }
         if self.commits.is_idle() {
-            self.suspending.clear();
+            self.suspending.drain(..).for_each(|seek| seek.send(Ok(())));
         }
-        if self.is_leaving && self.seats.values().all(|seat| seat.holding.is_none()) {
-            self.poller = None;
+        if self.is_leaving && !self.partitions.has_leases() {
+            self.poller.leave_group();
         }
         self.answer_caught_up();
-        let deadlines = self.seats.values().filter_map(|seat| seat.holding.as_ref()?.deadline);
-        self.ring_at(deadlines.min(), ctx);
+        self.ring_at(self.partitions.leases.next_deadline(), ctx);
     }
 
     fn answer_caught_up(&mut self) {
-        let Self { catching_up, seats, .. } = self;
-        let is_done = |ends: &mut Vec<u64>| {
-            seats.iter().all(|(&p, seat)| seat.saved.as_ref() >= ends.get(p as usize))
-        };
-        for (_, reply) in catching_up.take(is_done) {
-            reply.send(Ok(seats.keys().copied().collect()));
+        let Self { catching_up, partitions, .. } = self;
+        for (_, reply) in catching_up.take(|ends| partitions.is_committed_to(ends)) {
+            reply.send(Ok(partitions.all()));
         }
     }
 
-    /// Asks for the partition's lease back.
-    fn revoke(&mut self, partition: u32, deadline: Instant) {
-        let Some(seat) = self.seats.get_mut(&partition) else { return };
-        if let Some(unlent) = seat.holding.take_if(|held| !held.is_lent) {
-            unlent.fence.raise();
-        }
-        if let Some(held) = &mut seat.holding {
-            held.deadline = Some(held.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
-            self.joining.events.do_send(Event::Revoked(held.lease, deadline));
+    /// Asks for the partition's lease back. The partition stays assigned.
+    fn revoke_lease(&mut self, partition: u32, deadline: Instant) {
+        if let Some(lease) = self.partitions.leases.revoke(partition, deadline) {
+            self.joining.events.do_send(lease.revoked(deadline));
         }
     }
 
-    fn is_live(&self, partition: u32, lease: LeaseId) -> bool {
-        let holding = self.seats.get(&partition).and_then(|seat| seat.holding.as_ref());
-        holding.is_some_and(|held| held.lease == lease && !held.fence.is_raised())
+    fn fence(&self, partition: u32) {
+        if let Some(lease) = self.partitions.leases.get(partition) {
+            lease.fence.raise();
+        }
     }
 }
 
@@ -225,21 +200,18 @@ impl Alarmed for KafkaMember {
     }
 
     fn ring(&mut self, ctx: &mut Context<Self>) {
-        let is_late = |held: &mut Holding| held.deadline.is_some_and(|at| at <= Instant::now());
-        for (partition, seat) in &mut self.seats {
-            if let Some(late) = seat.holding.take_if(is_late) {
-                let (topic, group) = (self.context.topic.as_str(), self.context.group.as_str());
-                tracing::warn!(
-                    topic,
-                    group,
-                    partition,
-                    "a consumer lost a partition with work in hand"
-                );
-                late.fence.raise();
-                self.joining.events.do_send(Event::Lost(late.lease));
-            }
+        while let Some(late) = self.partitions.leases.expire_next(Instant::now()) {
+            let (topic, group) = (self.context.topic.as_str(), self.context.group.as_str());
+            let partition = late.partition;
+            tracing::warn!(
+                topic,
+                group,
+                partition,
+                "a consumer lost a partition with work in hand"
+            );
+            self.joining.events.do_send(late.lost());
         }
-        self.reconcile(ctx);
+        self.advance(ctx);
     }
 }
 
@@ -259,9 +231,9 @@ impl Handler<PartitionsAssigned> for KafkaMember {
             ?partitions,
             "partitions assigned"
         );
-        partitions.into_iter().for_each(|partition| _ = self.seats.entry(partition).or_default());
+        partitions.into_iter().for_each(|partition| self.partitions.add(partition));
         self.joined.take().into_iter().for_each(|joined| joined.send(Ok(())));
-        self.reconcile(ctx);
+        self.advance(ctx);
     }
 }
 
@@ -284,8 +256,9 @@ impl Handler<PartitionsRevoked> for KafkaMember {
         );
         let deadline = if are_lost { Instant::now() } else { from_now(self.joining.handover) };
         for partition in partitions {
-            self.seats.entry(partition).and_modify(|seat| seat.is_taken = true);
-            self.revoke(partition, deadline);
+            if let Some(lease) = self.partitions.revoke(partition, deadline) {
+                self.joining.events.do_send(lease.revoked(deadline));
+            }
         }
         self.rebalance = Some(released);
         self.ring(ctx);
@@ -300,25 +273,21 @@ impl Handler<Opened> for KafkaMember {
     type Result = ();
 
     fn handle(&mut self, Opened(partition, id, fetcher): Opened, ctx: &mut Context<Self>) {
-        let Some(Seat { holding: Some(held), saved, .. }) = self.seats.get_mut(&partition) else {
-            return;
-        };
         match fetcher {
-            _ if held.lease != id => {}
             Ok(fetcher) => {
-                let position = fetcher.next();
-                (held.is_lent, *saved) = (true, Some(position));
-                let lease = self.context.lease(partition, id, held.fence.clone(), fetcher);
-                self.joining.events.do_send(Event::Assigned(Grant {
-                    id,
-                    partition,
-                    position,
-                    lease,
-                }));
+                if let Some(lease) = self.partitions.leases.lend(partition, id) {
+                    let position = fetcher.next();
+                    self.partitions.set_committed(partition, Some(position));
+                    let lent = self.context.lease(partition, id, lease.fence.clone(), fetcher);
+                    self.joining.events.do_send(lease.assigned(position, lent));
+                }
             }
-            Err(error) => self.joining.events.do_send(Event::Closed(Err(error))),
+            Err(error) if self.partitions.is_live(partition, id) => {
+                self.joining.events.do_send(Event::Closed(Err(error)));
+            }
+            Err(_) => {}
         }
-        self.reconcile(ctx);
+        self.advance(ctx);
     }
 }
 
@@ -326,10 +295,8 @@ impl Handler<Release> for KafkaMember {
     type Result = ();
 
     fn handle(&mut self, Release(partition, lease): Release, ctx: &mut Context<Self>) {
-        self.seats
-            .entry(partition)
-            .and_modify(|seat| _ = seat.holding.take_if(|held| held.lease == lease));
-        self.reconcile(ctx);
+        self.partitions.leases.release(partition, lease);
+        self.advance(ctx);
     }
 }
 
@@ -339,15 +306,13 @@ impl Handler<Suspend> for KafkaMember {
     fn handle(&mut self, Suspend(scope): Suspend, ctx: &mut Context<Self>) -> Self::Result {
         self.suspensions += 1;
         for partition in scope {
-            if let Some(seat) = self.seats.get_mut(&partition) {
-                seat.holding.iter().for_each(|held| held.fence.raise());
-                seat.saved = None;
-            }
-            self.revoke(partition, from_now(self.joining.handover));
+            self.fence(partition);
+            self.partitions.set_committed(partition, None);
+            self.revoke_lease(partition, from_now(self.joining.handover));
         }
         let (quiet, is_quiet) = Reply::channel();
         self.suspending.push(quiet);
-        self.reconcile(ctx);
+        self.advance(ctx);
         let suspension = Suspension(ctx.address());
         Deferred::task(async {
             let _ = is_quiet.await;
@@ -361,7 +326,7 @@ impl Handler<Unsuspend> for KafkaMember {
 
     fn handle(&mut self, _: Unsuspend, ctx: &mut Context<Self>) {
         self.suspensions -= 1;
-        self.reconcile(ctx);
+        self.advance(ctx);
     }
 }
 
@@ -381,10 +346,7 @@ impl Handler<EndConsumer> for KafkaMember {
 
     fn handle(&mut self, EndConsumer(error): EndConsumer, _: &mut Context<Self>) {
         if let Error::UnknownTopic { .. } = error {
-            self.seats
-                .values()
-                .filter_map(|seat| seat.holding.as_ref())
-                .for_each(|held| held.fence.raise());
+            self.partitions.all().into_iter().for_each(|partition| self.fence(partition));
         }
         self.joined.take().into_iter().for_each(|joined| joined.fail(error.clone()));
         self.joining.events.do_send(Event::Closed(Err(error)));
@@ -396,19 +358,21 @@ impl Handler<Leave> for KafkaMember {
 
     fn handle(&mut self, Leave(deadline, reply): Leave, ctx: &mut Context<Self>) {
         self.is_leaving = true;
-        self.farewells.retain(|earlier| !earlier.is_abandoned());
-        self.farewells.push(reply);
+        self.leave_replies.retain(|earlier| !earlier.is_abandoned());
+        self.leave_replies.push(reply);
         self.catching_up.answer_all(&Err(Error::Closed));
-        let partitions: Vec<_> = self.seats.keys().copied().collect();
-        partitions.into_iter().for_each(|partition| self.revoke(partition, deadline));
-        self.reconcile(ctx);
+        self.partitions
+            .all()
+            .into_iter()
+            .for_each(|partition| self.revoke_lease(partition, deadline));
+        self.advance(ctx);
     }
 }
 
 impl Handler<LeftGroup> for KafkaMember {
     type Result = ();
 
-    /// Stopping drops the farewells, so nobody hears of the departure while the mailbox is open.
+    /// Stopping ends the waits for its leave, so nobody hears of it while the mailbox is open.
     fn handle(&mut self, _: LeftGroup, ctx: &mut Context<Self>) {
         ctx.stop();
     }

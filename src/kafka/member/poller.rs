@@ -21,7 +21,7 @@ pub(in crate::kafka) type GroupClient = Detached<BaseConsumer<Rebalancer>>;
 
 pub(super) struct PartitionsAssigned(pub Vec<u32>);
 
-/// The partitions go when `released` is dropped. If they are `lost`, they have gone already.
+/// The partitions go when `released` is answered. If they `are_lost`, they have gone already.
 pub(super) struct PartitionsRevoked {
     pub partitions: Vec<u32>,
     pub are_lost: bool,
@@ -78,7 +78,7 @@ impl ConsumerContext for Rebalancer {
     }
 }
 
-/// Makes the thread leave the group when it is dropped.
+/// Tells the thread to leave the group, at the latest when it is dropped.
 pub(super) struct Poller(Arc<AtomicBool>);
 
 impl Poller {
@@ -89,10 +89,10 @@ impl Poller {
         member: &Addr<KafkaMember>,
     ) -> Result<Self, Error> {
         client.subscribe(&[topic]).map_err(|error| clients.explain("join a group", &error))?;
-        let (is_dropped, member) = (Arc::new(AtomicBool::new(false)), member.downgrade());
-        let poller = Self(is_dropped.clone());
+        let (must_leave, member) = (Arc::new(AtomicBool::new(false)), member.downgrade());
+        let poller = Self(must_leave.clone());
         spawn("partix-kafka-group", move || {
-            while !is_dropped.load(Ordering::Acquire) {
+            while !must_leave.load(Ordering::Acquire) {
                 if let Some(Err(error)) = client.poll(Duration::from_millis(100))
                     && (is_final(code_of(&error))
                         || matches!(error, KafkaError::MessageConsumptionFatal(_)))
@@ -110,10 +110,14 @@ impl Poller {
         })?;
         Ok(poller)
     }
+
+    pub fn leave_group(&self) {
+        self.0.store(true, Ordering::Release);
+    }
 }
 
 impl Drop for Poller {
     fn drop(&mut self) {
-        self.0.store(true, Ordering::Release);
+        self.leave_group();
     }
 }

@@ -11,18 +11,20 @@ use tokio::time::timeout_at;
 
 use super::LineServer;
 use super::owner::{ClaimId, PartitionOwner};
+use crate::broker::Broker;
 use crate::line::codec::{ERR_REVOKED, ERR_UNAVAILABLE, Reply, Request};
 use crate::message::group::{Commit, Committed};
-use crate::message::read::Fetch;
+use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::partitioner::check_partition;
 use crate::model::record::Record;
 use crate::model::time::from_now;
+use crate::reader::PartitionReader;
 
 const REQUEST_BYTES: u64 = 256;
 
-/// Records are fetched this many at a time, since on Kafka each fetch is a round trip.
-const READ_AHEAD: usize = 32;
+/// Records are fetched several at a time, since on Kafka each fetch is a round trip.
+const READ_AHEAD: ReadSize = ReadSize { records: 32, bytes: 64 << 10 };
 
 pub(super) struct Session {
     server: Arc<LineServer>,
@@ -143,27 +145,20 @@ impl Session {
     }
 
     /// The first record at `offset` or after it.
-    async fn record_from(
-        &mut self,
-        partition: u32,
-        mut offset: u64,
-    ) -> Result<Option<Record>, Error> {
+    async fn record_from(&mut self, partition: u32, offset: u64) -> Result<Option<Record>, Error> {
         let is_wanted =
             |record: &Record| (record.partition(), record.offset()) == (partition, offset);
         if let Some(record) = self.ahead.next().filter(is_wanted) {
             return Ok(Some(record));
         }
         let LineServer { broker, topic, .. } = &*self.server;
-        loop {
-            match broker.send(Fetch::new(topic, partition, offset, READ_AHEAD)).await? {
-                Err(Error::OffsetOutOfRange { earliest, .. }) if offset < earliest => {
-                    offset = earliest
-                }
-                Err(Error::OffsetOutOfRange { .. }) => return Ok(None),
-                records => {
-                    self.ahead = records?.into_iter();
-                    return Ok(self.ahead.next());
-                }
+        let reader = PartitionReader::new(Broker::client(broker), topic.into(), partition);
+        match reader.read(offset, READ_AHEAD).await {
+            // Past the end there is nothing yet.
+            Err(Error::OffsetOutOfRange { .. }) => Ok(None),
+            records => {
+                self.ahead = records?.into_iter();
+                Ok(self.ahead.next())
             }
         }
     }

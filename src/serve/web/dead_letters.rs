@@ -10,21 +10,18 @@ use super::query::Query;
 use super::records::DEFAULT_MAX;
 use super::refusal::RouteResult;
 use super::{Web, json};
+use crate::broker::Broker;
+use crate::dead_letter::format::DeadLetter;
+use crate::dead_letter::{DeadLetterTarget, DeadLetters};
 use crate::message::consumer::{PurgeDeadLetters, Redrive};
-use crate::message::group::Committed;
-use crate::message::read::Fetch;
-use crate::message::topic::DescribeTopic;
 use crate::model::Name;
-use crate::model::dead_letter::{DeadLetter, DeadLetterTarget};
+use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::limits::within;
 use crate::model::record::Record;
 use crate::model::time::from_now;
 
 const MOST_LETTERS: usize = 1_000;
-
-/// A shared topic may hold any number of other groups' letters, so the search has an end.
-const MOST_SEARCHED: usize = 10_000;
 
 /// The oldest letters that are neither redriven nor purged.
 pub(super) async fn list(web: Data<Web>, names: Names, request: HttpRequest) -> RouteResult {
@@ -33,44 +30,15 @@ pub(super) async fn list(web: Data<Web>, names: Names, request: HttpRequest) -> 
     let max = query.number("max")?.unwrap_or(DEFAULT_MAX);
     within("max", max, 1..=MOST_LETTERS)?;
     let chosen = query.text("dead_letter_topic")?.map(Name::new);
-    let DeadLetterTarget { topic: stored_in, cursor } = DeadLetterTarget::new(topic, group, chosen);
-    let stored_in = stored_in.as_str();
-    web.broker.send(DescribeTopic::new(topic)).await??;
-    let partitions = match web.broker.send(DescribeTopic::new(stored_in)).await? {
-        Err(Error::UnknownTopic { .. }) => Vec::new(),
-        info => info?.partitions,
-    };
-
-    let (mut letters, mut bytes, mut searched, mut has_more) = (Vec::new(), 0, 0, false);
-    'search: for held in partitions {
-        let committed = Committed::new(stored_in, &cursor, held.partition);
-        let mut offset = web.broker.send(committed).await??.max(held.earliest);
-        while offset < held.end {
-            let records =
-                web.broker.send(Fetch::new(stored_in, held.partition, offset, max)).await??;
-            if records.next_offset() == offset {
-                break;
-            }
-            offset = records.next_offset();
-            for record in &records {
-                has_more =
-                    letters.len() == max || bytes >= json::PAGE_BYTES || searched == MOST_SEARCHED;
-                if has_more {
-                    break 'search;
-                }
-                searched += 1;
-                if let Some(letter) = letter(record, topic, group) {
-                    bytes += json::weight(record);
-                    letters.push(letter);
-                }
-            }
-        }
-    }
-    Ok(HttpResponse::Ok().json(json!({ "dead_letters": letters, "more": has_more })))
+    let letters =
+        DeadLetters::new(Broker::client(&web.broker), DeadLetterTarget::new(topic, group, chosen));
+    let page = letters.list(ReadSize { records: max, bytes: json::PAGE_BYTES }).await?;
+    let shown = Value::from_iter(page.letters.iter().filter_map(letter));
+    Ok(HttpResponse::Ok().json(json!({ "dead_letters": shown, "more": page.has_more })))
 }
 
-fn letter(record: &Record, topic: &str, group: &str) -> Option<Value> {
-    let letter = DeadLetter::of(record).filter(|it| it.topic == topic && it.group == group)?;
+fn letter(record: &Record) -> Option<Value> {
+    let letter = DeadLetter::of(record)?;
     let mut object = json::record_with_partition(record);
     object["origin"] = letter.origin.to_string().into();
     object["attempts"] = letter.attempts.into();

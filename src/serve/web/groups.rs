@@ -10,7 +10,7 @@ use super::query::{self, Query};
 use super::refusal::{Refusal, RouteResult};
 use super::{Web, body, json, records};
 use crate::message::group::{Commit, DeleteGroup, DescribeGroup, ListGroups, RegisterGroup, Seek};
-use crate::message::read::Poll;
+use crate::message::read::{Poll, ReadOptions};
 
 /// A topic and a group.
 pub(super) type Names = Path<(String, String)>;
@@ -55,7 +55,10 @@ pub(super) async fn poll(web: Data<Web>, names: Names, request: HttpRequest) -> 
     let query = Query::of(&request, &["partition", "max", "wait_ms"])?;
     let partition = query.number("partition")?;
     let partition = partition.ok_or_else(|| Refusal::bad_request("give ?partition= to poll"))?;
-    let poll = |max, wait| Poll::new(&names.0, &names.1, partition, max).wait(wait);
+    let poll = |size, wait| {
+        let poll = Poll::new(&names.0, &names.1, partition, 0);
+        Poll { options: ReadOptions { size, wait, ..poll.options }, ..poll }
+    };
     records::read(&web, &query, poll).await
 }
 

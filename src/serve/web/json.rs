@@ -28,11 +28,6 @@ pub(super) fn record_with_partition(stored: &Record) -> Value {
     object
 }
 
-/// What a record counts towards [`PAGE_BYTES`].
-pub(super) fn weight(record: &Record) -> usize {
-    record.parts().cost()
-}
-
 fn with_bytes(mut object: Value, name: &str, bytes: Option<&[u8]>) -> Value {
     match bytes.map(|bytes| std::str::from_utf8(bytes).map_err(|_| bytes)).transpose() {
         Ok(text) => object[name] = text.into(),

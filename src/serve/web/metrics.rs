@@ -10,7 +10,7 @@ use actix_web::web::Data;
 use super::Web;
 use super::refusal::RouteResult;
 use super::survey::Survey;
-use crate::model::report::ConsumerInfo;
+use crate::model::report::{BrokerInfo, ConsumerInfo};
 
 pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     let survey = web.shared.surveyor.survey(&web.broker).await?;
@@ -29,6 +29,10 @@ pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     );
     let unheard = alone(survey.broker.unheard_failures);
     page.add("unheard_failures_total", "Failed messages whose sender wanted no reply.", unheard);
+    let if_known = |bytes: Option<usize>| bytes.into_iter().flat_map(|it| alone(it as u64));
+    let BrokerInfo { memory_bytes, memory_total, .. } = survey.broker;
+    page.add("memory_bytes", "Memory that all embedded topics take.", if_known(memory_bytes));
+    page.add("memory_total_bytes", "The total that they are kept within.", if_known(memory_total));
     page.add("open_streams", "Open event streams and waiting reads.", alone(streams as u64));
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(page.0))
 }

@@ -8,8 +8,8 @@ use actix_web::web::Data;
 use serde_json::{Value, json};
 
 use super::refusal::{Refusal, RouteResult};
-use super::survey::SurveyedGroup;
 use super::{Web, json};
+use crate::dead_letter::list::GroupWithLetters;
 use crate::message::topic::ListTopics;
 use crate::model::report::ConsumerInfo;
 use crate::model::time::to_millis;
@@ -40,7 +40,7 @@ pub(super) async fn overview(web: Data<Web>) -> RouteResult {
     })))
 }
 
-fn group(group: &SurveyedGroup) -> Value {
+fn group(group: &GroupWithLetters) -> Value {
     let mut object = json::group(&group.info);
     object["dead_letters"] = group.dead_letters.into();
     object["dead_letter_topic"] = group.dead_letter_topic.clone().into();

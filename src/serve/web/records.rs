@@ -13,9 +13,10 @@ use super::refusal::{Refusal, RouteResult};
 use super::{Web, body, json};
 use crate::broker::Broker;
 use crate::message::publish::{Publish, PublishBatch};
-use crate::message::read::{Fetch, Locate};
-use crate::model::error::Error;
-use crate::model::limits::within;
+use crate::message::read::{Fetch, Locate, ReadOptions};
+use crate::model::chunk::ReadSize;
+use crate::model::error::{Error, Measured};
+use crate::model::limits::{within, within_size};
 use crate::model::payload::NewRecord;
 use crate::model::position::Position;
 use crate::model::record::Records;
@@ -48,7 +49,7 @@ pub(super) async fn publish(
     let lines = ndjson::lines(&body)?;
     // Every record gets a copy of the key, which would otherwise multiply a small request.
     let key_bytes = key.map_or(0, <[u8]>::len).saturating_mul(lines.len());
-    within("the repeated key's size in bytes", key_bytes, 0..=web.body_bytes)?;
+    within_size("the repeated key's size in bytes", key_bytes, web.body_bytes)?;
     let records = lines.iter().map(|line| match key {
         Some(key) => NewRecord::new(line.value).key(key),
         None => NewRecord::new(line.value),
@@ -62,18 +63,12 @@ pub(super) async fn publish(
     Ok(HttpResponse::Created().json(json!({ "ids": ids })))
 }
 
-/// The broker says how long the value was that it refused, which tells the line.
 fn name_the_line(error: Error, lines: &[Line]) -> Refusal {
-    let is_at_fault = |line: &&Line| match error {
-        Error::OutOfBounds { input: "the value's size in bytes", given, .. } => {
-            line.value.len() as u64 == given
-        }
-        Error::OutOfBounds { input: "the value's length in characters", given, .. } => {
-            String::from_utf8_lossy(line.value).chars().count() as u64 == given
-        }
-        _ => false,
+    let at_fault = match error {
+        Error::OutOfBounds { measured: Measured::Value { record }, .. } => lines.get(record),
+        _ => None,
     };
-    match lines.iter().find(is_at_fault) {
+    match at_fault {
         Some(Line { number, .. }) => Refusal::new(
             error.status_code(),
             format!("line {number}: {error}; nothing was published"),
@@ -96,42 +91,38 @@ pub(super) async fn fetch(
             web.broker.send(locate).await??.first().copied().unwrap_or_default()
         }
     };
-    read(&web, &query, |max, wait| Fetch::new(topic, partition, offset, max).wait(wait)).await
+    let fetch = |size, wait| {
+        let fetch = Fetch::new(topic, partition, offset, 0);
+        Fetch { options: ReadOptions { size, wait, ..fetch.options }, ..fetch }
+    };
+    read(&web, &query, fetch).await
 }
 
 /// Sends the read that `make` builds from the query's `max` and `wait_ms`, and answers with a page.
 pub(super) async fn read<M>(
     web: &Web,
     query: &Query,
-    make: impl Fn(usize, Duration) -> M,
+    make: impl Fn(ReadSize, Duration) -> M,
 ) -> RouteResult
 where
     M: Message<Result = Result<Records, Error>> + Send + 'static,
     Broker: Handler<M>,
 {
-    let max = query.number("max")?.unwrap_or(DEFAULT_MAX);
+    let size =
+        ReadSize { records: query.number("max")?.unwrap_or(DEFAULT_MAX), bytes: json::PAGE_BYTES };
     let wait = query.number("wait_ms")?.unwrap_or(0);
     within("wait_ms", wait, 0..=usize::try_from(web.read_wait.as_millis()).unwrap_or(usize::MAX))?;
     let _permit = (wait > 0).then(|| web.take_permit()).transpose()?;
     let records = tokio::select! {
-        records = web.broker.send(make(max, Duration::from_millis(wait as u64))) => records,
-        () = web.stopping() => web.broker.send(make(max, Duration::ZERO)).await,
+        records = web.broker.send(make(size, Duration::from_millis(wait as u64))) => records,
+        () = web.stopping() => web.broker.send(make(size, Duration::ZERO)).await,
     };
     Ok(page(&records??))
 }
 
 fn page(records: &Records) -> HttpResponse {
-    let (mut shown, mut bytes, mut next) = (Vec::new(), 0, records.next_offset());
-    for record in records {
-        if bytes >= json::PAGE_BYTES {
-            next = record.offset();
-            break;
-        }
-        bytes += json::weight(record);
-        shown.push(json::record(record));
-    }
-    let mut page = json!({ "next": next });
-    page["records"] = shown.into();
+    let mut page = json!({ "next": records.next_offset() });
+    page["records"] = records.iter().map(json::record).collect();
     if let Some(gap) = records.gap() {
         page["gap"] = json!({ "from": gap.start, "to": gap.end });
     }

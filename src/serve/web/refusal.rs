@@ -5,7 +5,7 @@ use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, ResponseError};
 use serde_json::json;
 
-use crate::model::error::Error;
+use crate::model::error::{Error, Measured};
 
 pub(super) type RouteResult = Result<HttpResponse, Refusal>;
 
@@ -13,9 +13,8 @@ pub(super) type RouteResult = Result<HttpResponse, Refusal>;
 impl ResponseError for Error {
     fn status_code(&self) -> StatusCode {
         match self {
-            Self::OutOfBounds { input, given, max, .. }
-                if given > max
-                    && (input.ends_with("size in bytes") || input.starts_with("the value's")) =>
+            Self::OutOfBounds { measured, given, max, .. }
+                if given > max && *measured != Measured::Argument =>
             {
                 StatusCode::PAYLOAD_TOO_LARGE
             }

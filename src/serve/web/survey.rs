@@ -1,7 +1,6 @@
 //! A look at every topic, group and consumer, for the dashboard and the metrics.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -11,11 +10,11 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use crate::broker::Broker;
+use crate::dead_letter::list::{self, GroupWithLetters};
 use crate::message::consumer::ListConsumers;
 use crate::message::group::{DescribeGroup, ListGroups};
 use crate::message::lifecycle::DescribeBroker;
 use crate::message::topic::{DescribeTopic, ListTopics};
-use crate::model::dead_letter::DeadLetterTarget;
 use crate::model::error::Error;
 use crate::model::report::{BrokerInfo, ConsumerInfo, GroupInfo, TopicInfo};
 
@@ -27,19 +26,10 @@ pub(super) struct Survey {
     pub broker: BrokerInfo,
     pub topics: Vec<TopicInfo>,
     /// Without those that only mark a place among dead letters.
-    pub groups: Vec<SurveyedGroup>,
+    pub groups: Vec<GroupWithLetters>,
     pub consumers: Vec<ConsumerInfo>,
     /// Why some topics or groups are left out.
     pub trouble: Option<Error>,
-}
-
-pub(super) struct SurveyedGroup {
-    pub info: GroupInfo,
-    /// Set once that topic exists.
-    pub dead_letter_topic: Option<String>,
-    /// The records there that the group has neither redriven nor purged. In a shared topic,
-    /// those of other groups count too.
-    pub dead_letters: u64,
 }
 
 type SurveyResult = Result<Arc<Survey>, Error>;
@@ -85,7 +75,7 @@ async fn survey(broker: &Addr<Broker>) -> Result<Survey, Error> {
         time: SystemTime::now(),
         broker: broker.send(DescribeBroker).await??,
         consumers: broker.send(ListConsumers).await??,
-        groups: with_dead_letters(&groups, &topics),
+        groups: list::count(&groups, &topics),
         topics,
         trouble: trouble.into_inner(),
     })
@@ -123,34 +113,6 @@ async fn each<Q, A, F: Future<Output = Result<A, Error>>>(
     };
     let answers = stream::iter(questions).map(ask).buffered(QUESTIONS_AT_ONCE);
     answers.filter_map(|answer| std::future::ready(answer.inspect_err(note).ok())).collect().await
-}
-
-fn with_dead_letters(groups: &[GroupInfo], topics: &[TopicInfo]) -> Vec<SurveyedGroup> {
-    let topics: HashMap<_, _> = topics.iter().map(|topic| (&*topic.name, topic)).collect();
-    let by_names: HashMap<_, _> = groups.iter().map(|it| ((&*it.topic, &*it.group), it)).collect();
-    let by_group: HashMap<_, _> = groups.iter().map(|it| (&*it.group, it)).collect();
-    let mut cursors = HashSet::new();
-    let mut surveyed = Vec::new();
-    for info in groups {
-        let default = DeadLetterTarget::new(&info.topic, &info.group, None);
-        // In a topic of the user's choosing, the cursor has the default topic's name.
-        let cursor =
-            by_group.get(&*default.topic).or(by_names.get(&(&*default.topic, &*default.cursor)));
-        let (dead_letter_topic, dead_letters) = match (cursor, topics.get(&*default.topic)) {
-            (Some(cursor), _) => {
-                cursors.insert((cursor.topic.clone(), cursor.group.clone()));
-                (Some(cursor.topic.clone()), cursor.lag())
-            }
-            (None, Some(topic)) => {
-                let held = topic.partitions.iter().map(|it| it.end.saturating_sub(it.earliest));
-                (Some(topic.name.clone()), held.sum())
-            }
-            (None, None) => (None, 0),
-        };
-        surveyed.push(SurveyedGroup { info: info.clone(), dead_letter_topic, dead_letters });
-    }
-    surveyed.retain(|it| !cursors.contains(&(it.info.topic.clone(), it.info.group.clone())));
-    surveyed
 }
 
 #[cfg(test)]

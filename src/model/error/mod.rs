@@ -1,16 +1,17 @@
 //! The one error type.
 
-use std::fmt::Write;
+mod text;
+
+use std::fmt;
 
 use super::position::Bounds;
 use super::report::Backlog;
 
 /// What went wrong. Names are quoted and escaped in the text, so it is safe to log.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
     /// A number or a length is outside its [`Limits`](crate::Limits).
-    #[error("{input} is {given}, but must be from {min} to {max}")]
     #[non_exhaustive]
     OutOfBounds {
         /// What was measured.
@@ -21,10 +22,11 @@ pub enum Error {
         min: u64,
         /// The most allowed.
         max: u64,
+        #[doc(hidden)]
+        measured: Measured,
     },
 
     /// An argument or a setting makes no sense.
-    #[error("invalid {input}: {reason}")]
     #[non_exhaustive]
     Invalid {
         /// Which one.
@@ -34,7 +36,6 @@ pub enum Error {
     },
 
     /// There is no such topic.
-    #[error("topic {topic:?} does not exist; create it with CreateTopic")]
     #[non_exhaustive]
     UnknownTopic {
         /// The name asked for.
@@ -42,7 +43,6 @@ pub enum Error {
     },
 
     /// The topic has no such partition.
-    #[error("topic {topic:?} has no partition {partition}; it has 0 to {}", partitions - 1)]
     #[non_exhaustive]
     UnknownPartition {
         /// The topic.
@@ -54,7 +54,6 @@ pub enum Error {
     },
 
     /// The group has never used the topic.
-    #[error("topic {topic:?} has no group {group:?}")]
     #[non_exhaustive]
     UnknownGroup {
         /// The topic.
@@ -64,11 +63,6 @@ pub enum Error {
     },
 
     /// The offset was evicted, or lies past the end.
-    #[error(
-        "offset {offset} {} partition {partition} of topic {topic:?}; \
-         positions run from {earliest} to {end}",
-        if offset > end { "is past the end of" } else { "was evicted from" }
-    )]
     #[non_exhaustive]
     OffsetOutOfRange {
         /// The topic.
@@ -84,10 +78,6 @@ pub enum Error {
     },
 
     /// The group's running consumers own its offsets.
-    #[error(
-        "group {group:?} has running consumers on topic {topic:?}, so {operation} is refused; \
-         stop them first"
-    )]
     #[non_exhaustive]
     GroupRunning {
         /// The topic.
@@ -99,9 +89,6 @@ pub enum Error {
     },
 
     /// A [conditional commit](crate::Commit::only_from) found the group somewhere else.
-    #[error(
-        "group {group:?} has moved to offset {offset} in partition {partition} of topic {topic:?}"
-    )]
     #[non_exhaustive]
     Moved {
         /// The topic.
@@ -115,7 +102,6 @@ pub enum Error {
     },
 
     /// The operation needs a running consumer in this process.
-    #[error("group {group:?} has no running consumer on topic {topic:?} here; start one first")]
     #[non_exhaustive]
     NoConsumer {
         /// The topic.
@@ -124,36 +110,34 @@ pub enum Error {
         group: String,
     },
 
-    /// The topic has used its memory budget, and nothing in it may be evicted yet.
-    /// The records were not stored.
-    #[error("topic {topic:?} has filled its budget of {budget} bytes: {}", remedy(group.as_deref()))]
+    /// The topic has used its memory budget, or the broker its [total](crate::Limits::memory), and
+    /// nothing may be evicted yet. The records were not stored.
     #[non_exhaustive]
     Full {
         /// The topic.
         topic: String,
         /// The group that is furthest behind, if any group is in the way.
         group: Option<String>,
-        /// The topic's budget in bytes.
+        /// The limit that was reached, in bytes: the topic's budget, or else the broker's total.
         budget: usize,
+        /// Set if it is the broker's total that is full: the topic with the most unread records.
+        largest_topic: Option<String>,
     },
 
     /// A record or batch could never fit, however empty the topic.
-    #[error(
-        "{bytes} bytes cannot fit the {budget}-byte budget of topic {topic:?}; \
-         publish less at a time or raise the budget"
-    )]
     #[non_exhaustive]
     TooLarge {
         /// The topic.
         topic: String,
         /// The memory the records would take.
         bytes: usize,
-        /// The topic's budget in bytes.
+        /// The limit that they exceed, in bytes.
         budget: usize,
+        /// Whether that limit is the broker's [total](crate::Limits::memory), and not the topic's budget.
+        is_memory_total: bool,
     },
 
     /// A queue of waiting requests is at its limit.
-    #[error("there are already {limit} {what}; try again later")]
     #[non_exhaustive]
     Busy {
         /// What there are too many of.
@@ -163,7 +147,6 @@ pub enum Error {
     },
 
     /// A typed topic's [`Codec`](crate::Codec) failed.
-    #[error("cannot {action} a value of topic {topic:?}: {reason}")]
     #[non_exhaustive]
     Codec {
         /// The topic.
@@ -175,7 +158,6 @@ pub enum Error {
     },
 
     /// A consumer gave up on a record and stopped. Nothing from that record on is committed.
-    #[error("gave up on offset {offset} of partition {partition} at attempt {attempts}: {reason}")]
     #[non_exhaustive]
     Handler {
         /// The record's partition.
@@ -189,7 +171,6 @@ pub enum Error {
     },
 
     /// A line server kept answering with something that the protocol does not allow.
-    #[error("partition {partition}: {reason}")]
     #[non_exhaustive]
     Protocol {
         /// The partition that was being read.
@@ -199,7 +180,6 @@ pub enum Error {
     },
 
     /// [`Stop`](crate::Stop) or [`Shutdown`](crate::Shutdown) took effect, but left work undone.
-    #[error("stopped with work left undone: {}", list(left))]
     #[non_exhaustive]
     Unfinished {
         /// What is not committed.
@@ -207,7 +187,6 @@ pub enum Error {
     },
 
     /// Something that partix depends on does not answer. Trying again may help.
-    #[error("{reason}")]
     #[non_exhaustive]
     Unavailable {
         /// What failed, and how.
@@ -217,7 +196,6 @@ pub enum Error {
     /// Kafka neither confirmed nor refused a publish, or confirmed only part of a batch. Sending
     /// it again may store records twice. After any other error from a publish, but for
     /// [`Timeout`](Self::Timeout), the records are certainly absent.
-    #[error("a publish to topic {topic:?} may or may not be stored: {reason}")]
     #[non_exhaustive]
     OutcomeUnknown {
         /// The topic.
@@ -227,7 +205,6 @@ pub enum Error {
     },
 
     /// Kafka said no, and will again: to a login, for want of a permission, or by its own rules.
-    #[error("{reason}")]
     #[non_exhaustive]
     Refused {
         /// What it refused, and why.
@@ -235,7 +212,6 @@ pub enum Error {
     },
 
     /// Code panicked outside a handler.
-    #[error("panicked: {reason}")]
     #[non_exhaustive]
     Panicked {
         /// The panic's message.
@@ -243,12 +219,41 @@ pub enum Error {
     },
 
     /// The broker or consumer has stopped, or is shutting down.
-    #[error("the broker or consumer has stopped, or dropped the request")]
     Closed,
 
     /// The caller's own timeout passed. The request may still take effect.
-    #[error("no reply came in time, so the outcome is unknown")]
     Timeout,
+}
+
+/// What an [`Error::OutOfBounds`] is about, so that no code has to go by its text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Measured {
+    Argument,
+    /// The value of the record at this place in its batch.
+    Value {
+        record: usize,
+    },
+    /// Any other size of what is published.
+    Size,
+}
+
+/// The source of every transient error. A wrapper such as `anyhow::Error` hides the type of the error
+/// that it holds, but still passes on that error's source.
+#[derive(Debug)]
+pub(crate) struct Transient;
+
+impl fmt::Display for Transient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("this may pass")
+    }
+}
+
+impl std::error::Error for Transient {}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.is_transient().then_some(&Transient)
+    }
 }
 
 impl Error {
@@ -276,6 +281,18 @@ impl Error {
         Self::UnknownTopic { topic: topic.into() }
     }
 
+    pub(crate) fn unknown_group(topic: &str, group: &str) -> Self {
+        Self::UnknownGroup { topic: topic.into(), group: group.into() }
+    }
+
+    /// Says which record of a batch it is about.
+    pub(crate) fn in_record(mut self, nth: usize) -> Self {
+        if let Self::OutOfBounds { measured: Measured::Value { record }, .. } = &mut self {
+            *record = nth;
+        }
+        self
+    }
+
     pub(crate) fn group_running(topic: &str, group: &str, operation: &'static str) -> Self {
         Self::GroupRunning { topic: topic.into(), group: group.into(), operation }
     }
@@ -298,28 +315,4 @@ impl Error {
         let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
         Self::Panicked { reason: text.unwrap_or("no message").into() }
     }
-}
-
-fn remedy(group: Option<&str>) -> String {
-    let cause = match group {
-        Some(group) => format!(
-            "group {group:?} has not committed its oldest records. \
-             Let it catch up, seek it forward or delete it"
-        ),
-        None => "no group reads it, so every record is kept. Start a consumer".into(),
-    };
-    format!("{cause}, or create the topic with a larger budget or drop_oldest")
-}
-
-fn list(left: &[Backlog]) -> String {
-    const SHOWN: usize = 8;
-    let total: u64 = left.iter().map(|backlog| backlog.records).sum();
-    let mut text = format!("{total} records are not committed");
-    for backlog in left.iter().take(SHOWN) {
-        let _ = write!(text, "; {backlog}");
-    }
-    if left.len() > SHOWN {
-        let _ = write!(text, "; and {} more partitions", left.len() - SHOWN);
-    }
-    text
 }

@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
-use super::chunk::Parts;
-use super::pending::PendingRecord;
-use super::position::MessageId;
-use super::record::Record;
-use super::{Name, headers};
+use crate::model::chunk::Parts;
+use crate::model::headers;
+use crate::model::pending::PendingRecord;
+use crate::model::position::MessageId;
+use crate::model::record::Record;
 
 const TOPIC: &str = "partix.topic";
 const GROUP: &str = "partix.group";
@@ -19,35 +19,7 @@ const ERROR: &str = "partix.error";
 const ERROR_CHARS: usize = 1024;
 
 /// A bound on what the headers add to a record, beyond the two names.
-pub(crate) const ADDED_BYTES: usize = 4 * ERROR_CHARS + 256;
-
-/// Where one group keeps the dead letters of one topic.
-#[derive(Debug, Clone)]
-pub(crate) struct DeadLetterTarget {
-    pub topic: Name,
-    /// The group that marks, in that topic, how far redrives and purges have come.
-    pub cursor: Name,
-}
-
-impl DeadLetterTarget {
-    pub fn new(topic: &str, group: &str, chosen: Option<Name>) -> Self {
-        let default = default_topic(topic, group);
-        match chosen.filter(|chosen| *chosen != default) {
-            None => Self { topic: default, cursor: group.into() },
-            // A chosen topic may serve the same group name on several topics.
-            Some(chosen) => Self { topic: chosen, cursor: default },
-        }
-    }
-}
-
-/// `<topic>.<group>.dlq`. If the group has dots, their count follows, so that the name can be
-/// split in only one way and no two pairs share it.
-fn default_topic(topic: &str, group: &str) -> Name {
-    match group.matches('.').count() {
-        0 => smol_str::format_smolstr!("{topic}.{group}.dlq"),
-        dots => smol_str::format_smolstr!("{topic}.{group}.dlq{dots}"),
-    }
-}
+pub(super) const ADDED_BYTES: usize = 4 * ERROR_CHARS + 256;
 
 /// Where a dead letter came from and why, as its headers tell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -81,8 +53,8 @@ impl<'a> DeadLetter<'a> {
         })
     }
 
-    /// `record` with these headers after its own. Those of an earlier death are replaced.
-    pub(crate) fn attach_to(&self, record: &Record) -> PendingRecord {
+    /// `record` with these headers after its own. Those of an earlier failure are replaced.
+    pub(super) fn attach_to(&self, record: &Record) -> PendingRecord {
         let added = [
             (TOPIC, self.topic.to_owned()),
             (GROUP, self.group.to_owned()),
@@ -98,17 +70,5 @@ impl<'a> DeadLetter<'a> {
             .for_each(|(name, value)| headers::push(&mut packed, name, value));
         // A fresh timestamp gives it the dead-letter topic's whole retention.
         PendingRecord::new(Parts { headers: &packed, timestamp: None, ..record.parts() }, None)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pairs_that_join_to_the_same_text_get_different_topics() {
-        assert_eq!(default_topic("orders", "billing"), "orders.billing.dlq");
-        assert_eq!(default_topic("a.b", "c"), "a.b.c.dlq");
-        assert_eq!(default_topic("a", "b.c"), "a.b.c.dlq1");
     }
 }

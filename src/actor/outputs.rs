@@ -1,0 +1,52 @@
+//! Which topics a consumer's handler publishes to. A broker that is catching up needs to know if
+//! its consumers feed one another in a loop.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use crate::model::Name;
+
+const MOST_TOPICS: usize = 1024;
+
+thread_local! {
+    /// The outputs of the handler that is running on this thread, if one is.
+    static RUNNING: RefCell<Option<Rc<Outputs>>> = const { RefCell::new(None) };
+}
+
+#[derive(Default)]
+pub(crate) struct Outputs(RefCell<BTreeSet<Name>>);
+
+impl Outputs {
+    /// Counts `topic` among the running handler's outputs. Outside a handler it does nothing.
+    #[inline]
+    pub fn note(topic: &Name) {
+        let _ = RUNNING.try_with(|running| running.borrow().as_ref().map(|it| it.insert(topic)));
+    }
+
+    /// Runs handler code, whose publishes are noted here.
+    pub fn record<R>(self: &Rc<Self>, run: impl FnOnce() -> R) -> R {
+        struct RestoreOnDrop(Option<Rc<Outputs>>);
+
+        impl Drop for RestoreOnDrop {
+            fn drop(&mut self) {
+                RUNNING.set(self.0.take());
+            }
+        }
+
+        let _outer = RestoreOnDrop(RUNNING.replace(Some(self.clone())));
+        run()
+    }
+
+    pub fn topics(&self) -> BTreeSet<Name> {
+        self.0.borrow().clone()
+    }
+
+    #[inline(never)]
+    fn insert(&self, topic: &Name) {
+        let mut topics = self.0.borrow_mut();
+        if topics.len() < MOST_TOPICS && !topics.contains(topic) {
+            topics.insert(topic.clone());
+        }
+    }
+}

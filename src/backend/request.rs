@@ -1,0 +1,105 @@
+//! The requests that every back end answers.
+
+use crate::actor::Reply;
+use crate::lease::{JoinRequest, Source};
+use crate::message::read::ReadOptions;
+use crate::message::topic::CreateTopic;
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::pending::{Appended, PendingBatch};
+use crate::model::position::Position;
+use crate::model::record::Records;
+use crate::model::report::{GroupInfo, TopicInfo};
+
+pub(crate) enum Request {
+    CreateTopic(CreateTopic, Reply<bool>),
+    DeleteTopic(Name, Reply<()>),
+    ListTopics(Reply<Vec<String>>),
+    Topic(Name, TopicRequest),
+}
+
+/// Where a partition is optional, `None` means all of them.
+pub(crate) enum TopicRequest {
+    Append(PendingBatch, Reply<Appended>),
+    /// Waits until every earlier append is stored or refused, and gives each partition's end.
+    Flush(Reply<Vec<u64>>),
+    Fetch(u64, ReadOptions, Reply<Records>),
+    Locate(Position, Option<u32>, Reply<Vec<u64>>),
+    Describe(Reply<TopicInfo>),
+    ListGroups(Reply<Vec<String>>),
+    DeleteGroup(Name, Reply<()>),
+    Group(Name, GroupRequest),
+}
+
+pub(crate) enum GroupRequest {
+    Register { hold_back: Option<bool>, reply: Reply<bool> },
+    Describe { must_exist: bool, reply: Reply<GroupInfo> },
+    Consume(ReadOptions, Reply<Records>),
+    Poll(ReadOptions, Reply<Records>),
+    Commit { partition: u32, offset: u64, from: Option<u64>, reply: Reply<()> },
+    Committed(u32, Reply<u64>),
+    Seek { position: Position, partition: Option<u32>, must_exist: bool, reply: Reply<()> },
+    Join(JoinRequest, Reply<Box<dyn Source>>),
+}
+
+notices!(Request);
+
+impl Request {
+    /// The topic whose consumers it can give more to do, after they have caught up.
+    pub fn makes_work_in(&self) -> Option<&Name> {
+        match self {
+            Self::Topic(topic, TopicRequest::Append(..))
+            | Self::Topic(topic, TopicRequest::Group(_, GroupRequest::Seek { .. })) => Some(topic),
+            _ => None,
+        }
+    }
+
+    pub fn fail(self, error: Error) {
+        match self {
+            Self::CreateTopic(_, reply) => reply.fail(error),
+            Self::DeleteTopic(_, reply) => reply.fail(error),
+            Self::ListTopics(reply) => reply.fail(error),
+            Self::Topic(_, request) => request.fail(error),
+        }
+    }
+}
+
+impl TopicRequest {
+    /// The one partition that it reads or moves, if there is just one.
+    pub fn partition(&self) -> Option<u32> {
+        use GroupRequest::{Commit, Committed, Consume, Poll, Seek};
+        match self {
+            Self::Fetch(_, options, _) | Self::Group(_, Consume(options, _) | Poll(options, _)) => {
+                Some(options.partition)
+            }
+            Self::Group(_, Commit { partition, .. } | Committed(partition, _)) => Some(*partition),
+            Self::Locate(_, partition, _) | Self::Group(_, Seek { partition, .. }) => *partition,
+            _ => None,
+        }
+    }
+
+    pub fn fail(self, error: Error) {
+        match self {
+            Self::Append(_, reply) => reply.fail(error),
+            Self::Fetch(_, _, reply) => reply.fail(error),
+            Self::Flush(reply) | Self::Locate(_, _, reply) => reply.fail(error),
+            Self::Describe(reply) => reply.fail(error),
+            Self::ListGroups(reply) => reply.fail(error),
+            Self::DeleteGroup(_, reply) => reply.fail(error),
+            Self::Group(_, request) => request.fail(error),
+        }
+    }
+}
+
+impl GroupRequest {
+    pub fn fail(self, error: Error) {
+        match self {
+            Self::Register { reply, .. } => reply.fail(error),
+            Self::Describe { reply, .. } => reply.fail(error),
+            Self::Consume(_, reply) | Self::Poll(_, reply) => reply.fail(error),
+            Self::Commit { reply, .. } | Self::Seek { reply, .. } => reply.fail(error),
+            Self::Committed(_, reply) => reply.fail(error),
+            Self::Join(_, reply) => reply.fail(error),
+        }
+    }
+}

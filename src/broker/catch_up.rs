@@ -1,0 +1,182 @@
+//! Waiting until a whole broker's consumers have caught up.
+//!
+//! It goes in rounds. Each flushes the producers and has every consumer catch up with what is
+//! there. A handler publishes before it is acknowledged, so a round takes every chain of consumers
+//! at least one topic further, and a round in which nothing was published leaves nothing undone.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::{Rc, Weak};
+
+use actix::prelude::*;
+use futures::future::join_all;
+
+use super::{Broker, BrokerState};
+use crate::actor::Deferred;
+use crate::consumer::{AwaitRedrive, ListOutputs};
+use crate::message::consumer::WhenEnded;
+use crate::message::lifecycle::CaughtUp;
+use crate::model::Name;
+use crate::model::error::Error;
+
+/// What has happened during one wait that may give a consumer more to do.
+#[derive(Default)]
+struct Activity {
+    /// The topics that were published to, sought in or redriven.
+    topics: BTreeSet<Name>,
+    /// Whether that happened in this round.
+    has_new_work: bool,
+    /// Whether a consumer started or ended in this round, so that partitions may have moved.
+    has_new_members: bool,
+}
+
+/// The waits under way. With none, noting a publish costs next to nothing.
+#[derive(Default)]
+pub(super) struct ActivityWatchers(RefCell<Vec<Weak<RefCell<Activity>>>>);
+
+impl ActivityWatchers {
+    fn watch(&self) -> Rc<RefCell<Activity>> {
+        let activity = Rc::default();
+        self.0.borrow_mut().push(Rc::downgrade(&activity));
+        activity
+    }
+
+    #[inline]
+    fn note(&self, change: impl Fn(&mut Activity)) {
+        self.0
+            .borrow_mut()
+            .retain(|it| it.upgrade().inspect(|it| change(&mut it.borrow_mut())).is_some());
+    }
+}
+
+/// When a wait is over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Until {
+    /// Nothing more is published.
+    Quiet,
+    /// The work that existed is done, and what follows from it. Others may go on publishing.
+    ChainsEnd,
+}
+
+impl BrokerState {
+    #[inline]
+    pub(super) fn note_work_in(&self, topic: &Name) {
+        self.watchers.note(|activity| {
+            activity.topics.insert(topic.clone());
+            activity.has_new_work = true;
+        });
+    }
+
+    pub(super) fn note_consumer_change(&self) {
+        self.watchers.note(|activity| activity.has_new_members = true);
+    }
+
+    /// Ready once all that producers have queued, and all publishes so far, are stored or refused.
+    pub(super) async fn flush(&self) {
+        let outboxes = self.registry.borrow().outboxes();
+        join_all(outboxes.iter().map(|outbox| outbox.drained())).await;
+        let flushed = self.backend.borrow().flush();
+        flushed.await;
+    }
+
+    /// Fails with the first failure of a consumer on the way.
+    pub(super) async fn catch_up(&self, until: Until) -> Result<(), Error> {
+        let (activity, mut failure, mut rounds) = (self.watchers.watch(), Ok(()), 0);
+        loop {
+            failure = failure.and(self.round().await?);
+            let (has_new_work, has_new_members, topics) = {
+                let Activity { topics, has_new_work, has_new_members } =
+                    &mut *activity.borrow_mut();
+                (std::mem::take(has_new_work), std::mem::take(has_new_members), topics.len())
+            };
+            if has_new_members {
+                continue;
+            }
+            rounds += 1;
+            // A chain that is still going after n rounds has published to n topics, unless it loops.
+            let may_go_on = has_new_work && (until == Until::Quiet || rounds <= topics);
+            if !(may_go_on || has_new_work && self.has_loop().await) {
+                return failure;
+            }
+        }
+    }
+
+    /// The outer error may pass, and ends the wait. The inner one is a consumer's own failure.
+    async fn round(&self) -> Result<Result<(), Error>, Error> {
+        self.flush().await;
+        let all = self.registry.borrow().consumers();
+        join_all(all.iter().map(|it| it.consumer.send(AwaitRedrive { cancel: false }))).await;
+        let answers = join_all(all.iter().map(|it| it.consumer.send(CaughtUp))).await;
+        let mut failure = Ok(());
+        for (registration, answer) in all.iter().zip(answers) {
+            match answer.unwrap_or(Err(Error::Closed)) {
+                Ok(()) => continue,
+                Err(Error::Closed) => {}
+                Err(error) if error.is_transient() => return Err(error),
+                Err(error) => failure = failure.and(Err(error)),
+            }
+            // It hands its partitions to others, who may have answered already.
+            let _ = registration.consumer.send(WhenEnded).await;
+        }
+        self.flush().await;
+        Ok(failure)
+    }
+
+    /// Whether handlers have published in a circle.
+    async fn has_loop(&self) -> bool {
+        let all = self.registry.borrow().consumers();
+        let outputs = join_all(all.iter().map(|it| it.consumer.send(ListOutputs))).await;
+        let mut edges = BTreeMap::<Name, BTreeSet<Name>>::new();
+        for (registration, outputs) in all.into_iter().zip(outputs) {
+            edges
+                .entry(registration.target.origin)
+                .or_default()
+                .extend(outputs.into_iter().flatten().flatten());
+        }
+        has_cycle(&edges)
+    }
+}
+
+/// Takes away the topics that nothing leads to, until none is left or only cycles are.
+fn has_cycle(edges: &BTreeMap<Name, BTreeSet<Name>>) -> bool {
+    let mut inputs = BTreeMap::<&Name, usize>::new();
+    edges.values().flatten().for_each(|topic| *inputs.entry(topic).or_default() += 1);
+    let mut free = Vec::from_iter(edges.keys().filter(|topic| !inputs.contains_key(topic)));
+    while let Some(topic) = free.pop() {
+        for output in edges.get(topic).into_iter().flatten() {
+            if *inputs.entry(output).and_modify(|count| *count -= 1).or_default() == 0 {
+                free.push(output);
+            }
+        }
+    }
+    inputs.values().any(|&count| count > 0)
+}
+
+impl Handler<CaughtUp> for Broker {
+    type Result = Deferred<()>;
+
+    fn handle(&mut self, _: CaughtUp, _: &mut Context<Self>) -> Deferred<()> {
+        let state = self.state.clone();
+        Deferred::wait(async move { state.catch_up(Until::ChainsEnd).await })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chain_or_a_diamond_is_no_cycle_but_a_way_back_is() {
+        let has_cycle = |pairs: &[&str]| {
+            let mut edges = BTreeMap::<Name, BTreeSet<Name>>::new();
+            pairs
+                .iter()
+                .for_each(|it| _ = edges.entry(it[..1].into()).or_default().insert(it[1..].into()));
+            has_cycle(&edges)
+        };
+        assert!(
+            !has_cycle(&[]) && !has_cycle(&["ab", "bc"]) && !has_cycle(&["ab", "ac", "bd", "cd"])
+        );
+        assert!(has_cycle(&["aa"]) && has_cycle(&["ab", "bc", "cb", "cd"]));
+    }
+}

@@ -1,0 +1,133 @@
+//! Keeps a deleted topic's dead letters from the handlers of a later topic of the same name.
+//!
+//! They are purged when the name is taken again. On a remote back end another program may take it
+//! unseen, so there they are purged with the topic.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use super::BrokerState;
+use crate::actor::Reply;
+use crate::backend::{BackendClient, Request};
+use crate::consumer::IsRunning;
+use crate::dead_letter::{DeadLetterTarget, DeadLetters};
+use crate::message::topic::CreateTopic;
+use crate::model::Name;
+use crate::model::error::Error;
+
+/// How long a deletion waits to hear from a consumer, whose thread may be blocked.
+const CONSUMER_ANSWER_TIME: Duration = Duration::from_secs(5);
+
+/// Puts the creations, deletions and new consumers of each topic name in order, so that the old
+/// topic's dead letters and the new one's never mix.
+#[derive(Default)]
+pub(super) struct TopicLocks(RefCell<BTreeMap<Name, Rc<Mutex<()>>>>);
+
+impl TopicLocks {
+    /// Runs `work` after all that was begun earlier for this name.
+    pub async fn in_order<T>(&self, topic: &Name, work: impl Future<Output = T>) -> T {
+        let lock = self.0.borrow_mut().entry(topic.clone()).or_default().clone();
+        let guard = lock.lock().await;
+        let result = work.await;
+        drop(guard);
+        // The map holds one reference and this call another.
+        if Rc::strong_count(&lock) == 2 {
+            self.0.borrow_mut().remove(topic);
+        }
+        result
+    }
+}
+
+impl BrokerState {
+    pub(super) fn create_topic(
+        self: Rc<Self>,
+        spec: CreateTopic,
+        reply: Reply<bool>,
+        client: BackendClient,
+    ) {
+        let (topic, (created, is_new)) = (spec.topic.clone(), Reply::channel());
+        self.submit(Request::CreateTopic(spec, created));
+        reply.later(async move {
+            let create = async {
+                let is_new = is_new.await?;
+                if is_new {
+                    self.purge_orphans(&topic, BTreeSet::new(), &client).await;
+                }
+                Ok(is_new)
+            };
+            self.topic_locks.in_order(&topic, create).await
+        });
+    }
+
+    pub(super) fn delete_topic(
+        self: Rc<Self>,
+        topic: Name,
+        reply: Reply<()>,
+        client: BackendClient,
+    ) {
+        let (deleted, is_deleted) = Reply::channel();
+        self.submit(Request::DeleteTopic(topic.clone(), deleted));
+        reply.later(async move {
+            let delete = async {
+                is_deleted.await?;
+                self.end_letters_from(&topic).await;
+                if self.capabilities.is_remote {
+                    let found = default_targets(&topic, &client).await;
+                    let found = found.map_err(|error| warn(&topic, error)).unwrap_or_default();
+                    self.purge_orphans(&topic, found, &client).await;
+                }
+                Ok(())
+            };
+            self.topic_locks.in_order(&topic, delete).await
+        });
+    }
+
+    /// Stops the deleted topic's consumers from storing more letters, and notes where theirs are.
+    async fn end_letters_from(&self, topic: &Name) {
+        let consumers = self.registry.borrow().consumers_of(topic, None);
+        consumers.iter().for_each(|it| it.topic_deleted.raise());
+        // One that has answered has seen its fence, and sent any letter that it was about to.
+        let answers = join_all(consumers.iter().map(|it| it.consumer.send(IsRunning)));
+        let _ = timeout(CONSUMER_ANSWER_TIME, answers).await;
+
+        let known = &mut self.registry.borrow_mut().known_targets;
+        known.forget_stored_in(topic);
+        consumers
+            .iter()
+            .filter(|it| it.has_stored_letters())
+            .for_each(|it| known.insert(&it.target));
+    }
+
+    /// Purges the letters from `origin` in `targets`, and wherever this broker has stored some.
+    async fn purge_orphans(
+        &self,
+        origin: &Name,
+        mut targets: BTreeSet<DeadLetterTarget>,
+        client: &BackendClient,
+    ) {
+        targets.extend(self.registry.borrow_mut().known_targets.take_from(origin));
+        for target in targets {
+            let purged = DeadLetters::new(client.clone(), target).purge_all_sent().await;
+            purged.unwrap_or_else(|error| warn(origin, error));
+        }
+    }
+}
+
+fn warn(topic: &str, error: Error) {
+    tracing::warn!(topic, %error, "a deleted topic's dead letters may be left; purge them");
+}
+
+/// Finds the letters that other processes stored, by the names of their topics.
+async fn default_targets(
+    origin: &str,
+    client: &BackendClient,
+) -> Result<BTreeSet<DeadLetterTarget>, Error> {
+    let topics = client.ask(Request::ListTopics).await?;
+    Ok(topics.iter().filter_map(|it| DeadLetterTarget::from_default_topic(origin, it)).collect())
+}

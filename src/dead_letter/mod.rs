@@ -1,0 +1,89 @@
+//! Dead letters: the records that a group gave up on. They are ordinary records in an ordinary
+//! topic, and all that is done with them is made of back-end requests, so it is the same on either.
+//!
+//! A group of that topic, the *cursor*, marks how far redrives and purges have come.
+
+pub(crate) mod format;
+#[cfg(feature = "web")]
+pub(crate) mod list;
+mod redrive;
+mod store;
+mod target;
+
+pub(crate) use self::store::DeadLetterWriter;
+pub(crate) use self::target::{DeadLetterTarget, KnownTargets};
+use crate::actor::{Answer, Reply};
+use crate::backend::{BackendClient, GroupRequest, TopicRequest};
+use crate::model::error::Error;
+use crate::model::report::CursorInfo;
+use crate::reader::PartitionReader;
+
+/// One group's dead letters from one topic.
+#[derive(Clone)]
+pub(crate) struct DeadLetters {
+    client: BackendClient,
+    target: DeadLetterTarget,
+}
+
+impl DeadLetters {
+    pub fn new(client: BackendClient, target: DeadLetterTarget) -> Self {
+        Self { client, target }
+    }
+
+    /// Checks that there is something to purge for: the topic that the group reads, or else letters
+    /// left over from it.
+    pub async fn check_origin(&self) -> Result<(), Error> {
+        match self.client.ask_topic(&self.target.origin, TopicRequest::Describe).await {
+            Err(Error::UnknownTopic { .. }) if self.cursor(true).await?.is_some() => Ok(()),
+            described => described.map(drop),
+        }
+    }
+
+    /// Moves the cursor past the letters so far, and returns how many records that was.
+    pub async fn purge(&self) -> Result<u64, Error> {
+        // The first letter registers the cursor. A commit with none would leave a stray group in
+        // a topic that was named by mistake.
+        let partitions = self.cursor(self.target.is_chosen()).await?.unwrap_or_default();
+        // Committing the ends that were counted spares a letter that arrives meanwhile.
+        for cursor in partitions.iter().filter(|cursor| cursor.lag > 0) {
+            self.commit(cursor.partition, cursor.end).await?;
+        }
+        let letters = partitions.iter().map(|cursor| cursor.lag).sum();
+        let (topic, group) = (self.target.origin.as_str(), self.target.group.as_str());
+        tracing::info!(topic, group, letters, "dead letters purged");
+        Ok(letters)
+    }
+
+    /// Purges the letters that are on their way too. Some may need the room that a purge makes.
+    pub async fn purge_all_sent(&self) -> Result<(), Error> {
+        self.purge().await?;
+        match self.client.ask_topic(&self.target.topic, TopicRequest::Flush).await {
+            Err(Error::UnknownTopic { .. }) => Ok(()),
+            flushed => flushed.and(self.purge().await).map(drop),
+        }
+    }
+
+    /// Where the cursor stands on each partition. `None` if there is no such topic, or no such
+    /// cursor although it `must_exist`.
+    async fn cursor(&self, must_exist: bool) -> Result<Option<Vec<CursorInfo>>, Error> {
+        match self.ask_cursor(|reply| GroupRequest::Describe { must_exist, reply }).await {
+            Err(Error::UnknownTopic { .. } | Error::UnknownGroup { .. }) => Ok(None),
+            group => Ok(Some(group?.partitions)),
+        }
+    }
+
+    fn commit(&self, partition: u32, offset: u64) -> Answer<()> {
+        self.ask_cursor(|reply| GroupRequest::Commit { partition, offset, from: None, reply })
+    }
+
+    fn ask_cursor<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(Reply<T>) -> GroupRequest,
+    ) -> Answer<T> {
+        self.client.ask_group(&self.target.topic, &self.target.cursor, request)
+    }
+
+    fn reader(&self, partition: u32) -> PartitionReader {
+        PartitionReader::new(self.client.clone(), self.target.topic.clone(), partition)
+    }
+}

@@ -1,0 +1,305 @@
+//! The group actor. It owns one group's running consumers and their leases, and no offsets: it asks
+//! the topic where each lease starts. It stops when its topic closes it, and tells its members.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use actix::WeakAddr;
+use actix::prelude::*;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::membership::{EmbeddedLease, GroupLink, Membership};
+use super::{Close, TopicSupervisor};
+use crate::actor::{Alarm, Alarmed, Reply};
+use crate::embedded::assignments::{Assignments, MemberId, Move};
+use crate::embedded::crash_point;
+use crate::embedded::state::{Command, CountedMember, GroupId};
+use crate::lease::{Event, JoinRequest, LeaseEntry, LeaseId, LeaseTable, Source};
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::report::GroupInfo;
+use crate::model::time::from_now;
+
+pub(super) struct Group {
+    id: GroupId,
+    topic: Name,
+    name: Name,
+    supervisor: WeakAddr<TopicSupervisor>,
+    members: BTreeMap<MemberId, Member>,
+    last_member: u64,
+    assignments: Assignments,
+    leases: LeaseTable<MemberId>,
+    /// A join that is answered once its first leases are on their way.
+    joined: Option<(Reply<Box<dyn Source>>, Membership)>,
+    alarm: Alarm,
+}
+
+struct Member {
+    joining: JoinRequest,
+    share_changed: watch::Sender<()>,
+    /// Set once it is leaving: when its leases must be back.
+    deadline: Option<Instant>,
+    /// Answered once it has left.
+    leave_replies: Vec<Reply<()>>,
+    counted: CountedMember,
+}
+
+pub(super) enum GroupCommand {
+    Join(JoinRequest, CountedMember, Reply<Box<dyn Source>>),
+    /// The reply comes once the member's last lease is back.
+    Leave(MemberId, Instant, Reply<()>),
+    Release(u32, LeaseId),
+    /// A seek has raised the fences of these partitions.
+    Fenced(Range<u32>),
+    /// Adds the members and the owners to what the topic knows.
+    Describe(GroupInfo, Reply<GroupInfo>),
+    /// The partitions assigned to a member, and a way to hear when that changes.
+    Share(MemberId, Reply<(Vec<u32>, watch::Receiver<()>)>),
+}
+
+notices!(GroupCommand);
+
+impl Group {
+    pub fn new(
+        id: GroupId,
+        topic: Name,
+        name: Name,
+        partitions: u32,
+        supervisor: WeakAddr<TopicSupervisor>,
+    ) -> Self {
+        let (assignments, leases) = (Assignments::new(partitions), LeaseTable::new());
+        let (members, last_member, joined, alarm) = Default::default();
+        Self {
+            id,
+            topic,
+            name,
+            supervisor,
+            members,
+            last_member,
+            assignments,
+            leases,
+            joined,
+            alarm,
+        }
+    }
+
+    fn link(&self, ctx: &mut Context<Self>) -> Option<GroupLink> {
+        let supervisor = self.supervisor.upgrade().filter(Addr::connected)?;
+        Some(GroupLink { id: self.id, group: ctx.address(), supervisor })
+    }
+
+    fn join(
+        &mut self,
+        joining: JoinRequest,
+        counted: CountedMember,
+        link: GroupLink,
+    ) -> Membership {
+        self.last_member += 1;
+        let (id, name) = (MemberId(self.last_member), joining.name.clone());
+        // Made first, so that the member leaves again if the rest of this panics.
+        let membership = Membership { link, id };
+        let (share_changed, deadline, leave_replies) = Default::default();
+        self.members
+            .insert(id, Member { joining, share_changed, deadline, leave_replies, counted });
+        let moves = self.assignments.join(id);
+        self.apply_moves(moves);
+        let (topic, group) = (self.topic.as_str(), self.name.as_str());
+        tracing::info!(topic, group, member = name, "consumer joined");
+        membership
+    }
+
+    fn leave(&mut self, id: MemberId, deadline: Instant, reply: Reply<()>) {
+        let Some(member) = self.members.get_mut(&id) else { return reply.send(Ok(())) };
+        member.deadline = Some(member.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
+        member.leave_replies.retain(|earlier| !earlier.is_abandoned());
+        member.leave_replies.push(reply);
+        member.share_changed.send_replace(());
+        let moves = self.assignments.leave(id);
+        self.apply_moves(moves);
+        for partition in Vec::from_iter(self.leases.held_by(id)) {
+            self.update_lease(partition);
+        }
+        self.remove_if_left(id);
+    }
+
+    fn apply_moves(&mut self, moves: Vec<Move>) {
+        for (partition, giver) in moves {
+            crash_point("in the middle of a rebalance");
+            self.update_lease(partition);
+            let concerned = [giver, self.assignments.owner(partition)].into_iter().flatten();
+            for member in concerned.filter_map(|id| self.members.get(&id)) {
+                member.share_changed.send_replace(());
+            }
+        }
+    }
+
+    /// Passes the partition's assignment on to the lease table, and asks for its lease back if that
+    /// is with another member, or fenced.
+    fn update_lease(&mut self, partition: u32) {
+        let owner = self.assignments.owner(partition);
+        self.leases.assign(partition, owner);
+        let must_end =
+            |lease: &&LeaseEntry<_>| Some(lease.member) != owner || lease.fence.is_raised();
+        let Some(lease) = self.leases.get(partition).filter(must_end) else { return };
+        let Some(holder) = self.members.get(&lease.member) else { return };
+        let deadline = holder.deadline.unwrap_or_else(|| from_now(holder.joining.handover));
+        if let Some(lease) = self.leases.revoke(partition, deadline) {
+            holder.joining.events.do_send(lease.revoked(deadline));
+            let (topic, group) = (self.topic.as_str(), self.name.as_str());
+            tracing::debug!(topic, group, partition, "partition revoked");
+        }
+    }
+
+    fn remove_if_left(&mut self, id: MemberId) {
+        let is_leaving = self.members.get(&id).is_some_and(|member| member.deadline.is_some());
+        if is_leaving
+            && self.leases.held_by(id).next().is_none()
+            && let Some(Member { joining, leave_replies, counted, .. }) = self.members.remove(&id)
+        {
+            // Whoever hears that it has left must find the group idle.
+            drop(counted);
+            leave_replies.into_iter().for_each(|reply| reply.send(Ok(())));
+            let (topic, group) = (self.topic.as_str(), self.name.as_str());
+            tracing::info!(topic, group, member = joining.name, "consumer left");
+        }
+    }
+
+    /// Ends the leases that are overdue, and opens those that can begin.
+    fn advance_leases(&mut self, ctx: &mut Context<Self>) {
+        while let Some(late) = self.leases.expire_next(Instant::now()) {
+            self.tell(late.member, late.lost());
+            self.remove_if_left(late.member);
+            let (topic, group, partition) =
+                (self.topic.as_str(), self.name.as_str(), late.partition);
+            tracing::warn!(topic, group, partition, "a consumer missed its handover deadline");
+        }
+        let link = self.link(ctx);
+        let opening = self.leases.open(|_| link.is_some());
+        if let Some(link) = link.filter(|_| !opening.is_empty()) {
+            return self.look_up_positions(opening, link, ctx);
+        }
+        if let Some((reply, membership)) = self.joined.take() {
+            reply.send(Ok(Box::new(membership)));
+        }
+        self.ring_at(self.leases.next_deadline(), ctx);
+    }
+
+    /// Holds the mailbox for one round trip to the topic, so a join's reply follows its grants.
+    fn look_up_positions(
+        &mut self,
+        opening: Vec<LeaseEntry<MemberId>>,
+        link: GroupLink,
+        ctx: &mut Context<Self>,
+    ) {
+        let leases = opening.iter().map(|lease| (lease.partition, lease.fence.clone())).collect();
+        let (reply, positions) = Reply::channel();
+        link.supervisor.do_send(Command::OpenLeases { group: self.id, leases, reply });
+        ctx.wait(positions.into_actor(self).map(move |positions, group, ctx| {
+            for (lease, &position) in opening.iter().zip(positions.iter().flatten()) {
+                group.grant(lease, position, &link);
+            }
+            // If the topic dropped the question, this has it asked again.
+            opening.iter().for_each(|lease| group.leases.cancel_opening(lease.partition));
+            group.advance_leases(ctx);
+        }));
+    }
+
+    fn grant(&mut self, lease: &LeaseEntry<MemberId>, position: u64, link: &GroupLink) {
+        crash_point("before a lease is granted");
+        if let Some(lease) = self.leases.lend(lease.partition, lease.id) {
+            let lent = Box::new(EmbeddedLease::new(&lease, link.clone()));
+            self.tell(lease.member, lease.assigned(position, lent));
+            let (topic, group, partition) =
+                (self.topic.as_str(), self.name.as_str(), lease.partition);
+            tracing::debug!(topic, group, partition, position, "partition granted");
+        }
+    }
+
+    fn tell(&self, member: MemberId, event: Event) {
+        if let Some(member) = self.members.get(&member) {
+            member.joining.events.do_send(event);
+        }
+    }
+
+    fn describe(&self, mut info: GroupInfo) -> GroupInfo {
+        info.members = self.members.values().map(|member| member.joining.name.clone()).collect();
+        for cursor in &mut info.partitions {
+            let holder =
+                self.leases.get(cursor.partition).and_then(|it| self.members.get(&it.member));
+            cursor.owner = holder.map(|member| member.joining.name.clone());
+        }
+        info
+    }
+
+    fn share(&self, id: MemberId) -> Option<(Vec<u32>, watch::Receiver<()>)> {
+        let partitions = self.assignments.share(id)?.iter().copied().collect();
+        Some((partitions, self.members.get(&id)?.share_changed.subscribe()))
+    }
+}
+
+impl Actor for Group {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.ring_now(ctx);
+    }
+}
+
+impl Supervised for Group {
+    /// The panic may have come between a change of the assignments and its consequences.
+    fn restarting(&mut self, _: &mut Context<Self>) {
+        for partition in self.assignments.partitions() {
+            self.leases.cancel_opening(partition);
+            self.update_lease(partition);
+        }
+        for id in Vec::from_iter(self.members.keys().copied()) {
+            self.members[&id].share_changed.send_replace(());
+            self.remove_if_left(id);
+        }
+    }
+}
+
+impl Alarmed for Group {
+    fn alarm(&mut self) -> &mut Alarm {
+        &mut self.alarm
+    }
+
+    fn ring(&mut self, ctx: &mut Context<Self>) {
+        self.advance_leases(ctx);
+    }
+}
+
+impl Handler<GroupCommand> for Group {
+    type Result = ();
+
+    fn handle(&mut self, command: GroupCommand, ctx: &mut Context<Self>) {
+        match command {
+            GroupCommand::Join(joining, counted, reply) => match self.link(ctx) {
+                Some(link) => self.joined = Some((reply, self.join(joining, counted, link))),
+                None => reply.fail(Error::unknown_topic(&self.topic)),
+            },
+            GroupCommand::Leave(id, deadline, reply) => self.leave(id, deadline, reply),
+            GroupCommand::Release(partition, lease) => {
+                if let Some(released) = self.leases.release(partition, lease) {
+                    self.remove_if_left(released.member);
+                }
+            }
+            GroupCommand::Fenced(partitions) => partitions.for_each(|it| self.update_lease(it)),
+            GroupCommand::Describe(info, reply) => reply.send(Ok(self.describe(info))),
+            GroupCommand::Share(id, reply) => reply.send(self.share(id).ok_or(Error::Closed)),
+        }
+        self.advance_leases(ctx);
+    }
+}
+
+impl Handler<Close> for Group {
+    type Result = ();
+
+    fn handle(&mut self, Close { error, .. }: Close, ctx: &mut Context<Self>) {
+        for member in self.members.values() {
+            member.joining.events.do_send(Event::Closed(Err(error.clone())));
+        }
+        ctx.stop();
+    }
+}

@@ -1,0 +1,144 @@
+//! What a group actor hands a consumer: its membership, and a lease for each partition.
+
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
+
+use actix::Addr;
+use futures::FutureExt;
+use futures::future::{Either, LocalBoxFuture, select};
+use tokio::time::Instant;
+
+use super::TopicSupervisor;
+use super::group::{Group, GroupCommand};
+use crate::actor::{Answer, Reply};
+use crate::embedded::assignments::MemberId;
+use crate::embedded::state::{Command, GroupId, ReadResult};
+use crate::lease::{Fence, Fetched, Lease, LeaseEntry, LeaseError, LeaseId, Source};
+use crate::model::chunk::ReadSize;
+use crate::model::error::Error;
+use crate::model::position::Bounds;
+
+/// The two actors that a member talks to: the group for leases, the topic for records and offsets.
+#[derive(Clone)]
+pub(super) struct GroupLink {
+    pub id: GroupId,
+    pub group: Addr<Group>,
+    pub supervisor: Addr<TopicSupervisor>,
+}
+
+pub(super) struct Membership {
+    pub link: GroupLink,
+    pub id: MemberId,
+}
+
+impl Source for Membership {
+    /// Begins again whenever the member's share changes.
+    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>> {
+        let (link, member) = (self.link.clone(), self.id);
+        Box::pin(async move {
+            loop {
+                let (reply, share) = Reply::channel();
+                link.group.do_send(GroupCommand::Share(member, reply));
+                let (partitions, mut share) = share.await?;
+                let target = |it: u32| Some((it, *ends.get(it as usize)?));
+                let targets = partitions.into_iter().filter_map(target).collect();
+                let (reply, committed) = Reply::channel();
+                link.supervisor.do_send(Command::AwaitCommits { group: link.id, targets, reply });
+                if let Either::Left((result, _)) = select(committed, pin!(share.changed())).await {
+                    return result;
+                }
+            }
+        })
+    }
+
+    fn leave(&self, deadline: Instant) -> LocalBoxFuture<'static, ()> {
+        let (reply, answer) = Reply::channel();
+        self.link.group.do_send(GroupCommand::Leave(self.id, deadline, reply));
+        answer.map(drop).boxed_local()
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.link.group.do_send(GroupCommand::Leave(self.id, Instant::now(), Reply::Unheard(None)));
+    }
+}
+
+/// Asks the topic once for each batch, and once for each commit.
+pub(super) struct EmbeddedLease {
+    id: LeaseId,
+    partition: u32,
+    fence: Fence,
+    link: GroupLink,
+    fetching: Option<Answer<ReadResult>>,
+    committing: Option<Answer<bool>>,
+}
+
+impl EmbeddedLease {
+    pub fn new(lease: &LeaseEntry<MemberId>, link: GroupLink) -> Self {
+        let (id, partition, fence) = (lease.id, lease.partition, lease.fence.clone());
+        Self { id, partition, fence, link, fetching: None, committing: None }
+    }
+}
+
+/// Drives one command, and is [`Error::Closed`] once the topic is gone. An actor that is still
+/// there and drops the command has panicked, and is asked again.
+fn poll_command<T: Send + 'static>(
+    pending: &mut Option<Answer<T>>,
+    cx: &mut Context,
+    supervisor: &Addr<TopicSupervisor>,
+    command: impl Fn(Reply<T>) -> Command,
+) -> Poll<Result<T, Error>> {
+    loop {
+        if let Some(answer) = pending {
+            let answer = ready!(answer.poll_unpin(cx));
+            *pending = None;
+            if !matches!(answer, Err(Error::Closed)) {
+                return Poll::Ready(answer);
+            }
+        }
+        let (reply, answer) = Reply::channel();
+        if supervisor.try_send(command(reply)).is_err() {
+            return Poll::Ready(Err(Error::Closed));
+        }
+        *pending = Some(answer);
+    }
+}
+
+impl Lease for EmbeddedLease {
+    fn poll_fetch(
+        &mut self,
+        cx: &mut Context,
+        offset: u64,
+        size: ReadSize,
+    ) -> Poll<Result<Fetched, LeaseError>> {
+        let read = |reply| Command::ReadForLease { partition: self.partition, offset, size, reply };
+        poll_command(&mut self.fetching, cx, &self.link.supervisor, read).map(|read| match read {
+            Ok(ReadResult { runs, next }) => Ok(Fetched::Records { runs, next }),
+            Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
+                Ok(Fetched::OutOfRange(Bounds { earliest, end }))
+            }
+            Err(_) => Err(LeaseError::Fenced),
+        })
+    }
+
+    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
+        let (group, partition) = (self.link.id, self.partition);
+        let commit = |reply| Command::CommitForLease {
+            group,
+            partition,
+            offset,
+            fence: self.fence.clone(),
+            reply,
+        };
+        let is_saved =
+            ready!(poll_command(&mut self.committing, cx, &self.link.supervisor, commit));
+        Poll::Ready(if matches!(is_saved, Ok(true)) { Ok(()) } else { Err(LeaseError::Fenced) })
+    }
+}
+
+impl Drop for EmbeddedLease {
+    fn drop(&mut self) {
+        self.link.group.do_send(GroupCommand::Release(self.partition, self.id));
+    }
+}

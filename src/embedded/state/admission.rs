@@ -1,0 +1,293 @@
+//! How publishes get into a topic: at once if room can be made, or else in order as it is.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::cursors::WaitFor;
+use super::{AppendPart, Effect, TopicState};
+use crate::actor::{Reply, SortedWaiters};
+use crate::embedded::memory::{MemoryPool, MemoryRequest, Spare, Usage};
+use crate::model::chunk::{Chunk, Chunks};
+use crate::model::error::Error;
+use crate::model::pending::{Appended, PendingBatch, Route};
+use crate::model::time::later;
+
+/// What a waiting publish takes beyond its records: its reply channel and its place in the queue.
+const WAITING_OVERHEAD: usize = 512;
+
+/// An eviction frees at least this fraction of the topic, so that few publishes need one.
+const EVICTION_DIVISOR: usize = 64;
+
+/// A publish that is past its deadline while another topic is evicting for it looks again this
+/// often, for at most this long.
+const RECHECK: Duration = Duration::from_millis(1);
+const LONGEST_EVICTION: Duration = Duration::from_secs(1);
+
+struct WaitingPublish {
+    /// Counts the publishes that waited before it.
+    number: u64,
+    records: Chunk,
+    route: Route,
+    deadline: Instant,
+    reply: Reply<Appended>,
+}
+
+pub(super) struct WaitingPublishes {
+    queue: VecDeque<WaitingPublish>,
+    bytes: usize,
+    next_number: u64,
+    /// Each under the number of the first publish that it does not wait for.
+    flushes: SortedWaiters<u64, (), Vec<u64>>,
+}
+
+impl Default for WaitingPublishes {
+    fn default() -> Self {
+        let flushes = SortedWaiters::new("callers waiting for this topic's publishes");
+        Self { queue: VecDeque::new(), bytes: 0, next_number: 0, flushes }
+    }
+}
+
+impl WaitingPublishes {
+    pub fn len(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
+        let deadline = self.queue.front()?.deadline;
+        Some(if deadline > now { deadline } else { now + RECHECK })
+    }
+
+    pub fn refuse_all(&mut self, error: &Error) {
+        while let Some(publish) = self.pop(VecDeque::pop_front) {
+            publish.reply.fail(error.clone());
+        }
+        self.flushes.take(|()| true).for_each(|((), reply)| reply.fail(error.clone()));
+    }
+
+    fn first_bytes(&self) -> Option<usize> {
+        self.queue.front().map(|first| first.records.cost())
+    }
+
+    fn push(&mut self, records: Chunk, route: Route, deadline: Instant, reply: Reply<Appended>) {
+        self.bytes += records.cost() + WAITING_OVERHEAD;
+        self.queue.push_back(WaitingPublish {
+            number: self.next_number,
+            records,
+            route,
+            deadline,
+            reply,
+        });
+        self.next_number += 1;
+    }
+
+    fn pop(
+        &mut self,
+        end: fn(&mut VecDeque<WaitingPublish>) -> Option<WaitingPublish>,
+    ) -> Option<WaitingPublish> {
+        end(&mut self.queue).inspect(|it| self.bytes -= it.records.cost() + WAITING_OVERHEAD)
+    }
+}
+
+/// How much may wait for room in a topic, or a broker, of this size.
+fn most_waiting(capacity: usize) -> usize {
+    (capacity / 16).max(2 << 20)
+}
+
+impl TopicState {
+    pub(super) fn offer(
+        &mut self,
+        batch: PendingBatch,
+        reply: Reply<Appended>,
+        now: Instant,
+        memory: &mut MemoryPool,
+    ) {
+        let route = match batch.route(&self.spec.topic, &mut self.partitioner) {
+            Ok(route) => route,
+            Err(error) => return reply.fail(error),
+        };
+        let (records, bytes) = (batch.chunk.len(), batch.chunk.cost());
+        if records == 0 {
+            return reply.send(Ok(Appended::Each(Vec::new())));
+        }
+        if let Err(error) = self.check_size(bytes, memory) {
+            return reply.fail(error);
+        }
+        if self.waiting.queue.is_empty() && self.make_room(bytes, memory) {
+            return self.store(batch.chunk, route, reply, now);
+        }
+        let (number, others_wait) = (self.waiting.next_number, memory.waiting_bytes() > 0);
+        self.waiting.push(batch.chunk, route, later(now, self.full_wait), reply);
+        self.settle(now, memory);
+
+        let is_waiting = self.waiting.queue.back().is_some_and(|last| last.number == number);
+        let is_over_own = self.waiting.len() > 1 && self.waiting.bytes > most_waiting(self.budget);
+        let is_over_sum = others_wait
+            && memory
+                .hard_total()
+                .is_some_and(|total| memory.waiting_bytes() > most_waiting(total));
+        // While room is being made the queue is about to move, so it takes all comers.
+        if is_waiting && (is_over_own || is_over_sum) && !self.is_room_coming(memory) {
+            let error = self.full(memory);
+            if let Some(newest) = self.waiting.pop(VecDeque::pop_back) {
+                newest.reply.fail(error);
+            }
+        }
+    }
+
+    /// It is answered by the [`Self::settle`] that follows every command.
+    pub(super) fn flush(&mut self, reply: Reply<Vec<u64>>) {
+        self.waiting.flushes.push(self.waiting.next_number, (), reply);
+    }
+
+    pub(super) fn expire(&mut self, now: Instant) {
+        while let Some((partition, below)) = self.expiry.as_mut().and_then(|it| it.expire_next(now))
+        {
+            self.holdings.evict_from(partition, below, usize::MAX);
+            self.push_eviction(partition);
+        }
+    }
+
+    pub(super) fn on_memory_request(&mut self, request: MemoryRequest, memory: &mut MemoryPool) {
+        memory.request_done(self.id);
+        match request {
+            MemoryRequest::Evict(bytes, Spare::Committed) => self.evict(WaitFor::AllGroups, bytes),
+            MemoryRequest::Evict(bytes, Spare::Unread) => self.evict(WaitFor::Nobody, bytes),
+            MemoryRequest::Evict(_, Spare::Nothing) | MemoryRequest::Retry => {}
+        }
+    }
+
+    /// Does all that the last change has made possible: lets in what fits, has room made in the
+    /// broker's total, and refuses what has waited in vain.
+    pub(super) fn settle(&mut self, now: Instant, memory: &mut MemoryPool) {
+        loop {
+            while self.waiting.first_bytes().is_some_and(|bytes| self.make_room(bytes, memory))
+                && let Some(first) = self.waiting.pop(VecDeque::pop_front)
+            {
+                self.store(first.records, first.route, first.reply, now);
+            }
+            memory.report(self.id, self.usage());
+            match memory.next_request() {
+                Some((topic, request)) if topic == self.id => {
+                    self.on_memory_request(request, memory)
+                }
+                Some((topic, request)) => self.effects.push_back(Effect::AskTopic(topic, request)),
+                None if self.refuse_first_if_late(now, memory) => {}
+                None => break,
+            }
+        }
+        let first_waiting = self.waiting.queue.front().map_or(u64::MAX, |first| first.number);
+        while let Some(((), reply)) = self.waiting.flushes.pop_in(0..=first_waiting) {
+            reply.send(Ok(self.ends(self.all_partitions())));
+        }
+    }
+
+    pub(super) fn push_eviction(&mut self, partition: u32) {
+        let below = self.holdings.bounds(partition).earliest;
+        self.effects.push_back(Effect::Evict { partition, below });
+    }
+
+    /// Refuses what could never fit.
+    fn check_size(&self, bytes: usize, memory: &MemoryPool) -> Result<(), Error> {
+        let total = memory.hard_total().filter(|&total| total < self.budget);
+        let (budget, is_memory_total) = (total.unwrap_or(self.budget), total.is_some());
+        if bytes <= budget {
+            return Ok(());
+        }
+        Err(Error::TooLarge { topic: self.name().to_string(), bytes, budget, is_memory_total })
+    }
+
+    /// How far the topic's own budget is from having room for `bytes`.
+    fn shortfall(&self, bytes: usize) -> usize {
+        bytes.saturating_sub(self.budget - self.holdings.bytes())
+    }
+
+    /// Evicts what the topic's own budget calls for, and says whether `bytes` now fit that and the
+    /// broker's total. Even a topic that drops its oldest gives up committed records first.
+    fn make_room(&mut self, bytes: usize, memory: &MemoryPool) -> bool {
+        if self.shortfall(bytes) > 0 {
+            self.evict(WaitFor::GroupsThatHoldBack, self.shortfall(bytes));
+        }
+        if self.shortfall(bytes) > 0 && self.spec.drop_oldest {
+            self.evict(WaitFor::Nobody, self.shortfall(bytes));
+        }
+        self.shortfall(bytes) == 0 && memory.has_room(self.id, self.holdings.bytes(), bytes)
+    }
+
+    fn evict(&mut self, wait_for: WaitFor, bytes: usize) {
+        let wanted = bytes.max(self.holdings.bytes() / EVICTION_DIVISOR);
+        for partition in self.holdings.evict(wait_for, wanted) {
+            self.push_eviction(partition);
+        }
+    }
+
+    /// Gives the records their offsets, and has them sent to their partitions.
+    fn store(&mut self, records: Chunk, route: Route, reply: Reply<Appended>, now: Instant) {
+        let place = |(partition, chunks): (u32, Chunks)| {
+            let part = AppendPart { offset: self.holdings.bounds(partition).end, chunks };
+            let end = part.offset + part.len() as u64;
+            if self.expiry.as_mut().is_some_and(|it| it.note_append(partition, end, now)) {
+                self.holdings.end_span(partition);
+            }
+            part.chunks.iter().for_each(|chunk| self.holdings.append(partition, chunk));
+            (partition, part)
+        };
+        let parts = route.divide(records).into_iter().map(place).collect();
+        self.effects.push_back(Effect::Append { parts, route, reply });
+    }
+
+    /// The size of the first waiting publish, if only the broker's total is in its way.
+    fn blocked_by_total(&self) -> Option<usize> {
+        self.waiting.first_bytes().filter(|&bytes| self.shortfall(bytes) == 0)
+    }
+
+    fn is_room_coming(&self, memory: &MemoryPool) -> bool {
+        self.blocked_by_total().is_some() && memory.is_making_room()
+    }
+
+    fn usage(&self) -> Usage {
+        let spare = if self.holdings.can_evict(WaitFor::AllGroups) {
+            Spare::Committed
+        } else if self.spec.drop_oldest && self.holdings.can_evict(WaitFor::Nobody) {
+            Spare::Unread
+        } else {
+            Spare::Nothing
+        };
+        let (bytes, waiting_bytes) = (self.holdings.bytes(), self.waiting.bytes);
+        Usage { bytes, spare, waiting_bytes, blocked_bytes: self.blocked_by_total() }
+    }
+
+    fn refuse_first_if_late(&mut self, now: Instant, memory: &MemoryPool) -> bool {
+        let Some(first) = self.waiting.queue.front() else { return false };
+        let grace = if self.is_room_coming(memory) { LONGEST_EVICTION } else { Duration::ZERO };
+        if later(first.deadline, grace) > now {
+            return false;
+        }
+        let error = self.full(memory);
+        if let Some(first) = self.waiting.pop(VecDeque::pop_front) {
+            first.reply.fail(error.clone());
+        }
+        if let Error::Full { group, .. } = &error {
+            tracing::warn!(topic = self.name().as_str(), group, %error, "a publish found no room");
+        }
+        true
+    }
+
+    /// Says what is in the way of the first waiting publish.
+    fn full(&mut self, memory: &MemoryPool) -> Error {
+        let total = memory.hard_total().filter(|_| self.blocked_by_total().is_some());
+        let largest = total.map(|_| memory.largest_unread().unwrap_or(self.name()).to_string());
+        let blocker = match &largest {
+            None => self.holdings.blocker(WaitFor::GroupsThatHoldBack),
+            Some(largest) if largest == self.name() => self.holdings.blocker(WaitFor::AllGroups),
+            Some(_) => None,
+        };
+        Error::Full {
+            topic: self.name().to_string(),
+            group: blocker.and_then(|id| self.groups.get(&id)).map(|group| group.name.to_string()),
+            budget: total.unwrap_or(self.budget),
+            largest_topic: largest,
+        }
+    }
+}

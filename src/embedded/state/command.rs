@@ -1,0 +1,182 @@
+//! What a topic's state is told, and what it asks its supervisor to do in return.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::cursors::GroupId;
+use crate::actor::Reply;
+use crate::backend::{Leftovers, TopicRequest};
+use crate::embedded::memory::{MemoryRequest, TopicId};
+use crate::lease::{Fence, JoinRequest, Source};
+use crate::model::Name;
+use crate::model::chunk::{Chunk, Chunks, ReadSize, Runs};
+use crate::model::error::Error;
+use crate::model::pending::{Appended, Route};
+use crate::model::report::GroupInfo;
+use crate::model::time::Millis;
+
+pub(in crate::embedded) enum Command {
+    Request(TopicRequest),
+
+    /// Gives the position of each new lease, and keeps its fence for a seek to raise.
+    OpenLeases {
+        group: GroupId,
+        leases: Vec<(u32, Fence)>,
+        reply: Reply<Vec<u64>>,
+    },
+    /// Waits for records for as long as it takes.
+    ReadForLease {
+        partition: u32,
+        offset: u64,
+        size: ReadSize,
+        reply: Reply<ReadResult>,
+    },
+    /// The reply is `false` if the fence is raised, and then nothing is saved.
+    CommitForLease {
+        group: GroupId,
+        partition: u32,
+        offset: u64,
+        fence: Fence,
+        reply: Reply<bool>,
+    },
+    /// Waits until the group has committed each partition up to the offset beside it.
+    AwaitCommits {
+        group: GroupId,
+        targets: Vec<(u32, u64)>,
+        reply: Reply<()>,
+    },
+
+    /// The second step of a seek by time: an offset for each of the partitions.
+    MoveGroup {
+        group: Name,
+        partitions: Range<u32>,
+        offsets: Vec<u64>,
+        reply: Reply<()>,
+    },
+    Memory(MemoryRequest),
+    /// Only the time has changed.
+    Tick,
+    /// Says what closing it now would lose.
+    CountLeftovers(Reply<Leftovers>),
+    /// Fails whoever waits, and every later request, with this error.
+    Close(Error),
+}
+
+/// Effects are carried out in order, and each actor takes its messages in order. So a read that the
+/// state has checked finds every earlier append, and no later eviction.
+pub(in crate::embedded) enum Effect {
+    /// The reply waits until every part is stored.
+    Append {
+        parts: SmallVec<[(u32, AppendPart); 1]>,
+        route: Route,
+        reply: Reply<Appended>,
+    },
+    Read {
+        partition: u32,
+        read: Read,
+        reply: Reply<ReadResult>,
+    },
+    Evict {
+        partition: u32,
+        below: u64,
+    },
+    /// Says that the partition's end is here, although a panic may have kept records from it.
+    Reached {
+        partition: u32,
+        end: u64,
+    },
+    /// Has a group's waiting polls read from `offset`, after a seek.
+    Redirect {
+        partition: u32,
+        group: GroupId,
+        offset: u64,
+        end: u64,
+    },
+    Locate {
+        search: TimeSearch,
+        reply: Reply<Vec<u64>>,
+    },
+    /// Does the search, and gives [`Command::MoveGroup`] before any other command.
+    Seek {
+        search: TimeSearch,
+        group: Name,
+        reply: Reply<()>,
+    },
+
+    /// Passes a consumer on to its group's actor, which is started for the first.
+    Join {
+        group: GroupId,
+        name: Name,
+        joining: JoinRequest,
+        counted: CountedMember,
+        reply: Reply<Box<dyn Source>>,
+    },
+    /// Has the group's actor add its members, and then answer.
+    DescribeMembers {
+        group: GroupId,
+        info: GroupInfo,
+        reply: Reply<GroupInfo>,
+    },
+    /// Tells the group's actor that the leases on these partitions may have been fenced.
+    Fenced {
+        group: GroupId,
+        partitions: Range<u32>,
+    },
+    CloseGroup {
+        group: GroupId,
+        error: Error,
+    },
+
+    AskTopic(TopicId, MemoryRequest),
+}
+
+/// The records of one publish that go to one partition.
+pub(in crate::embedded) struct AppendPart {
+    pub offset: u64,
+    pub chunks: Chunks,
+}
+
+impl AppendPart {
+    pub fn len(&self) -> usize {
+        self.chunks.iter().map(Chunk::len).sum()
+    }
+}
+
+pub(in crate::embedded) struct Read {
+    pub offset: u64,
+    /// The partition's end when the read was asked for. Below it, there is nothing to wait for.
+    pub end: u64,
+    pub size: ReadSize,
+    pub wait: ReadWait,
+    /// The group that polls, whose seek moves the read.
+    pub group: Option<GroupId>,
+}
+
+/// How long a read at the end of the log waits for the next append.
+#[derive(Clone, Copy)]
+pub(in crate::embedded) enum ReadWait {
+    No,
+    Until(Instant),
+    Forever,
+}
+
+pub(in crate::embedded) struct ReadResult {
+    pub runs: Runs,
+    /// Where to go on.
+    pub next: u64,
+}
+
+/// Finds the first record at or after a time, which only the partitions know.
+pub(in crate::embedded) struct TimeSearch {
+    pub time: Millis,
+    pub partitions: Range<u32>,
+    /// The answer for each partition that has no such record.
+    pub ends: Vec<u64>,
+}
+
+/// A member holds one from the moment its join is accepted until it has left. So the state knows,
+/// in order with its other commands, whether a group is running, and keeps no list of its own.
+pub(in crate::embedded) type CountedMember = Arc<()>;

@@ -1,0 +1,314 @@
+//! Requests about a topic's groups. A request that is refused changes nothing.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::reads::Located;
+use super::{CountedMember, Effect, GroupId, TopicState};
+use crate::actor::{Reply, SortedWaiters};
+use crate::backend::GroupRequest;
+use crate::embedded::crash_point;
+use crate::lease::{Fence, JoinRequest, Source};
+use crate::message::read::ReadOptions;
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::limits::within;
+use crate::model::position::Position;
+use crate::model::record::Records;
+use crate::model::report::{CursorInfo, GroupInfo};
+
+/// Partitions, each with the offset that it must be committed up to.
+type Targets = VecDeque<(u32, u64)>;
+
+/// What the state knows of a group besides its offsets.
+pub(super) struct GroupState {
+    pub name: Name,
+    members: CountedMember,
+    /// The fence of each partition's latest lease.
+    fences: BTreeMap<u32, Fence>,
+    /// Each waits under the first of its targets that is not reached.
+    commit_waits: SortedWaiters<(u32, u64), Targets, ()>,
+}
+
+impl GroupState {
+    fn member_count(&self) -> usize {
+        Arc::strong_count(&self.members) - 1
+    }
+}
+
+impl TopicState {
+    pub(super) fn on_group_request(
+        &mut self,
+        name: Name,
+        request: GroupRequest,
+        partitions: Range<u32>,
+        now: Instant,
+    ) {
+        let id = self.group_ids.get(&name).copied();
+        match request {
+            GroupRequest::Describe { must_exist: true, .. }
+            | GroupRequest::Seek { must_exist: true, .. }
+                if id.is_none() =>
+            {
+                request.fail(Error::unknown_group(self.name(), &name));
+            }
+            GroupRequest::Register { hold_back, reply } => {
+                reply.send(self.register(&name, hold_back).map(|_| id.is_none()));
+            }
+            GroupRequest::Describe { reply, .. } => {
+                let info = self.describe_group(&name, id);
+                match id.filter(|&id| self.member_count(id) > 0) {
+                    Some(group) => {
+                        self.effects.push_back(Effect::DescribeMembers { group, info, reply })
+                    }
+                    None => reply.send(Ok(info)),
+                }
+            }
+            GroupRequest::Consume(options, reply) => self.consume(&name, options, reply, now),
+            GroupRequest::Poll(options, reply) => match self.use_group(&name, partitions) {
+                Ok(id) => {
+                    let offset = self.position(Some(id), options.partition);
+                    self.read(offset, options, Some(id), reply, now);
+                }
+                Err(error) => reply.fail(error),
+            },
+            GroupRequest::Commit { partition, offset, from, reply } => {
+                reply.send(self.commit(&name, partition, offset, from));
+            }
+            GroupRequest::Committed(partition, reply) => {
+                reply.send(Ok(self.position(id, partition)))
+            }
+            GroupRequest::Seek { position, reply, .. } => {
+                self.seek(name, position, partitions, reply)
+            }
+            GroupRequest::Join(joining, reply) => self.join(name, joining, reply),
+        }
+    }
+
+    pub(super) fn describe_group(&self, name: &str, id: Option<GroupId>) -> GroupInfo {
+        let cursor =
+            |it| CursorInfo::new(it, Some(self.position(id, it)), self.holdings.bounds(it));
+        GroupInfo {
+            topic: self.name().to_string(),
+            group: name.into(),
+            members: Vec::new(),
+            partitions: self.all_partitions().map(cursor).collect(),
+        }
+    }
+
+    pub(super) fn delete_group(&mut self, name: &str) -> Result<(), Error> {
+        let unknown = Error::unknown_group(self.name(), name);
+        self.check_idle(name, "DeleteGroup")?;
+        let id = self.group_ids.remove(name).ok_or_else(|| unknown.clone())?;
+        self.holdings.remove_group(id);
+        self.close_group(id, unknown);
+        tracing::info!(topic = self.name().as_str(), group = name, "group deleted");
+        Ok(())
+    }
+
+    pub(super) fn close_groups(&mut self, error: &Error) {
+        while let Some(&id) = self.groups.keys().next() {
+            self.close_group(id, error.clone());
+        }
+    }
+
+    pub(super) fn open_leases(&mut self, id: GroupId, leases: Vec<(u32, Fence)>) -> Vec<u64> {
+        let positions = leases.iter().map(|&(partition, _)| self.position(Some(id), partition));
+        let positions = positions.collect();
+        self.groups.entry(id).and_modify(|group| group.fences.extend(leases));
+        positions
+    }
+
+    pub(super) fn set_committed(&mut self, id: GroupId, partition: u32, offset: u64) {
+        self.holdings.commit(id, partition, offset);
+        let reached = (partition, 0)..=(partition, offset);
+        while let Some(group) = self.groups.get_mut(&id)
+            && let Some((targets, reply)) = group.commit_waits.pop_in(reached.clone())
+        {
+            self.await_commits(id, targets, reply);
+        }
+    }
+
+    /// A target that is reached goes to the back and not away, since a seek can undo it.
+    pub(super) fn await_commits(&mut self, id: GroupId, mut targets: Targets, reply: Reply<()>) {
+        let is_ahead =
+            |&(partition, offset): &(u32, u64)| offset > self.position(Some(id), partition);
+        let Some(nth) = targets.iter().position(is_ahead) else { return reply.send(Ok(())) };
+        targets.rotate_left(nth);
+        if let Some(group) = self.groups.get_mut(&id) {
+            group.commit_waits.push(targets[0], targets, reply);
+        }
+    }
+
+    pub(super) fn move_group(
+        &mut self,
+        name: &Name,
+        partitions: Range<u32>,
+        offsets: Vec<u64>,
+    ) -> Result<(), Error> {
+        let id = self.use_group(name, 0..0)?;
+        if self.member_count(id) > 0 {
+            self.effects.push_back(Effect::Fenced { group: id, partitions: partitions.clone() });
+        }
+        for (partition, offset) in partitions.clone().zip(&offsets) {
+            let bounds = self.holdings.bounds(partition);
+            let offset = bounds.earliest.max(*offset);
+            self.groups[&id].fences.get(&partition).inspect(|fence| fence.raise());
+            crash_point("in the middle of a seek");
+            self.set_committed(id, partition, offset);
+            self.effects.push_back(Effect::Redirect {
+                partition,
+                group: id,
+                offset,
+                end: bounds.end,
+            });
+        }
+        let (topic, group) = (self.name().as_str(), name.as_str());
+        for (partition, offset) in partitions.zip(offsets) {
+            tracing::info!(topic, group, partition, offset, "group moved");
+        }
+        Ok(())
+    }
+
+    /// A panic may have come between a commit and the answer to those who wait for it.
+    pub(super) fn recover_groups(&mut self) {
+        let mut waits = Vec::new();
+        for (&id, group) in &mut self.groups {
+            waits.extend(group.commit_waits.take(|_| true).map(|wait| (id, wait)));
+        }
+        for (id, (targets, reply)) in waits {
+            self.await_commits(id, targets, reply);
+        }
+    }
+
+    /// Where a group reads next: its last commit, or else the earliest record.
+    fn position(&self, id: Option<GroupId>, partition: u32) -> u64 {
+        let committed = id.and_then(|id| self.holdings.committed(id, partition));
+        committed.unwrap_or_else(|| self.holdings.bounds(partition).earliest)
+    }
+
+    fn member_count(&self, id: GroupId) -> usize {
+        self.groups.get(&id).map_or(0, GroupState::member_count)
+    }
+
+    fn check_idle(&self, name: &str, operation: &'static str) -> Result<(), Error> {
+        match self.group_ids.get(name).map_or(0, |&id| self.member_count(id)) {
+            0 => Ok(()),
+            _ => Err(Error::group_running(self.name(), name, operation)),
+        }
+    }
+
+    /// Creates the group if it is new, and makes it count on `partitions`.
+    fn use_group(&mut self, name: &Name, partitions: Range<u32>) -> Result<GroupId, Error> {
+        let id = match self.group_ids.get(name) {
+            Some(&id) => id,
+            None => self.create_group(name)?,
+        };
+        for partition in partitions {
+            if self.holdings.committed(id, partition).is_none() {
+                self.holdings.commit(id, partition, self.holdings.bounds(partition).earliest);
+            }
+        }
+        Ok(id)
+    }
+
+    fn create_group(&mut self, name: &Name) -> Result<GroupId, Error> {
+        within("the number of groups", self.groups.len() + 1, 0..=self.most_groups)?;
+        let group = GroupState {
+            name: name.clone(),
+            members: Arc::default(),
+            fences: BTreeMap::new(),
+            commit_waits: SortedWaiters::new("callers waiting for this group to catch up"),
+        };
+        let id = self.holdings.add_group();
+        self.groups.insert(id, group);
+        self.group_ids.insert(name.clone(), id);
+        tracing::info!(topic = self.name().as_str(), group = name.as_str(), "group created");
+        Ok(id)
+    }
+
+    fn close_group(&mut self, id: GroupId, error: Error) {
+        let Some(mut group) = self.groups.remove(&id) else { return };
+        group.fences.values().for_each(Fence::raise);
+        self.effects.push_back(Effect::CloseGroup { group: id, error: error.clone() });
+        group.commit_waits.take(|_| true).for_each(|(_, reply)| reply.fail(error.clone()));
+    }
+
+    fn register(&mut self, name: &Name, hold_back: Option<bool>) -> Result<GroupId, Error> {
+        let id = self.use_group(name, self.all_partitions())?;
+        if let Some(holds_back) = hold_back {
+            self.holdings.set_holds_back(id, holds_back);
+        }
+        Ok(id)
+    }
+
+    /// The cursor moves in the same step as the read is decided, so no two get the same records.
+    fn consume(&mut self, name: &Name, options: ReadOptions, reply: Reply<Records>, now: Instant) {
+        let partition = options.partition;
+        let idle = self.check_idle(name, "Consume");
+        let id = match idle.and_then(|()| self.use_group(name, partition..partition + 1)) {
+            Ok(id) => id,
+            Err(error) => return reply.fail(error),
+        };
+        if reply.is_abandoned() {
+            return;
+        }
+        let (offset, bounds) =
+            (self.position(Some(id), partition), self.holdings.bounds(partition));
+        let next = offset.max(bounds.earliest).saturating_add(options.size.records as u64);
+        let next = next.min(bounds.end);
+        self.read(offset, options, None, reply.via(move |read: Records| read.ending_at(next)), now);
+        self.set_committed(id, partition, next);
+    }
+
+    fn commit(
+        &mut self,
+        name: &Name,
+        partition: u32,
+        offset: u64,
+        from: Option<u64>,
+    ) -> Result<(), Error> {
+        let bounds = self.holdings.bounds(partition);
+        if offset > bounds.end {
+            return Err(Error::out_of_range(self.name(), partition, offset, bounds));
+        }
+        self.check_idle(name, "Commit")?;
+        let position = self.position(self.group_ids.get(name).copied(), partition);
+        if from.is_some_and(|from| from != position) {
+            return Err(Error::moved(self.name(), name, partition, position));
+        }
+        let id = self.use_group(name, 0..0)?;
+        self.set_committed(id, partition, offset);
+        Ok(())
+    }
+
+    fn seek(&mut self, group: Name, position: Position, partitions: Range<u32>, reply: Reply<()>) {
+        match self.offsets_at(position, partitions.clone()) {
+            Ok(Located::Offsets(offsets)) => {
+                reply.send(self.move_group(&group, partitions, offsets))
+            }
+            Ok(Located::NeedsSearch(search)) => {
+                self.effects.push_back(Effect::Seek { search, group, reply });
+            }
+            Err(error) => reply.fail(error),
+        }
+    }
+
+    fn join(&mut self, name: Name, joining: JoinRequest, reply: Reply<Box<dyn Source>>) {
+        let members = self.group_ids.get(&name).map_or(0, |&id| self.member_count(id));
+        let room =
+            within("the number of consumers in the group", members + 1, 0..=self.most_groups);
+        // While it has members, a group counts on every partition already.
+        let partitions = if members == 0 { self.all_partitions() } else { 0..0 };
+        match room.and_then(|()| self.use_group(&name, partitions)) {
+            Ok(group) => {
+                let counted = self.groups[&group].members.clone();
+                self.effects.push_back(Effect::Join { group, name, joining, counted, reply });
+            }
+            Err(error) => reply.fail(error),
+        }
+    }
+}

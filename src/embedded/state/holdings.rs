@@ -1,0 +1,212 @@
+//! What a topic's partitions hold, how far its groups have read, and so what may be evicted.
+
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+
+use super::cursors::{Cursors, GroupId, WaitFor};
+use super::sizes::Sizes;
+use crate::embedded::crash_point;
+use crate::model::chunk::Chunk;
+use crate::model::position::Bounds;
+
+/// The spans of all partitions together are at most this fraction of what the topic may hold. That
+/// is how much committed data can be stuck in a span with records that are not committed.
+const SPAN_DIVISOR: usize = 1024;
+const LARGEST_SPAN: usize = 4 << 10;
+
+pub(super) struct Holdings {
+    sizes: Vec<Sizes>,
+    cursors: Cursors,
+    // The rest is derived from those two, to keep each step's cost apart from the topic's size.
+    bytes: usize,
+    /// For each partition with records, the strictest rule under which its oldest may go.
+    rules: Vec<Option<WaitFor>>,
+    by_rule: BTreeSet<(WaitFor, u32)>,
+    /// The last answer of [`Self::blocker`], while it holds.
+    blocker: Option<(WaitFor, Option<GroupId>)>,
+}
+
+impl Holdings {
+    /// `capacity` is the most bytes that the topic may hold.
+    pub fn new(partitions: u32, capacity: usize) -> Self {
+        let span_bytes = (capacity / SPAN_DIVISOR / partitions as usize).clamp(1, LARGEST_SPAN);
+        Self {
+            sizes: (0..partitions).map(|_| Sizes::new(span_bytes)).collect(),
+            cursors: Cursors::new(partitions),
+            bytes: 0,
+            rules: vec![None; partitions as usize],
+            by_rule: BTreeSet::new(),
+            blocker: None,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn bounds(&self, partition: u32) -> Bounds {
+        self.sizes[partition as usize].bounds()
+    }
+
+    pub fn committed(&self, group: GroupId, partition: u32) -> Option<u64> {
+        self.cursors.get(group, partition)
+    }
+
+    pub fn can_evict(&self, wait_for: WaitFor) -> bool {
+        self.by_rule.first().is_some_and(|&(rule, _)| rule <= wait_for)
+    }
+
+    pub fn append(&mut self, partition: u32, chunk: &Chunk) {
+        self.sizes[partition as usize].append(chunk);
+        crash_point("between an append's offsets and its bytes");
+        self.bytes += chunk.cost();
+        self.update_index(partition);
+    }
+
+    pub fn end_span(&mut self, partition: u32) {
+        self.sizes[partition as usize].end_span();
+    }
+
+    pub fn commit(&mut self, group: GroupId, partition: u32, offset: u64) {
+        if self.cursors.set(group, partition, offset) {
+            self.update_index(partition);
+        }
+    }
+
+    pub fn add_group(&mut self) -> GroupId {
+        self.cursors.add_group()
+    }
+
+    pub fn remove_group(&mut self, group: GroupId) {
+        self.cursors.remove_group(group);
+        self.update_whole_index();
+    }
+
+    pub fn set_holds_back(&mut self, group: GroupId, holds_back: bool) {
+        self.cursors.set_holds_back(group, holds_back);
+        self.update_whole_index();
+    }
+
+    /// Frees `wanted` bytes, or all that `wait_for` allows, and returns the partitions that gave.
+    /// The largest give first, so that quiet ones keep their history.
+    pub fn evict(&mut self, wait_for: WaitFor, wanted: usize) -> Vec<u32> {
+        let candidates = self.by_rule.range(..=(wait_for, u32::MAX));
+        let mut by_size: BinaryHeap<_> =
+            candidates.map(|&(_, it)| (self.sizes[it as usize].bytes(), it)).collect();
+        let (target, mut givers) = (self.bytes.saturating_sub(wanted), Vec::new());
+        while self.bytes > target
+            && let Some((_, partition)) = by_size.pop()
+        {
+            let floor = self.cursors.floor(partition, wait_for);
+            self.evict_from(partition, floor, self.bytes - target);
+            givers.push(partition);
+        }
+        givers
+    }
+
+    pub fn evict_from(&mut self, partition: u32, floor: u64, wanted: usize) {
+        let freed = self.sizes[partition as usize].evict(floor, wanted);
+        crash_point("between an eviction's offsets and its bytes");
+        self.bytes -= freed;
+        self.update_index(partition);
+    }
+
+    /// The group that holds back the most bytes; `None` if partitions with no group hold more.
+    pub fn blocker(&mut self, wait_for: WaitFor) -> Option<GroupId> {
+        if let Some((_, known)) = self.blocker.filter(|(asked, _)| *asked == wait_for) {
+            return known;
+        }
+        let mut held = BTreeMap::<Option<GroupId>, usize>::new();
+        for &(_, partition) in &self.by_rule {
+            let group = self.cursors.slowest(partition, wait_for).map(|(_, group)| group);
+            *held.entry(group).or_default() += self.sizes[partition as usize].bytes();
+        }
+        let blocker = held.into_iter().max_by_key(|(_, bytes)| *bytes).and_then(|(group, _)| group);
+        self.blocker = Some((wait_for, blocker));
+        blocker
+    }
+
+    /// Derives all that is derived anew, after a panic.
+    pub fn rebuild_index(&mut self) {
+        self.cursors.rebuild_index();
+        self.bytes = self.sizes.iter().map(Sizes::bytes).sum();
+        self.update_whole_index();
+    }
+
+    fn update_whole_index(&mut self) {
+        (0..self.sizes.len() as u32).for_each(|partition| self.update_index(partition));
+    }
+
+    fn update_index(&mut self, partition: u32) {
+        self.blocker = None;
+        let rule = self.sizes[partition as usize].first_span_end().and_then(|end| {
+            let rules = [WaitFor::AllGroups, WaitFor::GroupsThatHoldBack, WaitFor::Nobody];
+            rules.into_iter().find(|&rule| end <= self.cursors.floor(partition, rule))
+        });
+        let old = std::mem::replace(&mut self.rules[partition as usize], rule);
+        if old != rule {
+            if let Some(old) = old {
+                self.by_rule.remove(&(old, partition));
+            }
+            self.by_rule.extend(rule.map(|rule| (rule, partition)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::chunk::Parts;
+
+    /// Each record takes 100 bytes.
+    fn holding(records: [usize; 3]) -> Holdings {
+        let mut holdings = Holdings::new(3, 1_000);
+        let record = Parts { value: Some(&[0; 84]), ..Parts::default() };
+        for (partition, count) in (0..).zip(records) {
+            holdings.append(partition, &Chunk::of(std::iter::repeat_n(record, count)));
+        }
+        holdings
+    }
+
+    fn earliest(holdings: &Holdings) -> [u64; 3] {
+        [0, 1, 2].map(|partition| holdings.bounds(partition).earliest)
+    }
+
+    #[test]
+    fn the_largest_partition_gives_first_and_none_gives_past_its_slowest_group() {
+        let mut holdings = holding([2, 4, 9]);
+        let group = holdings.add_group();
+        holdings.commit(group, 0, 2);
+        holdings.commit(group, 1, 3);
+        assert_eq!(holdings.evict(WaitFor::AllGroups, 301), [1, 0]);
+        assert_eq!((earliest(&holdings), holdings.bytes()), ([1, 3, 0], 1_100));
+
+        holdings.evict(WaitFor::GroupsThatHoldBack, usize::MAX);
+        assert_eq!(earliest(&holdings), [2, 3, 0]);
+        assert!(
+            !holdings.can_evict(WaitFor::GroupsThatHoldBack) && holdings.can_evict(WaitFor::Nobody)
+        );
+    }
+
+    #[test]
+    fn a_group_that_does_not_hold_back_still_counts_among_all_groups() {
+        let mut holdings = holding([2, 0, 0]);
+        let group = holdings.add_group();
+        holdings.commit(group, 0, 0);
+        holdings.set_holds_back(group, false);
+        assert!(!holdings.can_evict(WaitFor::AllGroups));
+        assert!(holdings.can_evict(WaitFor::GroupsThatHoldBack));
+    }
+
+    #[test]
+    fn the_blocker_is_whoever_holds_back_the_most_now() {
+        let mut holdings = holding([2, 2, 3]);
+        let [first, second] = [(); 2].map(|()| holdings.add_group());
+        assert_eq!(holdings.blocker(WaitFor::AllGroups), None);
+        (0..2).for_each(|partition| holdings.commit(first, partition, 1));
+        assert_eq!(holdings.blocker(WaitFor::AllGroups), Some(first));
+        (1..3).for_each(|partition| holdings.commit(second, partition, 0));
+        assert_eq!(holdings.blocker(WaitFor::AllGroups), Some(second));
+        holdings.remove_group(second);
+        assert_eq!(holdings.blocker(WaitFor::AllGroups), Some(first));
+    }
+}

@@ -1,0 +1,223 @@
+//! A topic's state: its offsets, bounds, committed offsets, budget, and the publishes that wait.
+//! Nothing else has a copy of these.
+//!
+//! It is a plain struct. It takes a [`Command`] and the time, answers what it can by itself, and
+//! queues an [`Effect`] for whatever needs a partition, a group's members or another topic.
+
+mod admission;
+mod command;
+mod cursors;
+mod expiry;
+mod groups;
+mod holdings;
+mod reads;
+mod sizes;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use self::admission::WaitingPublishes;
+pub(super) use self::command::{
+    AppendPart, Command, CountedMember, Effect, Read, ReadResult, ReadWait, TimeSearch,
+};
+pub(super) use self::cursors::GroupId;
+use self::expiry::Expiry;
+use self::groups::GroupState;
+use self::holdings::Holdings;
+use super::memory::{MemoryPool, TopicId};
+use crate::backend::{Leftovers, TopicRequest};
+use crate::message::topic::CreateTopic;
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::limits::Limits;
+use crate::model::partitioner::{Partitioner, check_partition};
+use crate::model::position::Bounds;
+use crate::model::report::{PartitionInfo, TopicInfo};
+
+pub(super) struct TopicState {
+    id: TopicId,
+    spec: CreateTopic,
+    budget: usize,
+    full_wait: Duration,
+    /// The most groups, and the most members of one.
+    most_groups: usize,
+    incarnation: u64,
+    partitioner: Partitioner,
+    holdings: Holdings,
+    expiry: Option<Expiry>,
+    waiting: WaitingPublishes,
+    group_ids: BTreeMap<Name, GroupId>,
+    groups: BTreeMap<GroupId, GroupState>,
+    /// They stay here until taken, so that a panic loses none that were decided before it.
+    effects: VecDeque<Effect>,
+    closed: Option<Error>,
+}
+
+impl TopicState {
+    pub fn new(spec: CreateTopic, limits: &Limits, memory: &mut MemoryPool) -> Self {
+        let budget = spec.budget.unwrap_or(limits.topic_budget);
+        Self {
+            id: memory.add_topic(spec.topic.clone()),
+            budget,
+            full_wait: limits.full_wait,
+            most_groups: limits.groups,
+            // Not from `fastrand`, which an app may have seeded.
+            incarnation: RandomState::new().hash_one(&spec.topic),
+            partitioner: Partitioner::new(spec.partitions, 0),
+            holdings: Holdings::new(spec.partitions, budget.min(memory.usage().total)),
+            expiry: spec.max_age.map(|age| Expiry::new(age, spec.partitions)),
+            waiting: WaitingPublishes::default(),
+            group_ids: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            effects: VecDeque::new(),
+            closed: None,
+            spec,
+        }
+    }
+
+    pub fn id(&self) -> TopicId {
+        self.id
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.spec.topic
+    }
+
+    /// Takes one command. Carry out its effects before giving the next.
+    pub fn apply(&mut self, command: Command, now: Instant, memory: &mut MemoryPool) {
+        if let Some(error) = &self.closed {
+            if let Command::Request(request) = command {
+                request.fail(error.clone());
+            }
+            return;
+        }
+        self.expire(now);
+        match command {
+            Command::Request(request) => self.on_request(request, now, memory),
+            Command::OpenLeases { group, leases, reply } => {
+                reply.send(Ok(self.open_leases(group, leases)));
+            }
+            Command::ReadForLease { partition, offset, size, reply } => {
+                self.read_for_lease(partition, offset, size, reply);
+            }
+            Command::CommitForLease { group, partition, offset, fence, reply } => {
+                let is_live = !fence.is_raised();
+                if is_live {
+                    self.set_committed(group, partition, offset);
+                }
+                reply.send(Ok(is_live));
+            }
+            Command::AwaitCommits { group, targets, reply } => {
+                self.await_commits(group, targets.into(), reply);
+            }
+            Command::MoveGroup { group, partitions, offsets, reply } => {
+                reply.send(self.move_group(&group, partitions, offsets));
+            }
+            Command::Memory(request) => self.on_memory_request(request, memory),
+            Command::Tick => {}
+            Command::CountLeftovers(reply) => reply.send(Ok(self.leftovers())),
+            Command::Close(error) => self.close(error, memory),
+        }
+        self.settle(now, memory);
+    }
+
+    pub fn next_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    /// When it must be given [`Command::Tick`], if no other command comes first.
+    pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
+        let expires = self.expiry.as_ref().and_then(Expiry::next_due);
+        expires.into_iter().chain(self.waiting.next_deadline(now)).min()
+    }
+
+    /// Makes the state whole after a panic in the middle of a command. Sizes and committed offsets
+    /// change in one step each; all else is derived from them again, or told again.
+    pub fn recover(&mut self, memory: &mut MemoryPool) {
+        self.holdings.rebuild_index();
+        memory.request_done(self.id);
+        for partition in self.all_partitions() {
+            self.push_eviction(partition);
+            let Bounds { end, .. } = self.holdings.bounds(partition);
+            self.effects.push_back(Effect::Reached { partition, end });
+        }
+        self.recover_groups();
+    }
+
+    fn on_request(&mut self, request: TopicRequest, now: Instant, memory: &mut MemoryPool) {
+        let partitions = match self.partitions(request.partition()) {
+            Ok(partitions) => partitions,
+            Err(error) => return request.fail(error),
+        };
+        match request {
+            TopicRequest::Append(batch, reply) => self.offer(batch, reply, now, memory),
+            TopicRequest::Flush(reply) => self.flush(reply),
+            TopicRequest::Fetch(offset, options, reply) => {
+                self.read(offset, options, None, reply, now);
+            }
+            TopicRequest::Locate(position, _, reply) => self.locate(position, partitions, reply),
+            TopicRequest::Describe(reply) => reply.send(Ok(self.describe())),
+            TopicRequest::ListGroups(reply) => {
+                reply.send(Ok(self.group_ids.keys().map(Name::to_string).collect()));
+            }
+            TopicRequest::DeleteGroup(group, reply) => reply.send(self.delete_group(&group)),
+            TopicRequest::Group(group, request) => {
+                self.on_group_request(group, request, partitions, now);
+            }
+        }
+    }
+
+    fn all_partitions(&self) -> Range<u32> {
+        0..self.spec.partitions
+    }
+
+    /// One partition, checked, or all of them.
+    fn partitions(&self, partition: Option<u32>) -> Result<Range<u32>, Error> {
+        let Some(partition) = partition else { return Ok(self.all_partitions()) };
+        check_partition(self.name(), partition, self.spec.partitions)?;
+        Ok(partition..partition + 1)
+    }
+
+    fn ends(&self, partitions: Range<u32>) -> Vec<u64> {
+        partitions.map(|partition| self.holdings.bounds(partition).end).collect()
+    }
+
+    fn describe(&self) -> TopicInfo {
+        let partition = |partition| {
+            let Bounds { earliest, end } = self.holdings.bounds(partition);
+            PartitionInfo { partition, earliest, end }
+        };
+        TopicInfo {
+            name: self.name().to_string(),
+            partitions: self.all_partitions().map(partition).collect(),
+            bytes: Some(self.holdings.bytes()),
+            budget: Some(self.budget),
+            drop_oldest: self.spec.drop_oldest,
+            max_age: self.spec.max_age,
+            replication: None,
+            incarnation: Some(self.incarnation),
+        }
+    }
+
+    fn leftovers(&self) -> Leftovers {
+        let mut backlog = Vec::new();
+        for (name, &id) in &self.group_ids {
+            backlog.extend(self.describe_group(name, Some(id)).backlog());
+        }
+        Leftovers { backlog, publishes: self.waiting.len() }
+    }
+
+    fn close(&mut self, error: Error, memory: &mut MemoryPool) {
+        self.closed = Some(error.clone());
+        self.expiry = None;
+        memory.remove_topic(self.id);
+        self.waiting.refuse_all(&error);
+        self.close_groups(&error);
+    }
+}

@@ -1,0 +1,119 @@
+//! Which offsets one partition holds, and how much memory they take.
+
+use std::collections::VecDeque;
+
+use crate::model::chunk::Chunk;
+use crate::model::position::Bounds;
+
+/// Neighbouring records, which are evicted together.
+struct Span {
+    /// The offset after its last record.
+    end: u64,
+    bytes: usize,
+}
+
+/// Lets the topic decide an eviction without asking the partition. Counting by span and not by
+/// record keeps it a tiny part of what it counts.
+pub(super) struct Sizes {
+    earliest: u64,
+    spans: VecDeque<Span>,
+    bytes: usize,
+    /// A span takes records until it has this many bytes.
+    span_bytes: usize,
+    /// What the last span may still take.
+    room: usize,
+}
+
+impl Sizes {
+    pub fn new(span_bytes: usize) -> Self {
+        Self { earliest: 0, spans: VecDeque::new(), bytes: 0, span_bytes, room: 0 }
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        let end = self.spans.back().map_or(self.earliest, |last| last.end);
+        Bounds { earliest: self.earliest, end }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The lowest offset that an eviction can reach. `None` if there are no records.
+    pub fn first_span_end(&self) -> Option<u64> {
+        self.spans.front().map(|first| first.end)
+    }
+
+    /// Gives the chunk's records the next offsets.
+    pub fn append(&mut self, chunk: &Chunk) {
+        let mut slot = 0;
+        while slot < chunk.len() {
+            if self.room == 0 || self.spans.is_empty() {
+                self.spans.push_back(Span { end: self.bounds().end, bytes: 0 });
+                self.room = self.span_bytes;
+            }
+            let count = chunk.count_costing(slot..chunk.len(), self.room);
+            let (bytes, last) = (chunk.cost_of(slot..slot + count), self.spans.len() - 1);
+            self.spans[last].end += count as u64;
+            self.spans[last].bytes += bytes;
+            self.room = self.room.saturating_sub(bytes);
+            self.bytes += bytes;
+            slot += count;
+        }
+    }
+
+    /// Makes the present end a place where an eviction can stop.
+    pub fn end_span(&mut self) {
+        self.room = 0;
+    }
+
+    /// Drops the oldest records until `wanted` bytes are freed, but none from `floor` on.
+    /// Returns how many bytes that was.
+    pub fn evict(&mut self, floor: u64, wanted: usize) -> usize {
+        let mut freed = 0;
+        while let Some(span) = self.spans.pop_front_if(|first| freed < wanted && first.end <= floor)
+        {
+            freed += span.bytes;
+            self.bytes -= span.bytes;
+            self.earliest = span.end;
+        }
+        freed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::chunk::Parts;
+
+    proptest! {
+        #![proptest_config(crate::seeded(128))]
+
+        #[test]
+        fn it_counts_exactly_and_stops_within_a_span_of_where_it_was_asked_to(
+            span_bytes in 1..2_000usize,
+            steps in prop::collection::vec(
+                (prop::collection::vec(0..400usize, 0..30), 0..40u64, 0..8_000usize),
+                1..30,
+            ),
+        ) {
+            let (mut sizes, mut costs) = (Sizes::new(span_bytes), Vec::new());
+            for (lengths, back, wanted) in steps {
+                let value = |&length| Parts { value: Some(&[0; 400][..length]), ..Parts::default() };
+                sizes.append(&Chunk::of(lengths.iter().map(value)));
+                costs.extend(lengths.iter().map(|length| value(length).cost()));
+                let sum = |from: u64, to: u64| costs[from as usize..to as usize].iter().sum::<usize>();
+
+                let before = sizes.bounds().earliest;
+                let floor = (costs.len() as u64).saturating_sub(back).max(before);
+                let freed = sizes.evict(floor, wanted);
+                let Bounds { earliest, end } = sizes.bounds();
+                prop_assert!(earliest <= floor && end == costs.len() as u64);
+                prop_assert_eq!((freed, sizes.bytes()), (sum(before, earliest), sum(earliest, end)));
+                prop_assert!(freed >= wanted || sum(earliest, floor) < span_bytes);
+                prop_assert!(freed < wanted + span_bytes + 416);
+            }
+        }
+    }
+}

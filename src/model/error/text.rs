@@ -1,0 +1,132 @@
+//! What each error says: what happened, to which topic, partition or group, and what to do.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::Error;
+use crate::model::report::Backlog;
+
+impl Display for Error {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OutOfBounds { input, given, min, max, .. } => {
+                write!(f, "{input} is {given}, but must be from {min} to {max}")
+            }
+            Self::Invalid { input, reason } => write!(f, "invalid {input}: {reason}"),
+            Self::UnknownTopic { topic } => {
+                write!(f, "topic {topic:?} does not exist; create it with CreateTopic")
+            }
+            Self::UnknownPartition { topic, partition, partitions } => {
+                let last = partitions - 1;
+                write!(f, "topic {topic:?} has no partition {partition}; it has 0 to {last}")
+            }
+            Self::UnknownGroup { topic, group } => {
+                write!(f, "topic {topic:?} has no group {group:?}")
+            }
+            Self::OffsetOutOfRange { topic, partition, offset, earliest, end } => write!(
+                f,
+                "offset {offset} {} partition {partition} of topic {topic:?}; \
+                 positions run from {earliest} to {end}",
+                if offset > end { "is past the end of" } else { "was evicted from" }
+            ),
+            Self::GroupRunning { topic, group, operation } => write!(
+                f,
+                "group {group:?} has running consumers on topic {topic:?}, so {operation} is \
+                 refused; stop them first"
+            ),
+            Self::Moved { topic, group, partition, offset } => write!(
+                f,
+                "group {group:?} has moved to offset {offset} in partition {partition} of topic \
+                 {topic:?}"
+            ),
+            Self::NoConsumer { topic, group } => write!(
+                f,
+                "group {group:?} has no running consumer on topic {topic:?} here; start one first"
+            ),
+            Self::Full { topic, group, budget, largest_topic: None } => {
+                full_topic(f, topic, group.as_deref(), *budget)
+            }
+            Self::Full { topic, group, budget, largest_topic: Some(largest) } => {
+                full_broker(f, topic, largest, group.as_deref(), *budget)
+            }
+            Self::TooLarge { topic, bytes, budget, is_memory_total: false } => write!(
+                f,
+                "{bytes} bytes cannot fit the {budget}-byte budget of topic {topic:?}; \
+                 publish less at a time or raise the budget"
+            ),
+            Self::TooLarge { topic, bytes, budget, is_memory_total: true } => write!(
+                f,
+                "{bytes} bytes for topic {topic:?} cannot fit the broker's memory total of {budget} \
+                 bytes; publish less at a time or raise the total"
+            ),
+            Self::Busy { what, limit } => {
+                write!(f, "there are already {limit} {what}; try again later")
+            }
+            Self::Codec { topic, action, reason } => {
+                write!(f, "cannot {action} a value of topic {topic:?}: {reason}")
+            }
+            Self::Handler { partition, offset, attempts, reason } => write!(
+                f,
+                "gave up on offset {offset} of partition {partition} at attempt {attempts}: {reason}"
+            ),
+            Self::Protocol { partition, reason } => write!(f, "partition {partition}: {reason}"),
+            Self::Unfinished { left } => unfinished(f, left),
+            Self::Unavailable { reason } | Self::Refused { reason } => f.write_str(reason),
+            Self::OutcomeUnknown { topic, reason } => {
+                write!(f, "a publish to topic {topic:?} may or may not be stored: {reason}")
+            }
+            Self::Panicked { reason } => write!(f, "panicked: {reason}"),
+            Self::Closed => {
+                f.write_str("the broker or consumer has stopped, or dropped the request")
+            }
+            Self::Timeout => f.write_str("no reply came in time, so the outcome is unknown"),
+        }
+    }
+}
+
+fn full_topic(
+    f: &mut Formatter<'_>,
+    topic: &str,
+    group: Option<&str>,
+    budget: usize,
+) -> fmt::Result {
+    write!(f, "topic {topic:?} has filled its budget of {budget} bytes: ")?;
+    match group {
+        Some(group) => write!(
+            f,
+            "group {group:?} has not committed its oldest records. \
+             Let it catch up, seek it forward or delete it"
+        )?,
+        None => f.write_str("no group reads it, so every record is kept. Start a consumer")?,
+    }
+    f.write_str(", or create the topic with a larger budget or drop_oldest")
+}
+
+fn full_broker(
+    f: &mut Formatter<'_>,
+    topic: &str,
+    largest: &str,
+    group: Option<&str>,
+    total: usize,
+) -> fmt::Result {
+    write!(
+        f,
+        "the broker's memory total of {total} bytes has no room for topic {topic:?}: \
+         topic {largest:?} holds the most records that "
+    )?;
+    match group {
+        Some(group) => write!(f, "group {group:?} has not committed")?,
+        None => f.write_str("are not committed")?,
+    }
+    f.write_str(". Have them consumed, or raise the total")
+}
+
+fn unfinished(f: &mut Formatter<'_>, left: &[Backlog]) -> fmt::Result {
+    const SHOWN: usize = 8;
+    let total: u64 = left.iter().map(|backlog| backlog.records).sum();
+    write!(f, "stopped with work left undone: {total} records are not committed")?;
+    left.iter().take(SHOWN).try_for_each(|backlog| write!(f, "; {backlog}"))?;
+    if left.len() > SHOWN {
+        write!(f, "; and {} more partitions", left.len() - SHOWN)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! Reading one partition with no group. Streams, the line server and dead letters all read through
+//! this, on either back end.
+
+use std::time::Duration;
+
+use crate::actor::Answer;
+use crate::backend::{BackendClient, TopicRequest};
+use crate::message::read::ReadOptions;
+use crate::model::Name;
+use crate::model::chunk::ReadSize;
+use crate::model::position::IfEvicted;
+use crate::model::record::Records;
+
+/// A read from an evicted offset goes on from the earliest record, and its [`Records::gap`] says
+/// what it skipped. Every read has a size in bytes, since records that a reader holds stay in
+/// memory after they are evicted.
+#[derive(Debug, Clone)]
+pub(crate) struct PartitionReader {
+    client: BackendClient,
+    topic: Name,
+    options: ReadOptions,
+}
+
+impl PartitionReader {
+    pub fn new(client: BackendClient, topic: Name, partition: u32) -> Self {
+        Self { client, topic, options: ReadOptions::new(partition, 1, IfEvicted::Skip) }
+    }
+
+    /// Makes it fail on a later topic of the same name, whose offsets count other records.
+    pub fn of_incarnation(mut self, incarnation: Option<u64>) -> Self {
+        self.options.incarnation = incarnation;
+        self
+    }
+
+    /// What there is from `offset` on, with no wait.
+    pub fn read(&self, offset: u64, size: ReadSize) -> Answer<Records> {
+        let options = ReadOptions { size, ..self.options };
+        self.client.ask_topic(&self.topic, |reply| TopicRequest::Fetch(offset, options, reply))
+    }
+
+    /// Waits until a read from `offset` would get further, and is `false` if `longest` passes first.
+    /// Its answer holds no record, however long it lies unread.
+    pub fn wait(&self, offset: u64, longest: Duration) -> Answer<bool> {
+        let options = ReadOptions { wait: longest, ..self.options };
+        self.client.ask_topic(&self.topic, |reply| {
+            let reply = reply.via(move |records: Records| records.next_offset() > offset);
+            TopicRequest::Fetch(offset, options, reply)
+        })
+    }
+}
