@@ -13,6 +13,7 @@ use super::registry::Registration;
 use super::{Broker, BrokerState, Phase};
 use crate::actor::{Deferred, Reply};
 use crate::backend::Leftovers;
+use crate::message::consumer::WhenEnded;
 use crate::message::lifecycle::{Shutdown, Stop};
 use crate::model::error::Error;
 use crate::model::report::{Backlog, ShutdownReport};
@@ -69,10 +70,13 @@ impl BrokerState {
 
 /// Stops the consumers, and returns the work that they could not commit.
 async fn stop_all(consumers: &[Registration], deadline: Instant) -> Vec<Backlog> {
-    let stop = Stop::within(deadline - Instant::now());
-    // A consumer's thread may be blocked, so its answer is not waited for without end.
-    let stopping =
-        |it: &Registration| timeout_at(later(deadline, GRACE), it.consumer.send(stop.clone()));
+    let now = Instant::now();
+    let stopping = |it: &Registration| {
+        // actix would discard the message if its reply were given up before it was handled.
+        it.consumer.do_send(Stop::within(deadline - now));
+        // A consumer's thread may be blocked, so its answer is not waited for without end.
+        timeout_at(later(deadline.max(now), GRACE), it.consumer.send(WhenEnded))
+    };
     let answers = join_all(consumers.iter().map(stopping)).await;
     let unfinished = answers.into_iter().filter_map(|answer| match answer {
         Ok(Ok(Err(Error::Unfinished { left }))) => Some(left),

@@ -181,6 +181,7 @@ impl Consumer {
             slot.next = None;
             slot.worker.escalate(RunState::Draining(deadline));
         }
+        self.pass_on_unstarted_redrive();
     }
 
     fn end_if_idle(&mut self) {
@@ -209,7 +210,7 @@ impl Consumer {
                 tracing::error!(topic = topic.as_str(), group = group.as_str(), member = name, %error, "consumer failed")
             }
         }
-        (self.source, self.broker, self.run_worker, self.redriving) = (None, None, None, None);
+        (self.source, self.broker, self.run_worker) = (None, None, None);
         self.watchers.answer_all(&result);
         self.phase = Phase::Ended(result);
     }
@@ -294,6 +295,6 @@ impl Handler<Left> for Consumer {
 
 impl fmt::Debug for Consumer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Consumer").field("policy", &self.shared.settings).finish_non_exhaustive()
+        f.debug_struct("Consumer").field("settings", &self.shared.settings).finish_non_exhaustive()
     }
 }

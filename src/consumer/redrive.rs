@@ -25,7 +25,7 @@ notices!(StartRedrive, RedriveLeases);
 replies!(AwaitRedrive => ());
 
 pub(super) struct Redriving {
-    reply: Reply<u64>,
+    request: StartRedrive,
     /// How many letters are done, or why not all will be.
     result: Result<u64, Error>,
     waiting_for_end: Waiters<(), ()>,
@@ -49,12 +49,35 @@ impl Consumer {
 
     fn end_redrive_if_idle(&mut self) {
         let is_idle = self.redrive_workers().next().is_none();
-        if let Some(Redriving { reply, result, mut waiting_for_end, .. }) =
+        if let Some(Redriving { request, result, mut waiting_for_end, .. }) =
             self.redriving.take_if(|_| is_idle)
         {
-            reply.send(result);
+            request.reply.send(result);
             waiting_for_end.answer_all(&Ok(()));
         }
+    }
+
+    /// Called as the consumer begins to end. A redrive that has no workers yet goes to another.
+    pub(super) fn pass_on_unstarted_redrive(&mut self) {
+        let is_unstarted = self.redrive_workers().next().is_none();
+        if let Some(Redriving { request, is_cancelled, mut waiting_for_end, .. }) =
+            self.redriving.take_if(|_| is_unstarted)
+        {
+            waiting_for_end.answer_all(&Ok(()));
+            if is_cancelled { request.reply.send(Ok(0)) } else { self.pass_on(request) }
+        }
+    }
+
+    fn pass_on(&mut self, mut request: StartRedrive) {
+        let Some(next) = request.others.pop() else {
+            return request.reply.fail(self.why_not_running().unwrap_or(Error::Closed));
+        };
+        // Its own redrive must end first, or two members would work on the same letters.
+        let ended = self.redrive_ended();
+        actix::spawn(async move {
+            ended.await;
+            next.do_send(request);
+        });
     }
 
     /// Ready once no redrive is under way, also if the consumer ends first.
@@ -71,31 +94,20 @@ impl Consumer {
 impl Handler<StartRedrive> for Consumer {
     type Result = ();
 
-    fn handle(
-        &mut self,
-        StartRedrive { reply, mut others }: StartRedrive,
-        ctx: &mut Context<Self>,
-    ) {
+    fn handle(&mut self, request: StartRedrive, ctx: &mut Context<Self>) {
         let (Some(broker), None) = (&self.broker, self.why_not_running()) else {
-            let Some(next) = others.pop() else {
-                return reply.fail(self.why_not_running().unwrap_or(Error::Closed));
-            };
-            // Its own redrive must end first, or two members would work on the same letters.
-            let ended = self.redrive_ended();
-            actix::spawn(async move {
-                ended.await;
-                next.do_send(StartRedrive { reply, others });
-            });
-            return;
+            return self.pass_on(request);
         };
         if self.redriving.is_some() {
-            return reply.fail(Error::Busy { what: "redrives of this group under way", limit: 1 });
+            return request
+                .reply
+                .fail(Error::Busy { what: "redrives of this group under way", limit: 1 });
         }
         let (grants, consumer) = (broker.dead_letters.clone().redrive_leases(), ctx.address());
         actix::spawn(async move { consumer.do_send(RedriveLeases(grants.await)) });
         let waiting_for_end = Waiters::new("callers waiting for this redrive");
         self.redriving =
-            Some(Redriving { reply, result: Ok(0), waiting_for_end, is_cancelled: false });
+            Some(Redriving { request, result: Ok(0), waiting_for_end, is_cancelled: false });
     }
 }
 
@@ -103,7 +115,6 @@ impl Handler<RedriveLeases> for Consumer {
     type Result = ();
 
     fn handle(&mut self, RedriveLeases(grants): RedriveLeases, ctx: &mut Context<Self>) {
-        let grants = self.why_not_running().map_or(grants, Err);
         let Some(redriving) = &mut self.redriving else { return };
         match grants {
             Ok(_) if redriving.is_cancelled => {}

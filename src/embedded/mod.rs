@@ -52,6 +52,7 @@ pub(crate) struct Embedded {
     /// Carried from topic to topic, so that topics of one partition are spread too.
     next_arbiter: usize,
     has_warned_of_name: bool,
+    is_closed: bool,
 }
 
 impl Embedded {
@@ -64,6 +65,7 @@ impl Embedded {
             arbiters,
             next_arbiter: 0,
             has_warned_of_name: false,
+            is_closed: false,
         }
     }
 
@@ -124,6 +126,7 @@ impl Backend for Embedded {
 
     fn submit(&mut self, request: Request) {
         match request {
+            _ if self.is_closed => request.fail(Error::Closed),
             Request::Topic(name, request) => match self.topics.get(&name) {
                 Some(topic) => topic.do_send(Command::Request(request)),
                 None => request.fail(Error::unknown_topic(&name)),
@@ -146,6 +149,7 @@ impl Backend for Embedded {
     }
 
     fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Leftovers> {
+        self.is_closed = true;
         let counted = join_all(self.ask_every_topic(Command::CountLeftovers));
         let topics = std::mem::take(&mut self.topics);
         let closed = join_all(topics.values().map(|it| it.send(Close::to(it, Error::Closed))));

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::fact::{Delivered, Fact, Member, Trace};
+use super::fact::{Fact, Member, Trace};
 use super::lease_checks::{Checked, LeaseChecks, require};
+use super::partition_checks::PartitionChecks;
 use super::plan::{MemberPlan, Plan};
+use super::redrive_checks::RedriveChecks;
 use crate::lease::LeaseId;
 
 struct LeaseHistory {
@@ -39,14 +41,11 @@ struct PartitionHistory {
     /// Each offset that the group was entitled to save, in order.
     saved: Vec<u64>,
     seek: Option<Seek>,
-    published: BTreeMap<u64, u32>,
-    delivered: BTreeMap<u64, u32>,
-    /// Handled, dead-lettered, sought past or in a gap.
-    settled: BTreeSet<u64>,
+    records: PartitionChecks,
 }
 
 pub(super) struct Checker {
-    is_lossy: bool,
+    plan: Plan,
     start: Instant,
     trace: Trace,
     violation: Option<String>,
@@ -57,13 +56,15 @@ pub(super) struct Checker {
     working: BTreeMap<(Member, u32), LeaseId>,
     histories: Vec<PartitionHistory>,
     letters: Vec<(u32, u64)>,
+    redrives: RedriveChecks,
+    is_shut_down: bool,
 }
 
 impl Checker {
     pub fn new(plan: &Plan) -> Self {
         let history = |_| PartitionHistory { saved: vec![0], ..PartitionHistory::default() };
         Self {
-            is_lossy: plan.is_lossy(),
+            plan: *plan,
             start: Instant::now(),
             trace: Vec::new(),
             violation: None,
@@ -73,6 +74,8 @@ impl Checker {
             working: BTreeMap::new(),
             histories: (0..plan.partitions).map(history).collect(),
             letters: Vec::new(),
+            redrives: RedriveChecks::default(),
+            is_shut_down: false,
         }
     }
 
@@ -134,18 +137,24 @@ impl Checker {
         Ok(())
     }
 
-    /// Checks a partition once the faults have stopped and the group has caught up.
-    pub fn check_settled(&self, partition: u32, end: u64) -> Checked {
-        let PartitionHistory { published, delivered, settled, .. } =
-            &self.histories[partition as usize];
-        let is_whole = published.keys().copied().eq(0..end);
-        require!(is_whole, "partition {partition} does not hold just what was published to it");
-        for (offset, serial) in published {
-            let is_same = delivered.get(offset).is_none_or(|delivered| delivered == serial);
-            require!(is_same, "p{partition}:{offset} was delivered with another record's value");
-            require!(settled.contains(offset), "p{partition}:{offset} was never handled");
-        }
-        Ok(())
+    pub fn records(&self, partition: u32) -> &PartitionChecks {
+        &self.histories[partition as usize].records
+    }
+
+    pub fn now(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    pub fn count(&self, fact: &Fact) -> u64 {
+        self.trace.iter().filter(|(_, other)| other == fact).count() as u64
+    }
+
+    pub fn member_plan(&self, member: Member) -> MemberPlan {
+        self.member_plans[member]
+    }
+
+    pub fn check_letters_redriven(&self) -> Checked {
+        self.redrives.check_all_handled(&self.letters)
     }
 
     fn check(&mut self, fact: &Fact) -> Checked {
@@ -153,20 +162,35 @@ impl Checker {
             Fact::Joined { member_plan, .. } => self.member_plans.push(member_plan),
             Fact::Paused { member, is_paused: true } => _ = self.paused.insert(member),
             Fact::Paused { member, is_paused: false } => _ = self.paused.remove(&member),
-            Fact::Leaving { .. } | Fact::Left { .. } | Fact::Refused => {}
+            Fact::ShutDown { .. } => self.is_shut_down = true,
+            Fact::Leaving { .. }
+            | Fact::Left { .. }
+            | Fact::SentUnawaited
+            | Fact::Refused
+            | Fact::Dropped
+            | Fact::CaughtUp
+            | Fact::NewGroupStarted { .. } => {}
             Fact::Published { partition, offset, serial } => {
-                let earlier = self.histories[partition as usize].published.insert(offset, serial);
-                require!(earlier.is_none(), "p{partition}:{offset} was given to two records");
+                let now = self.now();
+                return self.histories[partition as usize].records.publish(offset, serial, now);
+            }
+            Fact::RedrivenBegan { member, partition, ref record } => {
+                self.redrives.begin(member, (partition, record.offset))?;
+                self.histories[partition as usize].records.deliver(record)?;
+                return self.check_may_call(member);
+            }
+            Fact::RedrivenEnded { partition, offset, ending } => {
+                self.redrives.end((partition, offset), ending);
             }
             Fact::DeadLettered { partition, offset } => {
                 self.letters.push((partition, offset));
-                self.histories[partition as usize].settled.insert(offset);
+                self.histories[partition as usize].records.settled.insert(offset);
             }
             Fact::Seeking { partition, offset } => self.begin_seek(partition, offset),
             Fact::Sought { partition, has_moved } => self.end_seek(partition, has_moved),
-            Fact::Granted { lease, member, partition, position, live } => {
+            Fact::Granted { lease, member, partition, position, is_fenced, live } => {
                 require!(live <= 1, "partition {partition} has {live} live leases");
-                return self.grant(lease, member, partition, position);
+                return self.grant(lease, member, partition, position, is_fenced);
             }
             Fact::Revoked { lease, .. }
             | Fact::Lost { lease }
@@ -207,31 +231,41 @@ impl Checker {
             Fact::CommitAnswered { is_saved: false, .. } => lease.sent = None,
             Fact::CommitAnswered { offset, .. } => self.save(id, offset)?,
             Fact::Began { ref offsets, attempt, .. } => {
-                let delivered = &mut self.histories[lease.partition as usize].delivered;
-                for &Delivered { offset, serial, .. } in offsets {
-                    require!(
-                        *delivered.entry(offset).or_insert(serial) == serial,
-                        "{offset} changed"
-                    );
-                }
+                let records = &mut self.histories[lease.partition as usize].records;
+                offsets.iter().try_for_each(|record| records.deliver(record))?;
                 lease.checks.begin(offsets, attempt)?;
                 require!(!lease.is_over, "a call began after the partition had moved on");
-                require!(!self.paused.contains(&lease.member), "a call began during a pause");
+                let member = lease.member;
+                self.check_may_call(member)?;
             }
             Fact::Ended { first, ending, .. } => {
                 let handled = lease.checks.end(first, ending);
-                self.histories[lease.partition as usize].settled.extend(handled);
+                self.histories[lease.partition as usize].records.settled.extend(handled);
             }
             _ => unreachable!("{fact:?} is not about a lease"),
         }
         Ok(())
     }
 
-    fn grant(&mut self, id: LeaseId, member: Member, partition: u32, position: u64) -> Checked {
+    fn check_may_call(&self, member: Member) -> Checked {
+        require!(!self.paused.contains(&member), "a call began during a pause");
+        require!(!self.is_shut_down, "a call began after the shutdown");
+        Ok(())
+    }
+
+    fn grant(
+        &mut self,
+        id: LeaseId,
+        member: Member,
+        partition: u32,
+        position: u64,
+        is_fenced: bool,
+    ) -> Checked {
         // Two relays may report in either order, but ids rise in the order of granting.
         let earlier = self.leases.range_mut(..id).filter(|(_, other)| other.partition == partition);
         earlier.for_each(|(_, other)| other.is_over = true);
-        let is_over = self.leases.range(id..).any(|(_, other)| other.partition == partition);
+        let is_over =
+            is_fenced || self.leases.range(id..).any(|(_, other)| other.partition == partition);
         let lease = LeaseHistory {
             member,
             partition,
@@ -244,7 +278,7 @@ impl Checker {
             sent: None,
         };
         require!(self.leases.insert(id, lease).is_none(), "{id:?} was used twice");
-        self.check_saved(partition, position, self.mark(partition))
+        if is_fenced { Ok(()) } else { self.check_saved(partition, position, self.mark(partition)) }
     }
 
     fn save(&mut self, id: LeaseId, offset: u64) -> Checked {
@@ -262,8 +296,14 @@ impl Checker {
         }
         let history = &mut self.histories[partition as usize];
         for gap in lease.checks.gaps.iter().filter(|gap| gap.start < offset) {
-            require!(self.is_lossy, "{gap:?} was evicted while the group held it back");
-            history.settled.extend(gap.clone());
+            if !self.plan.is_lossy() {
+                history.records.check_expired(
+                    gap.start,
+                    self.plan.max_age,
+                    self.start.elapsed(),
+                )?;
+            }
+            history.records.settled.extend(gap.clone());
         }
         // A commit that was saved came before the seek that ended its lease, so the seek stands.
         if !lease.is_sought {
@@ -284,7 +324,7 @@ impl Checker {
         let history = &mut self.histories[partition as usize];
         let Some(seek) = history.seek.take().filter(|_| has_moved) else { return };
         history.saved.push(seek.offset);
-        history.settled.extend(seek.skipped_from..seek.offset);
+        history.records.settled.extend(seek.skipped_from..seek.offset);
         for id in seek.earlier_leases {
             let lease = self.leases.get_mut(&id).unwrap();
             (lease.is_over, lease.is_sought) = (true, true);

@@ -14,33 +14,120 @@ pub(super) type Member = usize;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Fact {
-    Joined { member: Member, member_plan: MemberPlan },
-    Paused { member: Member, is_paused: bool },
-    Leaving { member: Member, within: Duration },
-    Left { member: Member, is_clean: bool },
-    Published { partition: u32, offset: u64, serial: u32 },
+    Joined {
+        member: Member,
+        member_plan: MemberPlan,
+    },
+    Paused {
+        member: Member,
+        is_paused: bool,
+    },
+    Leaving {
+        member: Member,
+        within: Duration,
+    },
+    Left {
+        member: Member,
+        is_clean: bool,
+    },
+    Published {
+        partition: u32,
+        offset: u64,
+        serial: u32,
+    },
+    /// A publish of one record that nobody waits for.
+    SentUnawaited,
     Refused,
-    Seeking { partition: u32, offset: u64 },
-    Sought { partition: u32, has_moved: bool },
-    DeadLettered { partition: u32, offset: u64 },
+    /// A publish that was still waiting when the broker closed.
+    Dropped,
+    CaughtUp,
+    NewGroupStarted {
+        after_eviction: bool,
+    },
+    ShutDown {
+        is_clean: bool,
+    },
+    Seeking {
+        partition: u32,
+        offset: u64,
+    },
+    Sought {
+        partition: u32,
+        has_moved: bool,
+    },
+    DeadLettered {
+        partition: u32,
+        offset: u64,
+    },
 
     // These are seen as the group sends them, before any delay.
-    Granted { lease: LeaseId, member: Member, partition: u32, position: u64, live: usize },
-    Revoked { lease: LeaseId, within: Duration },
-    Lost { lease: LeaseId },
+    Granted {
+        lease: LeaseId,
+        member: Member,
+        partition: u32,
+        position: u64,
+        /// A seek came between looking up the position and the grant.
+        is_fenced: bool,
+        live: usize,
+    },
+    Revoked {
+        lease: LeaseId,
+        within: Duration,
+    },
+    Lost {
+        lease: LeaseId,
+    },
 
     // These are seen at the consumer's end of the lease.
-    FetchAsked { lease: LeaseId, offset: u64, max: usize },
-    Fetched { lease: LeaseId, records: Vec<(u64, Option<u8>)> },
-    Evicted { lease: LeaseId, bounds: Bounds },
-    CommitAsked { lease: LeaseId, offset: u64 },
+    FetchAsked {
+        lease: LeaseId,
+        offset: u64,
+        max: usize,
+    },
+    Fetched {
+        lease: LeaseId,
+        records: Vec<(u64, Option<u8>)>,
+    },
+    Evicted {
+        lease: LeaseId,
+        bounds: Bounds,
+    },
+    CommitAsked {
+        lease: LeaseId,
+        offset: u64,
+    },
 
     // And these at the group's end.
-    CommitSent { lease: LeaseId, offset: u64 },
-    CommitAnswered { lease: LeaseId, offset: u64, is_saved: bool },
+    CommitSent {
+        lease: LeaseId,
+        offset: u64,
+    },
+    CommitAnswered {
+        lease: LeaseId,
+        offset: u64,
+        is_saved: bool,
+    },
 
-    Began { lease: LeaseId, offsets: Vec<Delivered>, attempt: u32 },
-    Ended { lease: LeaseId, first: u64, ending: CallEnding },
+    Began {
+        lease: LeaseId,
+        offsets: Vec<Delivered>,
+        attempt: u32,
+    },
+    Ended {
+        lease: LeaseId,
+        first: u64,
+        ending: CallEnding,
+    },
+    RedrivenBegan {
+        member: Member,
+        partition: u32,
+        record: Delivered,
+    },
+    RedrivenEnded {
+        partition: u32,
+        offset: u64,
+        ending: CallEnding,
+    },
 }
 
 /// One record as a handler got it.
@@ -59,6 +146,8 @@ pub(super) enum CallEnding {
     Reject,
     Unavailable,
     Panic,
-    /// By its timeout, or by the end of its lease.
-    Cancelled,
+    /// It would never have finished.
+    Hang,
+    /// Through no fault of its own: its lease ended, or its actor died over another record.
+    Interrupted,
 }

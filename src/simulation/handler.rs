@@ -5,13 +5,14 @@ use std::panic::resume_unwind;
 use std::rc::Rc;
 use std::time::Duration;
 
-use actix::Addr;
+use actix::prelude::*;
 use tokio::time::sleep;
 
 use super::fact::{CallEnding, Delivered, Fact, Member};
-use super::plan::{GROUP, MemberPlan, TOPIC, a_while, chance, pick};
+use super::plan::{GROUP, HandlerKind, MemberPlan, TOPIC, a_while, chance, pick};
 use super::relay::Relay;
 use super::world::World;
+use crate::consumer::actor_handler::ActorHandler;
 use crate::consumer::handler::{BatchHandler, RecordHandler};
 use crate::lease::LeaseId;
 use crate::model::codec::Format;
@@ -33,71 +34,150 @@ pub(super) async fn join(world: &Rc<World>, member: Member) -> Result<Addr<Consu
         .timeout(member_plan.timeout)
         .handover(member_plan.handover);
     let relay = |consumer| Relay::before(consumer, world.clone(), member, world.granted.clone());
-    let world = world.clone();
-    let handle = move |batch| handle(world.clone(), member, batch);
-    if member_plan.batch_size > 1 {
-        builder
-            .batch_size(member_plan.batch_size)
-            .launch(BatchHandler::new(Format::RAW, move |all| handle(Vec::from_iter(all))), relay)
-            .await
-    } else {
-        builder.launch(RecordHandler::new(Format::RAW, move |one| handle(vec![one])), relay).await
+    let caller = Caller { world: world.clone(), member };
+    match member_plan.handler {
+        HandlerKind::Closure if member_plan.batch_size > 1 => {
+            let handler =
+                BatchHandler::new(Format::RAW, move |all| caller.call(Vec::from_iter(all)));
+            builder.batch_size(member_plan.batch_size).launch(handler, relay).await
+        }
+        HandlerKind::Closure => {
+            let handler = RecordHandler::new(Format::RAW, move |one| caller.call(vec![one]));
+            builder.launch(handler, relay).await
+        }
+        HandlerKind::SerialActor => {
+            let handler = ActorHandler::new(Format::RAW, move || SerialActor(caller.clone()));
+            builder.launch(handler, relay).await
+        }
+        HandlerKind::ConcurrentActor => {
+            let handler = ActorHandler::new(Format::RAW, move || ConcurrentActor(caller.clone()));
+            builder.launch(handler, relay).await
+        }
+    }
+}
+
+struct SerialActor(Caller);
+
+impl Actor for SerialActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<Delivery> for SerialActor {
+    type Result = AtomicResponse<Self, Result<(), Nack>>;
+
+    fn handle(&mut self, delivery: Delivery, _: &mut Context<Self>) -> Self::Result {
+        AtomicResponse::new(Box::pin(self.0.call(vec![delivery]).into_actor(self)))
+    }
+}
+
+struct ConcurrentActor(Caller);
+
+impl Actor for ConcurrentActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<Delivery> for ConcurrentActor {
+    type Result = ResponseFuture<Result<(), Nack>>;
+
+    fn handle(&mut self, delivery: Delivery, _: &mut Context<Self>) -> Self::Result {
+        Box::pin(self.0.call(vec![delivery]))
     }
 }
 
 /// Reports its end when dropped, so that a cancelled call is seen too.
 struct RunningCall {
     world: Rc<World>,
-    lease: LeaseId,
+    /// `None` for a redriven record.
+    lease: Option<LeaseId>,
+    partition: u32,
     first: u64,
     ending: CallEnding,
 }
 
 impl Drop for RunningCall {
     fn drop(&mut self) {
-        let Self { lease, first, ending, .. } = *self;
-        self.world.record(Fact::Ended { lease, first, ending });
+        let Self { lease, partition, first, ending, .. } = *self;
+        self.world.record(match lease {
+            Some(lease) => Fact::Ended { lease, first, ending },
+            None => Fact::RedrivenEnded { partition, offset: first, ending },
+        });
     }
 }
 
-async fn handle(world: Rc<World>, member: Member, batch: Vec<Delivery>) -> Result<(), Nack> {
-    let delivered = |delivery: &Delivery| Delivered {
-        offset: delivery.offset(),
-        serial: u32::from_be_bytes(delivery.value().try_into().unwrap()),
-        gap: delivery.gap(),
-    };
-    let offsets: Vec<_> = batch.iter().map(delivered).collect();
-    let (first, serial) = (offsets[0].offset, offsets[0].serial);
-    let lease = world.checker.borrow().lease_of(member, batch[0].partition());
-    world.record(Fact::Began { lease, offsets, attempt: batch[0].attempt() });
-    let mut call =
-        RunningCall { world: world.clone(), lease, first, ending: CallEnding::Cancelled };
+#[derive(Clone)]
+struct Caller {
+    world: Rc<World>,
+    member: Member,
+}
 
-    let ending = draw_ending(&world, serial);
-    if ending == CallEnding::Cancelled {
-        pending::<()>().await;
+impl Caller {
+    fn call(&self, batch: Vec<Delivery>) -> impl Future<Output = Result<(), Nack>> + use<> {
+        let (world, serial) = (self.world.clone(), serial_of(batch[0].value()));
+        // A batch of dead letters may come from several partitions, so each is reported by itself.
+        let mut calls: Vec<_> = match batch[0].is_redriven() {
+            true => batch.iter().map(|letter| self.begin_redriven(letter)).collect(),
+            false => vec![self.begin(&batch)],
+        };
+        let mut end_as = move |ending| calls.iter_mut().for_each(|call| call.ending = ending);
+        async move {
+            let ending = draw_ending(&world, serial);
+            if ending == CallEnding::Hang {
+                end_as(ending);
+                pending::<()>().await;
+            }
+            if !world.plan.is_flood && chance(50) {
+                sleep(a_while(60)).await;
+            }
+            end_as(ending);
+            match ending {
+                CallEnding::Ack => Ok(()),
+                CallEnding::Retry => Err(Nack::retry("flaky")),
+                CallEnding::Reject => Err(Nack::reject("poison")),
+                CallEnding::Unavailable => Err(Nack::unavailable("down")),
+                // Unlike `panic!`, this prints nothing.
+                _ => resume_unwind(Box::new("bug")),
+            }
+        }
     }
-    if !world.plan.is_flood && chance(50) {
-        sleep(a_while(60)).await;
+
+    fn begin(&self, batch: &[Delivery]) -> RunningCall {
+        let lease = self.world.checker.borrow().lease_of(self.member, batch[0].partition());
+        let (offsets, attempt) = (batch.iter().map(delivered).collect(), batch[0].attempt());
+        self.world.record(Fact::Began { lease, offsets, attempt });
+        self.running(Some(lease), &batch[0])
     }
-    call.ending = ending;
-    match ending {
-        CallEnding::Ack => Ok(()),
-        CallEnding::Retry => Err(Nack::retry("flaky")),
-        CallEnding::Reject => Err(Nack::reject("poison")),
-        CallEnding::Unavailable => Err(Nack::unavailable("down")),
-        // Unlike `panic!`, this prints nothing.
-        CallEnding::Panic | CallEnding::Cancelled => resume_unwind(Box::new("bug")),
+
+    fn begin_redriven(&self, letter: &Delivery) -> RunningCall {
+        let (member, partition, record) = (self.member, letter.partition(), delivered(letter));
+        self.world.record(Fact::RedrivenBegan { member, partition, record });
+        self.running(None, letter)
+    }
+
+    fn running(&self, lease: Option<LeaseId>, first: &Delivery) -> RunningCall {
+        let (world, partition, first) = (self.world.clone(), first.partition(), first.offset());
+        RunningCall { world, lease, partition, first, ending: CallEnding::Interrupted }
+    }
+}
+
+fn serial_of(value: &[u8]) -> u32 {
+    u32::from_be_bytes(value.try_into().unwrap())
+}
+
+fn delivered(delivery: &Delivery) -> Delivered {
+    Delivered {
+        offset: delivery.offset(),
+        serial: serial_of(delivery.value()),
+        gap: delivery.gap(),
     }
 }
 
 fn draw_ending(world: &World, serial: u32) -> CallEnding {
-    use CallEnding::{Ack, Cancelled, Panic, Reject, Retry, Unavailable};
+    use CallEnding::{Ack, Hang, Panic, Reject, Retry, Unavailable};
     match world.plan.is_flood {
         // One stuck record, with all else quick, is what fills a window.
         true if serial == 0 && world.is_faulty(95) => Unavailable,
         false if world.is_faulty(world.plan.failures) => {
-            pick([Retry, Retry, Retry, Retry, Unavailable, Unavailable, Reject, Panic, Cancelled])
+            pick([Retry, Retry, Retry, Retry, Unavailable, Unavailable, Reject, Panic, Hang])
         }
         _ => Ack,
     }

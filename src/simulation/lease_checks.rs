@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::fact::{CallEnding, Delivered};
-use super::plan::{MemberPlan, WINDOW};
+use super::plan::{HandlerKind, MemberPlan, WINDOW};
 use crate::model::position::Bounds;
 
 /// `Err` says which guarantee was broken.
@@ -21,7 +21,7 @@ macro_rules! require {
 }
 pub(super) use require;
 
-/// Records of one lane must finish in order.
+/// Records of one scope must finish in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum OrderScope {
     Partition,
@@ -40,13 +40,16 @@ pub(super) struct LeaseChecks {
     calls: BTreeMap<u64, (Vec<u64>, u32)>,
     /// Records that have failed for good. A commit may pass them once their letters are stored.
     pub given_up: BTreeSet<u64>,
+    /// Those of them that may be tried again after all: an actor died or hung over each, and the
+    /// consumer blames a record for that only if it was alone.
+    suspects: BTreeMap<u64, OrderScope>,
     pub gaps: Vec<Range<u64>>,
 }
 
 impl LeaseChecks {
     pub fn new(member_plan: MemberPlan, position: u64) -> Self {
-        let (window, unfinished, calls, given_up, gaps) = Default::default();
-        Self { member_plan, next: position, window, unfinished, calls, given_up, gaps }
+        let (window, unfinished, calls, given_up, suspects, gaps) = Default::default();
+        Self { member_plan, next: position, window, unfinished, calls, given_up, suspects, gaps }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -99,9 +102,14 @@ impl LeaseChecks {
         require!(delivered.len() <= batch_size, "a batch is larger than {batch_size}");
         require!(attempt <= attempts, "{first} got attempt {attempt} of {attempts}");
 
+        if let Some(scope) = self.suspects.remove(&first).filter(|_| self.given_up.remove(&first)) {
+            self.window.insert(first, scope);
+            self.unfinished.insert((scope, first));
+        }
         let scope =
             self.window.get(&first).filter(|&&scope| self.unfinished.contains(&(scope, first)));
         let &scope = scope.ok_or_else(|| format!("{first} is finished already, or not fetched"))?;
+        self.suspects.retain(|_, other| *other != scope);
         let mut due = self.unfinished.range((scope, 0)..=(scope, u64::MAX)).map(|(_, due)| *due);
         for Delivered { offset, gap, .. } in delivered {
             let due = due.next().ok_or_else(|| format!("{offset} was not fetched"))?;
@@ -121,12 +129,17 @@ impl LeaseChecks {
                 return offsets;
             }
             CallEnding::Reject => true,
-            CallEnding::Unavailable => false,
-            CallEnding::Retry | CallEnding::Panic | CallEnding::Cancelled => {
+            CallEnding::Unavailable | CallEnding::Interrupted => false,
+            CallEnding::Retry | CallEnding::Panic | CallEnding::Hang => {
                 attempt == self.member_plan.attempts
             }
         };
         if is_final && offsets.len() == 1 && !self.member_plan.then_stop {
+            if self.member_plan.handler != HandlerKind::Closure
+                && matches!(ending, CallEnding::Panic | CallEnding::Hang)
+            {
+                self.suspects.extend(self.window.get(&first).map(|&scope| (first, scope)));
+            }
             self.given_up.insert(first);
             self.finish(first);
         }

@@ -9,12 +9,16 @@
 //! [`handler`] add faults and report [`fact`]s, which the [`checker`] judges.
 
 mod checker;
+mod ending;
 mod fact;
 mod gaps;
 mod handler;
 mod lease_checks;
+mod new_group;
+mod partition_checks;
 mod plan;
 mod races;
+mod redrive_checks;
 mod relay;
 mod scenario;
 mod world;
@@ -23,6 +27,7 @@ use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 
 use self::fact::{CallEnding, Fact, Trace};
+use self::plan::HandlerKind::{ConcurrentActor, SerialActor};
 use self::plan::Plan;
 use self::world::World;
 use crate::model::error::Error;
@@ -96,16 +101,31 @@ fn the_same_seed_gives_the_same_trace() {
 /// A fault that never happens would leave its check passing for nothing.
 #[test]
 fn the_first_seeds_reach_every_kind_of_fault() {
-    let kind = |(_, fact): (_, Fact)| match fact {
+    let kind = |plan: Plan, fact| match fact {
         Fact::Ended { ending: CallEnding::Retry, .. } => Some("retry"),
         Fact::Ended { ending: CallEnding::Reject, .. } => Some("reject"),
         Fact::Ended { ending: CallEnding::Unavailable, .. } => Some("unavailable"),
         Fact::Ended { ending: CallEnding::Panic, .. } => Some("panic"),
-        Fact::Ended { ending: CallEnding::Cancelled, .. } => Some("hang"),
+        Fact::Ended { ending: CallEnding::Hang, .. } => Some("hang"),
+        Fact::Ended { ending: CallEnding::Interrupted, .. } => Some("interrupted call"),
+        Fact::Joined { member_plan, .. } if member_plan.handler == SerialActor => {
+            Some("serial actor")
+        }
+        Fact::Joined { member_plan, .. } if member_plan.handler == ConcurrentActor => {
+            Some("concurrent actor")
+        }
+        Fact::RedrivenEnded { ending: CallEnding::Ack, .. } => Some("redrive"),
+        Fact::RedrivenEnded { .. } => Some("failed redrive"),
+        Fact::SentUnawaited => Some("unawaited publish"),
+        Fact::CaughtUp => Some("catching up"),
+        Fact::NewGroupStarted { after_eviction: true } => Some("new group during an eviction"),
+        Fact::ShutDown { is_clean: true } => Some("clean shutdown"),
+        Fact::ShutDown { is_clean: false } => Some("hurried shutdown"),
         Fact::Began { offsets, .. } if offsets.len() > 1 => Some("batch"),
         Fact::DeadLettered { .. } => Some("dead letter"),
         Fact::Lost { .. } => Some("missed handover"),
         Fact::Sought { has_moved: true, .. } => Some("seek"),
+        Fact::Evicted { .. } if !plan.is_lossy() => Some("expiry"),
         Fact::Evicted { .. } => Some("eviction"),
         Fact::CommitAnswered { is_saved: false, .. } => Some("stale commit"),
         Fact::Left { is_clean: true, .. } => Some("graceful leave"),
@@ -114,7 +134,8 @@ fn the_first_seeds_reach_every_kind_of_fault() {
         Fact::Refused => Some("full topic"),
         _ => None,
     };
-    let seen: BTreeSet<_> =
-        (0..60).flat_map(|seed| simulate(seed).trace).filter_map(kind).collect();
-    assert_eq!(seen.len(), 15, "only {seen:?}");
+    let kinds =
+        |Report { plan, trace, .. }| trace.into_iter().filter_map(move |(_, it)| kind(plan, it));
+    let seen: BTreeSet<_> = (0..60).map(simulate).flat_map(kinds).collect();
+    assert_eq!(seen.len(), 26, "only {seen:?}");
 }

@@ -10,18 +10,32 @@ pub(super) const DEAD_LETTERS: &str = "orders.billing.dlq";
 /// The most that a consumer may hold of one partition, counted from its first unfinished record.
 pub(super) const WINDOW: usize = 4096;
 
+/// What becomes of a run's dead letters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Letters {
+    Purged,
+    /// Until the next purge, the full topic stalls whoever has a letter for it.
+    PurgedFromSmallTopic,
+    Redriven,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Plan {
     pub partitions: u32,
     pub keys: u8,
     pub steps: u32,
     pub budget: usize,
+    /// The broker's total. It always leaves room for some dead letters.
+    pub memory: Option<usize>,
+    pub max_age: Option<Duration>,
     pub is_feed: bool,
     pub holds_back: bool,
-    pub has_small_dead_letter_topic: bool,
+    pub letters: Letters,
     /// Whether it starts with more than a window of records, the first of which is slow to succeed.
     pub is_flood: bool,
     pub has_seeks: bool,
+    /// Set if the broker is shut down in the middle of the faults: the time it is given.
+    pub shutdown: Option<Duration>,
     /// The percentage of handler calls that fail.
     pub failures: u8,
     /// The percentage of messages that are delayed.
@@ -31,30 +45,44 @@ pub(super) struct Plan {
 impl Plan {
     pub fn draw() -> Self {
         let is_flood = chance(1);
+        let budget = if is_flood { 1 << 20 } else { pick([600, 2000, 1 << 20]) };
+        let letters = pick([Letters::Purged, Letters::PurgedFromSmallTopic, Letters::Redriven]);
         Self {
             partitions: fastrand::u32(1..=4),
             keys: pick([1, 3, 10]),
             steps: fastrand::u32(20..80),
-            budget: if is_flood { 1 << 20 } else { pick([600, 2000, 1 << 20]) },
+            budget,
+            memory: (letters != Letters::Redriven && chance(30)).then_some(budget + 800),
+            max_age: chance(20).then(|| Duration::from_millis(pick([30, 300, 3000]))),
             is_feed: chance(25),
             holds_back: chance(80),
-            has_small_dead_letter_topic: chance(25),
+            letters,
             is_flood,
             has_seeks: chance(60),
+            shutdown: chance(20).then(|| Duration::from_millis(pick([0, 50, 3000, 60_000]))),
             failures: pick([0, 5, 20, 50]),
             delays: pick([0, 10, 50]),
         }
     }
 
-    /// Whether records may be evicted before the group has read them.
+    /// Whether records may be evicted for their room before the group has read them.
     pub fn is_lossy(&self) -> bool {
         self.is_feed || !self.holds_back
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum HandlerKind {
+    Closure,
+    /// An actor that finishes one delivery before it takes the next.
+    SerialActor,
+    ConcurrentActor,
+}
+
 /// One consumer's settings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct MemberPlan {
+    pub handler: HandlerKind,
     pub concurrency: usize,
     pub batch_size: usize,
     pub attempts: u32,
@@ -68,7 +96,9 @@ impl MemberPlan {
     pub fn draw() -> Self {
         let several = fastrand::usize(2..=8);
         let (concurrency, batch_size) = pick([(1, 1), (several, 1), (1, several)]);
+        let actor = pick([HandlerKind::SerialActor, HandlerKind::ConcurrentActor]);
         Self {
+            handler: if batch_size == 1 && chance(40) { actor } else { HandlerKind::Closure },
             concurrency,
             batch_size,
             attempts: fastrand::u32(1..=4),

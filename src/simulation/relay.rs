@@ -78,7 +78,15 @@ impl Relay {
     fn wrap(&self, Grant { id, partition, position, fence, lease }: Grant) -> Grant {
         let (network, inner) = (self.network.clone(), Rc::new(RefCell::new(lease)));
         let (member, live) = (self.member, self.granted.add(partition, &fence));
-        network.clone().note(Fact::Granted { lease: id, member, partition, position, live });
+        let is_fenced = fence.is_raised();
+        network.clone().note(Fact::Granted {
+            lease: id,
+            member,
+            partition,
+            position,
+            is_fenced,
+            live,
+        });
         let relayed = RelayedLease { id, network, inner, fetching: None, committing: None };
         Grant { id, partition, position, fence, lease: Box::new(SendWrapper::new(relayed)) }
     }

@@ -3,16 +3,19 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use actix::{Actor, Addr};
+use actix::Addr;
 use futures::future::LocalBoxFuture;
 use tokio::time::sleep;
 
 use super::checker::Checker;
 use super::fact::Fact;
-use super::lease_checks::Checked;
+use super::lease_checks::{Checked, require};
 use super::plan::{DEAD_LETTERS, GROUP, Plan, TOPIC, a_while, chance};
 use super::relay::{GrantedLeases, Leg, Network};
-use crate::{Broker, Committed, DeadLetter, Error, Fetch};
+use crate::{
+    Broker, Committed, DeadLetter, DescribeBroker, DescribeTopic, Error, Fetch, Limits,
+    PartitionInfo, TopicInfo,
+};
 
 pub(super) struct World {
     pub plan: Plan,
@@ -20,16 +23,22 @@ pub(super) struct World {
     pub checker: RefCell<Checker>,
     pub granted: GrantedLeases,
     pub is_calm: Cell<bool>,
+    pub is_shutting_down: Cell<bool>,
+    /// How many members have been told to stop and have not yet.
+    pub leavers: Cell<usize>,
 }
 
 impl World {
     pub fn new(plan: Plan) -> Rc<Self> {
+        let limits = plan.memory.into_iter().fold(Limits::default(), Limits::memory);
         Rc::new(Self {
             plan,
-            broker: Broker::default().start(),
+            broker: Broker::builder().limits(limits).start().unwrap(),
             checker: RefCell::new(Checker::new(&plan)),
             granted: GrantedLeases::default(),
             is_calm: Cell::new(false),
+            is_shutting_down: Cell::new(false),
+            leavers: Cell::new(0),
         })
     }
 
@@ -54,10 +63,31 @@ impl World {
     pub fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(&Self) -> Result<(), Error> + 'static) {
         let world = self.clone();
         actix::spawn(async move {
-            if let Err(error) = task(&world).await {
-                world.fail(format!("a request failed: {error}"));
-            }
+            task(&world).await.unwrap_or_else(|error| world.request_failed(error));
         });
+    }
+
+    fn request_failed(&self, error: Error) {
+        if !(self.is_shutting_down.get() && error == Error::Closed) {
+            self.fail(format!("a request failed: {error}"));
+        }
+    }
+
+    /// Describes the topic, and checks it against its limits.
+    pub async fn describe(&self) -> Result<TopicInfo, Error> {
+        let topic = self.broker.send(DescribeTopic::new(TOPIC)).await??;
+        let broker = self.broker.send(DescribeBroker).await??;
+        self.check(|checker| {
+            require!(topic.bytes <= topic.budget, "the topic is over its budget: {topic:?}");
+            require!(broker.memory_bytes <= broker.memory_total, "over the total: {broker:?}");
+            require!(broker.restarts == 0, "one of the broker's actors panicked");
+            let Some(age) = self.plan.max_age else { return Ok(()) };
+            let check = |it: &PartitionInfo| {
+                checker.records(it.partition).check_held(it.earliest, age, checker.now())
+            };
+            topic.partitions.iter().try_for_each(check)
+        });
+        Ok(topic)
     }
 
     /// Asks the group what it has saved, since its reply to a commit might not be the truth.
@@ -99,7 +129,7 @@ impl Network for World {
                 && self.checker.borrow().awaits_letters()
                 && let Err(error) = self.read_letters().await
             {
-                self.fail(format!("the dead letters cannot be read: {error}"));
+                self.request_failed(error);
             }
             if let Some(delay) = delay {
                 delay.await;
