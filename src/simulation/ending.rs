@@ -11,13 +11,14 @@ use super::lease_checks::{Checked, require};
 use super::plan::{GROUP, Letters, Plan, TOPIC};
 use super::scenario::{LULL, Scenario};
 use crate::{
-    Backlog, CaughtUp, DescribeBroker, DescribeConsumer, Error, Lag, Redrive, Shutdown, Stop,
+    Backlog, CaughtUp, DescribeBroker, DescribeConsumer, DescribeGroup, Error, Redrive, Shutdown,
+    Stop,
 };
 
 const CALM_LULLS: u32 = 200;
 
 /// How far past its deadline a shutdown may go.
-const SHUTDOWN_GRACE: Duration = Duration::from_millis(300);
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(200);
 
 impl Scenario {
     pub(super) async fn calm_and_close(mut self) -> Result<(), Error> {
@@ -37,7 +38,6 @@ impl Scenario {
         for nth in 0..self.members.len() {
             self.pause(nth, false).await?;
         }
-        let mut quiet_lulls = 0;
         for _ in 0..CALM_LULLS {
             sleep(LULL).await;
             if self.world.plan.letters != Letters::Redriven {
@@ -48,14 +48,12 @@ impl Scenario {
                     self.leave(nth, LULL);
                 }
             }
+            let group = self.world.broker.send(DescribeGroup::new(TOPIC, GROUP)).await??;
             if self.members.is_empty() {
                 self.join().await?;
-            } else if self.world.broker.send(Lag::new(TOPIC, GROUP)).await?? > 0 {
-                quiet_lulls = 0;
-            } else if quiet_lulls == 2 {
+            } else if group.partitions.iter().all(|it| it.committed == it.end) {
+                sleep(LULL).await;
                 return Ok(());
-            } else {
-                quiet_lulls += 1;
             }
         }
         self.world.fail("the group has not caught up, long after the last fault".into());
@@ -82,7 +80,7 @@ impl Scenario {
     async fn close(self) -> Result<(), Error> {
         let world = &self.world;
         for (member, consumer) in &self.members {
-            let Ok(caught_up) = timeout(CALM_LULLS * LULL, consumer.send(CaughtUp)).await else {
+            let Ok(caught_up) = timeout(LULL, consumer.send(CaughtUp)).await else {
                 world.fail(format!("member {member} does not know that it has caught up"));
                 return Ok(());
             };

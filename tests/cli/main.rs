@@ -8,6 +8,7 @@ mod common;
 mod client;
 
 mod http;
+mod memory;
 mod process;
 mod read;
 mod serve;

@@ -4,12 +4,15 @@
 mod common;
 
 mod actors;
+mod back_pressure;
 mod batches;
 mod control;
 mod dead_letters;
 mod failures;
 mod fixture;
 mod out_of_range;
+mod redrive_handover;
+mod slow_handlers;
 mod span;
 mod streams;
 mod window;

@@ -4,10 +4,14 @@
 mod common;
 
 mod budget;
+mod busy_thread;
+mod catching_up;
 mod eviction;
 mod fixture;
 mod groups;
 mod handles;
+mod memory;
 mod producer;
 mod shutdown;
 mod threads;
+mod unawaited;

@@ -8,6 +8,7 @@ mod dead_letters;
 mod failures;
 mod groups;
 mod handlers;
+mod leftovers;
 mod ordering;
 mod producer;
 mod publishing;

@@ -1,0 +1,95 @@
+//! What the broker allocates and keeps, counted on the test's own thread.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::time::Duration;
+
+use actix::{Actor, Addr};
+use futures::StreamExt;
+use partix::{Broker, CreateTopic, Error, Fetch, Position, Publish, PublishBatch, RecordStream};
+
+const MIB: usize = 1 << 20;
+
+thread_local! {
+    static ALLOCATED: Cell<usize> = const { Cell::new(0) };
+    static FREED: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call goes to `System` unchanged, and the counters never allocate.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + layout.size());
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        FREED.set(FREED.get() + layout.size());
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+fn live() -> usize {
+    ALLOCATED.get().saturating_sub(FREED.get())
+}
+
+async fn broker(topic: CreateTopic) -> Result<Addr<Broker>, Error> {
+    tokio::time::pause();
+    let broker = Broker::default().start();
+    broker.send(topic).await??;
+    Ok(broker)
+}
+
+#[actix::test]
+async fn storing_a_batch_copies_it_once_at_most() -> Result<(), Error> {
+    for (partitions, budget) in [(1, 256 * MIB), (1, 2 * MIB), (8, 256 * MIB)] {
+        let broker = Broker::default().start();
+        broker.send(CreateTopic::new("t", partitions).budget(budget)).await??;
+        let batch = PublishBatch::new("t", std::iter::repeat_n([7; 1_000], 1_000));
+        let before = ALLOCATED.get();
+        broker.send(batch).await??;
+        let allocated = ALLOCATED.get() - before;
+        assert!(allocated < 1_150_000, "{allocated} bytes for {partitions} partitions of {budget}");
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_stalled_stream_keeps_a_few_evicted_mebibytes() -> Result<(), Error> {
+    let broker = broker(CreateTopic::new("t", 4).budget(64 * MIB).drop_oldest()).await?;
+    let fill = async || {
+        for _ in 0..70 {
+            broker.send(Publish::new("t", vec![7; MIB])).await??;
+        }
+        Ok::<_, Error>(())
+    };
+    fill().await?;
+    let (full, mut streams) = (live(), Vec::new());
+    for _ in 0..4 {
+        let mut stream = RecordStream::open(&broker, "t", Position::Earliest).await?;
+        stream.next().await.unwrap()?;
+        streams.push(stream);
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        fill().await?;
+    }
+    assert!(live() - full < 4 * 6 * MIB, "{} MiB are kept", (live() - full) / MIB);
+    Ok(())
+}
+
+#[actix::test]
+async fn one_kept_record_does_not_keep_its_whole_batch() -> Result<(), Error> {
+    let broker = broker(CreateTopic::new("t", 1).budget(32 * MIB).drop_oldest()).await?;
+    let batch = || PublishBatch::new("t", std::iter::repeat_n([7; 1_000], 30_000));
+    broker.send(batch()).await??;
+    let kept = broker.send(Fetch::new("t", 0, 0, 1)).await??;
+    for _ in 0..2 {
+        broker.send(batch()).await??;
+    }
+    assert!(live() < 36 * MIB, "{} MiB are live", live() / MIB);
+    assert_eq!(kept.len(), 1);
+    Ok(())
+}
