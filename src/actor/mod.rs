@@ -59,3 +59,7 @@ impl From<MailboxError> for Error {
         }
     }
 }
+
+/// How many of a broker's actors are asked at a time, where all of them are. With thousands of
+/// questions under way at once, every message of each would miss the processor's cache.
+pub(crate) const ASKED_AT_ONCE: usize = 32;

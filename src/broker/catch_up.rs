@@ -10,9 +10,11 @@ use std::rc::{Rc, Weak};
 
 use actix::prelude::*;
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 
+use super::registry::Registration;
 use super::{Broker, BrokerState};
-use crate::actor::Deferred;
+use crate::actor::{ASKED_AT_ONCE, Deferred};
 use crate::consumer::{AwaitRedrive, ListOutputs};
 use crate::message::consumer::WhenEnded;
 use crate::message::lifecycle::CaughtUp;
@@ -105,8 +107,12 @@ impl BrokerState {
     async fn round(&self) -> Result<Result<(), Error>, Error> {
         self.flush().await;
         let all = self.registry.borrow().consumers();
-        join_all(all.iter().map(|it| it.consumer.send(AwaitRedrive { cancel: false }))).await;
-        let answers = join_all(all.iter().map(|it| it.consumer.send(CaughtUp))).await;
+        let catch_up = async |it: &Registration| {
+            let _ = it.consumer.send(AwaitRedrive { cancel: false }).await;
+            it.consumer.send(CaughtUp).await
+        };
+        let answers: Vec<_> =
+            stream::iter(&all).map(catch_up).buffered(ASKED_AT_ONCE).collect().await;
         let mut failure = Ok(());
         for (registration, answer) in all.iter().zip(answers) {
             match answer.unwrap_or(Err(Error::Closed)) {

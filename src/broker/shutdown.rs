@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::catch_up::Until;
 use super::registry::Registration;
 use super::{Broker, BrokerState, Phase};
-use crate::actor::{Deferred, Reply};
+use crate::actor::{ASKED_AT_ONCE, Deferred, Reply};
 use crate::backend::Leftovers;
-use crate::message::consumer::WhenEnded;
 use crate::message::lifecycle::{Shutdown, Stop};
 use crate::model::error::Error;
 use crate::model::report::{Backlog, ShutdownReport};
@@ -33,17 +33,14 @@ impl BrokerState {
             (registry.consumers(), registry.outboxes())
         };
         let is_durable = self.capabilities.is_durable;
-        if !is_durable {
-            if timeout_at(deadline, self.catch_up(Until::Quiet)).await.is_err() {
-                // If the thread was held past the deadline, the grace still has to be given.
-                deadline = deadline.max(Instant::now());
-                let _ = timeout_at(later(deadline, GRACE), self.flush()).await;
-            }
-            self.phase.set(Phase::Sealed);
-        }
-        let unsaved = stop_all(&consumers, deadline).await;
+        let is_quiet = !is_durable && self.drain(&mut deadline).await;
+        // Consumers that may be at work must all be told at once, to have the same time.
+        let at_once = if is_quiet { ASKED_AT_ONCE } else { usize::MAX };
+        let unsaved = stop_all(&consumers, at_once, deadline).await;
         let deadline = later(deadline, 2 * GRACE);
-        let _ = timeout_at(deadline, self.flush()).await;
+        if !is_quiet {
+            let _ = timeout_at(deadline, self.flush()).await;
+        }
         self.phase.set(Phase::Sealed);
         let closed = self.backend.borrow_mut().close(deadline);
         let Leftovers { backlog, publishes } = closed.await;
@@ -66,18 +63,32 @@ impl BrokerState {
         }
         Ok(ShutdownReport { backlog })
     }
+
+    /// Lets the consumers handle what would be lost with the memory, and then takes no more
+    /// publishes. Returns whether all is handled.
+    async fn drain(&self, deadline: &mut Instant) -> bool {
+        let is_quiet = timeout_at(*deadline, self.catch_up(Until::Quiet)).await == Ok(Ok(()));
+        if !is_quiet {
+            // If the thread was held past the deadline, the grace still has to be given.
+            *deadline = Instant::now().max(*deadline);
+            let _ = timeout_at(later(*deadline, GRACE), self.flush()).await;
+        }
+        self.phase.set(Phase::Sealed);
+        is_quiet
+    }
 }
 
 /// Stops the consumers, and returns the work that they could not commit.
-async fn stop_all(consumers: &[Registration], deadline: Instant) -> Vec<Backlog> {
-    let now = Instant::now();
-    let stopping = |it: &Registration| {
-        // actix would discard the message if its reply were given up before it was handled.
-        it.consumer.do_send(Stop::within(deadline - now));
-        // A consumer's thread may be blocked, so its answer is not waited for without end.
-        timeout_at(later(deadline.max(now), GRACE), it.consumer.send(WhenEnded))
+async fn stop_all(consumers: &[Registration], at_once: usize, deadline: Instant) -> Vec<Backlog> {
+    let give_up = later(deadline.max(Instant::now()), GRACE);
+    let stopping = async |Registration { consumer, .. }: &Registration| {
+        let stop = Stop::within(deadline - Instant::now());
+        // A consumer's thread may be blocked, so its answer is not waited for without end. actix
+        // then discards the message, so it is sent again.
+        let answer = timeout_at(give_up, consumer.send(stop)).await;
+        answer.inspect_err(|_| consumer.do_send(Stop::within(Duration::ZERO)))
     };
-    let answers = join_all(consumers.iter().map(stopping)).await;
+    let answers: Vec<_> = stream::iter(consumers).map(stopping).buffered(at_once).collect().await;
     let unfinished = answers.into_iter().filter_map(|answer| match answer {
         Ok(Ok(Err(Error::Unfinished { left }))) => Some(left),
         _ => None,

@@ -22,8 +22,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::{Addr, Arbiter, ArbiterHandle};
-use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all};
+use futures::{FutureExt, StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
 use self::actors::{Close, SharedMemory, TopicSupervisor};
@@ -31,7 +31,7 @@ use self::actors::{Close, SharedMemory, TopicSupervisor};
 use self::crash_tests::crash_point;
 use self::memory::MemoryPool;
 use self::state::Command;
-use crate::actor::{Answer, Counters, Reply};
+use crate::actor::{ASKED_AT_ONCE, Answer, Counters, Reply};
 use crate::backend::{Backend, Capabilities, Leftovers, MemoryUse, Request, TopicRequest};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
@@ -100,18 +100,15 @@ impl Embedded {
         tracing::info!(topic = name, "topic deleted");
         Ok(())
     }
+}
 
-    fn ask_every_topic<T: Send + 'static>(
-        &self,
-        command: fn(Reply<T>) -> Command,
-    ) -> Vec<Answer<T>> {
-        let ask = |topic: &Addr<TopicSupervisor>| {
-            let (reply, answer) = Reply::channel();
-            topic.do_send(command(reply));
-            answer
-        };
-        self.topics.values().map(ask).collect()
-    }
+fn ask<T: Send + 'static>(
+    topic: &Addr<TopicSupervisor>,
+    command: fn(Reply<T>) -> Command,
+) -> Answer<T> {
+    let (reply, answer) = Reply::channel();
+    topic.do_send(command(reply));
+    answer
 }
 
 impl Backend for Embedded {
@@ -140,8 +137,8 @@ impl Backend for Embedded {
     }
 
     fn flush(&self) -> LocalBoxFuture<'static, ()> {
-        let flushed = self.ask_every_topic(|reply| Command::Request(TopicRequest::Flush(reply)));
-        join_all(flushed).map(drop).boxed_local()
+        let flush = |topic| ask(topic, |reply| Command::Request(TopicRequest::Flush(reply)));
+        join_all(self.topics.values().map(flush)).map(drop).boxed_local()
     }
 
     fn memory(&self) -> Option<MemoryUse> {
@@ -150,17 +147,20 @@ impl Backend for Embedded {
 
     fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Leftovers> {
         self.is_closed = true;
-        let counted = join_all(self.ask_every_topic(Command::CountLeftovers));
-        let topics = std::mem::take(&mut self.topics);
-        let closed = join_all(topics.values().map(|it| it.send(Close::to(it, Error::Closed))));
+        let close = async |topic: Addr<TopicSupervisor>| {
+            let counted = ask(&topic, Command::CountLeftovers);
+            let _ = topic.send(Close::to(&topic, Error::Closed)).await;
+            counted.await.unwrap_or_default()
+        };
+        let topics = std::mem::take(&mut self.topics).into_values();
+        let mut closed = stream::iter(topics).map(close).buffered(ASKED_AT_ONCE);
         let arbiters = std::mem::take(&mut self.arbiters);
         async move {
             let mut all = Leftovers::default();
-            for Leftovers { backlog, publishes } in counted.await.into_iter().flatten() {
+            while let Some(Leftovers { backlog, publishes }) = closed.next().await {
                 all.backlog.extend(backlog);
                 all.publishes += publishes;
             }
-            closed.await;
             if !arbiters.is_empty() {
                 arbiters.iter().for_each(|arbiter| _ = arbiter.stop());
                 let join = || arbiters.into_iter().for_each(|arbiter| _ = arbiter.join());
