@@ -6,7 +6,12 @@ use std::time::{Duration, Instant};
 use actix::Addr;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use partix::{Broker, CreateTopic, Error, Limits, Producer, RegisterGroup};
+use futures::StreamExt;
+use futures::future::try_join_all;
+use partix::{
+    Broker, CaughtUp, Consumer, CreateTopic, Delivery, DescribeConsumer, Error, Limits, Position,
+    Producer, PublishBatch, RecordStream, RegisterGroup,
+};
 
 use crate::measure::{Bench, on_new_system};
 use crate::report::Target;
@@ -18,6 +23,7 @@ pub enum Probe {
     Batched,
     Singly,
     Stalled,
+    Total,
 }
 
 pub fn suite(bench: &mut Bench) -> Result<()> {
@@ -28,14 +34,19 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(String::from_utf8(output.stdout)?.trim().parse()?)
     };
-    let [batched, singly, stalled] =
-        bench.interleave([&|| take("batched"), &|| take("singly"), &|| take("stalled")])?;
+    let [batched, singly, stalled, total] = bench.interleave([
+        &|| take("batched"),
+        &|| take("singly"),
+        &|| take("stalled"),
+        &|| take("total"),
+    ])?;
     let worse = match batched.median > singly.median {
         true => batched.named("batched", "B/B"),
         false => singly.named("published singly", "B/B"),
     };
     bench.single("bytes_per_payload_byte", Target::AtMost(1.25), worse);
     bench.single("stalled_memory_vs_budget", Target::AtMost(1.3), stalled.named("peak", "B/B"));
+    bench.single("memory_vs_total", Target::AtMost(1.3), total.named("peak", "B/B"));
     Ok(())
 }
 
@@ -45,6 +56,7 @@ pub fn print_reading(probe: Probe, bench: &Bench) -> Result<()> {
         match probe {
             Probe::Batched | Probe::Singly => per_payload_byte(probe, work).await,
             Probe::Stalled => stalled(bench.size(256 << 20) as usize).await,
+            Probe::Total => many_topics(bench).await,
         }
     })?;
     println!("{reading}");
@@ -71,7 +83,7 @@ async fn stalled(budget: usize) -> Result<f64> {
     let broker = Broker::builder().limits(limits).start()?;
     broker.send(CreateTopic::new("bench", 8).budget(budget)).await??;
     broker.send(RegisterGroup::new("bench", "stalled")).await??;
-    futures::future::try_join_all((0..8).map(|_| press(&broker))).await?;
+    try_join_all((0..8).map(|_| press(&broker))).await?;
     Ok(status_bytes("VmHWM:")? / budget as f64)
 }
 
@@ -85,6 +97,42 @@ async fn press(broker: &Addr<Broker>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The whole process's peak over the broker's total, while twenty default topics are written and
+/// consumed at once. Four of them have a stream open that stops reading after one record.
+async fn many_topics(bench: &Bench) -> Result<f64> {
+    let (total, each) = (bench.size(256 << 20) as usize, bench.size(100 << 20) as usize);
+    let broker = Broker::builder().limits(Limits::default().memory(total)).start()?;
+    let sizes = [100, 1_000, 10_000, 1_000_000].into_iter().cycle();
+    let fill = |(nth, size)| fill_and_consume(&broker, format!("t{nth}"), size, each, nth < 4);
+    let _stalled_streams = try_join_all((0..20).zip(sizes).map(fill)).await?;
+    Ok(status_bytes("VmHWM:")? / total as f64)
+}
+
+async fn fill_and_consume(
+    broker: &Addr<Broker>,
+    topic: String,
+    size: usize,
+    bytes: usize,
+    has_stream: bool,
+) -> Result<Option<RecordStream>> {
+    broker.send(CreateTopic::new(&topic, 4)).await??;
+    let consumer =
+        Consumer::builder(broker, &topic, "bench").start(|_: Delivery| async { Ok(()) }).await?;
+    let (value, batch) = (vec![b'x'; size], (100_000 / size).max(1));
+    let (batches, mut stream) = (bytes.div_ceil(batch * size), None);
+    for _ in 0..batches {
+        broker.send(PublishBatch::new(&topic, std::iter::repeat_n(&value[..], batch))).await??;
+        if has_stream && stream.is_none() {
+            let open = stream.insert(RecordStream::open(broker, &topic, Position::Earliest).await?);
+            open.next().await.context("the stream ended")??;
+        }
+    }
+    consumer.send(CaughtUp).await??;
+    let handled = consumer.send(DescribeConsumer).await??.handled;
+    ensure!(handled == (batches * batch) as u64, "{handled} records of {topic} were handled");
+    Ok(stream)
 }
 
 fn status_bytes(field: &str) -> Result<f64> {
