@@ -133,7 +133,7 @@ impl<T: 'static> RecordStream<T> {
         let (client, reads) = (Broker::client(broker), Arc::new(Semaphore::new(READS_HELD)));
         let follow = |(partition, &position)| {
             let reader = PartitionReader::new(client.clone(), topic.clone(), partition);
-            let tail = Tail {
+            let tail = PartitionTail {
                 client: client.clone(),
                 reader: reader.of_incarnation(incarnation),
                 partition,
@@ -201,7 +201,7 @@ impl<T> fmt::Debug for RecordStream<T> {
 }
 
 /// Follows one partition.
-struct Tail {
+struct PartitionTail {
     client: BackendClient,
     reader: PartitionReader,
     partition: u32,
@@ -214,7 +214,7 @@ struct Tail {
     is_behind: bool,
 }
 
-impl Tail {
+impl PartitionTail {
     async fn next(&mut self) -> Result<StreamItem, Error> {
         let mut failures = 0u32;
         loop {

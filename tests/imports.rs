@@ -19,7 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["serve"],
 ];
 
-/// Front ends reach a broker only through its public messages, so they work on any back end.
+/// Front ends never touch a back end or a lease directly, so they work on any back end.
 const CLOSED_TO_SERVE: &[&str] = &["lease", "backend", "consumer", "embedded", "kafka"];
 
 fn layer(module: &str) -> Option<usize> {

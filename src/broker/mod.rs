@@ -65,14 +65,14 @@ struct BrokerState {
     capabilities: Capabilities,
     watchers: ActivityWatchers,
     topic_locks: TopicLocks,
-    phase: Cell<Phase>,
+    phase: Cell<BrokerPhase>,
     shutdowns: RefCell<Waiters<(), ShutdownReport>>,
     /// Dropped with the broker, which tells a thread of its own to end.
     _keeps_thread_alive: Option<Reply<()>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Phase {
+enum BrokerPhase {
     Open,
     /// Shutting down, but handlers may still publish.
     Draining,
@@ -84,7 +84,7 @@ impl BrokerState {
     #[inline]
     fn submit(&self, request: Request) {
         if let Some(topic) = request.makes_work_in() {
-            if self.phase.get() == Phase::Sealed {
+            if self.phase.get() == BrokerPhase::Sealed {
                 return request.fail(Error::Closed);
             }
             self.note_work_in(topic);
@@ -108,7 +108,7 @@ impl Broker {
             registry: RefCell::default(),
             watchers: ActivityWatchers::default(),
             topic_locks: TopicLocks::default(),
-            phase: Cell::new(Phase::Open),
+            phase: Cell::new(BrokerPhase::Open),
             shutdowns: RefCell::new(Waiters::new("callers waiting for this shutdown")),
             _keeps_thread_alive: keeps_thread_alive,
         };

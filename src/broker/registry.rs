@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use actix::prelude::*;
 use futures::future::{BoxFuture, join_all};
 
-use super::{Broker, BrokerState, Phase};
+use super::{Broker, BrokerPhase, BrokerState};
 use crate::actor::Deferred;
 use crate::backend::Capabilities;
 use crate::consumer::{BrokerLink, Consumer};
@@ -103,7 +103,7 @@ impl Registry {
 impl BrokerState {
     /// Better now than when the first dead letter finds that it has nowhere to go.
     fn check_consumer(&self, target: &DeadLetterTarget) -> Result<(), Error> {
-        if self.phase.get() != Phase::Open {
+        if self.phase.get() != BrokerPhase::Open {
             return Err(Error::Closed);
         }
         self.limits.check_group_name(&target.group)?;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::catch_up::Until;
 use super::registry::Registration;
-use super::{Broker, BrokerState, Phase};
+use super::{Broker, BrokerPhase, BrokerState};
 use crate::actor::{ASKED_AT_ONCE, Deferred, Reply};
 use crate::backend::Leftovers;
 use crate::message::lifecycle::{Shutdown, Stop};
@@ -22,9 +22,9 @@ use crate::model::time::{from_now, later};
 /// How long past the deadline it waits for the last publishes, and then for the consumers.
 const GRACE: Duration = Duration::from_millis(100);
 
-struct Finished(Result<ShutdownReport, Error>);
+struct ShutdownFinished(Result<ShutdownReport, Error>);
 
-notices!(Finished);
+notices!(ShutdownFinished);
 
 impl BrokerState {
     async fn shut_down(&self, mut deadline: Instant) -> Result<ShutdownReport, Error> {
@@ -41,7 +41,7 @@ impl BrokerState {
         if !is_quiet {
             let _ = timeout_at(deadline, self.flush()).await;
         }
-        self.phase.set(Phase::Sealed);
+        self.phase.set(BrokerPhase::Sealed);
         let closed = self.backend.borrow_mut().close(deadline);
         let Leftovers { backlog, publishes } = closed.await;
 
@@ -73,7 +73,7 @@ impl BrokerState {
             *deadline = Instant::now().max(*deadline);
             let _ = timeout_at(later(*deadline, GRACE), self.flush()).await;
         }
-        self.phase.set(Phase::Sealed);
+        self.phase.set(BrokerPhase::Sealed);
         is_quiet
     }
 }
@@ -108,21 +108,23 @@ impl Handler<Shutdown> for Broker {
 
     fn handle(&mut self, shutdown: Shutdown, ctx: &mut Context<Self>) -> Self::Result {
         let state = self.state.clone();
-        if state.phase.get() == Phase::Open {
+        if state.phase.get() == BrokerPhase::Open {
             tracing::info!(within = ?shutdown.within, "shutting down");
-            state.phase.set(Phase::Draining);
+            state.phase.set(BrokerPhase::Draining);
             let (state, broker, deadline) =
                 (state.clone(), ctx.address(), from_now(shutdown.within));
-            actix::spawn(async move { broker.do_send(Finished(state.shut_down(deadline).await)) });
+            actix::spawn(async move {
+                broker.do_send(ShutdownFinished(state.shut_down(deadline).await))
+            });
         }
         Deferred::new(move |reply: Reply<_>| state.shutdowns.borrow_mut().push((), reply))
     }
 }
 
-impl Handler<Finished> for Broker {
+impl Handler<ShutdownFinished> for Broker {
     type Result = ();
 
-    fn handle(&mut self, Finished(result): Finished, ctx: &mut Context<Self>) {
+    fn handle(&mut self, ShutdownFinished(result): ShutdownFinished, ctx: &mut Context<Self>) {
         match &result {
             Ok(report) => {
                 tracing::info!(partitions_with_backlog = report.backlog.len(), "shut down")

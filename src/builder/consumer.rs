@@ -11,7 +11,7 @@ use crate::consumer::Consumer;
 use crate::consumer::actor_handler::ActorHandler;
 use crate::consumer::batch::Batch;
 use crate::consumer::delivery::Delivery;
-use crate::consumer::handler::{BatchHandler, Call, RecordHandler};
+use crate::consumer::handler::{BatchHandler, CallHandler, RecordHandler};
 use crate::consumer::nack::Nack;
 use crate::consumer::retry::Retry;
 use crate::consumer::settings::{ConsumerSettings, OutOfRange};
@@ -175,7 +175,7 @@ impl<T: 'static> ConsumerBuilder<T> {
     /// `relay` may put something between the source and the consumer, as the simulation does.
     pub(crate) async fn launch(
         self,
-        handler: impl Call,
+        handler: impl CallHandler,
         relay: impl FnOnce(Recipient<Event>) -> Recipient<Event>,
     ) -> Result<Addr<Consumer>, Error> {
         let Self { broker, settings, dead_letter_topic, .. } = self;

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::OptionFuture;
 
 use super::shared::Progress;
-use super::{Consumer, Phase, WorkerId};
+use super::{Consumer, ConsumerPhase, WorkerId};
 use crate::actor::{Answer, Deferred, Reply};
 use crate::backend::TopicRequest;
 use crate::message::consumer::{DescribeConsumer, Pause, Resume, WhenEnded};
@@ -51,7 +51,7 @@ impl Consumer {
     fn when_ended(&mut self) -> Answer<Ending> {
         let (reply, answer) = Reply::channel();
         match &self.phase {
-            Phase::Ended(result) => reply.send(result.clone()),
+            ConsumerPhase::Ended(result) => reply.send(result.clone()),
             _ => self.watchers.push((), reply),
         }
         answer
@@ -91,7 +91,7 @@ impl Handler<AwaitEnds> for Consumer {
 
     fn handle(&mut self, AwaitEnds(ends): AwaitEnds, _: &mut Context<Self>) -> Deferred<()> {
         match (&self.phase, &self.source) {
-            (Phase::Running, Some(source)) => Deferred::wait(source.caught_up(ends)),
+            (ConsumerPhase::Running, Some(source)) => Deferred::wait(source.caught_up(ends)),
             _ => Deferred::ready(Err(Error::Closed)),
         }
     }
@@ -102,8 +102,8 @@ impl Handler<ExplainInterruption> for Consumer {
 
     fn handle(&mut self, _: ExplainInterruption, _: &mut Context<Self>) -> Self::Result {
         match self.phase {
-            Phase::Leaving { result: Ok(Ending::CaughtUp), .. }
-            | Phase::Ended(Ok(Ending::CaughtUp)) => Ok(()),
+            ConsumerPhase::Leaving { result: Ok(Ending::CaughtUp), .. }
+            | ConsumerPhase::Ended(Ok(Ending::CaughtUp)) => Ok(()),
             _ => Err(self.why_not_running().unwrap_or(Error::Closed)),
         }
     }
@@ -113,7 +113,7 @@ impl Handler<IsRunning> for Consumer {
     type Result = Result<bool, Error>;
 
     fn handle(&mut self, _: IsRunning, _: &mut Context<Self>) -> Self::Result {
-        Ok(matches!(self.phase, Phase::Running))
+        Ok(matches!(self.phase, ConsumerPhase::Running))
     }
 }
 
@@ -191,7 +191,7 @@ impl Handler<Snapshot> for Consumer {
             topic: shared.settings.topic.to_string(),
             group: shared.settings.group.to_string(),
             partitions: leases.collect(),
-            is_running: matches!(self.phase, Phase::Running),
+            is_running: matches!(self.phase, ConsumerPhase::Running),
             is_paused: shared.is_paused.get(),
             is_stalled: self.workers.values().any(|slot| slot.worker.progress.get().is_stalled),
             calls: shared.calls.get(),

@@ -14,7 +14,7 @@ use crate::model::codec::Format;
 use crate::model::record::Record;
 
 /// The worker contains a panic in the call as well as in its future.
-pub(crate) trait Call: 'static {
+pub(crate) trait CallHandler: 'static {
     /// Whether calls wait in a queue before they begin. The handler then counts and times them
     /// itself, and ends one with [`Nack::not_started`] if its worker may start no more.
     const HAS_QUEUE: bool = false;
@@ -48,7 +48,7 @@ impl<T, F> RecordHandler<T, F> {
     }
 }
 
-impl<T: 'static, F, Done> Call for RecordHandler<T, F>
+impl<T: 'static, F, Done> CallHandler for RecordHandler<T, F>
 where
     F: FnMut(Delivery<T>) -> Done + 'static,
     Done: Future<Output = Result<(), Nack>>,
@@ -76,7 +76,7 @@ impl<T, F> BatchHandler<T, F> {
     }
 }
 
-impl<T: 'static, F, Done> Call for BatchHandler<T, F>
+impl<T: 'static, F, Done> CallHandler for BatchHandler<T, F>
 where
     F: FnMut(Batch<T>) -> Done + 'static,
     Done: Future<Output = Result<(), Nack>>,

@@ -1,6 +1,9 @@
-//! The consumer actor. It owns a worker for each lease that its source lends it.
-//! It ends on `Stop`, on a failure, or when the source closes; after that
-//! it answers questions for as long as someone holds its address.
+//! The consumer actor. It owns a [`worker`] for each lease that its source lends it. A worker's
+//! [`schedule`] chooses the next record, [`running`] calls the handler, and [`retry`] says what
+//! follows a failure.
+//!
+//! It ends on `Stop`, on a failure, or when the source closes. After that it still answers
+//! questions, for as long as someone holds its address.
 
 pub(crate) mod actor_handler;
 pub(crate) mod batch;
@@ -28,7 +31,7 @@ use futures::future::LocalBoxFuture;
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::control::{IsRunning, ListOutputs};
-use self::handler::Call;
+use self::handler::CallHandler;
 use self::redrive::Redriving;
 pub(crate) use self::redrive::{AwaitRedrive, StartRedrive};
 use self::settings::ConsumerSettings;
@@ -62,7 +65,7 @@ pub struct Consumer {
     /// Work that its lease could not commit, until the partition is assigned again.
     unsaved: BTreeMap<u32, Backlog>,
     redriving: Option<Redriving>,
-    phase: Phase,
+    phase: ConsumerPhase,
     watchers: Waiters<(), Ending>,
 }
 
@@ -85,7 +88,7 @@ struct WorkerSlot {
     next: Option<Grant>,
 }
 
-enum Phase {
+enum ConsumerPhase {
     Running,
     Leaving { result: Result<Ending, Error>, has_left: bool },
     Ended(Result<Ending, Error>),
@@ -101,7 +104,7 @@ notices!(WorkerEnded, Left);
 impl Consumer {
     pub(crate) fn new(
         settings: ConsumerSettings,
-        handler: impl Call,
+        handler: impl CallHandler,
         source: Box<dyn Source>,
         broker: Option<BrokerLink>,
     ) -> Self {
@@ -127,13 +130,15 @@ impl Consumer {
             workers: BTreeMap::new(),
             unsaved: BTreeMap::new(),
             redriving: None,
-            phase: Phase::Running,
+            phase: ConsumerPhase::Running,
             watchers: Waiters::new("callers waiting for this consumer to end"),
         }
     }
 
     fn assign(&mut self, id: WorkerId, grant: Grant, ctx: &mut Context<Self>) {
-        let (Phase::Running, Some(run_worker)) = (&self.phase, &self.run_worker) else { return };
+        let (ConsumerPhase::Running, Some(run_worker)) = (&self.phase, &self.run_worker) else {
+            return;
+        };
         if let Some(slot) = self.workers.get_mut(&id) {
             slot.next = Some(grant);
             return;
@@ -168,10 +173,14 @@ impl Consumer {
     /// Begins to end, or hurries an end that has begun. A failure outranks any other reason.
     fn end(&mut self, reason: Result<Ending, Error>, deadline: Instant, ctx: &mut Context<Self>) {
         match &mut self.phase {
-            Phase::Running => self.phase = Phase::Leaving { result: reason, has_left: false },
-            Phase::Leaving { result: result @ Ok(_), .. } if reason.is_err() => *result = reason,
-            Phase::Leaving { .. } => {}
-            Phase::Ended(_) => return,
+            ConsumerPhase::Running => {
+                self.phase = ConsumerPhase::Leaving { result: reason, has_left: false }
+            }
+            ConsumerPhase::Leaving { result: result @ Ok(_), .. } if reason.is_err() => {
+                *result = reason
+            }
+            ConsumerPhase::Leaving { .. } => {}
+            ConsumerPhase::Ended(_) => return,
         }
         if let Some(source) = &self.source {
             let (left, consumer) = (timeout_at(deadline, source.leave(deadline)), ctx.address());
@@ -185,7 +194,7 @@ impl Consumer {
     }
 
     fn end_if_idle(&mut self) {
-        let Phase::Leaving { result, has_left: true } = &self.phase else { return };
+        let ConsumerPhase::Leaving { result, has_left: true } = &self.phase else { return };
         if !self.workers.is_empty() {
             return;
         }
@@ -212,7 +221,7 @@ impl Consumer {
         }
         (self.source, self.broker, self.run_worker) = (None, None, None);
         self.watchers.answer_all(&result);
-        self.phase = Phase::Ended(result);
+        self.phase = ConsumerPhase::Ended(result);
     }
 
     fn handover_deadline(&self) -> Instant {
@@ -222,8 +231,8 @@ impl Consumer {
     /// Why it takes no more work, if it does not.
     fn why_not_running(&self) -> Option<Error> {
         match &self.phase {
-            Phase::Running => None,
-            Phase::Leaving { result, .. } | Phase::Ended(result) => {
+            ConsumerPhase::Running => None,
+            ConsumerPhase::Leaving { result, .. } | ConsumerPhase::Ended(result) => {
                 Some(result.clone().err().unwrap_or(Error::Closed))
             }
         }
@@ -286,7 +295,7 @@ impl Handler<Left> for Consumer {
     type Result = ();
 
     fn handle(&mut self, _: Left, _: &mut Context<Self>) {
-        if let Phase::Leaving { has_left, .. } = &mut self.phase {
+        if let ConsumerPhase::Leaving { has_left, .. } = &mut self.phase {
             *has_left = true;
         }
         self.end_if_idle();

@@ -25,7 +25,7 @@ use crate::model::error::Error;
 use crate::model::record::Record;
 use crate::model::time::later;
 
-/// Reading the clock would cost a quicker call than this too much, so most of those are estimated.
+/// For a call this quick, reading the clock costs too much, so most such calls are not timed.
 const QUICK: Duration = Duration::from_micros(5);
 
 /// What a worker must know of a job when it ends.
@@ -49,17 +49,17 @@ pub(super) enum JobKind {
     StoreDeadLetter,
 }
 
-pub(super) type Ended = (JobSummary, JobKind, Result<(), Nack>);
+pub(super) type EndedJob = (JobSummary, JobKind, Result<(), Nack>);
 
 /// The jobs that a worker has in progress. A call is first polled in a slot that is reused, so a
 /// handler that is done at once pays for no allocation and no timer.
 pub(super) struct RunningJobs<'a, C, F> {
     worker: &'a WorkerShared,
     call: C,
-    /// As [`Call::HAS_QUEUE`](super::handler::Call::HAS_QUEUE).
+    /// As [`CallHandler::HAS_QUEUE`](super::handler::Call::HAS_QUEUE).
     has_queue: bool,
     slot: Pin<Box<Option<F>>>,
-    waiting: FuturesUnordered<LocalBoxFuture<'a, Ended>>,
+    waiting: FuturesUnordered<LocalBoxFuture<'a, EndedJob>>,
     /// How many more calls go untimed, and what each is taken to cost.
     untimed: (u32, Duration),
 }
@@ -132,7 +132,7 @@ where
     }
 
     #[inline]
-    pub fn poll_ended(&mut self, cx: &mut Context) -> Option<Ended> {
+    pub fn poll_ended(&mut self, cx: &mut Context) -> Option<EndedJob> {
         if self.is_empty() {
             return None;
         }

@@ -176,7 +176,7 @@ pub(super) struct WorkerOutcome {
     pub finished: u64,
     /// Work that was begun or done, and is not known to be committed.
     pub unsaved: Option<Backlog>,
-    /// Why the lease could not go on, if its source will see to that.
+    /// Why the lease could not go on. Its source decides what follows.
     pub broken: Option<Error>,
     /// Why the whole consumer cannot go on.
     pub failure: Option<Error>,

@@ -25,13 +25,13 @@ thread_local! {
     static USED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
     /// When the slice runs out for the handlers that are running now.
     static ENDS: Cell<Option<Instant>> = const { Cell::new(None) };
-    static QUEUE: RefCell<Queue> = const {
-        RefCell::new(Queue { waiting: VecDeque::new(), server: Weak::new(), slices: 0 })
+    static QUEUE: RefCell<SliceQueue> = const {
+        RefCell::new(SliceQueue { waiting: VecDeque::new(), server: Weak::new(), slices: 0 })
     };
 }
 
-struct Queue {
-    waiting: VecDeque<Weak<Place>>,
+struct SliceQueue {
+    waiting: VecDeque<Weak<QueuePlace>>,
     /// Held by the task that serves the queue.
     server: Weak<()>,
     /// How many slices have begun.
@@ -39,7 +39,7 @@ struct Queue {
 }
 
 #[derive(Default)]
-struct Place {
+struct QueuePlace {
     is_queued: Cell<bool>,
     waker: AtomicWaker,
 }
@@ -62,7 +62,7 @@ pub(super) fn is_over(now: Instant) -> bool {
 /// One task's way to wait for the thread.
 #[derive(Default)]
 pub(super) struct SliceWaiter {
-    place: Rc<Place>,
+    place: Rc<QueuePlace>,
     /// A timer, and how many slices had begun when it was set.
     stuck_check: Option<(Pin<Box<Sleep>>, u64)>,
 }

@@ -11,7 +11,7 @@ use std::task::{Context, Poll};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::delivery::Attempt;
-use super::handler::Call;
+use super::handler::CallHandler;
 use super::nack::{Nack, NackKind};
 use super::running::{JobKind, JobSummary, RunningJobs};
 use super::schedule::{ByKey, InOrder, JobId, Schedule};
@@ -34,7 +34,7 @@ const TURN_STEPS: u32 = 4096;
 const FETCH_BYTES: usize = 1 << 20;
 
 pub(super) async fn run(
-    handler: &impl Call,
+    handler: &impl CallHandler,
     shared: &Rc<WorkerShared>,
     lease: &mut dyn Lease,
 ) -> WorkerOutcome {
@@ -45,7 +45,7 @@ pub(super) async fn run(
     }
 }
 
-async fn run_with<H: Call>(
+async fn run_with<H: CallHandler>(
     schedule: impl Schedule,
     handler: &H,
     shared: &Rc<WorkerShared>,

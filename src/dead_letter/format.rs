@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::model::chunk::Parts;
+use crate::model::chunk::RecordParts;
 use crate::model::headers;
 use crate::model::pending::PendingRecord;
 use crate::model::position::MessageId;
@@ -69,6 +69,9 @@ impl<'a> DeadLetter<'a> {
         own.chain(added.iter().map(|(name, value)| (*name, Some(value.as_bytes()))))
             .for_each(|(name, value)| headers::push(&mut packed, name, value));
         // A fresh timestamp gives it the dead-letter topic's whole retention.
-        PendingRecord::new(Parts { headers: &packed, timestamp: None, ..record.parts() }, None)
+        PendingRecord::new(
+            RecordParts { headers: &packed, timestamp: None, ..record.parts() },
+            None,
+        )
     }
 }

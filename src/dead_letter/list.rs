@@ -39,7 +39,7 @@ impl DeadLetters {
                     }
                     searched += 1;
                     if self.target.own_letter(&record).is_some() {
-                        bytes += record.parts().cost();
+                        bytes += record.parts().stored_size();
                         letters.push(record);
                     }
                 }

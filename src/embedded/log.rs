@@ -33,7 +33,7 @@ impl Log {
     /// Stores `chunk` from `offset` on, which is past all that the log has. Records with no
     /// timestamp get `now`.
     pub fn append(&mut self, offset: u64, mut chunk: Chunk, now: Millis) {
-        let (latest, bytes) = (chunk.stamp(now), chunk.cost());
+        let (latest, bytes) = (chunk.stamp(now), chunk.stored_size());
         let is_small = bytes < SMALL_BYTES;
         let follows_on = self.runs.back().is_some_and(|last| last.run.end() == offset);
         if !(is_small && follows_on)
@@ -108,10 +108,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::chunk::Parts;
+    use crate::model::chunk::RecordParts;
 
-    fn record(value: &[u8]) -> Parts<'_> {
-        Parts { value: Some(value), ..Parts::default() }
+    fn record(value: &[u8]) -> RecordParts<'_> {
+        RecordParts { value: Some(value), ..RecordParts::default() }
     }
 
     fn chunk(count: usize, value: &[u8]) -> Chunk {
@@ -173,7 +173,7 @@ mod tests {
                         let later = plain.iter().filter(|held| held.0 >= from).take(records);
                         let expected = later.take_while(|held| {
                             let before = used;
-                            used += record(&held.1).cost();
+                            used += record(&held.1).stored_size();
                             before < bytes
                         });
                         let runs = log.read(from, ReadSize { records, bytes });

@@ -124,7 +124,7 @@ impl MemoryPool {
         self.request_done(id);
     }
 
-    /// Replaces the topic's last report, so one that was never made costs nothing in the end.
+    /// Replaces the topic's last report, so the next one makes up for any that a panic skipped.
     pub fn report(&mut self, id: TopicId, new: Usage) {
         let Some((_, last)) = self.topics.get_mut(&id).filter(|(_, last)| *last != new) else {
             return;

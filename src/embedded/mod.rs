@@ -30,7 +30,7 @@ use self::actors::{Close, SharedMemory, TopicSupervisor};
 #[cfg(test)]
 use self::crash_tests::crash_point;
 use self::memory::MemoryPool;
-use self::state::Command;
+use self::state::TopicCommand;
 use crate::actor::{ASKED_AT_ONCE, Answer, Counters, Reply};
 use crate::backend::{Backend, Capabilities, Leftovers, MemoryUse, Request, TopicRequest};
 use crate::message::topic::CreateTopic;
@@ -104,7 +104,7 @@ impl Embedded {
 
 fn ask<T: Send + 'static>(
     topic: &Addr<TopicSupervisor>,
-    command: fn(Reply<T>) -> Command,
+    command: fn(Reply<T>) -> TopicCommand,
 ) -> Answer<T> {
     let (reply, answer) = Reply::channel();
     topic.do_send(command(reply));
@@ -125,7 +125,7 @@ impl Backend for Embedded {
         match request {
             _ if self.is_closed => request.fail(Error::Closed),
             Request::Topic(name, request) => match self.topics.get(&name) {
-                Some(topic) => topic.do_send(Command::Request(request)),
+                Some(topic) => topic.do_send(TopicCommand::Request(request)),
                 None => request.fail(Error::unknown_topic(&name)),
             },
             Request::CreateTopic(spec, reply) => reply.send(self.create(spec)),
@@ -137,7 +137,7 @@ impl Backend for Embedded {
     }
 
     fn flush(&self) -> LocalBoxFuture<'static, ()> {
-        let flush = |topic| ask(topic, |reply| Command::Request(TopicRequest::Flush(reply)));
+        let flush = |topic| ask(topic, |reply| TopicCommand::Request(TopicRequest::Flush(reply)));
         join_all(self.topics.values().map(flush)).map(drop).boxed_local()
     }
 
@@ -148,7 +148,7 @@ impl Backend for Embedded {
     fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Leftovers> {
         self.is_closed = true;
         let close = async |topic: Addr<TopicSupervisor>| {
-            let counted = ask(&topic, Command::CountLeftovers);
+            let counted = ask(&topic, TopicCommand::CountLeftovers);
             let _ = topic.send(Close::to(&topic, Error::Closed)).await;
             counted.await.unwrap_or_default()
         };

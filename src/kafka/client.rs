@@ -12,7 +12,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::timeout;
 
-use super::settings::{KafkaSettings, Role};
+use super::settings::{ClientRole, KafkaSettings};
 use crate::model::error::Error;
 
 /// How long one call to the cluster may take.
@@ -58,7 +58,7 @@ impl Clients {
     /// This takes a moment, and much longer with TLS, so do it inside a [`call`](Self::call).
     pub fn make<C: ClientContext, T: FromClientConfigAndContext<C>>(
         &self,
-        role: Role,
+        role: ClientRole,
         context: C,
     ) -> Result<T, Error> {
         self.settings.config(role).create_with_context(context).map_err(|error| {
@@ -73,7 +73,8 @@ impl Clients {
     pub async fn reader(&self, group: &str) -> Result<Arc<Detached<Arc<ConsumerClient>>>, Error> {
         let group = group.to_owned();
         self.call(move |clients| {
-            let reader = clients.make(Role::Reader { group: &group }, clients.log_context())?;
+            let reader =
+                clients.make(ClientRole::Reader { group: &group }, clients.log_context())?;
             Ok(Arc::new(clients.detach(Arc::new(reader))))
         })
         .await
@@ -183,7 +184,7 @@ impl ClientContext for LogContext {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let (code, reason) = (code_of(&error), self.0.settings.scrub(reason));
-        // These two only sum up, or are no trouble at all.
+        // Neither names a cause: one repeats earlier errors, and the other is no error.
         if !matches!(code, Code::AllBrokersDown | Code::PartitionEOF) {
             tracing::warn!(%code, reason, "Kafka client error");
             *self.0.problem.lock() = Some((code, reason));
@@ -204,7 +205,7 @@ impl<T: Send> Deref for Detached<T> {
 impl<T: Send> Drop for Detached<T> {
     fn drop(&mut self) {
         let value = self.0.take();
-        // With no thread to be had it is dropped here after all, which is only slow.
+        // If no thread can be started it is dropped here, which blocks but does no harm.
         let _ = spawn("partix-kafka-drop", move || drop(value));
     }
 }

@@ -15,7 +15,7 @@ use rdkafka::producer::{BaseProducer, DefaultProducerContext};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::{CALL_TIME, Clients, ConsumerClient, Detached, LogContext, code_of, drain};
-use super::settings::{KafkaSettings, Role};
+use super::settings::{ClientRole, KafkaSettings};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -32,9 +32,9 @@ pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(50);
 const COUNT_AGE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-pub(crate) struct Cluster(Arc<Inner>);
+pub(crate) struct Cluster(Arc<ClusterShared>);
 
-struct Inner {
+struct ClusterShared {
     clients: Clients,
     probe: Detached<ConsumerClient>,
     admin: Detached<AdminClient<LogContext>>,
@@ -42,7 +42,7 @@ struct Inner {
     partition_counts: Mutex<HashMap<Name, (u32, Instant)>>,
 }
 
-struct Layout {
+struct TopicLayout {
     partitions: u32,
     replication: u32,
     has_leaders: bool,
@@ -52,10 +52,11 @@ impl Cluster {
     /// Fails within [`CALL_TIME`] unless a broker answers, and sooner if one refuses the login.
     pub async fn connect(settings: KafkaSettings) -> Result<Self, Error> {
         let connect = |clients: &Clients| {
-            let probe = clients
-                .detach(clients.make::<_, ConsumerClient>(Role::Probe, clients.log_context())?);
+            let probe = clients.detach(
+                clients.make::<_, ConsumerClient>(ClientRole::Probe, clients.log_context())?,
+            );
             // Some settings are at odds only in a producer, which is otherwise made on first use.
-            clients.make::<_, BaseProducer>(Role::Producer, DefaultProducerContext)?;
+            clients.make::<_, BaseProducer>(ClientRole::Producer, DefaultProducerContext)?;
             let deadline = Instant::now() + CALL_TIME;
             while let Err(error) =
                 probe.fetch_metadata(Some("__consumer_offsets"), Duration::from_millis(500))
@@ -72,8 +73,8 @@ impl Cluster {
                     _ => std::thread::sleep(LOOK_AGAIN),
                 }
             }
-            let admin = clients.detach(clients.make(Role::Admin, clients.log_context())?);
-            Ok(Self(Arc::new(Inner {
+            let admin = clients.detach(clients.make(ClientRole::Admin, clients.log_context())?);
+            Ok(Self(Arc::new(ClusterShared {
                 clients: clients.clone(),
                 probe,
                 admin,
@@ -117,7 +118,7 @@ impl Cluster {
         Ok(names)
     }
 
-    async fn layout(&self, topic: &Name) -> Result<Layout, Error> {
+    async fn layout(&self, topic: &Name) -> Result<TopicLayout, Error> {
         check_kafka_name(topic).map_err(|_| Error::unknown_topic(topic))?;
         let name = topic.clone();
         let look_up = move |probe: &ConsumerClient| {
@@ -127,7 +128,7 @@ impl Cluster {
             match found.error().map(Code::from) {
                 Some(Code::UnknownTopicOrPartition) => Ok(None),
                 Some(code) => Err(KafkaError::MetadataFetch(code)),
-                None => Ok(partitions.first().map(|first| Layout {
+                None => Ok(partitions.first().map(|first| TopicLayout {
                     partitions: partitions.len() as u32,
                     replication: first.replicas().len() as u32,
                     has_leaders: partitions.iter().all(|partition| partition.leader() >= 0),
@@ -252,7 +253,7 @@ impl Cluster {
     }
 
     pub(super) async fn describe(&self, topic: &Name) -> Result<TopicInfo, Error> {
-        let Layout { partitions, replication, .. } = self.layout(topic).await?;
+        let TopicLayout { partitions, replication, .. } = self.layout(topic).await?;
         let bounds = self.bounds(topic, 0..partitions).await?;
         // A user who may read a topic is not always allowed to see its configuration.
         let configs = self
@@ -321,7 +322,7 @@ impl Cluster {
     async fn wait_until(
         &self,
         topic: &Name,
-        has_shown: fn(Option<Layout>) -> bool,
+        has_shown: fn(Option<TopicLayout>) -> bool,
     ) -> Result<(), Error> {
         let deadline = Instant::now() + CALL_TIME;
         loop {

@@ -21,7 +21,7 @@ use rdkafka::message::{BorrowedMessage, Headers, Message};
 
 use super::client::{Clients, ConsumerClient, Detached, LogContext, code_of, drain, is_final};
 use super::cluster::{list, number};
-use crate::model::chunk::{Chunk, Parts, ReadSize, Run, Runs};
+use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run, Runs};
 use crate::model::error::Error;
 use crate::model::{Name, headers};
 
@@ -214,7 +214,7 @@ impl ChunkPacker {
     /// Returns the record's offset.
     fn push(&mut self, message: &BorrowedMessage) -> u64 {
         let offset = message.offset() as u64;
-        if offset != self.end || self.open.cost() >= CHUNK_BYTES {
+        if offset != self.end || self.open.stored_size() >= CHUNK_BYTES {
             self.seal();
         }
         self.headers.clear();
@@ -228,7 +228,7 @@ impl ChunkPacker {
             }
         }
         let timestamp = message.timestamp().to_millis();
-        let parts = Parts {
+        let parts = RecordParts {
             key: message.key(),
             value: message.payload(),
             headers: &self.headers,
@@ -236,7 +236,7 @@ impl ChunkPacker {
         };
         self.open.push(parts);
         self.records += 1;
-        self.bytes += parts.cost();
+        self.bytes += parts.stored_size();
         self.end = offset + 1;
         offset
     }

@@ -63,7 +63,7 @@ impl Groups {
         Self { cluster, known: RefCell::default() }
     }
 
-    /// A look that waits for no other request.
+    /// Reads the group's state without waiting for its turn.
     fn unlocked(&self, topic: Name, group: Name) -> GroupAccess<'_> {
         let mut known = self.known.borrow_mut();
         if known.len() > IDLE_CLIENTS && !known.contains_key(&group) {
@@ -224,7 +224,7 @@ impl GroupAccess<'_> {
         self.write_if_idle("DeleteGroup", scope.zip(earliest).collect(), true).await?;
         let topics = self.cluster.layouts().await?;
         if !self.on_client("read offsets", move |client| offsets::has_any(client, &topics)).await? {
-            // Refused if it has members on another topic, and then the marks stay.
+            // Refused if it has members on another topic, and then the commits that mark it deleted stay.
             let _ = self.cluster.delete_group(&self.group).await;
         }
         Ok(())

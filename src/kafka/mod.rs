@@ -67,27 +67,27 @@ impl Kafka {
 }
 
 /// A request under way, which counts against the limit until it is dropped.
-struct Admitted(Rc<KafkaShared>);
+struct RequestPermit(Rc<KafkaShared>);
 
-impl Admitted {
+impl RequestPermit {
     async fn run<T>(self, work: impl AsyncFnOnce(&KafkaShared) -> T) -> T {
         work(&self.0).await
     }
 }
 
-impl Drop for Admitted {
+impl Drop for RequestPermit {
     fn drop(&mut self) {
         self.0.requests.update(|count| count - 1);
     }
 }
 
 impl KafkaShared {
-    fn admit(self: &Rc<Self>) -> Result<Admitted, Error> {
+    fn admit(self: &Rc<Self>) -> Result<RequestPermit, Error> {
         if self.requests.get() >= MOST_REQUESTS {
             return Err(Error::Busy { what: "requests to Kafka under way", limit: MOST_REQUESTS });
         }
         self.requests.update(|count| count + 1);
-        Ok(Admitted(self.clone()))
+        Ok(RequestPermit(self.clone()))
     }
 
     /// Tasks start in the order they are spawned, which keeps the requests of a group in order.

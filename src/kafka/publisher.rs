@@ -14,9 +14,9 @@ use tokio::sync::{mpsc, watch};
 
 use super::client::{CALL_TIME, Detached, LogContext, code_of, is_final};
 use super::cluster::Cluster;
-use super::settings::Role;
+use super::settings::ClientRole;
 use crate::actor::Reply;
-use crate::model::chunk::Parts;
+use crate::model::chunk::RecordParts;
 use crate::model::error::Error;
 use crate::model::partitioner::Partitioner;
 use crate::model::pending::{Appended, PendingBatch};
@@ -33,7 +33,7 @@ const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 const RECORD_OVERHEAD: usize = 256;
 
 pub(super) struct Publisher {
-    queue: mpsc::UnboundedSender<Queued>,
+    queue: mpsc::UnboundedSender<QueuedPublish>,
     unanswered: watch::Sender<Unanswered>,
 }
 
@@ -61,7 +61,7 @@ impl Drop for UnansweredEntry {
     }
 }
 
-struct Queued {
+struct QueuedPublish {
     topic: Name,
     batch: PendingBatch,
     reply: Reply<Appended>,
@@ -82,7 +82,7 @@ impl Publisher {
     }
 
     pub fn send(&self, topic: Name, batch: PendingBatch, reply: Reply<Appended>) {
-        let bytes = batch.chunk.cost() + (1 + batch.chunk.len()) * RECORD_OVERHEAD;
+        let bytes = batch.chunk.stored_size() + (1 + batch.chunk.len()) * RECORD_OVERHEAD;
         if self.unanswered.borrow().bytes >= UNANSWERED_BYTES {
             let what = "bytes of records that Kafka has not answered for";
             return reply.fail(Error::Busy { what, limit: UNANSWERED_BYTES });
@@ -94,7 +94,8 @@ impl Publisher {
             unanswered.bytes += bytes;
         });
         let entry = UnansweredEntry { unanswered: self.unanswered.clone(), number, bytes };
-        let _ = self.queue.send(Queued { topic, batch, reply, entry, since: Instant::now() });
+        let _ =
+            self.queue.send(QueuedPublish { topic, batch, reply, entry, since: Instant::now() });
     }
 
     pub fn unanswered(&self) -> usize {
@@ -127,7 +128,7 @@ struct PublishTask {
 }
 
 impl PublishTask {
-    async fn send(&mut self, Queued { topic, batch, reply, entry, since }: Queued) {
+    async fn send(&mut self, QueuedPublish { topic, batch, reply, entry, since }: QueuedPublish) {
         // Without this, each publish would take its own turn at waiting for a cluster that is down.
         let prepared = tokio::time::timeout(
             CALL_TIME.saturating_sub(since.elapsed()),
@@ -167,13 +168,13 @@ impl PublishTask {
         if self.producer.is_none() {
             let make = self.cluster.clients().call(|clients| {
                 Ok(clients.detach(FlushOnDrop(
-                    clients.make(Role::Producer, DeliveryReports(clients.log_context()))?,
+                    clients.make(ClientRole::Producer, DeliveryReports(clients.log_context()))?,
                 )))
             });
             self.producer = Some(Arc::new(make.await?));
         }
         if self.partitioners.get(topic).is_none_or(|known| known.partitions() != partitions) {
-            // The producer has a picture of its own, which may be of an earlier topic of this name.
+            // The producer caches metadata, which may be of an earlier topic of this name.
             let (producer, name) = (self.producer.clone(), topic.clone());
             let refresh = move |_: &_| {
                 Ok(producer.map(|it| it.0.client().fetch_metadata(Some(&name), CALL_TIME).is_ok()))
@@ -189,7 +190,7 @@ impl PublishTask {
 fn produce<'a>(
     producer: &ThreadedProducer<DeliveryReports>,
     publish: Arc<PublishInFlight>,
-    records: impl IntoIterator<Item = (Parts<'a>, u32)>,
+    records: impl IntoIterator<Item = (RecordParts<'a>, u32)>,
 ) {
     for (slot, (parts, partition)) in records.into_iter().enumerate() {
         let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value });
@@ -314,7 +315,7 @@ impl ProducerContext for DeliveryReports {
             Err((error, _)) => {
                 let is_absent = match code_of(error) {
                     Code::Fatal => false,
-                    // These may have begun only after an earlier try that was stored unconfirmed.
+                    // An earlier try may have been stored, unconfirmed, before one of these errors began.
                     code if is_gone(code)
                         || matches!(
                             code,
@@ -323,7 +324,7 @@ impl ProducerContext for DeliveryReports {
                     {
                         publish.began.elapsed() < RETRY_BACKOFF
                     }
-                    // What is refused for its own sake was refused every time.
+                    // A record that is itself invalid was refused on every try, so it is not stored.
                     code => is_final(code),
                 };
                 publish.note_failure(error, is_absent);

@@ -24,23 +24,23 @@ use crate::model::time::from_now;
 /// So many different places in one partition can be read at once. Each needs a client.
 const MOST_FETCH_CLIENTS: usize = 16;
 
-/// A window keeps this much behind its fetcher, and closes when unused for this long.
+/// A buffer keeps this much behind its fetcher, and closes when unused for this long.
 const WINDOW_BYTES: usize = 1 << 20;
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
 /// An answer stops growing at this size.
 const ANSWER_BYTES: usize = 16 << 20;
 
-type Windows = RefCell<Vec<Rc<Window>>>;
+type ReadBuffers = RefCell<Vec<Rc<ReadBuffer>>>;
 
 pub(super) struct Reads {
     cluster: Cluster,
     fetch_clients: Mutex<Vec<FetchClient>>,
-    windows: Rc<Windows>,
+    buffers: Rc<ReadBuffers>,
 }
 
 /// A fetcher, and the last records that came out of it.
-struct Window {
+struct ReadBuffer {
     topic: Name,
     partition: u32,
     fetcher: Mutex<PartitionFetcher>,
@@ -51,7 +51,7 @@ struct Window {
     used: Cell<Instant>,
 }
 
-impl Window {
+impl ReadBuffer {
     /// Adds records from `offset` on to `out`, counts them against `size`, and returns where to go on.
     fn copy(&self, offset: u64, size: &mut ReadSize, out: &mut Vec<Record>) -> u64 {
         for whole in self.runs.borrow().iter().filter(|run| run.end() > offset) {
@@ -76,11 +76,11 @@ impl Window {
             poll_fn(|cx| fetcher.poll_read(cx, ReadSize { records: 1024, bytes: WINDOW_BYTES }))
                 .await?;
         let mut runs = self.runs.borrow_mut();
-        let mut bytes: usize = runs.iter().map(Run::cost).sum();
+        let mut bytes: usize = runs.iter().map(Run::stored_size).sum();
         while (bytes > WINDOW_BYTES || runs.len() > 256)
             && let Some(old) = runs.pop_front()
         {
-            bytes -= old.cost();
+            bytes -= old.stored_size();
             self.start.set(old.end());
         }
         runs.extend(fresh);
@@ -91,11 +91,11 @@ impl Window {
 
 impl Reads {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, fetch_clients: Mutex::default(), windows: Rc::default() }
+        Self { cluster, fetch_clients: Mutex::default(), buffers: Rc::default() }
     }
 
     pub fn forget(&self, topic: &str) {
-        self.windows.borrow_mut().retain(|window| window.topic != topic);
+        self.buffers.borrow_mut().retain(|buffer| buffer.topic != topic);
     }
 
     pub async fn fetch(
@@ -119,16 +119,16 @@ impl Reads {
                 break;
             }
             let step = async {
-                let window =
-                    self.window(topic, options.partition, next).await.map_err(FetchError::Fatal)?;
-                if window.next.get() == next {
-                    window.extend_past(next).await.inspect_err(|_| self.close(&window))?;
+                let buffer =
+                    self.buffer(topic, options.partition, next).await.map_err(FetchError::Fatal)?;
+                if buffer.next.get() == next {
+                    buffer.extend_past(next).await.inspect_err(|_| self.close(&buffer))?;
                 }
-                Ok(window)
+                Ok(buffer)
             };
             match timeout_at(if is_due { deadline } else { patience }, step).await {
-                Ok(Ok(window)) if window.start.get() <= next => {
-                    next = window.copy(next, &mut size, &mut records);
+                Ok(Ok(buffer)) if buffer.start.get() <= next => {
+                    next = buffer.copy(next, &mut size, &mut records);
                 }
                 Ok(Ok(_moved_on)) => {}
                 _ if !records.is_empty() => break,
@@ -153,26 +153,31 @@ impl Reads {
         Ok(Records::new(records, next).with_gap(gap))
     }
 
-    fn find(&self, topic: &str, partition: u32, offset: u64) -> Option<Rc<Window>> {
-        let windows = self.windows.borrow();
+    fn find(&self, topic: &str, partition: u32, offset: u64) -> Option<Rc<ReadBuffer>> {
+        let buffers = self.buffers.borrow();
         let mut candidates =
-            windows.iter().filter(|it| it.topic == topic && it.partition == partition);
-        let window = candidates.find(|it| (it.start.get()..=it.next.get()).contains(&offset))?;
-        window.used.set(Instant::now());
-        Some(window.clone())
+            buffers.iter().filter(|it| it.topic == topic && it.partition == partition);
+        let buffer = candidates.find(|it| (it.start.get()..=it.next.get()).contains(&offset))?;
+        buffer.used.set(Instant::now());
+        Some(buffer.clone())
     }
 
-    async fn window(&self, topic: &Name, partition: u32, offset: u64) -> Result<Rc<Window>, Error> {
-        if let Some(window) = self.find(topic, partition, offset) {
-            return Ok(window);
+    async fn buffer(
+        &self,
+        topic: &Name,
+        partition: u32,
+        offset: u64,
+    ) -> Result<Rc<ReadBuffer>, Error> {
+        if let Some(buffer) = self.find(topic, partition, offset) {
+            return Ok(buffer);
         }
         let mut fetch_clients = self.fetch_clients.lock().await;
-        if let Some(window) = self.find(topic, partition, offset) {
-            return Ok(window);
+        if let Some(buffer) = self.find(topic, partition, offset) {
+            return Ok(buffer);
         }
         let fetcher =
             self.reservation(&mut fetch_clients, topic, partition).await?.open(offset).await?;
-        let window = Rc::new(Window {
+        let buffer = Rc::new(ReadBuffer {
             topic: topic.clone(),
             partition,
             fetcher: Mutex::new(fetcher),
@@ -181,12 +186,12 @@ impl Reads {
             next: Cell::new(offset),
             used: Cell::new(Instant::now()),
         });
-        self.windows.borrow_mut().push(window.clone());
-        actix::spawn(close_when_idle(Rc::downgrade(&self.windows), Rc::downgrade(&window)));
-        Ok(window)
+        self.buffers.borrow_mut().push(buffer.clone());
+        actix::spawn(close_when_idle(Rc::downgrade(&self.buffers), Rc::downgrade(&buffer)));
+        Ok(buffer)
     }
 
-    /// A free reservation: on a client that exists, on a new one, or in place of an idle window.
+    /// A free reservation: on a client that exists, on a new one, or in place of an idle buffer.
     async fn reservation(
         &self,
         fetch_clients: &mut Vec<FetchClient>,
@@ -200,9 +205,9 @@ impl Reads {
                 return Ok(reservation);
             }
             let idle = {
-                let windows = self.windows.borrow();
+                let buffers = self.buffers.borrow();
                 let here =
-                    windows.iter().filter(|it| it.topic == *topic && it.partition == partition);
+                    buffers.iter().filter(|it| it.topic == *topic && it.partition == partition);
                 here.filter(|it| Rc::strong_count(it) == 1).min_by_key(|it| it.used.get()).cloned()
             };
             // A few clients are kept for readers who take turns; more only for those who overlap.
@@ -210,7 +215,7 @@ impl Reads {
                 fetch_clients
                     .push(FetchClient::new(self.cluster.clients(), "partix-reader").await?);
             } else {
-                idle.into_iter().for_each(|window| self.close(&window));
+                idle.into_iter().for_each(|buffer| self.close(&buffer));
                 sleep(LOOK_AGAIN / 2).await;
             }
         }
@@ -220,16 +225,16 @@ impl Reads {
         })
     }
 
-    fn close(&self, window: &Rc<Window>) {
-        self.windows.borrow_mut().retain(|other| !Rc::ptr_eq(other, window));
+    fn close(&self, buffer: &Rc<ReadBuffer>) {
+        self.buffers.borrow_mut().retain(|other| !Rc::ptr_eq(other, buffer));
     }
 }
 
-async fn close_when_idle(windows: Weak<Windows>, window: Weak<Window>) {
-    while window.strong_count() > 0 {
+async fn close_when_idle(buffers: Weak<ReadBuffers>, buffer: Weak<ReadBuffer>) {
+    while buffer.strong_count() > 0 {
         sleep(IDLE_TIME).await;
-        let Some(windows) = windows.upgrade() else { return };
-        windows
+        let Some(buffers) = buffers.upgrade() else { return };
+        buffers
             .borrow_mut()
             .retain(|it| Rc::strong_count(it) > 1 || it.used.get().elapsed() < IDLE_TIME);
     }

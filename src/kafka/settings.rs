@@ -32,7 +32,7 @@ const RESERVED: &[&str] = &[
 ];
 
 #[derive(Clone, Copy)]
-pub(super) enum Role<'a> {
+pub(super) enum ClientRole<'a> {
     Admin,
     Producer,
     /// Asks about topics, and belongs to no group.
@@ -93,12 +93,12 @@ impl KafkaSettings {
         &self.servers
     }
 
-    pub(super) fn config(&self, role: Role) -> ClientConfig {
+    pub(super) fn config(&self, role: ClientRole) -> ClientConfig {
         let record_bytes = self.record_bytes.to_string();
         let mut defaults = vec![("client.id", "partix")];
         let mut fixed =
             vec![("bootstrap.servers", &*self.servers), ("allow.auto.create.topics", "false")];
-        if let Role::Producer = role {
+        if let ClientRole::Producer = role {
             defaults.extend([
                 ("linger.ms", "1"),
                 ("message.timeout.ms", "30000"),
@@ -115,7 +115,7 @@ impl KafkaSettings {
                 ("partitioner", "murmur2_random"),
             ]);
         }
-        if let Role::Reader { group } | Role::Member { group, .. } = role {
+        if let ClientRole::Reader { group } | ClientRole::Member { group, .. } = role {
             defaults.extend([("heartbeat.interval.ms", "500"), ("fetch.wait.max.ms", "100")]);
             defaults
                 .extend([("queued.max.messages.kbytes", "4096"), ("fetch.queue.backoff.ms", "5")]);
@@ -127,7 +127,7 @@ impl KafkaSettings {
             fixed.extend([("enable.auto.commit", "false"), ("enable.auto.offset.store", "false")]);
         }
         let poll_interval;
-        if let Role::Member { name, handover, .. } = role {
+        if let ClientRole::Member { name, handover, .. } = role {
             // Kafka drops a member whose rebalance takes longer. Its default is 5 minutes, and the
             // most that librdkafka accepts is a day.
             poll_interval = (handover.as_millis() + 10_000).clamp(300_000, 86_400_000).to_string();

@@ -11,14 +11,14 @@ pub(crate) const ERR_REVOKED: &str = "revoked";
 pub(crate) const ERR_UNAVAILABLE: &str = "unavailable";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Request {
+pub(crate) enum LineRequest {
     Committed { partition: u32 },
     Fetch { partition: u32, offset: u64 },
     Commit { partition: u32, offset: u64 },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Reply<'a> {
+pub(crate) enum LineReply<'a> {
     Position(u64),
     Msg { offset: u64, payload: Cow<'a, [u8]> },
     Empty,
@@ -27,7 +27,7 @@ pub(crate) enum Reply<'a> {
     Err(Cow<'a, str>),
 }
 
-impl Request {
+impl LineRequest {
     /// Forgiving about case and spaces, since people type these. The error is an `ERR`'s reason.
     pub fn parse(line: &[u8]) -> Result<Self, String> {
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
@@ -72,7 +72,7 @@ impl Request {
     }
 }
 
-impl<'a> Reply<'a> {
+impl<'a> LineReply<'a> {
     /// Strict, since a payload is taken byte for byte. `None` is garbage.
     #[inline(always)]
     pub fn parse(line: &'a [u8]) -> Option<Self> {
@@ -170,11 +170,11 @@ mod tests {
 
     use super::*;
 
-    fn request() -> impl Strategy<Value = Request> {
+    fn request() -> impl Strategy<Value = LineRequest> {
         any::<(u8, u32, u64)>().prop_map(|(verb, partition, offset)| match verb % 3 {
-            0 => Request::Committed { partition },
-            1 => Request::Fetch { partition, offset },
-            _ => Request::Commit { partition, offset },
+            0 => LineRequest::Committed { partition },
+            1 => LineRequest::Fetch { partition, offset },
+            _ => LineRequest::Commit { partition, offset },
         })
     }
 
@@ -199,26 +199,26 @@ mod tests {
         fn a_request_reads_back_however_it_is_typed(request in request()) {
             let line = String::from_utf8(written(|out| request.write(out))).unwrap();
             let sloppy = format!(" {} ", line.to_lowercase().replace(' ', " \t "));
-            prop_assert_eq!(Request::parse(line.as_bytes()), Ok(request));
-            prop_assert_eq!(Request::parse(sloppy.as_bytes()), Ok(request));
+            prop_assert_eq!(LineRequest::parse(line.as_bytes()), Ok(request));
+            prop_assert_eq!(LineRequest::parse(sloppy.as_bytes()), Ok(request));
         }
 
         #[test]
         fn any_payload_reads_back(offset in 0..u64::MAX, payload in prop_oneof![near_miss(), any::<Vec<u8>>()]) {
-            let reply = Reply::Msg { offset, payload: payload.into() };
+            let reply = LineReply::Msg { offset, payload: payload.into() };
             let line = written(|out| reply.write(out));
-            prop_assert_eq!(Reply::parse(&line), Some(reply));
+            prop_assert_eq!(LineReply::parse(&line), Some(reply));
         }
 
         #[test]
         fn whatever_parses_means_the_same_when_written_again(line in near_miss()) {
-            match Request::parse(&line) {
-                Ok(request) => prop_assert_eq!(Request::parse(&written(|out| request.write(out))), Ok(request)),
+            match LineRequest::parse(&line) {
+                Ok(request) => prop_assert_eq!(LineRequest::parse(&written(|out| request.write(out))), Ok(request)),
                 Err(reason) => prop_assert!(!reason.contains(char::is_control)),
             }
-            if let Some(reply) = Reply::parse(&line).filter(|reply| !matches!(reply, Reply::Err(_))) {
+            if let Some(reply) = LineReply::parse(&line).filter(|reply| !matches!(reply, LineReply::Err(_))) {
                 let line = written(|out| reply.write(out));
-                prop_assert_eq!(Reply::parse(&line), Some(reply));
+                prop_assert_eq!(LineReply::parse(&line), Some(reply));
             }
         }
     }

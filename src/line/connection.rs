@@ -17,9 +17,9 @@ use send_wrapper::SendWrapper;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::codec::{Reply as LineReply, Request};
+use super::codec::{LineReply, LineRequest};
 use super::lease::LineLease;
-use super::link::{Link, LinkFault, LinkLimits, Stream};
+use super::link::{ByteStream, Link, LinkFault, LinkLimits};
 use crate::actor::{Reply, Waiters, context};
 use crate::lease::{Event, Fence, Grant, LeaseId, Source};
 use crate::model::error::Error;
@@ -32,7 +32,7 @@ const REDIAL: Backoff = Backoff { first: Duration::from_millis(10), cap: Duratio
 const MOST_GARBLED: u32 = 5;
 
 pub(crate) type Dial =
-    Box<dyn FnMut() -> LocalBoxFuture<'static, io::Result<Pin<Box<dyn Stream>>>>>;
+    Box<dyn FnMut() -> LocalBoxFuture<'static, io::Result<Pin<Box<dyn ByteStream>>>>>;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct LineSettings {
@@ -136,7 +136,7 @@ impl Connection {
             let position = |answer: LineReply| {
                 if let LineReply::Position(saved) = answer { Some(saved) } else { None }
             };
-            let saved = link.ask(Request::Committed { partition }, position).await?;
+            let saved = link.ask(LineRequest::Committed { partition }, position).await?;
             Ok((SendWrapper::new(link), saved))
         };
         let task = actix::spawn(async move {
@@ -181,7 +181,7 @@ impl Connection {
     fn hand_over(&mut self, partition: u32, mut link: Link, offset: u64, ctx: &mut Context<Self>) {
         let (counts, connection) = (self.counts.clone(), ctx.address());
         let task = actix::spawn(async move {
-            let commit = Request::Commit { partition, offset };
+            let commit = LineRequest::Commit { partition, offset };
             match link.ask(commit, |answer| (answer == LineReply::Ok).then_some(())).await {
                 Ok(()) => count(&counts.committed),
                 Err(_) => {

@@ -12,11 +12,11 @@ use send_wrapper::SendWrapper;
 
 use tokio::time::{Sleep, sleep};
 
-use super::codec::{Reply, Request};
+use super::codec::{LineReply, LineRequest};
 use super::connection::{Connection, Drained, LineCounts, ReturnReason, Returned, count};
 use super::link::{Link, LinkFault};
 use crate::lease::{Fetched, Lease, LeaseError};
-use crate::model::chunk::{Chunk, Parts, ReadSize, Run};
+use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run};
 use crate::model::time::Backoff;
 
 /// The protocol has no way to wait for a record, so a follower asks again at these intervals.
@@ -89,7 +89,7 @@ impl LineLease {
 fn pack(chunk: &mut Arc<Chunk>, offset: u64, payload: &[u8]) -> Run {
     let reused = Arc::make_mut(chunk);
     reused.clear();
-    reused.push(Parts { value: Some(payload), ..Parts::default() });
+    reused.push(RecordParts { value: Some(payload), ..RecordParts::default() });
     Run::new(chunk.clone(), offset)
 }
 
@@ -115,20 +115,20 @@ impl Lease for LineLease {
             if link.is_idle() {
                 self.round.0 = self.counts.rounds.load(Ordering::Relaxed);
             }
-            let request = Request::Fetch { partition: self.partition, offset };
+            let request = LineRequest::Fetch { partition: self.partition, offset };
             let fault = match ready!(link.poll_ask(cx, request))
-                .map(|line| (Reply::parse(line), line))
+                .map(|line| (LineReply::parse(line), line))
             {
-                Ok((Some(Reply::Msg { offset: found, payload }), _)) if found >= offset => {
+                Ok((Some(LineReply::Msg { offset: found, payload }), _)) if found >= offset => {
                     count(&self.counts.fetched);
                     self.empties = 0;
                     return Poll::Ready(Ok(Fetched::Run(pack(&mut self.chunk, found, &payload))));
                 }
-                Ok((Some(Reply::Empty), _)) if self.follows => {
+                Ok((Some(LineReply::Empty), _)) if self.follows => {
                     self.found_empty();
                     continue;
                 }
-                Ok((Some(Reply::Empty), _)) => {
+                Ok((Some(LineReply::Empty), _)) => {
                     self.why = ReturnReason::Empty;
                     return Poll::Ready(Ok(Fetched::End));
                 }
@@ -143,9 +143,9 @@ impl Lease for LineLease {
         let Some(link) = self.link.as_deref_mut() else {
             return Poll::Ready(Err(LeaseError::Fenced));
         };
-        let request = Request::Commit { partition: self.partition, offset };
+        let request = LineRequest::Commit { partition: self.partition, offset };
         let fault = match ready!(link.poll_ask(cx, request)) {
-            Ok(line) if matches!(Reply::parse(line), Some(Reply::Ok)) => {
+            Ok(line) if matches!(LineReply::parse(line), Some(LineReply::Ok)) => {
                 count(&self.counts.committed);
                 (self.saved, self.has_served) = (offset, true);
                 return Poll::Ready(Ok(()));

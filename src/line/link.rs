@@ -9,13 +9,13 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep_until};
 
-use super::codec::{ERR_REVOKED, ERR_UNAVAILABLE, Reply, Request, quote, without_ending};
+use super::codec::{ERR_REVOKED, ERR_UNAVAILABLE, LineReply, LineRequest, quote, without_ending};
 use crate::model::error::Error;
 use crate::model::time::from_now;
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite {}
+pub(crate) trait ByteStream: AsyncRead + AsyncWrite {}
 
-impl<S: AsyncRead + AsyncWrite> Stream for S {}
+impl<S: AsyncRead + AsyncWrite> ByteStream for S {}
 
 /// Why a connection is of no more use for its partition.
 #[derive(Debug, Clone)]
@@ -28,18 +28,18 @@ pub(super) enum LinkFault {
 }
 
 impl LinkFault {
-    /// Sorts out a line that is not an answer to `request`.
+    /// The fault that a line shows, if it is not an answer to `request`.
     #[cold]
-    pub fn from_line(request: Request, line: &[u8]) -> Self {
+    pub fn from_line(request: LineRequest, line: &[u8]) -> Self {
         let answer = || {
             let mut asked = Vec::new();
             request.write(&mut asked);
             format!("the server answered {} with {}", quote(without_ending(&asked)), quote(line))
         };
-        match Reply::parse(line) {
-            Some(Reply::Revoked) => Self::Revoked,
-            Some(Reply::Err(reason)) if reason.starts_with(ERR_REVOKED) => Self::Revoked,
-            Some(Reply::Err(reason)) if reason.starts_with(ERR_UNAVAILABLE) => {
+        match LineReply::parse(line) {
+            Some(LineReply::Revoked) => Self::Revoked,
+            Some(LineReply::Err(reason)) if reason.starts_with(ERR_REVOKED) => Self::Revoked,
+            Some(LineReply::Err(reason)) if reason.starts_with(ERR_UNAVAILABLE) => {
                 Self::Broken(answer())
             }
             _ => Self::Garbled(answer()),
@@ -78,7 +78,7 @@ enum ExchangeStage {
 }
 
 pub(super) struct Link {
-    stream: Pin<Box<dyn Stream>>,
+    stream: Pin<Box<dyn ByteStream>>,
     limits: LinkLimits,
     stage: ExchangeStage,
     output: Vec<u8>,
@@ -93,7 +93,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(stream: Pin<Box<dyn Stream>>, limits: LinkLimits) -> Self {
+    pub fn new(stream: Pin<Box<dyn ByteStream>>, limits: LinkLimits) -> Self {
         Self {
             stream,
             limits,
@@ -117,7 +117,7 @@ impl Link {
     pub fn poll_ask(
         &mut self,
         cx: &mut Context,
-        request: Request,
+        request: LineRequest,
     ) -> Poll<Result<&[u8], LinkFault>> {
         if self.is_idle() {
             self.output.clear();
@@ -135,13 +135,13 @@ impl Link {
     /// For the requests that are not on the hot path. `accept` picks out the answer.
     pub async fn ask<T>(
         &mut self,
-        request: Request,
-        accept: fn(Reply) -> Option<T>,
+        request: LineRequest,
+        accept: fn(LineReply) -> Option<T>,
     ) -> Result<T, LinkFault> {
         poll_fn(|cx| {
             let line = ready!(self.poll_ask(cx, request))?;
             Poll::Ready(
-                Reply::parse(line)
+                LineReply::parse(line)
                     .and_then(accept)
                     .ok_or_else(|| LinkFault::from_line(request, line)),
             )

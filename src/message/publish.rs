@@ -102,7 +102,7 @@ impl PublishBatch {
         let packed = values.try_for_each(|value| {
             let parts = value.parts(&format, &mut scratch)?;
             if batch.chunk.is_empty() {
-                batch.expect(expected, parts.cost());
+                batch.expect(expected, parts.stored_size());
             }
             batch.push(parts, value.chosen_partition(Private))
         });

@@ -23,7 +23,7 @@ const PREFIX_BYTES: usize = 5;
 
 /// The contents of one record, borrowed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Parts<'a> {
+pub struct RecordParts<'a> {
     pub(crate) key: Option<&'a [u8]>,
     /// `None` is a tombstone.
     pub(crate) value: Option<&'a [u8]>,
@@ -32,13 +32,17 @@ pub struct Parts<'a> {
     pub(crate) timestamp: Option<Millis>,
 }
 
-impl Parts<'_> {
+impl RecordParts<'_> {
     /// The memory the record takes in a chunk, index included.
     #[inline]
-    pub(crate) fn cost(&self) -> usize {
+    pub(crate) fn stored_size(&self) -> usize {
         let prefix = if self.is_bare() { 0 } else { PREFIX_BYTES };
         let length = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len);
-        size_of::<Entry>() + prefix + length(self.key) + self.headers.len() + length(self.value)
+        size_of::<IndexEntry>()
+            + prefix
+            + length(self.key)
+            + self.headers.len()
+            + length(self.value)
     }
 
     /// A record that is only a value is stored with no prefix.
@@ -49,7 +53,7 @@ impl Parts<'_> {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Entry {
+struct IndexEntry {
     value_start: u32,
     end: u32,
     timestamp: Millis,
@@ -60,17 +64,19 @@ struct Entry {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Chunk {
     bytes: Vec<u8>,
-    index: Vec<Entry>,
+    index: Vec<IndexEntry>,
 }
 
 pub(crate) type Chunks = SmallVec<[Chunk; 1]>;
 
 impl Chunk {
     /// A chunk of exactly the size of these records.
-    pub fn of<'a>(records: impl Iterator<Item = Parts<'a>> + Clone) -> Self {
-        let sum = |(count, cost), record: Parts| (count + 1, cost + record.cost());
-        let (count, cost) = records.clone().fold((0, 0), sum);
-        let mut chunk = Self::with_capacity(count, cost);
+    pub fn of<'a>(records: impl Iterator<Item = RecordParts<'a>> + Clone) -> Self {
+        let sum = |(count, stored_size), record: RecordParts| {
+            (count + 1, stored_size + record.stored_size())
+        };
+        let (count, stored_size) = records.clone().fold((0, 0), sum);
+        let mut chunk = Self::with_capacity(count, stored_size);
         records.for_each(|record| chunk.push(record));
         chunk
     }
@@ -79,14 +85,14 @@ impl Chunk {
     pub fn of_value(value: Vec<u8>, timestamp: Option<Millis>) -> Self {
         let timestamp = timestamp.unwrap_or(UNSTAMPED);
         Self {
-            index: vec![Entry { value_start: 0, end: value.len() as u32, timestamp }],
+            index: vec![IndexEntry { value_start: 0, end: value.len() as u32, timestamp }],
             bytes: value,
         }
     }
 
     /// Itself if a log can keep it as it is, or else a copy in several chunks.
     pub fn into_kept_size(self) -> Chunks {
-        if self.cost() <= LARGEST_KEPT_BYTES || self.len() == 1 {
+        if self.stored_size() <= LARGEST_KEPT_BYTES || self.len() == 1 {
             return smallvec![self];
         }
         self.copy_to_kept_size(0..self.len())
@@ -96,25 +102,25 @@ impl Chunk {
     pub fn copy_to_kept_size(&self, mut slots: impl Iterator<Item = usize> + Clone) -> Chunks {
         let mut chunks = Chunks::new();
         loop {
-            let (mut count, mut cost) = (0, 0);
-            for more in slots.clone().map(|slot| self.cost_of(slot..slot + 1)) {
-                if count > 0 && cost + more > LARGEST_KEPT_BYTES {
+            let (mut count, mut stored_size) = (0, 0);
+            for more in slots.clone().map(|slot| self.stored_size_of(slot..slot + 1)) {
+                if count > 0 && stored_size + more > LARGEST_KEPT_BYTES {
                     break;
                 }
-                (count, cost) = (count + 1, cost + more);
+                (count, stored_size) = (count + 1, stored_size + more);
             }
             if count == 0 {
                 return chunks;
             }
-            let mut chunk = Self::with_capacity(count, cost);
+            let mut chunk = Self::with_capacity(count, stored_size);
             slots.by_ref().take(count).for_each(|slot| chunk.push(self.parts(slot)));
             chunks.push(chunk);
         }
     }
 
-    /// An empty chunk with room for `records` that cost `cost` in all.
-    pub fn with_capacity(records: usize, cost: usize) -> Self {
-        let bytes = cost.saturating_sub(records * size_of::<Entry>());
+    /// An empty chunk with room for `records` that take `stored_size` bytes in all.
+    pub fn with_capacity(records: usize, stored_size: usize) -> Self {
+        let bytes = stored_size.saturating_sub(records * size_of::<IndexEntry>());
         Self { bytes: Vec::with_capacity(bytes), index: Vec::with_capacity(records) }
     }
 
@@ -129,12 +135,12 @@ impl Chunk {
     }
 
     #[inline]
-    pub fn cost(&self) -> usize {
+    pub fn stored_size(&self) -> usize {
         self.bytes.len() + size_of_val(self.index.as_slice())
     }
 
     #[inline(always)]
-    pub fn push(&mut self, parts: Parts<'_>) {
+    pub fn push(&mut self, parts: RecordParts<'_>) {
         if !parts.is_bare() {
             self.bytes.push(parts.value.is_none().into());
             push_field(&mut self.bytes, parts.key);
@@ -143,7 +149,7 @@ impl Chunk {
         let value_start = self.bytes.len() as u32;
         self.bytes.extend_from_slice(parts.value.unwrap_or_default());
         let timestamp = parts.timestamp.unwrap_or(UNSTAMPED);
-        self.index.push(Entry { value_start, end: self.bytes.len() as u32, timestamp });
+        self.index.push(IndexEntry { value_start, end: self.bytes.len() as u32, timestamp });
     }
 
     #[inline]
@@ -153,12 +159,12 @@ impl Chunk {
     }
 
     #[inline]
-    pub fn parts(&self, slot: usize) -> Parts<'_> {
+    pub fn parts(&self, slot: usize) -> RecordParts<'_> {
         let entry = &self.index[slot];
-        let mut parts = Parts {
+        let mut parts = RecordParts {
             value: Some(self.value(slot)),
             timestamp: Some(entry.timestamp).filter(|&millis| millis != UNSTAMPED),
-            ..Parts::default()
+            ..RecordParts::default()
         };
         let prefix = &self.bytes[self.start_of(slot)..entry.value_start as usize];
         if let Some((&tombstone, mut rest)) = prefix.split_first() {
@@ -169,7 +175,7 @@ impl Chunk {
         parts
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Parts<'_>> {
+    pub fn iter(&self) -> impl Iterator<Item = RecordParts<'_>> {
         (0..self.len()).map(|slot| self.parts(slot))
     }
 
@@ -199,12 +205,12 @@ impl Chunk {
         slot.checked_sub(1).map_or(0, |before| self.index[before].end as usize)
     }
 
-    /// How many records from the front of `slots` it takes to reach `cost`; all if that is too few.
-    pub fn count_costing(&self, slots: Range<usize>, cost: usize) -> usize {
+    /// How many records from the front of `slots` it takes to reach `stored_size`; all if that is too few.
+    pub fn count_to_reach(&self, slots: Range<usize>, stored_size: usize) -> usize {
         let (mut low, mut high) = (0, slots.len());
         while low < high {
             let middle = low.midpoint(high);
-            if self.cost_of(slots.start..slots.start + middle) < cost {
+            if self.stored_size_of(slots.start..slots.start + middle) < stored_size {
                 low = middle + 1;
             } else {
                 high = middle;
@@ -214,8 +220,9 @@ impl Chunk {
     }
 
     #[inline]
-    pub fn cost_of(&self, slots: Range<usize>) -> usize {
-        self.start_of(slots.end) - self.start_of(slots.start) + slots.len() * size_of::<Entry>()
+    pub fn stored_size_of(&self, slots: Range<usize>) -> usize {
+        self.start_of(slots.end) - self.start_of(slots.start)
+            + slots.len() * size_of::<IndexEntry>()
     }
 }
 
@@ -250,11 +257,11 @@ impl ReadSize {
     /// Cuts `run` to what is left of this size, and counts it.
     pub fn take_from(&mut self, run: &mut Run) {
         run.truncate(self.records);
-        if run.cost() > self.bytes {
-            run.truncate(run.chunk.count_costing(run.slots.clone(), self.bytes));
+        if run.stored_size() > self.bytes {
+            run.truncate(run.chunk.count_to_reach(run.slots.clone(), self.bytes));
         }
         self.records -= run.len();
-        self.bytes = self.bytes.saturating_sub(run.cost());
+        self.bytes = self.bytes.saturating_sub(run.stored_size());
     }
 }
 
@@ -291,8 +298,8 @@ impl Run {
     }
 
     #[inline]
-    pub fn cost(&self) -> usize {
-        self.chunk.cost_of(self.slots.clone())
+    pub fn stored_size(&self) -> usize {
+        self.chunk.stored_size_of(self.slots.clone())
     }
 
     /// Drops up to `count` records from the front.
@@ -316,7 +323,7 @@ impl Run {
             .map(|entry| &bytes[entry.value_start as usize..entry.end as usize])
     }
 
-    pub fn parts(&self) -> impl Iterator<Item = Parts<'_>> + Clone {
+    pub fn parts(&self) -> impl Iterator<Item = RecordParts<'_>> + Clone {
         self.slots.clone().map(|slot| self.chunk.parts(slot))
     }
 
@@ -345,20 +352,21 @@ mod tests {
         let fields = [None, Some(&b""[..]), Some(&b"filled"[..])];
         let mut chunk = Chunk::default();
         for (key, value) in fields.iter().flat_map(|&key| fields.map(|value| (key, value))) {
-            let parts = Parts { key, value, ..Parts::default() };
-            let before = chunk.cost();
+            let parts = RecordParts { key, value, ..RecordParts::default() };
+            let before = chunk.stored_size();
             chunk.push(parts);
             assert_eq!(chunk.parts(chunk.len() - 1), parts);
-            assert_eq!(chunk.cost() - before, parts.cost());
+            assert_eq!(chunk.stored_size() - before, parts.stored_size());
         }
     }
 
     #[test]
     fn counting_by_cost_rounds_up_to_whole_records() {
-        let parts = Parts { value: Some(&[0; 84]), ..Parts::default() };
+        let parts = RecordParts { value: Some(&[0; 84]), ..RecordParts::default() };
         let mut chunk = Chunk::default();
         (0..6).for_each(|_| chunk.push(parts));
-        let counts = [0, 1, 100, 101, 500, 501].map(|cost| chunk.count_costing(1..6, cost));
+        let counts =
+            [0, 1, 100, 101, 500, 501].map(|stored_size| chunk.count_to_reach(1..6, stored_size));
         assert_eq!(counts, [0, 1, 1, 2, 5, 5]);
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::chunk::Parts;
+use super::chunk::RecordParts;
 use super::error::Error;
 use super::payload::Scratch;
 
@@ -122,7 +122,11 @@ impl<T: 'static> Format<T> {
         Ok(())
     }
 
-    pub(crate) fn encode<'a>(&self, value: &T, to: &'a mut Scratch) -> Result<Parts<'a>, Error> {
+    pub(crate) fn encode<'a>(
+        &self,
+        value: &T,
+        to: &'a mut Scratch,
+    ) -> Result<RecordParts<'a>, Error> {
         match self {
             Self::Raw(_) => Err(Error::invalid("value", "Raw stands for bytes and has none")),
             Self::Typed(schema) => schema.encode(value, to),
@@ -135,7 +139,7 @@ impl<T: 'static> Schema<T> {
         self.codec.decode(bytes).map_err(|error| self.failed("decode", &error))
     }
 
-    fn encode<'a>(&self, value: &T, to: &'a mut Scratch) -> Result<Parts<'a>, Error> {
+    fn encode<'a>(&self, value: &T, to: &'a mut Scratch) -> Result<RecordParts<'a>, Error> {
         to.0.clear();
         // Most values then need no second allocation.
         to.0.reserve(256);
@@ -145,7 +149,11 @@ impl<T: 'static> Schema<T> {
             write_key(value, &mut to.0);
         }
         let (value, key) = to.0.split_at(value_bytes);
-        Ok(Parts { key: self.key.is_some().then_some(key), value: Some(value), ..Parts::default() })
+        Ok(RecordParts {
+            key: self.key.is_some().then_some(key),
+            value: Some(value),
+            ..RecordParts::default()
+        })
     }
 
     fn failed(&self, action: &'static str, error: &BoxError) -> Error {

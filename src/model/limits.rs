@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::chunk::{MAX_CHUNK_BYTES, Parts};
+use super::chunk::{MAX_CHUNK_BYTES, RecordParts};
 use super::error::{Error, Measured};
 
 const MIB: usize = 1 << 20;
@@ -174,7 +174,7 @@ impl Limits {
     }
 
     #[inline(always)]
-    pub(crate) fn check_record(&self, record: &Parts<'_>) -> Result<(), Error> {
+    pub(crate) fn check_record(&self, record: &RecordParts<'_>) -> Result<(), Error> {
         const VALUE: Measured = Measured::Value { record: 0 };
         let value = record.value.unwrap_or_default();
         if let Some(most) = self.value_chars {
@@ -183,7 +183,7 @@ impl Limits {
         measure(VALUE, "the value's size in bytes", value.len(), 0..=self.value_bytes)?;
         within_size("the key's size in bytes", record.key.map_or(0, <[u8]>::len), self.key_bytes)?;
         within_size("the headers' size in bytes", record.headers.len(), self.header_bytes)?;
-        within_size("the record's size in bytes", record.cost(), MAX_CHUNK_BYTES)?;
+        within_size("the record's size in bytes", record.stored_size(), MAX_CHUNK_BYTES)?;
         match record.timestamp {
             Some(..0) => Err(Error::invalid("timestamp", "it is before 1970")),
             _ => Ok(()),

@@ -5,7 +5,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::time::SystemTime;
 
-use super::chunk::Parts;
+use super::chunk::RecordParts;
 use super::codec::{Format, Raw};
 use super::error::Error;
 use super::pending::RecordOptions;
@@ -19,7 +19,11 @@ use super::pending::RecordOptions;
 /// It cannot be implemented outside partix.
 pub trait Payload<T = Raw> {
     #[doc(hidden)]
-    fn parts<'a>(&'a self, format: &Format<T>, to: &'a mut Scratch) -> Result<Parts<'a>, Error>;
+    fn parts<'a>(
+        &'a self,
+        format: &Format<T>,
+        to: &'a mut Scratch,
+    ) -> Result<RecordParts<'a>, Error>;
 
     #[doc(hidden)]
     fn chosen_partition(&self, _: Private) -> Option<u32> {
@@ -40,8 +44,8 @@ pub struct Private;
 pub struct Tombstone;
 
 impl Payload for Tombstone {
-    fn parts<'a>(&'a self, _: &Format<Raw>, _: &'a mut Scratch) -> Result<Parts<'a>, Error> {
-        Ok(Parts::default())
+    fn parts<'a>(&'a self, _: &Format<Raw>, _: &'a mut Scratch) -> Result<RecordParts<'a>, Error> {
+        Ok(RecordParts::default())
     }
 }
 
@@ -49,8 +53,8 @@ macro_rules! raw_payload {
     ($([$($generics:tt)*] $bytes:ty),* $(,)?) => {$(
         impl<$($generics)*> Payload for $bytes {
             #[inline]
-            fn parts<'a>(&'a self, _: &Format<Raw>, _: &'a mut Scratch) -> Result<Parts<'a>, Error> {
-                Ok(Parts { value: Some(AsRef::<[u8]>::as_ref(self)), ..Parts::default() })
+            fn parts<'a>(&'a self, _: &Format<Raw>, _: &'a mut Scratch) -> Result<RecordParts<'a>, Error> {
+                Ok(RecordParts { value: Some(AsRef::<[u8]>::as_ref(self)), ..RecordParts::default() })
             }
         }
     )*};
@@ -64,13 +68,21 @@ raw_payload!(
 );
 
 impl<T: 'static> Payload<T> for T {
-    fn parts<'a>(&'a self, format: &Format<T>, to: &'a mut Scratch) -> Result<Parts<'a>, Error> {
+    fn parts<'a>(
+        &'a self,
+        format: &Format<T>,
+        to: &'a mut Scratch,
+    ) -> Result<RecordParts<'a>, Error> {
         format.encode(self, to)
     }
 }
 
 impl<T: 'static> Payload<T> for &T {
-    fn parts<'a>(&'a self, format: &Format<T>, to: &'a mut Scratch) -> Result<Parts<'a>, Error> {
+    fn parts<'a>(
+        &'a self,
+        format: &Format<T>,
+        to: &'a mut Scratch,
+    ) -> Result<RecordParts<'a>, Error> {
         format.encode(self, to)
     }
 }
@@ -127,7 +139,11 @@ impl<V, T> NewRecord<V, T> {
 
 impl<T, V: Payload<T>> Payload<T> for NewRecord<V, T> {
     #[inline]
-    fn parts<'a>(&'a self, format: &Format<T>, to: &'a mut Scratch) -> Result<Parts<'a>, Error> {
+    fn parts<'a>(
+        &'a self,
+        format: &Format<T>,
+        to: &'a mut Scratch,
+    ) -> Result<RecordParts<'a>, Error> {
         Ok(self.options.over(self.value.parts(format, to)?))
     }
 

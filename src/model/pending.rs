@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::chunk::{Chunk, Chunks, MAX_CHUNK_BYTES, Parts};
+use super::chunk::{Chunk, Chunks, MAX_CHUNK_BYTES, RecordParts};
 use super::error::Error;
 use super::headers;
 use super::limits::{Limits, within_size};
@@ -39,8 +39,8 @@ impl RecordOptions {
 
     /// `record`, with whatever is set here taking precedence.
     #[inline]
-    pub fn over<'a>(&'a self, record: Parts<'a>) -> Parts<'a> {
-        Parts {
+    pub fn over<'a>(&'a self, record: RecordParts<'a>) -> RecordParts<'a> {
+        RecordParts {
             key: self.key.as_deref().or(record.key),
             value: record.value,
             headers: if self.headers.is_empty() { record.headers } else { &self.headers },
@@ -57,7 +57,7 @@ pub(crate) struct PendingRecord {
 }
 
 impl PendingRecord {
-    pub fn new(parts: Parts<'_>, partition: Option<u32>) -> Self {
+    pub fn new(parts: RecordParts<'_>, partition: Option<u32>) -> Self {
         let options = RecordOptions {
             key: parts.key.map(SmallVec::from_slice),
             headers: parts.headers.to_vec(),
@@ -74,8 +74,8 @@ impl PendingRecord {
     }
 
     #[inline]
-    pub fn parts(&self) -> Parts<'_> {
-        self.options.over(Parts { value: self.value.as_deref(), ..Parts::default() })
+    pub fn parts(&self) -> RecordParts<'_> {
+        self.options.over(RecordParts { value: self.value.as_deref(), ..RecordParts::default() })
     }
 }
 
@@ -111,17 +111,17 @@ impl PendingBatch {
         Self { chunk, partition: Some(partition), routed_among: Some(among), ..Self::default() }
     }
 
-    /// Reserves room for `count` records of this cost, within reason: it is only a guess.
-    pub fn expect(&mut self, count: usize, cost: usize) {
-        let count = count.min((1 << 20) / cost);
-        self.chunk = Chunk::with_capacity(count, count * cost);
+    /// Reserves room for `count` records of this size, within reason: it is only a guess.
+    pub fn expect(&mut self, count: usize, stored_size: usize) {
+        let count = count.min((1 << 20) / stored_size);
+        self.chunk = Chunk::with_capacity(count, count * stored_size);
     }
 
     #[inline(always)]
-    pub fn push(&mut self, parts: Parts<'_>, partition: Option<u32>) -> Result<(), Error> {
+    pub fn push(&mut self, parts: RecordParts<'_>, partition: Option<u32>) -> Result<(), Error> {
         within_size(
             "the batch's size in bytes",
-            self.chunk.cost() + parts.cost(),
+            self.chunk.stored_size() + parts.stored_size(),
             MAX_CHUNK_BYTES,
         )?;
         if partition.is_some() {
@@ -152,7 +152,7 @@ impl PendingBatch {
         if self.chosen.is_empty() && (self.partition.is_some() || partitions == 1) {
             return partitioner.choose(topic, self.partition, None).map(Route::Whole);
         }
-        let mut choose = |(slot, parts): (usize, Parts<'_>)| {
+        let mut choose = |(slot, parts): (usize, RecordParts<'_>)| {
             let explicit = self.chosen.get(slot).copied().flatten().or(self.partition);
             partitioner.choose(topic, explicit, parts.key)
         };
@@ -228,7 +228,9 @@ impl Appended {
 
 impl fmt::Debug for PendingRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PendingRecord").field("bytes", &self.parts().cost()).finish_non_exhaustive()
+        f.debug_struct("PendingRecord")
+            .field("bytes", &self.parts().stored_size())
+            .finish_non_exhaustive()
     }
 }
 
@@ -252,10 +254,10 @@ mod tests {
             records in prop::collection::vec((0..3u32, 0..60_000usize), 1..40),
         ) {
             let values = Vec::from_iter((0..).zip(&records).map(|(nth, it)| vec![nth; it.1]));
-            let chunk = Chunk::of(values.iter().map(|it| Parts { value: Some(it), ..Parts::default() }));
+            let chunk = Chunk::of(values.iter().map(|it| RecordParts { value: Some(it), ..RecordParts::default() }));
             for route in [Route::Whole(1), Route::Split(records.iter().map(|it| it.0).collect())] {
                 let parts = BTreeMap::from_iter(route.divide(chunk.clone()));
-                prop_assert!(parts.values().flatten().all(|chunk| chunk.cost() <= 256 << 10));
+                prop_assert!(parts.values().flatten().all(|chunk| chunk.stored_size() <= 256 << 10));
                 let ids = route.ids(values.len(), parts.keys().map(|&it| (it, 100))).into_ids();
                 for (id, value) in ids.iter().zip(&values) {
                     let mut stored = parts[&id.partition()].iter().flat_map(Chunk::iter);

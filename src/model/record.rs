@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::chunk::{Chunk, Parts, Run};
+use super::chunk::{Chunk, RecordParts, Run};
 use super::codec::{Format, Raw};
 use super::error::Error;
 use super::position::MessageId;
@@ -80,7 +80,7 @@ impl Record {
     }
 
     #[inline]
-    pub(crate) fn parts(&self) -> Parts<'_> {
+    pub(crate) fn parts(&self) -> RecordParts<'_> {
         self.chunk.parts(self.slot as usize)
     }
 

@@ -12,11 +12,11 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::queue::{BatchResult, Queue, ResultListener};
+use super::queue::{BatchResult, ProducerQueue, ResultListener};
 use crate::backend::{BackendClient, Capabilities, TopicRequest};
 use crate::broker::Outbox;
 use crate::model::Name;
-use crate::model::chunk::Parts;
+use crate::model::chunk::RecordParts;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::partitioner::Partitioner;
@@ -41,7 +41,7 @@ pub(super) struct ProducerOutbox {
 }
 
 struct OutboxState {
-    queue: Queue,
+    queue: ProducerQueue,
     partitioner: Partitioner,
     is_closed: bool,
 }
@@ -94,7 +94,7 @@ impl ProducerOutbox {
             (share.min(QUEUE_BYTES), share.min(BATCH_BYTES))
         };
         let state = OutboxState {
-            queue: Queue::new(partitions, batch_bytes),
+            queue: ProducerQueue::new(partitions, batch_bytes),
             // Short-lived producers would otherwise all begin with partition 0.
             partitioner: Partitioner::new(partitions, fastrand::u32(..)),
             is_closed: false,
@@ -136,7 +136,7 @@ impl ProducerOutbox {
     #[inline(always)]
     pub fn push_if_room(
         &self,
-        record: Parts<'_>,
+        record: RecordParts<'_>,
         partition: Option<u32>,
         listener: &mut ResultListener<'_>,
     ) -> Result<bool, Error> {
@@ -150,7 +150,7 @@ impl ProducerOutbox {
         }
         // An empty queue takes a record of any size.
         let queued = state.queue.bytes();
-        if queued > 0 && queued + record.cost() > self.queue_bytes {
+        if queued > 0 && queued + record.stored_size() > self.queue_bytes {
             return Ok(false);
         }
         let partition = state.partitioner.choose(&self.topic, partition, record.key)?;

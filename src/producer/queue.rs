@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::SetOnce;
 
-use crate::model::chunk::{Chunk, Parts};
+use crate::model::chunk::{Chunk, RecordParts};
 use crate::model::error::Error;
 use crate::model::pending::Appended;
 use crate::model::position::MessageId;
@@ -83,7 +83,7 @@ struct PartitionQueue {
     usual: (usize, usize),
 }
 
-pub(super) struct Queue {
+pub(super) struct ProducerQueue {
     partitions: Vec<PartitionQueue>,
     /// The partitions whose first batch is waiting to be sent.
     ready: VecDeque<u32>,
@@ -91,7 +91,7 @@ pub(super) struct Queue {
     bytes: usize,
 }
 
-impl Queue {
+impl ProducerQueue {
     pub fn new(partitions: u32, batch_bytes: usize) -> Self {
         let partitions = (0..partitions).map(|_| PartitionQueue::default()).collect();
         Self { partitions, ready: VecDeque::new(), batch_bytes, bytes: 0 }
@@ -108,20 +108,21 @@ impl Queue {
     pub fn push(
         &mut self,
         partition: u32,
-        record: Parts<'_>,
+        record: RecordParts<'_>,
         listener: &mut ResultListener<'_>,
     ) -> bool {
         let PartitionQueue { batches, usual } = &mut self.partitions[partition as usize];
         let was_idle = batches.is_empty();
-        let fits =
-            |last: &QueuedBatch| !last.is_sent && last.bytes + record.cost() <= self.batch_bytes;
+        let fits = |last: &QueuedBatch| {
+            !last.is_sent && last.bytes + record.stored_size() <= self.batch_bytes
+        };
         if !batches.back().is_some_and(fits) {
             if let Some(full) = batches.back().filter(|last| !last.is_sent) {
                 *usual = (full.records, full.bytes);
             }
             // Only a batch that follows a full one is sized ahead; the slack is not in the budget.
-            let (records, cost) = if batches.len() > 1 { *usual } else { (0, 0) };
-            let chunk = Chunk::with_capacity(records, cost.min(self.batch_bytes));
+            let (records, stored_size) = if batches.len() > 1 { *usual } else { (0, 0) };
+            let chunk = Chunk::with_capacity(records, stored_size.min(self.batch_bytes));
             batches.push_back(QueuedBatch { chunk, ..QueuedBatch::default() });
         }
         let last = batches.len() - 1;
@@ -138,8 +139,8 @@ impl Queue {
         }
         batch.chunk.push(record);
         batch.records += 1;
-        batch.bytes += record.cost();
-        self.bytes += record.cost();
+        batch.bytes += record.stored_size();
+        self.bytes += record.stored_size();
         if was_idle {
             self.ready.push_back(partition);
         }

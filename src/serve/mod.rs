@@ -1,4 +1,4 @@
-//! Front ends. They use only public messages, so they work on either back end.
+//! Front ends. They never touch a back end directly, so they work on either.
 
 pub(crate) mod line;
 #[cfg(feature = "web")]

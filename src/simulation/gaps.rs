@@ -14,7 +14,7 @@ use super::plan::{GROUP, TOPIC};
 use crate::consumer::handler::{BatchHandler, RecordHandler};
 use crate::consumer::settings::ConsumerSettings;
 use crate::lease::{Event, Fence, Fetched, Grant, Lease, LeaseError, LeaseId, Source};
-use crate::model::chunk::{Chunk, Parts, ReadSize, Run};
+use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run};
 use crate::model::codec::Format;
 use crate::model::position::Bounds;
 use crate::{Consumer, Delivery, Error};
@@ -36,7 +36,7 @@ impl Lease for Sparse {
             return Poll::Pending;
         }
         let mut chunk = Chunk::default();
-        chunk.push(Parts { value: Some(b"kept"), ..Parts::default() });
+        chunk.push(RecordParts { value: Some(b"kept"), ..RecordParts::default() });
         let chunk = Arc::new(chunk);
         let runs = [0, 4, 9].into_iter().map(|offset| Run::new(chunk.clone(), offset)).collect();
         Poll::Ready(Ok(Fetched::Records { runs, next: 10 }))
@@ -107,7 +107,9 @@ impl Lease for Overtaken {
         _: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
         let mut chunk = Chunk::default();
-        (0..3).for_each(|_| chunk.push(Parts { value: Some(b"kept"), ..Parts::default() }));
+        (0..3).for_each(|_| {
+            chunk.push(RecordParts { value: Some(b"kept"), ..RecordParts::default() })
+        });
         let runs = [Run::new(Arc::new(chunk), offset)].into();
         match offset {
             0 | 7 => Poll::Ready(Ok(Fetched::Records { runs, next: offset + 3 })),

@@ -21,8 +21,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Read(read::Options),
-    Serve(serve::Options),
+    Read(read::ReadArguments),
+    Serve(serve::ServeArguments),
 }
 
 fn main() {

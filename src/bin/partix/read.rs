@@ -22,7 +22,7 @@ const STOP_TIME: Duration = Duration::from_secs(5);
 /// Prints each payload and a newline, or runs COMMAND for it. Exits 0 when it has caught up, was
 /// revoked or was told to stop. The last line on standard error is `fetched=N committed=M`.
 #[derive(clap::Args)]
-pub struct Options {
+pub struct ReadArguments {
     /// The line server, as HOST:PORT
     #[arg(value_name = "ADDR", value_parser = host_and_port)]
     address: String,
@@ -64,7 +64,7 @@ struct Sink {
 }
 
 /// Returns whether it succeeded.
-pub async fn run(options: Options) -> bool {
+pub async fn run(options: ReadArguments) -> bool {
     let mut reader = None;
     let result = read(options, &mut reader).await;
     logging::mute();
@@ -75,7 +75,7 @@ pub async fn run(options: Options) -> bool {
     is_ok
 }
 
-async fn read(options: Options, started: &mut Option<LineReader>) -> Result<()> {
+async fn read(options: ReadArguments, started: &mut Option<LineReader>) -> Result<()> {
     let stop_requested = signals::stop_requested()?;
     // Whoever reads the output may take as long as they like, as with any filter.
     let timeout = if options.command.is_empty() {

@@ -18,7 +18,7 @@ const SHUTDOWN_TIME: Duration = Duration::from_secs(10);
 /// Run a broker until SIGINT or SIGTERM
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("work").required(true).multiple(true))]
-pub struct Options {
+pub struct ServeArguments {
     /// Create this topic; may be given several times
     #[arg(long = "topic", value_name = "NAME:PARTITIONS", value_parser = topic)]
     topics: Vec<(String, u32)>,
@@ -68,7 +68,7 @@ fn size(text: &str) -> Result<usize, &'static str> {
 }
 
 /// `Ok(false)` is a failure that has already been reported.
-pub async fn run(options: Options) -> Result<bool> {
+pub async fn run(options: ServeArguments) -> Result<bool> {
     let stop = signals::stop_requested()?.shared();
     let limits = options.memory.into_iter().fold(Limits::default(), Limits::memory);
     let broker = Broker::builder().limits(limits).connect(&options.backend).await?;
@@ -128,7 +128,7 @@ pub async fn run(options: Options) -> Result<bool> {
 
 async fn open_line(
     broker: &Addr<Broker>,
-    options: &Options,
+    options: &ServeArguments,
 ) -> Result<Option<(LineServer, TcpListener)>> {
     let Some(address) = &options.line else { return Ok(None) };
     let topic = options.line_topic.as_ref().or(options.topics.first().map(|(name, _)| name));

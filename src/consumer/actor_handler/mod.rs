@@ -18,7 +18,7 @@ use tokio::time::timeout_at;
 
 use self::instance::{Instance, Offer, TakenCall};
 use super::delivery::{Attempt, Delivery};
-use super::handler::{Call, deliver};
+use super::handler::{CallHandler, deliver};
 use super::nack::Nack;
 use super::shared::WorkerShared;
 use crate::model::chunk::Run;
@@ -40,7 +40,7 @@ pub(crate) struct ActorHandler<T, F> {
     exclusive: RwLock<()>,
 }
 
-impl<T, A, F> Call for ActorHandler<T, F>
+impl<T, A, F> CallHandler for ActorHandler<T, F>
 where
     T: 'static,
     A: Actor<Context = Context<A>> + Handler<Delivery<T>>,

@@ -11,11 +11,11 @@ use crate::consumer::retry::RetryState;
 use crate::model::chunk::Run;
 use crate::model::record::Record;
 
-struct Slot {
+struct HeldRecord {
     record: Record,
-    /// The key's hash. Two keys that share one are merely ordered more than they need be.
-    lane: Option<u64>,
-    /// The next record of the lane, which waits for this one to finish, retries and all.
+    /// Two keys with the same hash are handled in order as if they were one, which is harmless.
+    key_hash: Option<u64>,
+    /// The next record with this key, which waits for this one to finish, retries and all.
     successor: Option<JobId>,
     retry_state: Option<Box<RetryState>>,
     is_done: bool,
@@ -25,11 +25,11 @@ pub(in crate::consumer) struct ByKey {
     partition: u32,
     concurrency: usize,
     /// Every record from the commit point on. A job's id counts the records before it.
-    window: VecDeque<Slot>,
+    window: VecDeque<HeldRecord>,
     first_id: JobId,
     held_bytes: usize,
-    /// The last unfinished record of each lane.
-    lanes: HashMap<u64, JobId>,
+    /// The last unfinished record of each key.
+    last_of_key: HashMap<u64, JobId>,
     ready: BinaryHeap<Reverse<JobId>>,
     deferred: BinaryHeap<Reverse<(Instant, JobId, bool)>>,
     busy: usize,
@@ -43,14 +43,14 @@ impl ByKey {
             window: VecDeque::new(),
             first_id: 0,
             held_bytes: 0,
-            lanes: HashMap::new(),
+            last_of_key: HashMap::new(),
             ready: BinaryHeap::new(),
             deferred: BinaryHeap::new(),
             busy: 0,
         }
     }
 
-    fn slot(&mut self, id: JobId) -> &mut Slot {
+    fn slot(&mut self, id: JobId) -> &mut HeldRecord {
         &mut self.window[(id - self.first_id) as usize]
     }
 }
@@ -62,17 +62,17 @@ impl Schedule for ByKey {
     }
 
     fn push(&mut self, run: Run) {
-        self.held_bytes += run.cost();
+        self.held_bytes += run.stored_size();
         for record in run.records(self.partition) {
             let id = self.first_id + self.window.len() as u64;
-            let lane = record.key().map(|key| self.lanes.hasher().hash_one(key));
-            match lane.and_then(|lane| self.lanes.insert(lane, id)) {
+            let key_hash = record.key().map(|key| self.last_of_key.hasher().hash_one(key));
+            match key_hash.and_then(|key_hash| self.last_of_key.insert(key_hash, id)) {
                 Some(predecessor) => self.slot(predecessor).successor = Some(id),
                 None => self.ready.push(Reverse(id)),
             }
-            self.window.push_back(Slot {
+            self.window.push_back(HeldRecord {
                 record,
-                lane,
+                key_hash,
                 successor: None,
                 retry_state: None,
                 is_done: false,
@@ -105,15 +105,15 @@ impl Schedule for ByKey {
         self.busy -= 1;
         let slot = self.slot(id);
         slot.is_done = true;
-        match (slot.successor, slot.lane) {
+        match (slot.successor, slot.key_hash) {
             (Some(successor), _) => self.ready.push(Reverse(successor)),
-            (None, Some(lane)) => _ = self.lanes.remove(&lane),
+            (None, Some(key_hash)) => _ = self.last_of_key.remove(&key_hash),
             (None, None) => {}
         }
         let mut point = None;
-        while let Some(Slot { record, is_done: true, .. }) = self.window.front() {
+        while let Some(HeldRecord { record, is_done: true, .. }) = self.window.front() {
             point = Some(record.offset() + 1);
-            self.held_bytes -= record.parts().cost();
+            self.held_bytes -= record.parts().stored_size();
             self.window.pop_front();
             self.first_id += 1;
         }

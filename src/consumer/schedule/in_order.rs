@@ -18,7 +18,7 @@ enum JobState {
 pub(in crate::consumer) struct InOrder {
     partition: u32,
     batch_size: usize,
-    /// Each with the cost it came with, which counts until the last of it is done.
+    /// Each run with its size when it came, which counts until its last record is done.
     runs: VecDeque<(Run, usize)>,
     held: usize,
     held_bytes: usize,
@@ -83,9 +83,9 @@ impl Schedule for InOrder {
     #[inline(always)]
     fn push(&mut self, run: Run) {
         self.held += run.len();
-        let cost = run.cost();
-        self.held_bytes += cost;
-        self.runs.push_back((run, cost));
+        let stored_size = run.stored_size();
+        self.held_bytes += stored_size;
+        self.runs.push_back((run, stored_size));
     }
 
     fn mark_gap(&mut self) {
@@ -126,7 +126,7 @@ impl Schedule for InOrder {
     fn finish(&mut self, _: JobId) -> Option<u64> {
         let (mut left, mut point) = (self.size, None);
         while left > 0
-            && let Some((run, cost)) = self.runs.front_mut()
+            && let Some((run, stored_size)) = self.runs.front_mut()
         {
             let count = left.min(run.len());
             run.advance(count);
@@ -134,7 +134,7 @@ impl Schedule for InOrder {
 
             point = Some(run.offset());
             if run.is_empty() {
-                self.held_bytes -= *cost;
+                self.held_bytes -= *stored_size;
                 self.runs.pop_front();
             }
         }

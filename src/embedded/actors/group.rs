@@ -14,7 +14,7 @@ use super::{Close, TopicSupervisor};
 use crate::actor::{Alarm, Alarmed, Reply};
 use crate::embedded::assignments::{Assignments, MemberId, Move};
 use crate::embedded::crash_point;
-use crate::embedded::state::{Command, CountedMember, GroupId};
+use crate::embedded::state::{CountedMember, GroupId, TopicCommand};
 use crate::lease::{Event, JoinRequest, LeaseEntry, LeaseId, LeaseTable, Source};
 use crate::model::Name;
 use crate::model::error::Error;
@@ -194,7 +194,7 @@ impl Group {
     ) {
         let leases = opening.iter().map(|lease| (lease.partition, lease.fence.clone())).collect();
         let (reply, positions) = Reply::channel();
-        link.supervisor.do_send(Command::OpenLeases { group: self.id, leases, reply });
+        link.supervisor.do_send(TopicCommand::OpenLeases { group: self.id, leases, reply });
         ctx.wait(positions.into_actor(self).map(move |positions, group, ctx| {
             for (lease, &position) in opening.iter().zip(positions.iter().flatten()) {
                 group.grant(lease, position, &link);

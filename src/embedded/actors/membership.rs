@@ -12,7 +12,7 @@ use super::TopicSupervisor;
 use super::group::{Group, GroupCommand};
 use crate::actor::{Answer, Reply};
 use crate::embedded::assignments::MemberId;
-use crate::embedded::state::{Command, GroupId, ReadResult};
+use crate::embedded::state::{GroupId, ReadResult, TopicCommand};
 use crate::lease::{Fence, Fetched, Lease, LeaseEntry, LeaseError, LeaseId, Source};
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
@@ -43,7 +43,11 @@ impl Source for Membership {
                 let target = |it: u32| Some((it, *ends.get(it as usize)?));
                 let targets = partitions.into_iter().filter_map(target).collect();
                 let (reply, committed) = Reply::channel();
-                link.supervisor.do_send(Command::AwaitCommits { group: link.id, targets, reply });
+                link.supervisor.do_send(TopicCommand::AwaitCommits {
+                    group: link.id,
+                    targets,
+                    reply,
+                });
                 if let Either::Left((result, _)) = select(committed, pin!(share.changed())).await {
                     return result;
                 }
@@ -87,7 +91,7 @@ fn poll_command<T: Send + 'static>(
     pending: &mut Option<Answer<T>>,
     cx: &mut Context,
     supervisor: &Addr<TopicSupervisor>,
-    command: impl Fn(Reply<T>) -> Command,
+    command: impl Fn(Reply<T>) -> TopicCommand,
 ) -> Poll<Result<T, Error>> {
     loop {
         if let Some(answer) = pending {
@@ -112,7 +116,8 @@ impl Lease for EmbeddedLease {
         offset: u64,
         size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
-        let read = |reply| Command::ReadForLease { partition: self.partition, offset, size, reply };
+        let read =
+            |reply| TopicCommand::ReadForLease { partition: self.partition, offset, size, reply };
         poll_command(&mut self.fetching, cx, &self.link.supervisor, read).map(|read| match read {
             Ok(ReadResult { runs, next }) => Ok(Fetched::Records { runs, next }),
             Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
@@ -124,7 +129,7 @@ impl Lease for EmbeddedLease {
 
     fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
         let (group, partition) = (self.link.id, self.partition);
-        let commit = |reply| Command::CommitForLease {
+        let commit = |reply| TopicCommand::CommitForLease {
             group,
             partition,
             offset,

@@ -19,14 +19,14 @@ use super::partition::{Partition, PartitionCommand};
 use crate::actor::{Alarm, Alarmed, Answer, Counters, Reply, context, supervise, supervise_on};
 use crate::embedded::crash_point;
 use crate::embedded::memory::{MemoryPool, TopicId};
-use crate::embedded::state::{AppendPart, Command, Effect, GroupId, TimeSearch, TopicState};
+use crate::embedded::state::{AppendPart, Effect, GroupId, TimeSearch, TopicCommand, TopicState};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::pending::{Appended, Route};
 
-notices!(Command);
+notices!(TopicCommand);
 
 /// What a broker's topic supervisors share. They all run on the broker's thread.
 pub(in crate::embedded) struct SharedMemory {
@@ -78,7 +78,7 @@ impl TopicSupervisor {
         supervise(ctx, supervisor, span, counters)
     }
 
-    fn run(&mut self, command: Command, ctx: &mut Context<Self>) {
+    fn run(&mut self, command: TopicCommand, ctx: &mut Context<Self>) {
         let now = Instant::now();
         self.state.apply(command, now, &mut self.memory.pool.borrow_mut());
         while let Some(effect) = self.state.next_effect() {
@@ -125,7 +125,7 @@ impl TopicSupervisor {
                 if let Some(topic) =
                     self.memory.supervisors.borrow().get(&topic).and_then(WeakAddr::upgrade)
                 {
-                    topic.do_send(Command::Memory(request));
+                    topic.do_send(TopicCommand::Memory(request));
                 }
             }
         }
@@ -190,7 +190,9 @@ impl TopicSupervisor {
     fn seek(&mut self, search: TimeSearch, group: Name, reply: Reply<()>, ctx: &mut Context<Self>) {
         let partitions = search.partitions.clone();
         ctx.wait(self.search(search).into_actor(self).map(|found, topic, ctx| match found {
-            Ok(offsets) => topic.run(Command::MoveGroup { group, partitions, offsets, reply }, ctx),
+            Ok(offsets) => {
+                topic.run(TopicCommand::MoveGroup { group, partitions, offsets, reply }, ctx)
+            }
             Err(error) => reply.fail(error),
         }));
     }
@@ -227,14 +229,14 @@ impl Alarmed for TopicSupervisor {
     }
 
     fn ring(&mut self, ctx: &mut Context<Self>) {
-        self.run(Command::Tick, ctx);
+        self.run(TopicCommand::Tick, ctx);
     }
 }
 
-impl Handler<Command> for TopicSupervisor {
+impl Handler<TopicCommand> for TopicSupervisor {
     type Result = ();
 
-    fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
+    fn handle(&mut self, command: TopicCommand, ctx: &mut Context<Self>) {
         self.run(command, ctx);
     }
 }
@@ -244,7 +246,7 @@ impl Handler<Close> for TopicSupervisor {
 
     fn handle(&mut self, Close { error, .. }: Close, ctx: &mut Context<Self>) {
         self.memory.supervisors.borrow_mut().remove(&self.state.id());
-        self.run(Command::Close(error.clone()), ctx);
+        self.run(TopicCommand::Close(error.clone()), ctx);
         for partition in &self.partitions {
             partition.do_send(Close::to(partition, error.clone()));
         }

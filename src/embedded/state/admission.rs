@@ -67,11 +67,11 @@ impl WaitingPublishes {
     }
 
     fn first_bytes(&self) -> Option<usize> {
-        self.queue.front().map(|first| first.records.cost())
+        self.queue.front().map(|first| first.records.stored_size())
     }
 
     fn push(&mut self, records: Chunk, route: Route, deadline: Instant, reply: Reply<Appended>) {
-        self.bytes += records.cost() + WAITING_OVERHEAD;
+        self.bytes += records.stored_size() + WAITING_OVERHEAD;
         self.queue.push_back(WaitingPublish {
             number: self.next_number,
             records,
@@ -86,7 +86,7 @@ impl WaitingPublishes {
         &mut self,
         end: fn(&mut VecDeque<WaitingPublish>) -> Option<WaitingPublish>,
     ) -> Option<WaitingPublish> {
-        end(&mut self.queue).inspect(|it| self.bytes -= it.records.cost() + WAITING_OVERHEAD)
+        end(&mut self.queue).inspect(|it| self.bytes -= it.records.stored_size() + WAITING_OVERHEAD)
     }
 }
 
@@ -107,7 +107,7 @@ impl TopicState {
             Ok(route) => route,
             Err(error) => return reply.fail(error),
         };
-        let (records, bytes) = (batch.chunk.len(), batch.chunk.cost());
+        let (records, bytes) = (batch.chunk.len(), batch.chunk.stored_size());
         if records == 0 {
             return reply.send(Ok(Appended::Each(Vec::new())));
         }

@@ -18,7 +18,7 @@ use crate::model::pending::{Appended, Route};
 use crate::model::report::GroupInfo;
 use crate::model::time::Millis;
 
-pub(in crate::embedded) enum Command {
+pub(in crate::embedded) enum TopicCommand {
     Request(TopicRequest),
 
     /// Gives the position of each new lease, and keeps its fence for a seek to raise.
@@ -99,7 +99,7 @@ pub(in crate::embedded) enum Effect {
         search: TimeSearch,
         reply: Reply<Vec<u64>>,
     },
-    /// Does the search, and gives [`Command::MoveGroup`] before any other command.
+    /// Does the search, and gives [`TopicCommand::MoveGroup`] before any other command.
     Seek {
         search: TimeSearch,
         group: Name,

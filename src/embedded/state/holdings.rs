@@ -58,7 +58,7 @@ impl Holdings {
     pub fn append(&mut self, partition: u32, chunk: &Chunk) {
         self.sizes[partition as usize].append(chunk);
         crash_point("between an append's offsets and its bytes");
-        self.bytes += chunk.cost();
+        self.bytes += chunk.stored_size();
         self.update_index(partition);
     }
 
@@ -155,12 +155,12 @@ impl Holdings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::chunk::Parts;
+    use crate::model::chunk::RecordParts;
 
     /// Each record takes 100 bytes.
     fn holding(records: [usize; 3]) -> Holdings {
         let mut holdings = Holdings::new(3, 1_000);
-        let record = Parts { value: Some(&[0; 84]), ..Parts::default() };
+        let record = RecordParts { value: Some(&[0; 84]), ..RecordParts::default() };
         for (partition, count) in (0..).zip(records) {
             holdings.append(partition, &Chunk::of(std::iter::repeat_n(record, count)));
         }

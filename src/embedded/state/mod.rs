@@ -1,7 +1,7 @@
 //! A topic's state: its offsets, bounds, committed offsets, budget, and the publishes that wait.
 //! Nothing else has a copy of these.
 //!
-//! It is a plain struct. It takes a [`Command`] and the time, answers what it can by itself, and
+//! It is a plain struct. It takes a [`TopicCommand`] and the time, answers what it can by itself, and
 //! queues an [`Effect`] for whatever needs a partition, a group's members or another topic.
 
 mod admission;
@@ -24,7 +24,7 @@ use tokio::time::Instant;
 
 use self::admission::WaitingPublishes;
 pub(super) use self::command::{
-    AppendPart, Command, CountedMember, Effect, Read, ReadResult, ReadWait, TimeSearch,
+    AppendPart, CountedMember, Effect, Read, ReadResult, ReadWait, TimeSearch, TopicCommand,
 };
 pub(super) use self::cursors::GroupId;
 use self::expiry::Expiry;
@@ -90,39 +90,39 @@ impl TopicState {
     }
 
     /// Takes one command. Carry out its effects before giving the next.
-    pub fn apply(&mut self, command: Command, now: Instant, memory: &mut MemoryPool) {
+    pub fn apply(&mut self, command: TopicCommand, now: Instant, memory: &mut MemoryPool) {
         if let Some(error) = &self.closed {
-            if let Command::Request(request) = command {
+            if let TopicCommand::Request(request) = command {
                 request.fail(error.clone());
             }
             return;
         }
         self.expire(now);
         match command {
-            Command::Request(request) => self.on_request(request, now, memory),
-            Command::OpenLeases { group, leases, reply } => {
+            TopicCommand::Request(request) => self.on_request(request, now, memory),
+            TopicCommand::OpenLeases { group, leases, reply } => {
                 reply.send(Ok(self.open_leases(group, leases)));
             }
-            Command::ReadForLease { partition, offset, size, reply } => {
+            TopicCommand::ReadForLease { partition, offset, size, reply } => {
                 self.read_for_lease(partition, offset, size, reply);
             }
-            Command::CommitForLease { group, partition, offset, fence, reply } => {
+            TopicCommand::CommitForLease { group, partition, offset, fence, reply } => {
                 let is_live = !fence.is_raised();
                 if is_live {
                     self.set_committed(group, partition, offset);
                 }
                 reply.send(Ok(is_live));
             }
-            Command::AwaitCommits { group, targets, reply } => {
+            TopicCommand::AwaitCommits { group, targets, reply } => {
                 self.await_commits(group, targets.into(), reply);
             }
-            Command::MoveGroup { group, partitions, offsets, reply } => {
+            TopicCommand::MoveGroup { group, partitions, offsets, reply } => {
                 reply.send(self.move_group(&group, partitions, offsets));
             }
-            Command::Memory(request) => self.on_memory_request(request, memory),
-            Command::Tick => {}
-            Command::CountLeftovers(reply) => reply.send(Ok(self.leftovers())),
-            Command::Close(error) => self.close(error, memory),
+            TopicCommand::Memory(request) => self.on_memory_request(request, memory),
+            TopicCommand::Tick => {}
+            TopicCommand::CountLeftovers(reply) => reply.send(Ok(self.leftovers())),
+            TopicCommand::Close(error) => self.close(error, memory),
         }
         self.settle(now, memory);
     }
@@ -131,7 +131,7 @@ impl TopicState {
         self.effects.pop_front()
     }
 
-    /// When it must be given [`Command::Tick`], if no other command comes first.
+    /// When it must be given [`TopicCommand::Tick`], if no other command comes first.
     pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
         let expires = self.expiry.as_ref().and_then(Expiry::next_due);
         expires.into_iter().chain(self.waiting.next_deadline(now)).min()

@@ -6,7 +6,7 @@ use crate::model::chunk::Chunk;
 use crate::model::position::Bounds;
 
 /// Neighbouring records, which are evicted together.
-struct Span {
+struct SizeSpan {
     /// The offset after its last record.
     end: u64,
     bytes: usize,
@@ -16,7 +16,7 @@ struct Span {
 /// record keeps it a tiny part of what it counts.
 pub(super) struct Sizes {
     earliest: u64,
-    spans: VecDeque<Span>,
+    spans: VecDeque<SizeSpan>,
     bytes: usize,
     /// A span takes records until it has this many bytes.
     span_bytes: usize,
@@ -48,11 +48,11 @@ impl Sizes {
         let mut slot = 0;
         while slot < chunk.len() {
             if self.room == 0 || self.spans.is_empty() {
-                self.spans.push_back(Span { end: self.bounds().end, bytes: 0 });
+                self.spans.push_back(SizeSpan { end: self.bounds().end, bytes: 0 });
                 self.room = self.span_bytes;
             }
-            let count = chunk.count_costing(slot..chunk.len(), self.room);
-            let (bytes, last) = (chunk.cost_of(slot..slot + count), self.spans.len() - 1);
+            let count = chunk.count_to_reach(slot..chunk.len(), self.room);
+            let (bytes, last) = (chunk.stored_size_of(slot..slot + count), self.spans.len() - 1);
             self.spans[last].end += count as u64;
             self.spans[last].bytes += bytes;
             self.room = self.room.saturating_sub(bytes);
@@ -85,7 +85,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::chunk::Parts;
+    use crate::model::chunk::RecordParts;
 
     proptest! {
         #![proptest_config(crate::seeded(128))]
@@ -100,9 +100,9 @@ mod tests {
         ) {
             let (mut sizes, mut costs) = (Sizes::new(span_bytes), Vec::new());
             for (lengths, back, wanted) in steps {
-                let value = |&length| Parts { value: Some(&[0; 400][..length]), ..Parts::default() };
+                let value = |&length| RecordParts { value: Some(&[0; 400][..length]), ..RecordParts::default() };
                 sizes.append(&Chunk::of(lengths.iter().map(value)));
-                costs.extend(lengths.iter().map(|length| value(length).cost()));
+                costs.extend(lengths.iter().map(|length| value(length).stored_size()));
                 let sum = |from: u64, to: u64| costs[from as usize..to as usize].iter().sum::<usize>();
 
                 let before = sizes.bounds().earliest;

@@ -8,7 +8,7 @@ use super::*;
 use crate::actor::{Answer, Reply};
 use crate::backend::GroupRequest;
 use crate::message::read::ReadOptions;
-use crate::model::chunk::{Chunk, Parts};
+use crate::model::chunk::{Chunk, RecordParts};
 use crate::model::pending::{Appended, PendingBatch};
 use crate::model::position::{IfEvicted, Position};
 
@@ -29,7 +29,7 @@ impl Rig {
         Self { topics: specs.into_iter().map(topic).collect(), memory, now: Instant::now() }
     }
 
-    fn apply(&mut self, topic: usize, command: Command) {
+    fn apply(&mut self, topic: usize, command: TopicCommand) {
         self.topics[topic].0.apply(command, self.now, &mut self.memory);
         while let Some(effect) = self.topics[topic].0.next_effect() {
             let held = &mut self.topics[topic].1;
@@ -48,7 +48,7 @@ impl Rig {
                 }
                 Effect::AskTopic(id, request) => {
                     let other = self.topics.iter().position(|(state, _)| state.id() == id);
-                    self.apply(other.unwrap(), Command::Memory(request));
+                    self.apply(other.unwrap(), TopicCommand::Memory(request));
                 }
                 _ => {}
             }
@@ -61,7 +61,7 @@ impl Rig {
         request: impl FnOnce(Reply<T>) -> TopicRequest,
     ) -> Answer<T> {
         let (reply, answer) = Reply::channel();
-        self.apply(topic, Command::Request(request(reply)));
+        self.apply(topic, TopicCommand::Request(request(reply)));
         answer
     }
 
@@ -76,7 +76,7 @@ impl Rig {
     }
 
     fn publish(&mut self, topic: usize, partition: u32, records: usize) -> Answer<Appended> {
-        let record = Parts { value: Some(&[0; RECORD_BYTES - 16]), ..Parts::default() };
+        let record = RecordParts { value: Some(&[0; RECORD_BYTES - 16]), ..RecordParts::default() };
         let chunk = Chunk::of(std::iter::repeat_n(record, records));
         let batch = PendingBatch::routed(chunk, partition, PARTITIONS);
         self.ask(topic, |reply| TopicRequest::Append(batch, reply))
@@ -98,7 +98,7 @@ impl Rig {
 
     fn pass(&mut self, time: Duration) {
         self.now += time;
-        (0..self.topics.len()).for_each(|topic| self.apply(topic, Command::Tick));
+        (0..self.topics.len()).for_each(|topic| self.apply(topic, TopicCommand::Tick));
     }
 
     fn held(&self, topic: usize, partition: u32) -> Range<u64> {
@@ -167,7 +167,7 @@ fn a_closed_topic_refuses_what_waited_and_what_follows_and_gives_its_memory_back
     let mut rig = Rig::new(usize::MAX, [topic("t", 1)]);
     rig.publish(0, 0, 1);
     let waiting = rig.publish(0, 0, 1);
-    rig.apply(0, Command::Close(Error::Closed));
+    rig.apply(0, TopicCommand::Close(Error::Closed));
     for refused in [waiting, rig.publish(0, 0, 1)] {
         assert!(matches!(refused.now_or_never(), Some(Err(Error::Closed))));
     }

@@ -23,7 +23,7 @@ use self::poller::{
 use super::client::Clients;
 use super::cluster::Cluster;
 use super::fetch::{FetchClient, PartitionFetcher};
-use super::settings::Role;
+use super::settings::ClientRole;
 use crate::actor::{Alarm, Alarmed, Deferred, Reply, Waiters};
 use crate::lease::{Event, JoinRequest, LeaseId, Source};
 use crate::model::Name;
@@ -109,9 +109,10 @@ impl KafkaMember {
             let (topic, group, name) = &names;
             let rebalancer =
                 Rebalancer { log_context: clients.log_context(), member: address.downgrade() };
-            let client: Arc<GroupClient> = Arc::new(
-                clients.detach(clients.make(Role::Member { group, name, handover }, rebalancer)?),
-            );
+            let client: Arc<GroupClient> =
+                Arc::new(clients.detach(
+                    clients.make(ClientRole::Member { group, name, handover }, rebalancer)?,
+                ));
             Ok((Poller::start(clients.clone(), client.clone(), topic, &address)?, client))
         };
         let (poller, client) = clients.call(join).await?;

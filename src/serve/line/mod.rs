@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use self::owner::PartitionOwner;
 use self::session::Session;
 use crate::broker::Broker;
-use crate::line::codec::{ERR_UNAVAILABLE, Reply};
+use crate::line::codec::{ERR_UNAVAILABLE, LineReply};
 use crate::message::group::RegisterGroup;
 use crate::message::topic::DescribeTopic;
 use crate::model::error::Error;
@@ -110,7 +110,7 @@ impl LineServer {
         let mut line = Vec::new();
         let reason =
             format!("{ERR_UNAVAILABLE}: there are already {} connections", self.connections);
-        Reply::Err(reason.into()).write(&mut line);
+        LineReply::Err(reason.into()).write(&mut line);
         // A fresh socket has room for one line, so this need not wait.
         let _ = stream.into_std().and_then(|mut stream| std::io::Write::write(&mut stream, &line));
     }

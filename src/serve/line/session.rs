@@ -12,7 +12,7 @@ use tokio::time::timeout_at;
 use super::LineServer;
 use super::owner::{ClaimId, PartitionOwner};
 use crate::broker::Broker;
-use crate::line::codec::{ERR_REVOKED, ERR_UNAVAILABLE, Reply, Request};
+use crate::line::codec::{ERR_REVOKED, ERR_UNAVAILABLE, LineReply, LineRequest};
 use crate::message::group::{Commit, Committed};
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
@@ -28,12 +28,12 @@ const READ_AHEAD: ReadSize = ReadSize { records: 32, bytes: 64 << 10 };
 
 pub(super) struct Session {
     server: Arc<LineServer>,
-    claims: BTreeMap<u32, Claim>,
+    claims: BTreeMap<u32, SessionClaim>,
     ahead: std::vec::IntoIter<Record>,
     reply: Vec<u8>,
 }
 
-struct Claim {
+struct SessionClaim {
     claim_id: ClaimId,
     /// Once it has been told `REVOKED`, its next commit is its last.
     was_told: bool,
@@ -60,7 +60,7 @@ impl Session {
             let is_whole =
                 timeout_at(from_now(idle_timeout), read_line(&mut stream, &mut line)).await??;
             self.reply.clear();
-            match Request::parse(&line) {
+            match LineRequest::parse(&line) {
                 _ if !is_whole => {
                     self.refuse(format!("a request may have {REQUEST_BYTES} bytes at most"))
                 }
@@ -75,16 +75,16 @@ impl Session {
         }
     }
 
-    async fn answer(&mut self, request: Request) {
+    async fn answer(&mut self, request: LineRequest) {
         let server = self.server.clone();
         let answered = async {
             let partition =
                 check_partition(&server.topic, request.partition(), server.owners.len() as u32)?;
             let owner = &server.owners[partition as usize];
             match request {
-                Request::Committed { .. } => self.committed(owner, partition).await,
-                Request::Fetch { offset, .. } => self.fetch(owner, partition, offset).await,
-                Request::Commit { offset, .. } => self.commit(owner, partition, offset).await,
+                LineRequest::Committed { .. } => self.committed(owner, partition).await,
+                LineRequest::Fetch { offset, .. } => self.fetch(owner, partition, offset).await,
+                LineRequest::Commit { offset, .. } => self.commit(owner, partition, offset).await,
             }
         };
         match answered.await {
@@ -100,15 +100,16 @@ impl Session {
     async fn committed(&mut self, owner: &PartitionOwner, partition: u32) -> Result<(), Error> {
         let LineServer { broker, topic, group, handover, .. } = &*self.server;
         let claim_id = owner.claim();
-        if let Some(earlier) =
-            self.claims.insert(partition, Claim { claim_id, was_told: false, position: None })
+        if let Some(earlier) = self
+            .claims
+            .insert(partition, SessionClaim { claim_id, was_told: false, position: None })
         {
             owner.release(earlier.claim_id);
         }
         owner.take(claim_id, *handover).await;
         let saved = broker.send(Committed::new(topic, group, partition)).await??;
         self.claims.entry(partition).and_modify(|claim| claim.position = Some(saved));
-        Reply::Position(saved).write(&mut self.reply);
+        LineReply::Position(saved).write(&mut self.reply);
         Ok(())
     }
 
@@ -121,13 +122,14 @@ impl Session {
         let reply = match self.claims.get_mut(&partition) {
             Some(claim) if owner.is_revoked(claim.claim_id) => {
                 claim.was_told = true;
-                Reply::Revoked
+                LineReply::Revoked
             }
             _ => match self.record_from(partition, offset).await? {
-                Some(record) => {
-                    Reply::Msg { offset: record.offset(), payload: record.value().to_vec().into() }
-                }
-                None => self.check_position(partition).await.map(|()| Reply::Empty)?,
+                Some(record) => LineReply::Msg {
+                    offset: record.offset(),
+                    payload: record.value().to_vec().into(),
+                },
+                None => self.check_position(partition).await.map(|()| LineReply::Empty)?,
             },
         };
         reply.write(&mut self.reply);
@@ -187,12 +189,12 @@ impl Session {
                 owner.release(claim.claim_id);
             }
         }
-        Reply::Ok.write(&mut self.reply);
+        LineReply::Ok.write(&mut self.reply);
         Ok(())
     }
 
     fn refuse(&mut self, reason: String) {
-        Reply::Err(reason.into()).write(&mut self.reply);
+        LineReply::Err(reason.into()).write(&mut self.reply);
     }
 }
 

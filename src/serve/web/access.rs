@@ -16,13 +16,13 @@ use crate::model::error::Error;
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Access {
-    rule: Rule,
+    rule: AccessRule,
     pub(super) is_read_only: bool,
     origins: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
-enum Rule {
+enum AccessRule {
     Token(Secret),
     Middleware,
     Loopback,
@@ -58,18 +58,18 @@ impl Access {
                 "it must be visible ASCII characters, at least one",
             ));
         }
-        Ok(Self::by(Rule::Token(Secret(token))))
+        Ok(Self::by(AccessRule::Token(Secret(token))))
     }
 
     /// Admits whoever reaches the scope: your own middleware must authenticate them first.
     pub fn app_middleware() -> Self {
-        Self::by(Rule::Middleware)
+        Self::by(AccessRule::Middleware)
     }
 
     /// Admits programs on this machine that address it as `localhost` or by a loopback address.
     /// A reverse proxy on this machine is one of them, so do not use this behind one.
     pub fn loopback() -> Self {
-        Self::by(Rule::Loopback)
+        Self::by(AccessRule::Loopback)
     }
 
     /// Refuses every request that would change something.
@@ -84,7 +84,7 @@ impl Access {
         self
     }
 
-    fn by(rule: Rule) -> Self {
+    fn by(rule: AccessRule) -> Self {
         Self { rule, is_read_only: false, origins: Vec::new() }
     }
 
@@ -92,7 +92,7 @@ impl Access {
     pub(super) fn check_site(&self, request: &HttpRequest) -> Result<(), Refusal> {
         // Not `connection_info`, which believes the client's `X-Forwarded-Host`.
         let host = text(request, "host").or(request.uri().authority().map(Authority::as_str));
-        if matches!(self.rule, Rule::Loopback) {
+        if matches!(self.rule, AccessRule::Loopback) {
             // Another site can point its own name at 127.0.0.1, and is then its own origin.
             if !host.is_none_or(names_loopback) {
                 return forbid("without a token, the Host must be localhost or a loopback address");
@@ -113,7 +113,7 @@ impl Access {
         if matches!(text(request, "sec-fetch-site"), Some("cross-site" | "same-site")) {
             return forbid("requests from another origin are refused");
         }
-        if let Rule::Token(secret) = &self.rule {
+        if let AccessRule::Token(secret) = &self.rule {
             let given = text(request, header::AUTHORIZATION.as_str());
             let is_right =
                 given.and_then(|it| it.split_once(' ')).is_some_and(|(scheme, token)| {

@@ -5,7 +5,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use serde_json::{Value, json};
 use tokio::time::timeout_at;
 
-use super::groups::Names;
+use super::groups::GroupPath;
 use super::query::Query;
 use super::records::DEFAULT_MAX;
 use super::refusal::RouteResult;
@@ -24,7 +24,7 @@ use crate::model::time::from_now;
 const MOST_LETTERS: usize = 1_000;
 
 /// The oldest letters that are neither redriven nor purged.
-pub(super) async fn list(web: Data<Web>, names: Names, request: HttpRequest) -> RouteResult {
+pub(super) async fn list(web: Data<Web>, names: GroupPath, request: HttpRequest) -> RouteResult {
     let (topic, group) = &*names;
     let query = Query::of(&request, &["max", "dead_letter_topic"])?;
     let max = query.number("max")?.unwrap_or(DEFAULT_MAX);
@@ -47,7 +47,7 @@ fn letter(record: &Record) -> Option<Value> {
 }
 
 /// A redrive takes as long as its handlers do. One that outlasts the wait goes on unwatched.
-pub(super) async fn redrive(web: Data<Web>, names: Names, request: HttpRequest) -> RouteResult {
+pub(super) async fn redrive(web: Data<Web>, names: GroupPath, request: HttpRequest) -> RouteResult {
     Query::of(&request, &[])?;
     let broker = web.broker.clone();
     // In a task of its own, since the broker skips a request whose sender has left.
@@ -66,7 +66,7 @@ pub(super) async fn redrive(web: Data<Web>, names: Names, request: HttpRequest) 
     })
 }
 
-pub(super) async fn purge(web: Data<Web>, names: Names, request: HttpRequest) -> RouteResult {
+pub(super) async fn purge(web: Data<Web>, names: GroupPath, request: HttpRequest) -> RouteResult {
     let mut purge = PurgeDeadLetters::new(&names.0, &names.1);
     if let Some(chosen) = Query::of(&request, &["dead_letter_topic"])?.text("dead_letter_topic")? {
         purge = purge.dead_letter_topic(chosen);

@@ -13,7 +13,7 @@ use crate::message::group::{Commit, DeleteGroup, DescribeGroup, ListGroups, Regi
 use crate::message::read::{Poll, ReadOptions};
 
 /// A topic and a group.
-pub(super) type Names = Path<(String, String)>;
+pub(super) type GroupPath = Path<(String, String)>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"an object such as {"partition": 0, "offset": 12}"#)]
@@ -34,24 +34,24 @@ pub(super) async fn list(web: Data<Web>, topic: Path<String>) -> RouteResult {
     Ok(HttpResponse::Ok().json(json!({ "groups": groups })))
 }
 
-pub(super) async fn register(web: Data<Web>, names: Names) -> RouteResult {
+pub(super) async fn register(web: Data<Web>, names: GroupPath) -> RouteResult {
     let is_new = web.broker.send(RegisterGroup::new(&names.0, &names.1)).await??;
     Ok(HttpResponse::new(if is_new { StatusCode::CREATED } else { StatusCode::OK }))
 }
 
-pub(super) async fn describe(web: Data<Web>, names: Names) -> RouteResult {
+pub(super) async fn describe(web: Data<Web>, names: GroupPath) -> RouteResult {
     let info = web.broker.send(DescribeGroup::new(&names.0, &names.1)).await??;
     Ok(HttpResponse::Ok().json(json::group(&info)))
 }
 
-pub(super) async fn delete(web: Data<Web>, names: Names, request: HttpRequest) -> RouteResult {
+pub(super) async fn delete(web: Data<Web>, names: GroupPath, request: HttpRequest) -> RouteResult {
     Query::of(&request, &[])?;
     web.broker.send(DeleteGroup::new(&names.0, &names.1)).await??;
     Ok(HttpResponse::NoContent().finish())
 }
 
 /// A `POST`, because a poll creates its group, which then holds records back.
-pub(super) async fn poll(web: Data<Web>, names: Names, request: HttpRequest) -> RouteResult {
+pub(super) async fn poll(web: Data<Web>, names: GroupPath, request: HttpRequest) -> RouteResult {
     let query = Query::of(&request, &["partition", "max", "wait_ms"])?;
     let partition = query.number("partition")?;
     let partition = partition.ok_or_else(|| Refusal::bad_request("give ?partition= to poll"))?;
@@ -64,7 +64,7 @@ pub(super) async fn poll(web: Data<Web>, names: Names, request: HttpRequest) -> 
 
 pub(super) async fn commit(
     web: Data<Web>,
-    names: Names,
+    names: GroupPath,
     request: HttpRequest,
     body: Payload,
 ) -> RouteResult {
@@ -76,7 +76,7 @@ pub(super) async fn commit(
 
 pub(super) async fn seek(
     web: Data<Web>,
-    names: Names,
+    names: GroupPath,
     request: HttpRequest,
     body: Payload,
 ) -> RouteResult {

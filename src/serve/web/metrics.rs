@@ -14,7 +14,7 @@ use crate::model::report::{BrokerInfo, ConsumerInfo};
 
 pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     let survey = web.shared.surveyor.survey(&web.broker).await?;
-    let mut page = Page::default();
+    let mut page = MetricsPage::default();
     topics(&mut page, &survey);
     groups(&mut page, &survey);
     consumers(&mut page, &survey.consumers);
@@ -37,7 +37,7 @@ pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(page.0))
 }
 
-fn topics(page: &mut Page, Survey { topics, .. }: &Survey) {
+fn topics(page: &mut MetricsPage, Survey { topics, .. }: &Survey) {
     let (mut published, mut held, mut bytes, mut budgets) = (vec![], vec![], vec![], vec![]);
     for topic in topics {
         for it in &topic.partitions {
@@ -55,7 +55,7 @@ fn topics(page: &mut Page, Survey { topics, .. }: &Survey) {
     page.add("topic_budget_bytes", "Memory that an embedded topic may take.", budgets);
 }
 
-fn groups(page: &mut Page, Survey { groups, .. }: &Survey) {
+fn groups(page: &mut MetricsPage, Survey { groups, .. }: &Survey) {
     let (mut lags, mut members, mut letters) = (vec![], vec![], vec![]);
     for group in groups {
         let (topic, name) = (("topic", &*group.info.topic), ("group", &*group.info.group));
@@ -77,7 +77,7 @@ fn groups(page: &mut Page, Survey { groups, .. }: &Survey) {
     );
 }
 
-fn consumers(page: &mut Page, consumers: &[ConsumerInfo]) {
+fn consumers(page: &mut MetricsPage, consumers: &[ConsumerInfo]) {
     let mut add = |name, help, value: fn(&ConsumerInfo) -> f64| {
         let sample = |it: &ConsumerInfo| {
             (
@@ -101,9 +101,9 @@ fn consumers(page: &mut Page, consumers: &[ConsumerInfo]) {
 }
 
 #[derive(Default)]
-struct Page(String);
+struct MetricsPage(String);
 
-impl Page {
+impl MetricsPage {
     fn add(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
         // Two consumers may have one name, but a series may appear only once.
         let mut series = BTreeMap::<_, f64>::new();

@@ -9,13 +9,13 @@ use super::refusal::Refusal;
 /// Bounds the reply, which for the shortest lines is several times the size of the body.
 const MOST_RECORDS: usize = 100_000;
 
-pub(super) struct Line<'a> {
+pub(super) struct NdjsonLine<'a> {
     pub number: usize,
     pub value: &'a [u8],
 }
 
 /// Each line that is not blank, as written but for its ending.
-pub(super) fn lines(body: &[u8]) -> Result<Vec<Line<'_>>, Refusal> {
+pub(super) fn lines(body: &[u8]) -> Result<Vec<NdjsonLine<'_>>, Refusal> {
     if body.starts_with(b"\xff\xfe") || body.starts_with(b"\xfe\xff") {
         return Err(Refusal::bad_request("line 1 is UTF-16; convert the body to UTF-8"));
     }
@@ -33,7 +33,7 @@ pub(super) fn lines(body: &[u8]) -> Result<Vec<Line<'_>>, Refusal> {
         check(value).map_err(|fault| {
             Refusal::bad_request(format!("line {number} is {fault}; nothing was published"))
         })?;
-        lines.push(Line { number, value });
+        lines.push(NdjsonLine { number, value });
     }
     Ok(lines)
 }

@@ -7,7 +7,7 @@ use actix_web::web::{Data, Path, Payload};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse, ResponseError};
 use serde_json::json;
 
-use super::ndjson::{self, Line};
+use super::ndjson::{self, NdjsonLine};
 use super::query::{self, Query};
 use super::refusal::{Refusal, RouteResult};
 use super::{Web, body, json};
@@ -63,13 +63,13 @@ pub(super) async fn publish(
     Ok(HttpResponse::Created().json(json!({ "ids": ids })))
 }
 
-fn name_the_line(error: Error, lines: &[Line]) -> Refusal {
+fn name_the_line(error: Error, lines: &[NdjsonLine]) -> Refusal {
     let at_fault = match error {
         Error::OutOfBounds { measured: Measured::Value { record }, .. } => lines.get(record),
         _ => None,
     };
     match at_fault {
-        Some(Line { number, .. }) => Refusal::new(
+        Some(NdjsonLine { number, .. }) => Refusal::new(
             error.status_code(),
             format!("line {number}: {error}; nothing was published"),
         ),
