@@ -1,7 +1,7 @@
 //! Which topics a consumer's handler publishes to. A broker that is catching up needs to know if
 //! its consumers feed one another in a loop.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -12,6 +12,8 @@ const MOST_TOPICS: usize = 1024;
 thread_local! {
     /// The outputs of the handler that is running on this thread, if one is.
     static RUNNING: RefCell<Option<Rc<Outputs>>> = const { RefCell::new(None) };
+    /// Whether one is. Having no destructor, this is much quicker to read for each publish.
+    static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
 }
 
 #[derive(Default)]
@@ -21,7 +23,9 @@ impl Outputs {
     /// Counts `topic` among the running handler's outputs. Outside a handler it does nothing.
     #[inline]
     pub fn note(topic: &Name) {
-        let _ = RUNNING.try_with(|running| running.borrow().as_ref().map(|it| it.insert(topic)));
+        if IS_RUNNING.get() {
+            Self::insert(topic);
+        }
     }
 
     /// Runs handler code, whose publishes are noted here.
@@ -30,11 +34,13 @@ impl Outputs {
 
         impl Drop for RestoreOnDrop {
             fn drop(&mut self) {
+                IS_RUNNING.set(self.0.is_some());
                 RUNNING.set(self.0.take());
             }
         }
 
         let _outer = RestoreOnDrop(RUNNING.replace(Some(self.clone())));
+        IS_RUNNING.set(true);
         run()
     }
 
@@ -42,9 +48,9 @@ impl Outputs {
         self.0.borrow().clone()
     }
 
-    #[inline(never)]
-    fn insert(&self, topic: &Name) {
-        let mut topics = self.0.borrow_mut();
+    fn insert(topic: &Name) {
+        let Some(running) = RUNNING.with_borrow(Option::clone) else { return };
+        let mut topics = running.0.borrow_mut();
         if topics.len() < MOST_TOPICS && !topics.contains(topic) {
             topics.insert(topic.clone());
         }

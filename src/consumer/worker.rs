@@ -113,7 +113,7 @@ impl Turn {
     #[inline]
     fn step(&mut self) {
         self.steps += 1;
-        if self.steps.is_power_of_two() || self.steps.is_multiple_of(64) {
+        if self.steps.is_power_of_two() || self.steps.is_multiple_of(128) {
             self.now = Instant::now();
             self.is_over = self.steps >= TURN_STEPS || time_slice::is_over(self.now);
         }

@@ -11,7 +11,8 @@ use crate::model::time::Millis;
 /// A smaller chunk has too much overhead to be kept as it is.
 const SMALL_BYTES: usize = 4 << 10;
 
-/// The small chunks at the end of the log are packed into one at this many bytes, or this many.
+/// Small appends are added to the last chunk, or begin another if a reader has a view of that. This
+/// tail is packed into one chunk at this many bytes, or this many chunks.
 const TAIL_BYTES: usize = 32 << 10;
 const TAIL_CHUNKS: usize = 128;
 
@@ -42,13 +43,18 @@ impl Log {
         {
             self.pack_tail();
         }
-        chunk.shrink_to_fit();
         crash_point("before a chunk is stored");
-        self.runs.push_back(StoredRun { run: Run::new(Arc::new(chunk), offset), latest });
-        if is_small {
-            self.tail_chunks += 1;
-            self.tail_bytes += bytes;
+        self.tail_bytes += if is_small { bytes } else { 0 };
+        if self.tail_chunks > 0
+            && let Some(last) = self.runs.back_mut()
+            && last.run.try_extend(&chunk)
+        {
+            last.latest = last.latest.max(latest);
+            return;
         }
+        chunk.shrink_to_fit();
+        self.runs.push_back(StoredRun { run: Run::new(Arc::new(chunk), offset), latest });
+        self.tail_chunks += usize::from(is_small);
     }
 
     /// Views of the first records at or after `offset`.
@@ -90,7 +96,7 @@ impl Log {
     /// Replaces the small chunks at the end with one of exactly their size.
     fn pack_tail(&mut self) {
         let first = self.runs.len() - self.tail_chunks;
-        if self.tail_chunks > 1 {
+        if self.tail_chunks > 0 {
             let tail = self.runs.range(first..);
             let packed = Chunk::of(tail.clone().flat_map(|stored| stored.run.parts()));
             let latest = tail.map(|stored| stored.latest).max().unwrap_or(Millis::MIN);

@@ -39,6 +39,13 @@ pub(super) struct Usage {
 }
 
 impl Usage {
+    /// Its place among the topics that could evict. The size is rounded to within a hundredth, so
+    /// that few publishes change it.
+    fn rank(&self) -> Option<(Spare, usize)> {
+        let dropped_bits = self.bytes.checked_ilog2()?.saturating_sub(7);
+        Some((self.spare, self.bytes >> dropped_bits << dropped_bits))
+    }
+
     /// How much of the total must be free for its blocked publish to go in.
     fn needs_free(&self) -> Option<usize> {
         Some(self.blocked_bytes?.saturating_add(self.bytes / HEADROOM_DIVISOR))
@@ -132,9 +139,11 @@ impl MemoryPool {
         let old = std::mem::replace(last, new);
         self.used = self.used - old.bytes + new.bytes;
         self.waiting_bytes = self.waiting_bytes - old.waiting_bytes + new.waiting_bytes;
-        self.by_spare.remove(&(old.spare, old.bytes, id));
-        if new.bytes > 0 {
-            self.by_spare.insert((new.spare, new.bytes, id));
+        if old.rank() != new.rank() {
+            if let Some((spare, bytes)) = old.rank() {
+                self.by_spare.remove(&(spare, bytes, id));
+            }
+            self.by_spare.extend(new.rank().map(|(spare, bytes)| (spare, bytes, id)));
         }
         if let Some(need) = old.needs_free() {
             self.by_need.remove(&(need, id));

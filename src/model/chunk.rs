@@ -310,6 +310,14 @@ impl Run {
         self.offset += count as u64;
     }
 
+    /// Copies `more` onto its end, if nothing else has a view of its chunk.
+    pub fn try_extend(&mut self, more: &Chunk) -> bool {
+        let Some(chunk) = Arc::get_mut(&mut self.chunk) else { return false };
+        more.iter().for_each(|record| chunk.push(record));
+        self.slots.end = chunk.len();
+        true
+    }
+
     /// Keeps at most the first `count` records.
     pub fn truncate(&mut self, count: usize) {
         self.slots.end = self.slots.start + count.min(self.len());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::SystemTime;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::chunk::{Chunk, Chunks, MAX_CHUNK_BYTES, RecordParts};
 use super::error::Error;
@@ -171,35 +171,22 @@ pub(crate) enum Route {
 }
 
 impl Route {
-    /// Each partition's records, in chunks that a log can keep. No record is copied twice.
-    pub fn divide(&self, records: Chunk) -> SmallVec<[(u32, Chunks); 1]> {
-        let partitions = match self {
-            Self::Whole(partition) => return smallvec![(*partition, records.into_kept_size())],
-            Self::Split(partitions) => partitions,
-        };
-        let mut slots = BTreeMap::<u32, Vec<u32>>::new();
-        (0..).zip(partitions).for_each(|(slot, it)| slots.entry(*it).or_default().push(slot));
-        let copy = |slots: Vec<u32>| records.copy_to_kept_size(slots.iter().map(|&it| it as usize));
-        slots.into_iter().map(|(partition, slots)| (partition, copy(slots))).collect()
-    }
-
     /// The partition of the record at this place in the batch.
+    #[cfg(feature = "kafka")]
     pub fn partition_of(&self, nth: usize) -> u32 {
         match self {
             Self::Whole(partition) => *partition,
             Self::Split(partitions) => partitions[nth],
         }
     }
+}
 
-    /// The ids of `count` records, given the offset of each partition's first.
-    pub fn ids(&self, count: usize, firsts: impl Iterator<Item = (u32, u64)>) -> Appended {
-        let mut next = BTreeMap::from_iter(firsts);
-        let id = |partition| {
-            let next = next.entry(partition).or_default();
-            MessageId::new(partition, std::mem::replace(next, *next + 1))
-        };
-        Appended::Each((0..count).map(|nth| self.partition_of(nth)).map(id).collect())
-    }
+/// Each partition's records, in chunks that a log can keep. `partitions` has one for each record.
+pub(crate) fn split(records: &Chunk, partitions: &[u32]) -> impl Iterator<Item = (u32, Chunks)> {
+    let mut slots = BTreeMap::<u32, Vec<u32>>::new();
+    (0..).zip(partitions).for_each(|(slot, it)| slots.entry(*it).or_default().push(slot));
+    let copy = |slots: Vec<u32>| records.copy_to_kept_size(slots.iter().map(|&it| it as usize));
+    slots.into_iter().map(move |(partition, slots)| (partition, copy(slots)))
 }
 
 /// The ids of a batch's records, in its order.
@@ -211,6 +198,16 @@ pub(crate) enum Appended {
 }
 
 impl Appended {
+    /// For records that went to `partitions`, given the offset of each partition's first.
+    pub fn of_split(partitions: &[u32], firsts: impl Iterator<Item = (u32, u64)>) -> Self {
+        let mut next = BTreeMap::from_iter(firsts);
+        let id = |&partition| {
+            let next = next.entry(partition).or_default();
+            MessageId::new(partition, std::mem::replace(next, *next + 1))
+        };
+        Self::Each(partitions.iter().map(id).collect())
+    }
+
     pub fn id(&self, nth: usize) -> MessageId {
         match self {
             Self::InARow(first, _) => first.plus(nth),
@@ -250,19 +247,18 @@ mod tests {
         #![proptest_config(crate::seeded(32))]
 
         #[test]
-        fn each_record_of_a_divided_batch_is_where_its_id_says(
+        fn each_record_of_a_split_batch_is_where_its_id_says(
             records in prop::collection::vec((0..3u32, 0..60_000usize), 1..40),
         ) {
             let values = Vec::from_iter((0..).zip(&records).map(|(nth, it)| vec![nth; it.1]));
             let chunk = Chunk::of(values.iter().map(|it| RecordParts { value: Some(it), ..RecordParts::default() }));
-            for route in [Route::Whole(1), Route::Split(records.iter().map(|it| it.0).collect())] {
-                let parts = BTreeMap::from_iter(route.divide(chunk.clone()));
-                prop_assert!(parts.values().flatten().all(|chunk| chunk.stored_size() <= 256 << 10));
-                let ids = route.ids(values.len(), parts.keys().map(|&it| (it, 100))).into_ids();
-                for (id, value) in ids.iter().zip(&values) {
-                    let mut stored = parts[&id.partition()].iter().flat_map(Chunk::iter);
-                    prop_assert_eq!(stored.nth(id.offset() as usize - 100).unwrap().value, Some(&value[..]));
-                }
+            let partitions = Vec::from_iter(records.iter().map(|it| it.0));
+            let parts = BTreeMap::from_iter(split(&chunk, &partitions));
+            prop_assert!(parts.values().flatten().all(|chunk| chunk.stored_size() <= 256 << 10));
+            let ids = Appended::of_split(&partitions, parts.keys().map(|&it| (it, 100))).into_ids();
+            for (id, value) in ids.iter().zip(&values) {
+                let mut stored = parts[&id.partition()].iter().flat_map(Chunk::iter);
+                prop_assert_eq!(stored.nth(id.offset() as usize - 100).unwrap().value, Some(&value[..]));
             }
         }
     }

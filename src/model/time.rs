@@ -1,5 +1,6 @@
 //! Timestamps, deadlines and backoff.
 
+use std::cell::OnceCell;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
@@ -9,6 +10,21 @@ pub(crate) type Millis = i64;
 
 /// Longer waits are cut to this, so that no duration can overflow the clock.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// The time of one step. The clock is read on first use, since most steps do without it.
+#[derive(Default)]
+pub(crate) struct Now(OnceCell<Instant>);
+
+impl Now {
+    #[cfg(test)]
+    pub fn at(time: Instant) -> Self {
+        Self(time.into())
+    }
+
+    pub fn get(&self) -> Instant {
+        *self.0.get_or_init(Instant::now)
+    }
+}
 
 /// Any time before the epoch comes out as -1.
 pub(crate) fn to_millis(time: SystemTime) -> Millis {

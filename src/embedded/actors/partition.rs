@@ -76,9 +76,10 @@ impl Partition {
     }
 
     fn wake_readers(&mut self, end: u64) {
-        let lease_reads = self.lease_reads.take(|read| read.offset < end);
-        for (read, reply) in lease_reads.chain(self.long_polls.take(|read| read.offset < end)) {
-            answer(&self.log, &Read { end, ..read }, reply);
+        let wake = |(read, reply)| answer(&self.log, &Read { end, ..read }, reply);
+        self.lease_reads.take(|read| read.offset < end).for_each(wake);
+        if self.long_polls.first_key().is_some() {
+            self.long_polls.take(|read| read.offset < end).for_each(wake);
         }
     }
 }

@@ -10,8 +10,6 @@ use std::sync::Arc;
 use actix::WeakAddr;
 use actix::prelude::*;
 use futures::future::{join_all, try_join_all};
-use smallvec::SmallVec;
-use tokio::time::Instant;
 
 use super::Close;
 use super::group::{Group, GroupCommand};
@@ -24,7 +22,8 @@ use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
-use crate::model::pending::{Appended, Route};
+use crate::model::pending::Appended;
+use crate::model::time::Now;
 
 notices!(TopicCommand);
 
@@ -79,7 +78,7 @@ impl TopicSupervisor {
     }
 
     fn run(&mut self, command: TopicCommand, ctx: &mut Context<Self>) {
-        let now = Instant::now();
+        let now = &Now::default();
         self.state.apply(command, now, &mut self.memory.pool.borrow_mut());
         while let Some(effect) = self.state.next_effect() {
             self.carry_out(effect, ctx);
@@ -90,7 +89,10 @@ impl TopicSupervisor {
 
     fn carry_out(&mut self, effect: Effect, ctx: &mut Context<Self>) {
         match effect {
-            Effect::Append { parts, route, reply } => self.append(parts, route, reply),
+            Effect::Append { partition, part, reply } => {
+                self.tell_partition(partition, PartitionCommand::Append(part, reply));
+            }
+            Effect::AppendToEach { parts, ids, reply } => self.append_to_each(parts, ids, reply),
             Effect::Read { partition, read, reply } => {
                 self.tell_partition(partition, PartitionCommand::Read(read, reply));
             }
@@ -151,19 +153,7 @@ impl TopicSupervisor {
         }
     }
 
-    fn append(
-        &self,
-        mut parts: SmallVec<[(u32, AppendPart); 1]>,
-        route: Route,
-        reply: Reply<Appended>,
-    ) {
-        if parts.len() == 1
-            && let Some((partition, part)) = parts.pop()
-        {
-            return self.tell_partition(partition, PartitionCommand::Append(part, reply));
-        }
-        let count = parts.iter().map(|(_, part)| part.len()).sum();
-        let ids = route.ids(count, parts.iter().map(|(partition, part)| (*partition, part.offset)));
+    fn append_to_each(&self, parts: Vec<(u32, AppendPart)>, ids: Appended, reply: Reply<Appended>) {
         let send = |(partition, part)| {
             self.ask_partition(partition, |it| PartitionCommand::Append(part, it))
         };

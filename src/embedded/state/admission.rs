@@ -11,8 +11,8 @@ use crate::actor::{Reply, SortedWaiters};
 use crate::embedded::memory::{MemoryPool, MemoryRequest, Spare, Usage};
 use crate::model::chunk::{Chunk, Chunks};
 use crate::model::error::Error;
-use crate::model::pending::{Appended, PendingBatch, Route};
-use crate::model::time::later;
+use crate::model::pending::{Appended, PendingBatch, Route, split};
+use crate::model::time::{Now, later};
 
 /// What a waiting publish takes beyond its records: its reply channel and its place in the queue.
 const WAITING_OVERHEAD: usize = 512;
@@ -54,9 +54,9 @@ impl WaitingPublishes {
         self.queue.len()
     }
 
-    pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
+    pub fn next_deadline(&self, now: &Now) -> Option<Instant> {
         let deadline = self.queue.front()?.deadline;
-        Some(if deadline > now { deadline } else { now + RECHECK })
+        Some(if deadline > now.get() { deadline } else { now.get() + RECHECK })
     }
 
     pub fn refuse_all(&mut self, error: &Error) {
@@ -100,7 +100,7 @@ impl TopicState {
         &mut self,
         batch: PendingBatch,
         reply: Reply<Appended>,
-        now: Instant,
+        now: &Now,
         memory: &mut MemoryPool,
     ) {
         let route = match batch.route(&self.spec.topic, &mut self.partitioner) {
@@ -118,7 +118,7 @@ impl TopicState {
             return self.store(batch.chunk, route, reply, now);
         }
         let (number, others_wait) = (self.waiting.next_number, memory.waiting_bytes() > 0);
-        self.waiting.push(batch.chunk, route, later(now, self.full_wait), reply);
+        self.waiting.push(batch.chunk, route, later(now.get(), self.full_wait), reply);
         self.settle(now, memory);
 
         let is_waiting = self.waiting.queue.back().is_some_and(|last| last.number == number);
@@ -141,8 +141,9 @@ impl TopicState {
         self.waiting.flushes.push(self.waiting.next_number, (), reply);
     }
 
-    pub(super) fn expire(&mut self, now: Instant) {
-        while let Some((partition, below)) = self.expiry.as_mut().and_then(|it| it.expire_next(now))
+    pub(super) fn expire(&mut self, now: &Now) {
+        while let Some((partition, below)) =
+            self.expiry.as_mut().and_then(|it| it.expire_next(now.get()))
         {
             self.holdings.evict_from(partition, below, usize::MAX);
             self.push_eviction(partition);
@@ -160,7 +161,7 @@ impl TopicState {
 
     /// Does all that the last change has made possible: lets in what fits, has room made in the
     /// broker's total, and refuses what has waited in vain.
-    pub(super) fn settle(&mut self, now: Instant, memory: &mut MemoryPool) {
+    pub(super) fn settle(&mut self, now: &Now, memory: &mut MemoryPool) {
         loop {
             while self.waiting.first_bytes().is_some_and(|bytes| self.make_room(bytes, memory))
                 && let Some(first) = self.waiting.pop(VecDeque::pop_front)
@@ -223,18 +224,34 @@ impl TopicState {
     }
 
     /// Gives the records their offsets, and has them sent to their partitions.
-    fn store(&mut self, records: Chunk, route: Route, reply: Reply<Appended>, now: Instant) {
-        let place = |(partition, chunks): (u32, Chunks)| {
-            let part = AppendPart { offset: self.holdings.bounds(partition).end, chunks };
-            let end = part.offset + part.len() as u64;
-            if self.expiry.as_mut().is_some_and(|it| it.note_append(partition, end, now)) {
-                self.holdings.end_span(partition);
+    fn store(&mut self, records: Chunk, route: Route, reply: Reply<Appended>, now: &Now) {
+        let effect = match route {
+            Route::Whole(partition) => {
+                let part = self.give_offsets(partition, records.into_kept_size(), now);
+                Effect::Append { partition, part, reply }
             }
-            part.chunks.iter().for_each(|chunk| self.holdings.append(partition, chunk));
-            (partition, part)
+            Route::Split(partitions) => {
+                let place = |(it, chunks)| (it, self.give_offsets(it, chunks, now));
+                let parts = Vec::from_iter(split(&records, &partitions).map(place));
+                let ids = Appended::of_split(
+                    &partitions,
+                    parts.iter().map(|(it, part)| (*it, part.offset)),
+                );
+                Effect::AppendToEach { parts, ids, reply }
+            }
         };
-        let parts = route.divide(records).into_iter().map(place).collect();
-        self.effects.push_back(Effect::Append { parts, route, reply });
+        self.effects.push_back(effect);
+    }
+
+    fn give_offsets(&mut self, partition: u32, chunks: Chunks, now: &Now) -> AppendPart {
+        let part = AppendPart { offset: self.holdings.bounds(partition).end, chunks };
+        if let Some(expiry) = &mut self.expiry
+            && expiry.note_append(partition, part.offset + part.len() as u64, now.get())
+        {
+            self.holdings.end_span(partition);
+        }
+        part.chunks.iter().for_each(|chunk| self.holdings.append(partition, chunk));
+        part
     }
 
     /// The size of the first waiting publish, if only the broker's total is in its way.
@@ -258,10 +275,10 @@ impl TopicState {
         Usage { bytes, spare, waiting_bytes, blocked_bytes: self.blocked_by_total() }
     }
 
-    fn refuse_first_if_late(&mut self, now: Instant, memory: &MemoryPool) -> bool {
+    fn refuse_first_if_late(&mut self, now: &Now, memory: &MemoryPool) -> bool {
         let Some(first) = self.waiting.queue.front() else { return false };
         let grace = if self.is_room_coming(memory) { LONGEST_EVICTION } else { Duration::ZERO };
-        if later(first.deadline, grace) > now {
+        if later(first.deadline, grace) > now.get() {
             return false;
         }
         let error = self.full(memory);

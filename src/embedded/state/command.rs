@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::cursors::GroupId;
@@ -14,7 +13,7 @@ use crate::lease::{Fence, JoinRequest, Source};
 use crate::model::Name;
 use crate::model::chunk::{Chunk, Chunks, ReadSize, Runs};
 use crate::model::error::Error;
-use crate::model::pending::{Appended, Route};
+use crate::model::pending::Appended;
 use crate::model::report::GroupInfo;
 use crate::model::time::Millis;
 
@@ -68,10 +67,15 @@ pub(in crate::embedded) enum TopicCommand {
 /// Effects are carried out in order, and each actor takes its messages in order. So a read that the
 /// state has checked finds every earlier append, and no later eviction.
 pub(in crate::embedded) enum Effect {
-    /// The reply waits until every part is stored.
     Append {
-        parts: SmallVec<[(u32, AppendPart); 1]>,
-        route: Route,
+        partition: u32,
+        part: AppendPart,
+        reply: Reply<Appended>,
+    },
+    /// A batch for several partitions. The reply waits until every part is stored.
+    AppendToEach {
+        parts: Vec<(u32, AppendPart)>,
+        ids: Appended,
         reply: Reply<Appended>,
     },
     Read {

@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::reads::Located;
 use super::{CountedMember, Effect, GroupId, TopicState};
 use crate::actor::{Reply, SortedWaiters};
@@ -19,6 +17,7 @@ use crate::model::limits::within;
 use crate::model::position::Position;
 use crate::model::record::Records;
 use crate::model::report::{CursorInfo, GroupInfo};
+use crate::model::time::Now;
 
 /// Partitions, each with the offset that it must be committed up to.
 type Targets = VecDeque<(u32, u64)>;
@@ -45,7 +44,7 @@ impl TopicState {
         name: Name,
         request: GroupRequest,
         partitions: Range<u32>,
-        now: Instant,
+        now: &Now,
     ) {
         let id = self.group_ids.get(&name).copied();
         match request {
@@ -246,7 +245,7 @@ impl TopicState {
     }
 
     /// The cursor moves in the same step as the read is decided, so no two get the same records.
-    fn consume(&mut self, name: &Name, options: ReadOptions, reply: Reply<Records>, now: Instant) {
+    fn consume(&mut self, name: &Name, options: ReadOptions, reply: Reply<Records>, now: &Now) {
         let partition = options.partition;
         let idle = self.check_idle(name, "Consume");
         let id = match idle.and_then(|()| self.use_group(name, partition..partition + 1)) {

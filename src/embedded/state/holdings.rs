@@ -11,7 +11,7 @@ use crate::model::position::Bounds;
 /// The spans of all partitions together are at most this fraction of what the topic may hold. That
 /// is how much committed data can be stuck in a span with records that are not committed.
 const SPAN_DIVISOR: usize = 1024;
-const LARGEST_SPAN: usize = 4 << 10;
+const LARGEST_SPAN: usize = 32 << 10;
 
 pub(super) struct Holdings {
     sizes: Vec<Sizes>,
@@ -56,10 +56,15 @@ impl Holdings {
     }
 
     pub fn append(&mut self, partition: u32, chunk: &Chunk) {
-        self.sizes[partition as usize].append(chunk);
+        let sizes = &mut self.sizes[partition as usize];
+        let first_span_end = sizes.first_span_end();
+        sizes.append(chunk);
         crash_point("between an append's offsets and its bytes");
         self.bytes += chunk.stored_size();
-        self.update_index(partition);
+        self.blocker = None;
+        if sizes.first_span_end() != first_span_end {
+            self.update_index(partition);
+        }
     }
 
     pub fn end_span(&mut self, partition: u32) {

@@ -39,6 +39,7 @@ use crate::model::limits::Limits;
 use crate::model::partitioner::{Partitioner, check_partition};
 use crate::model::position::Bounds;
 use crate::model::report::{PartitionInfo, TopicInfo};
+use crate::model::time::Now;
 
 pub(super) struct TopicState {
     id: TopicId,
@@ -90,7 +91,7 @@ impl TopicState {
     }
 
     /// Takes one command. Carry out its effects before giving the next.
-    pub fn apply(&mut self, command: TopicCommand, now: Instant, memory: &mut MemoryPool) {
+    pub fn apply(&mut self, command: TopicCommand, now: &Now, memory: &mut MemoryPool) {
         if let Some(error) = &self.closed {
             if let TopicCommand::Request(request) = command {
                 request.fail(error.clone());
@@ -132,7 +133,7 @@ impl TopicState {
     }
 
     /// When it must be given [`TopicCommand::Tick`], if no other command comes first.
-    pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
+    pub fn next_deadline(&self, now: &Now) -> Option<Instant> {
         let expires = self.expiry.as_ref().and_then(Expiry::next_due);
         expires.into_iter().chain(self.waiting.next_deadline(now)).min()
     }
@@ -150,7 +151,7 @@ impl TopicState {
         self.recover_groups();
     }
 
-    fn on_request(&mut self, request: TopicRequest, now: Instant, memory: &mut MemoryPool) {
+    fn on_request(&mut self, request: TopicRequest, now: &Now, memory: &mut MemoryPool) {
         let partitions = match self.partitions(request.partition()) {
             Ok(partitions) => partitions,
             Err(error) => return request.fail(error),

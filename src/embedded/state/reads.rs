@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use tokio::time::Instant;
-
 use super::{Effect, GroupId, Read, ReadResult, ReadWait, TimeSearch, TopicState};
 use crate::actor::Reply;
 use crate::message::read::ReadOptions;
@@ -11,7 +9,7 @@ use crate::model::chunk::{ReadSize, Run};
 use crate::model::error::Error;
 use crate::model::position::{IfEvicted, Position};
 use crate::model::record::Records;
-use crate::model::time::{later, to_millis};
+use crate::model::time::{Now, later, to_millis};
 
 /// What a position means, as far as the state can tell by itself.
 pub(super) enum Located {
@@ -26,7 +24,7 @@ impl TopicState {
         options: ReadOptions,
         group: Option<GroupId>,
         reply: Reply<Records>,
-        now: Instant,
+        now: &Now,
     ) {
         let ReadOptions { partition, size, wait, if_evicted, incarnation } = options;
         if incarnation.is_some_and(|expected| expected != self.incarnation) {
@@ -37,7 +35,8 @@ impl TopicState {
             Ok(offset) => offset,
             Err(error) => return reply.fail(error),
         };
-        let wait = if wait.is_zero() { ReadWait::No } else { ReadWait::Until(later(now, wait)) };
+        let wait =
+            if wait.is_zero() { ReadWait::No } else { ReadWait::Until(later(now.get(), wait)) };
         let reply = reply.via(move |ReadResult { runs, next }| {
             let mut records = Vec::with_capacity(runs.iter().map(Run::len).sum());
             runs.iter().for_each(|run| records.extend(run.records(partition)));

@@ -30,15 +30,13 @@ impl Rig {
     }
 
     fn apply(&mut self, topic: usize, command: TopicCommand) {
-        self.topics[topic].0.apply(command, self.now, &mut self.memory);
+        self.topics[topic].0.apply(command, &Now::at(self.now), &mut self.memory);
         while let Some(effect) = self.topics[topic].0.next_effect() {
             let held = &mut self.topics[topic].1;
             match effect {
-                Effect::Append { parts, reply, .. } => {
-                    for (partition, part) in parts {
-                        assert_eq!(part.offset, held[partition as usize].end);
-                        held[partition as usize].end += part.len() as u64;
-                    }
+                Effect::Append { partition, part, reply } => {
+                    assert_eq!(part.offset, held[partition as usize].end);
+                    held[partition as usize].end += part.len() as u64;
                     reply.send(Ok(Appended::Each(Vec::new())));
                 }
                 Effect::Evict { partition, below } => held[partition as usize].start = below,
@@ -142,12 +140,12 @@ fn a_publish_that_waits_in_vain_is_refused_at_its_deadline_with_the_slowest_grou
     rig.commit(0, "quick", 0, 2);
     let waiting = rig.publish(0, 0, 1);
     let wait = Limits::default().full_wait;
-    assert_eq!(rig.topics[0].0.next_deadline(rig.now), Some(rig.now + wait));
+    assert_eq!(rig.topics[0].0.next_deadline(&Now::at(rig.now)), Some(rig.now + wait));
 
     rig.pass(wait);
     let refusal = waiting.now_or_never().unwrap().err().unwrap();
     assert!(matches!(refusal, Error::Full { group: Some(group), .. } if group == "slow"));
-    assert_eq!(rig.topics[0].0.next_deadline(rig.now), None);
+    assert_eq!(rig.topics[0].0.next_deadline(&Now::at(rig.now)), None);
 }
 
 #[test]
