@@ -19,8 +19,9 @@ use crate::model::error::Error;
 use crate::model::report::{Backlog, ShutdownReport};
 use crate::model::time::{from_now, later};
 
-/// How long past the deadline it waits for the last publishes, and then for the consumers.
-const GRACE: Duration = Duration::from_millis(100);
+/// How long past the deadline it waits for the last publishes, and then for the consumers. Twice
+/// this leaves time to close within the 200 ms that users are promised.
+const GRACE: Duration = Duration::from_millis(95);
 
 struct ShutdownFinished(Result<ShutdownReport, Error>);
 

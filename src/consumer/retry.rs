@@ -112,3 +112,26 @@ impl RetryState {
         (self.failures, self.give_up_reason) = (0, Some(reason));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn delays(mut state: RetryState, kinds: &[NackKind]) -> Vec<Option<u128>> {
+        let fail = |&kind| state.fail(kind, &Retry::attempts(3), 0.0).map(|it| it.as_millis());
+        kinds.iter().map(fail).collect()
+    }
+
+    #[test]
+    fn an_outage_lengthens_the_delay_and_spends_no_attempt() {
+        let kinds = [NackKind::Retry, NackKind::Unavailable, NackKind::Retry, NackKind::Retry];
+        assert_eq!(delays(RetryState::default(), &kinds), [Some(100), Some(200), Some(400), None]);
+    }
+
+    #[test]
+    fn a_rejection_or_a_failed_last_chance_gives_up_at_once() {
+        assert_eq!(delays(RetryState::default(), &[NackKind::Reject]), [None]);
+        let kinds = [NackKind::Unavailable, NackKind::Retry];
+        assert_eq!(delays(RetryState::last_chance(), &kinds), [Some(100), None]);
+    }
+}

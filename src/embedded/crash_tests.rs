@@ -137,8 +137,8 @@ async fn the_budget_is_exact_after_a_panic_in_an_append_or_an_eviction() -> Resu
     let broker = broker(CreateTopic::new("t", 1).budget(1_000).drop_oldest()).await?;
     for (point, round) in [IN_APPEND, IN_EVICTION, IN_DROP].into_iter().zip(0..) {
         arm(point, 1);
-        for number in 0..30 {
-            let _ = ask(&broker, record(30 * round + number)).await;
+        for number in 0..800 {
+            let _ = ask(&broker, record(800 * round + number)).await;
         }
         let topic = broker.send(DescribeTopic::new("t")).await??;
         let held = broker.send(Fetch::new("t", 0, topic.partitions[0].earliest, 100)).await??;

@@ -79,3 +79,57 @@ fn free_window(at_once: usize, held: usize, has_bytes_left: bool) -> usize {
     let most = if has_bytes_left { WINDOW_RECORDS.max(4 * at_once) } else { at_once };
     most.saturating_sub(held)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::model::chunk::{Chunk, RecordParts};
+
+    /// A record for each character, which is its key.
+    fn holding<S: Schedule>(mut schedule: S, keys: &str) -> S {
+        let record = |key| RecordParts { key: Some(key), ..RecordParts::default() };
+        schedule.push(Run::new(Arc::new(Chunk::of(keys.as_bytes().chunks(1).map(record))), 0));
+        schedule
+    }
+
+    fn start_all(schedule: &mut impl Schedule, now: Instant) -> Vec<u64> {
+        std::iter::from_fn(|| schedule.next(now)).map(|job| job.first.offset()).collect()
+    }
+
+    #[test]
+    fn a_key_waits_through_its_retry_while_others_go_on_and_the_commit_waits_too() {
+        let (mut schedule, now) = (holding(ByKey::new(0, 2), "aabc"), Instant::now());
+        let due = now + Duration::from_secs(1);
+        assert_eq!(start_all(&mut schedule, now), [0, 2]);
+        schedule.defer(0, due, false);
+        assert_eq!(start_all(&mut schedule, now), [3]);
+        assert_eq!([schedule.finish(2), schedule.finish(3)], [None, None]);
+
+        assert_eq!((schedule.next_due(), start_all(&mut schedule, due)), (Some(due), vec![0]));
+        assert_eq!((schedule.finish(0), start_all(&mut schedule, due)), (Some(1), vec![1]));
+        assert_eq!(schedule.finish(1), Some(4));
+    }
+
+    #[test]
+    fn a_failed_batch_is_halved_until_the_record_at_fault_is_alone() {
+        let (mut schedule, mut jobs) = (holding(InOrder::new(0, 4), "aaaaaa"), Vec::new());
+        while let Some(Job { id, first, size, .. }) = schedule.next(Instant::now()) {
+            let offsets = first.offset()..first.offset() + size as u64;
+            if !(offsets.contains(&2) && schedule.narrow(id)) {
+                assert_eq!(schedule.finish(id), Some(offsets.end));
+            }
+            jobs.push(offsets);
+        }
+        assert_eq!(jobs, [0..4, 0..2, 2..4, 2..3, 3..4, 4..6]);
+    }
+
+    #[test]
+    fn a_window_that_is_full_of_bytes_takes_only_enough_to_keep_its_handlers_busy() {
+        assert_eq!(holding(ByKey::new(0, 5), "abc").room(1), 2);
+        assert_eq!(holding(InOrder::new(0, 1), "abc").room(1), 0);
+        assert_eq!(holding(InOrder::new(0, 1), "abc").room(1 << 20), WINDOW_RECORDS - 3);
+    }
+}
