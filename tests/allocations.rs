@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use actix::{Actor, Addr};
 use futures::StreamExt;
-use partix::{Broker, CreateTopic, Error, Fetch, Position, Publish, PublishBatch, RecordStream};
+use partix::{
+    Broker, Commit, CreateTopic, Error, Fetch, Limits, Position, Publish, PublishBatch,
+    RecordStream,
+};
 
 const MIB: usize = 1 << 20;
 
@@ -91,5 +94,18 @@ async fn one_kept_record_does_not_keep_its_whole_batch() -> Result<(), Error> {
     }
     assert!(live() < 36 * MIB, "{} MiB are live", live() / MIB);
     assert_eq!(kept.len(), 1);
+    Ok(())
+}
+
+#[actix::test]
+async fn many_partly_evicted_partitions_keep_little_more_than_the_total() -> Result<(), Error> {
+    let broker = Broker::builder().limits(Limits::default().memory(16 * MIB)).start()?;
+    broker.send(CreateTopic::new("t", 100).drop_oldest()).await??;
+    for partition in (0..100).cycle().take(250) {
+        let batch = PublishBatch::new("t", std::iter::repeat_n([7; 1_000], 240));
+        broker.send(batch.partition(partition)).await??;
+        broker.send(Commit::new("t", "g", partition, 239)).await??;
+    }
+    assert!(live() < 21 * MIB, "{} MiB are live", live() / MIB);
     Ok(())
 }

@@ -2,7 +2,7 @@
 //! its consumers feed one another in a loop.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::model::Name;
@@ -17,7 +17,7 @@ thread_local! {
 }
 
 #[derive(Default)]
-pub(crate) struct Outputs(RefCell<BTreeSet<Name>>);
+pub(crate) struct Outputs(RefCell<BTreeMap<Name, u64>>);
 
 impl Outputs {
     /// Counts `topic` among the running handler's outputs. Outside a handler it does nothing.
@@ -44,15 +44,18 @@ impl Outputs {
         run()
     }
 
-    pub fn topics(&self) -> BTreeSet<Name> {
+    /// How many publishes each topic has had.
+    pub fn counts(&self) -> BTreeMap<Name, u64> {
         self.0.borrow().clone()
     }
 
     fn insert(topic: &Name) {
         let Some(running) = RUNNING.with_borrow(Option::clone) else { return };
         let mut topics = running.0.borrow_mut();
-        if topics.len() < MOST_TOPICS && !topics.contains(topic) {
-            topics.insert(topic.clone());
+        if let Some(count) = topics.get_mut(topic) {
+            *count += 1;
+        } else if topics.len() < MOST_TOPICS {
+            topics.insert(topic.clone(), 1);
         }
     }
 }

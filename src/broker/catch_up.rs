@@ -84,6 +84,7 @@ impl BrokerState {
     /// Fails with the first failure of a consumer on the way.
     pub(super) async fn catch_up(&self, until: Until) -> Result<(), Error> {
         let (activity, mut failure, mut rounds) = (self.watchers.watch(), Ok(()), 0);
+        let mut outputs = BTreeMap::new();
         loop {
             failure = failure.and(self.round().await?);
             let (has_new_work, has_new_members, topics) = {
@@ -95,10 +96,20 @@ impl BrokerState {
                 continue;
             }
             rounds += 1;
-            // A chain that is still going after n rounds has published to n topics, unless it loops.
-            let may_go_on = has_new_work && (until == Until::Quiet || rounds <= topics);
-            if !(may_go_on || has_new_work && self.has_loop().await) {
+            if !has_new_work {
                 return failure;
+            }
+            // A chain that is still going after n rounds has published to n topics, unless it loops.
+            // A loop has then gone all the way round since the last look.
+            if until == Until::ChainsEnd && rounds > topics {
+                let earlier = std::mem::replace(&mut outputs, self.count_outputs().await);
+                let is_active = |(edge, count): &(&Edge, &u64)| {
+                    **count != earlier.get(edge).copied().unwrap_or(0)
+                };
+                if !has_cycle(outputs.iter().filter(is_active).map(|(edge, _)| edge)) {
+                    return failure;
+                }
+                rounds = 0;
             }
         }
     }
@@ -128,26 +139,33 @@ impl BrokerState {
         Ok(failure)
     }
 
-    /// Whether handlers have published in a circle.
-    async fn has_loop(&self) -> bool {
+    /// How much consumers have published along each edge.
+    async fn count_outputs(&self) -> BTreeMap<Edge, u64> {
         let all = self.registry.borrow().consumers();
-        let outputs = join_all(all.iter().map(|it| it.consumer.send(ListOutputs))).await;
-        let mut edges = BTreeMap::<Name, BTreeSet<Name>>::new();
-        for (registration, outputs) in all.into_iter().zip(outputs) {
-            edges
-                .entry(registration.target.origin)
-                .or_default()
-                .extend(outputs.into_iter().flatten().flatten());
+        let answers =
+            join_all(all.iter().map(|it| it.consumer.send(ListOutputs(it.target.topic.clone()))))
+                .await;
+        let mut counts = BTreeMap::new();
+        for (registration, answer) in all.iter().zip(answers) {
+            for (output, count) in answer.into_iter().flatten().flatten() {
+                *counts.entry((registration.target.origin.clone(), output)).or_default() += count;
+            }
         }
-        has_cycle(&edges)
+        counts
     }
 }
 
+/// A topic that a consumer reads, and one that it publishes to.
+type Edge = (Name, Name);
+
 /// Takes away the topics that nothing leads to, until none is left or only cycles are.
-fn has_cycle(edges: &BTreeMap<Name, BTreeSet<Name>>) -> bool {
+fn has_cycle<'a>(pairs: impl Iterator<Item = &'a Edge>) -> bool {
+    let mut edges = BTreeMap::<&Name, Vec<&Name>>::new();
+    pairs.for_each(|(from, to)| edges.entry(from).or_default().push(to));
     let mut inputs = BTreeMap::<&Name, usize>::new();
     edges.values().flatten().for_each(|topic| *inputs.entry(topic).or_default() += 1);
-    let mut free = Vec::from_iter(edges.keys().filter(|topic| !inputs.contains_key(topic)));
+    let mut free =
+        Vec::from_iter(edges.keys().copied().filter(|topic| !inputs.contains_key(topic)));
     while let Some(topic) = free.pop() {
         for output in edges.get(topic).into_iter().flatten() {
             if *inputs.entry(output).and_modify(|count| *count -= 1).or_default() == 0 {
@@ -174,11 +192,9 @@ mod tests {
     #[test]
     fn a_chain_or_a_diamond_is_no_cycle_but_a_way_back_is() {
         let has_cycle = |pairs: &[&str]| {
-            let mut edges = BTreeMap::<Name, BTreeSet<Name>>::new();
-            pairs
-                .iter()
-                .for_each(|it| _ = edges.entry(it[..1].into()).or_default().insert(it[1..].into()));
-            has_cycle(&edges)
+            let edges: Vec<Edge> =
+                pairs.iter().map(|it| (it[..1].into(), it[1..].into())).collect();
+            has_cycle(edges.iter())
         };
         assert!(
             !has_cycle(&[]) && !has_cycle(&["ab", "bc"]) && !has_cycle(&["ab", "ac", "bd", "cd"])

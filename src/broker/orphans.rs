@@ -17,6 +17,7 @@ use crate::actor::Reply;
 use crate::backend::{BackendClient, Request};
 use crate::consumer::IsRunning;
 use crate::dead_letter::{DeadLetterTarget, DeadLetters};
+use crate::lease::Event;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -91,7 +92,11 @@ impl BrokerState {
     /// Stops the deleted topic's consumers from storing more letters, and notes where theirs are.
     async fn end_letters_from(&self, topic: &Name) {
         let consumers = self.registry.borrow().consumers_of(topic, None);
-        consumers.iter().for_each(|it| it.topic_deleted.raise());
+        for registration in &consumers {
+            registration.topic_deleted.raise();
+            // One that was starting may have joined the next topic, which will not end it.
+            registration.consumer.do_send(Event::Closed(Err(Error::unknown_topic(topic))));
+        }
         // One that has answered has seen its fence, and sent any letter that it was about to.
         let answers = join_all(consumers.iter().map(|it| it.consumer.send(IsRunning)));
         let _ = timeout(CONSUMER_ANSWER_TIME, answers).await;

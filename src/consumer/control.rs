@@ -1,6 +1,6 @@
 //! The consumer's answers to the public messages.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use actix::prelude::*;
 use futures::FutureExt;
@@ -29,10 +29,10 @@ struct ExplainInterruption;
 
 pub(crate) struct IsRunning;
 
-/// Asks which topics its handler has published to.
-pub(crate) struct ListOutputs;
+/// Asks how much it has published to each topic. This one is where its dead letters go.
+pub(crate) struct ListOutputs(pub Name);
 
-replies!(IsRunning => bool, ListOutputs => BTreeSet<Name>);
+replies!(IsRunning => bool, ListOutputs => BTreeMap<Name, u64>);
 replies!(AwaitEnds => (), Snapshot => ConsumerInfo, ExplainInterruption => ());
 
 impl Consumer {
@@ -118,10 +118,12 @@ impl Handler<IsRunning> for Consumer {
 }
 
 impl Handler<ListOutputs> for Consumer {
-    type Result = Result<BTreeSet<Name>, Error>;
+    type Result = Result<BTreeMap<Name, u64>, Error>;
 
-    fn handle(&mut self, _: ListOutputs, _: &mut Context<Self>) -> Self::Result {
-        Ok(self.shared.outputs.topics())
+    fn handle(&mut self, ListOutputs(letters): ListOutputs, _: &mut Context<Self>) -> Self::Result {
+        let mut counts = self.shared.outputs.counts();
+        *counts.entry(letters).or_default() += self.shared.dead_letters.get();
+        Ok(counts)
     }
 }
 

@@ -90,6 +90,10 @@ impl Log {
         }
         if let Some(StoredRun { run, .. }) = self.runs.front_mut() {
             run.advance(offset.saturating_sub(run.offset()) as usize);
+            // Evicted records are no longer counted, so they may not keep much memory.
+            if run.unused_size() > SMALL_BYTES.max(run.stored_size() / 4) {
+                *run = Run::new(Arc::new(Chunk::of(run.parts())), run.offset());
+            }
         }
     }
 

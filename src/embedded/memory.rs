@@ -9,10 +9,14 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use crate::backend::MemoryUse;
 use crate::model::Name;
 
-/// Under a hard total, a topic leaves this fraction of its own size free. A handler that publishes
-/// or stores a dead letter needs room before it can commit, and would otherwise never get any from
-/// the topic that it reads.
-const HEADROOM_DIVISOR: usize = 16;
+/// How much of a hard total a topic that holds `held` bytes must leave free.
+///
+/// A handler that publishes or stores a dead letter needs room before it can commit. So a sixteenth
+/// of the total is kept for topics that are nearly empty, and each may take only a ninth of the rest
+/// of that.
+fn headroom(total: usize, held: usize) -> usize {
+    (total / 16).min(held.saturating_mul(8))
+}
 
 /// Never reused by a broker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,9 +50,14 @@ impl Usage {
         Some((self.spare, self.bytes >> dropped_bits << dropped_bits))
     }
 
-    /// How much of the total must be free for its blocked publish to go in.
-    fn needs_free(&self) -> Option<usize> {
-        Some(self.blocked_bytes?.saturating_add(self.bytes / HEADROOM_DIVISOR))
+    /// The bytes that it is certain not to evict.
+    fn pinned(&self) -> usize {
+        if self.spare == Spare::Nothing { self.bytes } else { 0 }
+    }
+
+    /// How much of the total must be free for its blocked publish, once it has evicted all it can.
+    fn least_need(&self, total: usize) -> Option<usize> {
+        Some(self.blocked_bytes?.saturating_add(headroom(total, self.pinned())))
     }
 }
 
@@ -65,6 +74,8 @@ pub(super) struct MemoryPool {
     /// Whether publishes wait for the total. If not, it only has committed records evicted.
     is_hard: bool,
     used: usize,
+    /// The part of that in topics that have nothing to evict.
+    pinned: usize,
     waiting_bytes: usize,
     topics: BTreeMap<TopicId, (Name, Usage)>,
     /// The last of these is the next to evict.
@@ -83,8 +94,19 @@ impl MemoryPool {
 
     pub fn with_total(total: usize, is_hard: bool) -> Self {
         let (topics, by_spare, by_need, asked) = Default::default();
-        let (used, waiting_bytes, last_id) = (0, 0, 0);
-        Self { total, is_hard, used, waiting_bytes, topics, by_spare, by_need, asked, last_id }
+        let (used, pinned, waiting_bytes, last_id) = (0, 0, 0, 0);
+        Self {
+            total,
+            is_hard,
+            used,
+            pinned,
+            waiting_bytes,
+            topics,
+            by_spare,
+            by_need,
+            asked,
+            last_id,
+        }
     }
 
     pub fn usage(&self) -> MemoryUse {
@@ -116,7 +138,7 @@ impl MemoryPool {
             return true;
         }
         let others = self.used - self.topics.get(&id).map_or(0, |(_, usage)| usage.bytes);
-        (others + held + held / HEADROOM_DIVISOR).saturating_add(more) <= self.total
+        (others + held + headroom(self.total, held)).saturating_add(more) <= self.total
     }
 
     pub fn add_topic(&mut self, name: Name) -> TopicId {
@@ -138,6 +160,7 @@ impl MemoryPool {
         };
         let old = std::mem::replace(last, new);
         self.used = self.used - old.bytes + new.bytes;
+        self.pinned = self.pinned - old.pinned() + new.pinned();
         self.waiting_bytes = self.waiting_bytes - old.waiting_bytes + new.waiting_bytes;
         if old.rank() != new.rank() {
             if let Some((spare, bytes)) = old.rank() {
@@ -145,10 +168,10 @@ impl MemoryPool {
             }
             self.by_spare.extend(new.rank().map(|(spare, bytes)| (spare, bytes, id)));
         }
-        if let Some(need) = old.needs_free() {
+        if let Some(need) = old.least_need(self.total) {
             self.by_need.remove(&(need, id));
         }
-        self.by_need.extend(new.needs_free().map(|need| (need, id)));
+        self.by_need.extend(new.least_need(self.total).map(|need| (need, id)));
     }
 
     /// What a topic must do now. There is no other request until it calls [`Self::request_done`].
@@ -156,8 +179,16 @@ impl MemoryPool {
         if self.asked.is_some() {
             return None;
         }
-        let blocked = self.by_need.first();
-        let wanted = self.used.saturating_add(blocked.map_or(0, |&(need, _)| need));
+        // Nothing is evicted for a publish that would not fit even then.
+        let blocked = self
+            .by_need
+            .first()
+            .filter(|(least, _)| least.saturating_add(self.pinned) <= self.total);
+        let need = blocked.and_then(|(_, id)| {
+            let (_, usage) = self.topics.get(id)?;
+            Some(usage.blocked_bytes? + headroom(self.total, usage.bytes))
+        });
+        let wanted = self.used.saturating_add(need.unwrap_or(0));
         let (id, request) = if wanted <= self.total {
             (blocked?.1, MemoryRequest::Retry)
         } else {
@@ -256,9 +287,20 @@ mod tests {
     }
 
     #[test]
+    fn nothing_is_evicted_for_a_publish_that_would_not_fit_even_then() {
+        let (mut pool, [_, feed, publisher]) =
+            pool(true, [(600, Spare::Nothing), (300, Spare::Unread), (0, Spare::Nothing)]);
+        pool.report(publisher, blocked(401));
+        assert_eq!(pool.next_request(), None);
+        pool.report(publisher, blocked(400));
+        assert_eq!(pool.next_request(), Some((feed, Evict(300, Spare::Unread))));
+    }
+
+    #[test]
     fn a_large_topic_leaves_room_that_a_small_one_may_take() {
         let (mut pool, [large, small]) = pool(true, [(940, Spare::Nothing), (0, Spare::Nothing)]);
         assert!(!pool.has_room(large, 940, 10) && pool.has_room(small, 0, 60));
+        assert!(pool.has_room(small, 6, 6) && !pool.has_room(small, 7, 1));
         pool.report(small, blocked(61));
         assert_eq!(pool.next_request(), None, "unread records are never asked for");
         assert_eq!((pool.largest_unread().unwrap().as_str(), pool.waiting_bytes()), ("940", 61));

@@ -27,7 +27,7 @@ replies! {
 ///
 /// Consumers that feed one another in a loop are waited for until nothing more is published. The
 /// broker sees such a loop only if the handlers build the publishes themselves, and do not leave
-/// that to another actor.
+/// that to another actor or a spawned task.
 ///
 /// A paused or stalled consumer does not catch up; bound the wait with `send(CaughtUp).timeout(d)`.
 #[derive(Debug, Clone, Copy)]

@@ -310,6 +310,11 @@ impl Run {
         self.offset += count as u64;
     }
 
+    /// How much of its chunk it keeps in memory and has no use for.
+    pub fn unused_size(&self) -> usize {
+        self.chunk.stored_size() - self.stored_size()
+    }
+
     /// Copies `more` onto its end, if nothing else has a view of its chunk.
     pub fn try_extend(&mut self, more: &Chunk) -> bool {
         let Some(chunk) = Arc::get_mut(&mut self.chunk) else { return false };

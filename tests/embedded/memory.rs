@@ -127,6 +127,27 @@ async fn a_full_total_still_lets_a_handler_publish_and_so_drain() -> Result<(), 
 }
 
 #[actix::test]
+async fn several_backlogs_together_leave_their_handlers_room() -> Result<(), Error> {
+    let inputs = ["a", "b", "c", "d"];
+    let broker = broker(200 * RECORD, &["a", "b", "c", "d", "out"]).await?;
+    for input in inputs {
+        assert!(matches!(publish(&broker, input, 201).await, Err(Error::Full { .. })));
+    }
+    for input in inputs {
+        let output = broker.clone();
+        let forward = move |delivery: Delivery| {
+            let sent = output.send(Publish::new("out", delivery.value()));
+            async { Ok(sent.await?.map(drop)?) }
+        };
+        Consumer::builder(&broker, input, "g").start(forward).await?;
+    }
+    Consumer::builder(&broker, "out", "g").start(|_: Delivery| ready(Ok(()))).await?;
+    in_time(broker.send(CaughtUp)).await??;
+    assert!(broker.send(DescribeTopic::new("out")).await??.partitions[0].end > 180);
+    Ok(())
+}
+
+#[actix::test]
 async fn the_dead_letters_of_many_groups_count_towards_the_total() -> Result<(), Error> {
     let broker = broker(100 * RECORD, &[]).await?;
     broker.send(CreateTopic::new("feed", 1).budget(50 * RECORD).drop_oldest()).await??;

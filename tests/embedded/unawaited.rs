@@ -3,7 +3,8 @@
 use std::future::ready;
 
 use partix::{
-    CaughtUp, Consumer, DeleteGroup, Delivery, Error, OutOfRange, Publish, RegisterGroup, Stop,
+    CaughtUp, Consumer, DeleteGroup, DeleteTopic, Delivery, Error, OutOfRange, Publish,
+    RegisterGroup, Stop, WhenEnded,
 };
 
 use crate::common::in_time;
@@ -50,5 +51,19 @@ async fn a_consumer_has_caught_up_only_with_the_publish_that_had_to_evict() -> R
     f.broker.do_send(Publish::new(TOPIC, value(10)));
     consumer.send(CaughtUp).await??;
     assert_eq!(f.committed("a", 0).await, 11);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_consumer_that_starts_while_its_topic_is_replaced_ends_with_the_reason()
+-> Result<(), Error> {
+    let f = Fixture::with_partitions(1).await;
+    let start = f.consumer("g").start(|_: Delivery| ready(Ok(())));
+    let replace = async {
+        f.broker.do_send(DeleteTopic::new(TOPIC));
+        f.broker.do_send(holding(10, 1));
+    };
+    let ending = in_time(futures::join!(start, replace).0?.send(WhenEnded)).await?;
+    assert!(matches!(ending, Err(Error::UnknownTopic { .. })), "{ending:?}");
     Ok(())
 }

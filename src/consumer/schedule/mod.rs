@@ -128,7 +128,7 @@ mod tests {
 
     #[test]
     fn a_window_that_is_full_of_bytes_takes_only_enough_to_keep_its_handlers_busy() {
-        assert_eq!(holding(ByKey::new(0, 5), "abc").room(1), 2);
+        assert_eq!(holding(InOrder::new(0, 5), "abc").room(1), 2);
         assert_eq!(holding(InOrder::new(0, 1), "abc").room(1), 0);
         assert_eq!(holding(InOrder::new(0, 1), "abc").room(1 << 20), WINDOW_RECORDS - 3);
     }
