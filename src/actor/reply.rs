@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
 use actix::dev::MessageResponse;
-use actix::{Actor, Message};
+use actix::{Actor, Addr, Handler, Message};
 use futures::future::{Either, select};
 use tokio::sync::oneshot;
 
@@ -110,6 +110,18 @@ impl<T: Send + 'static, U, F: FnOnce(U) -> T + Send> Respond<U> for (Reply<T>, F
     fn poll_abandoned(&mut self, cx: &mut Context) -> Poll<()> {
         self.0.poll_abandoned(cx)
     }
+}
+
+/// Sends `actor` the message that `make` builds around a reply. It is sent at once.
+pub(crate) fn ask<A, M, T>(actor: &Addr<A>, make: impl FnOnce(Reply<T>) -> M) -> Answer<T>
+where
+    A: Actor<Context = actix::Context<A>> + Handler<M>,
+    M: Message<Result = ()> + Send + 'static,
+    T: Send + 'static,
+{
+    let (reply, answer) = Reply::channel();
+    actor.do_send(make(reply));
+    answer
 }
 
 /// The asker's end of [`Reply::channel`].

@@ -31,7 +31,7 @@ use self::actors::{Close, SharedMemory, TopicSupervisor};
 use self::crash_tests::crash_point;
 use self::memory::MemoryPool;
 use self::state::TopicCommand;
-use crate::actor::{ASKED_AT_ONCE, Answer, Counters, Reply};
+use crate::actor::{ASKED_AT_ONCE, Counters, ask};
 use crate::backend::{Backend, Capabilities, Leftovers, MemoryUse, Request, TopicRequest};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
@@ -100,15 +100,6 @@ impl Embedded {
         tracing::info!(topic = name, "topic deleted");
         Ok(())
     }
-}
-
-fn ask<T: Send + 'static>(
-    topic: &Addr<TopicSupervisor>,
-    command: fn(Reply<T>) -> TopicCommand,
-) -> Answer<T> {
-    let (reply, answer) = Reply::channel();
-    topic.do_send(command(reply));
-    answer
 }
 
 impl Backend for Embedded {

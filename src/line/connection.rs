@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::codec::{LineReply, LineRequest};
 use super::lease::LineLease;
 use super::link::{ByteStream, Link, LinkFault, LinkLimits};
-use crate::actor::{Reply, Waiters, context};
+use crate::actor::{Reply, Waiters, ask, context};
 use crate::lease::{Event, Fence, Grant, LeaseId, Source};
 use crate::model::error::Error;
 use crate::model::report::Ending;
@@ -308,8 +308,7 @@ struct LineSource(Addr<Connection>);
 
 impl Source for LineSource {
     fn caught_up(&self, _: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>> {
-        let (reply, answer) = Reply::channel();
-        self.0.do_send(AwaitEmpty(reply));
+        let answer = ask(&self.0, AwaitEmpty);
         Box::pin(answer)
     }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::membership::{EmbeddedLease, GroupLink, Membership};
 use super::{Close, TopicSupervisor};
-use crate::actor::{Alarm, Alarmed, Reply};
+use crate::actor::{Alarm, Alarmed, Reply, ask};
 use crate::embedded::assignments::{Assignments, MemberId, Move};
 use crate::embedded::crash_point;
 use crate::embedded::state::{CountedMember, GroupId, TopicCommand};
@@ -193,8 +193,8 @@ impl Group {
         ctx: &mut Context<Self>,
     ) {
         let leases = opening.iter().map(|lease| (lease.partition, lease.fence.clone())).collect();
-        let (reply, positions) = Reply::channel();
-        link.supervisor.do_send(TopicCommand::OpenLeases { group: self.id, leases, reply });
+        let open = |reply| TopicCommand::OpenLeases { group: self.id, leases, reply };
+        let positions = ask(&link.supervisor, open);
         ctx.wait(positions.into_actor(self).map(move |positions, group, ctx| {
             for (lease, &position) in opening.iter().zip(positions.iter().flatten()) {
                 group.grant(lease, position, &link);

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::TopicSupervisor;
 use super::group::{Group, GroupCommand};
-use crate::actor::{Answer, Reply};
+use crate::actor::{Answer, Reply, ask};
 use crate::embedded::assignments::MemberId;
 use crate::embedded::state::{GroupId, ReadResult, TopicCommand};
 use crate::lease::{Fence, Fetched, Lease, LeaseEntry, LeaseError, LeaseId, Source};
@@ -37,17 +37,12 @@ impl Source for Membership {
         let (link, member) = (self.link.clone(), self.id);
         Box::pin(async move {
             loop {
-                let (reply, share) = Reply::channel();
-                link.group.do_send(GroupCommand::Share(member, reply));
+                let share = ask(&link.group, |reply| GroupCommand::Share(member, reply));
                 let (partitions, mut share) = share.await?;
                 let target = |it: u32| Some((it, *ends.get(it as usize)?));
                 let targets = partitions.into_iter().filter_map(target).collect();
-                let (reply, committed) = Reply::channel();
-                link.supervisor.do_send(TopicCommand::AwaitCommits {
-                    group: link.id,
-                    targets,
-                    reply,
-                });
+                let wait = |reply| TopicCommand::AwaitCommits { group: link.id, targets, reply };
+                let committed = ask(&link.supervisor, wait);
                 if let Either::Left((result, _)) = select(committed, pin!(share.changed())).await {
                     return result;
                 }
@@ -56,9 +51,8 @@ impl Source for Membership {
     }
 
     fn leave(&self, deadline: Instant) -> LocalBoxFuture<'static, ()> {
-        let (reply, answer) = Reply::channel();
-        self.link.group.do_send(GroupCommand::Leave(self.id, deadline, reply));
-        answer.map(drop).boxed_local()
+        let leave = |reply| GroupCommand::Leave(self.id, deadline, reply);
+        ask(&self.link.group, leave).map(drop).boxed_local()
     }
 }
 

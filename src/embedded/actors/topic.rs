@@ -14,7 +14,9 @@ use futures::future::{join_all, try_join_all};
 use super::Close;
 use super::group::{Group, GroupCommand};
 use super::partition::{Partition, PartitionCommand};
-use crate::actor::{Alarm, Alarmed, Answer, Counters, Reply, context, supervise, supervise_on};
+use crate::actor::{
+    Alarm, Alarmed, Answer, Counters, Reply, ask, context, supervise, supervise_on,
+};
 use crate::embedded::crash_point;
 use crate::embedded::memory::{MemoryPool, TopicId};
 use crate::embedded::state::{AppendPart, Effect, GroupId, TimeSearch, TopicCommand, TopicState};
@@ -142,9 +144,7 @@ impl TopicSupervisor {
         partition: u32,
         command: impl FnOnce(Reply<T>) -> PartitionCommand,
     ) -> Answer<T> {
-        let (reply, answer) = Reply::channel();
-        self.tell_partition(partition, command(reply));
-        answer
+        ask(&self.partitions[partition as usize], command)
     }
 
     fn tell_group(&self, group: GroupId, command: GroupCommand) {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::commits::CommitLease;
 use super::poller::GroupClient;
 use super::{AwaitCommits, EndConsumer, KafkaMember, Leave, Opened, Release};
-use crate::actor::Reply;
+use crate::actor::{Reply, ask};
 use crate::kafka::cluster::{Cluster, LOOK_AGAIN};
 use crate::kafka::description::describe_group;
 use crate::kafka::fetch::{FetchClient, FetchError, PartitionFetcher};
@@ -101,8 +101,7 @@ impl MemberContext {
     }
 
     async fn commit(&self, partition: u32, lease: LeaseId, offset: u64) -> Result<bool, Error> {
-        let (reply, answer) = Reply::channel();
-        self.member.do_send(CommitLease { partition, lease, offset, reply });
+        let answer = ask(&self.member, |reply| CommitLease { partition, lease, offset, reply });
         answer.await
     }
 
@@ -149,8 +148,7 @@ impl Source for KafkaMembership {
         let context = self.0.clone();
         Box::pin(async move {
             loop {
-                let (reply, held) = Reply::channel();
-                context.member.do_send(AwaitCommits(ends.clone(), reply));
+                let held = ask(&context.member, |reply| AwaitCommits(ends.clone(), reply));
                 let held = held.await?;
                 if held.len() >= ends.len() || context.is_settled_with(&held, ends.len()).await {
                     return Ok(());
@@ -161,8 +159,7 @@ impl Source for KafkaMembership {
     }
 
     fn leave(&self, deadline: Instant) -> LocalBoxFuture<'static, ()> {
-        let (reply, answer) = Reply::channel();
-        self.0.member.do_send(Leave(deadline, reply));
+        let answer = ask(&self.0.member, |reply| Leave(deadline, reply));
         answer.map(drop).boxed_local()
     }
 }
