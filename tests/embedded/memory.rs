@@ -31,6 +31,15 @@ async fn publish(broker: &Addr<Broker>, topic: &str, count: u64) -> Result<(), E
     Ok(())
 }
 
+async fn forward_to_out(broker: &Addr<Broker>, input: &str) -> Result<(), Error> {
+    let output = broker.clone();
+    let forward = move |delivery: Delivery| {
+        let sent = output.send(Publish::new("out", delivery.value()));
+        async { Ok(sent.await?.map(drop)?) }
+    };
+    Consumer::builder(broker, input, "g").start(forward).await.map(drop)
+}
+
 async fn earliest(broker: &Addr<Broker>, topic: &str) -> Result<u64, Error> {
     Ok(broker.send(DescribeTopic::new(topic)).await??.partitions[0].earliest)
 }
@@ -114,12 +123,7 @@ async fn a_publish_that_waits_for_the_total_goes_in_when_another_topic_is_delete
 async fn a_full_total_still_lets_a_handler_publish_and_so_drain() -> Result<(), Error> {
     let broker = broker(100 * RECORD, &["in", "out"]).await?;
     assert!(matches!(publish(&broker, "in", 101).await, Err(Error::Full { .. })));
-    let output = broker.clone();
-    let forward = move |delivery: Delivery| {
-        let sent = output.send(Publish::new("out", delivery.value()));
-        async { Ok(sent.await?.map(drop)?) }
-    };
-    Consumer::builder(&broker, "in", "g").start(forward).await?;
+    forward_to_out(&broker, "in").await?;
     Consumer::builder(&broker, "out", "g").start(|_: Delivery| ready(Ok(()))).await?;
     in_time(broker.send(CaughtUp)).await??;
     assert!(broker.send(DescribeTopic::new("out")).await??.partitions[0].end > 90);
@@ -134,12 +138,7 @@ async fn several_backlogs_together_leave_their_handlers_room() -> Result<(), Err
         assert!(matches!(publish(&broker, input, 201).await, Err(Error::Full { .. })));
     }
     for input in inputs {
-        let output = broker.clone();
-        let forward = move |delivery: Delivery| {
-            let sent = output.send(Publish::new("out", delivery.value()));
-            async { Ok(sent.await?.map(drop)?) }
-        };
-        Consumer::builder(&broker, input, "g").start(forward).await?;
+        forward_to_out(&broker, input).await?;
     }
     Consumer::builder(&broker, "out", "g").start(|_: Delivery| ready(Ok(()))).await?;
     in_time(broker.send(CaughtUp)).await??;
