@@ -32,6 +32,9 @@
 // A module imports only from those declared before it.
 mod model;
 
+#[cfg(feature = "kafka")]
+mod wire;
+
 #[macro_use]
 mod actor;
 

@@ -8,7 +8,8 @@ use crate::backend::{BackendClient, TopicRequest};
 use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
-use crate::model::position::IfEvicted;
+use crate::model::error::Error;
+use crate::model::position::{IfEvicted, LogVersion};
 use crate::model::record::Records;
 
 /// A read from an evicted offset goes on from the earliest record, and its [`Records::gap`] says
@@ -27,8 +28,8 @@ impl PartitionReader {
     }
 
     /// Makes it fail on a later topic of the same name, whose offsets count other records.
-    pub fn of_incarnation(mut self, incarnation: Option<u64>) -> Self {
-        self.options.incarnation = incarnation;
+    pub fn of_incarnation(mut self, incarnation: u64) -> Self {
+        self.options.log = Some(LogVersion { incarnation, epoch: None });
         self
     }
 
@@ -38,13 +39,24 @@ impl PartitionReader {
         self.client.ask_topic(&self.topic, |reply| TopicRequest::Fetch(offset, options, reply))
     }
 
+    /// As [`Self::read`], for an offset that follows from its earlier reads. It fails if Kafka has
+    /// since cut the log short below that, or has another topic in its place.
+    pub async fn read_on(&mut self, offset: u64, size: ReadSize) -> Result<Records, Error> {
+        let records = self.read(offset, size).await?;
+        self.options.log = records.log.or(self.options.log);
+        Ok(records)
+    }
+
     /// Waits until a read from `offset` would get further, and is `false` if `longest` passes first.
     /// Its answer holds no record, however long it lies unread.
-    pub fn wait(&self, offset: u64, longest: Duration) -> Answer<bool> {
-        let options = ReadOptions { wait: longest, ..self.options };
-        self.client.ask_topic(&self.topic, |reply| {
-            let reply = reply.via(move |records: Records| records.next_offset() > offset);
+    pub async fn wait(&mut self, offset: u64, longest: Duration) -> Result<bool, Error> {
+        let options = ReadOptions { wait: longest, is_only_waiting: true, ..self.options };
+        let answer = self.client.ask_topic(&self.topic, |reply| {
+            let reply = reply.via(|records: Records| (records.next_offset(), records.log));
             TopicRequest::Fetch(offset, options, reply)
-        })
+        });
+        let (next, log) = answer.await?;
+        self.options.log = log.or(self.options.log);
+        Ok(next > offset)
     }
 }

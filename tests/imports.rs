@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// A module may import from earlier layers, and not from a neighbour in its own.
 const LAYERS: &[&[&str]] = &[
     &["model"],
-    &["actor"],
+    &["actor", "wire"],
     &["message"],
     &["lease"],
     &["backend"],

@@ -127,14 +127,6 @@ where
 /// The asker's end of [`Reply::channel`].
 pub(crate) struct Answer<T>(oneshot::Receiver<Result<T, Error>>);
 
-impl Answer<()> {
-    /// Blocks until the reply is sent or dropped. Never for an arbiter's thread.
-    #[cfg(feature = "kafka")]
-    pub fn wait(self) {
-        let _ = self.0.blocking_recv();
-    }
-}
-
 impl<T> Future for Answer<T> {
     type Output = Result<T, Error>;
 

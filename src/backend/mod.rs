@@ -3,6 +3,8 @@
 
 mod request;
 
+use std::time::Duration;
+
 use actix::Recipient;
 use futures::future::LocalBoxFuture;
 use tokio::time::Instant;
@@ -36,8 +38,10 @@ pub(crate) struct Capabilities {
     pub is_durable: bool,
     /// Each request costs a round trip over a network, so larger batches pay.
     pub is_remote: bool,
-    /// A topic with no `max_age` of its own still loses its records in time.
-    pub expires_by_default: bool,
+    /// A group with no members loses its offsets in time.
+    pub forgets_offsets: bool,
+    /// How often to look for partitions that were added. `None` if none can be.
+    pub new_partitions_check: Option<Duration>,
     /// Refuses a name that is within the limits but that the back end cannot store.
     pub check_topic_name: fn(&str) -> Result<(), Error>,
 }

@@ -9,12 +9,13 @@ use crate::model::error::Error;
 use crate::model::pending::{Appended, PendingBatch};
 use crate::model::position::Position;
 use crate::model::record::Records;
-use crate::model::report::{GroupInfo, TopicInfo};
+use crate::model::report::{BackendSurvey, GroupInfo, TopicInfo};
 
 pub(crate) enum Request {
     CreateTopic(CreateTopic, Reply<bool>),
     DeleteTopic(Name, Reply<()>),
     ListTopics(Reply<Vec<String>>),
+    Survey(Reply<BackendSurvey>),
     Topic(Name, TopicRequest),
 }
 
@@ -59,6 +60,7 @@ impl Request {
             Self::CreateTopic(_, reply) => reply.fail(error),
             Self::DeleteTopic(_, reply) => reply.fail(error),
             Self::ListTopics(reply) => reply.fail(error),
+            Self::Survey(reply) => reply.fail(error),
             Self::Topic(_, request) => request.fail(error),
         }
     }

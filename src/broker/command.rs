@@ -12,6 +12,7 @@ use crate::backend::{GroupRequest, Request, TopicRequest};
 use crate::message::group::{
     Commit, Committed, DeleteGroup, DescribeGroup, Lag, ListGroups, RegisterGroup, Seek,
 };
+use crate::message::lifecycle::SurveyBackend;
 use crate::message::publish::{Publish, PublishBatch};
 use crate::message::read::{Consume, Fetch, Locate, Poll, ReadOptions};
 use crate::message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
@@ -68,6 +69,7 @@ commands! {
         Err(error) => reply.fail(error),
     };
     ListTopics => |state, _, reply| state.submit(Request::ListTopics(reply));
+    SurveyBackend => |state, _, reply| state.submit(Request::Survey(reply));
     DescribeTopic => |state, this, reply| state.to_topic(this.topic, TopicRequest::Describe(reply));
     DeleteTopic => |state, this, reply, ctx| {
         state.delete_topic(this.topic, reply, Broker::client(&ctx.address()));
@@ -144,9 +146,7 @@ impl BrokerState {
             spec.replication.unwrap_or(1) as usize,
             1..=i16::MAX as usize,
         )?;
-        if spec.max_age.is_some_and(|age| age.is_zero()) {
-            return Err(Error::invalid("max_age", "it must be longer than zero"));
-        }
+        spec.check_retention()?;
         within(
             "the budget in bytes",
             spec.budget.unwrap_or(self.limits.topic_budget),

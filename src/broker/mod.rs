@@ -19,7 +19,7 @@ use actix::prelude::*;
 use self::catch_up::ActivityWatchers;
 use self::orphans::TopicLocks;
 use self::registry::Registry;
-pub(crate) use self::registry::{DescribeForProducer, Outbox, RegisterConsumer, RegisterProducer};
+pub(crate) use self::registry::{DescribeBackend, Outbox, RegisterConsumer, RegisterProducer};
 use crate::actor::{Counters, Deferred, Reply, Waiters, context, supervise};
 use crate::backend::{Backend, BackendClient, Capabilities, Request};
 use crate::embedded::Embedded;

@@ -46,8 +46,8 @@ impl Registration {
 /// The consumer stays in the registry until it drops the reply.
 pub(crate) struct RegisterConsumer(pub DeadLetterTarget, pub Addr<Consumer>);
 
-/// Asks what a producer must check its records against and size its batches by.
-pub(crate) struct DescribeForProducer;
+/// Asks what a producer or a stream must check its work against and size it by.
+pub(crate) struct DescribeBackend;
 
 pub(crate) struct RegisterProducer(pub Weak<dyn Outbox>);
 
@@ -56,7 +56,7 @@ type RegistrationKey = (Name, Name, u64);
 
 struct DeregisterConsumer(RegistrationKey);
 
-replies!(RegisterConsumer => BrokerLink, DescribeForProducer => (Limits, Capabilities), RegisterProducer => ());
+replies!(RegisterConsumer => BrokerLink, DescribeBackend => (Limits, Capabilities), RegisterProducer => ());
 notices!(DeregisterConsumer);
 
 /// Covers a start that is abandoned or fails half-way, as well as a consumer's end.
@@ -177,10 +177,10 @@ impl Handler<DeregisterConsumer> for Broker {
     }
 }
 
-impl Handler<DescribeForProducer> for Broker {
+impl Handler<DescribeBackend> for Broker {
     type Result = Result<(Limits, Capabilities), Error>;
 
-    fn handle(&mut self, _: DescribeForProducer, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, _: DescribeBackend, _: &mut Context<Self>) -> Self::Result {
         Ok((self.state.limits.clone(), self.state.capabilities))
     }
 }

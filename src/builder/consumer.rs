@@ -20,10 +20,12 @@ use crate::lease::{Event, JoinRequest};
 use crate::model::Name;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
+use crate::model::limits::check_kafka_name;
 use crate::model::topic::TopicRef;
 
 /// Sets up a [`Consumer`]. Get one from [`Consumer::builder`], and end with one of the three
-/// `start` methods, each of which resolves once the consumer has joined its group.
+/// `start` methods, each of which resolves once the consumer has joined its group, unless it is to
+/// [join in the background](Self::join_in_background).
 #[derive(Debug)]
 #[must_use]
 pub struct ConsumerBuilder<T = Raw> {
@@ -31,6 +33,8 @@ pub struct ConsumerBuilder<T = Raw> {
     format: Format<T>,
     settings: ConsumerSettings,
     dead_letter_topic: Option<Name>,
+    instance: Option<String>,
+    is_in_background: bool,
 }
 
 impl Consumer {
@@ -72,6 +76,8 @@ impl Consumer {
             format: topic.format(),
             settings,
             dead_letter_topic: None,
+            instance: None,
+            is_in_background: false,
         }
     }
 }
@@ -120,6 +126,23 @@ impl<T: 'static> ConsumerBuilder<T> {
     /// Where dead letters go, instead of `<topic>.<group>.dlq`. It is created on first need.
     pub fn dead_letter_topic(self, topic: impl TopicRef) -> Self {
         Self { dead_letter_topic: Some(topic.topic_name()), ..self }
+    }
+
+    /// Lets the start resolve without waiting for a Kafka group to take the consumer in, which
+    /// after a crash takes the rest of the dead member's session. A join that is refused later ends
+    /// the consumer, as [`WhenEnded`](crate::WhenEnded) tells. In memory a join never waits.
+    pub fn join_in_background(self) -> Self {
+        Self { is_in_background: true, ..self }
+    }
+
+    /// Makes it a static member of a Kafka group: a consumer that starts with the same `id` takes
+    /// its place and its partitions at once, with no rebalance. The embedded broker ignores it.
+    ///
+    /// The id must last over restarts and be unique in the group, over all its topics. A second
+    /// consumer with the same id ends the first. A static member that stops keeps its partitions
+    /// until its session is over.
+    pub fn static_member(self, id: impl Into<String>) -> Self {
+        Self { instance: Some(id.into()), ..self }
     }
 
     /// Starts with a handler for one record at a time. `Ok` is the acknowledgement.
@@ -178,8 +201,12 @@ impl<T: 'static> ConsumerBuilder<T> {
         handler: impl CallHandler,
         relay: impl FnOnce(Recipient<Event>) -> Recipient<Event>,
     ) -> Result<Addr<Consumer>, Error> {
-        let Self { broker, settings, dead_letter_topic, .. } = self;
+        let Self { broker, settings, dead_letter_topic, instance, is_in_background, .. } = self;
         settings.check()?;
+        if instance.as_deref().is_some_and(|id| check_kafka_name(id).is_err()) {
+            let reason = "it must be 1 to 249 ASCII letters, digits, `.`, `_` and `-`";
+            return Err(Error::invalid("static member id", reason));
+        }
         ensure_arbiter("use #[actix::main], or start the consumer with OnBrokerThread")?;
         let target = DeadLetterTarget::new(&settings.topic, &settings.group, dead_letter_topic);
         target.check()?;
@@ -188,10 +215,11 @@ impl<T: 'static> ConsumerBuilder<T> {
         let ctx = context::<Consumer>();
         let link = broker.send(RegisterConsumer(target, ctx.address())).await??;
         let events = relay(ctx.address().recipient());
-        let joining =
-            JoinRequest { name: settings.name.clone(), events, handover: settings.handover() };
+        let (name, handover) = (settings.name.clone(), settings.handover());
+        let joining = JoinRequest { name, events, handover, instance, is_in_background };
         let join = |reply| GroupRequest::Join(joining, reply);
         let source = link.client.ask_group(&settings.topic, &settings.group, join).await?;
+        link.dead_letters.keep_cursor();
         Ok(ctx.run(Consumer::new(settings, handler, source, Some(link))))
     }
 }

@@ -3,12 +3,12 @@
 use std::fmt;
 
 use crate::model::BoxError;
-use crate::model::error::Transient;
+use crate::model::error::{Error, Transient};
 
 /// A handler's failure, and what should follow from it.
 ///
-/// `?` turns any error into [`Nack::retry`], except that a [transient](crate::Error::is_transient) error
-/// from partix, such as [`Error::Full`](crate::Error::Full), becomes [`Nack::unavailable`]: back-pressure must not
+/// `?` turns any error into [`Nack::retry`], except that a [transient](Error::is_transient) error
+/// from partix, such as [`Error::Full`], becomes [`Nack::unavailable`]: back-pressure must not
 /// dead-letter good records. That holds however the error is wrapped, in `anyhow::Error` too.
 #[derive(Debug)]
 pub struct Nack(
@@ -23,6 +23,8 @@ pub(super) enum NackKind {
     Unavailable,
     /// The call never began, so nothing has failed.
     NotStarted,
+    /// Its dead letter is refused for good, so there is no way past the record.
+    EndsConsumer,
 }
 
 impl Nack {
@@ -44,6 +46,14 @@ impl Nack {
 
     pub(super) fn not_started() -> Self {
         Self(Box::new((NackKind::NotStarted, "the call was withdrawn".into())))
+    }
+
+    pub(super) fn ending(refusal: Error) -> Self {
+        Self(Box::new((NackKind::EndsConsumer, refusal.into())))
+    }
+
+    pub(super) fn ends_consumer(&self) -> Option<&Error> {
+        self.0.1.downcast_ref().filter(|_| self.kind() == NackKind::EndsConsumer)
     }
 
     pub(super) fn kind(&self) -> NackKind {

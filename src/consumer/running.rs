@@ -235,5 +235,11 @@ async fn store_dead_letter(
         }
         None => Err(Error::Closed),
     };
-    stored.map_err(|error| Nack::unavailable(format!("cannot store a dead letter: {error}")))
+    stored.map_err(|error| {
+        let reason = format!("cannot store a dead letter: {error}");
+        match error {
+            Error::Refused { cause, .. } => Nack::ending(Error::Refused { reason, cause }),
+            _ => Nack::unavailable(reason),
+        }
+    })
 }

@@ -234,6 +234,9 @@ where
             (&consumer.settings.topic, &consumer.settings.group, &consumer.settings.retry);
         let (error, now) = (nack.to_string(), Instant::now());
         consumer.last_error.replace(Some(error.clone()));
+        if let Some(refusal) = nack.ends_consumer() {
+            return self.stop_with_error(refusal.clone());
+        }
         let retry_state = self.schedule.retry_state(id);
         let delay = retry_state.fail(nack.kind(), retry, fastrand::f64());
         let attempts = retry_state.spent;
@@ -333,6 +336,7 @@ where
                 self.schedule.push(run);
             }
             Poll::Ready(Ok(Fetched::OutOfRange(bounds))) => self.on_out_of_range(bounds),
+            Poll::Ready(Ok(Fetched::Truncated(end))) => self.on_truncation(end),
             Poll::Ready(Ok(Fetched::End)) => self.is_exhausted = true,
             Poll::Ready(Err(reason)) => self.lease_ended(reason),
         }
@@ -352,6 +356,23 @@ where
                     bounds,
                 ));
             }
+        }
+    }
+
+    /// Even `Latest` goes back, since what lies beyond the cut is new to the group.
+    #[cold]
+    fn on_truncation(&mut self, end: u64) {
+        let ConsumerSettings { topic, out_of_range, .. } = &self.shared.consumer.settings;
+        match out_of_range {
+            OutOfRange::Fail => {
+                self.stop_with_error(Error::truncated(
+                    topic,
+                    self.shared.partition,
+                    self.position,
+                    end,
+                ));
+            }
+            _ => self.skip_to(end),
         }
     }
 

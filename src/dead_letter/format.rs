@@ -14,6 +14,12 @@ const PARTITION: &str = "partix.partition";
 const OFFSET: &str = "partix.offset";
 const ATTEMPTS: &str = "partix.attempts";
 const ERROR: &str = "partix.error";
+/// Only on a letter that is cut. It has the size of the original's value.
+const CUT: &str = "partix.cut";
+
+/// A letter that is cut keeps this much of its value, to show what it was.
+const CUT_VALUE_BYTES: usize = 1024;
+const POINTER_ERROR_CHARS: usize = 100;
 
 /// The error header is cut to this many characters.
 const ERROR_CHARS: usize = 1024;
@@ -35,6 +41,18 @@ pub struct DeadLetter<'a> {
     pub attempts: u32,
     /// The last failure, cut to 1,024 characters.
     pub error: &'a str,
+    /// Whether the record did not fit the dead-letter topic, so that this is only a part of it.
+    /// The whole is at `origin`, where a redrive reads it.
+    pub is_cut: bool,
+}
+
+/// How much of its record a letter holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extent {
+    Whole,
+    StartOfValue,
+    /// Only our own headers.
+    Pointer,
 }
 
 impl<'a> DeadLetter<'a> {
@@ -50,28 +68,47 @@ impl<'a> DeadLetter<'a> {
             origin: MessageId::new(number(text(PARTITION))?, number(text(OFFSET))?),
             attempts: number(text(ATTEMPTS))?,
             error: text(ERROR)?,
+            is_cut: record.header(CUT).is_some(),
         })
     }
 
     /// `record` with these headers after its own. Those of an earlier failure are replaced.
-    pub(super) fn attach_to(&self, record: &Record) -> PendingRecord {
+    pub(super) fn attach_to(&self, record: &Record, extent: Extent) -> PendingRecord {
+        let (whole, size) = (record.parts(), record.value().len());
+        let (kept, error_chars) = match extent {
+            Extent::Whole => (whole, ERROR_CHARS),
+            Extent::StartOfValue => {
+                let value = whole.value.map(|value| &value[..size.min(CUT_VALUE_BYTES)]);
+                (RecordParts { value, ..whole }, ERROR_CHARS)
+            }
+            Extent::Pointer => {
+                (RecordParts { value: Some(&[]), ..Default::default() }, POINTER_ERROR_CHARS)
+            }
+        };
         let added = [
-            (TOPIC, self.topic.to_owned()),
-            (GROUP, self.group.to_owned()),
-            (PARTITION, self.origin.partition().to_string()),
-            (OFFSET, self.origin.offset().to_string()),
-            (ATTEMPTS, self.attempts.to_string()),
-            (ERROR, self.error.chars().take(ERROR_CHARS).collect()),
+            (TOPIC, Some(self.topic.to_owned())),
+            (GROUP, Some(self.group.to_owned())),
+            (PARTITION, Some(self.origin.partition().to_string())),
+            (OFFSET, Some(self.origin.offset().to_string())),
+            (ATTEMPTS, Some(self.attempts.to_string())),
+            (ERROR, Some(self.error.chars().take(error_chars).collect())),
+            (CUT, (extent != Extent::Whole).then(|| size.to_string())),
         ];
-        let own = headers::iter(record.parts().headers);
+        let own = headers::iter(kept.headers);
         let own = own.filter(|(name, _)| added.iter().all(|(ours, _)| ours != name));
+        let ours = added
+            .iter()
+            .filter_map(|(name, value)| Some((*name, Some(value.as_ref()?.as_bytes()))));
         let mut packed = Vec::new();
-        own.chain(added.iter().map(|(name, value)| (*name, Some(value.as_bytes()))))
-            .for_each(|(name, value)| headers::push(&mut packed, name, value));
+        own.chain(ours).for_each(|(name, value)| headers::push(&mut packed, name, value));
         // A fresh timestamp gives it the dead-letter topic's whole retention.
-        PendingRecord::new(
-            RecordParts { headers: &packed, timestamp: None, ..record.parts() },
-            None,
-        )
+        PendingRecord::new(RecordParts { headers: &packed, timestamp: None, ..kept }, None)
+    }
+
+    /// Whether the cut letter `record` was made from `original`, and not from another at its offset.
+    pub(super) fn is_cut_from(&self, record: &Record, original: &Record) -> bool {
+        original.id() == self.origin
+            && record.header(CUT) == Some(original.value().len().to_string().as_bytes())
+            && original.value().starts_with(record.value())
     }
 }

@@ -4,14 +4,18 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 
-use super::{DeadLetterWriter, DeadLetters};
+use super::DeadLetterWriter;
+use super::format::{DeadLetter, Extent};
 use crate::actor::Answer;
-use crate::lease::{Fence, Fetched, Grant, Lease, LeaseError, LeaseId};
-use crate::model::chunk::{Chunk, ReadSize, Run};
+use crate::lease::{Fetched, Grant, Lease, LeaseError, LeaseId};
+use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run, Runs};
 use crate::model::error::Error;
-use crate::model::record::{Record, Records};
+use crate::model::pending::PendingRecord;
+use crate::model::record::Record;
 use crate::model::report::CursorInfo;
+use crate::reader::PartitionReader;
 
 /// Letters are copied on the way, so few are taken at a time.
 const LETTERS_PER_FETCH: usize = 64;
@@ -21,16 +25,8 @@ impl DeadLetterWriter {
     pub async fn redrive_leases(self) -> Result<Vec<Grant>, Error> {
         let cursors = self.letters.cursor(false).await?.unwrap_or_default();
         let grant = |CursorInfo { partition, committed, end, .. }| {
-            let (letters, fence) = (self.letters.clone(), self.origin_deleted.clone());
-            let (fetching, committing) = (None, None);
-            let lease = RedriveLease {
-                letters,
-                fence: fence.clone(),
-                partition,
-                end,
-                fetching,
-                committing,
-            };
+            let (writer, fence) = (self.clone(), self.origin_deleted.clone());
+            let lease = RedriveLease { writer, partition, end, fetching: None, committing: None };
             Grant {
                 id: LeaseId::default(),
                 partition,
@@ -41,15 +37,66 @@ impl DeadLetterWriter {
         };
         Ok(cursors.into_iter().filter(|cursor| cursor.lag > 0).map(grant).collect())
     }
+
+    /// The group's letters from `offset` up to `end`.
+    async fn fetch(
+        self,
+        partition: u32,
+        offset: u64,
+        end: u64,
+        size: ReadSize,
+    ) -> Result<Fetched, Error> {
+        let records = self.letters.reader(partition).read(offset, size).await?;
+        let (mut runs, mut next) = (Runs::new(), records.next_offset().min(end));
+        if next == offset {
+            return Ok(Fetched::End);
+        }
+        for record in records.iter().filter(|record| record.offset() < end) {
+            let Some(letter) = self.letters.target.own_letter(record) else { continue };
+            let alone =
+                |parts| Run::new(Arc::new(Chunk::of(std::iter::once(parts))), record.offset());
+            if !letter.is_cut {
+                runs.push(alone(record.parts()));
+                continue;
+            }
+            let whole = self.restore(letter, record).await?;
+            runs.extend(whole.as_ref().map(|whole| alone(whole.parts())));
+            // It is larger than the size that was asked for allows.
+            next = record.offset() + 1;
+            break;
+        }
+        Ok(Fetched::Records { runs, next })
+    }
+
+    /// A cut letter as it would have been whole. If its original is gone it stays a dead letter,
+    /// since no handler can be trusted with a part of a record.
+    async fn restore(
+        &self,
+        letter: DeadLetter<'_>,
+        cut: &Record,
+    ) -> Result<Option<PendingRecord>, Error> {
+        let (client, origin) = (self.letters.client.clone(), letter.origin);
+        let reader = PartitionReader::new(client, letter.topic.into(), origin.partition());
+        let found = match reader.read(origin.offset(), ReadSize::records(1)).await {
+            Err(Error::OffsetOutOfRange { .. } | Error::UnknownPartition { .. }) => None,
+            records => records?.into_iter().find(|original| letter.is_cut_from(cut, original)),
+        };
+        if found.is_none() {
+            let DeadLetter { topic, group, .. } = letter;
+            tracing::error!(topic, group, %origin, "a cut dead letter stays, since its original is gone");
+            self.append(PendingRecord::new(RecordParts { timestamp: None, ..cut.parts() }, None))
+                .await?;
+        }
+        Ok(found.map(|original| letter.attach_to(&original, Extent::Whole)))
+    }
 }
 
 struct RedriveLease {
-    letters: DeadLetters,
-    fence: Fence,
+    writer: DeadLetterWriter,
     partition: u32,
     /// The end when the redrive began. A letter that fails again is stored beyond it.
     end: u64,
-    fetching: Option<Answer<Records>>,
+    fetching: Option<BoxFuture<'static, Result<Fetched, Error>>>,
     committing: Option<Answer<()>>,
 }
 
@@ -65,26 +112,17 @@ impl Lease for RedriveLease {
             return Poll::Ready(Ok(Fetched::End));
         }
         let size = ReadSize { records: size.records.min(LETTERS_PER_FETCH), ..size };
-        let read = || self.letters.reader(self.partition).read(offset, size);
-        let records = ready!(self.fetching.get_or_insert_with(read).poll_unpin(cx));
+        let fetch = || self.writer.clone().fetch(self.partition, offset, self.end, size).boxed();
+        let fetched = ready!(self.fetching.get_or_insert_with(fetch).poll_unpin(cx));
         self.fetching = None;
-        let records = records.map_err(LeaseError::Broken)?;
-        if records.next_offset() == offset {
-            return Poll::Ready(Ok(Fetched::End));
-        }
-        let is_due =
-            |it: &&Record| it.offset() < self.end && self.letters.target.own_letter(it).is_some();
-        let alone =
-            |it: &Record| Run::new(Arc::new(Chunk::of(std::iter::once(it.parts()))), it.offset());
-        let runs = records.iter().filter(is_due).map(alone).collect();
-        Poll::Ready(Ok(Fetched::Records { runs, next: records.next_offset().min(self.end) }))
+        Poll::Ready(fetched.map_err(LeaseError::Broken))
     }
 
     fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
-        if self.fence.is_raised() {
+        if self.writer.origin_deleted.is_raised() {
             return Poll::Ready(Err(LeaseError::Fenced));
         }
-        let commit = || self.letters.commit(self.partition, offset);
+        let commit = || self.writer.letters.commit(self.partition, offset);
         let saved = ready!(self.committing.get_or_insert_with(commit).poll_unpin(cx));
         self.committing = None;
         Poll::Ready(saved.map_err(LeaseError::Broken))

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use super::DeadLetters;
-use super::format::{ADDED_BYTES, DeadLetter};
+use super::format::{ADDED_BYTES, DeadLetter, Extent};
 use crate::backend::{Capabilities, GroupRequest, Request, TopicRequest};
 use crate::lease::Fence;
 use crate::message::topic::CreateTopic;
-use crate::model::error::Error;
-use crate::model::pending::PendingBatch;
+use crate::model::error::{Error, RefusedFor};
+use crate::model::pending::{PendingBatch, PendingRecord};
 use crate::model::record::Record;
 
 /// A consumer's access to its group's dead letters.
@@ -33,26 +32,52 @@ impl DeadLetterWriter {
         attempts: u32,
         error: &str,
     ) -> Result<(), Error> {
-        let DeadLetters { client, target } = &self.letters;
-        // Registering first keeps other readers' commits from freeing this group's letters.
-        let register =
-            || self.letters.ask_cursor(|reply| GroupRequest::Register { hold_back: None, reply });
-        if let Err(error) = register().await {
-            let Error::UnknownTopic { .. } = error else { return Err(error) };
-            self.create_topic().await?;
-            register().await?;
-        }
-
+        let target = &self.letters.target;
         let earlier = DeadLetter::of(record).filter(|_| is_redriven);
+        let (topic, group) = (target.origin.as_str(), target.group.as_str());
         let origin = earlier.map_or(record.id(), |earlier| earlier.origin);
-        let letter =
-            DeadLetter { topic: &target.origin, group: &target.group, origin, attempts, error };
-        let batch = PendingBatch::of_one(letter.attach_to(record));
+        let letter = DeadLetter { topic, group, origin, attempts, error, is_cut: false };
+        self.register_cursor().await.map_err(name_rights)?;
+
+        let mut stored = self.append(letter.attach_to(record, Extent::Whole)).await;
+        for extent in [Extent::StartOfValue, Extent::Pointer] {
+            if let Err(error) = &stored
+                && error.is_too_large()
+            {
+                tracing::warn!(topic, group, %origin, %error, "a dead letter is cut to fit");
+                stored = self.append(letter.attach_to(record, extent)).await;
+            }
+        }
+        stored
+    }
+
+    /// Has the back end look at the cursor, which is when it makes a lasting copy of an older one.
+    pub fn keep_cursor(&self) {
+        if self.capabilities.forgets_offsets {
+            let letters = self.letters.clone();
+            actix::spawn(async move { letters.cursor(false).await });
+        }
+    }
+
+    pub(super) async fn append(&self, letter: PendingRecord) -> Result<(), Error> {
+        let DeadLetters { client, target } = &self.letters;
         if self.origin_deleted.is_raised() {
             return Err(Error::unknown_topic(&target.origin));
         }
         self.has_stored.store(true, Ordering::Relaxed);
+        let batch = PendingBatch::of_one(letter);
         client.ask_topic(&target.topic, |reply| TopicRequest::Append(batch, reply)).await.map(drop)
+    }
+
+    /// Registering first keeps other readers' commits from freeing this group's letters.
+    async fn register_cursor(&self) -> Result<(), Error> {
+        let register =
+            || self.letters.ask_cursor(|reply| GroupRequest::Register { hold_back: None, reply });
+        match register().await {
+            Err(Error::UnknownTopic { .. }) => self.create_topic().await?,
+            registered => return registered.map(drop),
+        }
+        register().await.map(drop)
     }
 
     /// Its budget is the origin's and a little more, so that whatever fitted there fits here.
@@ -62,10 +87,18 @@ impl DeadLetterWriter {
         let added = ADDED_BYTES + target.origin.len() + target.group.len();
         let spec = CreateTopic {
             budget: origin.budget.map(|budget| budget.saturating_add(added)),
-            max_age: self.capabilities.expires_by_default.then_some(Duration::MAX),
             replication: origin.replication,
-            ..CreateTopic::new(&target.topic, 1)
+            ..CreateTopic::new(&target.topic, 1).keep_forever()
         };
         client.ask(|reply| Request::CreateTopic(spec, reply)).await.map(drop)
     }
+}
+
+/// Kafka names only the first right that is missing, and an operator should grant them all at once.
+fn name_rights(mut error: Error) -> Error {
+    if let Error::Refused { reason, cause: RefusedFor::Right } = &mut error {
+        reason
+            .push_str("; a dead-letter topic takes Read and Write, and Create while it is missing");
+    }
+    error
 }

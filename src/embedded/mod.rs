@@ -13,6 +13,7 @@ mod assignments;
 mod log;
 mod memory;
 mod state;
+mod survey;
 
 #[cfg(test)]
 mod crash_tests;
@@ -31,6 +32,7 @@ use self::actors::{Close, SharedMemory, TopicSupervisor};
 use self::crash_tests::crash_point;
 use self::memory::MemoryPool;
 use self::state::TopicCommand;
+use self::survey::survey;
 use crate::actor::{ASKED_AT_ONCE, Counters, ask};
 use crate::backend::{Backend, Capabilities, Leftovers, MemoryUse, Request, TopicRequest};
 use crate::message::topic::CreateTopic;
@@ -107,7 +109,8 @@ impl Backend for Embedded {
         Capabilities {
             is_durable: false,
             is_remote: false,
-            expires_by_default: false,
+            forgets_offsets: false,
+            new_partitions_check: None,
             check_topic_name: |_| Ok(()),
         }
     }
@@ -123,6 +126,9 @@ impl Backend for Embedded {
             Request::DeleteTopic(name, reply) => reply.send(self.delete(&name)),
             Request::ListTopics(reply) => {
                 reply.send(Ok(self.topics.keys().map(Name::to_string).collect()));
+            }
+            Request::Survey(reply) => {
+                reply.when(survey(self.topics.values().cloned().collect()).map(Ok))
             }
         }
     }

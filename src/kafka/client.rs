@@ -1,4 +1,4 @@
-//! Making librdkafka clients, calling them without blocking an arbiter, and reading their errors.
+//! Making librdkafka clients, and calling and dropping them without blocking an arbiter.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -7,29 +7,29 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::{BaseConsumer, ConsumerContext};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use tokio::sync::{Semaphore, oneshot, watch};
+use rdkafka::error::KafkaError;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
+use super::errors::{Action, CALL_TIME, Code, code_of};
+use super::io_thread::{IoThread, spawn_thread};
 use super::settings::{ClientRole, KafkaSettings};
 use crate::model::error::Error;
 
-/// How long one call to the cluster may take.
-pub(super) const CALL_TIME: Duration = Duration::from_secs(10);
-
-/// The most threads that may be waiting on the cluster at once.
+/// A blocking call takes a thread. So few run at once while they are quick, and a call that has
+/// waited this long for them goes ahead, since a commit can be stuck for a whole session.
+const USUAL_CALLS: usize = 3;
+const QUICK: Duration = Duration::from_millis(250);
 const MOST_CALLS: usize = 128;
-
-/// A client that fetches, or asks about topics and offsets.
-pub(super) type ConsumerClient = BaseConsumer<LogContext>;
 
 #[derive(Clone)]
 pub(super) struct Clients {
     pub settings: Arc<KafkaSettings>,
-    calls: Arc<Semaphore>,
+    pub io: IoThread,
+    usual_calls: Arc<Semaphore>,
+    all_calls: Arc<Semaphore>,
     /// librdkafka explains a failure to connect apart from the calls that it makes time out.
-    problem: Arc<Mutex<Option<(Code, String)>>>,
+    problem: Arc<Mutex<Option<String>>>,
     /// Each client holds a receiver until it is gone.
     alive: watch::Sender<()>,
 }
@@ -41,11 +41,12 @@ pub(super) struct LogContext(Clients);
 pub(super) struct Detached<T: Send + 'static>(Option<(T, watch::Receiver<()>)>);
 
 impl Clients {
-    pub fn new(settings: KafkaSettings) -> Self {
-        let calls = Arc::new(Semaphore::new(MOST_CALLS));
+    pub fn new(settings: Arc<KafkaSettings>, io: IoThread) -> Self {
         Self {
-            settings: Arc::new(settings),
-            calls,
+            settings,
+            io,
+            usual_calls: Arc::new(Semaphore::new(USUAL_CALLS)),
+            all_calls: Arc::new(Semaphore::new(MOST_CALLS)),
             problem: Arc::default(),
             alive: watch::Sender::new(()),
         }
@@ -70,16 +71,6 @@ impl Clients {
         })
     }
 
-    pub async fn reader(&self, group: &str) -> Result<Arc<Detached<Arc<ConsumerClient>>>, Error> {
-        let group = group.to_owned();
-        self.call(move |clients| {
-            let reader =
-                clients.make(ClientRole::Reader { group: &group }, clients.log_context())?;
-            Ok(Arc::new(clients.detach(Arc::new(reader))))
-        })
-        .await
-    }
-
     pub fn detach<T: Send>(&self, value: T) -> Detached<T> {
         Detached(Some((value, self.alive.subscribe())))
     }
@@ -89,92 +80,36 @@ impl Clients {
         async move { alive.closed().await }
     }
 
-    /// Runs a blocking call on a new thread. tokio's blocking pool would not do: a runtime waits
-    /// for it when it ends, and a commit has no timeout.
+    /// Runs a blocking call on a helper thread.
     pub async fn call<T: Send + 'static>(
         &self,
         call: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let busy = || Error::Busy { what: "calls waiting on Kafka", limit: MOST_CALLS };
-        let permit =
-            timeout(CALL_TIME, self.calls.clone().acquire_owned()).await.map_err(|_| busy())?;
-        let (clients, (sender, result)) = (self.clone(), oneshot::channel());
-        spawn("partix-kafka", move || {
-            let _ = sender.send(call(&clients));
+        let busy = |_| Error::Busy { what: "calls waiting on Kafka", limit: MOST_CALLS };
+        let usual = timeout(QUICK, self.usual_calls.acquire()).await;
+        let permit = timeout(CALL_TIME, self.all_calls.clone().acquire_owned()).await;
+        let (clients, permit) = (self.clone(), permit.map_err(busy)?);
+        let mut running = self.io.run_blocking(move || {
+            let result = call(&clients);
             drop(permit);
-        })?;
-        result
-            .await
-            .unwrap_or_else(|_| Err(Error::Panicked { reason: "in a call to Kafka".into() }))
-    }
-
-    pub fn last_problem(&self) -> Option<(Code, String)> {
-        self.problem.lock().clone()
-    }
-
-    /// Sorts an error into one that may pass and one that will not.
-    pub fn explain(&self, action: &str, error: &KafkaError) -> Error {
-        let code = code_of(error);
-        let reason = self.settings.scrub(&format!("cannot {action} on Kafka: {error}"));
-        if is_final(code) {
-            return Error::Refused { reason };
+            result
+        });
+        if let Ok(result) = timeout(QUICK, &mut running).await {
+            return result;
         }
+        drop(usual);
+        running.await
+    }
+
+    pub fn explain(&self, action: Action, error: &KafkaError) -> Error {
+        let code = code_of(error);
         let is_unreachable = matches!(
             code,
             Code::BrokerTransportFailure | Code::AllBrokersDown | Code::OperationTimedOut
         );
-        match self.last_problem().filter(|_| is_unreachable) {
-            Some((_, cause)) => {
-                Error::Unavailable { reason: format!("{reason}; last seen: {cause}") }
-            }
-            None => Error::Unavailable { reason },
-        }
+        let last_seen = self.problem.lock().clone().filter(|_| is_unreachable);
+        action.explain(code, last_seen.as_deref())
     }
-}
-
-pub(super) fn code_of(error: &KafkaError) -> Code {
-    match error {
-        KafkaError::AdminOp(code) => *code,
-        other => other.rdkafka_error_code().unwrap_or(Code::Unknown),
-    }
-}
-
-/// Whether the cluster has said no, and will again. A failed login is not among these, since
-/// librdkafka reports a connection that breaks during one in the same way.
-pub(super) fn is_final(code: Code) -> bool {
-    use Code::*;
-    matches!(
-        code,
-        TopicAuthorizationFailed
-            | GroupAuthorizationFailed
-            | ClusterAuthorizationFailed
-            | InconsistentGroupProtocol
-            | InvalidGroupId
-            | InvalidSessionTimeout
-            | GroupMaxSizeReached
-            | InvalidTopic
-            | InvalidPartitions
-            | InvalidReplicationFactor
-            | InvalidConfig
-            | InvalidRecord
-            | InvalidTimestamp
-            | MessageSizeTooLarge
-            | MessageBatchTooLarge
-            | PolicyViolation
-            | TopicDeletionDisabled
-            | BadCompression
-            | NotImplemented
-            | Fatal
-    )
-}
-
-pub(super) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-    std::thread::Builder::new().name(name.into()).spawn(run).map(drop).map_err(Error::no_thread)
-}
-
-/// A client queues its logs and errors until it is polled.
-pub(super) fn drain(client: &ConsumerClient) {
-    (0..16).for_each(|_| drop(client.poll(Duration::ZERO)));
 }
 
 impl ClientContext for LogContext {
@@ -184,15 +119,13 @@ impl ClientContext for LogContext {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let (code, reason) = (code_of(&error), self.0.settings.scrub(reason));
-        // Neither names a cause: one repeats earlier errors, and the other is no error.
-        if !matches!(code, Code::AllBrokersDown | Code::PartitionEOF) {
+        // That one only repeats earlier errors.
+        if code != Code::AllBrokersDown {
             tracing::warn!(%code, reason, "Kafka client error");
-            *self.0.problem.lock() = Some((code, reason));
+            *self.0.problem.lock() = Some(reason);
         }
     }
 }
-
-impl ConsumerContext for LogContext {}
 
 impl<T: Send> Deref for Detached<T> {
     type Target = T;
@@ -206,6 +139,6 @@ impl<T: Send> Drop for Detached<T> {
     fn drop(&mut self) {
         let value = self.0.take();
         // If no thread can be started it is dropped here, which blocks but does no harm.
-        let _ = spawn("partix-kafka-drop", move || drop(value));
+        let _ = spawn_thread("partix-kafka-drop", move || drop(value));
     }
 }

@@ -1,370 +1,328 @@
-//! Topics on the cluster: their partitions, their offsets, creating and deleting them.
+//! The cluster as its brokers describe it: which topics there are, and who leads their partitions.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::join_all;
 use parking_lot::Mutex;
-use rdkafka::admin::{
-    AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication, TopicResult,
-};
-use rdkafka::consumer::Consumer as _;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, DefaultProducerContext};
-use rdkafka::{Offset, TopicPartitionList};
+use tokio::time::timeout;
 
-use super::client::{CALL_TIME, Clients, ConsumerClient, Detached, LogContext, code_of, drain};
+use super::client::Clients;
+use super::errors::{Action, Code, Right, code, retry};
+use super::io_thread::IoThread;
+use super::net::{Address, Brokers, Lane};
 use super::settings::{ClientRole, KafkaSettings};
-use crate::message::topic::CreateTopic;
+use super::tails::Tails;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::check_kafka_name;
 use crate::model::partitioner::check_partition;
-use crate::model::position::{Bounds, Position};
-use crate::model::report::{PartitionInfo, TopicInfo};
-use crate::model::time::to_millis;
+use crate::model::position::LogVersion;
+use crate::wire::messages::{
+    MetadataRequest, MetadataResponse, TopicMetadata, UNKNOWN_RIGHTS, WantedTopic,
+};
 
-/// Kafka announces nothing when a change has spread or a leader is elected, so we look again.
-pub(super) const LOOK_AGAIN: Duration = Duration::from_millis(50);
+/// How long a broker has to give a second opinion.
+const SECOND_OPINION_TIME: Duration = Duration::from_secs(1);
 
-/// An operator can add partitions, so a count this old is looked up again, in the background.
-const COUNT_AGE: Duration = Duration::from_secs(30);
+/// A remembered layout is renewed in the background at the first age, and not used past the second.
+const RENEW_AT: Duration = Duration::from_secs(5);
+const TOO_OLD: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub(crate) struct Cluster(Arc<ClusterShared>);
 
 struct ClusterShared {
     clients: Clients,
-    probe: Detached<ConsumerClient>,
-    admin: Detached<AdminClient<LogContext>>,
+    brokers: Brokers,
+    tails: Tails,
     /// Each with the time that it was last asked for.
-    partition_counts: Mutex<HashMap<Name, (u32, Instant)>>,
+    recent: Mutex<HashMap<Name, (Arc<TopicLayout>, Instant)>>,
 }
 
-struct TopicLayout {
-    partitions: u32,
-    replication: u32,
-    has_leaders: bool,
+/// One topic, as one broker saw it at one moment.
+#[derive(Debug, Default)]
+pub(super) struct TopicLayout {
+    pub cluster_id: Name,
+    pub name: Name,
+    /// New each time that the name is used. Before Kafka 2.8 it is 0.
+    pub id: u128,
+    pub replication: u32,
+    leaders: Vec<Leader>,
+    rights: i32,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Leader {
+    address: Option<Address>,
+    epoch: i32,
+}
+
+impl TopicLayout {
+    fn new(topic: &TopicMetadata, cluster: &MetadataResponse) -> Self {
+        let mut leaders = vec![Leader::default(); topic.partitions.len()];
+        for partition in &topic.partitions {
+            let address = cluster.brokers.iter().find(|it| it.node == partition.leader);
+            if let Some(leader) = leaders.get_mut(partition.partition as usize) {
+                *leader =
+                    Leader { address: address.map(Address::of), epoch: partition.leader_epoch };
+            }
+        }
+        Self {
+            cluster_id: cluster.cluster_id.clone().unwrap_or_default(),
+            name: topic.name.clone(),
+            id: topic.id,
+            replication: topic.partitions.first().map_or(0, |first| first.replicas.len() as u32),
+            leaders,
+            rights: topic.rights,
+        }
+    }
+
+    pub fn partitions(&self) -> u32 {
+        self.leaders.len() as u32
+    }
+
+    /// One partition, checked, or all of them.
+    pub fn scope(&self, partition: Option<u32>) -> Result<Range<u32>, Error> {
+        let Some(partition) = partition else { return Ok(0..self.partitions()) };
+        check_partition(&self.name, partition, self.partitions()).map(|it| it..it + 1)
+    }
+
+    pub fn leader(&self, partition: u32) -> Result<&Address, Error> {
+        let leader = self.leaders.get(partition as usize).and_then(|it| it.address.as_ref());
+        let vacant = || format!("partition {partition} has no leader");
+        leader.ok_or_else(|| Action::read(&self.name).unavailable(&vacant()))
+    }
+
+    pub fn incarnation(&self) -> u64 {
+        self.id as u64
+    }
+
+    pub fn version(&self, partition: u32) -> LogVersion {
+        let epoch = self.leaders.get(partition as usize).map(|leader| leader.epoch);
+        LogVersion { incarnation: self.incarnation(), epoch: epoch.filter(|&epoch| epoch >= 0) }
+    }
+
+    /// `true` as well if the broker did not say.
+    pub fn allows(&self, right: Right) -> bool {
+        self.rights == UNKNOWN_RIGHTS || self.rights & (1 << right as i32) != 0
+    }
 }
 
 impl Cluster {
-    /// Fails within [`CALL_TIME`] unless a broker answers, and sooner if one refuses the login.
+    /// Fails within about 10 s unless a broker answers, and sooner if one refuses the login.
     pub async fn connect(settings: KafkaSettings) -> Result<Self, Error> {
-        let connect = |clients: &Clients| {
-            let probe = clients.detach(
-                clients.make::<_, ConsumerClient>(ClientRole::Probe, clients.log_context())?,
-            );
-            // Some settings are at odds only in a producer, which is otherwise made on first use.
-            clients.make::<_, BaseProducer>(ClientRole::Producer, DefaultProducerContext)?;
-            let deadline = Instant::now() + CALL_TIME;
-            while let Err(error) =
-                probe.fetch_metadata(Some("__consumer_offsets"), Duration::from_millis(500))
-            {
-                drain(&probe);
-                let action = format!("reach {}", clients.settings.servers());
-                match clients.last_problem() {
-                    Some((Code::Authentication, cause)) => {
-                        return Err(Error::Refused {
-                            reason: format!("cannot log in to Kafka: {cause}"),
-                        });
-                    }
-                    _ if Instant::now() >= deadline => return Err(clients.explain(&action, &error)),
-                    _ => std::thread::sleep(LOOK_AGAIN),
-                }
-            }
-            let admin = clients.detach(clients.make(ClientRole::Admin, clients.log_context())?);
-            Ok(Self(Arc::new(ClusterShared {
-                clients: clients.clone(),
-                probe,
-                admin,
-                partition_counts: Mutex::default(),
-            })))
+        let clients = Clients::new(Arc::new(settings), IoThread::start().await?);
+        let prepare = |clients: &Clients| {
+            // Settings that are at odds show only in a client, which is otherwise made on first use.
+            let producer = ClientRole::Producer { batch_bytes: usize::MAX };
+            clients.make::<_, BaseProducer>(producer, DefaultProducerContext)?;
+            Brokers::new(clients.settings.clone(), clients.io.clone())
         };
-        Clients::new(settings).call(connect).await
+        // On partix's own thread, since the caller's runtime may have no timers.
+        clients
+            .io
+            .clone()
+            .run(async move {
+                let brokers = clients.call(prepare).await?;
+                let (tails, recent) = Default::default();
+                let cluster = Self(Arc::new(ClusterShared { clients, brokers, tails, recent }));
+                retry(|| cluster.metadata(Some(Vec::new()))).await?;
+                Ok(cluster)
+            })
+            .await
     }
 
     pub(super) fn clients(&self) -> &Clients {
         &self.0.clients
     }
 
-    pub(super) async fn probe<T: Send + 'static>(
+    pub(super) fn brokers(&self) -> &Brokers {
+        &self.0.brokers
+    }
+
+    pub(super) fn tails(&self) -> &Tails {
+        &self.0.tails
+    }
+
+    /// From any broker, on these topics or on all.
+    pub(super) async fn metadata(
         &self,
-        action: &'static str,
-        call: impl FnOnce(&ConsumerClient) -> Result<T, KafkaError> + Send + 'static,
-    ) -> Result<T, Error> {
-        let cluster = self.clone();
-        let call = move |clients: &Clients| {
-            let result = call(&cluster.0.probe);
-            drain(&cluster.0.probe);
-            result.map_err(|error| clients.explain(action, &error))
-        };
-        self.clients().call(call).await
+        topics: Option<Vec<WantedTopic>>,
+    ) -> Result<(Address, MetadataResponse), Error> {
+        let (address, metadata) = self.brokers().ask_any(&metadata_request(topics)).await?;
+        self.brokers().learn(&metadata.brokers);
+        Ok((address, metadata))
     }
 
-    /// Every topic with its partition count, Kafka's own apart.
-    pub(super) async fn layouts(&self) -> Result<Vec<(String, u32)>, Error> {
-        self.probe("list topics", |probe| {
-            let metadata = probe.fetch_metadata(None, CALL_TIME)?;
-            let topics = metadata.topics().iter().filter(|topic| !is_internal(topic.name()));
-            Ok(topics.map(|topic| (topic.name().into(), topic.partitions().len() as u32)).collect())
-        })
-        .await
+    /// Every topic that this user may see, by name, Kafka's own apart.
+    pub(super) async fn layouts(&self) -> Result<Vec<Arc<TopicLayout>>, Error> {
+        let (_, mut metadata) = retry(|| self.metadata(None)).await?;
+        metadata.topics.sort_by(|a, b| a.name.cmp(&b.name));
+        let topics = metadata.topics.iter().filter(|it| !it.is_internal && it.error == 0);
+        Ok(topics.map(|topic| Arc::new(TopicLayout::new(topic, &metadata))).collect())
     }
 
-    pub(super) async fn topics(&self) -> Result<Vec<String>, Error> {
-        let mut names: Vec<_> = self.layouts().await?.into_iter().map(|(name, _)| name).collect();
-        names.sort();
-        Ok(names)
+    /// The action's topic as it is now. It fails unless this user has the action's right there.
+    pub(super) async fn layout(&self, action: Action<'_>) -> Result<Arc<TopicLayout>, Error> {
+        retry(|| self.look_up(action, None)).await
     }
 
-    async fn layout(&self, topic: &Name) -> Result<TopicLayout, Error> {
-        check_kafka_name(topic).map_err(|_| Error::unknown_topic(topic))?;
-        let name = topic.clone();
-        let look_up = move |probe: &ConsumerClient| {
-            let metadata = probe.fetch_metadata(Some(&name), CALL_TIME)?;
-            let Some(found) = metadata.topics().first() else { return Ok(None) };
-            let partitions = found.partitions();
-            match found.error().map(Code::from) {
-                Some(Code::UnknownTopicOrPartition) => Ok(None),
-                Some(code) => Err(KafkaError::MetadataFetch(code)),
-                None => Ok(partitions.first().map(|first| TopicLayout {
-                    partitions: partitions.len() as u32,
-                    replication: first.replicas().len() as u32,
-                    has_leaders: partitions.iter().all(|partition| partition.leader() >= 0),
-                })),
-            }
-        };
-        let layout = self.probe("look up a topic", look_up).await?;
-        match &layout {
-            Some(layout) => {
-                _ = self
-                    .0
-                    .partition_counts
-                    .lock()
-                    .insert(topic.clone(), (layout.partitions, Instant::now()))
-            }
-            None => self.forget(topic),
+    /// One try at [`Self::layout`]. With an `incarnation`, it fails on any other topic of the name.
+    ///
+    /// A broker may be behind the rest, so that a topic is gone only if all that answer say so.
+    pub(super) async fn look_up(
+        &self,
+        action: Action<'_>,
+        incarnation: Option<u64>,
+    ) -> Result<Arc<TopicLayout>, Error> {
+        check_kafka_name(action.topic).map_err(|_| Error::unknown_topic(action.topic))?;
+        let is_wanted =
+            |it: &TopicLayout| incarnation.is_none_or(|it_is| it_is == it.incarnation());
+        let (asked, metadata) = self.metadata(wanted(action.topic)).await?;
+        let mut found = layout_in(&metadata, action)?;
+        if !found.as_ref().is_some_and(is_wanted) {
+            let others = self.opinions(action, Some(&asked)).await;
+            found = others.into_iter().flatten().find(is_wanted).or(found);
         }
-        layout.ok_or_else(|| Error::unknown_topic(topic))
+        let Some(layout) = found.map(Arc::new) else {
+            self.forget(action.topic);
+            return Err(Error::unknown_topic(action.topic));
+        };
+        self.0.recent.lock().insert(layout.name.clone(), (layout.clone(), Instant::now()));
+        if !is_wanted(&layout) {
+            return Err(Error::replaced_topic(action.topic));
+        }
+        if !layout.allows(action.right) {
+            return Err(action.explain(Code::TopicAuthorizationFailed, None));
+        }
+        Ok(layout)
     }
 
-    /// Asks the cluster, so that it also tells whether the topic still exists.
-    pub(super) async fn count_partitions(&self, topic: &Name) -> Result<u32, Error> {
-        Ok(self.layout(topic).await?.partitions)
+    /// How each broker that answers in time sees the action's topic.
+    pub(super) async fn opinions(
+        &self,
+        action: Action<'_>,
+        except: Option<&Address>,
+    ) -> Vec<Option<TopicLayout>> {
+        let request = &metadata_request(wanted(action.topic));
+        let ask = |address: Address| async move {
+            let asked = self.brokers().ask(&address, Lane::Questions, request);
+            layout_in(&timeout(SECOND_OPINION_TIME, asked).await.ok()?.ok()?, action).ok()
+        };
+        let brokers = self.brokers().all().into_iter().filter(|it| Some(it) != except);
+        join_all(brokers.map(ask)).await.into_iter().flatten().collect()
     }
 
-    /// The count as last seen, unless that would leave `wanted` out.
-    pub(super) async fn partitions(&self, topic: &Name, wanted: Option<u32>) -> Result<u32, Error> {
-        let known = self.0.partition_counts.lock().get_mut(topic).map(|(count, asked)| {
-            if asked.elapsed() > COUNT_AGE {
+    /// As [`Self::layout`], but one that is some seconds old will do if it has `partition`.
+    pub(super) async fn recent_layout(
+        &self,
+        action: Action<'_>,
+        partition: Option<u32>,
+    ) -> Result<Arc<TopicLayout>, Error> {
+        let recent = self.0.recent.lock().get_mut(action.topic).and_then(|(layout, asked)| {
+            let age = asked.elapsed();
+            if (RENEW_AT..TOO_OLD).contains(&age) {
                 *asked = Instant::now();
-                let (cluster, topic) = (self.clone(), topic.clone());
-                tokio::spawn(async move { cluster.count_partitions(&topic).await });
+                let (cluster, topic) = (self.clone(), layout.name.clone());
+                let renew = async move { _ = cluster.layout(Action::look_up(&topic)).await };
+                self.clients().io.spawn(renew);
             }
-            *count
+            (age < TOO_OLD).then(|| layout.clone())
         });
-        match known.filter(|&count| wanted < Some(count)) {
-            Some(count) => Ok(count),
-            None => self.count_partitions(topic).await,
+        match recent.filter(|it| it.allows(action.right) && partition < Some(it.partitions())) {
+            Some(layout) => Ok(layout),
+            None => self.layout(action).await,
         }
     }
 
     pub(super) fn forget(&self, topic: &str) {
-        self.0.partition_counts.lock().remove(topic);
+        self.0.recent.lock().remove(topic);
     }
 
-    /// One partition, checked, or all of them.
-    pub(super) async fn scope(
+    /// Runs `ask` on `layout`, and after a passing failure on a newer layout of the same topic.
+    pub(super) async fn at_leaders<T, F>(
         &self,
-        topic: &Name,
-        partition: Option<u32>,
-    ) -> Result<Range<u32>, Error> {
-        let partitions = self.partitions(topic, partition).await?;
-        let Some(partition) = partition else { return Ok(0..partitions) };
-        check_partition(topic, partition, partitions).map(|partition| partition..partition + 1)
-    }
-
-    /// `None` where a time lies after every record. It waits out a change of leader.
-    async fn offsets(
-        &self,
-        topic: &Name,
-        scope: Range<u32>,
-        query: Offset,
-    ) -> Result<Vec<Option<u64>>, Error> {
-        let deadline = Instant::now() + CALL_TIME;
-        loop {
-            let (name, scope) = (topic.clone(), scope.clone());
-            let ask = move |probe: &ConsumerClient| {
-                let wait = deadline.saturating_duration_since(Instant::now()).max(LOOK_AGAIN);
-                let found =
-                    probe.offsets_for_times(list(&name, scope.map(|p| (p, query)))?, wait)?;
-                found.elements().iter().map(|it| it.error().map(|()| number(it.offset()))).collect()
-            };
-            match self.probe("look up offsets", ask).await {
-                Err(error) if error.is_transient() && Instant::now() < deadline => {
-                    self.layout(topic).await?;
-                    tokio::time::sleep(LOOK_AGAIN).await;
-                }
-                found => return found,
-            }
-        }
-    }
-
-    pub(super) async fn bounds(
-        &self,
-        topic: &Name,
-        scope: Range<u32>,
-    ) -> Result<Vec<Bounds>, Error> {
-        let (earliest, ends) = futures::try_join!(
-            self.offsets(topic, scope.clone(), Offset::Beginning),
-            self.offsets(topic, scope, Offset::End),
-        )?;
-        let bounds = |(earliest, end): (Option<u64>, Option<u64>)| {
-            let earliest = earliest.unwrap_or(0);
-            Bounds { earliest, end: end.unwrap_or(0).max(earliest) }
-        };
-        Ok(earliest.into_iter().zip(ends).map(bounds).collect())
-    }
-
-    pub(super) async fn bounds_of(&self, topic: &Name, partition: u32) -> Result<Bounds, Error> {
-        let scope = self.scope(topic, Some(partition)).await?;
-        Ok(self.bounds(topic, scope).await?.pop().unwrap_or_default())
-    }
-
-    pub(super) async fn locate(
-        &self,
-        topic: &Name,
-        scope: Range<u32>,
-        position: Position,
-    ) -> Result<Vec<u64>, Error> {
-        // The ends come first, so that a record that arrives in between is not passed over.
-        let bounds = self.bounds(topic, scope.clone()).await?;
-        let by_time = match position {
-            Position::Time(time) => {
-                self.offsets(topic, scope.clone(), Offset::Offset(to_millis(time).max(0))).await?
-            }
-            _ => vec![None; bounds.len()],
-        };
-        let offset = |((partition, bounds), by_time): ((u32, Bounds), Option<u64>)| {
-            by_time.map_or_else(|| bounds.offset_at(topic, partition, position), Ok)
-        };
-        scope.zip(bounds).zip(by_time).map(offset).collect()
-    }
-
-    pub(super) async fn describe(&self, topic: &Name) -> Result<TopicInfo, Error> {
-        let TopicLayout { partitions, replication, .. } = self.layout(topic).await?;
-        let bounds = self.bounds(topic, 0..partitions).await?;
-        // A user who may read a topic is not always allowed to see its configuration.
-        let configs = self
-            .0
-            .admin
-            .describe_configs([&ResourceSpecifier::Topic(topic)], &admin_options())
-            .await;
-        let config = configs.ok().and_then(|mut configs| configs.pop()?.ok());
-        let limit = |name| config.as_ref()?.get(name)?.value.as_ref()?.parse::<u64>().ok();
-        let partition =
-            |(partition, Bounds { earliest, end })| PartitionInfo { partition, earliest, end };
-        Ok(TopicInfo {
-            name: topic.to_string(),
-            partitions: (0..).zip(bounds).map(partition).collect(),
-            bytes: None,
-            budget: None,
-            drop_oldest: limit("retention.bytes").is_some(),
-            max_age: limit("retention.ms").map(Duration::from_millis),
-            replication: Some(replication),
-            incarnation: None,
+        layout: &Arc<TopicLayout>,
+        ask: impl Fn(Arc<TopicLayout>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let (mut first, ask) = (Some(layout.clone()), &ask);
+        let newer = || self.look_up(Action::look_up(&layout.name), Some(layout.incarnation()));
+        retry(|| {
+            let first = first.take();
+            async move { ask(if let Some(first) = first { first } else { newer().await? }).await }
         })
+        .await
     }
+}
 
-    pub(super) async fn create(&self, spec: CreateTopic) -> Result<bool, Error> {
-        check_kafka_name(&spec.topic)?;
-        let mut settings =
-            vec![("max.message.bytes", self.clients().settings.record_bytes.to_string())];
-        if let Some(age) = spec.max_age {
-            let millis = i64::try_from(age.as_millis().max(1)).unwrap_or(-1);
-            settings.push(("retention.ms", millis.to_string()));
+fn wanted(topic: &str) -> Option<Vec<WantedTopic>> {
+    Some(vec![WantedTopic { name: topic.into(), id: 0 }])
+}
+
+fn metadata_request(topics: Option<Vec<WantedTopic>>) -> MetadataRequest {
+    MetadataRequest { topics, wants_topic_rights: true, ..Default::default() }
+}
+
+fn layout_in(metadata: &MetadataResponse, action: Action) -> Result<Option<TopicLayout>, Error> {
+    let topic = metadata.topics.first().ok_or_else(|| action.unanswered())?;
+    if code(topic.error) == Code::UnknownTopicOrPartition {
+        return Ok(None);
+    }
+    action.check(topic.error)?;
+    let layout = TopicLayout::new(topic, metadata);
+    if layout.partitions() == 0 { Err(action.unanswered()) } else { Ok(Some(layout)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kafka::net::fake;
+    use crate::wire::messages::{BrokerMetadata, PartitionMetadata};
+
+    /// Two brokers, of which the first is asked first. Each knows topic "t" under an id, or not at all.
+    async fn cluster_with(ids: [Option<u128>; 2]) -> Cluster {
+        let listeners = [fake::listen().await, fake::listen().await];
+        let ports = listeners.each_ref().map(|(_, port)| i32::from(*port));
+        for ((listener, _), id) in listeners.into_iter().zip(ids) {
+            fake::serve::<MetadataRequest>(listener, move || {
+                let broker = |port| BrokerMetadata {
+                    node: port,
+                    host: "127.0.0.1".into(),
+                    port,
+                    rack: None,
+                };
+                let topic = TopicMetadata {
+                    error: if id.is_some() { 0 } else { Code::UnknownTopicOrPartition as i16 },
+                    name: "t".into(),
+                    id: id.unwrap_or(0),
+                    partitions: vec![PartitionMetadata::default()],
+                    ..Default::default()
+                };
+                let brokers = ports.map(broker).into();
+                MetadataResponse { brokers, topics: vec![topic], ..Default::default() }
+            });
         }
-        if let Some(budget) = spec.budget.filter(|_| spec.drop_oldest) {
-            let share = i64::try_from(budget / spec.partitions as usize).unwrap_or(-1);
-            settings.push(("retention.bytes", share.to_string()));
-        }
-        let replication =
-            TopicReplication::Fixed(spec.replication.map_or(-1, |copies| copies as i32));
-        let new = NewTopic::new(&spec.topic, spec.partitions as i32, replication);
-        let new = settings.iter().fold(new, |new, (name, value)| new.set(name, value));
-        let is_new = match one(self.0.admin.create_topics([&new], &admin_options()).await) {
-            Ok(()) => true,
-            Err(error) if code_of(&error) == Code::TopicAlreadyExists => false,
-            Err(error) => {
-                return Err(self
-                    .clients()
-                    .explain(&format!("create topic {:?}", spec.topic), &error));
-            }
-        };
-        self.wait_until(&spec.topic, |layout| layout.is_some_and(|it| it.has_leaders)).await?;
-        Ok(is_new)
+        let settings = KafkaSettings::parse(&format!("127.0.0.1:{}", ports[0]), &[], 1 << 20);
+        Cluster::connect(settings.unwrap()).await.unwrap()
     }
 
-    pub(super) async fn delete(&self, topic: &Name) -> Result<(), Error> {
-        self.layout(topic).await?;
-        let deleted = one(self.0.admin.delete_topics(&[topic], &admin_options()).await);
-        deleted
-            .map_err(|error| self.clients().explain(&format!("delete topic {topic:?}"), &error))?;
-        self.wait_until(topic, |layout| layout.is_none()).await
-    }
-
-    pub(super) async fn delete_group(&self, group: &str) -> Result<(), KafkaError> {
-        one(self.0.admin.delete_groups(&[group], &admin_options()).await)
-    }
-
-    /// Waits for a change to show, so that the caller's next request finds it.
-    async fn wait_until(
-        &self,
-        topic: &Name,
-        has_shown: fn(Option<TopicLayout>) -> bool,
-    ) -> Result<(), Error> {
-        let deadline = Instant::now() + CALL_TIME;
-        loop {
-            let has_shown = match self.layout(topic).await {
-                Ok(layout) => has_shown(Some(layout)),
-                Err(Error::UnknownTopic { .. }) => has_shown(None),
-                Err(error) if error.is_transient() => false,
-                Err(error) => return Err(error),
-            };
-            if has_shown || Instant::now() >= deadline {
-                return Ok(());
-            }
-            tokio::time::sleep(LOOK_AGAIN).await;
+    #[tokio::test]
+    async fn a_broker_that_is_behind_does_not_make_a_new_topic_unknown_or_replaced() {
+        for (ids, expected) in [
+            ([None, Some(2)], Ok(2)),
+            ([Some(1), Some(2)], Ok(2)),
+            ([None, None], Err(Error::unknown_topic("t"))),
+            ([Some(3), None], Err(Error::replaced_topic("t"))),
+        ] {
+            let found = cluster_with(ids).await.look_up(Action::read("t"), Some(2)).await;
+            assert_eq!(found.map(|layout| layout.id), expected, "{ids:?}");
         }
     }
-}
-
-fn is_internal(topic: &str) -> bool {
-    matches!(topic, "__consumer_offsets" | "__transaction_state" | "__share_group_state")
-}
-
-fn admin_options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(CALL_TIME)).operation_timeout(Some(CALL_TIME))
-}
-
-fn one(results: Result<Vec<TopicResult>, KafkaError>) -> Result<(), KafkaError> {
-    results?
-        .into_iter()
-        .try_for_each(|result| result.map(drop).map_err(|(_, code)| KafkaError::AdminOp(code)))
-}
-
-pub(super) fn list(
-    topic: &str,
-    offsets: impl IntoIterator<Item = (u32, Offset)>,
-) -> Result<TopicPartitionList, KafkaError> {
-    let mut list = TopicPartitionList::new();
-    for (partition, offset) in offsets {
-        list.add_partition(topic, partition as i32).set_offset(offset)?;
-    }
-    Ok(list)
-}
-
-pub(super) fn number(offset: Offset) -> Option<u64> {
-    if let Offset::Offset(offset) = offset { u64::try_from(offset).ok() } else { None }
 }

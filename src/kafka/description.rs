@@ -1,111 +1,141 @@
-//! Who is in a Kafka group, as its coordinator tells it.
+//! Who is in a Kafka group, as its coordinator tells it, whichever protocol the group is on.
 
-use rdkafka::consumer::Consumer as _;
-use rdkafka::groups::{GroupInfo, GroupMemberInfo};
+use bytes::Bytes;
 
-use super::client::CALL_TIME;
 use super::cluster::Cluster;
+use super::errors::{Action, Code, Right, code, retry};
+use super::net::{Address, Lane};
 use crate::model::Name;
-use crate::model::error::Error;
+use crate::model::error::{Error, RefusedFor};
+use crate::wire::messages::{
+    ClassicAssignment, ClassicGroup, ClassicSubscription, ConsumerGroup,
+    ConsumerGroupDescribeRequest, DescribeGroupsRequest,
+};
+use crate::wire::{Field, Reader};
 
-/// A group's members that read one topic.
 #[derive(Default)]
 pub(super) struct GroupDescription {
-    pub group: String,
     pub is_stable: bool,
-    pub members: Vec<MemberDescription>,
+    members: Vec<MemberDescription>,
 }
 
 pub(super) struct MemberDescription {
-    pub name: String,
-    pub partitions: Vec<u32>,
+    pub name: Name,
+    /// `None` during a classic rebalance, when the coordinator withholds it.
+    topics: Option<Vec<Name>>,
+    assignment: Vec<(Name, Vec<u32>)>,
 }
 
 impl GroupDescription {
-    pub fn owner(&self, partition: u32) -> Option<&MemberDescription> {
-        self.members.iter().find(|member| member.partitions.contains(&partition))
-    }
-}
-
-/// The descriptions of all consumer groups, or of the one named.
-pub(super) async fn describe_groups(
-    cluster: &Cluster,
-    topic: &Name,
-    group: Option<&Name>,
-) -> Result<Vec<GroupDescription>, Error> {
-    let (topic, group) = (topic.clone(), group.cloned());
-    cluster
-        .probe("describe groups", move |probe| {
-            let list = probe.fetch_group_list(group.as_deref(), CALL_TIME)?;
-            let consumers =
-                list.groups().iter().filter(|it| matches!(it.protocol_type(), "consumer" | ""));
-            let description = |group: &GroupInfo| GroupDescription {
-                group: group.name().into(),
-                is_stable: group.state() == "Stable",
-                members: group
-                    .members()
-                    .iter()
-                    .filter_map(|member| on_topic(member, &topic))
-                    .collect(),
-            };
-            Ok(consumers.map(description).collect())
-        })
-        .await
-}
-
-pub(super) async fn describe_group(
-    cluster: &Cluster,
-    topic: &Name,
-    group: &Name,
-) -> Result<GroupDescription, Error> {
-    Ok(describe_groups(cluster, topic, Some(group)).await?.pop().unwrap_or_default())
-}
-
-/// During a rebalance the coordinator withholds subscriptions, so every member then counts.
-fn on_topic(member: &GroupMemberInfo, topic: &str) -> Option<MemberDescription> {
-    let subscription =
-        member.metadata().and_then(|bytes| ProtocolReader(bytes).subscribes_to(topic));
-    let partitions =
-        member.assignment().and_then(|bytes| ProtocolReader(bytes).partitions_of(topic));
-    let name = member.client_id().into();
-    subscription
-        .unwrap_or(true)
-        .then(|| MemberDescription { name, partitions: partitions.unwrap_or_default() })
-}
-
-/// Kafka's consumer protocol. Every version of both messages begins with a 16-bit version and a
-/// 32-bit count of topics.
-struct ProtocolReader<'a>(&'a [u8]);
-
-impl<'a> ProtocolReader<'a> {
-    fn subscribes_to(mut self, topic: &str) -> Option<bool> {
-        self.take::<2>()?;
-        (0..self.number()?)
-            .try_fold(false, |found, _| Some(found | (self.name()? == topic.as_bytes())))
+    /// Those that read `topic`, or may.
+    pub fn members_on(&self, topic: &str) -> impl Iterator<Item = &MemberDescription> {
+        let may_read = move |topics: &Vec<Name>| topics.iter().any(|it| it == topic);
+        self.members.iter().filter(move |member| member.topics.as_ref().is_none_or(may_read))
     }
 
-    fn partitions_of(mut self, topic: &str) -> Option<Vec<u32>> {
-        self.take::<2>()?;
-        for _ in 0..self.number()? {
-            let name = self.name()?;
-            let partitions = (0..self.number()?).map(|_| self.number()).collect::<Option<_>>()?;
-            if name == topic.as_bytes() {
-                return Some(partitions);
+    /// Those that its members are known to read.
+    pub fn topics(&self) -> impl Iterator<Item = &Name> {
+        self.members.iter().flat_map(|member| member.topics.iter().flatten())
+    }
+
+    /// The owner of each of the topic's partitions.
+    pub fn owners(&self, topic: &str, partitions: u32) -> Vec<Option<&Name>> {
+        let mut owners = vec![None; partitions as usize];
+        for member in &self.members {
+            for &partition in member.share_of(topic).iter().filter(|&&it| it < partitions) {
+                owners[partition as usize] = Some(&member.name);
             }
         }
-        None
+        owners
     }
 
-    fn name(&mut self) -> Option<&'a [u8]> {
-        let length = u16::from_be_bytes(self.take()?);
-        self.0.split_off(..usize::from(length))
+    fn classic(group: ClassicGroup) -> Self {
+        fn parse<T: Field>(bytes: Bytes) -> Option<T> {
+            T::read(&mut Reader::new(bytes, 0, false)).ok()
+        }
+        let members = group.members.into_iter().map(|member| {
+            let assigned = parse::<ClassicAssignment>(member.assignment).unwrap_or_default().topics;
+            MemberDescription {
+                name: member.client,
+                topics: parse::<ClassicSubscription>(member.subscription).map(|it| it.topics),
+                assignment: assigned.into_iter().map(|it| (it.name, it.partitions)).collect(),
+            }
+        });
+        Self { is_stable: group.state == "Stable", members: members.collect() }
     }
 
-    fn number(&mut self) -> Option<u32> {
-        self.take().map(u32::from_be_bytes)
+    fn newer(group: ConsumerGroup) -> Self {
+        let members = group.members.into_iter().map(|member| {
+            // One that subscribes by a pattern names its topics only in its assignment.
+            let matched = member.target.topics.into_iter().map(|it| it.name);
+            let assigned = member.assignment.topics.into_iter();
+            MemberDescription {
+                name: member.client,
+                topics: Some(member.topics.into_iter().chain(matched).collect()),
+                assignment: assigned.map(|it| (it.name, it.partitions)).collect(),
+            }
+        });
+        Self { is_stable: group.state == "Stable", members: members.collect() }
+    }
+}
+
+impl MemberDescription {
+    pub fn share_of(&self, topic: &str) -> &[u32] {
+        self.assignment.iter().find(|(name, _)| name == topic).map_or(&[], |(_, share)| share)
+    }
+}
+
+pub(super) fn describing(group: &str) -> Action<'_> {
+    Action::new("describe", Right::Describe).group(group)
+}
+
+impl Cluster {
+    pub(super) async fn describe_group(&self, group: &Name) -> Result<GroupDescription, Error> {
+        let action = describing(group);
+        let ask = |coordinator| async move {
+            let mut described = self.describe_groups(&coordinator, vec![group.clone()]).await?;
+            described.pop().map_or_else(|| Err(action.unanswered()), |(_, description)| description)
+        };
+        retry(|| self.brokers().at_coordinator(action, ask)).await
     }
 
-    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.0.split_off(..N)?.try_into().ok()
+    /// One try, for groups that have this coordinator.
+    pub(super) async fn describe_groups(
+        &self,
+        coordinator: &Address,
+        groups: Vec<Name>,
+    ) -> Result<Vec<(Name, Result<GroupDescription, Error>)>, Error> {
+        let (brokers, request) =
+            (self.brokers(), DescribeGroupsRequest { groups, wants_rights: false });
+        let classic = brokers.ask(coordinator, Lane::Questions, &request).await?.groups;
+        // That request calls a group on the newer protocol dead, as it does one that is unknown.
+        let has_newer = brokers.serves::<ConsumerGroupDescribeRequest>(coordinator).await?;
+        let (unknown, classic): (Vec<_>, Vec<_>) =
+            classic.into_iter().partition(|it| has_newer && it.error == 0 && it.state == "Dead");
+        let mut described = Vec::new();
+        for group in classic {
+            let (name, checked) =
+                (group.group.clone(), describing(&group.group).check(group.error));
+            described.push((name, checked.map(|()| GroupDescription::classic(group))));
+        }
+        if unknown.is_empty() {
+            return Ok(described);
+        }
+        let groups = unknown.into_iter().map(|it| it.group).collect();
+        let request = ConsumerGroupDescribeRequest { groups, wants_rights: false };
+        for group in brokers.ask(coordinator, Lane::Questions, &request).await?.groups {
+            let name = group.group.clone();
+            let description = match code(group.error) {
+                Code::NoError => Ok(GroupDescription::newer(group)),
+                Code::GroupIdNotFound | Code::UnsupportedVersion => Ok(GroupDescription::default()),
+                Code::TopicAuthorizationFailed => Err(describing(&name).refused(
+                    RefusedFor::Right,
+                    "this user lacks the Describe right on a topic that its members read",
+                )),
+                code => Err(describing(&name).explain(code, group.error_text.as_deref())),
+            };
+            described.push((name, description));
+        }
+        Ok(described)
     }
 }

@@ -5,39 +5,42 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, TryStreamExt};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use tokio::sync::{Mutex, OnceCell, OwnedMutexGuard};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::timeout;
 
-use super::client::{CALL_TIME, ConsumerClient, Detached, code_of, drain, is_final};
-use super::cluster::{Cluster, LOOK_AGAIN};
-use super::description::{GroupDescription, describe_group, describe_groups};
+use super::cluster::{Cluster, TopicLayout};
+use super::cursors::Cursors;
+use super::description::{GroupDescription, describing};
+use super::errors::{Action, CALL_TIME, Right, retry};
 use super::member::{EndConsumer, KafkaMember, MemberHandle, Suspend, Suspension};
-use super::offsets::{self, Offsets};
+use super::net::Lane;
+use super::offsets::{NewOffset, SavedOffset, is_commit, warn_if_late_start};
 use super::reads::Reads;
+use super::survey::group_info;
+use crate::dead_letter::DeadLetterTarget;
 use crate::lease::{JoinRequest, Source};
 use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::position::Position;
 use crate::model::record::Records;
-use crate::model::report::{CursorInfo, GroupInfo};
-use crate::model::time::from_now;
+use crate::model::report::GroupInfo;
+use crate::wire::messages::DeleteGroupsRequest;
 
-/// Offsets can be read only through a client made for their group. This many idle ones are kept.
-const IDLE_CLIENTS: usize = 64;
+/// A start waits this long to save a new group's offsets. After that its member does it.
+const REGISTER_TIME: Duration = Duration::from_secs(3);
 
 pub(super) struct Groups {
     cluster: Cluster,
+    pub cursors: Cursors,
     known: RefCell<HashMap<Name, Rc<KnownGroup>>>,
 }
 
 #[derive(Default)]
 struct KnownGroup {
     lock: Arc<Mutex<()>>,
-    client: OnceCell<Arc<Detached<Arc<ConsumerClient>>>>,
     /// Its consumers in this process, on any topic.
     members: RefCell<Vec<MemberHandle>>,
 }
@@ -52,50 +55,42 @@ impl KnownGroup {
 /// One group on one topic, for the length of a request.
 pub(super) struct GroupAccess<'a> {
     cluster: &'a Cluster,
-    topic: Name,
+    /// Set if the group is a dead-letter cursor.
+    cursors: Option<&'a Cursors>,
+    layout: Arc<TopicLayout>,
     group: Name,
+    right: Right,
     known: Rc<KnownGroup>,
-    guard: Option<Rc<OwnedMutexGuard<()>>>,
+    guard: Rc<OwnedMutexGuard<()>>,
 }
 
 impl Groups {
-    pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, known: RefCell::default() }
+    pub fn new(cluster: Cluster, cursors: Cursors) -> Self {
+        Self { cluster, cursors, known: RefCell::default() }
     }
 
-    /// Reads the group's state without waiting for its turn.
-    fn unlocked(&self, topic: Name, group: Name) -> GroupAccess<'_> {
-        let mut known = self.known.borrow_mut();
-        if known.len() > IDLE_CLIENTS && !known.contains_key(&group) {
-            known.retain(|_, it| Rc::strong_count(it) > 1 || !it.members().is_empty());
-        }
-        let known = known.entry(group.clone()).or_default().clone();
-        GroupAccess { cluster: &self.cluster, topic, group, known, guard: None }
-    }
-
-    pub async fn lock(&self, topic: Name, group: Name) -> GroupAccess<'_> {
-        let unlocked = self.unlocked(topic, group);
-        GroupAccess {
-            guard: Some(Rc::new(unlocked.known.lock.clone().lock_owned().await)),
-            ..unlocked
-        }
-    }
-
-    /// Kafka lists groups by cluster, not by topic, so each has to be asked.
-    pub async fn list(&self, topic: &Name) -> Result<Vec<String>, Error> {
-        let scope = 0..self.cluster.count_partitions(topic).await?;
-        let uses_topic = async |description: GroupDescription| {
-            let group = self.unlocked(topic.clone(), Name::new(&description.group));
-            let is_reading = description.is_stable && !description.members.is_empty();
-            let is_used =
-                is_reading || group.read(scope.clone()).await?.iter().any(Option::is_some);
-            Ok::<_, Error>(is_used.then_some(description.group))
+    /// `right` is what the request takes on the topic and on the group.
+    pub async fn lock(
+        &self,
+        topic: &str,
+        group: Name,
+        right: Right,
+    ) -> Result<GroupAccess<'_>, Error> {
+        let known = {
+            let mut known = self.known.borrow_mut();
+            if known.len() == known.capacity() {
+                known.retain(|_, it| Rc::strong_count(it) > 1 || !it.members().is_empty());
+                // Leaves the next look as far off as this one was costly.
+                let kept = known.len();
+                known.reserve(kept);
+            }
+            known.entry(group.clone()).or_default().clone()
         };
-        let all = futures::stream::iter(describe_groups(&self.cluster, topic, None).await?);
-        let found: Vec<_> = all.map(uses_topic).buffer_unordered(16).try_collect().await?;
-        let mut names: Vec<_> = found.into_iter().flatten().collect();
-        names.sort();
-        Ok(names)
+        let guard = Rc::new(known.lock.clone().lock_owned().await);
+        let layout =
+            self.cluster.layout(Action::new("use", right).topic(topic).group(&group)).await?;
+        let cursors = DeadLetterTarget::is_cursor(topic, &group).then_some(&self.cursors);
+        Ok(GroupAccess { cluster: &self.cluster, cursors, layout, group, right, known, guard })
     }
 
     pub fn end_members(&self, topic: &str) {
@@ -107,61 +102,55 @@ impl Groups {
 
 impl GroupAccess<'_> {
     pub async fn register(&self) -> Result<bool, Error> {
-        let scope = self.cluster.scope(&self.topic, None).await?;
-        let committed = self.read(scope.clone()).await?;
-        let is_new = committed.iter().all(Option::is_none);
-        if committed.contains(&None) {
-            let bounds = self.cluster.bounds(&self.topic, scope.clone()).await?;
-            let missing =
-                scope.zip(bounds).zip(committed).filter(|(_, committed)| committed.is_none());
-            self.begin_at(
-                missing.map(|((partition, bounds), _)| (partition, bounds.earliest)).collect(),
-            )
-            .await?;
+        let (scope, committed) = (self.all(), self.committed_in(self.all()).await?);
+        if !committed.contains(&None) {
+            return Ok(false);
         }
-        Ok(is_new)
+        let bounds = self.cluster.bounds(&self.layout, scope.clone()).await?;
+        let missing =
+            scope.zip(bounds).zip(&committed).filter(|(_, committed)| committed.is_none());
+        let starts = missing.map(|((partition, bounds), _)| (partition, bounds.earliest));
+        Ok(self.begin_at(starts.collect()).await? && committed.iter().all(Option::is_none))
     }
 
     pub async fn describe(&self, must_exist: bool) -> Result<GroupInfo, Error> {
-        let scope = self.cluster.scope(&self.topic, None).await?;
-        let committed = self.read(scope.clone()).await?;
-        let bounds = self.cluster.bounds(&self.topic, scope.clone()).await?;
-        // Only `DescribeGroup` shows members, and asking for them needs every broker to be up.
-        let description =
-            if must_exist { self.describe_group().await? } else { GroupDescription::default() };
-        if must_exist && description.members.is_empty() && committed.iter().all(Option::is_none) {
+        let committed = self.committed_in(self.all()).await?;
+        let bounds = self.cluster.bounds(&self.layout, self.all()).await?;
+        // Only `DescribeGroup` shows members.
+        let description = match must_exist {
+            true => self.cluster.describe_group(&self.group).await?,
+            false => GroupDescription::default(),
+        };
+        let info = group_info(self.topic(), &self.group, &committed, &bounds, &description);
+        if must_exist && info.members.is_empty() && committed.iter().all(Option::is_none) {
             return Err(self.unknown());
         }
-        let cursor = |((partition, committed), bounds)| CursorInfo {
-            owner: description.owner(partition).map(|member| member.name.clone()),
-            ..CursorInfo::new(partition, committed, bounds)
-        };
-        Ok(GroupInfo {
-            topic: self.topic.to_string(),
-            group: self.group.to_string(),
-            members: description.members.iter().map(|member| member.name.clone()).collect(),
-            partitions: scope.zip(committed).zip(bounds).map(cursor).collect(),
-        })
+        Ok(info)
     }
 
     pub async fn committed(&self, partition: u32) -> Result<u64, Error> {
         Ok(self.place(partition).await?.0)
     }
 
-    /// As [`Self::committed`], and the group comes to exist.
-    pub async fn cursor(&self, partition: u32) -> Result<u64, Error> {
-        let (offset, is_committed) = self.place(partition).await?;
+    /// The group comes to exist. The wait for records does not hold up its other requests.
+    pub async fn poll(self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
+        let (offset, is_committed) = self.place(options.partition).await?;
         if !is_committed {
-            self.begin_at(vec![(partition, offset)]).await?;
+            self.begin_at(vec![(options.partition, offset)]).await?;
         }
-        Ok(offset)
+        drop(self.guard);
+        reads.fetch_in(self.layout, offset, options).await
     }
 
     pub async fn consume(&self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
-        let (offset, _) = self.place(options.partition).await?;
-        let records = reads.fetch(&self.topic, offset, options).await?;
-        self.write_if_idle("Consume", vec![(options.partition, records.next_offset())], false)
-            .await?;
+        let (partition, (offset, is_committed)) =
+            (options.partition, self.place(options.partition).await?);
+        let records = reads.fetch_in(self.layout.clone(), offset, options).await?;
+        let next = NewOffset::in_layout(&self.layout, partition, records.next_offset());
+        self.write_if_idle("Consume", vec![next]).await?;
+        if !is_committed {
+            warn_if_late_start(self.topic(), &self.group, partition, offset);
+        }
         Ok(records)
     }
 
@@ -171,17 +160,17 @@ impl GroupAccess<'_> {
         offset: u64,
         from: Option<u64>,
     ) -> Result<(), Error> {
-        let bounds = self.cluster.bounds_of(&self.topic, partition).await?;
+        let bounds = self.cluster.bounds_of(&self.layout, partition).await?;
         if offset > bounds.end {
-            return Err(Error::out_of_range(&self.topic, partition, offset, bounds));
+            return Err(Error::out_of_range(self.topic(), partition, offset, bounds));
         }
         if let Some(from) = from {
             let cursor = self.committed(partition).await?;
             if cursor != from {
-                return Err(Error::moved(&self.topic, &self.group, partition, cursor));
+                return Err(Error::moved(self.topic(), &self.group, partition, cursor));
             }
         }
-        self.write_if_idle("Commit", vec![(partition, offset)], false).await
+        self.write_if_idle("Commit", self.new_offsets([(partition, offset)])).await
     }
 
     pub async fn seek(
@@ -190,195 +179,209 @@ impl GroupAccess<'_> {
         partition: Option<u32>,
         must_exist: bool,
     ) -> Result<(), Error> {
-        let scope = self.cluster.scope(&self.topic, partition).await?;
+        let scope = self.layout.scope(partition)?;
         if must_exist {
             self.describe(true).await?;
         }
-        let offsets = scope
-            .clone()
-            .zip(self.cluster.locate(&self.topic, scope.clone(), position).await?)
-            .collect();
-        let ours = self.members_here();
+        let located = self.cluster.locate(&self.layout, scope.clone(), position).await?;
         if self.has_members_elsewhere().await? {
             return Err(self.running("Seek, with some of them in other processes,"));
         }
         let mut suspensions = Vec::new();
-        for member in ours {
+        for member in self.members_here() {
             let suspended = timeout(CALL_TIME, member.address.send(Suspend(scope.clone())));
             suspensions.push(suspended.await.map_err(|_| Error::Timeout)?);
         }
-        let written = self.write("Seek", offsets, false).await;
+        let written = self.write("Seek", self.new_offsets(scope.zip(located))).await;
         suspensions.into_iter().flatten().flatten().for_each(Suspension::resume);
         written
     }
 
     pub async fn delete(&self) -> Result<(), Error> {
-        let scope = self.cluster.scope(&self.topic, None).await?;
         if !self.members_here().is_empty() {
             return Err(self.running("DeleteGroup"));
         }
-        if self.read(scope.clone()).await?.iter().all(Option::is_none) {
+        if self.committed_in(self.all()).await?.iter().all(Option::is_none) {
             return Err(self.unknown());
         }
-        let earliest = self.cluster.locate(&self.topic, scope.clone(), Position::Earliest).await?;
-        self.write_if_idle("DeleteGroup", scope.zip(earliest).collect(), true).await?;
-        let topics = self.cluster.layouts().await?;
-        if !self.on_client("read offsets", move |client| offsets::has_any(client, &topics)).await? {
-            // Refused if it has members on another topic, and then the commits that mark it deleted stay.
-            let _ = self.cluster.delete_group(&self.group).await;
+        let earliest = self.cluster.locate(&self.layout, self.all(), Position::Earliest).await?;
+        let deletions =
+            self.all().zip(earliest).map(|(it, offset)| NewOffset::deletion(it, offset));
+        self.write_if_idle("DeleteGroup", deletions.collect()).await?;
+        let (action, brokers) = (describing(&self.group), self.cluster.brokers());
+        let left = self.cluster.find_offsets(action, None).await?;
+        if !left.iter().flat_map(|topic| &topic.partitions).any(is_commit) {
+            // If it has members on another topic, or we may not, the commits that mark it deleted stay.
+            let request = &DeleteGroupsRequest { groups: vec![self.group.clone()] };
+            let ask = |at| async move { brokers.ask(&at, Lane::Questions, request).await };
+            let _ = brokers.at_coordinator(action, ask).await;
         }
         Ok(())
     }
 
-    pub async fn join(mut self, joining: JoinRequest) -> Result<Box<dyn Source>, Error> {
-        self.cluster.count_partitions(&self.topic).await?;
-        let (handle, joined) = KafkaMember::launch(
-            self.cluster.clone(),
-            self.topic.clone(),
-            self.group.clone(),
-            joining,
-        )
-        .await?;
+    pub async fn join(self, joining: JoinRequest) -> Result<Box<dyn Source>, Error> {
+        // So the group exists from now on, and a missing right shows without a wait for the join.
+        if let Ok(Err(error)) = timeout(REGISTER_TIME, self.register()).await
+            && !error.is_transient()
+        {
+            return Err(error);
+        }
+        let launch = KafkaMember::launch(self.cluster.clone(), self.layout, self.group, joining);
+        let (handle, joined) = launch.await?;
         self.known.members.borrow_mut().push(handle);
         // A join may wait for a whole rebalance, which must not hold up the group's other requests.
-        self.guard = None;
+        drop(self.guard);
         joined.await
     }
 
+    /// Where the group goes on, and whether it has a commit.
     async fn place(&self, partition: u32) -> Result<(u64, bool), Error> {
-        let scope = self.cluster.scope(&self.topic, Some(partition)).await?;
-        match self.read(scope).await?.pop().flatten() {
-            Some(offset) => Ok((offset, true)),
-            None => Ok((self.cluster.bounds_of(&self.topic, partition).await?.earliest, false)),
+        let Some(saved) = self.saved_in(self.layout.scope(Some(partition))?).await?[0] else {
+            return Ok((self.cluster.bounds_of(&self.layout, partition).await?.earliest, false));
+        };
+        let truncation = self.cluster.truncation_below(&self.layout, partition, saved).await?;
+        if let Some(to) = truncation {
+            let (topic, group, from) = (self.topic(), self.group.as_str(), saved.offset);
+            tracing::warn!(
+                topic,
+                group,
+                partition,
+                from,
+                to,
+                "the log was cut short below a commit"
+            );
         }
+        Ok((truncation.unwrap_or(saved.offset), true))
     }
 
-    /// Saves a group's first offsets. Running consumers do that for themselves.
-    async fn begin_at(&self, offsets: Offsets) -> Result<(), Error> {
-        match self.write_if_idle("RegisterGroup", offsets, false).await {
-            Err(Error::GroupRunning { .. }) => Ok(()),
-            result => result,
+    /// Saves a group's first offsets. It is `false` if running consumers do that for themselves.
+    async fn begin_at(&self, starts: Vec<(u32, u64)>) -> Result<bool, Error> {
+        match self.write_if_idle("RegisterGroup", self.new_offsets(starts.clone())).await {
+            Err(Error::GroupRunning { .. }) => return Ok(false),
+            written => written?,
         }
+        for (partition, earliest) in starts {
+            warn_if_late_start(self.topic(), &self.group, partition, earliest);
+        }
+        Ok(true)
     }
 
-    async fn read(&self, scope: Range<u32>) -> Result<Vec<Option<u64>>, Error> {
-        let topic = self.topic.clone();
-        self.on_client("read offsets", move |client| offsets::read(client, &topic, scope.clone()))
-            .await
+    async fn committed_in(&self, scope: Range<u32>) -> Result<Vec<Option<u64>>, Error> {
+        Ok(self.saved_in(scope).await?.iter().map(|saved| saved.map(|it| it.offset)).collect())
+    }
+
+    async fn saved_in(&self, scope: Range<u32>) -> Result<Vec<Option<SavedOffset>>, Error> {
+        let mut saved = self
+            .cluster
+            .saved_offsets(&self.layout, &self.group, self.right, scope.clone())
+            .await?;
+        let Some(cursors) = self.cursors else { return Ok(saved) };
+        let copies = match saved.contains(&None) {
+            true => cursors.read(&self.layout).await?,
+            false => HashMap::new(),
+        };
+        for (partition, saved) in scope.zip(&mut saved) {
+            let (key, log) = ((self.group.clone(), partition), self.layout.version(partition));
+            match saved {
+                Some(saved) => cursors.catch_up(&self.layout, key, saved.offset).await?,
+                None => {
+                    *saved =
+                        copies.get(&key).map(|&offset| SavedOffset { offset, log, has_note: false })
+                }
+            }
+        }
+        Ok(saved)
     }
 
     async fn write_if_idle(
         &self,
         operation: &'static str,
-        offsets: Offsets,
-        is_deletion: bool,
+        offsets: Vec<NewOffset>,
     ) -> Result<(), Error> {
         // With no member here, the coordinator itself refuses if there are any elsewhere.
         let has_proxy = !self.known.members().is_empty();
         if !self.members_here().is_empty() || (has_proxy && self.has_members_elsewhere().await?) {
             return Err(self.running(operation));
         }
-        self.write(operation, offsets, is_deletion).await
+        self.write(operation, offsets).await
+    }
+
+    async fn write(&self, operation: &'static str, offsets: Vec<NewOffset>) -> Result<(), Error> {
+        let is_saved = self.commit_anyhow(&offsets).await.map_err(|error| match error {
+            Error::Unavailable { reason } => {
+                Error::Unavailable { reason: format!("{reason}; the commit may still take effect") }
+            }
+            error => error,
+        });
+        if !is_saved? {
+            return Err(self.running(operation));
+        }
+        let Some(cursors) = self.cursors else { return Ok(()) };
+        for new in offsets {
+            let offset = Some(new.offset).filter(|_| !new.is_deletion());
+            cursors.write(&self.layout, (self.group.clone(), new.partition), offset).await?;
+        }
+        Ok(())
     }
 
     /// A group with members takes commits only from them, but from any of them for any topic.
-    async fn write(
-        &self,
-        operation: &'static str,
-        offsets: Offsets,
-        is_deletion: bool,
-    ) -> Result<(), Error> {
-        let deadline = from_now(CALL_TIME);
-        loop {
-            let (topic, offsets) = (self.topic.clone(), offsets.clone());
-            let (proxy, client) = (self.known.members().pop(), self.client().await?);
-            let is_outsider = proxy.is_none();
-            let write = move |_: &_| match proxy {
-                Some(member) => Ok(offsets::write(&member.client, &topic, &offsets, is_deletion)),
-                None => Ok(offsets::write(&client, &topic, &offsets, is_deletion)),
-            };
-            // A commit cannot be called off, so the group's next request waits until it has ended.
-            let (clients, guard) = (self.cluster.clients().clone(), self.guard.clone());
-            let commit =
-                actix::spawn(async move { clients.call(write).inspect(|_| drop(guard)).await });
-            let unsure = || Error::Unavailable {
-                reason: format!(
-                    "Kafka did not confirm a commit within {CALL_TIME:?}; it may still take effect"
-                ),
-            };
-            let Err(error) = timeout(CALL_TIME, commit)
-                .await
-                .map_err(|_| unsure())?
-                .unwrap_or(Err(Error::Closed))?
-            else {
-                return Ok(());
-            };
-            let has_members = matches!(
-                code_of(&error),
-                Code::UnknownMemberId | Code::IllegalGeneration | Code::RebalanceInProgress
-            );
-            if is_outsider && has_members {
-                return Err(self.running(operation));
-            }
-            if is_final(code_of(&error)) || Instant::now() >= deadline {
-                return Err(self.cluster.clients().explain("commit", &error));
-            }
-            sleep(LOOK_AGAIN).await;
-        }
+    async fn commit_anyhow(&self, offsets: &[NewOffset]) -> Result<bool, Error> {
+        let as_member = || async {
+            let Some(member) = self.known.members().pop() else { return Ok(false) };
+            let (topic, offsets) = (self.layout.name.clone(), offsets.to_vec());
+            // This commit cannot be called off, so the group's next request waits until it has ended.
+            let guard = self.guard.clone();
+            let commit = actix::spawn(async move {
+                let saved = member.client.commit(topic, offsets).await;
+                drop(guard);
+                saved
+            });
+            commit.await.unwrap_or(Err(Error::Closed)).map(|()| true)
+        };
+        Ok(retry(as_member).await?
+            || self.cluster.commit_as_outsider(&self.layout.name, &self.group, offsets).await?)
     }
 
     /// Waits for the group to settle, since only then does it say who reads what.
     async fn has_members_elsewhere(&self) -> Result<bool, Error> {
-        let deadline = from_now(CALL_TIME);
-        loop {
-            let description = self.describe_group().await?;
-            if description.is_stable || description.members.is_empty() {
-                return Ok(description.members.len() > self.members_here().len());
+        let settled = || async {
+            let description = self.cluster.describe_group(&self.group).await?;
+            let mut theirs =
+                Vec::from_iter(description.members_on(self.topic()).map(|it| &it.name));
+            if !description.is_stable && !theirs.is_empty() {
+                let reason = format!("group {:?} is still rebalancing", self.group);
+                return Err(Error::Unavailable { reason });
             }
-            if Instant::now() >= deadline {
-                return Err(Error::Unavailable {
-                    reason: format!("group {:?} is still rebalancing", self.group),
-                });
+            for ours in self.members_here() {
+                theirs.iter().position(|name| **name == ours.name).map(|at| theirs.swap_remove(at));
             }
-            sleep(LOOK_AGAIN).await;
-        }
-    }
-
-    async fn describe_group(&self) -> Result<GroupDescription, Error> {
-        describe_group(self.cluster, &self.topic, &self.group).await
+            Ok(!theirs.is_empty())
+        };
+        retry(settled).await
     }
 
     fn members_here(&self) -> Vec<MemberHandle> {
-        self.known.members().into_iter().filter(|member| member.topic == self.topic).collect()
+        self.known.members().into_iter().filter(|member| member.topic == self.topic()).collect()
     }
 
-    async fn client(&self) -> Result<Arc<Detached<Arc<ConsumerClient>>>, Error> {
-        self.known
-            .client
-            .get_or_try_init(|| self.cluster.clients().reader(&self.group))
-            .await
-            .cloned()
+    fn new_offsets(&self, offsets: impl IntoIterator<Item = (u32, u64)>) -> Vec<NewOffset> {
+        let new = |(partition, offset)| NewOffset::in_layout(&self.layout, partition, offset);
+        offsets.into_iter().map(new).collect()
     }
 
-    async fn on_client<T: Send + 'static>(
-        &self,
-        action: &'static str,
-        call: impl Fn(&ConsumerClient) -> Result<T, KafkaError> + Send + 'static,
-    ) -> Result<T, Error> {
-        let client = self.client().await?;
-        let call = self.cluster.clients().call(move |clients| {
-            let result = call(&client);
-            drain(&client);
-            result.map_err(|error| clients.explain(action, &error))
-        });
-        call.await
+    fn topic(&self) -> &str {
+        &self.layout.name
+    }
+
+    fn all(&self) -> Range<u32> {
+        0..self.layout.partitions()
     }
 
     fn running(&self, operation: &'static str) -> Error {
-        Error::group_running(&self.topic, &self.group, operation)
+        Error::group_running(self.topic(), &self.group, operation)
     }
 
     fn unknown(&self) -> Error {
-        Error::unknown_group(&self.topic, &self.group)
+        Error::unknown_group(self.topic(), &self.group)
     }
 }

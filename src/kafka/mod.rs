@@ -1,23 +1,33 @@
 //! The Apache Kafka back end.
 //!
 //! ```text
-//! Kafka ──▶ publisher task: one producer, fed in mailbox order
-//!   ├─────▶ a task for each other request, over Cluster, Groups and Reads
-//!   └─────▶ a member actor for each consumer: its place in the Kafka group, and its leases
+//! Kafka ──▶ publisher task ──▶ librdkafka's producer
+//!   ├─────▶ a member actor for each consumer ──▶ librdkafka's group member
+//!   └─────▶ a task for each other request, and for each lease's fetch ──▶ net: our own connections
 //! ```
 //!
-//! Every librdkafka call that can wait runs on a thread of its own, and so does every drop.
+//! librdkafka runs the two protocols that keep state: idempotent publishing, and group membership.
+//! Everything else is one request and its answer.
 
+mod bounds;
 mod client;
 mod cluster;
+mod cursors;
 mod description;
-mod fetch;
+mod errors;
 mod groups;
+mod io_thread;
+mod log;
 mod member;
+mod net;
 mod offsets;
 mod publisher;
 mod reads;
 pub(crate) mod settings;
+mod survey;
+mod tails;
+mod topics;
+mod unpack;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -28,9 +38,12 @@ use futures::future::{LocalBoxFuture, OptionFuture};
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::cluster::Cluster;
-use self::groups::Groups;
+use self::cursors::{Cursors, holds_copies};
+use self::errors::{Action, Right};
+use self::groups::{GroupAccess, Groups};
 use self::publisher::Publisher;
 use self::reads::Reads;
+use self::settings::TOPIC_CHECK_INTERVAL;
 use crate::actor::Reply;
 use crate::backend::{
     Backend, Capabilities, GroupRequest, Leftovers, MemoryUse, Request, TopicRequest,
@@ -56,10 +69,12 @@ struct KafkaShared {
 
 impl Kafka {
     pub fn new(cluster: Cluster) -> Self {
+        let publisher = Publisher::start(cluster.clone());
+        let cursors = Cursors::new(cluster.clone(), publisher.clone());
         Self(Some(Rc::new(KafkaShared {
-            publisher: Publisher::start(cluster.clone()),
+            publisher,
             reads: Reads::new(cluster.clone()),
-            groups: Groups::new(cluster.clone()),
+            groups: Groups::new(cluster.clone(), cursors),
             requests: Cell::new(0),
             cluster,
         })))
@@ -128,64 +143,68 @@ impl KafkaShared {
                 let flushed = self.publisher.flush();
                 self.answer(reply, async move |it| {
                     flushed.await;
-                    let scope = it.cluster.scope(&topic, partition).await?;
-                    it.cluster.locate(&topic, scope, position).await
+                    let layout = it.cluster.layout(Action::look_up(&topic)).await?;
+                    it.cluster.locate(&layout, layout.scope(partition)?, position).await
                 });
             }
             TopicRequest::Describe(reply) => {
                 self.answer(reply, async move |it| it.cluster.describe(&topic).await)
             }
-            TopicRequest::ListGroups(reply) => {
-                self.answer(reply, async move |it| it.groups.list(&topic).await)
-            }
+            TopicRequest::ListGroups(reply) => self.answer(reply, async move |it| {
+                survey::list_groups(&it.cluster, &it.groups.cursors, &topic).await
+            }),
             TopicRequest::DeleteGroup(group, reply) => {
-                self.answer(reply, async move |it| {
-                    it.groups.lock(topic, group).await.delete().await
-                });
+                self.in_group(topic, group, Right::Read, reply, async |it| it.delete().await);
             }
             TopicRequest::Group(group, request) => self.on_group(topic, group, request),
         }
     }
 
+    fn in_group<T: Send + 'static>(
+        self: &Rc<Self>,
+        topic: Name,
+        group: Name,
+        right: Right,
+        reply: Reply<T>,
+        work: impl AsyncFnOnce(GroupAccess) -> Result<T, Error> + 'static,
+    ) {
+        self.answer(reply, async move |it| work(it.groups.lock(&topic, group, right).await?).await);
+    }
+
     fn on_group(self: &Rc<Self>, topic: Name, group: Name, request: GroupRequest) {
+        use Right::{Describe, Read};
         match request {
             GroupRequest::Register { reply, .. } => {
-                self.answer(reply, async move |it| {
-                    it.groups.lock(topic, group).await.register().await
-                });
+                self.in_group(topic, group, Read, reply, async |it| it.register().await);
             }
             GroupRequest::Describe { must_exist, reply } => {
-                self.answer(reply, async move |it| {
-                    it.groups.lock(topic, group).await.describe(must_exist).await
+                self.in_group(topic, group, Describe, reply, async move |it| {
+                    it.describe(must_exist).await
                 });
             }
             GroupRequest::Consume(options, reply) => self.answer(reply, async move |it| {
-                it.groups.lock(topic, group).await.consume(&it.reads, options).await
+                it.groups.lock(&topic, group, Read).await?.consume(&it.reads, options).await
             }),
             GroupRequest::Poll(options, reply) => self.read(reply, async move |it| {
-                let offset =
-                    it.groups.lock(topic.clone(), group).await.cursor(options.partition).await?;
-                it.reads.fetch(&topic, offset, options).await
+                it.groups.lock(&topic, group, Read).await?.poll(&it.reads, options).await
             }),
             GroupRequest::Commit { partition, offset, from, reply } => {
-                self.answer(reply, async move |it| {
-                    it.groups.lock(topic, group).await.commit(partition, offset, from).await
-                })
+                self.in_group(topic, group, Read, reply, async move |it| {
+                    it.commit(partition, offset, from).await
+                });
             }
             GroupRequest::Committed(partition, reply) => {
-                self.answer(reply, async move |it| {
-                    it.groups.lock(topic, group).await.committed(partition).await
+                self.in_group(topic, group, Describe, reply, async move |it| {
+                    it.committed(partition).await
                 });
             }
             GroupRequest::Seek { position, partition, must_exist, reply } => {
-                self.answer(reply, async move |it| {
-                    it.groups.lock(topic, group).await.seek(position, partition, must_exist).await
-                })
+                self.in_group(topic, group, Read, reply, async move |it| {
+                    it.seek(position, partition, must_exist).await
+                });
             }
             GroupRequest::Join(joining, reply) => {
-                self.answer(reply, async move |it| {
-                    it.groups.lock(topic, group).await.join(joining).await
-                });
+                self.in_group(topic, group, Read, reply, async |it| it.join(joining).await);
             }
         }
     }
@@ -196,7 +215,8 @@ impl Backend for Kafka {
         Capabilities {
             is_durable: true,
             is_remote: true,
-            expires_by_default: true,
+            forgets_offsets: true,
+            new_partitions_check: Some(TOPIC_CHECK_INTERVAL),
             check_topic_name: check_kafka_name,
         }
     }
@@ -208,13 +228,18 @@ impl Backend for Kafka {
             Request::CreateTopic(spec, reply) => {
                 shared.answer(reply, async move |it| it.cluster.create(spec).await)
             }
-            Request::ListTopics(reply) => {
-                shared.answer(reply, async |it| it.cluster.topics().await)
+            Request::ListTopics(reply) => shared.answer(reply, async |it| {
+                let names = it.cluster.layouts().await?.into_iter().map(|it| it.name.to_string());
+                Ok(names.filter(|name| !holds_copies(name)).collect())
+            }),
+            Request::Survey(reply) => {
+                shared.read(reply, async |it| survey::survey(&it.cluster, &it.groups.cursors).await)
             }
             Request::DeleteTopic(topic, reply) => shared.answer(reply, async move |it| {
                 it.cluster.delete(&topic).await?;
                 it.reads.forget(&topic);
                 it.groups.end_members(&topic);
+                it.groups.cursors.delete_copies_of(&topic).await;
                 Ok(())
             }),
         }

@@ -1,65 +1,233 @@
-//! A group's committed offsets in Kafka. These calls block.
+//! A group's committed offsets in Kafka, and the notes that partix stores with them.
+//! Users have these notes stored, so their text may never change.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext};
-use rdkafka::error::KafkaError;
-use rdkafka::{Offset, TopicPartitionList};
+use super::cluster::{Cluster, TopicLayout};
+use super::errors::{Action, Code, Right, code, retry};
+use super::log::PartitionLog;
+use super::net::{Address, Lane};
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::position::LogVersion;
+use crate::wire::messages::{
+    CommitPartition, CommitTopic, CommittedPartition, CommittedTopic, OffsetCommitRequest,
+    OffsetFetchRequest, TopicPartitions,
+};
 
-use super::client::CALL_TIME;
-use super::cluster::{list, number};
-
-/// The client cannot delete a group's offsets on one topic alone, so a commit with this note stands
-/// for none. Users have these stored: the text may never change.
+/// Deleting a group's offsets on one topic takes a right that its consumers do not need, so a
+/// commit with this note stands for none.
 const DELETED: &str = "partix:deleted";
 
-/// An offset for each of some partitions.
-pub(super) type Offsets = Vec<(u32, u64)>;
+/// Followed by the cluster's id, the topic's incarnation, the leader's epoch and the offset. Kafka
+/// takes a commit by the topic's name, so it may be of an earlier topic, or of a log since cut short.
+const LOG: &str = "partix:log";
 
-pub(super) fn read<C: ConsumerContext>(
-    client: &BaseConsumer<C>,
-    topic: &str,
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct SavedOffset {
+    pub offset: u64,
+    /// The log that it counts in, as far as that is known.
+    pub log: LogVersion,
+    pub has_note: bool,
+}
+
+/// An offset to commit.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct NewOffset {
+    pub partition: u32,
+    pub offset: u64,
+    pub note: String,
+}
+
+impl NewOffset {
+    pub fn new(cluster_id: &str, log: LogVersion, partition: u32, offset: u64) -> Self {
+        let (incarnation, epoch) = (log.incarnation, log.epoch.unwrap_or(-1));
+        let note = format!("{LOG} {cluster_id} {incarnation:x} {epoch} {offset}");
+        Self { partition, offset, note }
+    }
+
+    pub fn in_layout(layout: &TopicLayout, partition: u32, offset: u64) -> Self {
+        Self::new(&layout.cluster_id, layout.version(partition), partition, offset)
+    }
+
+    pub fn deletion(partition: u32, offset: u64) -> Self {
+        Self { partition, offset, note: DELETED.into() }
+    }
+
+    pub fn is_deletion(&self) -> bool {
+        self.note == DELETED
+    }
+}
+
+/// Whether it stands for a commit, in whichever topic of its name.
+pub(super) fn is_commit(saved: &CommittedPartition) -> bool {
+    saved.offset >= 0 && saved.note != DELETED
+}
+
+/// The commit of each partition of `scope` in this very topic.
+pub(super) fn saved_in(
+    layout: &TopicLayout,
     scope: Range<u32>,
-) -> Result<Vec<Option<u64>>, KafkaError> {
-    read_list(client, list(topic, scope.map(|partition| (partition, Offset::Invalid)))?)
-}
-
-pub(super) fn has_any<C: ConsumerContext>(
-    client: &BaseConsumer<C>,
-    topics: &[(String, u32)],
-) -> Result<bool, KafkaError> {
-    let mut all = TopicPartitionList::new();
-    for (topic, partitions) in topics {
-        (0..*partitions).for_each(|partition| _ = all.add_partition(topic, partition as i32));
+    saved: &[CommittedPartition],
+) -> Vec<Option<SavedOffset>> {
+    let mut offsets = vec![None; scope.len()];
+    for saved in saved.iter().filter(|it| is_commit(it) && scope.contains(&it.partition)) {
+        let (incarnation, noted) = (layout.incarnation(), noted_log(saved, &layout.cluster_id));
+        let theirs =
+            LogVersion { incarnation, epoch: Some(saved.leader_epoch).filter(|&it| it >= 0) };
+        let (offset, log) = (saved.offset as u64, noted.unwrap_or(theirs));
+        // A topic that is older than ids gets one when its cluster is upgraded.
+        offsets[(saved.partition - scope.start) as usize] = [0, incarnation]
+            .contains(&log.incarnation)
+            .then_some(SavedOffset { offset, log, has_note: noted.is_some() });
     }
-    Ok(all.count() > 0 && read_list(client, all)?.iter().any(Option::is_some))
+    offsets
 }
 
-fn read_list<C: ConsumerContext>(
-    client: &BaseConsumer<C>,
-    wanted: TopicPartitionList,
-) -> Result<Vec<Option<u64>>, KafkaError> {
-    let found = client.committed_offsets(wanted, CALL_TIME)?;
-    let offsets = found.elements().into_iter().map(|it| {
-        it.error()?;
-        Ok(number(it.offset()).filter(|_| it.metadata() != DELETED))
-    });
-    offsets.collect()
+/// A tool that moves or mirrors offsets may copy the note, which then says nothing of its commit.
+fn noted_log(saved: &CommittedPartition, cluster_id: &str) -> Option<LogVersion> {
+    let fields = Vec::from_iter(saved.note.split(' '));
+    let [LOG, cluster, incarnation, epoch, offset] = fields[..] else { return None };
+    let log = LogVersion {
+        incarnation: u64::from_str_radix(incarnation, 16).ok()?,
+        epoch: Some(epoch.parse().ok()?).filter(|&epoch| epoch >= 0),
+    };
+    (cluster == cluster_id && offset.parse() == Ok(saved.offset)).then_some(log)
 }
 
-/// Synchronous, since an asynchronous commit reports no result.
-pub(super) fn write<C: ConsumerContext>(
-    client: &BaseConsumer<C>,
-    topic: &str,
-    offsets: &Offsets,
-    is_deletion: bool,
-) -> Result<(), KafkaError> {
-    let list = list(
-        topic,
-        offsets.iter().map(|&(partition, offset)| (partition, Offset::Offset(offset as i64))),
-    )?;
-    if is_deletion {
-        list.elements().iter_mut().for_each(|it| it.set_metadata(DELETED));
+/// Kafka forgets the offsets of a group that has been stopped for long, and it then looks new.
+pub(super) fn warn_if_late_start(topic: &str, group: &str, partition: u32, earliest: u64) {
+    if earliest > 0 {
+        tracing::warn!(
+            topic,
+            group,
+            partition,
+            earliest,
+            "a group with no commit starts above offset 0; if Kafka forgot it, it has missed records"
+        );
     }
-    client.commit(&list, CommitMode::Sync)
+}
+
+impl Cluster {
+    /// `right` is the one to name if this is refused. Any on the group implies the one it takes.
+    pub(super) async fn saved_offsets(
+        &self,
+        layout: &TopicLayout,
+        group: &str,
+        right: Right,
+        scope: Range<u32>,
+    ) -> Result<Vec<Option<SavedOffset>>, Error> {
+        let action = Action::new("read offsets in", right).topic(&layout.name).group(group);
+        let wanted =
+            TopicPartitions { name: layout.name.clone(), partitions: scope.clone().collect() };
+        let found = self.find_offsets(action, Some(vec![wanted])).await?;
+        let saved = found.first().map(|topic| &topic.partitions[..]).unwrap_or_default();
+        Ok(saved_in(layout, scope, saved))
+    }
+
+    /// With no `topics`, in all that this user may see.
+    pub(super) async fn find_offsets(
+        &self,
+        action: Action<'_>,
+        topics: Option<Vec<TopicPartitions>>,
+    ) -> Result<Vec<CommittedTopic>, Error> {
+        let must_be_stable = topics.is_some();
+        let request = &OffsetFetchRequest { group: action.group.into(), topics, must_be_stable };
+        let ask =
+            |coordinator| async move { self.ask_offsets(&coordinator, action, request).await };
+        retry(|| self.brokers().at_coordinator(action, ask)).await
+    }
+
+    pub(super) async fn ask_offsets(
+        &self,
+        coordinator: &Address,
+        action: Action<'_>,
+        request: &OffsetFetchRequest,
+    ) -> Result<Vec<CommittedTopic>, Error> {
+        let answer = self.brokers().ask(coordinator, Lane::Questions, request).await?;
+        action.check(answer.error)?;
+        answer
+            .topics
+            .iter()
+            .flat_map(|it| &it.partitions)
+            .try_for_each(|it| action.check(it.error))?;
+        Ok(answer.topics)
+    }
+
+    /// Where the log was cut short, if that was below `saved` and after it was committed.
+    pub(super) async fn truncation_below(
+        &self,
+        layout: &Arc<TopicLayout>,
+        partition: u32,
+        saved: SavedOffset,
+    ) -> Result<Option<u64>, Error> {
+        let check = |layout| async move {
+            PartitionLog::new(self, layout, partition)
+                .check_continues(saved.log, saved.offset)
+                .await
+        };
+        match self.at_leaders(layout, check).await {
+            Err(Error::Truncated { end, .. }) => Ok(Some(end)),
+            checked => checked.map(|()| None),
+        }
+    }
+
+    /// Commits from outside the group. The answer is `false` if it has members, and so refuses.
+    pub(super) async fn commit_as_outsider(
+        &self,
+        topic: &Name,
+        group: &Name,
+        offsets: &[NewOffset],
+    ) -> Result<bool, Error> {
+        let partition = |new: &NewOffset| CommitPartition {
+            partition: new.partition,
+            offset: new.offset as i64,
+            note: Name::new(&new.note),
+            ..Default::default()
+        };
+        let topics = vec![CommitTopic {
+            name: topic.clone(),
+            partitions: offsets.iter().map(partition).collect(),
+        }];
+        let request = &OffsetCommitRequest { group: group.clone(), topics, ..Default::default() };
+        let action = Action::commit(topic, group);
+        let ask = |coordinator| async move {
+            let answer = self.brokers().ask(&coordinator, Lane::Questions, request).await?;
+            let errors = answer.topics.iter().flat_map(|it| &it.partitions).map(|it| it.error);
+            match errors.max_by_key(|&error| error != 0).map(code) {
+                None => Err(action.unanswered()),
+                Some(Code::NoError) => Ok(true),
+                Some(
+                    Code::UnknownMemberId | Code::IllegalGeneration | Code::RebalanceInProgress,
+                ) => Ok(false),
+                Some(code) => Err(action.explain(code, None)),
+            }
+        };
+        retry(|| self.brokers().at_coordinator(action, ask)).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The offset and epoch that a commit of 5 with this note gives, in topic 0xab of cluster "c".
+    fn read(note: &str) -> Option<(u64, Option<i32>)> {
+        let mut layout = TopicLayout::default();
+        (layout.cluster_id, layout.id) = ("c".into(), 0xab);
+        let saved = CommittedPartition { offset: 5, note: note.into(), ..Default::default() };
+        saved_in(&layout, 0..1, &[saved])[0].map(|saved| (saved.offset, saved.log.epoch))
+    }
+
+    #[test]
+    fn a_commit_counts_unless_its_note_says_that_it_is_deleted_or_of_another_topic() {
+        let log = LogVersion { incarnation: 0xab, epoch: Some(3) };
+        assert_eq!(NewOffset::new("c", log, 0, 5).note, "partix:log c ab 3 5");
+        assert_eq!(read("partix:log c ab 3 5"), Some((5, Some(3))));
+        assert_eq!([read("partix:deleted"), read("partix:log c cd 3 5")], [None, None]);
+        for foreign in ["", "theirs", "partix:log mirrored cd 3 5", "partix:log c cd 3 4"] {
+            assert_eq!(read(foreign), Some((5, None)), "{foreign}");
+        }
+    }
 }

@@ -1,241 +1,179 @@
-//! `Fetch`, `Poll` and `Consume`. A read leaves its fetcher open, so that the next one finds records waiting,
-//! and readers who are at about the same place share one.
+//! `Fetch`, `Poll` and `Consume`. Kafka sends whole batches, so what a small read leaves over is
+//! kept for the next. Each read first asks what the log is now, so nothing stale is served.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::client::CALL_TIME;
-use super::cluster::{Cluster, LOOK_AGAIN};
-use super::fetch::{FetchClient, FetchError, PartitionFetcher, Reservation};
+use super::cluster::{Cluster, TopicLayout};
+use super::errors::{Action, retry};
+use super::log::PartitionLog;
+use super::unpack::FetchedRuns;
 use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::chunk::{ReadSize, Run};
 use crate::model::error::Error;
-use crate::model::position::Bounds;
-use crate::model::record::{Record, Records};
+use crate::model::position::{IfEvicted, LogVersion};
+use crate::model::record::Records;
 use crate::model::time::from_now;
-
-/// So many different places in one partition can be read at once. Each needs a client.
-const MOST_FETCH_CLIENTS: usize = 16;
-
-/// A buffer keeps this much behind its fetcher, and closes when unused for this long.
-const WINDOW_BYTES: usize = 1 << 20;
-const IDLE_TIME: Duration = Duration::from_secs(10);
 
 /// An answer stops growing at this size.
 const ANSWER_BYTES: usize = 16 << 20;
 
-type ReadBuffers = RefCell<Vec<Rc<ReadBuffer>>>;
+/// The most reads that gather records at once. Those that only wait do not count.
+const MOST_GATHERING: usize = 32;
+
+/// What is left over is kept up to these limits, and for this long.
+const LEFTOVER_BYTES: usize = 64 << 20;
+const MOST_LEFTOVERS: usize = 1024;
+const LEFTOVER_TIME: Duration = Duration::from_secs(10);
 
 pub(super) struct Reads {
     cluster: Cluster,
-    fetch_clients: Mutex<Vec<FetchClient>>,
-    buffers: Rc<ReadBuffers>,
+    gathering: Semaphore,
+    leftovers: Rc<RefCell<VecDeque<Leftover>>>,
 }
 
-/// A fetcher, and the last records that came out of it.
-struct ReadBuffer {
-    topic: Name,
-    partition: u32,
-    fetcher: Mutex<PartitionFetcher>,
-    /// Every record from `start` up to `next` is in `runs`.
-    runs: RefCell<VecDeque<Run>>,
-    start: Cell<u64>,
-    next: Cell<u64>,
-    used: Cell<Instant>,
+struct Leftover {
+    place: Place,
+    start: u64,
+    fetched: Rc<FetchedRuns>,
+    since: Instant,
 }
 
-impl ReadBuffer {
-    /// Adds records from `offset` on to `out`, counts them against `size`, and returns where to go on.
-    fn copy(&self, offset: u64, size: &mut ReadSize, out: &mut Vec<Record>) -> u64 {
-        for whole in self.runs.borrow().iter().filter(|run| run.end() > offset) {
-            let mut run = whole.clone();
-            run.advance(offset.saturating_sub(run.offset()) as usize);
-            size.take_from(&mut run);
-            out.extend(run.records(self.partition));
-            if run.end() < whole.end() {
-                return run.end();
-            }
-        }
-        self.next.get()
-    }
-
-    /// Waits until it holds something beyond `offset`, whoever reads that in.
-    async fn extend_past(&self, offset: u64) -> Result<(), FetchError> {
-        let mut fetcher = self.fetcher.lock().await;
-        if self.next.get() > offset {
-            return Ok(());
-        }
-        let fresh =
-            poll_fn(|cx| fetcher.poll_read(cx, ReadSize { records: 1024, bytes: WINDOW_BYTES }))
-                .await?;
-        let mut runs = self.runs.borrow_mut();
-        let mut bytes: usize = runs.iter().map(Run::stored_size).sum();
-        while (bytes > WINDOW_BYTES || runs.len() > 256)
-            && let Some(old) = runs.pop_front()
-        {
-            bytes -= old.stored_size();
-            self.start.set(old.end());
-        }
-        runs.extend(fresh);
-        self.next.set(fetcher.next());
-        Ok(())
-    }
-}
+type Place = (Name, u32, LogVersion);
 
 impl Reads {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, fetch_clients: Mutex::default(), buffers: Rc::default() }
-    }
-
-    pub fn forget(&self, topic: &str) {
-        self.buffers.borrow_mut().retain(|buffer| buffer.topic != topic);
+        let leftovers = Rc::default();
+        actix::spawn(drop_old_leftovers(Rc::downgrade(&leftovers)));
+        Self { cluster, gathering: Semaphore::new(MOST_GATHERING), leftovers }
     }
 
     pub async fn fetch(
         &self,
-        topic: &Name,
+        topic: &str,
         offset: u64,
         options: ReadOptions,
     ) -> Result<Records, Error> {
-        let patience = from_now(options.wait);
-        let start_in = |bounds: Bounds, at| {
-            bounds.start_read(topic, options.partition, at, options.if_evicted)
+        let open = || async {
+            let incarnation = options.log.map(|known| known.incarnation);
+            let layout = self.cluster.look_up(Action::read(topic), incarnation).await?;
+            layout.scope(Some(options.partition))?;
+            if let Some(known) = options.log {
+                let log = PartitionLog::new(&self.cluster, layout.clone(), options.partition);
+                log.check_continues(known, offset).await?;
+            }
+            Ok(layout)
         };
-        let mut bounds = self.cluster.bounds_of(topic, options.partition).await?;
-        let mut next = start_in(bounds, offset)?;
-        let (mut records, mut gap, deadline) = (Vec::new(), offset..next, from_now(CALL_TIME));
+        self.fetch_in(retry(open).await?, offset, options).await
+    }
+
+    pub async fn fetch_in(
+        &self,
+        layout: Arc<TopicLayout>,
+        offset: u64,
+        options: ReadOptions,
+    ) -> Result<Records, Error> {
+        let (ReadOptions { partition, if_evicted, .. }, patience) =
+            (options, from_now(options.wait));
+        let bounds = self.cluster.bounds_of(&layout, partition).await?;
+        let mut next = bounds.start_read(&layout.name, partition, offset, if_evicted)?;
+        let (mut records, mut gap) = (Vec::new(), offset..next);
         let mut size = ReadSize { bytes: options.size.bytes.min(ANSWER_BYTES), ..options.size };
+        let (mut log, mut permit) =
+            (PartitionLog::new(&self.cluster, layout.clone(), partition), None);
         while !size.is_used_up() {
-            // Below the end, the records are there and only have to arrive.
-            let is_due = next < bounds.end;
-            if !is_due && (!records.is_empty() || Instant::now() >= patience) {
+            let has_result = !records.is_empty() || (options.is_only_waiting && next > offset);
+            let may_wait = !has_result && Instant::now() < patience;
+            if next >= bounds.end && !may_wait {
                 break;
             }
-            let step = async {
-                let buffer =
-                    self.buffer(topic, options.partition, next).await.map_err(FetchError::Fatal)?;
-                if buffer.next.get() == next {
-                    buffer.extend_past(next).await.inspect_err(|_| self.close(&buffer))?;
+            if permit.is_none() {
+                permit = self.gathering.acquire().await.ok();
+            }
+            match self.read(&mut log, (&layout.name, partition), next, size.records).await {
+                Ok(fetched) if fetched.next > next => {
+                    let take = |run: Run| records.extend(run.records(partition));
+                    next = fetched.copy(next, &mut size, take);
                 }
-                Ok(buffer)
-            };
-            match timeout_at(if is_due { deadline } else { patience }, step).await {
-                Ok(Ok(buffer)) if buffer.start.get() <= next => {
-                    next = buffer.copy(next, &mut size, &mut records);
+                Ok(nothing) if may_wait => {
+                    permit = None;
+                    let _ = timeout_at(patience, log.changed_since(nothing.stable_end)).await;
                 }
-                Ok(Ok(_moved_on)) => {}
-                _ if !records.is_empty() => break,
-                Ok(Err(FetchError::Fatal(error))) => return Err(error),
-                Ok(Err(FetchError::PositionLost)) => {
-                    sleep(LOOK_AGAIN).await;
-                    self.cluster.count_partitions(topic).await?;
-                    bounds = self.cluster.bounds_of(topic, options.partition).await?;
-                    let start = start_in(bounds, next)?;
-                    if start > next {
-                        (gap.end, next) = (start, start);
-                    }
+                Ok(_) => break,
+                Err(_) if has_result => break,
+                Err(Error::OffsetOutOfRange { earliest, .. })
+                    if if_evicted == IfEvicted::Skip && earliest > next =>
+                {
+                    (gap.end, next) = (earliest, earliest);
                 }
-                Err(_) if is_due => {
-                    let reason =
-                        format!("Kafka sent no records of topic {topic:?} within {CALL_TIME:?}");
-                    return Err(Error::Unavailable { reason });
-                }
-                Err(_) => break,
+                Err(error) => return Err(error),
             }
         }
-        Ok(Records::new(records, next).with_gap(gap))
+        let mut records = Records::new(records, next).with_gap(gap);
+        records.log = Some(log.version());
+        Ok(records)
     }
 
-    fn find(&self, topic: &str, partition: u32, offset: u64) -> Option<Rc<ReadBuffer>> {
-        let buffers = self.buffers.borrow();
-        let mut candidates =
-            buffers.iter().filter(|it| it.topic == topic && it.partition == partition);
-        let buffer = candidates.find(|it| (it.start.get()..=it.next.get()).contains(&offset))?;
-        buffer.used.set(Instant::now());
-        Some(buffer.clone())
-    }
-
-    async fn buffer(
+    async fn read(
         &self,
-        topic: &Name,
-        partition: u32,
+        log: &mut PartitionLog,
+        (topic, partition): (&Name, u32),
         offset: u64,
-    ) -> Result<Rc<ReadBuffer>, Error> {
-        if let Some(buffer) = self.find(topic, partition, offset) {
-            return Ok(buffer);
+        records: usize,
+    ) -> Result<Rc<FetchedRuns>, Error> {
+        let place = (topic.clone(), partition, log.version());
+        let holds =
+            |it: &&Leftover| (it.start..it.fetched.next).contains(&offset) && it.place == place;
+        if let Some(leftover) = self.leftovers.borrow().iter().rev().find(holds) {
+            return Ok(leftover.fetched.clone());
         }
-        let mut fetch_clients = self.fetch_clients.lock().await;
-        if let Some(buffer) = self.find(topic, partition, offset) {
-            return Ok(buffer);
+        let most = self.cluster.clients().settings.fetch_bytes;
+        let (mut reader, bytes) = (log.clone(), records.saturating_mul(1 << 10).max(64 << 10));
+        let read = async move { Ok((reader.read(offset, bytes.min(most)).await?, reader)) };
+        let fetched;
+        (fetched, *log) = self.cluster.clients().io.run(read).await?;
+        let (fetched, place) = (Rc::new(fetched), (topic.clone(), partition, log.version()));
+        if fetched.next > offset {
+            self.keep(Leftover {
+                place,
+                start: offset,
+                fetched: fetched.clone(),
+                since: Instant::now(),
+            });
         }
-        let fetcher =
-            self.reservation(&mut fetch_clients, topic, partition).await?.open(offset).await?;
-        let buffer = Rc::new(ReadBuffer {
-            topic: topic.clone(),
-            partition,
-            fetcher: Mutex::new(fetcher),
-            runs: RefCell::default(),
-            start: Cell::new(offset),
-            next: Cell::new(offset),
-            used: Cell::new(Instant::now()),
-        });
-        self.buffers.borrow_mut().push(buffer.clone());
-        actix::spawn(close_when_idle(Rc::downgrade(&self.buffers), Rc::downgrade(&buffer)));
-        Ok(buffer)
+        Ok(fetched)
     }
 
-    /// A free reservation: on a client that exists, on a new one, or in place of an idle buffer.
-    async fn reservation(
-        &self,
-        fetch_clients: &mut Vec<FetchClient>,
-        topic: &Name,
-        partition: u32,
-    ) -> Result<Reservation, Error> {
-        for _ in 0..20 {
-            if let Some(reservation) =
-                fetch_clients.iter().find_map(|it| it.reserve(topic, partition))
-            {
-                return Ok(reservation);
-            }
-            let idle = {
-                let buffers = self.buffers.borrow();
-                let here =
-                    buffers.iter().filter(|it| it.topic == *topic && it.partition == partition);
-                here.filter(|it| Rc::strong_count(it) == 1).min_by_key(|it| it.used.get()).cloned()
-            };
-            // A few clients are kept for readers who take turns; more only for those who overlap.
-            if fetch_clients.len() < if idle.is_some() { 3 } else { MOST_FETCH_CLIENTS } {
-                fetch_clients
-                    .push(FetchClient::new(self.cluster.clients(), "partix-reader").await?);
-            } else {
-                idle.into_iter().for_each(|buffer| self.close(&buffer));
-                sleep(LOOK_AGAIN / 2).await;
-            }
+    fn keep(&self, leftover: Leftover) {
+        let mut leftovers = self.leftovers.borrow_mut();
+        // Its reader is done with the one before, and another can fetch it again.
+        leftovers.retain(|it| it.fetched.next != leftover.start || it.place != leftover.place);
+        leftovers.push_back(leftover);
+        let mut bytes: usize = leftovers.iter().map(|it| it.fetched.bytes).sum();
+        while (bytes > LEFTOVER_BYTES || leftovers.len() > MOST_LEFTOVERS)
+            && let Some(oldest) = leftovers.pop_front()
+        {
+            bytes -= oldest.fetched.bytes;
         }
-        Err(Error::Busy {
-            what: "reads at different places in this partition",
-            limit: MOST_FETCH_CLIENTS,
-        })
     }
 
-    fn close(&self, buffer: &Rc<ReadBuffer>) {
-        self.buffers.borrow_mut().retain(|other| !Rc::ptr_eq(other, buffer));
+    /// For brokers with no topic ids, where a new topic of this name would look like the old.
+    pub fn forget(&self, topic: &str) {
+        self.leftovers.borrow_mut().retain(|it| it.place.0 != topic);
     }
 }
 
-async fn close_when_idle(buffers: Weak<ReadBuffers>, buffer: Weak<ReadBuffer>) {
-    while buffer.strong_count() > 0 {
-        sleep(IDLE_TIME).await;
-        let Some(buffers) = buffers.upgrade() else { return };
-        buffers
-            .borrow_mut()
-            .retain(|it| Rc::strong_count(it) > 1 || it.used.get().elapsed() < IDLE_TIME);
+async fn drop_old_leftovers(leftovers: Weak<RefCell<VecDeque<Leftover>>>) {
+    loop {
+        sleep(LEFTOVER_TIME / 2).await;
+        let Some(leftovers) = leftovers.upgrade() else { return };
+        leftovers.borrow_mut().retain(|it| it.since.elapsed() < LEFTOVER_TIME);
     }
 }

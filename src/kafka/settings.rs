@@ -6,6 +6,7 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use rdkafka::ClientConfig;
 
+use super::net::Address;
 use crate::model::error::Error;
 
 /// What the guarantees rest on, under every name that librdkafka has for it.
@@ -21,38 +22,51 @@ const RESERVED: &[&str] = &[
     "enable.idempotence",
     "enable.partition.eof",
     "group.id",
-    "group.instance.id",
     "group.protocol",
     "isolation.level",
     "metadata.broker.list",
     "partition.assignment.strategy",
     "partitioner",
     "request.required.acks",
+    "test.mock.num.brokers",
     "transactional.id",
 ];
 
+/// How often readers look for partitions that were added, and for a topic that was deleted.
+pub(super) const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Kafka drops a member whose rebalance takes longer than `max.poll.interval.ms`, and gives its
+/// partitions to another. So that is kept above the handover, and librdkafka accepts a day at most.
+const REJOIN_TIME: Duration = Duration::from_secs(10);
+pub(super) const LONGEST_HANDOVER: Duration = Duration::from_hours(24).saturating_sub(REJOIN_TIME);
+
 #[derive(Clone, Copy)]
 pub(super) enum ClientRole<'a> {
-    Admin,
-    Producer,
-    /// Asks about topics, and belongs to no group.
-    Probe,
-    /// Fetches, or reads and commits offsets, without joining its group.
-    Reader {
-        group: &'a str,
+    /// Its batches have no more than `batch_bytes`, unless one record does.
+    Producer {
+        batch_bytes: usize,
     },
     Member {
         group: &'a str,
         name: &'a str,
+        instance: Option<&'a str>,
         handover: Duration,
     },
 }
 
+type Setting = (&'static str, String);
+
 pub(crate) struct KafkaSettings {
-    servers: String,
+    pub(super) servers: Vec<Address>,
+    /// The user's settings over partix's defaults.
     chosen: BTreeMap<String, String>,
     /// The largest record that the broker's limits let through.
     pub(super) record_bytes: usize,
+    /// The most that one fetch asks for.
+    pub(super) fetch_bytes: usize,
+    pub(super) fetch_wait: Duration,
+    /// The limit on a response, and on what one batch in it decompresses to.
+    pub(super) response_bytes: usize,
 }
 
 impl KafkaSettings {
@@ -70,79 +84,112 @@ impl KafkaSettings {
                 "credentials go in the query, as sasl.username and sasl.password",
             ));
         }
-        if !servers.split(',').all(is_host_and_port) {
-            return Err(malformed(
-                "kafka:// must be followed by HOST:PORT, or several with commas between",
-            ));
-        }
+        let addresses: Option<_> = servers.split(',').map(address).collect();
+        let addresses = addresses.ok_or_else(|| {
+            malformed("kafka:// must be followed by HOST:PORT, or several with commas between")
+        })?;
         let decode = |text| percent_decode_str(text).decode_utf8().ok().map(String::from);
         let pairs = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
             let decoded =
                 pair.split_once('=').and_then(|(name, value)| decode(name).zip(decode(value)));
             decoded.ok_or_else(|| malformed("its query must be NAME=VALUE pairs, percent-encoded"))
         });
-        let chosen = pairs
+        let given = pairs
             .chain(extra.iter().cloned().map(Ok))
             .map(|pair| pair.map(|(name, value)| (usual_name(name), value)))
             .collect::<Result<BTreeMap<_, _>, _>>()?;
-        chosen.iter().try_for_each(|(name, value)| check(name, value))?;
-        Ok(Self { servers: servers.into(), chosen, record_bytes })
+        given.iter().try_for_each(|(name, value)| check(name, value))?;
+        let defaults = [
+            ("bootstrap.servers", servers),
+            ("allow.auto.create.topics", "false"),
+            ("client.id", "partix"),
+            ("fetch.wait.max.ms", "100"),
+            ("heartbeat.interval.ms", "500"),
+        ];
+        let defaults = defaults.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let mut settings = Self {
+            servers: addresses,
+            chosen: defaults.into_iter().chain(given).collect(),
+            record_bytes,
+            fetch_bytes: 0,
+            fetch_wait: Duration::ZERO,
+            response_bytes: 0,
+        };
+        settings.fetch_bytes = settings.number("max.partition.fetch.bytes").min(16 << 20);
+        // A partition that is new to the long poll waits this long to get into it.
+        settings.fetch_wait =
+            Duration::from_millis(settings.number("fetch.wait.max.ms").clamp(10, 1_000) as u64);
+        settings.response_bytes =
+            settings.number("receive.message.max.bytes").max(record_bytes + (17 << 20));
+        if settings.number("heartbeat.interval.ms") >= settings.number("session.timeout.ms") {
+            let reason = "heartbeat.interval.ms must be below session.timeout.ms";
+            return Err(Error::invalid("Kafka setting", reason));
+        }
+        Ok(settings)
     }
 
-    pub(super) fn servers(&self) -> &str {
-        &self.servers
+    /// A setting as librdkafka understands it, under whichever name it was given, or its default.
+    pub(super) fn get(&self, name: &str) -> Option<String> {
+        let native = ClientConfig::from_iter(self.chosen.clone()).create_native_config().ok()?;
+        native.get(name).ok().filter(|value| !value.is_empty())
+    }
+
+    /// 0 for a negative one, which turns something off.
+    fn number(&self, name: &str) -> usize {
+        self.get(name).and_then(|value| value.parse().ok()).unwrap_or(0)
     }
 
     pub(super) fn config(&self, role: ClientRole) -> ClientConfig {
-        let record_bytes = self.record_bytes.to_string();
-        let mut defaults = vec![("client.id", "partix")];
-        let mut fixed =
-            vec![("bootstrap.servers", &*self.servers), ("allow.auto.create.topics", "false")];
-        if let ClientRole::Producer = role {
-            defaults.extend([
-                ("linger.ms", "1"),
-                ("message.timeout.ms", "30000"),
-                ("message.max.bytes", &record_bytes),
-            ]);
+        let (defaults, fixed) = match role {
+            ClientRole::Producer { batch_bytes } => self.of_producer(batch_bytes),
+            ClientRole::Member { group, name, instance, handover } => {
+                let mut fixed = self.of_member(handover);
+                fixed.extend([("group.id", group.into()), ("client.id", name.into())]);
+                fixed.extend(instance.map(|id| ("group.instance.id", id.into())));
+                (Vec::new(), fixed)
+            }
+        };
+        let owned = |(name, value): Setting| (name.to_owned(), value);
+        let (defaults, fixed) = (defaults.into_iter().map(owned), fixed.into_iter().map(owned));
+        defaults.chain(self.chosen.clone()).chain(fixed).collect()
+    }
+
+    /// Those that the user may change, and those that stand whatever the user chose.
+    fn of_producer(&self, batch_bytes: usize) -> (Vec<Setting>, Vec<Setting>) {
+        let defaults = vec![
+            ("linger.ms", "1".into()),
+            ("message.timeout.ms", "30000".into()),
+            ("message.max.bytes", self.record_bytes.to_string()),
             // The publisher keeps a lower limit of its own, so that a batch never half fits.
-            defaults.extend([
-                ("queue.buffering.max.messages", "0"),
-                ("queue.buffering.max.kbytes", "2147483647"),
-            ]);
-            fixed.extend([
-                ("enable.idempotence", "true"),
-                ("acks", "all"),
-                ("partitioner", "murmur2_random"),
-            ]);
-        }
-        if let ClientRole::Reader { group } | ClientRole::Member { group, .. } = role {
-            defaults.extend([("heartbeat.interval.ms", "500"), ("fetch.wait.max.ms", "100")]);
-            defaults
-                .extend([("queued.max.messages.kbytes", "4096"), ("fetch.queue.backoff.ms", "5")]);
-            fixed.extend([
-                ("group.id", group),
-                ("auto.offset.reset", "error"),
-                ("enable.partition.eof", "true"),
-            ]);
-            fixed.extend([("enable.auto.commit", "false"), ("enable.auto.offset.store", "false")]);
-        }
-        let poll_interval;
-        if let ClientRole::Member { name, handover, .. } = role {
-            // Kafka drops a member whose rebalance takes longer. Its default is 5 minutes, and the
-            // most that librdkafka accepts is a day.
-            poll_interval = (handover.as_millis() + 10_000).clamp(300_000, 86_400_000).to_string();
-            defaults.push(("max.poll.interval.ms", &poll_interval));
-            fixed.extend([
-                ("partition.assignment.strategy", "cooperative-sticky"),
-                ("client.id", name),
-            ]);
-        }
-        let chosen = self.chosen.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let mut config = ClientConfig::new();
-        for (name, value) in defaults.into_iter().chain(chosen).chain(fixed) {
-            config.set(name, value);
-        }
-        config
+            ("queue.buffering.max.messages", "0".into()),
+            ("queue.buffering.max.kbytes", "2147483647".into()),
+        ];
+        let fixed = vec![
+            ("enable.idempotence", "true".into()),
+            ("acks", "all".into()),
+            ("partitioner", "murmur2_random".into()),
+            ("batch.size", self.number("batch.size").min(batch_bytes).to_string()),
+        ];
+        (defaults, fixed)
+    }
+
+    fn of_member(&self, handover: Duration) -> Vec<Setting> {
+        let poll_interval =
+            self.number("max.poll.interval.ms").max(self.number("session.timeout.ms"));
+        let poll_interval = poll_interval.max((handover + REJOIN_TIME).as_millis() as usize);
+        let check_interval = TOPIC_CHECK_INTERVAL.as_millis() as usize;
+        let refresh_interval = match self.number("topic.metadata.refresh.interval.ms") {
+            0 => check_interval,
+            chosen => chosen.min(check_interval),
+        };
+        vec![
+            ("group.protocol", "classic".into()),
+            ("partition.assignment.strategy", "cooperative-sticky".into()),
+            ("enable.auto.commit", "false".into()),
+            ("enable.auto.offset.store", "false".into()),
+            ("max.poll.interval.ms", poll_interval.to_string()),
+            ("topic.metadata.refresh.interval.ms", refresh_interval.to_string()),
+        ]
     }
 
     /// `text` from librdkafka or a broker, with any secret that it repeats taken out.
@@ -167,21 +214,28 @@ fn usual_name(name: String) -> String {
     }
 }
 
-fn is_host_and_port(server: &str) -> bool {
-    let is_host = |host: &str| {
-        !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "-._:[]".contains(c))
-    };
-    server
-        .rsplit_once(':')
-        .is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0))
+fn address(server: &str) -> Option<Address> {
+    let (host, port) = server.rsplit_once(':')?;
+    let host = host.trim_start_matches('[').trim_end_matches(']');
+    let is_host =
+        !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "-._:".contains(c));
+    let port = port.parse().ok().filter(|&port| is_host && port > 0)?;
+    Some(Address { host: host.into(), port })
 }
 
 fn check(name: &str, value: &str) -> Result<(), Error> {
     let refuse = |reason| Err(Error::invalid("Kafka setting", reason));
-    if RESERVED.contains(&name.strip_prefix("topic.").unwrap_or(name)) {
+    if name == "group.instance.id" {
+        return refuse(format!("{name} cannot be changed here; use a consumer's static_member"));
+    }
+    let native = ClientConfig::new().set(name, value).create_native_config();
+    let is_off = || native.as_ref().is_ok_and(|it| it.get(name).is_ok_and(|it| it == "false"));
+    if RESERVED.contains(&name.strip_prefix("topic.").unwrap_or(name))
+        || (name == "check.crcs" && is_off())
+    {
         return refuse(format!("{name} cannot be changed, since partix's guarantees rest on it"));
     }
-    if ClientConfig::new().set(name, value).create_native_config().is_ok() {
+    if native.is_ok() {
         return Ok(());
     }
     // What looks like no setting may be the tail of a password with an unescaped `&` in it.
@@ -191,4 +245,33 @@ fn check(name: &str, value: &str) -> Result<(), Error> {
         true => format!("librdkafka does not know {name}, or does not accept its value"),
         false => "librdkafka does not accept one of them; is each value percent-encoded?".into(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of_member(query: &str, handover: Duration, name: &str) -> String {
+        let settings = KafkaSettings::parse(&format!("[::1]:9092?{query}"), &[], 1 << 20).unwrap();
+        let role = ClientRole::Member { group: "g", name: "n", instance: None, handover };
+        settings.config(role).create_native_config().unwrap().get(name).unwrap()
+    }
+
+    #[test]
+    fn no_setting_lets_kafka_move_a_partition_before_its_handover_is_over() {
+        let interval = |query, handover| of_member(query, handover, "max.poll.interval.ms");
+        assert_eq!(interval("", Duration::from_secs(35)), "300000");
+        assert_eq!(interval("max.poll.interval.ms=10000", Duration::from_secs(60)), "70000");
+        assert_eq!(interval("max.poll.interval.ms=10000", Duration::ZERO), "45000");
+        assert_eq!(interval("", LONGEST_HANDOVER), "86400000");
+    }
+
+    #[test]
+    fn a_member_is_on_the_classic_protocol_and_looks_for_new_partitions_whatever_is_set() {
+        let name = "topic.metadata.refresh.interval.ms";
+        assert_eq!(of_member("", Duration::ZERO, "group.protocol"), "classic");
+        for (chosen, used) in [("-1", "10000"), ("300000", "10000"), ("500", "500")] {
+            assert_eq!(of_member(&format!("{name}={chosen}"), Duration::ZERO, name), used);
+        }
+    }
 }

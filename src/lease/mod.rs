@@ -96,6 +96,9 @@ pub(crate) enum Fetched {
     Run(Run),
     /// The offset asked for is outside these bounds.
     OutOfRange(Bounds),
+    /// The log was cut back to this offset, below the lease's start. Newer records may lie between.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    Truncated(u64),
     /// The lease has given all that it was to give.
     End,
 }
@@ -124,4 +127,10 @@ pub(crate) struct JoinRequest {
     pub events: Recipient<Event>,
     /// How long it may take to release a revoked lease.
     pub handover: Duration,
+    /// Its id as a static member of a Kafka group.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub instance: Option<String>,
+    /// Whether the answer may come before a Kafka group has taken it in.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub is_in_background: bool,
 }

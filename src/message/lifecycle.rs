@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
 use crate::model::error::Error;
-use crate::model::report::{BrokerInfo, ShutdownReport};
+use crate::model::report::{BackendSurvey, BrokerInfo, ShutdownReport};
 
 replies! {
     CaughtUp => (),
@@ -110,3 +110,8 @@ impl<R> fmt::Debug for OnBrokerThread<R> {
         f.debug_struct("OnBrokerThread").finish_non_exhaustive()
     }
 }
+
+/// Asks about every topic and group at once, which costs a remote back end far fewer requests.
+pub(crate) struct SurveyBackend;
+
+replies!(SurveyBackend => BackendSurvey);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::codec::{Format, Raw};
-use crate::model::position::{IfEvicted, Position};
+use crate::model::position::{IfEvicted, LogVersion, Position};
 use crate::model::record::Records;
 use crate::model::topic::TopicRef;
 
@@ -23,8 +23,11 @@ pub(crate) struct ReadOptions {
     pub size: ReadSize,
     pub wait: Duration,
     pub if_evicted: IfEvicted,
-    /// Refuses a later topic of the same name, whose offsets count other records.
-    pub incarnation: Option<u64>,
+    /// Refuses any log in which the offset no longer means what it did in this one.
+    pub log: Option<LogVersion>,
+    /// Ends the wait at offsets that hold no record too.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub is_only_waiting: bool,
 }
 
 impl ReadOptions {
@@ -34,7 +37,8 @@ impl ReadOptions {
             size: ReadSize::records(max),
             wait: Duration::ZERO,
             if_evicted,
-            incarnation: None,
+            log: None,
+            is_only_waiting: false,
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::model::Name;
+use crate::model::error::Error;
 use crate::model::report::TopicInfo;
 use crate::model::topic::{Topic, TopicRef};
 
@@ -24,7 +25,9 @@ pub struct CreateTopic {
     pub(crate) budget: Option<usize>,
     pub(crate) drop_oldest: bool,
     pub(crate) max_age: Option<Duration>,
+    pub(crate) keeps_forever: bool,
     pub(crate) replication: Option<u32>,
+    pub(crate) kafka_settings: Vec<(String, String)>,
 }
 
 impl CreateTopic {
@@ -36,7 +39,9 @@ impl CreateTopic {
             budget: None,
             drop_oldest: false,
             max_age: None,
+            keeps_forever: false,
             replication: None,
+            kafka_settings: Vec::new(),
         }
     }
 
@@ -58,10 +63,49 @@ impl CreateTopic {
         Self { max_age: Some(age), ..self }
     }
 
+    /// Keeps records however old they get. In memory that is so anyway, but Kafka's default is to
+    /// delete them after 7 days, read or not.
+    pub fn keep_forever(self) -> Self {
+        Self { keeps_forever: true, ..self }
+    }
+
     /// How many copies of each partition Kafka keeps; by default, as many as the cluster chooses.
     /// The embedded broker ignores it.
     pub fn replication(self, copies: u32) -> Self {
         Self { replication: Some(copies), ..self }
+    }
+
+    /// Passes a topic setting on to Kafka, such as `min.insync.replicas`. The embedded broker
+    /// ignores it. Both refuse one that contradicts another of these methods, and
+    /// `unclean.leader.election.enable=true`, which loses acknowledged records.
+    pub fn kafka_setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.kafka_settings.push((name.into(), value.into()));
+        self
+    }
+
+    pub(crate) fn check_retention(&self) -> Result<(), Error> {
+        if self.max_age.is_some_and(|age| age.is_zero()) {
+            return Err(Error::invalid("max_age", "it must be longer than zero"));
+        }
+        if self.max_age.is_some() && self.keeps_forever {
+            return Err(Error::invalid("max_age", "it contradicts keep_forever"));
+        }
+        self.kafka_settings.iter().try_for_each(|(name, value)| {
+            let objection = match name.as_str() {
+                "unclean.leader.election.enable" if value.trim().eq_ignore_ascii_case("true") => {
+                    "would let Kafka lose records that it has acknowledged"
+                }
+                "retention.ms" | "retention.bytes" if self.keeps_forever => {
+                    "contradicts keep_forever"
+                }
+                "retention.ms" if self.max_age.is_some() => "contradicts max_age",
+                "retention.bytes" if self.drop_oldest && self.budget.is_some() => {
+                    "contradicts the budget"
+                }
+                _ => return Ok(()),
+            };
+            Err(Error::invalid("topic setting", format!("{name} {objection}")))
+        })
     }
 }
 

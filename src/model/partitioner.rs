@@ -3,7 +3,7 @@
 use super::error::Error;
 
 /// Chooses the explicit partition, else the key's, else each in turn.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Partitioner {
     partitions: u32,
     next: u32,

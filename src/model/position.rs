@@ -60,6 +60,15 @@ pub(crate) struct Bounds {
     pub end: u64,
 }
 
+/// Which log an offset counts in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct LogVersion {
+    /// Tells a topic from any other of its name.
+    pub incarnation: u64,
+    /// On Kafka, that of the partition's leader. A later leader may have a shorter log.
+    pub epoch: Option<i32>,
+}
+
 /// What a read does if its offset was evicted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum IfEvicted {

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use super::chunk::{Chunk, RecordParts, Run};
 use super::codec::{Format, Raw};
 use super::error::Error;
-use super::position::MessageId;
+use super::position::{LogVersion, MessageId};
 use super::{headers, time};
 
 /// One record of a partition.
@@ -110,12 +110,14 @@ pub struct Records<T = Raw> {
     records: Vec<Record>,
     next_offset: u64,
     gap: Option<Range<u64>>,
+    /// Set by a back end whose logs can change under a reader.
+    pub(crate) log: Option<LogVersion>,
     format: Format<T>,
 }
 
 impl Records {
     pub(crate) fn new(records: Vec<Record>, next_offset: u64) -> Self {
-        Self { records, next_offset, gap: None, format: Format::RAW }
+        Self { records, next_offset, gap: None, log: None, format: Format::RAW }
     }
 
     pub(crate) fn with_gap(self, gap: Range<u64>) -> Self {
@@ -129,7 +131,8 @@ impl Records {
     }
 
     pub(crate) fn with_format<T>(self, format: Format<T>) -> Records<T> {
-        Records { records: self.records, next_offset: self.next_offset, gap: self.gap, format }
+        let Self { records, next_offset, gap, log, .. } = self;
+        Records { records, next_offset, gap, log, format }
     }
 }
 
@@ -167,11 +170,12 @@ impl<T: 'static> Records<T> {
 
 impl<T> Clone for Records<T> {
     fn clone(&self) -> Self {
-        let Self { records, next_offset, gap, format } = self;
+        let Self { records, next_offset, gap, log, format } = self;
         Self {
             records: records.clone(),
             next_offset: *next_offset,
             gap: gap.clone(),
+            log: *log,
             format: format.clone(),
         }
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::error::Error;
 use super::position::Bounds;
 
 /// The answer to [`DescribeTopic`](crate::DescribeTopic).
@@ -23,8 +24,8 @@ pub struct TopicInfo {
     pub max_age: Option<Duration>,
     /// How many copies of each partition there are, on Kafka.
     pub replication: Option<u32>,
-    /// Tells an embedded topic from any other of its name, in this process or an earlier one.
-    pub(crate) incarnation: Option<u64>,
+    /// Tells it from any other topic of its name, in this process or an earlier one.
+    pub(crate) incarnation: u64,
 }
 
 /// The offsets that one partition holds.
@@ -94,6 +95,15 @@ impl CursorInfo {
         let lag = bounds.end.saturating_sub(committed.max(bounds.earliest));
         Self { partition, committed, end: bounds.end, lag, owner: None }
     }
+}
+
+/// Every topic, and every group's place in each.
+#[derive(Debug, Default)]
+pub(crate) struct BackendSurvey {
+    pub topics: Vec<TopicInfo>,
+    pub groups: Vec<GroupInfo>,
+    /// Why some are left out.
+    pub trouble: Option<Error>,
 }
 
 /// Records of one partition that a group has not committed.

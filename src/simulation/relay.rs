@@ -161,7 +161,9 @@ impl RelayedLease {
                 Fact::Fetched { lease, records: keys.collect() }
             }
             Fetched::OutOfRange(bounds) => Fact::Evicted { lease, bounds: *bounds },
-            Fetched::Run(_) | Fetched::End => unreachable!("a group's lease gives neither"),
+            Fetched::Run(_) | Fetched::Truncated(_) | Fetched::End => {
+                unreachable!("an embedded group's lease gives none of these")
+            }
         });
     }
 }

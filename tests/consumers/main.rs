@@ -7,6 +7,7 @@ mod actors;
 mod back_pressure;
 mod batches;
 mod control;
+mod cut_letters;
 mod dead_letters;
 mod failures;
 mod fixture;

@@ -11,9 +11,11 @@ use std::{env, fs};
 
 use actix::Addr;
 use partix::{
-    Broker, Consumer, CreateTopic, Delivery, DescribeGroup, Lag, NewRecord, Producer, WhenEnded,
+    Broker, Consumer, CreateTopic, Delivery, DescribeGroup, DescribeTopic, Lag, NewRecord,
+    Producer, WhenEnded,
 };
 use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, NewPartitions};
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use tokio::time::{sleep, timeout};
 
@@ -23,7 +25,10 @@ const TOPIC: &str = "faults";
 const GROUP: &str = "workers";
 const RECORDS: u64 = 100_000;
 const KEYS: u64 = 1_000;
+const PARTITIONS: u32 = 6;
 const STEP: u64 = 250;
+/// How far the run has come, in percent, when a partition is added.
+const ADDED_AT: u64 = 20;
 const SESSION: Duration = Duration::from_secs(6);
 
 #[actix::main]
@@ -66,15 +71,42 @@ fn signal(name: &str, pid: impl std::fmt::Display) -> Result {
     status.success().then_some(()).ok_or_else(|| format!("cannot signal {pid}").into())
 }
 
-fn leader_pid() -> Result<String> {
-    let client: BaseConsumer =
-        ClientConfig::new().set("bootstrap.servers", env::var("PARTIX_KAFKA")?).create()?;
-    let leader = client.fetch_metadata(Some(TOPIC), SESSION)?.topics()[0].partitions()[0].leader();
-    Ok(env::var("PARTIX_KAFKA_PIDS")?
-        .split(' ')
-        .nth(leader as usize - 1)
-        .ok_or("no leader")?
-        .into())
+fn config() -> Result<ClientConfig> {
+    Ok(ClientConfig::new().set("bootstrap.servers", env::var("PARTIX_KAFKA")?).clone())
+}
+
+/// The leader of partition 0, and whether every replica of the topic is in sync.
+fn replicas() -> Result<(i32, bool)> {
+    let metadata = config()?.create::<BaseConsumer>()?.fetch_metadata(Some(TOPIC), SESSION)?;
+    let partitions = metadata.topics()[0].partitions();
+    Ok((partitions[0].leader(), partitions.iter().all(|it| it.isr().len() == 3)))
+}
+
+/// The path of a broker's files, to which `.pid` and `.start` are added.
+fn files_of(broker: i32) -> Result<String> {
+    Ok(format!("{}/{broker}", env::var("PARTIX_KAFKA_FILES")?))
+}
+
+fn kill_leader() -> Result<i32> {
+    let (leader, _) = replicas()?;
+    signal("KILL", fs::read_to_string(files_of(leader)? + ".pid")?.trim()).map(|()| leader)
+}
+
+async fn add_partition(broker: &Addr<Broker>) -> Result {
+    let more = NewPartitions::new(TOPIC, PARTITIONS as usize + 1);
+    let added = config()?
+        .create::<AdminClient<_>>()?
+        .create_partitions([&more], &Default::default())
+        .await?;
+    added.into_iter().try_for_each(|it| it.map(drop).map_err(|(_, code)| code))?;
+    // Until every broker knows, a producer that is opened may get the old count.
+    for _ in 0..10 {
+        while broker.send(DescribeTopic::new(TOPIC)).await??.partitions.len() == PARTITIONS as usize
+        {
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
 }
 
 async fn await_owners(broker: &Addr<Broker>, count: usize) {
@@ -90,17 +122,26 @@ async fn await_owners(broker: &Addr<Broker>, count: usize) {
     }
 }
 
+/// Kafka moves keys when a partition is added, which breaks their order for any client. So each key
+/// keeps its partition here, and the added one gets a tenth of the numbers under keys of their own.
+fn key_and_partition(number: u64) -> (u64, u32) {
+    match number % KEYS {
+        key if number >= ADDED_AT * RECORDS / 100 && key % 10 == 0 => (KEYS + key, PARTITIONS),
+        key => (key, key as u32 % PARTITIONS),
+    }
+}
+
 /// Publishes until each step is acknowledged. Returns how many steps had to be sent again.
-async fn publish(producer: &Producer, percents: std::ops::Range<u64>) -> u64 {
-    let mut resent = 0;
+async fn publish(broker: &Addr<Broker>, percents: std::ops::Range<u64>) -> Result<u64> {
+    let (producer, mut resent) = (Producer::open(broker, TOPIC).await?, 0);
     for first in
         (percents.start * RECORDS / 100..percents.end * RECORDS / 100).step_by(STEP as usize)
     {
         let step = async || {
             for number in first..first + STEP {
-                producer
-                    .enqueue(NewRecord::new(number.to_string()).key((number % KEYS).to_string()))
-                    .await?;
+                let (key, partition) = key_and_partition(number);
+                let record = NewRecord::new(number.to_string()).key(key.to_string());
+                producer.enqueue(record.partition(partition)).await?;
             }
             producer.flush().await
         };
@@ -110,11 +151,11 @@ async fn publish(producer: &Producer, percents: std::ops::Range<u64>) -> u64 {
         }
         sleep(Duration::from_millis(25)).await;
     }
-    resent
+    Ok(resent)
 }
 
 async fn run(broker: &Addr<Broker>) -> Result {
-    while let Err(error) = broker.send(CreateTopic::new(TOPIC, 6).replication(3)).await? {
+    while let Err(error) = broker.send(CreateTopic::new(TOPIC, PARTITIONS).replication(3)).await? {
         println!("waiting for three brokers: {error}");
         sleep(Duration::from_secs(1)).await;
     }
@@ -123,25 +164,38 @@ async fn run(broker: &Addr<Broker>) -> Result {
     };
     let (killed, frozen, _spared) = (start()?, start()?, start()?);
     await_owners(broker, 3).await;
-    let (producer, began) = (Producer::open(broker, TOPIC).await?, Instant::now());
+    let began = Instant::now();
 
-    let mut resent = publish(&producer, 0..20).await;
+    let mut resent = publish(broker, 0..ADDED_AT).await?;
+    println!("add a partition");
+    add_partition(broker).await?;
+    resent += publish(broker, ADDED_AT..25).await?;
+    await_owners(broker, 3).await;
+    resent += publish(broker, 25..30).await?;
     println!("kill -9 a consumer");
     drop(killed);
-    resent += publish(&producer, 20..30).await;
+    resent += publish(broker, 30..35).await?;
     await_owners(broker, 2).await;
-    resent += publish(&producer, 30..45).await;
+    resent += publish(broker, 35..45).await?;
     println!("freeze another until the group has gone on without it");
     signal("STOP", frozen.0.id())?;
-    resent += publish(&producer, 45..55).await;
+    resent += publish(broker, 45..55).await?;
     await_owners(broker, 1).await;
     signal("CONT", frozen.0.id())?;
-    resent += publish(&producer, 55..65).await;
+    resent += publish(broker, 55..60).await?;
     await_owners(broker, 2).await;
-    resent += publish(&producer, 65..75).await;
+    resent += publish(broker, 60..65).await?;
     println!("kill -9 the leader of partition 0");
-    signal("KILL", leader_pid()?)?;
-    resent += publish(&producer, 75..100).await;
+    let killed = kill_leader()?;
+    resent += publish(broker, 65..75).await?;
+    println!("start it again, and kill -9 the next leader once it has caught up");
+    Command::new("bash").arg(files_of(killed)? + ".start").status()?;
+    resent += publish(broker, 75..85).await?;
+    while !replicas().is_ok_and(|(_, are_in_sync)| are_in_sync) {
+        sleep(Duration::from_millis(500)).await;
+    }
+    kill_leader()?;
+    resent += publish(broker, 85..100).await?;
     while broker.send(Lag::new(TOPIC, GROUP)).await? != Ok(0) {
         sleep(Duration::from_millis(200)).await;
     }
@@ -151,7 +205,9 @@ async fn run(broker: &Addr<Broker>) -> Result {
         let number: u64 = line.parse()?;
         let is_first = seen.insert(number);
         repeats += u64::from(!is_first);
-        out_of_order += u64::from(is_first && number >= KEYS && !seen.contains(&(number - KEYS)));
+        let is_same_key = |&before: &u64| key_and_partition(before) == key_and_partition(number);
+        let before = number.checked_sub(KEYS).filter(is_same_key);
+        out_of_order += u64::from(is_first && before.is_some_and(|it| !seen.contains(&it)));
     }
     let (missing, took) = (RECORDS - seen.len() as u64, began.elapsed());
     println!(

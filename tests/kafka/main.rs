@@ -1,15 +1,30 @@
 //! The conformance suite on a real Kafka cluster, and what only Kafka has. `./run` starts one.
 
+#[path = "../web/client.rs"]
+mod client;
 #[path = "../common/mod.rs"]
 mod common;
 #[path = "../conformance/suite/mod.rs"]
 mod suite;
 
+mod alone;
+mod certificates;
+mod changes;
 mod differences;
+mod footprint;
+mod foreign_records;
+mod format_one;
 mod interop;
 mod logins;
+mod membership;
+mod others;
 mod outage;
+mod proxy;
+mod races;
 mod serving;
+mod sizes;
+mod strict;
+mod support;
 
 mod backend {
     use actix::Addr;

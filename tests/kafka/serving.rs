@@ -1,15 +1,12 @@
 //! `partix serve --backend`, and with it the web scope on Kafka.
 
-#[path = "../web/client.rs"]
-mod client;
-
 use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use self::client::Client;
 use crate::backend::{servers, unique};
+use crate::client::Client;
 use crate::common::in_time;
 
 async fn serve() -> (Child, Client) {

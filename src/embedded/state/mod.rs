@@ -202,7 +202,7 @@ impl TopicState {
             drop_oldest: self.spec.drop_oldest,
             max_age: self.spec.max_age,
             replication: None,
-            incarnation: Some(self.incarnation),
+            incarnation: self.incarnation,
         }
     }
 

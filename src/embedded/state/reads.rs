@@ -26,9 +26,9 @@ impl TopicState {
         reply: Reply<Records>,
         now: &Now,
     ) {
-        let ReadOptions { partition, size, wait, if_evicted, incarnation } = options;
-        if incarnation.is_some_and(|expected| expected != self.incarnation) {
-            return reply.fail(Error::unknown_topic(self.name()));
+        let ReadOptions { partition, size, wait, if_evicted, log, .. } = options;
+        if log.is_some_and(|expected| expected.incarnation != self.incarnation) {
+            return reply.fail(Error::replaced_topic(self.name()));
         }
         let bounds = self.holdings.bounds(partition);
         let offset = match bounds.start_read(self.name(), partition, asked, if_evicted) {

@@ -35,11 +35,13 @@ pub enum Error {
         reason: String,
     },
 
-    /// There is no such topic.
+    /// There is no such topic, or the one that a reader was reading is gone.
     #[non_exhaustive]
     UnknownTopic {
         /// The name asked for.
         topic: String,
+        /// Whether another topic has that name now.
+        is_replaced: bool,
     },
 
     /// The topic has no such partition.
@@ -74,6 +76,20 @@ pub enum Error {
         /// The oldest offset still held.
         earliest: u64,
         /// The offset the next record will get.
+        end: u64,
+    },
+
+    /// Kafka has lost records that a reader was past, as after an unclean leader election. Others may
+    /// have their offsets now.
+    #[non_exhaustive]
+    Truncated {
+        /// The topic.
+        topic: String,
+        /// The partition.
+        partition: u32,
+        /// Where the reader stood.
+        offset: u64,
+        /// Where the log was cut. Reading from there on misses nothing.
         end: u64,
     },
 
@@ -209,6 +225,8 @@ pub enum Error {
     Refused {
         /// What it refused, and why.
         reason: String,
+        #[doc(hidden)]
+        cause: RefusedFor,
     },
 
     /// Code panicked outside a handler.
@@ -235,6 +253,14 @@ pub enum Measured {
     },
     /// Any other size of what is published.
     Size,
+}
+
+/// What an [`Error::Refused`] is for, so that no code has to go by its text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RefusedFor {
+    Right,
+    Size,
+    Other,
 }
 
 /// The source of every transient error. A wrapper such as `anyhow::Error` hides the type of the error
@@ -278,7 +304,20 @@ impl Error {
     }
 
     pub(crate) fn unknown_topic(topic: &str) -> Self {
-        Self::UnknownTopic { topic: topic.into() }
+        Self::UnknownTopic { topic: topic.into(), is_replaced: false }
+    }
+
+    pub(crate) fn replaced_topic(topic: &str) -> Self {
+        Self::UnknownTopic { topic: topic.into(), is_replaced: true }
+    }
+
+    pub(crate) fn truncated(topic: &str, partition: u32, offset: u64, end: u64) -> Self {
+        Self::Truncated { topic: topic.into(), partition, offset, end }
+    }
+
+    /// Whether a publish failed because its records can never fit.
+    pub(crate) fn is_too_large(&self) -> bool {
+        matches!(self, Self::TooLarge { .. } | Self::Refused { cause: RefusedFor::Size, .. })
     }
 
     pub(crate) fn unknown_group(topic: &str, group: &str) -> Self {

@@ -12,7 +12,12 @@ impl Display for Error {
                 write!(f, "{input} is {given}, but must be from {min} to {max}")
             }
             Self::Invalid { input, reason } => write!(f, "invalid {input}: {reason}"),
-            Self::UnknownTopic { topic } => {
+            Self::UnknownTopic { topic, is_replaced: true } => write!(
+                f,
+                "topic {topic:?} was deleted and made again, so this reader's offsets no longer \
+                 count; start it anew"
+            ),
+            Self::UnknownTopic { topic, is_replaced: false } => {
                 write!(f, "topic {topic:?} does not exist; create it with CreateTopic")
             }
             Self::UnknownPartition { topic, partition, partitions } => {
@@ -27,6 +32,11 @@ impl Display for Error {
                 "offset {offset} {} partition {partition} of topic {topic:?}; \
                  positions run from {earliest} to {end}",
                 if offset > end { "is past the end of" } else { "was evicted from" }
+            ),
+            Self::Truncated { topic, partition, offset, end } => write!(
+                f,
+                "Kafka cut partition {partition} of topic {topic:?} back to offset {end}, and this \
+                 reader was at {offset}; read again from {end}"
             ),
             Self::GroupRunning { topic, group, operation } => write!(
                 f,
@@ -70,7 +80,7 @@ impl Display for Error {
             ),
             Self::Protocol { partition, reason } => write!(f, "partition {partition}: {reason}"),
             Self::Unfinished { left } => unfinished(f, left),
-            Self::Unavailable { reason } | Self::Refused { reason } => f.write_str(reason),
+            Self::Unavailable { reason } | Self::Refused { reason, .. } => f.write_str(reason),
             Self::OutcomeUnknown { topic, reason } => {
                 write!(f, "a publish to topic {topic:?} may or may not be stored: {reason}")
             }

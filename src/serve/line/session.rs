@@ -29,6 +29,7 @@ const READ_AHEAD: ReadSize = ReadSize { records: 32, bytes: 64 << 10 };
 pub(super) struct Session {
     server: Arc<LineServer>,
     claims: BTreeMap<u32, SessionClaim>,
+    readers: BTreeMap<u32, PartitionReader>,
     ahead: std::vec::IntoIter<Record>,
     reply: Vec<u8>,
 }
@@ -43,7 +44,8 @@ struct SessionClaim {
 
 impl Session {
     pub fn new(server: Arc<LineServer>) -> Self {
-        Self { server, claims: BTreeMap::new(), ahead: Default::default(), reply: Vec::new() }
+        let (claims, readers, ahead, reply) = Default::default();
+        Self { server, claims, readers, ahead, reply }
     }
 
     pub async fn run(mut self, stream: TcpStream) {
@@ -89,8 +91,8 @@ impl Session {
         };
         match answered.await {
             Ok(()) => {}
-            // After a move, the reader dials again and asks where the group is now.
-            Err(error) if error.is_transient() || matches!(error, Error::Moved { .. }) => {
+            // The reader then dials again, and asks where the group is now.
+            Err(error) if error.is_transient() || has_lost_its_place(&error) => {
                 self.refuse(format!("{ERR_UNAVAILABLE}: {error}"))
             }
             Err(error) => self.refuse(error.to_string()),
@@ -107,6 +109,7 @@ impl Session {
             owner.release(earlier.claim_id);
         }
         owner.take(claim_id, *handover).await;
+        self.readers.remove(&partition);
         let saved = broker.send(Committed::new(topic, group, partition)).await??;
         self.claims.entry(partition).and_modify(|claim| claim.position = Some(saved));
         LineReply::Position(saved).write(&mut self.reply);
@@ -154,8 +157,8 @@ impl Session {
             return Ok(Some(record));
         }
         let LineServer { broker, topic, .. } = &*self.server;
-        let reader = PartitionReader::new(Broker::client(broker), topic.into(), partition);
-        match reader.read(offset, READ_AHEAD).await {
+        let new = || PartitionReader::new(Broker::client(broker), topic.into(), partition);
+        match self.readers.entry(partition).or_insert_with(new).read_on(offset, READ_AHEAD).await {
             // Past the end there is nothing yet.
             Err(Error::OffsetOutOfRange { .. }) => Ok(None),
             records => {
@@ -204,6 +207,11 @@ impl Drop for Session {
             self.server.owners[partition as usize].release(claim.claim_id);
         }
     }
+}
+
+fn has_lost_its_place(error: &Error) -> bool {
+    use Error::{Moved, Truncated, UnknownTopic};
+    matches!(error, Moved { .. } | Truncated { .. } | UnknownTopic { is_replaced: true, .. })
 }
 
 /// `false` if the line goes on past the limit. One that a close cuts off is an error, since

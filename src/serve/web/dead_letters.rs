@@ -43,6 +43,9 @@ fn letter(record: &Record) -> Option<Value> {
     object["origin"] = letter.origin.to_string().into();
     object["attempts"] = letter.attempts.into();
     object["error"] = letter.error.into();
+    if letter.is_cut {
+        object["cut"] = true.into();
+    }
     Some(object)
 }
 

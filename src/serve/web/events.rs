@@ -22,6 +22,9 @@ use crate::model::position::Position;
 use crate::model::time::from_now;
 use crate::stream::{RecordStream, StreamItem};
 
+/// Browsers may hold ids from a Kafka topic that do not name its incarnation.
+const ANY_LOG: &str = "durable";
+
 const ANOTHER_LOG: &str =
     "the id is from before a restart, or from an earlier topic of this name or shape";
 
@@ -122,11 +125,12 @@ impl EventStream {
 async fn resume(web: &Web, topic: &str, id: EventId<'_>) -> Result<Option<RecordStream>, Error> {
     match RecordStream::resume(&web.broker, topic, id.offsets).await {
         Err(Error::Invalid { .. } | Error::OffsetOutOfRange { .. }) => Ok(None),
-        records => Ok(Some(records?).filter(|records| log_of(records) == id.log)),
+        records => {
+            Ok(Some(records?).filter(|records| [&log_of(records), ANY_LOG].contains(&id.log)))
+        }
     }
 }
 
-/// A back end with no incarnations has offsets that outlive the process.
 fn log_of(records: &RecordStream) -> String {
-    records.incarnation.map_or("durable".into(), |incarnation| format!("{incarnation:x}"))
+    format!("{:x}", records.incarnation())
 }

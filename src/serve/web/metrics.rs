@@ -3,25 +3,34 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::web::Data;
 
 use super::Web;
 use super::refusal::RouteResult;
-use super::survey::Survey;
+use super::survey::Stored;
 use crate::model::report::{BrokerInfo, ConsumerInfo};
 
+/// Prometheus gives up on a scrape at 10 s by default, and an outage is when it matters most.
+const BACKEND_TIME: Duration = Duration::from_millis(2_500);
+
 pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
-    let survey = web.shared.surveyor.survey(&web.broker).await?;
+    let survey = web.shared.surveyor.survey(&web.broker, BACKEND_TIME).await?;
     let mut page = MetricsPage::default();
-    topics(&mut page, &survey);
-    groups(&mut page, &survey);
+    if let Some(stored) = &survey.stored {
+        topics(&mut page, stored);
+        groups(&mut page, stored);
+        let age = [(String::new(), stored.at.elapsed().as_secs() as f64)];
+        page.add("survey_age_seconds", "The age of the figures on topics and groups.", age);
+    }
     consumers(&mut page, &survey.consumers);
     let streams = web.shared.open_streams.load(Ordering::Relaxed);
     let alone = |value| [(String::new(), value as f64)];
     page.add("restarts_total", "Actors restarted after a panic.", alone(survey.broker.restarts));
-    let is_complete = alone(u64::from(survey.trouble.is_none()));
+    let is_whole = survey.stored.is_some_and(|stored| stored.trouble.is_none());
+    let is_complete = alone(u64::from(is_whole && survey.silence.is_none()));
     page.add(
         "survey_complete",
         "0 if the back end did not answer for some topic or group.",
@@ -37,7 +46,7 @@ pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(page.0))
 }
 
-fn topics(page: &mut MetricsPage, Survey { topics, .. }: &Survey) {
+fn topics(page: &mut MetricsPage, Stored { topics, .. }: &Stored) {
     let (mut published, mut held, mut bytes, mut budgets) = (vec![], vec![], vec![], vec![]);
     for topic in topics {
         for it in &topic.partitions {
@@ -55,7 +64,7 @@ fn topics(page: &mut MetricsPage, Survey { topics, .. }: &Survey) {
     page.add("topic_budget_bytes", "Memory that an embedded topic may take.", budgets);
 }
 
-fn groups(page: &mut MetricsPage, Survey { groups, .. }: &Survey) {
+fn groups(page: &mut MetricsPage, Stored { groups, .. }: &Stored) {
     let (mut lags, mut members, mut letters) = (vec![], vec![], vec![]);
     for group in groups {
         let (topic, name) = (("topic", &*group.info.topic), ("group", &*group.info.group));

@@ -8,9 +8,11 @@ use actix_web::web::Data;
 use serde_json::{Value, json};
 
 use super::refusal::{Refusal, RouteResult};
+use super::survey::SURVEY_TIME;
 use super::{Web, json};
 use crate::dead_letter::list::GroupWithLetters;
 use crate::message::topic::ListTopics;
+use crate::model::error::Error;
 use crate::model::report::ConsumerInfo;
 use crate::model::time::to_millis;
 
@@ -26,16 +28,16 @@ pub(super) async fn health(web: Data<Web>) -> RouteResult {
 }
 
 pub(super) async fn overview(web: Data<Web>) -> RouteResult {
-    let survey = web.shared.surveyor.survey(&web.broker).await?;
-    if let Some(error) = survey.trouble.as_ref().filter(|_| survey.topics.is_empty()) {
-        // The page would otherwise say that there are no topics yet.
-        return Err(error.clone().into());
-    }
+    let survey = web.shared.surveyor.survey(&web.broker, SURVEY_TIME).await?;
+    // The page would otherwise show old figures as live, or say that there are no topics yet.
+    let (Some(stored), None) = (&survey.stored, &survey.silence) else {
+        return Err(survey.silence.unwrap_or(Error::Timeout).into());
+    };
     Ok(HttpResponse::Ok().json(json!({
         "time": to_millis(survey.time),
         "read_only": web.access.is_read_only,
-        "topics": survey.topics.iter().map(json::topic).collect::<Value>(),
-        "groups": survey.groups.iter().map(group).collect::<Value>(),
+        "topics": stored.topics.iter().map(json::topic).collect::<Value>(),
+        "groups": stored.groups.iter().map(group).collect::<Value>(),
         "consumers": survey.consumers.iter().map(consumer).collect::<Value>(),
     })))
 }

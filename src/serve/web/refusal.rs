@@ -18,7 +18,7 @@ impl ResponseError for Error {
             {
                 StatusCode::PAYLOAD_TOO_LARGE
             }
-            Self::TooLarge { .. } => StatusCode::PAYLOAD_TOO_LARGE,
+            _ if self.is_too_large() => StatusCode::PAYLOAD_TOO_LARGE,
             Self::OutOfBounds { .. } | Self::Invalid { .. } | Self::OffsetOutOfRange { .. } => {
                 StatusCode::BAD_REQUEST
             }

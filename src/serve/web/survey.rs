@@ -1,137 +1,155 @@
 //! A look at every topic, group and consumer, for the dashboard and the metrics.
 
-use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use actix::Addr;
-use futures::{StreamExt, stream};
-use tokio::sync::{Mutex, watch};
-use tokio::time::timeout;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
 use crate::broker::Broker;
 use crate::dead_letter::list::{self, GroupWithLetters};
 use crate::message::consumer::ListConsumers;
-use crate::message::group::{DescribeGroup, ListGroups};
-use crate::message::lifecycle::DescribeBroker;
-use crate::message::topic::{DescribeTopic, ListTopics};
+use crate::message::lifecycle::{DescribeBroker, SurveyBackend};
 use crate::model::error::Error;
-use crate::model::report::{BrokerInfo, ConsumerInfo, GroupInfo, TopicInfo};
+use crate::model::report::{BackendSurvey, BrokerInfo, ConsumerInfo, TopicInfo};
 
-const QUESTIONS_AT_ONCE: usize = 16;
-const SURVEY_TIME: Duration = Duration::from_secs(25);
+pub(super) const SURVEY_TIME: Duration = Duration::from_secs(25);
+
+/// What a back end last said stands in for it for this long, as a sample does in Prometheus.
+const KEPT_FOR: Duration = Duration::from_secs(5 * 60);
 
 pub(super) struct Survey {
     pub time: SystemTime,
     pub broker: BrokerInfo,
+    pub consumers: Vec<ConsumerInfo>,
+    /// `None` if the back end has said nothing lately.
+    pub stored: Option<Arc<Stored>>,
+    /// Set if `stored` is not from this survey, with the reason.
+    pub silence: Option<Error>,
+}
+
+/// What the back end said.
+pub(super) struct Stored {
+    pub at: Instant,
     pub topics: Vec<TopicInfo>,
     /// Without those that only mark a place among dead letters.
     pub groups: Vec<GroupWithLetters>,
-    pub consumers: Vec<ConsumerInfo>,
     /// Why some topics or groups are left out.
     pub trouble: Option<Error>,
 }
 
-type SurveyResult = Result<Arc<Survey>, Error>;
-
-/// Runs one survey at a time, since one can take seconds on a remote back end. All who ask
-/// meanwhile share its outcome.
+/// Asks the back end once at a time, since a remote one can take seconds. All who ask meanwhile
+/// share its answer, which is kept even if they have all given up.
 #[derive(Default)]
 pub(super) struct Surveyor {
-    turn: Mutex<()>,
-    latest: watch::Sender<Option<SurveyResult>>,
+    /// Lives as long as the task that is asking.
+    asking: Mutex<Weak<()>>,
+    latest: watch::Sender<Latest>,
+}
+
+#[derive(Clone, Default)]
+struct Latest {
+    stored: Option<Arc<Stored>>,
+    silence: Option<Error>,
 }
 
 impl Surveyor {
-    pub async fn survey(&self, broker: &Addr<Broker>) -> SurveyResult {
-        self.share(survey(broker)).await
+    /// What this process knows is most needed when the back end is in trouble, so it comes regardless.
+    pub async fn survey(&self, broker: &Addr<Broker>, patience: Duration) -> Result<Survey, Error> {
+        let asked = broker.clone();
+        let ask = async move { asked.send(SurveyBackend).timeout(SURVEY_TIME).await? };
+        let (Latest { stored, silence }, consumers) =
+            futures::join!(self.share(ask, patience), broker.send(ListConsumers));
+        let (time, broker) = (SystemTime::now(), broker.send(DescribeBroker).await??);
+        Ok(Survey { time, broker, consumers: consumers??, stored, silence })
     }
 
-    async fn share(&self, survey: impl Future<Output = Result<Survey, Error>>) -> SurveyResult {
-        let news = self.latest.subscribe();
-        let _turn = self.turn.lock().await;
-        if news.has_changed().unwrap_or(false)
-            && let Some(outcome) = news.borrow().clone()
-        {
-            return outcome;
+    async fn share(
+        &self,
+        ask: impl Future<Output = Result<BackendSurvey, Error>> + Send + 'static,
+        patience: Duration,
+    ) -> Latest {
+        let mut news = {
+            let mut asking = self.asking.lock();
+            // Subscribed first, so that a task that ends meanwhile is either heard or replaced.
+            let news = self.latest.subscribe();
+            if asking.strong_count() == 0 {
+                let (task, latest) = (Arc::new(()), self.latest.clone());
+                *asking = Arc::downgrade(&task);
+                tokio::spawn(async move {
+                    let answer = ask.await;
+                    latest.send_modify(|latest| {
+                        latest.update(answer);
+                        drop(task);
+                    });
+                });
+            }
+            news
+        };
+        let is_late = timeout(patience, news.changed()).await.is_err();
+        let Latest { stored, silence } = news.borrow().clone();
+        Latest {
+            stored: stored.filter(|stored| stored.at.elapsed() < KEPT_FOR),
+            silence: if is_late { Some(Error::Timeout) } else { silence },
         }
-        let outcome = survey.await.map(Arc::new);
-        self.latest.send_replace(Some(outcome.clone()));
-        outcome
     }
 }
 
-/// What this process knows is most needed when the back end is in trouble, so it comes regardless.
-async fn survey(broker: &Addr<Broker>) -> Result<Survey, Error> {
-    let trouble = RefCell::new(None);
-    let (groups, topics) = match timeout(SURVEY_TIME, ask_back_end(broker, &trouble)).await {
-        Ok(found) => found,
-        Err(_) => {
-            trouble.replace(Some(Error::Timeout));
-            Default::default()
+impl Latest {
+    fn update(&mut self, answer: Result<BackendSurvey, Error>) {
+        match answer {
+            Ok(BackendSurvey { topics, groups, trouble })
+                if trouble.is_none() || !topics.is_empty() =>
+            {
+                let (at, groups) = (Instant::now(), list::count(&groups, &topics));
+                let stored = Some(Arc::new(Stored { at, topics, groups, trouble }));
+                *self = Self { stored, silence: None };
+            }
+            Ok(nothing) => self.silence = nothing.trouble,
+            Err(error) => self.silence = Some(error),
         }
-    };
-    Ok(Survey {
-        time: SystemTime::now(),
-        broker: broker.send(DescribeBroker).await??,
-        consumers: broker.send(ListConsumers).await??,
-        groups: list::count(&groups, &topics),
-        topics,
-        trouble: trouble.into_inner(),
-    })
-}
-
-type LastError = RefCell<Option<Error>>;
-
-async fn ask_back_end(
-    broker: &Addr<Broker>,
-    trouble: &LastError,
-) -> (Vec<GroupInfo>, Vec<TopicInfo>) {
-    let names = each([ListTopics], trouble, async |list| broker.send(list).await?).await.concat();
-    let listed = each(&names, trouble, async |topic| {
-        let groups = broker.send(ListGroups::new(topic)).await??;
-        Ok(groups.into_iter().map(|group| DescribeGroup::new(topic, group)).collect::<Vec<_>>())
-    });
-    let questions = listed.await.into_iter().flatten();
-    let groups = each(questions, trouble, async |describe| broker.send(describe).await?).await;
-    (
-        groups,
-        each(&names, trouble, async |topic| broker.send(DescribeTopic::new(topic)).await?).await,
-    )
-}
-
-/// The answers in order, leaving out failures and whatever was deleted since it was listed.
-async fn each<Q, A, F: Future<Output = Result<A, Error>>>(
-    questions: impl IntoIterator<Item = Q>,
-    trouble: &LastError,
-    ask: impl Fn(Q) -> F,
-) -> Vec<A> {
-    let note = |error: &Error| {
-        if !matches!(error, Error::UnknownTopic { .. } | Error::UnknownGroup { .. }) {
-            trouble.replace(Some(error.clone()));
-        }
-    };
-    let answers = stream::iter(questions).map(ask).buffered(QUESTIONS_AT_ONCE);
-    answers.filter_map(|answer| std::future::ready(answer.inspect_err(note).ok())).collect().await
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
+    use std::sync::atomic::{AtomicU32, Ordering};
 
     use super::*;
 
+    const SECOND: Duration = Duration::from_secs(1);
+
+    async fn answer_after(wait: Duration, started: Arc<AtomicU32>) -> Result<BackendSurvey, Error> {
+        started.fetch_add(1, Ordering::Relaxed);
+        tokio::time::sleep(wait).await;
+        Ok(BackendSurvey::default())
+    }
+
     #[tokio::test(start_paused = true)]
     async fn those_who_ask_during_a_slow_survey_share_it_and_the_next_gets_a_new_one() {
-        let (surveyor, started) = (Surveyor::default(), Cell::new(0));
-        let slow = async || {
-            started.set(started.get() + 1);
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            Err(Error::Closed)
+        let (surveyor, started) = (Surveyor::default(), Arc::<AtomicU32>::default());
+        let ask = |_| surveyor.share(answer_after(SECOND, started.clone()), SURVEY_TIME);
+        futures::future::join_all((0..50).map(ask)).await;
+        assert_eq!(started.load(Ordering::Relaxed), 1);
+        assert_eq!(ask(0).await.silence, None);
+        assert_eq!(started.load(Ordering::Relaxed), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_that_came_too_late_for_one_caller_stands_in_for_the_next_for_a_while() {
+        let surveyor = Surveyor::default();
+        let ask = async |takes| {
+            let latest = surveyor.share(answer_after(takes, Arc::default()), SECOND).await;
+            assert_eq!(latest.silence, Some(Error::Timeout));
+            latest.stored.map(|stored| stored.at.elapsed())
         };
-        futures::future::join_all((0..50).map(|_| surveyor.share(slow()))).await;
-        assert_eq!(started.get(), 1);
-        assert_eq!(surveyor.share(slow()).await.err(), Some(Error::Closed));
-        assert_eq!(started.get(), 2);
+        assert_eq!(ask(2 * SECOND).await, None);
+        tokio::time::advance(SECOND).await;
+        tokio::time::sleep(SECOND).await;
+        assert_eq!(ask(2 * KEPT_FOR).await, Some(2 * SECOND));
+        tokio::time::sleep(KEPT_FOR).await;
+        assert_eq!(ask(SECOND).await, None);
     }
 }

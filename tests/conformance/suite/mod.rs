@@ -15,6 +15,7 @@ mod publishing;
 mod reading;
 mod refusals;
 mod seeking;
+mod settings;
 mod streams;
 mod topics;
 mod worked_examples;

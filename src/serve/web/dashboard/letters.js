@@ -13,7 +13,7 @@ const lettersPath = (group) =>
 
 function letterRow(letter) {
   const row = recordRow(letter.origin, { ...letter, headers: letter.headers.filter((it) => !it.name.startsWith("partix.")) });
-  row.append(element("td.bad", letter.error, element("div.muted", `after ${plural(letter.attempts, "attempt")}`)));
+  row.append(element("td.bad", letter.error, element("div.muted", `after ${plural(letter.attempts, "attempt")}${letter.cut ? "; only a part fitted here" : ""}`)));
   return row;
 }
 

@@ -1,0 +1,160 @@
+//! Reading one partition from its leader. Every fetch names the topic's id and the leader's epoch,
+//! so Kafka itself refuses one that would go on in a new topic, or past a change of leader that may
+//! have cut the log short.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::cluster::{Cluster, TopicLayout};
+use super::errors::{Action, CALL_TIME, Code, LOOK_AGAIN, code};
+use super::net::{Address, Lane};
+use super::unpack::{FetchedRuns, unpack};
+use crate::model::error::{Error, RefusedFor};
+use crate::model::position::LogVersion;
+use crate::model::time::from_now;
+use crate::wire::messages::{
+    EpochPartition, EpochTopic, FetchPartition, FetchRequest, FetchResponse, FetchTopic,
+    OffsetForLeaderEpochRequest, READ_COMMITTED,
+};
+
+#[derive(Clone)]
+pub(super) struct PartitionLog {
+    cluster: Cluster,
+    layout: Arc<TopicLayout>,
+    partition: u32,
+}
+
+impl PartitionLog {
+    pub fn new(cluster: &Cluster, layout: Arc<TopicLayout>, partition: u32) -> Self {
+        Self { cluster: cluster.clone(), layout, partition }
+    }
+
+    pub fn version(&self) -> LogVersion {
+        self.layout.version(self.partition)
+    }
+
+    /// What can be read from `offset` on, with no wait. It waits out a change of leader.
+    pub async fn read(&mut self, offset: u64, bytes: usize) -> Result<FetchedRuns, Error> {
+        let (deadline, mut failures) = (from_now(CALL_TIME), 0);
+        let mut fetched = self.fetch(offset, bytes).await;
+        while fetched.as_ref().is_err_and(Error::is_transient) && Instant::now() < deadline {
+            sleep(LOOK_AGAIN.delay(failures, fastrand::f64())).await;
+            failures += 1;
+            fetched = match self.find_leader(offset).await {
+                Ok(()) => self.fetch(offset, bytes).await,
+                Err(error) => Err(error),
+            };
+        }
+        fetched
+    }
+
+    /// Ready when a read may find more than it did up to `stable_end`.
+    pub async fn changed_since(&self, stable_end: u64) {
+        self.cluster.tails().wait(&self.cluster, &self.layout, self.partition, stable_end).await;
+    }
+
+    /// Fails with [`Error::Truncated`] if the log has lost records below `offset` since it was `known`.
+    pub async fn check_continues(&self, known: LogVersion, offset: u64) -> Result<(), Error> {
+        let (topic, partition) = (&self.layout.name, self.partition);
+        let epochs = known.epoch.zip(self.version().epoch).filter(|(known, now)| known < now);
+        let Some((wanted_epoch, leader_epoch)) = epochs else { return Ok(()) };
+        let partitions = vec![EpochPartition { partition, leader_epoch, wanted_epoch }];
+        let topics = vec![EpochTopic { name: topic.clone(), partitions }];
+        let request = OffsetForLeaderEpochRequest { topics, ..Default::default() };
+        let (action, leader) = (Action::read(topic), self.layout.leader(partition)?);
+        let answer = self.cluster.brokers().ask(leader, Lane::Questions, &request).await?;
+        let found = answer.topics.first().and_then(|topic| topic.partitions.first());
+        let found = found.ok_or_else(|| action.unanswered())?;
+        action.check(found.error)?;
+        match u64::try_from(found.end) {
+            Ok(end) if end < offset => Err(Error::truncated(topic, partition, offset, end)),
+            _ => Ok(()),
+        }
+    }
+
+    async fn find_leader(&mut self, offset: u64) -> Result<(), Error> {
+        let (action, known) = (Action::read(&self.layout.name), self.version());
+        let layout = self.cluster.look_up(action, Some(known.incarnation)).await?;
+        let newer = Self::new(&self.cluster, layout, self.partition);
+        if newer.version().epoch < known.epoch {
+            return Err(action.unavailable("a broker named a leader that has been replaced"));
+        }
+        newer.check_continues(known, offset).await?;
+        *self = newer;
+        Ok(())
+    }
+
+    async fn fetch(&self, offset: u64, bytes: usize) -> Result<FetchedRuns, Error> {
+        let (layout, partition) = (&self.layout, self.partition);
+        let (action, leader) = (Action::read(&layout.name), layout.leader(partition)?);
+        let wanted = [FetchFrom { layout: layout.clone(), partition, offset }];
+        let mut answer = send_fetch(&self.cluster, leader, &wanted, bytes, Duration::ZERO).await?;
+        action.check(answer.error)?;
+        let found = answer.topics.pop().and_then(|mut topic| topic.partitions.pop());
+        let found = found.ok_or_else(|| action.unanswered())?;
+        if code(found.error) == Code::OffsetOutOfRange {
+            self.cluster.look_up(action, Some(layout.incarnation())).await?;
+            let scope = [(layout.clone(), partition..partition + 1)];
+            let bounds = self.cluster.bounds_of_all(&scope).await.remove(0)?[0];
+            if !bounds.admits(offset) {
+                return Err(Error::out_of_range(&layout.name, partition, offset, bounds));
+            }
+        }
+        action.check(found.error)?;
+        let most_bytes = self.cluster.clients().settings.response_bytes;
+        let fetched = unpack(found, offset, most_bytes).map_err(|why| {
+            let reason = format!("the batch at offset {offset} of partition {partition}: {why}");
+            action.refused(RefusedFor::Other, &reason)
+        })?;
+        if fetched.next == offset && offset < fetched.stable_end {
+            return Err(action.unanswered());
+        }
+        Ok(fetched)
+    }
+}
+
+/// A partition, and the offset to fetch from.
+pub(super) struct FetchFrom {
+    pub layout: Arc<TopicLayout>,
+    pub partition: u32,
+    pub offset: u64,
+}
+
+/// The answer has `bytes` of records, or else one batch. With a `wait`, it comes at the first record.
+pub(super) async fn send_fetch(
+    cluster: &Cluster,
+    leader: &Address,
+    wanted: &[FetchFrom],
+    bytes: usize,
+    wait: Duration,
+) -> Result<FetchResponse, Error> {
+    let max_bytes = bytes.min(1 << 30) as i32;
+    let partition = |from: &FetchFrom| FetchPartition {
+        partition: from.partition,
+        leader_epoch: from.layout.version(from.partition).epoch.unwrap_or(-1),
+        offset: i64::try_from(from.offset).unwrap_or(i64::MAX),
+        max_bytes,
+        ..Default::default()
+    };
+    let topic = |same: &[FetchFrom]| FetchTopic {
+        name: same[0].layout.name.clone(),
+        id: same[0].layout.id,
+        partitions: same.iter().map(partition).collect(),
+    };
+    let is_same_topic =
+        |a: &FetchFrom, b: &FetchFrom| a.layout.name == b.layout.name && a.layout.id == b.layout.id;
+    let request = FetchRequest {
+        max_wait_ms: wait.as_millis() as i32,
+        min_bytes: 1,
+        max_bytes,
+        isolation: READ_COMMITTED,
+        topics: wanted.chunk_by(is_same_topic).map(topic).collect(),
+        ..Default::default()
+    };
+    // Version 13 has ids in place of names.
+    let version = if wanted.iter().any(|from| from.layout.id == 0) { 12 } else { i16::MAX };
+    let lane = if wait.is_zero() { Lane::Records } else { Lane::Waiting };
+    cluster.brokers().ask_up_to(version, leader, lane, &request).await
+}

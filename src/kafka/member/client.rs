@@ -1,0 +1,229 @@
+//! The librdkafka client that keeps a member in its group and makes its commits. It is assigned no
+//! partitions and fetches nothing. A task polls it, also while a rebalance waits for handlers.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use actix::WeakAddr;
+use futures::future::OptionFuture;
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::timeout;
+
+use super::KafkaMember;
+use super::membership::MemberContext;
+use super::state::Command;
+use crate::actor::{Answer, Reply};
+use crate::kafka::client::{Clients, Detached, LogContext};
+use crate::kafka::errors::{Action, Code, Right, code_of, is_final};
+use crate::kafka::offsets::NewOffset;
+use crate::kafka::settings::ClientRole;
+use crate::lease::JoinRequest;
+use crate::model::Name;
+use crate::model::error::{Error, RefusedFor};
+
+/// librdkafka signals only the first of several events, so the task also looks this often.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+type Client = Detached<BaseConsumer<Rebalancer>>;
+
+/// It does not keep the member in its group.
+#[derive(Clone)]
+pub(in crate::kafka) struct GroupClient {
+    client: Weak<Client>,
+    clients: Clients,
+    group: Name,
+}
+
+/// Keeps the member in its group, until it is told to leave or is dropped.
+pub(super) struct Poller(oneshot::Sender<()>);
+
+/// The member is out of the group.
+pub(super) struct LeftGroup;
+
+notices!(LeftGroup);
+
+struct Rebalancer {
+    log_context: LogContext,
+    member: WeakAddr<KafkaMember>,
+    /// Answered when the partitions that were revoked may go.
+    released: Mutex<Option<Answer<()>>>,
+    is_closing: AtomicBool,
+}
+
+impl GroupClient {
+    pub(super) async fn join(
+        context: &MemberContext,
+        joining: &JoinRequest,
+    ) -> Result<(Self, Poller), Error> {
+        let (clients, group) = (context.cluster.clients().clone(), context.group.clone());
+        let (context, handover, instance) =
+            (context.clone(), joining.handover, joining.instance.clone());
+        let (leave, must_leave) = oneshot::channel();
+        let join = move |clients: &Clients| {
+            let MemberContext { group, name, member, layout, .. } = context;
+            let rebalancer = Rebalancer {
+                log_context: clients.log_context(),
+                member: member.downgrade(),
+                released: Mutex::default(),
+                is_closing: AtomicBool::new(false),
+            };
+            let instance = instance.as_deref();
+            let role = ClientRole::Member { group: &group, name: &name, instance, handover };
+            let mut client: BaseConsumer<_> = clients.make(role, rebalancer)?;
+            let has_events = Arc::new(Notify::new());
+            let wake = has_events.clone();
+            client.set_nonempty_callback(move || wake.notify_one());
+            let subscribed = client.subscribe(&[&layout.name]);
+            subscribed
+                .map_err(|error| clients.explain(joining_action(&layout.name, &group), &error))?;
+            let client = Arc::new(clients.detach(client));
+            let task = PollTask { client: client.clone(), topic: layout.name.clone(), group };
+            clients.io.spawn(task.run(has_events, must_leave));
+            Ok(Arc::downgrade(&client))
+        };
+        Ok((Self { client: clients.call(join).await?, clients, group }, Poller(leave)))
+    }
+
+    /// It waits for Kafka's answer, since a commit that does not reports no result.
+    pub async fn commit(&self, topic: Name, offsets: Vec<NewOffset>) -> Result<(), Error> {
+        let (client, group) = (self.client.upgrade().ok_or(Error::Closed)?, self.group.clone());
+        let commit = move |clients: &Clients| {
+            let list = offset_list(&topic, offsets);
+            let saved = list.and_then(|list| client.commit(&list, CommitMode::Sync));
+            saved.map_err(|error| clients.explain(Action::commit(&topic, &group), &error))
+        };
+        self.clients.call(commit).await
+    }
+}
+
+fn offset_list(topic: &str, offsets: Vec<NewOffset>) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for NewOffset { partition, offset, note } in offsets {
+        let mut entry = list.add_partition(topic, partition as i32);
+        entry.set_offset(Offset::Offset(offset as i64))?;
+        entry.set_metadata(note);
+    }
+    Ok(list)
+}
+
+fn joining_action<'a>(topic: &'a str, group: &'a str) -> Action<'a> {
+    Action::new("consume", Right::Read).topic(topic).group(group)
+}
+
+impl Poller {
+    pub fn leave_group(self) {
+        let _ = self.0.send(());
+    }
+}
+
+struct PollTask {
+    client: Arc<Client>,
+    topic: Name,
+    group: Name,
+}
+
+impl PollTask {
+    /// Dropping the client is what leaves the group.
+    async fn run(self, has_events: Arc<Notify>, mut must_leave: oneshot::Receiver<()>) {
+        let (rebalancer, mut released) = (self.client.context(), None);
+        loop {
+            for _ in 0..16 {
+                if let Some(Err(error)) = self.client.poll(Duration::ZERO) {
+                    self.end_if_final(&error);
+                }
+            }
+            released = rebalancer.released.lock().take().or(released);
+            let is_rebalancing = released.is_some();
+            tokio::select! {
+                Some(_) = OptionFuture::from(released.as_mut()) => {
+                    released = None;
+                    acknowledge(self.client.incremental_unassign(&TopicPartitionList::new()));
+                }
+                _ = &mut must_leave, if !is_rebalancing => break,
+                _ = timeout(POLL_INTERVAL, has_events.notified()) => {}
+            }
+        }
+        rebalancer.is_closing.store(true, Ordering::Release);
+    }
+
+    fn end_if_final(&self, error: &KafkaError) {
+        let action = joining_action(&self.topic, &self.group);
+        let error = match self.client.client().fatal_error() {
+            Some((Code::FencedInstanceId, _)) => {
+                action.refused(RefusedFor::Other, "another consumer has taken its static member id")
+            }
+            Some((code, _)) => action.refused(RefusedFor::Other, &code.to_string()),
+            None if code_of(error) == Code::InconsistentGroupProtocol => action.refused(
+                RefusedFor::Other,
+                "its other members do not offer the cooperative-sticky assignor",
+            ),
+            None if is_final(code_of(error)) => action.explain(code_of(error), None),
+            None => return,
+        };
+        self.client.context().tell(Command::End(error));
+    }
+}
+
+impl Rebalancer {
+    fn tell(&self, command: Command) {
+        if let Some(member) = self.member.upgrade() {
+            member.do_send(command);
+        }
+    }
+}
+
+/// librdkafka goes on with a rebalance when it is told of an assignment, even an empty one.
+fn acknowledge(assigned: KafkaResult<()>) {
+    if let Err(error) = assigned {
+        tracing::debug!(%error, "a rebalance was overtaken");
+    }
+}
+
+impl ConsumerContext for Rebalancer {
+    fn rebalance(
+        &self,
+        client: &BaseConsumer<Self>,
+        change: RDKafkaRespErr,
+        list: &mut TopicPartitionList,
+    ) {
+        let partitions = list.elements().iter().map(|it| it.partition() as u32).collect();
+        if change == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            self.tell(Command::Assigned(partitions));
+            acknowledge(client.incremental_assign(&TopicPartitionList::new()));
+        } else if self.is_closing.load(Ordering::Acquire) {
+            acknowledge(client.incremental_unassign(&TopicPartitionList::new()));
+        } else {
+            let (released, is_released) = Reply::channel();
+            *self.released.lock() = Some(is_released);
+            self.tell(Command::Revoked {
+                partitions,
+                are_lost: client.assignment_lost(),
+                released,
+            });
+        }
+    }
+}
+
+impl ClientContext for Rebalancer {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.log_context.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.log_context.error(error, reason);
+    }
+}
+
+/// It is the last part of its client to go.
+impl Drop for Rebalancer {
+    fn drop(&mut self) {
+        self.member.upgrade().inspect(|member| member.do_send(LeftGroup));
+    }
+}

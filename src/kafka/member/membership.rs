@@ -1,0 +1,175 @@
+//! The steps of a member that wait for Kafka, and the membership that its consumer holds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::Addr;
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use tokio::time::{Instant, sleep};
+
+use super::KafkaMember;
+use super::lease::KafkaLease;
+use super::state::{Command, LeaseCommit, OpenedLease};
+use crate::actor::{Reply, ask};
+use crate::kafka::cluster::{Cluster, TopicLayout};
+use crate::kafka::errors::{Action, LOOK_AGAIN, Right, retry};
+use crate::kafka::log::PartitionLog;
+use crate::kafka::offsets::{NewOffset, warn_if_late_start};
+use crate::lease::{LeaseEntry, Source};
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::position::LogVersion;
+use crate::model::time::Backoff;
+
+const RETRY: Backoff = Backoff { first: Duration::from_millis(20), cap: Duration::from_secs(2) };
+
+/// One member of one group on one topic.
+#[derive(Clone)]
+pub(super) struct MemberContext {
+    pub cluster: Cluster,
+    /// As it was at the start. The member never reads another topic of this name.
+    pub layout: Arc<TopicLayout>,
+    pub group: Name,
+    pub name: String,
+    pub member: Addr<KafkaMember>,
+}
+
+impl MemberContext {
+    pub fn topic(&self) -> &str {
+        &self.layout.name
+    }
+
+    /// Tries `step` until it works, fails for good, or its lease is over.
+    pub async fn retry_while_leased<T, F>(
+        &self,
+        lease: &LeaseEntry<()>,
+        step: impl Fn() -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut failures = 0u32;
+        loop {
+            match step().await {
+                Err(error)
+                    if error.is_transient()
+                        && !lease.fence.is_raised()
+                        && self.member.connected() =>
+                {
+                    // The first failures are most often just a rebalance.
+                    if failures > 5 {
+                        let (topic, group, partition) =
+                            (self.topic(), &*self.group, lease.partition);
+                        tracing::warn!(topic, group, partition, %error, "will try again");
+                    }
+                    failures = failures.saturating_add(1);
+                    sleep(RETRY.delay(failures, fastrand::f64())).await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    pub async fn open(self, lease: LeaseEntry<()>) {
+        let opened = self.retry_while_leased(&lease, || self.find_start(&lease)).await;
+        self.member.do_send(Command::Opened(lease.partition, lease.id, opened));
+    }
+
+    async fn find_start(&self, lease: &LeaseEntry<()>) -> Result<OpenedLease, Error> {
+        let (cluster, partition, layout) =
+            (&self.cluster, lease.partition, self.layout_now().await?);
+        let behind =
+            |_| Action::read(self.topic()).unavailable("a new partition does not show yet");
+        let scope = layout.scope(Some(partition)).map_err(behind)?;
+        let saved = cluster.saved_offsets(&layout, &self.group, Right::Read, scope).await?[0];
+        let bounds = cluster.bounds_of(&layout, partition).await?;
+        let truncation = match saved {
+            Some(saved) => cluster.truncation_below(&layout, partition, saved).await?,
+            None => None,
+        };
+        let position = saved.map_or(bounds.earliest, |saved| saved.offset);
+        let is_in_log = truncation.is_none() && position <= bounds.end;
+        // Saved with its note, so that the group hears of it if the log changes under this offset.
+        if is_in_log && !saved.is_some_and(|saved| saved.has_note) {
+            self.commit(lease, layout.version(partition), position).await?;
+        }
+        if saved.is_none() {
+            warn_if_late_start(self.topic(), &self.group, partition, position);
+        }
+        let log = PartitionLog::new(cluster, layout, partition);
+        Ok(OpenedLease {
+            position,
+            is_in_log,
+            lease: Box::new(KafkaLease::new(self.clone(), lease.clone(), log, truncation)),
+        })
+    }
+
+    /// The answer is `false` if the lease is over.
+    pub async fn commit(
+        &self,
+        lease: &LeaseEntry<()>,
+        log: LogVersion,
+        offset: u64,
+    ) -> Result<bool, Error> {
+        let offset = NewOffset::new(&self.layout.cluster_id, log, lease.partition, offset);
+        ask(&self.member, |reply| Command::Commit(LeaseCommit { lease: lease.id, offset, reply }))
+            .await
+    }
+
+    pub async fn check_topic(self) {
+        if let Err(error) = self.layout_now().await
+            && !error.is_transient()
+        {
+            self.member.do_send(Command::End(error));
+        }
+    }
+
+    async fn layout_now(&self) -> Result<Arc<TopicLayout>, Error> {
+        let incarnation = Some(self.layout.incarnation());
+        retry(|| self.cluster.look_up(Action::read(self.topic()), incarnation)).await
+    }
+
+    /// Whether `held` is this member's whole share. Another may just have left, and Kafka tells the
+    /// rest of that only at their next heartbeat.
+    async fn is_settled_with(&self, held: &[u32], partitions: u32) -> Result<bool, Error> {
+        let (topic, description) = (self.topic(), self.cluster.describe_group(&self.group).await?);
+        let is_ours =
+            |share: &[u32]| share.len() == held.len() && held.iter().all(|it| share.contains(it));
+        Ok(description.is_stable
+            && !description.owners(topic, partitions).contains(&None)
+            && description
+                .members_on(topic)
+                .any(|it| it.name == self.name && is_ours(it.share_of(topic))))
+    }
+}
+
+pub(super) struct KafkaMembership(pub MemberContext);
+
+impl Source for KafkaMembership {
+    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>> {
+        let (context, partitions, mut looks) = (self.0.clone(), ends.len() as u32, 0u32);
+        Box::pin(async move {
+            loop {
+                let held = ask(&context.member, |reply| Command::AwaitCommits(ends.clone(), reply));
+                let held = held.await?;
+                let has_all = held.iter().filter(|&&it| it < partitions).count() == ends.len();
+                if has_all || context.is_settled_with(&held, partitions).await? {
+                    return Ok(());
+                }
+                looks = looks.saturating_add(1);
+                sleep(LOOK_AGAIN.delay(looks.min(3), fastrand::f64())).await;
+            }
+        })
+    }
+
+    fn leave(&self, deadline: Instant) -> LocalBoxFuture<'static, ()> {
+        ask(&self.0.member, |reply| Command::Leave(deadline, reply)).map(drop).boxed_local()
+    }
+}
+
+impl Drop for KafkaMembership {
+    fn drop(&mut self) {
+        self.0.member.do_send(Command::Leave(Instant::now(), Reply::Unheard(None)));
+    }
+}

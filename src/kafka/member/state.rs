@@ -1,0 +1,277 @@
+//! A member's decisions: which leases to open and take back, what to commit, and when a rebalance,
+//! a seek or its own leave may go on. It is handed the time, and says what to do as [`Effect`]s.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::actor::{Reply, Waiters};
+use crate::kafka::offsets::NewOffset;
+use crate::lease::{Event, Lease, LeaseEntry, LeaseId, LeaseTable};
+use crate::model::error::Error;
+use crate::model::time::later;
+
+pub(super) enum Command {
+    Assigned(Vec<u32>),
+    /// The partitions go when `released` is answered. If they `are_lost`, they have gone already.
+    Revoked {
+        partitions: Vec<u32>,
+        are_lost: bool,
+        released: Reply<()>,
+    },
+    Opened(u32, LeaseId, Result<OpenedLease, Error>),
+    /// The lease's place is no longer in the log, so a new one must start from the commit.
+    Reopen(u32, LeaseId),
+    Release(u32, LeaseId),
+    Commit(LeaseCommit),
+    CommitFinished(Result<(), Error>),
+    /// A seek begins. It is answered once no commit is in flight.
+    Suspend(Range<u32>, Reply<()>),
+    Resume,
+    /// The reply, once its partitions are committed up to these ends, is which those were.
+    AwaitCommits(Vec<u64>, Reply<Vec<u32>>),
+    End(Error),
+    Leave(Instant, Reply<()>),
+    /// A lease's deadline may have come.
+    Tick,
+}
+
+pub(super) enum Effect {
+    /// Find where this lease starts, and answer with [`Command::Opened`].
+    Open(LeaseEntry<()>),
+    Tell(Event),
+    /// Send these, and answer with [`Command::CommitFinished`].
+    Commit(Vec<NewOffset>),
+    LeaveGroup,
+}
+
+pub(super) struct OpenedLease {
+    pub position: u64,
+    /// `false` if the commit lies past the end, where it says nothing of what has been handled.
+    pub is_in_log: bool,
+    pub lease: Box<dyn Lease>,
+}
+
+/// The reply is `false` if the lease is over. After a transient error, ask again.
+pub(super) struct LeaseCommit {
+    pub lease: LeaseId,
+    pub offset: NewOffset,
+    pub reply: Reply<bool>,
+}
+
+pub(super) struct MemberState {
+    handover: Duration,
+    leases: LeaseTable<()>,
+    /// Each assigned partition, with the last offset that is known to be committed.
+    committed: BTreeMap<u32, Option<u64>>,
+    /// Answered at the first assignment.
+    joining: Option<Reply<()>>,
+    /// The rebalance that waits for these partitions to be released.
+    rebalance: Option<Reply<()>>,
+    revoked: BTreeSet<u32>,
+    /// One commit is with Kafka at a time, and those that wait for it go together.
+    waiting: Vec<LeaseCommit>,
+    sending: Vec<LeaseCommit>,
+    /// Seeks under way. Nothing is granted during one.
+    suspensions: usize,
+    suspending: Vec<Reply<()>>,
+    /// Not empty once it is leaving. They are dropped with the member, which answers them.
+    leaving: Vec<Reply<()>>,
+    catching_up: Waiters<Vec<u64>, Vec<u32>>,
+    effects: Vec<Effect>,
+}
+
+impl MemberState {
+    pub fn new(handover: Duration, joined: Reply<()>) -> Self {
+        Self {
+            handover,
+            leases: LeaseTable::new(),
+            committed: BTreeMap::new(),
+            joining: Some(joined),
+            rebalance: None,
+            revoked: BTreeSet::new(),
+            waiting: Vec::new(),
+            sending: Vec::new(),
+            suspensions: 0,
+            suspending: Vec::new(),
+            leaving: Vec::new(),
+            catching_up: Waiters::new("callers waiting for this consumer to catch up"),
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.leases.next_deadline()
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        !self.leaving.is_empty()
+    }
+
+    pub fn handle(&mut self, command: Command, now: Instant) -> Vec<Effect> {
+        let handed_over = later(now, self.handover);
+        match command {
+            Command::Assigned(partitions) => self.assign(partitions),
+            Command::Revoked { partitions, are_lost, released } => {
+                self.rebalance = Some(released);
+                for partition in partitions {
+                    self.revoked.insert(partition);
+                    self.leases.assign(partition, None);
+                    self.take_back(partition, if are_lost { now } else { handed_over });
+                }
+            }
+            Command::Opened(partition, id, opened) => self.lend(partition, id, opened),
+            Command::Reopen(partition, id) => {
+                if self.leases.get(partition).is_some_and(|lease| lease.id == id) {
+                    self.start_over(partition, handed_over);
+                }
+            }
+            Command::Release(partition, id) => _ = self.leases.release(partition, id),
+            Command::Commit(commit) => self.waiting.push(commit),
+            Command::CommitFinished(result) => self.finish_commit(&result),
+            Command::Suspend(scope, reply) => {
+                self.suspensions += 1;
+                self.suspending.push(reply);
+                scope.for_each(|partition| self.start_over(partition, handed_over));
+            }
+            Command::Resume => self.suspensions -= 1,
+            Command::AwaitCommits(ends, reply) => self.catching_up.push(ends, reply),
+            Command::End(error) => self.end(error),
+            Command::Leave(deadline, reply) => {
+                self.leaving.retain(|earlier| !earlier.is_abandoned());
+                self.leaving.push(reply);
+                self.assigned()
+                    .into_iter()
+                    .for_each(|partition| self.take_back(partition, deadline));
+            }
+            Command::Tick => {}
+        }
+        self.advance(now);
+        std::mem::take(&mut self.effects)
+    }
+
+    fn assign(&mut self, partitions: Vec<u32>) {
+        for partition in partitions {
+            self.committed.entry(partition).or_default();
+            self.leases.assign(partition, Some(()));
+        }
+        self.joining.take().into_iter().for_each(|joined| joined.send(Ok(())));
+    }
+
+    fn lend(&mut self, partition: u32, id: LeaseId, opened: Result<OpenedLease, Error>) {
+        match opened {
+            Ok(OpenedLease { position, is_in_log, lease }) => {
+                if let Some(entry) = self.leases.lend(partition, id) {
+                    self.set_committed(partition, is_in_log.then_some(position));
+                    self.effects.push(Effect::Tell(entry.assigned(position, lease)));
+                }
+            }
+            Err(error) if self.is_live(partition, id) => self.end(error),
+            Err(_) => {}
+        }
+    }
+
+    /// Asks for the partition's lease back. It may commit until the deadline.
+    fn take_back(&mut self, partition: u32, deadline: Instant) {
+        let revoked = self.leases.revoke(partition, deadline);
+        self.effects.extend(revoked.map(|lease| Effect::Tell(lease.revoked(deadline))));
+    }
+
+    /// Takes the lease back with no last commit. The partition stays assigned.
+    fn start_over(&mut self, partition: u32, deadline: Instant) {
+        self.fence(partition);
+        self.set_committed(partition, None);
+        self.take_back(partition, deadline);
+    }
+
+    fn end(&mut self, error: Error) {
+        if let Error::UnknownTopic { .. } = error {
+            self.assigned().into_iter().for_each(|partition| self.fence(partition));
+        }
+        self.joining.take().into_iter().for_each(|joined| joined.fail(error.clone()));
+        self.effects.push(Effect::Tell(Event::Closed(Err(error))));
+    }
+
+    fn finish_commit(&mut self, result: &Result<(), Error>) {
+        for LeaseCommit { lease, offset, reply } in std::mem::take(&mut self.sending) {
+            if result.is_ok() && self.is_live(offset.partition, lease) {
+                self.set_committed(offset.partition, Some(offset.offset));
+            }
+            reply.send(result.clone().map(|()| true));
+        }
+    }
+
+    /// Does whatever the last change has made possible.
+    fn advance(&mut self, now: Instant) {
+        while let Some(late) = self.leases.expire_next(now) {
+            self.effects.push(Effect::Tell(late.lost()));
+        }
+        if self.sending.is_empty() {
+            self.suspending.drain(..).for_each(|seek| seek.send(Ok(())));
+            self.start_commit();
+        }
+        let committing = BTreeSet::from_iter(self.sending.iter().map(|it| it.offset.partition));
+        if !self.is_leaving() && self.suspensions == 0 {
+            // A commit of the last lease that is still in flight would move the position.
+            let opened = self.leases.open(|partition| !committing.contains(&partition));
+            self.effects.extend(opened.into_iter().map(Effect::Open));
+        }
+        let is_free = |it: &u32| self.leases.get(*it).is_none() && !committing.contains(it);
+        for partition in self.revoked.extract_if(.., is_free) {
+            self.committed.remove(&partition);
+        }
+        if let Some(rebalance) = self.rebalance.take_if(|_| self.revoked.is_empty()) {
+            rebalance.send(Ok(()));
+        }
+        if self.is_leaving() {
+            self.catching_up.answer_all(&Err(Error::Closed));
+            if self.leases.held_by(()).next().is_none() {
+                self.effects.push(Effect::LeaveGroup);
+            }
+        }
+        self.answer_caught_up();
+    }
+
+    /// Kafka checks that a committer is in the group, not that it owns the partition. So each lease
+    /// is checked here, at the last moment, and a partition is kept until its commit is answered.
+    fn start_commit(&mut self) {
+        for commit in std::mem::take(&mut self.waiting) {
+            match self.is_live(commit.offset.partition, commit.lease) {
+                true => self.sending.push(commit),
+                false => commit.reply.send(Ok(false)),
+            }
+        }
+        if !self.sending.is_empty() {
+            self.effects
+                .push(Effect::Commit(self.sending.iter().map(|it| it.offset.clone()).collect()));
+        }
+    }
+
+    fn answer_caught_up(&mut self) {
+        let Self { catching_up, committed, joining: None, .. } = self else { return };
+        let is_committed_to = |ends: &mut Vec<u64>| {
+            committed.iter().all(|(&it, offset)| offset.as_ref() >= ends.get(it as usize))
+        };
+        for (_, reply) in catching_up.take(is_committed_to) {
+            reply.send(Ok(committed.keys().copied().collect()));
+        }
+    }
+
+    fn assigned(&self) -> Vec<u32> {
+        self.committed.keys().copied().collect()
+    }
+
+    fn is_live(&self, partition: u32, id: LeaseId) -> bool {
+        self.leases.get(partition).is_some_and(|lease| lease.id == id && !lease.fence.is_raised())
+    }
+
+    fn fence(&self, partition: u32) {
+        self.leases.get(partition).inspect(|lease| lease.fence.raise());
+    }
+
+    fn set_committed(&mut self, partition: u32, offset: Option<u64>) {
+        self.committed.entry(partition).and_modify(|known| *known = offset);
+    }
+}

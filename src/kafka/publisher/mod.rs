@@ -1,0 +1,124 @@
+//! Publishing. One task hands records to librdkafka in the order that they were sent.
+
+mod delivery;
+mod producers;
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+
+use self::delivery::{PublishInFlight, produce};
+use self::producers::{Prepared, Producers};
+use super::cluster::Cluster;
+use super::errors::CALL_TIME;
+use crate::actor::Reply;
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::pending::{Appended, PendingBatch};
+
+/// The most memory in records that the cluster has not answered for. Past it, a publish fails.
+const UNANSWERED_BYTES: usize = 64 << 20;
+
+/// What librdkafka and we keep for a record besides its bytes.
+const RECORD_OVERHEAD: usize = 256;
+
+#[derive(Clone)]
+pub(super) struct Publisher {
+    queue: mpsc::UnboundedSender<QueuedPublish>,
+    unanswered: watch::Sender<Unanswered>,
+}
+
+/// The publishes that are not answered yet.
+#[derive(Default)]
+struct Unanswered {
+    open: BTreeSet<u64>,
+    issued: u64,
+    bytes: usize,
+}
+
+/// Counts one publish as unanswered for as long as it lives.
+struct UnansweredEntry {
+    unanswered: watch::Sender<Unanswered>,
+    number: u64,
+    bytes: usize,
+}
+
+impl Drop for UnansweredEntry {
+    fn drop(&mut self) {
+        self.unanswered.send_modify(|unanswered| {
+            unanswered.open.remove(&self.number);
+            unanswered.bytes -= self.bytes;
+        });
+    }
+}
+
+struct QueuedPublish {
+    topic: Name,
+    batch: PendingBatch,
+    reply: Reply<Appended>,
+    entry: UnansweredEntry,
+    since: Instant,
+}
+
+impl Publisher {
+    pub fn start(cluster: Cluster) -> Self {
+        let (queue, queued) = mpsc::unbounded_channel();
+        actix::spawn(publish_in_order(cluster, queued));
+        Self { queue, unanswered: watch::Sender::default() }
+    }
+
+    pub fn send(&self, topic: Name, batch: PendingBatch, reply: Reply<Appended>) {
+        let bytes = batch.chunk.stored_size() + (1 + batch.chunk.len()) * RECORD_OVERHEAD;
+        if self.unanswered.borrow().bytes >= UNANSWERED_BYTES {
+            let what = "bytes of records that Kafka has not answered for";
+            return reply.fail(Error::Busy { what, limit: UNANSWERED_BYTES });
+        }
+        let number = self.unanswered.borrow().issued;
+        self.unanswered.send_modify(|unanswered| {
+            unanswered.open.insert(number);
+            unanswered.issued += 1;
+            unanswered.bytes += bytes;
+        });
+        let entry = UnansweredEntry { unanswered: self.unanswered.clone(), number, bytes };
+        let _ =
+            self.queue.send(QueuedPublish { topic, batch, reply, entry, since: Instant::now() });
+    }
+
+    pub fn unanswered(&self) -> usize {
+        self.unanswered.borrow().open.len()
+    }
+
+    /// Ready once every publish sent so far is answered.
+    pub fn flush(&self) -> impl Future<Output = ()> + use<> {
+        answered_below(self.unanswered.subscribe(), self.unanswered.borrow().issued)
+    }
+}
+
+async fn publish_in_order(cluster: Cluster, mut queued: mpsc::UnboundedReceiver<QueuedPublish>) {
+    let mut producers = Producers::new(cluster.clone());
+    while let Some(QueuedPublish { topic, batch, reply, entry, since }) = queued.recv().await {
+        let earlier = entry.unanswered.subscribe();
+        let prepared = producers.prepare(&topic, &batch, answered_below(earlier, entry.number));
+        // Without this, each publish would take its own turn at waiting for a cluster that is down.
+        let prepared = timeout(CALL_TIME.saturating_sub(since.elapsed()), prepared).await;
+        let late = |_| Error::Unavailable {
+            reason: format!("Kafka did not answer within {CALL_TIME:?}; nothing was sent"),
+        };
+        match prepared.map_err(late).flatten() {
+            Ok(Prepared { producer, destination, route }) => {
+                let (count, reply) = (batch.chunk.len(), reply.via(Appended::Each));
+                let publish =
+                    PublishInFlight::new(cluster.clone(), destination, count, reply, entry);
+                let partitions = (0..count).map(|nth| route.partition_of(nth));
+                produce(&producer.0, publish, batch.chunk.iter().zip(partitions));
+            }
+            Err(error) => reply.fail(error),
+        }
+    }
+}
+
+async fn answered_below(mut unanswered: watch::Receiver<Unanswered>, number: u64) {
+    let _ = unanswered.wait_for(|it| it.open.first().is_none_or(|&first| first >= number)).await;
+}

@@ -1,0 +1,185 @@
+//! Groups, their members and their offsets.
+
+use bytes::Bytes;
+
+use super::UNKNOWN_RIGHTS;
+use crate::model::Name;
+
+structs! {
+    FindCoordinatorRequest {
+        group: Name,
+        key_type: i8 [1..],
+    }
+    FindCoordinatorResponse {
+        throttle_ms: i32 [1..],
+        error: i16,
+        error_text: Option<Name> [1..],
+        node: i32,
+        host: Name,
+        port: i32,
+    }
+
+    OffsetFetchRequest {
+        group: Name,
+        /// `None` is all that the group has offsets in.
+        topics: Option<Vec<TopicPartitions>>,
+        /// Refuses while a transaction is about to move them.
+        must_be_stable: bool [7..],
+    }
+    TopicPartitions {
+        name: Name,
+        partitions: Vec<u32>,
+    }
+    OffsetFetchResponse {
+        throttle_ms: i32 [3..],
+        topics: Vec<CommittedTopic>,
+        error: i16,
+    }
+    CommittedTopic {
+        name: Name,
+        partitions: Vec<CommittedPartition>,
+    }
+    CommittedPartition {
+        partition: u32,
+        offset: i64,
+        leader_epoch: i32 [5..] = -1,
+        note: Name,
+        error: i16,
+    }
+
+    OffsetCommitRequest {
+        group: Name,
+        generation: i32 = -1,
+        member: Name,
+        instance: Option<Name> [7..],
+        retention_ms: i64 [..=4] = -1,
+        topics: Vec<CommitTopic>,
+    }
+    CommitTopic {
+        name: Name,
+        partitions: Vec<CommitPartition>,
+    }
+    CommitPartition {
+        partition: u32,
+        offset: i64,
+        leader_epoch: i32 [6..] = -1,
+        note: Name,
+    }
+    OffsetCommitResponse {
+        throttle_ms: i32 [3..],
+        topics: Vec<TopicErrors>,
+    }
+    TopicErrors {
+        name: Name,
+        partitions: Vec<PartitionError>,
+    }
+    PartitionError {
+        partition: u32,
+        error: i16,
+    }
+
+    ListGroupsRequest {
+        states: Vec<Name> [4..],
+    }
+    ListGroupsResponse {
+        throttle_ms: i32 [1..],
+        error: i16,
+        groups: Vec<ListedGroup>,
+    }
+    ListedGroup {
+        group: Name,
+        protocol_type: Name,
+        state: Name [4..],
+    }
+
+    DeleteGroupsRequest {
+        groups: Vec<Name>,
+    }
+    DeleteGroupsResponse {
+        throttle_ms: i32,
+        results: Vec<DeletedGroup>,
+    }
+    DeletedGroup {
+        group: Name,
+        error: i16,
+    }
+
+    /// For groups whose members assign the partitions.
+    DescribeGroupsRequest {
+        groups: Vec<Name>,
+        wants_rights: bool [3..],
+    }
+    DescribeGroupsResponse {
+        throttle_ms: i32 [1..],
+        groups: Vec<ClassicGroup>,
+    }
+    ClassicGroup {
+        error: i16,
+        group: Name,
+        state: Name,
+        protocol_type: Name,
+        assignor: Name,
+        members: Vec<ClassicMember>,
+        rights: i32 [3..] = UNKNOWN_RIGHTS,
+    }
+    ClassicMember {
+        member: Name,
+        instance: Option<Name> [4..],
+        client: Name,
+        host: Name,
+        subscription: Bytes,
+        assignment: Bytes,
+    }
+    /// How a consumer's subscription begins, in every version.
+    ClassicSubscription {
+        version: i16,
+        topics: Vec<Name>,
+    }
+    /// How a consumer's assignment begins, in every version.
+    ClassicAssignment {
+        version: i16,
+        topics: Vec<TopicPartitions>,
+    }
+
+    /// For groups whose coordinator assigns the partitions: `group.protocol=consumer`.
+    ConsumerGroupDescribeRequest {
+        groups: Vec<Name>,
+        wants_rights: bool,
+    }
+    ConsumerGroupDescribeResponse {
+        throttle_ms: i32,
+        groups: Vec<ConsumerGroup>,
+    }
+    ConsumerGroup {
+        error: i16,
+        error_text: Option<Name>,
+        group: Name,
+        state: Name,
+        epoch: i32,
+        assignment_epoch: i32,
+        assignor: Name,
+        members: Vec<ConsumerGroupMember>,
+        rights: i32,
+    }
+    ConsumerGroupMember {
+        member: Name,
+        instance: Option<Name>,
+        rack: Option<Name>,
+        epoch: i32,
+        client: Name,
+        host: Name,
+        topics: Vec<Name>,
+        topic_pattern: Option<Name>,
+        assignment: MemberAssignment,
+        target: MemberAssignment,
+        member_type: i8 [1..] = -1,
+    }
+    MemberAssignment {
+        topics: Vec<AssignedTopic>,
+    }
+    AssignedTopic {
+        id: u128,
+        name: Name,
+        partitions: Vec<u32>,
+    }
+}

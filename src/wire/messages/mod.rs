@@ -1,0 +1,51 @@
+//! The requests that partix sends, and their responses. Fields are in the order of the schemas in
+//! Kafka's client jar, under shorter names. An `error` is one of Kafka's error codes, or 0.
+
+mod groups;
+mod login;
+mod records;
+mod topics;
+
+use std::ops::RangeInclusive;
+
+pub(crate) use self::groups::*;
+pub(crate) use self::login::*;
+pub(crate) use self::records::*;
+pub(crate) use self::topics::*;
+use super::Request;
+
+const NEVER: i16 = i16::MAX;
+
+macro_rules! requests {
+    ($($key:literal: $request:ident => $response:ident, $versions:expr, $flexible_from:expr;)*) => {$(
+        impl Request for $request {
+            type Response = $response;
+
+            const NAME: &str = stringify!($request);
+            const KEY: i16 = $key;
+            const VERSIONS: RangeInclusive<i16> = $versions;
+            const FLEXIBLE_FROM: i16 = $flexible_from;
+        }
+    )*};
+}
+
+// The key, the types, the versions, and the first flexible one.
+requests! {
+    1: FetchRequest => FetchResponse, 4..=13, 12;
+    2: ListOffsetsRequest => ListOffsetsResponse, 1..=7, 6;
+    3: MetadataRequest => MetadataResponse, 4..=12, 9;
+    8: OffsetCommitRequest => OffsetCommitResponse, 2..=8, 8;
+    9: OffsetFetchRequest => OffsetFetchResponse, 2..=7, 6;
+    10: FindCoordinatorRequest => FindCoordinatorResponse, 0..=3, 3;
+    15: DescribeGroupsRequest => DescribeGroupsResponse, 0..=5, 5;
+    16: ListGroupsRequest => ListGroupsResponse, 0..=4, 3;
+    17: SaslHandshakeRequest => SaslHandshakeResponse, 1..=1, NEVER;
+    18: ApiVersionsRequest => ApiVersionsResponse, 0..=0, 3;
+    19: CreateTopicsRequest => CreateTopicsResponse, 2..=7, 5;
+    20: DeleteTopicsRequest => DeleteTopicsResponse, 1..=5, 4;
+    23: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, 2..=4, 4;
+    32: DescribeConfigsRequest => DescribeConfigsResponse, 1..=4, 4;
+    36: SaslAuthenticateRequest => SaslAuthenticateResponse, 0..=1, 2;
+    42: DeleteGroupsRequest => DeleteGroupsResponse, 0..=2, 2;
+    69: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, 0..=1, 0;
+}

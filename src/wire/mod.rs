@@ -1,0 +1,126 @@
+//! Kafka's wire protocol, with no sockets: its messages, and the batches that records travel in.
+
+pub(crate) mod batch;
+mod compression;
+#[macro_use]
+mod field;
+pub(crate) mod messages;
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+
+pub(crate) use self::field::{Field, Reader, Writer};
+
+/// What is wrong with some bytes, or with a value that cannot be sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Malformed(pub &'static str);
+
+impl fmt::Display for Malformed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+pub(crate) trait Request: Field {
+    type Response: Field;
+
+    const NAME: &str;
+    const KEY: i16;
+    /// Those that its fields are declared for.
+    const VERSIONS: RangeInclusive<i16>;
+    /// The first version with compact lengths and tagged fields.
+    const FLEXIBLE_FROM: i16;
+
+    /// The whole frame, length included.
+    fn to_frame(&self, version: i16, correlation: i32, client: &str) -> Result<Vec<u8>, Malformed> {
+        // The client's name is never compact.
+        let mut header = Writer::new(version, false);
+        0i32.write(&mut header)?;
+        Self::KEY.write(&mut header)?;
+        version.write(&mut header)?;
+        correlation.write(&mut header)?;
+        header.text(Some(client))?;
+        let mut writer = header.continued(version >= Self::FLEXIBLE_FROM);
+        writer.end_struct();
+        self.write(&mut writer)?;
+        let mut frame = writer.into_bytes();
+        let length = i32::try_from(frame.len() - 4).map_err(|_| Malformed("it is too long"))?;
+        frame[..4].copy_from_slice(&length.to_be_bytes());
+        Ok(frame)
+    }
+
+    /// `frame` is what follows the length.
+    fn response(frame: Bytes, version: i16, correlation: i32) -> Result<Self::Response, Malformed> {
+        let mut reader = Reader::new(frame, version, version >= Self::FLEXIBLE_FROM);
+        if i32::read(&mut reader)? != correlation {
+            return Err(Malformed("it answers another request"));
+        }
+        reader.end_struct()?;
+        Self::Response::read(&mut reader)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::messages::*;
+    use super::*;
+
+    #[test]
+    fn a_request_has_plain_lengths_in_an_old_version_and_compact_ones_in_a_new() {
+        let request = DeleteGroupsRequest { groups: vec!["g".into()] };
+        let old = b"\0\0\0\x12\0\x2a\0\x01\0\0\0\x07\0\x01c\0\0\0\x01\0\x01g";
+        let new = b"\0\0\0\x10\0\x2a\0\x02\0\0\0\x07\0\x01c\0\x02\x02g\0";
+        assert_eq!(request.to_frame(1, 7, "c").unwrap(), old);
+        assert_eq!(request.to_frame(2, 7, "c").unwrap(), new);
+    }
+
+    #[test]
+    fn tagged_fields_are_stepped_over_and_a_stray_answer_is_refused() {
+        let frame = Bytes::from_static(b"\0\0\0\x07\0\0\0\0\0\x02\x02g\0\x45\x01\x09\x02ab\0");
+        let response = DeleteGroupsRequest::response(frame.clone(), 2, 7).unwrap();
+        assert_eq!((&*response.results[0].group, response.results[0].error), ("g", 69));
+        assert!(DeleteGroupsRequest::response(frame, 2, 8).is_err());
+    }
+
+    #[test]
+    fn a_count_beyond_the_frame_or_a_text_beyond_its_length_field_is_an_error() {
+        let frame = Bytes::from_static(b"\0\0\0\0\0\0\0\0\x7f\xff\xff\xff");
+        assert!(DeleteGroupsRequest::response(frame, 1, 0).is_err());
+        let request = DeleteGroupsRequest { groups: vec!["g".repeat(40_000).into()] };
+        assert!(request.to_frame(1, 0, "c").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_response_that_is_cut_short_or_damaged_never_panics(
+            version in FetchRequest::VERSIONS,
+            place: proptest::sample::Index,
+            damage: u8,
+        ) {
+            let partition = FetchedPartition { records: Some("abc".into()), ..Default::default() };
+            let topic = FetchedTopic { partitions: vec![partition], ..Default::default() };
+            let response = FetchResponse { topics: vec![topic], ..Default::default() };
+            let mut writer = Writer::new(version, version >= FetchRequest::FLEXIBLE_FROM);
+            0i32.write(&mut writer).unwrap();
+            writer.end_struct();
+            response.write(&mut writer).unwrap();
+            let mut frame = writer.into_bytes();
+            let read = |frame: &[u8]| FetchRequest::response(frame.to_vec().into(), version, 0);
+
+            prop_assert_eq!(read(&frame), Ok(response));
+            prop_assert!(read(&frame[..place.index(frame.len())]).is_err());
+            *place.get_mut(&mut frame) = damage;
+            let _ = read(&frame);
+        }
+    }
+}

@@ -1,0 +1,40 @@
+import static org.apache.kafka.common.acl.AclOperation.*;
+import static org.apache.kafka.common.resource.ResourceType.*;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.common.acl.*;
+import org.apache.kafka.common.resource.*;
+
+/** Gives the strict broker's users their rights, and they have no others. Argument: SERVERS. */
+public class Rights {
+    static final List<AclBinding> rules = new ArrayList<>();
+
+    public static void main(String[] args) throws Exception {
+        allow("service", TOPIC, "*", READ, WRITE, CREATE, DELETE, DESCRIBE_CONFIGS);
+        allow("service", GROUP, "*", READ);
+        for (var user : List.of("app", "reader", "lister", "narrow")) {
+            allow(user, GROUP, "app-*", READ);
+        }
+        allow("app", TOPIC, "app-*", READ, WRITE);
+        allow("reader", TOPIC, "app-*", READ);
+        allow("writer", TOPIC, "app-*", WRITE);
+        allow("lister", TOPIC, "app-*", READ);
+        allow("lister", CLUSTER, "kafka-cluster", DESCRIBE);
+        allow("narrow", TOPIC, "narrow", READ);
+        try (var admin = Admin.create(Map.of("bootstrap.servers", args[0]))) {
+            admin.createAcls(rules).all().get();
+        }
+    }
+
+    static void allow(String user, ResourceType type, String name, AclOperation... operations) {
+        var resource = name.endsWith("-*")
+                ? new ResourcePattern(type, name.replace("*", ""), PatternType.PREFIXED)
+                : new ResourcePattern(type, name, PatternType.LITERAL);
+        for (var operation : operations) {
+            rules.add(new AclBinding(resource, new AccessControlEntry("User:" + user, "*", operation, AclPermissionType.ALLOW)));
+        }
+    }
+}

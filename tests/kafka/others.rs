@@ -1,0 +1,100 @@
+//! What operators and other programs do to a cluster, done with a client that is not partix.
+
+use std::time::Duration;
+
+use rdkafka::admin::{AdminClient, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+use crate::common::PATIENCE;
+use crate::support::until;
+
+pub struct Other(ClientConfig);
+
+pub type OtherProducer = ThreadedProducer<DefaultProducerContext>;
+
+impl Other {
+    pub fn at(servers: impl Into<String>) -> Self {
+        Self(ClientConfig::new().set("bootstrap.servers", servers).clone())
+    }
+
+    pub fn with(&self, name: &str, value: &str) -> Self {
+        Self(self.0.clone().set(name, value).clone())
+    }
+
+    pub fn producer(&self) -> OtherProducer {
+        self.with("message.max.bytes", "9000000").with("linger.ms", "0").0.create().unwrap()
+    }
+
+    pub fn consumer(&self, group: &str) -> BaseConsumer {
+        self.with("group.id", group).with("enable.auto.commit", "false").0.create().unwrap()
+    }
+
+    pub async fn create(&self, topic: &str, settings: &[(&str, &str)]) {
+        let new = NewTopic::new(topic, 1, TopicReplication::Fixed(1));
+        let new = settings.iter().fold(new, |new, (name, value)| new.set(name, value));
+        self.admin().create_topics([&new], &Default::default()).await.unwrap().remove(0).unwrap();
+        self.until_it_has(topic, 1).await;
+    }
+
+    pub async fn add_partitions(&self, topic: &str, count: usize) {
+        let more = NewPartitions::new(topic, count);
+        self.admin()
+            .create_partitions([&more], &Default::default())
+            .await
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        self.until_it_has(topic, count).await;
+    }
+
+    pub async fn delete_records(&self, topic: &str, below: i64) {
+        self.admin().delete_records(&at(topic, below, ""), &Default::default()).await.unwrap();
+    }
+
+    pub fn publish(&self, topic: &str, value: &[u8], headers: &[(&str, &str)]) {
+        let add = |all: OwnedHeaders, &(key, value): &(&str, &str)| {
+            all.insert(Header { key, value: Some(value) })
+        };
+        let (producer, headers) = (self.producer(), headers.iter().fold(OwnedHeaders::new(), add));
+        producer.send(BaseRecord::to(topic).key("k").payload(value).headers(headers)).unwrap();
+        producer.flush(PATIENCE).unwrap();
+    }
+
+    pub fn commit(&self, topic: &str, group: &str, offset: i64, note: &str) {
+        self.consumer(group).commit(&at(topic, offset, note), CommitMode::Sync).unwrap();
+    }
+
+    /// Waits until Kafka has forgotten the group's commit in partition 0.
+    pub async fn until_expired(&self, topic: &str, group: &str) {
+        let client = self.consumer(group);
+        let committed =
+            || client.committed_offsets(at(topic, 0, ""), PATIENCE).unwrap().elements()[0].offset();
+        until(async || committed() == Offset::Invalid).await;
+    }
+
+    async fn until_it_has(&self, topic: &str, partitions: usize) {
+        let (client, last) = (self.producer(), partitions as i32 - 1);
+        until(async || {
+            client.client().fetch_watermarks(topic, last, Duration::from_millis(500)).is_ok()
+        })
+        .await;
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.0.create().unwrap()
+    }
+}
+
+fn at(topic: &str, offset: i64, note: &str) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    let mut entry = list.add_partition(topic, 0);
+    entry.set_offset(Offset::Offset(offset)).unwrap();
+    if !note.is_empty() {
+        entry.set_metadata(note);
+    }
+    list
+}

@@ -1,0 +1,88 @@
+//! What Kafka's retention and compaction do to the topics that partix makes.
+
+use std::time::{Duration, SystemTime};
+
+use actix::Addr;
+use partix::{
+    Broker, Consumer, CreateTopic, DescribeTopic, Error, Fetch, Lag, Publish, PublishBatch,
+};
+
+use super::log_in;
+use crate::backend::unique;
+use crate::common::values;
+use crate::support::{assert_refused, caught_up, record, until};
+
+async fn held(broker: &Addr<Broker>, topic: &str) -> std::ops::Range<u64> {
+    let info = broker.send(DescribeTopic::new(topic)).await.unwrap().unwrap();
+    info.partitions[0].earliest..info.partitions[0].end
+}
+
+#[actix::test]
+async fn max_age_evicts_under_a_trickle() -> Result<(), Error> {
+    let (broker, topic) = (log_in("service").await, unique("topic"));
+    broker.send(CreateTopic::new(&topic, 1).max_age(Duration::from_secs(5))).await??;
+    until(async || {
+        broker.send(Publish::new(&topic, "drip")).await.unwrap().unwrap();
+        held(&broker, &topic).await.start > 0
+    })
+    .await;
+    assert!(!held(&broker, &topic).await.is_empty());
+    Ok(())
+}
+
+#[actix::test]
+async fn a_feed_shrinks_to_near_its_budget_and_still_takes_the_largest_record() -> Result<(), Error>
+{
+    let (broker, topic) = (log_in("service").await, unique("topic"));
+    broker.send(CreateTopic::new(&topic, 1).budget(2 << 20).drop_oldest()).await??;
+    broker.send(Publish::new(&topic, vec![0; 1 << 20]).key(vec![0; 64 << 10])).await??;
+    for _ in 0..120 {
+        broker.send(PublishBatch::new(&topic, vec![vec![0; 10_000]; 10])).await??;
+    }
+    until(async || held(&broker, &topic).await.count() < 340).await;
+    assert!(held(&broker, &topic).await.count() >= 200);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_record_of_eight_days_ago_goes_by_default_and_stays_if_kept_for_ever() -> Result<(), Error>
+{
+    let (broker, kept, usual) = (log_in("service").await, unique("topic"), unique("topic"));
+    broker.send(CreateTopic::new(&kept, 1).keep_forever()).await??;
+    broker.send(CreateTopic::new(&usual, 1)).await??;
+    let long_ago = SystemTime::now() - Duration::from_hours(8 * 24);
+    // Twice, so that a whole pass of retention has come after the record that is kept.
+    for topic in [&kept, &usual, &usual] {
+        broker.send(Publish::new(topic, "old").timestamp(long_ago)).await??;
+        until(async || held(&broker, &usual).await.is_empty()).await;
+    }
+    assert_eq!(held(&broker, &kept).await, 0..1);
+    assert_eq!(broker.send(DescribeTopic::new(&kept)).await??.max_age, None);
+    Ok(())
+}
+
+#[actix::test]
+async fn topic_settings_reach_kafka_and_readers_cross_what_compaction_removes() -> Result<(), Error>
+{
+    let (broker, topic, group) = (log_in("service").await, unique("topic"), unique("group"));
+    let misspelt = CreateTopic::new(&topic, 1).kafka_setting("cleanup.polcy", "compact");
+    assert_refused(broker.send(misspelt).await?, "cleanup.polcy");
+    let compacted = CreateTopic::new(&topic, 1).kafka_setting("cleanup.policy", "compact");
+    broker.send(compacted.kafka_setting("segment.ms", "1000")).await??;
+    let publish = async |key, value: &str| {
+        broker.send(Publish::new(&topic, value).key(key)).await.unwrap().unwrap()
+    };
+    for (key, value) in [("a", "a1"), ("b", "b1"), ("a", "a2")] {
+        publish(key, value).await;
+    }
+    until(async || {
+        publish("roll", "roll").await;
+        values(&broker.send(Fetch::new(&topic, 0, 0, 2)).await.unwrap().unwrap()) == ["b1", "a2"]
+    })
+    .await;
+    let (consumer, seen) = record(Consumer::builder(&broker, &topic, &group)).await?;
+    caught_up(&consumer).await?;
+    assert_eq!(seen.entries()[..2], ["b1", "a2"]);
+    assert_eq!(broker.send(Lag::new(&topic, &group)).await??, 0);
+    Ok(())
+}
