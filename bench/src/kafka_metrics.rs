@@ -48,7 +48,7 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
             let page = system.block_on(get_metrics(&web))?;
             let lags = page.lines().filter(|line| line.starts_with("partix_group_lag")).count();
             ensure!(lags as u64 == topics * groups * 4, "only {lags} lags came");
-            ensure!(page.contains("partix_survey_complete 0") == is_frozen, "it misreports");
+            ensure!(page.contains("\npartix_survey_complete 0") == is_frozen, "it misreports");
             Ok(began.elapsed().as_secs_f64())
         };
         let [seconds] = bench.interleave([&scrape])?;

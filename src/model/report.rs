@@ -99,6 +99,7 @@ impl CursorInfo {
 
 /// Every topic, and every group's place in each.
 #[derive(Debug, Default)]
+#[cfg_attr(not(feature = "web"), expect(dead_code))]
 pub(crate) struct BackendSurvey {
     pub topics: Vec<TopicInfo>,
     pub groups: Vec<GroupInfo>,

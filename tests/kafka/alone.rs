@@ -44,7 +44,7 @@ async fn metrics_come_from_a_frozen_cluster_before_prometheus_gives_up_with_what
     let metrics = tokio::time::timeout(Duration::from_secs(9), scrape).await.unwrap();
     let published = format!("partix_published_records_total{{topic={topic:?},partition=\"0\"}} 1");
     for line in
-        ["partix_survey_complete 0", "consumer=\"n\"} 1", &published, "partix_survey_age_seconds"]
+        ["\npartix_survey_complete 0", "consumer=\"n\"} 1", &published, "partix_survey_age_seconds"]
     {
         assert!(metrics.contains(line), "{line} is not in {metrics}");
     }

@@ -133,7 +133,12 @@ fn key_and_partition(number: u64) -> (u64, u32) {
 
 /// Publishes until each step is acknowledged. Returns how many steps had to be sent again.
 async fn publish(broker: &Addr<Broker>, percents: std::ops::Range<u64>) -> Result<u64> {
-    let (producer, mut resent) = (Producer::open(broker, TOPIC).await?, 0);
+    let mut opened = Producer::open(broker, TOPIC).await;
+    // A leader that was just killed is replaced only when its session with the cluster is over.
+    while opened.as_ref().is_err_and(partix::Error::is_transient) {
+        opened = Producer::open(broker, TOPIC).await;
+    }
+    let (producer, mut resent) = (opened?, 0);
     for first in
         (percents.start * RECORDS / 100..percents.end * RECORDS / 100).step_by(STEP as usize)
     {
