@@ -39,9 +39,8 @@ impl DeadLetterTarget {
     /// Whether `group` is the cursor of some target in `topic`, as far as the two names tell.
     #[cfg(feature = "kafka")]
     pub fn is_cursor(topic: &str, group: &str) -> bool {
-        let is_in_default_topic = topic.ends_with(&*default_topic("", group));
-        is_in_default_topic
-            || group.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with(".dlq")
+        let stem = group.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(".dlq");
+        topic.ends_with(&*default_topic("", group)) || stem.is_some_and(|stem| stem.contains('.'))
     }
 
     pub fn is_chosen(&self) -> bool {

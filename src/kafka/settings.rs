@@ -115,12 +115,12 @@ impl KafkaSettings {
             fetch_wait: Duration::ZERO,
             response_bytes: 0,
         };
-        settings.fetch_bytes = settings.number("max.partition.fetch.bytes").min(16 << 20);
+        settings.fetch_bytes = settings.number("max.partition.fetch.bytes").min(1 << 20);
         // A partition that is new to the long poll waits this long to get into it.
         settings.fetch_wait =
             Duration::from_millis(settings.number("fetch.wait.max.ms").clamp(10, 1_000) as u64);
         settings.response_bytes =
-            settings.number("receive.message.max.bytes").max(record_bytes + (17 << 20));
+            settings.number("receive.message.max.bytes").max(record_bytes + (2 << 20));
         if settings.number("heartbeat.interval.ms") >= settings.number("session.timeout.ms") {
             let reason = "heartbeat.interval.ms must be below session.timeout.ms";
             return Err(Error::invalid("Kafka setting", reason));

@@ -39,11 +39,17 @@ impl KafkaLease {
     }
 
     /// Ready once it has got past `offset`. `stable_end` is how far the log was last seen to go.
-    fn fetch(&self, offset: u64, stable_end: Option<u64>) -> IoTask<(FetchedRuns, PartitionLog)> {
+    fn fetch(
+        &self,
+        offset: u64,
+        stable_end: Option<u64>,
+        size: ReadSize,
+    ) -> IoTask<(FetchedRuns, PartitionLog)> {
         let (context, entry, mut log) =
             (self.context.clone(), self.entry.clone(), self.log.clone());
         let (clients, mut stable_end) = (self.context.cluster.clients(), stable_end);
-        let bytes = clients.settings.fetch_bytes;
+        // The worker's size shrinks as its consumer holds more partitions, which limits their sum.
+        let bytes = clients.settings.fetch_bytes.min(size.bytes);
         clients.io.run(async move {
             loop {
                 if let Some(seen) = stable_end.filter(|&seen| seen <= offset) {
@@ -90,7 +96,8 @@ impl Lease for KafkaLease {
         }
         if offset >= self.held.next {
             self.held = FetchedRuns::default();
-            let mut fetching = self.fetching.take().unwrap_or_else(|| self.fetch(offset, None));
+            let mut fetching =
+                self.fetching.take().unwrap_or_else(|| self.fetch(offset, None, size));
             let Poll::Ready(fetched) = fetching.poll_unpin(cx) else {
                 self.fetching = Some(fetching);
                 return Poll::Pending;
@@ -101,7 +108,7 @@ impl Lease for KafkaLease {
                 }
                 fetched => fetched.map_err(|error| self.lease_error(error))?,
             };
-            self.fetching = Some(self.fetch(self.held.next, Some(self.held.stable_end)));
+            self.fetching = Some(self.fetch(self.held.next, Some(self.held.stable_end), size));
         }
         let mut runs = Runs::new();
         let next = self.held.copy(offset, &mut size, |run| runs.push(run));
