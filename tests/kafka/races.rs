@@ -146,8 +146,10 @@ async fn a_seek_stands_although_a_commit_is_on_its_way() -> Result<(), Error> {
     let commit = race.proxy.hold(Way::Request, OFFSET_COMMIT, &*race.group);
     gate.open();
     commit.reached().await;
+    // So another commit is ready to follow the one that is held.
+    race.direct.send(PublishBatch::new(&race.topic, values(20..30))).await??;
+    let before = seen.until_len(30).await.len();
     consumer.send(partix::Pause).await??;
-    let before = seen.entries().len();
 
     let described = race.proxy.hold(Way::Reply, DESCRIBE_GROUPS, &*race.group);
     let seek = race.proxied.send(Seek::new(&race.topic, &race.group, Position::Offset(2)));
@@ -160,7 +162,7 @@ async fn a_seek_stands_although_a_commit_is_on_its_way() -> Result<(), Error> {
     assert_eq!(race.committed().await?, 2);
     consumer.send(partix::Resume).await??;
     caught_up(&consumer).await?;
-    assert_eq!(seen.entries()[before..], Vec::from_iter(2..20));
+    assert_eq!(seen.entries()[before..], Vec::from_iter(2..30));
     Ok(())
 }
 
