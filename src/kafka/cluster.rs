@@ -118,8 +118,7 @@ impl Cluster {
         let clients = Clients::new(Arc::new(settings), IoThread::start().await?);
         let prepare = |clients: &Clients| {
             // Settings that are at odds show only in a client, which is otherwise made on first use.
-            let producer = ClientRole::Producer { batch_bytes: usize::MAX };
-            clients.make::<_, BaseProducer>(producer, DefaultProducerContext)?;
+            clients.make::<_, BaseProducer>(ClientRole::Trial, DefaultProducerContext)?;
             Brokers::new(clients.settings.clone(), clients.io.clone())
         };
         // On partix's own thread, since the caller's runtime may have no timers.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use futures::TryFutureExt;
 
 use super::cluster::{Cluster, TopicLayout};
-use super::errors::Action;
+use super::errors::{Action, Right};
 use super::log::PartitionLog;
 use super::publisher::Publisher;
 use crate::actor::Reply;
@@ -81,7 +81,7 @@ impl Cursors {
         Ok(found)
     }
 
-    /// Copies a commit that Kafka has, if the copy is behind it: an older partix made none.
+    /// Copies a commit that another tool, or an older partix, has made.
     pub async fn catch_up(
         &self,
         letters: &TopicLayout,
@@ -89,14 +89,21 @@ impl Cursors {
         committed: u64,
     ) -> Result<(), Error> {
         let remembered = (letters.name.clone(), letters.incarnation(), key.clone());
-        if committed == 0 || self.copied.borrow().get(&remembered) == Some(&committed) {
+        if self.copied.borrow().get(&remembered) == Some(&committed) {
             return Ok(());
         }
-        if self.read(letters).await?.get(&key) < Some(&committed) {
-            return self.write(letters, key, Some(committed)).await;
+        if self.read(letters).await?.get(&key).copied().unwrap_or(0) == committed {
+            self.remember(letters, key, committed);
+            return Ok(());
         }
-        self.remember(letters, key, committed);
-        Ok(())
+        // The copy may be of a commit that another process has made since.
+        let saved = self.cluster.saved_offsets(letters, &key.0, Right::Describe, key.1..key.1 + 1);
+        match saved.await?[0] {
+            Some(saved) if saved.offset == committed => {
+                self.write(letters, key, Some(committed)).await
+            }
+            _ => Ok(()),
+        }
     }
 
     /// `None` removes the copy. A user without the rights to make one gets a warning and no error,

@@ -1,5 +1,7 @@
 //! Who is in a Kafka group, as its coordinator tells it, whichever protocol the group is on.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 
 use super::cluster::Cluster;
@@ -9,7 +11,7 @@ use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
 use crate::wire::messages::{
     ClassicAssignment, ClassicGroup, ClassicSubscription, ConsumerGroup,
-    ConsumerGroupDescribeRequest, DescribeGroupsRequest,
+    ConsumerGroupDescribeRequest, DescribeGroupsRequest, TopicPartitions,
 };
 use crate::wire::{Field, Reader};
 
@@ -21,9 +23,12 @@ pub(super) struct GroupDescription {
 
 pub(super) struct MemberDescription {
     pub name: Name,
+    instance: Option<Name>,
     /// `None` during a classic rebalance, when the coordinator withholds it.
     topics: Option<Vec<Name>>,
-    assignment: Vec<(Name, Vec<u32>)>,
+    assignment: Vec<TopicPartitions>,
+    /// What it had when it last joined, some of which it may still be handing over.
+    owned: Vec<TopicPartitions>,
 }
 
 impl GroupDescription {
@@ -49,16 +54,30 @@ impl GroupDescription {
         owners
     }
 
+    /// Whether the group has settled with a partition that nobody has, or is handing over.
+    pub fn has_left_out(&self, topic: &str, partitions: u32) -> bool {
+        let shares =
+            self.members.iter().flat_map(|it| [it.share_of(topic), share_in(&it.owned, topic)]);
+        let taken = HashSet::<_>::from_iter(shares.flatten());
+        self.is_stable && (0..partitions).any(|partition| !taken.contains(&partition))
+    }
+
     fn classic(group: ClassicGroup) -> Self {
         fn parse<T: Field>(bytes: Bytes) -> Option<T> {
-            T::read(&mut Reader::new(bytes, 0, false)).ok()
+            let version = i16::from_be_bytes(*bytes.first_chunk()?);
+            T::read(&mut Reader::new(bytes, version, false)).ok()
         }
         let members = group.members.into_iter().map(|member| {
-            let assigned = parse::<ClassicAssignment>(member.assignment).unwrap_or_default().topics;
+            let subscription = parse::<ClassicSubscription>(member.subscription);
+            let (topics, owned) = subscription.map(|it| (it.topics, it.owned)).unzip();
             MemberDescription {
                 name: member.client,
-                topics: parse::<ClassicSubscription>(member.subscription).map(|it| it.topics),
-                assignment: assigned.into_iter().map(|it| (it.name, it.partitions)).collect(),
+                instance: member.instance,
+                topics,
+                assignment: parse::<ClassicAssignment>(member.assignment)
+                    .unwrap_or_default()
+                    .topics,
+                owned: owned.unwrap_or_default(),
             }
         });
         Self { is_stable: group.state == "Stable", members: members.collect() }
@@ -72,7 +91,11 @@ impl GroupDescription {
             MemberDescription {
                 name: member.client,
                 topics: Some(member.topics.into_iter().chain(matched).collect()),
-                assignment: assigned.map(|it| (it.name, it.partitions)).collect(),
+                instance: member.instance,
+                assignment: assigned
+                    .map(|it| TopicPartitions { name: it.name, partitions: it.partitions })
+                    .collect(),
+                owned: Vec::new(),
             }
         });
         Self { is_stable: group.state == "Stable", members: members.collect() }
@@ -81,8 +104,17 @@ impl GroupDescription {
 
 impl MemberDescription {
     pub fn share_of(&self, topic: &str) -> &[u32] {
-        self.assignment.iter().find(|(name, _)| name == topic).map_or(&[], |(_, share)| share)
+        share_in(&self.assignment, topic)
     }
+
+    /// A static member goes by its id, since Kafka keeps the name that it first joined under.
+    pub fn is(&self, name: &str, instance: Option<&str>) -> bool {
+        self.instance.as_deref() == instance && (instance.is_some() || self.name == name)
+    }
+}
+
+fn share_in<'a>(shares: &'a [TopicPartitions], topic: &str) -> &'a [u32] {
+    shares.iter().find(|it| it.name == topic).map_or(&[], |it| &it.partitions)
 }
 
 pub(super) fn describing(group: &str) -> Action<'_> {

@@ -12,11 +12,11 @@ use tokio::time::timeout;
 
 use super::cluster::{Cluster, TopicLayout};
 use super::cursors::Cursors;
-use super::description::{GroupDescription, describing};
+use super::description::{GroupDescription, MemberDescription, describing};
 use super::errors::{Action, CALL_TIME, Right, retry};
 use super::member::{EndConsumer, KafkaMember, MemberHandle, Suspend, Suspension};
 use super::net::Lane;
-use super::offsets::{NewOffset, SavedOffset, is_commit, warn_if_late_start};
+use super::offsets::{NewOffset, SavedAs, SavedOffset, warn_if_late_start};
 use super::reads::Reads;
 use super::survey::group_info;
 use crate::dead_letter::DeadLetterTarget;
@@ -24,10 +24,10 @@ use crate::lease::{JoinRequest, Source};
 use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::position::Position;
+use crate::model::position::{Bounds, Position};
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
-use crate::wire::messages::DeleteGroupsRequest;
+use crate::wire::messages::{OffsetDeleteRequest, TopicPartitions};
 
 /// A start waits this long to save a new group's offsets. After that its member does it.
 const REGISTER_TIME: Duration = Duration::from_secs(3);
@@ -102,15 +102,27 @@ impl Groups {
 
 impl GroupAccess<'_> {
     pub async fn register(&self) -> Result<bool, Error> {
-        let (scope, committed) = (self.all(), self.committed_in(self.all()).await?);
-        if !committed.contains(&None) {
+        let saved = self.saved_in(self.all()).await?;
+        // A cursor's copy becomes a commit again, which is all that a member looks at.
+        let is_missing =
+            |saved: &Option<SavedOffset>| saved.is_none_or(|it| it.kind == SavedAs::Copy);
+        if !saved.iter().any(is_missing) {
             return Ok(false);
         }
-        let bounds = self.cluster.bounds(&self.layout, scope.clone()).await?;
-        let missing =
-            scope.zip(bounds).zip(&committed).filter(|(_, committed)| committed.is_none());
-        let starts = missing.map(|((partition, bounds), _)| (partition, bounds.earliest));
-        Ok(self.begin_at(starts.collect()).await? && committed.iter().all(Option::is_none))
+        let bounds = self.cluster.bounds(&self.layout, self.all()).await?;
+        let missing = self.all().zip(bounds).zip(&saved).filter(|(_, saved)| is_missing(saved));
+        let start = |((partition, bounds), copy): ((u32, Bounds), &Option<SavedOffset>)| {
+            (partition, copy.map_or(bounds.earliest, |copy| copy.offset))
+        };
+        let (starts, is_new) =
+            (Vec::from_iter(missing.map(start)), saved.iter().all(Option::is_none));
+        let has_begun = self.begin_at(starts.clone()).await?;
+        for (partition, start) in starts {
+            if has_begun && saved[partition as usize].is_none() {
+                warn_if_late_start(self.topic(), &self.group, partition, start);
+            }
+        }
+        Ok(has_begun && is_new)
     }
 
     pub async fn describe(&self, must_exist: bool) -> Result<GroupInfo, Error> {
@@ -135,8 +147,8 @@ impl GroupAccess<'_> {
     /// The group comes to exist. The wait for records does not hold up its other requests.
     pub async fn poll(self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
         let (offset, is_committed) = self.place(options.partition).await?;
-        if !is_committed {
-            self.begin_at(vec![(options.partition, offset)]).await?;
+        if !is_committed && self.begin_at(vec![(options.partition, offset)]).await? {
+            warn_if_late_start(self.topic(), &self.group, options.partition, offset);
         }
         drop(self.guard);
         reads.fetch_in(self.layout, offset, options).await
@@ -208,14 +220,16 @@ impl GroupAccess<'_> {
         let deletions =
             self.all().zip(earliest).map(|(it, offset)| NewOffset::deletion(it, offset));
         self.write_if_idle("DeleteGroup", deletions.collect()).await?;
-        let (action, brokers) = (describing(&self.group), self.cluster.brokers());
-        let left = self.cluster.find_offsets(action, None).await?;
-        if !left.iter().flat_map(|topic| &topic.partitions).any(is_commit) {
-            // If it has members on another topic, or we may not, the commits that mark it deleted stay.
-            let request = &DeleteGroupsRequest { groups: vec![self.group.clone()] };
-            let ask = |at| async move { brokers.ask(&at, Lane::Questions, request).await };
-            let _ = brokers.at_coordinator(action, ask).await;
-        }
+        // Without the right to this, the commits that mark it deleted stay. Deleting the whole
+        // group would take with it its offsets in topics that this user cannot see.
+        let topics = vec![TopicPartitions {
+            name: self.layout.name.clone(),
+            partitions: self.all().collect(),
+        }];
+        let (request, brokers) =
+            (&OffsetDeleteRequest { group: self.group.clone(), topics }, self.cluster.brokers());
+        let ask = |at| async move { brokers.ask(&at, Lane::Questions, request).await };
+        let _ = brokers.at_coordinator(describing(&self.group), ask).await;
         Ok(())
     }
 
@@ -256,14 +270,10 @@ impl GroupAccess<'_> {
 
     /// Saves a group's first offsets. It is `false` if running consumers do that for themselves.
     async fn begin_at(&self, starts: Vec<(u32, u64)>) -> Result<bool, Error> {
-        match self.write_if_idle("RegisterGroup", self.new_offsets(starts.clone())).await {
-            Err(Error::GroupRunning { .. }) => return Ok(false),
-            written => written?,
+        match self.write_if_idle("RegisterGroup", self.new_offsets(starts)).await {
+            Err(Error::GroupRunning { .. }) => Ok(false),
+            written => written.map(|()| true),
         }
-        for (partition, earliest) in starts {
-            warn_if_late_start(self.topic(), &self.group, partition, earliest);
-        }
-        Ok(true)
     }
 
     async fn committed_in(&self, scope: Range<u32>) -> Result<Vec<Option<u64>>, Error> {
@@ -285,8 +295,11 @@ impl GroupAccess<'_> {
             match saved {
                 Some(saved) => cursors.catch_up(&self.layout, key, saved.offset).await?,
                 None => {
-                    *saved =
-                        copies.get(&key).map(|&offset| SavedOffset { offset, log, has_note: false })
+                    *saved = copies.get(&key).map(|&offset| SavedOffset {
+                        offset,
+                        log,
+                        kind: SavedAs::Copy,
+                    })
                 }
             }
         }
@@ -346,14 +359,14 @@ impl GroupAccess<'_> {
     async fn has_members_elsewhere(&self) -> Result<bool, Error> {
         let settled = || async {
             let description = self.cluster.describe_group(&self.group).await?;
-            let mut theirs =
-                Vec::from_iter(description.members_on(self.topic()).map(|it| &it.name));
+            let mut theirs = Vec::from_iter(description.members_on(self.topic()));
             if !description.is_stable && !theirs.is_empty() {
                 let reason = format!("group {:?} is still rebalancing", self.group);
                 return Err(Error::Unavailable { reason });
             }
             for ours in self.members_here() {
-                theirs.iter().position(|name| **name == ours.name).map(|at| theirs.swap_remove(at));
+                let is_ours = |it: &&MemberDescription| it.is(&ours.name, ours.instance.as_deref());
+                theirs.iter().position(is_ours).map(|at| theirs.swap_remove(at));
             }
             Ok(!theirs.is_empty())
         };

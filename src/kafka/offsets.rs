@@ -16,7 +16,7 @@ use crate::wire::messages::{
     OffsetFetchRequest, TopicPartitions,
 };
 
-/// Deleting a group's offsets on one topic takes a right that its consumers do not need, so a
+/// Deleting a group's offsets takes a right that its consumers do not need, so a
 /// commit with this note stands for none.
 const DELETED: &str = "partix:deleted";
 
@@ -29,7 +29,16 @@ pub(super) struct SavedOffset {
     pub offset: u64,
     /// The log that it counts in, as far as that is known.
     pub log: LogVersion,
-    pub has_note: bool,
+    pub kind: SavedAs,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum SavedAs {
+    NotedCommit,
+    /// By another client, or by the first release.
+    PlainCommit,
+    /// Kafka has forgotten the commit of this dead-letter cursor.
+    Copy,
 }
 
 /// An offset to commit.
@@ -60,8 +69,7 @@ impl NewOffset {
     }
 }
 
-/// Whether it stands for a commit, in whichever topic of its name.
-pub(super) fn is_commit(saved: &CommittedPartition) -> bool {
+fn is_commit(saved: &CommittedPartition) -> bool {
     saved.offset >= 0 && saved.note != DELETED
 }
 
@@ -78,9 +86,12 @@ pub(super) fn saved_in(
             LogVersion { incarnation, epoch: Some(saved.leader_epoch).filter(|&it| it >= 0) };
         let (offset, log) = (saved.offset as u64, noted.unwrap_or(theirs));
         // A topic that is older than ids gets one when its cluster is upgraded.
-        offsets[(saved.partition - scope.start) as usize] = [0, incarnation]
-            .contains(&log.incarnation)
-            .then_some(SavedOffset { offset, log, has_note: noted.is_some() });
+        offsets[(saved.partition - scope.start) as usize] =
+            [0, incarnation].contains(&log.incarnation).then_some(SavedOffset {
+                offset,
+                log,
+                kind: noted.map_or(SavedAs::PlainCommit, |_| SavedAs::NotedCommit),
+            });
     }
     offsets
 }
@@ -121,22 +132,16 @@ impl Cluster {
         let action = Action::new("read offsets in", right).topic(&layout.name).group(group);
         let wanted =
             TopicPartitions { name: layout.name.clone(), partitions: scope.clone().collect() };
-        let found = self.find_offsets(action, Some(vec![wanted])).await?;
-        let saved = found.first().map(|topic| &topic.partitions[..]).unwrap_or_default();
-        Ok(saved_in(layout, scope, saved))
-    }
-
-    /// With no `topics`, in all that this user may see.
-    pub(super) async fn find_offsets(
-        &self,
-        action: Action<'_>,
-        topics: Option<Vec<TopicPartitions>>,
-    ) -> Result<Vec<CommittedTopic>, Error> {
-        let must_be_stable = topics.is_some();
-        let request = &OffsetFetchRequest { group: action.group.into(), topics, must_be_stable };
+        let request = &OffsetFetchRequest {
+            group: group.into(),
+            topics: Some(vec![wanted]),
+            must_be_stable: true,
+        };
         let ask =
             |coordinator| async move { self.ask_offsets(&coordinator, action, request).await };
-        retry(|| self.brokers().at_coordinator(action, ask)).await
+        let found = retry(|| self.brokers().at_coordinator(action, ask)).await?;
+        let saved = found.first().map(|topic| &topic.partitions[..]).unwrap_or_default();
+        Ok(saved_in(layout, scope, saved))
     }
 
     pub(super) async fn ask_offsets(

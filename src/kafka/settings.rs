@@ -46,6 +46,8 @@ pub(super) enum ClientRole<'a> {
     Producer {
         batch_bytes: usize,
     },
+    /// A producer that is made only to see whether the settings agree. It connects nowhere.
+    Trial,
     Member {
         group: &'a str,
         name: &'a str,
@@ -65,6 +67,7 @@ pub(crate) struct KafkaSettings {
     /// The most that one fetch asks for.
     pub(super) fetch_bytes: usize,
     pub(super) fetch_wait: Duration,
+    pub(super) session: Duration,
     /// The limit on a response, and on what one batch in it decompresses to.
     pub(super) response_bytes: usize,
 }
@@ -113,6 +116,7 @@ impl KafkaSettings {
             record_bytes,
             fetch_bytes: 0,
             fetch_wait: Duration::ZERO,
+            session: Duration::ZERO,
             response_bytes: 0,
         };
         settings.fetch_bytes = settings.number("max.partition.fetch.bytes").min(1 << 20);
@@ -121,6 +125,7 @@ impl KafkaSettings {
             Duration::from_millis(settings.number("fetch.wait.max.ms").clamp(10, 1_000) as u64);
         settings.response_bytes =
             settings.number("receive.message.max.bytes").max(record_bytes + (2 << 20));
+        settings.session = Duration::from_millis(settings.number("session.timeout.ms") as u64);
         if settings.number("heartbeat.interval.ms") >= settings.number("session.timeout.ms") {
             let reason = "heartbeat.interval.ms must be below session.timeout.ms";
             return Err(Error::invalid("Kafka setting", reason));
@@ -142,6 +147,11 @@ impl KafkaSettings {
     pub(super) fn config(&self, role: ClientRole) -> ClientConfig {
         let (defaults, fixed) = match role {
             ClientRole::Producer { batch_bytes } => self.of_producer(batch_bytes),
+            ClientRole::Trial => {
+                let (defaults, mut fixed) = self.of_producer(usize::MAX);
+                fixed.push(("bootstrap.servers", String::new()));
+                (defaults, fixed)
+            }
             ClientRole::Member { group, name, instance, handover } => {
                 let mut fixed = self.of_member(handover);
                 fixed.extend([("group.id", group.into()), ("client.id", name.into())]);

@@ -69,29 +69,31 @@ mod tests {
     use super::messages::*;
     use super::*;
 
+    fn delete(topic: &str) -> DeleteTopicsRequest {
+        DeleteTopicsRequest { topics: vec![topic.into()], timeout_ms: 9 }
+    }
+
     #[test]
     fn a_request_has_plain_lengths_in_an_old_version_and_compact_ones_in_a_new() {
-        let request = DeleteGroupsRequest { groups: vec!["g".into()] };
-        let old = b"\0\0\0\x12\0\x2a\0\x01\0\0\0\x07\0\x01c\0\0\0\x01\0\x01g";
-        let new = b"\0\0\0\x10\0\x2a\0\x02\0\0\0\x07\0\x01c\0\x02\x02g\0";
-        assert_eq!(request.to_frame(1, 7, "c").unwrap(), old);
-        assert_eq!(request.to_frame(2, 7, "c").unwrap(), new);
+        let old = b"\0\0\0\x16\0\x14\0\x03\0\0\0\x07\0\x01c\0\0\0\x01\0\x01t\0\0\0\x09";
+        let new = b"\0\0\0\x14\0\x14\0\x04\0\0\0\x07\0\x01c\0\x02\x02t\0\0\0\x09\0";
+        assert_eq!(delete("t").to_frame(3, 7, "c").unwrap(), old);
+        assert_eq!(delete("t").to_frame(4, 7, "c").unwrap(), new);
     }
 
     #[test]
     fn tagged_fields_are_stepped_over_and_a_stray_answer_is_refused() {
-        let frame = Bytes::from_static(b"\0\0\0\x07\0\0\0\0\0\x02\x02g\0\x45\x01\x09\x02ab\0");
-        let response = DeleteGroupsRequest::response(frame.clone(), 2, 7).unwrap();
-        assert_eq!((&*response.results[0].group, response.results[0].error), ("g", 69));
-        assert!(DeleteGroupsRequest::response(frame, 2, 8).is_err());
+        let frame = Bytes::from_static(b"\0\0\0\x07\0\0\0\0\0\x02\x02t\0\x03\x01\x09\x02ab\0");
+        let response = DeleteTopicsRequest::response(frame.clone(), 4, 7).unwrap();
+        assert_eq!((&*response.topics[0].name, response.topics[0].error), ("t", 3));
+        assert!(DeleteTopicsRequest::response(frame, 4, 8).is_err());
     }
 
     #[test]
     fn a_count_beyond_the_frame_or_a_text_beyond_its_length_field_is_an_error() {
         let frame = Bytes::from_static(b"\0\0\0\0\0\0\0\0\x7f\xff\xff\xff");
-        assert!(DeleteGroupsRequest::response(frame, 1, 0).is_err());
-        let request = DeleteGroupsRequest { groups: vec!["g".repeat(40_000).into()] };
-        assert!(request.to_frame(1, 0, "c").is_err());
+        assert!(DeleteTopicsRequest::response(frame, 1, 0).is_err());
+        assert!(delete(&"t".repeat(40_000)).to_frame(1, 0, "c").is_err());
     }
 
     proptest! {

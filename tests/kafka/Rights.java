@@ -19,6 +19,7 @@ public class Rights {
             allow(user, GROUP, "app-*", READ);
         }
         allow("app", TOPIC, "app-*", READ, WRITE);
+        allow("app", GROUP, "app-*", DELETE);
         allow("reader", TOPIC, "app-*", READ);
         allow("writer", TOPIC, "app-*", WRITE);
         allow("lister", TOPIC, "app-*", READ);

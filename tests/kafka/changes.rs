@@ -179,3 +179,21 @@ async fn a_group_whose_consumer_has_run_on_an_empty_topic_is_not_new() -> Result
     }
     Ok(())
 }
+
+#[actix::test]
+async fn a_publisher_is_never_told_that_a_topic_is_gone_when_a_smaller_one_has_its_name()
+-> Result<(), Error> {
+    let (broker, topic) = topic(4).await;
+    broker.send(PublishBatch::new(&topic, ["old"; 4])).await??;
+    recreate(&topic).await?;
+    let mut results = Vec::new();
+    for _ in 0..4 {
+        results.push(in_time(broker.send(Publish::new(&topic, "new"))).await?);
+    }
+    assert!(
+        results.iter().all(|it| it.as_ref().err().is_none_or(Error::is_transient)),
+        "{results:?}"
+    );
+    assert!(results[3].is_ok(), "{results:?}");
+    Ok(())
+}

@@ -199,3 +199,73 @@ async fn a_setting_that_would_undo_a_guarantee_is_refused_at_the_start() -> Resu
     }
     Broker::connect(format!("kafka://{}?check.crcs=true", servers())).await.map(drop)
 }
+
+#[actix::test]
+async fn a_member_that_is_cut_off_during_a_handover_gives_up_its_other_partitions_too()
+-> Result<(), Error> {
+    let ((direct, topic), group) = (topic(2).await, unique("group"));
+    let (proxy, begun) = (Proxy::start(servers()).await, Journal::new());
+    for partition in 0..2 {
+        direct.send(Publish::new(&topic, "a").partition(partition)).await??;
+    }
+    let journal = begun.clone();
+    let hang = move |_: Delivery| {
+        journal.push(());
+        std::future::pending()
+    };
+    let cut_off = connect(format!("{}?session.timeout.ms=3000", proxy.address)).await;
+    let first =
+        Consumer::builder(&cut_off, &topic, &group).timeout(10 * PATIENCE).start(hang).await?;
+    begun.until_len(2).await;
+    let (second, seen) = record(Consumer::builder(&direct, &topic, &group)).await?;
+    let heartbeat = proxy.hold(Way::Reply, HEARTBEAT, [0]);
+    heartbeat.reached().await;
+    proxy.set_cut(true);
+    seen.until_len(2).await;
+    until(async || first.send(DescribeConsumer).await.unwrap().unwrap().in_flight() == 0).await;
+
+    proxy.set_cut(false);
+    second.send(Stop::within(PATIENCE)).await??;
+    until(async || first.send(DescribeConsumer).await.unwrap().unwrap().partitions.len() == 2)
+        .await;
+    Ok(())
+}
+
+#[actix::test]
+async fn a_static_member_that_comes_back_reads_what_was_added_and_is_known_as_ours()
+-> Result<(), Error> {
+    let ((broker, topic), group) = (topic(1).await, unique("group"));
+    let start = |id| record(Consumer::builder(&broker, &topic, &group).static_member(id));
+    start("pod-0").await?.0.send(Stop::within(PATIENCE)).await??;
+    Other::at(servers()).add_partitions(&topic, 2).await;
+    broker.send(Publish::new(&topic, "added").partition(1)).await??;
+    let (first, seen) = start("pod-0").await?;
+    assert_eq!(seen.until_len(1).await, ["added"]);
+
+    let (second, _) = start("pod-1").await?;
+    caught_up(&second).await?;
+    first.send(Stop::within(PATIENCE)).await??;
+    caught_up(&start("pod-0").await?.0).await?;
+    broker.send(Seek::new(&topic, &group, Position::Latest)).await?
+}
+
+#[actix::test]
+async fn a_static_member_that_comes_back_on_another_topic_owns_nothing_by_its_old_share()
+-> Result<(), Error> {
+    let ((broker, before), (_, after), group) = (topic(2).await, topic(2).await, unique("group"));
+    let start = |topic| {
+        record(Consumer::builder(&broker, topic, &group).static_member("pod-0").name("static"))
+    };
+    let (old, _) = start(&before).await?;
+    let (other, _) = record(Consumer::builder(&broker, &after, &group).name("other")).await?;
+    caught_up(&other).await.and(caught_up(&old).await)?;
+    old.send(Stop::within(PATIENCE)).await??;
+
+    let (new, _) = start(&after).await?;
+    until(async || owners(&broker, &after, &group).await == ["other", "static"]).await;
+    for consumer in [new, other] {
+        caught_up(&consumer).await?;
+        assert_eq!(consumer.send(DescribeConsumer).await??.partitions.len(), 1);
+    }
+    Ok(())
+}

@@ -68,12 +68,14 @@ impl Other {
         self.consumer(group).commit(&at(topic, offset, note), CommitMode::Sync).unwrap();
     }
 
-    /// Waits until Kafka has forgotten the group's commit in partition 0.
+    /// In partition 0.
+    pub fn has_commit(&self, topic: &str, group: &str) -> bool {
+        is_committed(&self.consumer(group), topic)
+    }
+
     pub async fn until_expired(&self, topic: &str, group: &str) {
         let client = self.consumer(group);
-        let committed =
-            || client.committed_offsets(at(topic, 0, ""), PATIENCE).unwrap().elements()[0].offset();
-        until(async || committed() == Offset::Invalid).await;
+        until(async || !is_committed(&client, topic)).await;
     }
 
     async fn until_it_has(&self, topic: &str, partitions: usize) {
@@ -87,6 +89,11 @@ impl Other {
     fn admin(&self) -> AdminClient<DefaultClientContext> {
         self.0.create().unwrap()
     }
+}
+
+fn is_committed(client: &BaseConsumer, topic: &str) -> bool {
+    client.committed_offsets(at(topic, 0, ""), PATIENCE).unwrap().elements()[0].offset()
+        != Offset::Invalid
 }
 
 fn at(topic: &str, offset: i64, note: &str) -> TopicPartitionList {

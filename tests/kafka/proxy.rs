@@ -15,6 +15,7 @@ pub const FETCH: i16 = 1;
 pub const METADATA: i16 = 3;
 pub const OFFSET_COMMIT: i16 = 8;
 pub const FIND_COORDINATOR: i16 = 10;
+pub const JOIN_GROUP: i16 = 11;
 pub const HEARTBEAT: i16 = 12;
 pub const DESCRIBE_GROUPS: i16 = 15;
 pub const API_VERSIONS: i16 = 18;

@@ -11,7 +11,7 @@ use partix::{
 
 use crate::backend::{servers, topic, unique};
 use crate::common::{Gate, Journal, PATIENCE, in_time};
-use crate::proxy::{DESCRIBE_GROUPS, FETCH, HEARTBEAT, OFFSET_COMMIT, Proxy, Way};
+use crate::proxy::{DESCRIBE_GROUPS, FETCH, HEARTBEAT, JOIN_GROUP, OFFSET_COMMIT, Proxy, Way};
 use crate::support::{caught_up, connect, record, until};
 
 struct Race {
@@ -112,13 +112,14 @@ async fn a_fetch_from_before_a_partition_was_lost_and_came_back_hides_no_record(
     let fetch = race.proxy.hold(Way::Reply, FETCH, "<m0>");
     let (consumer, seen) = record(race.consumer(&race.proxied)).await?;
     fetch.reached().await;
-    let holds = async |count| {
-        consumer.send(DescribeConsumer).await.unwrap().unwrap().partitions.len() == count
-    };
     let heartbeat = race.proxy.hold(Way::Request, HEARTBEAT, &*race.group);
-    until(async || holds(0).await).await;
+    let rejoin = race.proxy.hold(Way::Request, JOIN_GROUP, &*race.group);
+    rejoin.reached().await;
+    let holds = async || consumer.send(DescribeConsumer).await.unwrap().unwrap().partitions.len();
+    until(async || holds().await == 0).await;
     heartbeat.release();
-    until(async || holds(1).await).await;
+    rejoin.release();
+    until(async || holds().await == 1).await;
     fetch.release();
     caught_up(&consumer).await?;
     assert_eq!((race.committed().await?, seen.entries()), (20, values(0..20)));

@@ -1,6 +1,7 @@
 //! The librdkafka client that keeps a member in its group and makes its commits. It is assigned no
 //! partitions and fetches nothing. A task polls it, also while a rebalance waits for handlers.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -24,7 +25,6 @@ use crate::kafka::client::{Clients, Detached, LogContext};
 use crate::kafka::errors::{Action, Code, Right, code_of, is_final};
 use crate::kafka::offsets::NewOffset;
 use crate::kafka::settings::ClientRole;
-use crate::lease::JoinRequest;
 use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
 
@@ -52,6 +52,10 @@ notices!(LeftGroup);
 struct Rebalancer {
     log_context: LogContext,
     member: WeakAddr<KafkaMember>,
+    topic: Name,
+    /// Set when it is assigned partitions of another topic, as a static member is that read that
+    /// one before.
+    has_strays: AtomicBool,
     /// Answered when the partitions that were revoked may go.
     released: Mutex<Option<Answer<()>>>,
     is_closing: AtomicBool,
@@ -59,33 +63,30 @@ struct Rebalancer {
 
 impl GroupClient {
     pub(super) async fn join(
-        context: &MemberContext,
-        joining: &JoinRequest,
+        context: MemberContext,
+        handover: Duration,
     ) -> Result<(Self, Poller), Error> {
         let (clients, group) = (context.cluster.clients().clone(), context.group.clone());
-        let (context, handover, instance) =
-            (context.clone(), joining.handover, joining.instance.clone());
         let (leave, must_leave) = oneshot::channel();
         let join = move |clients: &Clients| {
-            let MemberContext { group, name, member, layout, .. } = context;
+            let MemberContext { group, name, instance, member, layout, .. } = &context;
             let rebalancer = Rebalancer {
                 log_context: clients.log_context(),
                 member: member.downgrade(),
+                topic: layout.name.clone(),
                 released: Mutex::default(),
+                has_strays: AtomicBool::new(false),
                 is_closing: AtomicBool::new(false),
             };
-            let instance = instance.as_deref();
-            let role = ClientRole::Member { group: &group, name: &name, instance, handover };
+            let role = ClientRole::Member { group, name, instance: instance.as_deref(), handover };
             let mut client: BaseConsumer<_> = clients.make(role, rebalancer)?;
             let has_events = Arc::new(Notify::new());
             let wake = has_events.clone();
             client.set_nonempty_callback(move || wake.notify_one());
-            let subscribed = client.subscribe(&[&layout.name]);
-            subscribed
-                .map_err(|error| clients.explain(joining_action(&layout.name, &group), &error))?;
             let client = Arc::new(clients.detach(client));
-            let task = PollTask { client: client.clone(), topic: layout.name.clone(), group };
-            clients.io.spawn(task.run(has_events, must_leave));
+            clients
+                .io
+                .spawn(PollTask { client: client.clone(), context }.run(has_events, must_leave));
             Ok(Arc::downgrade(&client))
         };
         Ok((Self { client: clients.call(join).await?, clients, group }, Poller(leave)))
@@ -113,10 +114,6 @@ fn offset_list(topic: &str, offsets: Vec<NewOffset>) -> KafkaResult<TopicPartiti
     Ok(list)
 }
 
-fn joining_action<'a>(topic: &'a str, group: &'a str) -> Action<'a> {
-    Action::new("consume", Right::Read).topic(topic).group(group)
-}
-
 impl Poller {
     pub fn leave_group(self) {
         let _ = self.0.send(());
@@ -125,36 +122,51 @@ impl Poller {
 
 struct PollTask {
     client: Arc<Client>,
-    topic: Name,
-    group: Name,
+    context: MemberContext,
 }
 
 impl PollTask {
     /// Dropping the client is what leaves the group.
     async fn run(self, has_events: Arc<Notify>, mut must_leave: oneshot::Receiver<()>) {
-        let (rebalancer, mut released) = (self.client.context(), None);
+        let (rebalancer, mut released, mut must_subscribe) = (self.client.context(), None, true);
+        let mut out_of_step = pin!(self.context.until_out_of_step());
         loop {
             for _ in 0..16 {
                 if let Some(Err(error)) = self.client.poll(Duration::ZERO) {
                     self.end_if_final(&error);
                 }
             }
+            // librdkafka puts off an unsubscribe during a rebalance, and a subscribe would cancel it.
+            if must_subscribe && self.client.subscription().is_ok_and(|it| it.count() == 0) {
+                must_subscribe = self.client.subscribe(&[self.context.topic()]).is_err();
+            }
             released = rebalancer.released.lock().take().or(released);
             let is_rebalancing = released.is_some();
-            tokio::select! {
+            let must_rejoin = tokio::select! {
                 Some(_) = OptionFuture::from(released.as_mut()) => {
                     released = None;
                     acknowledge(self.client.incremental_unassign(&TopicPartitionList::new()));
+                    false
                 }
                 _ = &mut must_leave, if !is_rebalancing => break,
-                _ = timeout(POLL_INTERVAL, has_events.notified()) => {}
+                () = &mut out_of_step => {
+                    out_of_step.set(self.context.until_out_of_step());
+                    true
+                }
+                _ = timeout(POLL_INTERVAL, has_events.notified()) => false,
+            };
+            if rebalancer.has_strays.swap(false, Ordering::Relaxed) || must_rejoin {
+                self.client.unsubscribe();
+                must_subscribe = true;
             }
         }
         rebalancer.is_closing.store(true, Ordering::Release);
     }
 
     fn end_if_final(&self, error: &KafkaError) {
-        let action = joining_action(&self.topic, &self.group);
+        let action = Action::new("consume", Right::Read)
+            .topic(self.context.topic())
+            .group(&self.context.group);
         let error = match self.client.client().fatal_error() {
             Some((Code::FencedInstanceId, _)) => {
                 action.refused(RefusedFor::Other, "another consumer has taken its static member id")
@@ -193,8 +205,10 @@ impl ConsumerContext for Rebalancer {
         change: RDKafkaRespErr,
         list: &mut TopicPartitionList,
     ) {
-        let partitions = list.elements().iter().map(|it| it.partition() as u32).collect();
+        let ours = list.elements_for_topic(&self.topic);
+        let partitions = Vec::from_iter(ours.iter().map(|it| it.partition() as u32));
         if change == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            self.has_strays.fetch_or(partitions.len() < list.count(), Ordering::Relaxed);
             self.tell(Command::Assigned(partitions));
             acknowledge(client.incremental_assign(&TopicPartitionList::new()));
         } else if self.is_closing.load(Ordering::Acquire) {

@@ -15,7 +15,7 @@ use crate::actor::{Reply, ask};
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::errors::{Action, LOOK_AGAIN, Right, retry};
 use crate::kafka::log::PartitionLog;
-use crate::kafka::offsets::{NewOffset, warn_if_late_start};
+use crate::kafka::offsets::{NewOffset, SavedAs, warn_if_late_start};
 use crate::lease::{LeaseEntry, Source};
 use crate::model::Name;
 use crate::model::error::Error;
@@ -32,6 +32,7 @@ pub(super) struct MemberContext {
     pub layout: Arc<TopicLayout>,
     pub group: Name,
     pub name: String,
+    pub instance: Option<String>,
     pub member: Addr<KafkaMember>,
 }
 
@@ -91,7 +92,7 @@ impl MemberContext {
         let position = saved.map_or(bounds.earliest, |saved| saved.offset);
         let is_in_log = truncation.is_none() && position <= bounds.end;
         // Saved with its note, so that the group hears of it if the log changes under this offset.
-        if is_in_log && !saved.is_some_and(|saved| saved.has_note) {
+        if is_in_log && !saved.is_some_and(|saved| saved.kind == SavedAs::NotedCommit) {
             self.commit(lease, layout.version(partition), position).await?;
         }
         if saved.is_none() {
@@ -117,12 +118,14 @@ impl MemberContext {
             .await
     }
 
-    pub async fn check_topic(self) {
-        if let Err(error) = self.layout_now().await
-            && !error.is_transient()
-        {
-            self.member.do_send(Command::End(error));
+    /// Gives its partition count, or ends the consumer if the topic is gone or forbidden.
+    pub async fn check_topic(self) -> Option<u32> {
+        match self.layout_now().await {
+            Ok(layout) => return Some(layout.partitions()),
+            Err(error) if error.is_transient() => {}
+            Err(error) => self.member.do_send(Command::End(error)),
         }
+        None
     }
 
     async fn layout_now(&self) -> Result<Arc<TopicLayout>, Error> {
@@ -138,9 +141,9 @@ impl MemberContext {
             |share: &[u32]| share.len() == held.len() && held.iter().all(|it| share.contains(it));
         Ok(description.is_stable
             && !description.owners(topic, partitions).contains(&None)
-            && description
-                .members_on(topic)
-                .any(|it| it.name == self.name && is_ours(it.share_of(topic))))
+            && description.members_on(topic).any(|it| {
+                it.is(&self.name, self.instance.as_deref()) && is_ours(it.share_of(topic))
+            }))
     }
 }
 

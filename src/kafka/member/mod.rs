@@ -5,6 +5,7 @@ mod client;
 mod lease;
 mod membership;
 mod state;
+mod watch;
 
 #[cfg(test)]
 mod tests;
@@ -20,7 +21,7 @@ use self::client::{GroupClient, LeftGroup, Poller};
 use self::membership::{KafkaMembership, MemberContext};
 use self::state::{Command, Effect, MemberState};
 use super::cluster::{Cluster, TopicLayout};
-use super::settings::{LONGEST_HANDOVER, TOPIC_CHECK_INTERVAL};
+use super::settings::LONGEST_HANDOVER;
 use crate::actor::{Alarm, Alarmed, Deferred, Reply};
 use crate::lease::{Event, JoinRequest, Source};
 use crate::model::Name;
@@ -34,6 +35,7 @@ const JOIN_TIME: Duration = Duration::from_secs(90);
 pub(super) struct MemberHandle {
     pub topic: Name,
     pub name: String,
+    pub instance: Option<String>,
     pub address: Addr<KafkaMember>,
     pub client: GroupClient,
 }
@@ -84,11 +86,14 @@ impl KafkaMember {
     ) -> Result<(MemberHandle, impl Future<Output = Result<Box<dyn Source>, Error>>), Error> {
         joining.handover = joining.handover.min(LONGEST_HANDOVER);
         let (ctx, name) = (crate::actor::context::<Self>(), joining.name.clone());
-        let context = MemberContext { cluster, layout, group, name, member: ctx.address() };
-        let (client, poller) = GroupClient::join(&context, &joining).await?;
+        let instance = joining.instance.clone();
+        let context =
+            MemberContext { cluster, layout, group, name, instance, member: ctx.address() };
+        let (client, poller) = GroupClient::join(context.clone(), joining.handover).await?;
         let handle = MemberHandle {
             topic: context.layout.name.clone(),
             name: joining.name,
+            instance: joining.instance,
             address: ctx.address(),
             client: client.clone(),
         };
@@ -144,21 +149,10 @@ impl KafkaMember {
         }
         self.events.do_send(event);
     }
-
-    /// A fetch notices a deletion at once, but a member may have no partition, or no room to fetch.
-    fn check_topic(&mut self, _: &mut Context<Self>) {
-        if !self.state.is_leaving() {
-            actix::spawn(self.context.clone().check_topic());
-        }
-    }
 }
 
 impl Actor for KafkaMember {
     type Context = Context<Self>;
-
-    fn started(&mut self, ctx: &mut Context<Self>) {
-        ctx.run_interval(TOPIC_CHECK_INTERVAL, Self::check_topic);
-    }
 }
 
 impl Alarmed for KafkaMember {
@@ -184,7 +178,7 @@ impl Handler<Command> for KafkaMember {
             Command::Revoked { partitions, are_lost, .. } => {
                 tracing::info!(topic, group, member, ?partitions, are_lost, "partitions revoked");
                 // Kafka tells a member that its topic is gone only by taking the partitions away.
-                self.check_topic(ctx);
+                actix::spawn(self.context.clone().check_topic());
             }
             _ => {}
         }

@@ -21,6 +21,8 @@ pub(super) enum Command {
         are_lost: bool,
         released: Reply<()>,
     },
+    /// Kafka has been out of reach for a whole session, so others have its partitions by now.
+    SessionLost,
     Opened(u32, LeaseId, Result<OpenedLease, Error>),
     /// The lease's place is no longer in the log, so a new one must start from the commit.
     Reopen(u32, LeaseId),
@@ -116,12 +118,9 @@ impl MemberState {
             Command::Assigned(partitions) => self.assign(partitions),
             Command::Revoked { partitions, are_lost, released } => {
                 self.rebalance = Some(released);
-                for partition in partitions {
-                    self.revoked.insert(partition);
-                    self.leases.assign(partition, None);
-                    self.take_back(partition, if are_lost { now } else { handed_over });
-                }
+                self.give_up(partitions, if are_lost { now } else { handed_over });
             }
+            Command::SessionLost => self.give_up(self.assigned(), now),
             Command::Opened(partition, id, opened) => self.lend(partition, id, opened),
             Command::Reopen(partition, id) => {
                 if self.leases.get(partition).is_some_and(|lease| lease.id == id) {
@@ -154,10 +153,19 @@ impl MemberState {
 
     fn assign(&mut self, partitions: Vec<u32>) {
         for partition in partitions {
+            self.revoked.remove(&partition);
             self.committed.entry(partition).or_default();
             self.leases.assign(partition, Some(()));
         }
         self.joining.take().into_iter().for_each(|joined| joined.send(Ok(())));
+    }
+
+    fn give_up(&mut self, partitions: Vec<u32>, deadline: Instant) {
+        for partition in partitions {
+            self.revoked.insert(partition);
+            self.leases.assign(partition, None);
+            self.take_back(partition, deadline);
+        }
     }
 
     fn lend(&mut self, partition: u32, id: LeaseId, opened: Result<OpenedLease, Error>) {

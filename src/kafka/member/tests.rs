@@ -184,6 +184,15 @@ fn a_lease_that_misses_its_handover_is_lost_and_the_rebalance_goes_on() {
 }
 
 #[test]
+fn a_session_that_ends_during_a_handover_takes_the_other_partitions_too() {
+    let mut member = Member::working();
+    let (_, mut released) = member.revoke(1, false);
+    assert_eq!(member.run(Command::SessionLost), ["revoke 0", "revoke 1", "lose 0", "lose 1"]);
+    assert_eq!((answered(&mut released), member.release(0)), (Some(Ok(())), vec![]));
+    assert_eq!(member.run(Command::Assigned(vec![0])), ["open 0"]);
+}
+
+#[test]
 fn a_lost_lease_commits_nothing_even_after_its_partition_has_come_back() {
     let mut member = Member::working();
     let (old, (effects, mut released)) = (member.leases[&0], member.revoke(0, true));

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
-use rdkafka::message::{DeliveryResult, Header, Message, OwnedHeaders};
+use rdkafka::message::{DeliveryResult, Header, Headers, Message, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, ProducerContext, ThreadedProducer};
 
 use super::UnansweredEntry;
@@ -100,8 +100,10 @@ impl Drop for PublishInFlight {
         let topic = &self.destination.topic;
         let result = match failure {
             None if *stored == ids.len() => Ok(std::mem::take(ids)),
+            // The topic may only have been replaced by a smaller one, which the next try finds out.
             Some(error) if *stored == 0 && !*is_doubtful && is_gone(code_of(error)) => {
-                Err(Error::unknown_topic(topic))
+                Err(Action::publish(topic)
+                    .unavailable("it has been deleted or changed; nothing was stored"))
             }
             Some(error) if *stored == 0 && !*is_doubtful => {
                 Err(self.cluster.clients().explain(Action::publish(topic), error))
@@ -153,7 +155,12 @@ impl ProducerContext for DeliveryReports {
             Err((error, message)) => {
                 if matches!(code_of(error), Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
                 {
-                    publish.destination.note_too_large(message.key_len() + message.payload_len());
+                    let headers = message.headers().into_iter().flat_map(|all| all.iter());
+                    let header_bytes: usize =
+                        headers.map(|it| it.key.len() + it.value.map_or(0, <[u8]>::len)).sum();
+                    publish
+                        .destination
+                        .note_too_large(message.key_len() + message.payload_len() + header_bytes);
                 }
                 let is_absent = match code_of(error) {
                     Code::Fatal => false,

@@ -92,16 +92,14 @@ structs! {
         state: Name [4..],
     }
 
-    DeleteGroupsRequest {
-        groups: Vec<Name>,
-    }
-    DeleteGroupsResponse {
-        throttle_ms: i32,
-        results: Vec<DeletedGroup>,
-    }
-    DeletedGroup {
+    OffsetDeleteRequest {
         group: Name,
+        topics: Vec<TopicPartitions>,
+    }
+    OffsetDeleteResponse {
         error: i16,
+        throttle_ms: i32,
+        topics: Vec<TopicErrors>,
     }
 
     /// For groups whose members assign the partitions.
@@ -130,10 +128,12 @@ structs! {
         subscription: Bytes,
         assignment: Bytes,
     }
-    /// How a consumer's subscription begins, in every version.
+    /// How a consumer's subscription begins. Its version is its own, and not the request's.
     ClassicSubscription {
         version: i16,
         topics: Vec<Name>,
+        assignor_data: Option<Bytes> [1..],
+        owned: Vec<TopicPartitions> [1..],
     }
     /// How a consumer's assignment begins, in every version.
     ClassicAssignment {

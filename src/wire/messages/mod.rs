@@ -46,6 +46,6 @@ requests! {
     23: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, 2..=4, 4;
     32: DescribeConfigsRequest => DescribeConfigsResponse, 1..=4, 4;
     36: SaslAuthenticateRequest => SaslAuthenticateResponse, 0..=1, 2;
-    42: DeleteGroupsRequest => DeleteGroupsResponse, 0..=2, 2;
+    47: OffsetDeleteRequest => OffsetDeleteResponse, 0..=0, NEVER;
     69: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, 0..=1, 0;
 }

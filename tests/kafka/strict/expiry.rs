@@ -18,6 +18,8 @@ enum Case {
     Stopped,
     ChosenTopic,
     Rewound,
+    RewoundByAnotherTool,
+    ReadAsTheCursor,
     FromTheFirstRelease,
 }
 
@@ -26,7 +28,7 @@ async fn redriven_after_expiry(case: Case) -> Result<Vec<String>, Error> {
     let ((_, topic, group), broker) = (app_topic().await?, log_in("service").await);
     let default = format!("{topic}.{group}.dlq");
     let (letters, cursor) = match case {
-        Case::ChosenTopic => (format!("{topic}-failed"), &default),
+        Case::ChosenTopic | Case::RewoundByAnotherTool => (format!("{topic}-failed"), &default),
         _ => (default.clone(), &group),
     };
     let start = || record(Consumer::builder(&broker, &topic, &group).dead_letter_topic(&letters));
@@ -42,11 +44,22 @@ async fn redriven_after_expiry(case: Case) -> Result<Vec<String>, Error> {
     match case {
         Case::Stopped => consumer.send(Stop::within(PATIENCE)).await??,
         Case::Rewound => broker.send(Seek::new(&letters, cursor, Position::Earliest)).await??,
+        Case::RewoundByAnotherTool => {
+            operator().commit(&letters, cursor, 0, "");
+            assert_eq!(broker.send(partix::Lag::new(&letters, cursor)).await??, 1);
+        }
         _ => {}
     }
     operator().until_expired(&letters, cursor).await;
+    if case == Case::ReadAsTheCursor {
+        let (reader, seen) = record(Consumer::builder(&broker, &letters, cursor)).await?;
+        return caught_up(&reader).await.map(|()| seen.entries());
+    }
 
-    let waiting = u8::from(matches!(case, Case::Rewound | Case::FromTheFirstRelease));
+    let waiting = u8::from(matches!(
+        case,
+        Case::Rewound | Case::RewoundByAnotherTool | Case::FromTheFirstRelease
+    ));
     if case == Case::Stopped {
         until(async || {
             broker.send(partix::DescribeGroup::new(&topic, &group)).await.unwrap().is_err()
@@ -69,16 +82,17 @@ async fn redriven_after_expiry(case: Case) -> Result<Vec<String>, Error> {
 #[actix::test]
 async fn purged_letters_do_not_return_when_kafka_has_forgotten_the_cursor() -> Result<(), Error> {
     use Case::*;
-    let cases = [Running, Stopped, ChosenTopic, Rewound, FromTheFirstRelease];
-    let redriven = try_join_all(cases.map(redriven_after_expiry)).await?;
-    let expected: [&[_]; 5] = [
-        &["bad, new"],
-        &["bad, new"],
-        &["bad, new"],
-        &["bad, purged", "bad, new"],
-        &["waiting", "bad, new"],
+    let cases: [(_, &[_]); _] = [
+        (Running, &["bad, new"]),
+        (Stopped, &["bad, new"]),
+        (ChosenTopic, &["bad, new"]),
+        (Rewound, &["bad, purged", "bad, new"]),
+        (RewoundByAnotherTool, &["bad, purged", "bad, new"]),
+        (ReadAsTheCursor, &[]),
+        (FromTheFirstRelease, &["waiting", "bad, new"]),
     ];
-    assert_eq!(redriven, expected);
+    let redriven = try_join_all(cases.map(|(case, _)| redriven_after_expiry(case))).await?;
+    assert_eq!(redriven, cases.map(|(_, expected)| expected));
     Ok(())
 }
 

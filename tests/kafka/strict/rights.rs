@@ -105,3 +105,17 @@ async fn a_group_that_we_may_not_describe_hides_no_other() -> Result<(), Error> 
     assert!(metrics.contains(&lag), "{metrics}");
     Ok(())
 }
+
+#[actix::test]
+async fn deleting_a_group_leaves_its_commits_in_a_topic_that_we_cannot_see() -> Result<(), Error> {
+    let ((admin, topic, group), hidden) = (app_topic().await?, unique("hidden"));
+    admin.send(CreateTopic::new(&hidden, 1)).await??;
+    for topic in [&topic, &hidden] {
+        admin.send(Publish::new(topic, "a")).await??;
+        admin.send(Commit::new(topic, &group, 0, 1)).await??;
+    }
+    log_in("app").await.send(partix::DeleteGroup::new(&topic, &group)).await??;
+    assert!(!operator().has_commit(&topic, &group));
+    assert_eq!(admin.send(Committed::new(&hidden, &group, 0)).await??, 1);
+    Ok(())
+}
