@@ -60,6 +60,7 @@ mod producer;
 mod stream;
 
 mod builder;
+mod table;
 
 mod serve;
 
@@ -90,7 +91,7 @@ pub use message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
 pub use model::codec::{Codec, Raw};
 pub use model::error::Error;
 pub use model::limits::Limits;
-pub use model::payload::{NewRecord, Payload, Tombstone};
+pub use model::payload::{NewRecord, NoValue, Payload, Tombstone};
 pub use model::position::{MessageId, Position};
 pub use model::record::{Record, Records};
 pub use model::report::{
@@ -103,6 +104,7 @@ pub use serve::line::LineServer;
 #[cfg(feature = "web")]
 pub use serve::web::{Web, access::Access};
 pub use stream::{RecordStream, StreamItem};
+pub use table::{Table, TableBuilder};
 
 /// Property tests try the same cases on every run.
 #[cfg(test)]
@@ -122,6 +124,10 @@ struct TopicsManual;
 #[cfg(all(doctest, feature = "json"))]
 #[doc = include_str!("../docs/consumers.md")]
 struct ConsumersManual;
+
+#[cfg(all(doctest, feature = "json"))]
+#[doc = include_str!("../docs/pipelines.md")]
+struct PipelinesManual;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/testing.md")]

@@ -9,7 +9,7 @@ use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
-use crate::model::position::{IfEvicted, LogVersion};
+use crate::model::position::{IfEvicted, LogVersion, PinId};
 use crate::model::record::Records;
 
 /// A read from an evicted offset goes on from the earliest record, and its [`Records::gap`] says
@@ -30,6 +30,12 @@ impl PartitionReader {
     /// Makes it fail on a later topic of the same name, whose offsets count other records.
     pub fn of_incarnation(mut self, incarnation: u64) -> Self {
         self.options.log = Some(LogVersion { incarnation, epoch: None });
+        self
+    }
+
+    /// Makes each read move `pin` to where it begins.
+    pub fn moving(mut self, pin: Option<PinId>) -> Self {
+        self.options.pin = pin;
         self
     }
 

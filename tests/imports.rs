@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["consumer", "embedded", "kafka", "line"],
     &["broker"],
     &["producer", "stream"],
-    &["builder"],
+    &["builder", "table"],
     &["serve"],
 ];
 

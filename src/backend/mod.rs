@@ -3,6 +3,7 @@
 
 mod request;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Recipient;
@@ -13,6 +14,7 @@ pub(crate) use self::request::{GroupRequest, Request, TopicRequest};
 use crate::actor::{Answer, Reply};
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::idempotency::KeyLedger;
 use crate::model::report::Backlog;
 
 /// No method may block. Dropping a back end stops it.
@@ -27,6 +29,8 @@ pub(crate) trait Backend {
     /// `None` if the records are not in this process.
     fn memory(&self) -> Option<MemoryUse>;
 
+    fn key_ledger(&self) -> Arc<KeyLedger>;
+
     /// Stops, and joins its threads by the deadline.
     fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Leftovers>;
 }
@@ -38,6 +42,8 @@ pub(crate) struct Capabilities {
     pub is_durable: bool,
     /// Each request costs a round trip over a network, so larger batches pay.
     pub is_remote: bool,
+    /// It stores repeats of an idempotency key, so readers must pass over them.
+    pub stores_repeats: bool,
     /// A group with no members loses its offsets in time.
     pub forgets_offsets: bool,
     /// How often to look for partitions that were added. `None` if none can be.

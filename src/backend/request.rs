@@ -7,7 +7,7 @@ use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::pending::{Appended, PendingBatch};
-use crate::model::position::Position;
+use crate::model::position::{PinId, Position};
 use crate::model::record::Records;
 use crate::model::report::{BackendSurvey, GroupInfo, TopicInfo};
 
@@ -27,6 +27,9 @@ pub(crate) enum TopicRequest {
     Fetch(u64, ReadOptions, Reply<Records>),
     Locate(Position, Option<u32>, Reply<Vec<u64>>),
     Describe(Reply<TopicInfo>),
+    /// Describes the topic and, where the back end can, keeps all that it holds until it is read.
+    Pin(PinId, Reply<TopicInfo>),
+    Unpin(PinId, Reply<()>),
     ListGroups(Reply<Vec<String>>),
     DeleteGroup(Name, Reply<()>),
     Group(Name, GroupRequest),
@@ -85,9 +88,9 @@ impl TopicRequest {
             Self::Append(_, reply) => reply.fail(error),
             Self::Fetch(_, _, reply) => reply.fail(error),
             Self::Flush(reply) | Self::Locate(_, _, reply) => reply.fail(error),
-            Self::Describe(reply) => reply.fail(error),
+            Self::Describe(reply) | Self::Pin(_, reply) => reply.fail(error),
             Self::ListGroups(reply) => reply.fail(error),
-            Self::DeleteGroup(_, reply) => reply.fail(error),
+            Self::DeleteGroup(_, reply) | Self::Unpin(_, reply) => reply.fail(error),
             Self::Group(_, request) => request.fail(error),
         }
     }

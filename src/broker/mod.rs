@@ -19,7 +19,9 @@ use actix::prelude::*;
 use self::catch_up::ActivityWatchers;
 use self::orphans::TopicLocks;
 use self::registry::Registry;
-pub(crate) use self::registry::{DescribeBackend, Outbox, RegisterConsumer, RegisterProducer};
+pub(crate) use self::registry::{
+    BackendInfo, DescribeBackend, Outbox, RegisterConsumer, RegisterProducer,
+};
 use crate::actor::{Counters, Deferred, Reply, Waiters, context, supervise};
 use crate::backend::{Backend, BackendClient, Capabilities, Request};
 use crate::embedded::Embedded;
@@ -164,6 +166,7 @@ impl Handler<DescribeBroker> for Broker {
             memory_bytes: memory.map(|it| it.bytes),
             memory_total: memory.map(|it| it.total),
             unheard_failures: unheard_failures.load(Ordering::Relaxed),
+            repeats: self.state.backend.borrow().key_ledger().repeats(),
             restarts: restarts.load(Ordering::Relaxed),
         })
     }

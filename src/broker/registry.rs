@@ -16,6 +16,7 @@ use crate::lease::Fence;
 use crate::message::consumer::{DescribeConsumer, ListConsumers};
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::idempotency::KeyLedger;
 use crate::model::limits::Limits;
 use crate::model::report::ConsumerInfo;
 
@@ -46,8 +47,14 @@ impl Registration {
 /// The consumer stays in the registry until it drops the reply.
 pub(crate) struct RegisterConsumer(pub DeadLetterTarget, pub Addr<Consumer>);
 
-/// Asks what a producer or a stream must check its work against and size it by.
+/// Asks what a producer, a stream or a table must check its work against and size it by.
 pub(crate) struct DescribeBackend;
+
+pub(crate) struct BackendInfo {
+    pub limits: Limits,
+    pub capabilities: Capabilities,
+    pub key_ledger: Arc<KeyLedger>,
+}
 
 pub(crate) struct RegisterProducer(pub Weak<dyn Outbox>);
 
@@ -56,7 +63,7 @@ type RegistrationKey = (Name, Name, u64);
 
 struct DeregisterConsumer(RegistrationKey);
 
-replies!(RegisterConsumer => BrokerLink, DescribeBackend => (Limits, Capabilities), RegisterProducer => ());
+replies!(RegisterConsumer => BrokerLink, DescribeBackend => BackendInfo, RegisterProducer => ());
 notices!(DeregisterConsumer);
 
 /// Covers a start that is abandoned or fails half-way, as well as a consumer's end.
@@ -178,10 +185,15 @@ impl Handler<DeregisterConsumer> for Broker {
 }
 
 impl Handler<DescribeBackend> for Broker {
-    type Result = Result<(Limits, Capabilities), Error>;
+    type Result = Result<BackendInfo, Error>;
 
     fn handle(&mut self, _: DescribeBackend, _: &mut Context<Self>) -> Self::Result {
-        Ok((self.state.limits.clone(), self.state.capabilities))
+        let BrokerState { limits, capabilities, backend, .. } = &*self.state;
+        Ok(BackendInfo {
+            limits: limits.clone(),
+            capabilities: *capabilities,
+            key_ledger: backend.borrow().key_ledger(),
+        })
     }
 }
 

@@ -91,10 +91,11 @@ impl BrokerBuilder {
     async fn connect_to_kafka(self, rest: &str) -> Result<Addr<Broker>, Error> {
         use crate::kafka::settings::KafkaSettings;
         use crate::kafka::{Cluster, Kafka};
+        use crate::model::idempotency::KeyLedger;
 
         let settings =
             KafkaSettings::parse(rest, &self.kafka_settings, self.limits.record_bytes())?;
-        let cluster = Cluster::connect(settings).await?;
+        let cluster = Cluster::connect(settings, KeyLedger::new(&self.limits)).await?;
         self.launch(|_| Ok(Box::new(Kafka::new(cluster))))
     }
 

@@ -9,7 +9,7 @@ use crate::model::position::MessageId;
 use crate::model::record::Record;
 
 const TOPIC: &str = "partix.topic";
-const GROUP: &str = "partix.group";
+const GROUP: &str = headers::LETTER_GROUP;
 const PARTITION: &str = "partix.partition";
 const OFFSET: &str = "partix.offset";
 const ATTEMPTS: &str = "partix.attempts";

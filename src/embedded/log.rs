@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::crash_point;
-use crate::model::chunk::{Chunk, ReadSize, Run, Runs};
+use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run, Runs};
 use crate::model::time::Millis;
 
 /// A smaller chunk has too much overhead to be kept as it is.
@@ -97,6 +97,43 @@ impl Log {
         }
     }
 
+    /// The offset after its last record.
+    pub fn end(&self) -> u64 {
+        self.runs.back().map_or(0, |last| last.run.end())
+    }
+
+    /// Goes through about `size` of the records from `offset` on, and removes those for which `goes`
+    /// holds. Returns where to go on, or `None` at the end.
+    pub fn remove(
+        &mut self,
+        offset: u64,
+        size: ReadSize,
+        mut goes: impl FnMut(u64, &RecordParts<'_>) -> bool,
+    ) -> Option<u64> {
+        self.pack_tail();
+        let first = self.runs.partition_point(|stored| stored.run.end() <= offset);
+        let (mut kept, mut past, mut records, mut bytes) = (Vec::new(), first, 0, 0);
+        // A chunk is freed only if all the views of it are replaced.
+        while let Some(StoredRun { run, .. }) = self.runs.get(past)
+            && (past == first
+                || (records < size.records && bytes + run.stored_size() <= size.bytes)
+                || run.shares_chunk_with(&self.runs[past - 1].run))
+        {
+            run.kept(|offset, record| !goes(offset, record), &mut kept);
+            (past, records, bytes) = (past + 1, records + run.len(), bytes + run.stored_size());
+        }
+        let next = self.runs.get(past).map(|next| next.run.offset());
+        if kept.iter().map(Run::len).sum::<usize>() < records {
+            let latest =
+                self.runs.range(first..past).map(|it| it.latest).max().unwrap_or(Millis::MIN);
+            Run::repack(&mut kept);
+            let mut runs = Vec::from(std::mem::take(&mut self.runs));
+            runs.splice(first..past, kept.into_iter().map(|run| StoredRun { run, latest }));
+            self.runs = runs.into();
+        }
+        next
+    }
+
     /// Replaces the small chunks at the end with one of exactly their size.
     fn pack_tail(&mut self) {
         let first = self.runs.len() - self.tail_chunks;
@@ -118,7 +155,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::chunk::RecordParts;
 
     fn record(value: &[u8]) -> RecordParts<'_> {
         RecordParts { value: Some(value), ..RecordParts::default() }

@@ -2,12 +2,15 @@
 //! act next. It holds no records and sends nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::OnceLock;
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::backend::MemoryUse;
 use crate::model::Name;
+use crate::model::idempotency::KeyLedger;
+use crate::model::limits::Limits;
 
 /// How much of a hard total a topic that holds `held` bytes must leave free.
 ///
@@ -84,12 +87,15 @@ pub(super) struct MemoryPool {
     /// One request is under way at a time, so that no two topics evict for the same shortfall.
     asked: Option<TopicId>,
     last_id: u64,
+    /// Idempotency keys have a limit of their own.
+    pub key_ledger: Arc<KeyLedger>,
 }
 
 impl MemoryPool {
-    /// `chosen` is the total that the user set, if any.
-    pub fn new(chosen: Option<usize>) -> Self {
-        Self::with_total(chosen.unwrap_or_else(default_total), chosen.is_some())
+    pub fn new(limits: &Limits) -> Self {
+        let pool =
+            Self::with_total(limits.memory.unwrap_or_else(default_total), limits.memory.is_some());
+        Self { key_ledger: KeyLedger::new(limits), ..pool }
     }
 
     pub fn with_total(total: usize, is_hard: bool) -> Self {
@@ -106,6 +112,7 @@ impl MemoryPool {
             by_need,
             asked,
             last_id,
+            key_ledger: KeyLedger::new(&Limits::default()),
         }
     }
 

@@ -5,11 +5,12 @@
 //!              (the topic's state) └──▶ group actors: members and their leases
 //! ```
 //!
-//! The plain structs decide: [`state`], [`log`], [`assignments`] and [`memory`]. The [`actors`]
+//! The plain structs decide: [`state`], [`log`], [`compactor`], [`assignments`] and [`memory`]. The [`actors`]
 //! run them.
 
 mod actors;
 mod assignments;
+mod compactor;
 mod log;
 mod memory;
 mod state;
@@ -38,6 +39,7 @@ use crate::backend::{Backend, Capabilities, Leftovers, MemoryUse, Request, Topic
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::idempotency::KeyLedger;
 use crate::model::limits::{Limits, check_kafka_name, within};
 
 /// Marks a place in the middle of a change, where the crash tests panic.
@@ -61,7 +63,7 @@ impl Embedded {
     pub fn new(limits: Limits, counters: Arc<Counters>, arbiters: Vec<Arbiter>) -> Self {
         Self {
             topics: BTreeMap::new(),
-            memory: SharedMemory::new(MemoryPool::new(limits.memory)),
+            memory: SharedMemory::new(MemoryPool::new(&limits)),
             limits,
             counters,
             arbiters,
@@ -109,6 +111,7 @@ impl Backend for Embedded {
         Capabilities {
             is_durable: false,
             is_remote: false,
+            stores_repeats: false,
             forgets_offsets: false,
             new_partitions_check: None,
             check_topic_name: |_| Ok(()),
@@ -140,6 +143,10 @@ impl Backend for Embedded {
 
     fn memory(&self) -> Option<MemoryUse> {
         Some(self.memory.pool.borrow().usage())
+    }
+
+    fn key_ledger(&self) -> Arc<KeyLedger> {
+        self.memory.pool.borrow().key_ledger.clone()
     }
 
     fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Leftovers> {

@@ -18,6 +18,7 @@ use super::settings::{ClientRole, KafkaSettings};
 use super::tails::Tails;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::idempotency::KeyLedger;
 use crate::model::limits::check_kafka_name;
 use crate::model::partitioner::check_partition;
 use crate::model::position::LogVersion;
@@ -39,6 +40,7 @@ struct ClusterShared {
     clients: Clients,
     brokers: Brokers,
     tails: Tails,
+    key_ledger: Arc<KeyLedger>,
     /// Each with the time that it was last asked for.
     recent: Mutex<HashMap<Name, (Arc<TopicLayout>, Instant)>>,
 }
@@ -114,7 +116,10 @@ impl TopicLayout {
 
 impl Cluster {
     /// Fails within about 10 s unless a broker answers, and sooner if one refuses the login.
-    pub async fn connect(settings: KafkaSettings) -> Result<Self, Error> {
+    pub async fn connect(
+        settings: KafkaSettings,
+        key_ledger: Arc<KeyLedger>,
+    ) -> Result<Self, Error> {
         let clients = Clients::new(Arc::new(settings), IoThread::start().await?);
         let prepare = |clients: &Clients| {
             // Settings that are at odds show only in a client, which is otherwise made on first use.
@@ -128,7 +133,8 @@ impl Cluster {
             .run(async move {
                 let brokers = clients.call(prepare).await?;
                 let (tails, recent) = Default::default();
-                let cluster = Self(Arc::new(ClusterShared { clients, brokers, tails, recent }));
+                let cluster =
+                    Self(Arc::new(ClusterShared { clients, brokers, tails, key_ledger, recent }));
                 retry(|| cluster.metadata(Some(Vec::new()))).await?;
                 Ok(cluster)
             })
@@ -141,6 +147,10 @@ impl Cluster {
 
     pub(super) fn brokers(&self) -> &Brokers {
         &self.0.brokers
+    }
+
+    pub(super) fn key_ledger(&self) -> &Arc<KeyLedger> {
+        &self.0.key_ledger
     }
 
     pub(super) fn tails(&self) -> &Tails {
@@ -309,7 +319,7 @@ mod tests {
             });
         }
         let settings = KafkaSettings::parse(&format!("127.0.0.1:{}", ports[0]), &[], 1 << 20);
-        Cluster::connect(settings.unwrap()).await.unwrap()
+        Cluster::connect(settings.unwrap(), KeyLedger::new(&Default::default())).await.unwrap()
     }
 
     #[tokio::test]

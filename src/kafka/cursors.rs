@@ -169,7 +169,7 @@ impl Cursors {
 fn spec(copies: &str, letters: &TopicLayout) -> CreateTopic {
     CreateTopic::new(copies, 1)
         .replication(letters.replication)
-        .kafka_setting("cleanup.policy", "compact")
+        .compact()
         // Compaction leaves the newest segment alone, and every read goes through all of it.
         .kafka_setting("segment.ms", "86400000")
 }

@@ -12,8 +12,8 @@ use super::errors::{Action, CALL_TIME, Code, LOOK_AGAIN, code};
 use super::net::{Address, Lane};
 use super::unpack::{FetchedRuns, unpack};
 use crate::model::error::{Error, RefusedFor};
-use crate::model::position::LogVersion;
-use crate::model::time::from_now;
+use crate::model::position::{LogVersion, Position};
+use crate::model::time::{Millis, from_millis, from_now};
 use crate::wire::messages::{
     EpochPartition, EpochTopic, FetchPartition, FetchRequest, FetchResponse, FetchTopic,
     OffsetForLeaderEpochRequest, READ_COMMITTED,
@@ -33,6 +33,24 @@ impl PartitionLog {
 
     pub fn version(&self) -> LogVersion {
         self.layout.version(self.partition)
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn topic(&self) -> &str {
+        &self.layout.name
+    }
+
+    pub fn partition(&self) -> u32 {
+        self.partition
+    }
+
+    /// The first offset whose timestamp is at or after `time`, or else the end.
+    pub async fn offset_at(&self, time: Millis) -> Result<u64, Error> {
+        let (scope, time) = (self.partition..self.partition + 1, from_millis(time.max(0)));
+        Ok(self.cluster.locate(&self.layout, scope, Position::Time(time)).await?[0])
     }
 
     /// What can be read from `offset` on, with no wait. It waits out a change of leader.

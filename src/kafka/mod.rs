@@ -31,6 +31,7 @@ mod unpack;
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -50,6 +51,7 @@ use crate::backend::{
 };
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::idempotency::KeyLedger;
 use crate::model::limits::check_kafka_name;
 use crate::model::position::Position;
 use crate::model::time::from_now;
@@ -57,7 +59,11 @@ use crate::model::time::from_now;
 /// The most requests that may be under way, publishes apart.
 const MOST_REQUESTS: usize = 10_000;
 
-pub(crate) struct Kafka(Option<Rc<KafkaShared>>);
+pub(crate) struct Kafka {
+    /// `None` once it is closed.
+    shared: Option<Rc<KafkaShared>>,
+    key_ledger: Arc<KeyLedger>,
+}
 
 struct KafkaShared {
     cluster: Cluster,
@@ -71,13 +77,15 @@ impl Kafka {
     pub fn new(cluster: Cluster) -> Self {
         let publisher = Publisher::start(cluster.clone());
         let cursors = Cursors::new(cluster.clone(), publisher.clone());
-        Self(Some(Rc::new(KafkaShared {
+        let key_ledger = cluster.key_ledger().clone();
+        let shared = Some(Rc::new(KafkaShared {
             publisher,
             reads: Reads::new(cluster.clone()),
             groups: Groups::new(cluster.clone(), cursors),
             requests: Cell::new(0),
             cluster,
-        })))
+        }));
+        Self { shared, key_ledger }
     }
 }
 
@@ -147,7 +155,8 @@ impl KafkaShared {
                     it.cluster.locate(&layout, layout.scope(partition)?, position).await
                 });
             }
-            TopicRequest::Describe(reply) => {
+            TopicRequest::Unpin(_, reply) => reply.send(Ok(())),
+            TopicRequest::Describe(reply) | TopicRequest::Pin(_, reply) => {
                 self.answer(reply, async move |it| it.cluster.describe(&topic).await)
             }
             TopicRequest::ListGroups(reply) => self.answer(reply, async move |it| {
@@ -215,6 +224,7 @@ impl Backend for Kafka {
         Capabilities {
             is_durable: true,
             is_remote: true,
+            stores_repeats: true,
             forgets_offsets: true,
             new_partitions_check: Some(TOPIC_CHECK_INTERVAL),
             check_topic_name: check_kafka_name,
@@ -222,7 +232,7 @@ impl Backend for Kafka {
     }
 
     fn submit(&mut self, request: Request) {
-        let Some(shared) = &self.0 else { return request.fail(Error::Closed) };
+        let Some(shared) = &self.shared else { return request.fail(Error::Closed) };
         match request {
             Request::Topic(topic, request) => shared.on_topic(topic, request),
             Request::CreateTopic(spec, reply) => {
@@ -246,7 +256,7 @@ impl Backend for Kafka {
     }
 
     fn flush(&self) -> LocalBoxFuture<'static, ()> {
-        let flushed = self.0.as_ref().map(|shared| shared.publisher.flush());
+        let flushed = self.shared.as_ref().map(|shared| shared.publisher.flush());
         OptionFuture::from(flushed).map(drop).boxed_local()
     }
 
@@ -254,10 +264,14 @@ impl Backend for Kafka {
         None
     }
 
+    fn key_ledger(&self) -> Arc<KeyLedger> {
+        self.key_ledger.clone()
+    }
+
     /// Nothing that was stored is lost with the process, so there is no backlog to report.
     fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Leftovers> {
-        let publishes = self.0.as_ref().map_or(0, |shared| shared.publisher.unanswered());
-        let released = self.0.take().map(|shared| shared.cluster.clients().all_released());
+        let publishes = self.shared.as_ref().map_or(0, |shared| shared.publisher.unanswered());
+        let released = self.shared.take().map(|shared| shared.cluster.clients().all_released());
         async move {
             let soon = deadline.min(from_now(Duration::from_secs(2)));
             let _ = timeout_at(soon, OptionFuture::from(released)).await;

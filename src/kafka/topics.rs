@@ -29,6 +29,7 @@ const SEGMENTS: u64 = 8;
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct TopicLimits {
     pub batch_bytes: Option<usize>,
+    pub is_compacted: Option<bool>,
     retention_bytes: Option<u64>,
     retention_millis: Option<u64>,
 }
@@ -48,7 +49,7 @@ impl Cluster {
         &self,
         topics: &[Arc<TopicLayout>],
     ) -> Result<HashMap<Name, TopicLimits>, Error> {
-        let names = ["max.message.bytes", "retention.bytes", "retention.ms"];
+        let names = ["max.message.bytes", "retention.bytes", "retention.ms", "cleanup.policy"];
         let wanted = |topic: &Arc<TopicLayout>| WantedSettings {
             name: topic.name.clone(),
             settings: Some(names.map(Name::new).into()),
@@ -62,12 +63,18 @@ impl Cluster {
         let request = DescribeConfigsRequest { resources, ..Default::default() };
         let described = self.brokers().ask_any(&request).await?.1.resources;
         let limits = described.into_iter().filter(|topic| topic.error == 0).map(|topic| {
-            let [batch_bytes, retention_bytes, retention_millis] = names.map(|name| {
+            let [batch_bytes, bytes, millis, policy] = names.map(|name| {
                 let setting = topic.settings.iter().find(|setting| setting.name == name);
-                setting?.value.as_ref()?.parse::<u64>().ok()
+                setting.and_then(|setting| setting.value.as_deref())
             });
-            let batch_bytes = batch_bytes.map(|bytes| bytes as usize);
-            (topic.name, TopicLimits { batch_bytes, retention_bytes, retention_millis })
+            let deletes = policy.is_none_or(|policy| policy.contains("delete"));
+            let limits = TopicLimits {
+                batch_bytes: batch_bytes.and_then(|it| it.parse().ok()),
+                is_compacted: policy.map(|policy| policy.contains("compact")),
+                retention_bytes: bytes.filter(|_| deletes).and_then(|it| it.parse().ok()),
+                retention_millis: millis.filter(|_| deletes).and_then(|it| it.parse().ok()),
+            };
+            (topic.name, limits)
         });
         Ok(limits.collect())
     }
@@ -179,13 +186,16 @@ pub(super) fn topic_info(
         budget: None,
         drop_oldest: limits.retention_bytes.is_some(),
         max_age: limits.retention_millis.map(Duration::from_millis),
+        is_compacted: limits.is_compacted,
         replication: Some(layout.replication),
         incarnation: layout.incarnation(),
     }
 }
 
 fn chosen_settings(spec: &CreateTopic, record_bytes: usize) -> Settings {
-    let for_ever = spec.keeps_forever.then_some(-1);
+    let deletes = spec.drop_oldest || spec.max_age.is_some();
+    let policy = spec.is_compacted.then_some(if deletes { "compact,delete" } else { "compact" });
+    let for_ever = (spec.keeps_forever || spec.is_compacted).then_some(-1);
     let millis = spec.max_age.map(|age| i64::try_from(age.as_millis().max(1)).unwrap_or(-1));
     let share = spec.budget.filter(|_| spec.drop_oldest).map(|it| it / spec.partitions as usize);
     let ours = [
@@ -194,7 +204,8 @@ fn chosen_settings(spec: &CreateTopic, record_bytes: usize) -> Settings {
         ("retention.bytes", share.map(|share| i64::try_from(share).unwrap_or(-1)).or(for_ever)),
     ];
     let ours = ours.into_iter().filter_map(|(name, value)| Some((name.into(), value?.to_string())));
-    ours.chain(spec.kafka_settings.iter().cloned()).collect()
+    let policy = policy.map(|policy| ("cleanup.policy".into(), policy.into()));
+    ours.chain(policy).chain(spec.kafka_settings.iter().cloned()).collect()
 }
 
 /// Segments that roll often enough for the chosen retention to be met. Kafka's own roll at a week

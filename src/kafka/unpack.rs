@@ -21,9 +21,21 @@ pub(super) struct FetchedRuns {
     /// How far the log could be read at that time.
     pub stable_end: u64,
     pub bytes: usize,
+    pub has_headers: bool,
 }
 
 impl FetchedRuns {
+    pub fn records(&self) -> impl Iterator<Item = RecordParts<'_>> {
+        self.runs.iter().flat_map(Run::parts)
+    }
+
+    /// The others become holes.
+    pub fn retain(&mut self, mut keep: impl FnMut(&RecordParts<'_>) -> bool) {
+        for run in std::mem::take(&mut self.runs) {
+            run.kept(|_, record| keep(record), &mut self.runs);
+        }
+    }
+
     /// Gives `take` the records from `offset` on, counts them against `size`, and returns where to
     /// go on.
     pub fn copy(&self, offset: u64, size: &mut ReadSize, mut take: impl FnMut(Run)) -> u64 {
@@ -77,8 +89,8 @@ pub(super) fn unpack(
         return Err(why);
     }
     packer.seal();
-    let RunPacker { runs, next, bytes, .. } = packer;
-    Ok(FetchedRuns { runs, next, bytes, stable_end: fetched.stable_end.max(0) as u64 })
+    let RunPacker { runs, next, bytes, has_headers, .. } = packer;
+    Ok(FetchedRuns { runs, next, bytes, has_headers, stable_end: fetched.stable_end.max(0) as u64 })
 }
 
 /// Copies records out of the response, which one small record could otherwise keep alive.
@@ -89,6 +101,7 @@ struct RunPacker {
     open_end: u64,
     next: u64,
     bytes: usize,
+    has_headers: bool,
 }
 
 impl RunPacker {
@@ -107,6 +120,7 @@ impl RunPacker {
 
     fn seal(&mut self) {
         if !self.open.is_empty() {
+            self.has_headers |= self.open.has_headers();
             let first = self.open_end - self.open.len() as u64;
             self.runs.push(Run::new(Arc::new(std::mem::take(&mut self.open)), first));
         }

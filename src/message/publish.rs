@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use crate::actor::Outputs;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::payload::{Payload, Private, Scratch};
+use crate::model::payload::{NewRecord, Payload, Private, Scratch};
 use crate::model::pending::{PendingBatch, PendingRecord, RecordOptions};
 use crate::model::position::MessageId;
 use crate::model::topic::TopicRef;
@@ -50,6 +50,22 @@ impl Publish {
         Self { topic, record }
     }
 
+    /// Publishes a record with this key and no value, to a topic of any type. It removes the key
+    /// from [tables](crate::Table) and from a [compacted](crate::CreateTopic::compact) topic.
+    pub fn tombstone<R: TopicRef>(topic: R, key: impl AsRef<[u8]>) -> Self {
+        Self::new(topic, NewRecord::<_, R::Payload>::tombstone(key))
+    }
+
+    /// Makes it safe to send again: handlers and tables get one record for each `key` of 1 to 255
+    /// bytes, within a partition and the [window](crate::Limits::idempotency_window). With no record
+    /// key or partition, `key` chooses the partition.
+    ///
+    /// An embedded broker stores no repeat, and replies with the first one's id. Kafka stores it,
+    /// and plain reads and streams show it.
+    pub fn idempotency_key(self, key: impl AsRef<[u8]>) -> Self {
+        self.with_options(|options| options.set_idempotency_key(key.as_ref()))
+    }
+
     /// Sets the key. Records with equal keys go to one partition, so they stay in order.
     pub fn key(self, key: impl AsRef<[u8]>) -> Self {
         self.with_options(|options| options.set_key(key.as_ref()))
@@ -81,7 +97,7 @@ impl Publish {
 /// Appends several records. The reply is their ids, in the order given.
 ///
 /// An embedded broker stores all of them or none. Wrap a value in a
-/// [`NewRecord`](crate::NewRecord) to give it a key, headers or a partition of its own.
+/// [`NewRecord`] to give it a key, headers or a partition of its own.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct PublishBatch {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::codec::{Format, Raw};
-use crate::model::position::{IfEvicted, LogVersion, Position};
+use crate::model::position::{IfEvicted, LogVersion, PinId, Position};
 use crate::model::record::Records;
 use crate::model::topic::TopicRef;
 
@@ -25,6 +25,8 @@ pub(crate) struct ReadOptions {
     pub if_evicted: IfEvicted,
     /// Refuses any log in which the offset no longer means what it did in this one.
     pub log: Option<LogVersion>,
+    /// Moves this pin to the offset that is read from.
+    pub pin: Option<PinId>,
     /// Ends the wait at offsets that hold no record too.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub is_only_waiting: bool,
@@ -38,6 +40,7 @@ impl ReadOptions {
             wait: Duration::ZERO,
             if_evicted,
             log: None,
+            pin: None,
             is_only_waiting: false,
         }
     }

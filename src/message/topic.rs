@@ -26,6 +26,7 @@ pub struct CreateTopic {
     pub(crate) drop_oldest: bool,
     pub(crate) max_age: Option<Duration>,
     pub(crate) keeps_forever: bool,
+    pub(crate) is_compacted: bool,
     pub(crate) replication: Option<u32>,
     pub(crate) kafka_settings: Vec<(String, String)>,
 }
@@ -40,6 +41,7 @@ impl CreateTopic {
             drop_oldest: false,
             max_age: None,
             keeps_forever: false,
+            is_compacted: false,
             replication: None,
             kafka_settings: Vec::new(),
         }
@@ -61,6 +63,15 @@ impl CreateTopic {
     /// retention time. Readers who miss records are told of the gap.
     pub fn max_age(self, age: Duration) -> Self {
         Self { max_age: Some(age), ..self }
+    }
+
+    /// Makes room by removing records that a newer one of the same key supersedes, and tombstones
+    /// that the groups have passed. The rest keep their offsets. A record with no key is refused.
+    ///
+    /// Unless it also [drops](Self::drop_oldest) or [expires](Self::max_age) records, it makes room in
+    /// no other way: full of live keys, it is [`Full`](Error::Full).
+    pub fn compact(self) -> Self {
+        Self { is_compacted: true, ..self }
     }
 
     /// Keeps records however old they get. In memory that is so anyway, but Kafka's default is to
@@ -98,6 +109,7 @@ impl CreateTopic {
                 "retention.ms" | "retention.bytes" if self.keeps_forever => {
                     "contradicts keep_forever"
                 }
+                "cleanup.policy" if self.is_compacted => "contradicts compact",
                 "retention.ms" if self.max_age.is_some() => "contradicts max_age",
                 "retention.bytes" if self.drop_oldest && self.budget.is_some() => {
                     "contradicts the budget"

@@ -65,6 +65,7 @@ struct IndexEntry {
 pub(crate) struct Chunk {
     bytes: Vec<u8>,
     index: Vec<IndexEntry>,
+    has_headers: bool,
 }
 
 pub(crate) type Chunks = SmallVec<[Chunk; 1]>;
@@ -87,6 +88,7 @@ impl Chunk {
         Self {
             index: vec![IndexEntry { value_start: 0, end: value.len() as u32, timestamp }],
             bytes: value,
+            has_headers: false,
         }
     }
 
@@ -121,7 +123,11 @@ impl Chunk {
     /// An empty chunk with room for `records` that take `stored_size` bytes in all.
     pub fn with_capacity(records: usize, stored_size: usize) -> Self {
         let bytes = stored_size.saturating_sub(records * size_of::<IndexEntry>());
-        Self { bytes: Vec::with_capacity(bytes), index: Vec::with_capacity(records) }
+        Self {
+            bytes: Vec::with_capacity(bytes),
+            index: Vec::with_capacity(records),
+            has_headers: false,
+        }
     }
 
     #[inline]
@@ -132,6 +138,12 @@ impl Chunk {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.index.is_empty()
+    }
+
+    /// Spares most chunks a search for idempotency keys.
+    #[inline]
+    pub fn has_headers(&self) -> bool {
+        self.has_headers
     }
 
     #[inline]
@@ -145,6 +157,7 @@ impl Chunk {
             self.bytes.push(parts.value.is_none().into());
             push_field(&mut self.bytes, parts.key);
             self.bytes.extend_from_slice(parts.headers);
+            self.has_headers |= !parts.headers.is_empty();
         }
         let value_start = self.bytes.len() as u32;
         self.bytes.extend_from_slice(parts.value.unwrap_or_default());
@@ -193,6 +206,7 @@ impl Chunk {
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.index.clear();
+        self.has_headers = false;
     }
 
     pub fn shrink_to_fit(&mut self) {
@@ -315,6 +329,32 @@ impl Run {
         self.chunk.stored_size() - self.stored_size()
     }
 
+    pub fn shares_chunk_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.chunk, &other.chunk)
+    }
+
+    /// Views of the stretches of records for which `keep` holds. It is given each offset and record.
+    pub fn kept(&self, mut keep: impl FnMut(u64, &RecordParts<'_>) -> bool, out: &mut Vec<Self>) {
+        let first = out.len();
+        for (offset, slot) in (self.offset..).zip(self.slots.clone()) {
+            if keep(offset, &self.chunk.parts(slot)) {
+                match out[first..].last_mut().filter(|last| last.end() == offset) {
+                    Some(last) => last.slots.end += 1,
+                    None => out.push(Self::single(self.chunk.clone(), slot, offset)),
+                }
+            }
+        }
+    }
+
+    /// The same records at the same offsets, copied into one chunk that holds nothing else.
+    pub fn repack(runs: &mut [Self]) {
+        let (chunk, mut slot) = (Arc::new(Chunk::of(runs.iter().flat_map(Self::parts))), 0);
+        for run in runs {
+            (run.chunk, run.slots) = (chunk.clone(), slot..slot + run.len());
+            slot = run.slots.end;
+        }
+    }
+
     /// Copies `more` onto its end, if nothing else has a view of its chunk.
     pub fn try_extend(&mut self, more: &Chunk) -> bool {
         let Some(chunk) = Arc::get_mut(&mut self.chunk) else { return false };
@@ -330,7 +370,7 @@ impl Run {
 
     #[inline]
     pub fn values(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        let Chunk { bytes, index } = &*self.chunk;
+        let Chunk { bytes, index, .. } = &*self.chunk;
         index[self.slots.clone()]
             .iter()
             .map(|entry| &bytes[entry.value_start as usize..entry.end as usize])

@@ -3,6 +3,9 @@
 /// The length that stands for a header with no value, which Kafka allows.
 const NULL: u32 = u32::MAX;
 
+/// Every dead letter has this header, and no other record.
+pub(crate) const LETTER_GROUP: &str = "partix.group";
+
 pub(crate) fn push(packed: &mut Vec<u8>, name: &str, value: Option<&[u8]>) {
     push_field(packed, Some(name.as_bytes()));
     push_field(packed, value);
@@ -13,6 +16,16 @@ pub(crate) fn iter(mut packed: &[u8]) -> impl Iterator<Item = (&str, Option<&[u8
         let name = std::str::from_utf8(take_field(&mut packed)??).ok()?;
         Some((name, take_field(&mut packed)?))
     })
+}
+
+/// The value of the last header of this name. One with no value counts as empty.
+#[inline]
+pub(crate) fn last<'a>(mut packed: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let mut found = None;
+    while let Some((own, value)) = take_field(&mut packed).zip(take_field(&mut packed)) {
+        found = (own == Some(name.as_bytes())).then(|| value.unwrap_or_default()).or(found);
+    }
+    found
 }
 
 pub(super) fn push_field(packed: &mut Vec<u8>, field: Option<&[u8]>) {

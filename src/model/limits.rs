@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::chunk::{MAX_CHUNK_BYTES, RecordParts};
 use super::error::{Error, Measured};
+use super::idempotency::MOST_KEY_BYTES;
 
 const MIB: usize = 1 << 20;
 
@@ -35,6 +36,8 @@ pub struct Limits {
     pub(crate) topic_budget: usize,
     pub(crate) memory: Option<usize>,
     pub(crate) full_wait: Duration,
+    pub(crate) idempotency_window: Duration,
+    pub(crate) idempotency_keys: usize,
 }
 
 impl Default for Limits {
@@ -53,6 +56,8 @@ impl Default for Limits {
             topic_budget: 256 * MIB,
             memory: None,
             full_wait: Duration::from_secs(1),
+            idempotency_window: Duration::from_secs(600),
+            idempotency_keys: 3_500_000,
         }
     }
 }
@@ -136,8 +141,25 @@ impl Limits {
         Self { full_wait: longest, ..self }
     }
 
+    /// How long an [idempotency key](crate::Publish::idempotency_key) makes the next record with it a
+    /// repeat: 10 minutes by default. On Kafka it is the setting of the process that reads.
+    pub fn idempotency_window(self, window: Duration) -> Self {
+        Self { idempotency_window: window, ..self }
+    }
+
+    /// The most idempotency keys that a broker remembers: 3.5 million by default, which take about
+    /// 140 MB. Beyond that, an embedded broker refuses a new key with [`Error::Busy`]. On Kafka a
+    /// reader forgets the older half of its keys, and logs an error.
+    pub fn idempotency_keys(self, most: usize) -> Self {
+        Self { idempotency_keys: most, ..self }
+    }
+
     /// Refuses limits that no broker could work under.
     pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.idempotency_window.is_zero() {
+            return Err(Error::invalid("idempotency window", "it must be longer than zero"));
+        }
+        within("the number of idempotency keys", self.idempotency_keys, 1..=usize::MAX)?;
         within("the memory total in bytes", self.memory.unwrap_or(1), 1..=usize::MAX)
     }
 
@@ -184,6 +206,9 @@ impl Limits {
         within_size("the key's size in bytes", record.key.map_or(0, <[u8]>::len), self.key_bytes)?;
         within_size("the headers' size in bytes", record.headers.len(), self.header_bytes)?;
         within_size("the record's size in bytes", record.stored_size(), MAX_CHUNK_BYTES)?;
+        if let Some(key) = record.idempotency_key() {
+            within("the idempotency key's size in bytes", key.len(), 1..=MOST_KEY_BYTES)?;
+        }
         match record.timestamp {
             Some(..0) => Err(Error::invalid("timestamp", "it is before 1970")),
             _ => Ok(()),

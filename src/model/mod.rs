@@ -3,7 +3,9 @@
 pub(crate) mod chunk;
 pub(crate) mod codec;
 pub(crate) mod error;
+pub(crate) mod fingerprint;
 pub(crate) mod headers;
+pub(crate) mod idempotency;
 pub(crate) mod limits;
 pub(crate) mod partitioner;
 pub(crate) mod payload;

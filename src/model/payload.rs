@@ -103,6 +103,29 @@ pub struct NewRecord<V, T = Raw> {
     payload: PhantomData<fn() -> T>,
 }
 
+/// The value of a [tombstone](NewRecord::tombstone) in a topic of `T`.
+pub struct NoValue<T>(PhantomData<fn() -> T>);
+
+impl<T> Payload<T> for NoValue<T> {
+    fn parts<'a>(&'a self, _: &Format<T>, _: &'a mut Scratch) -> Result<RecordParts<'a>, Error> {
+        Ok(RecordParts::default())
+    }
+}
+
+impl<T> fmt::Debug for NoValue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("NoValue")
+    }
+}
+
+impl<T> NewRecord<NoValue<T>, T> {
+    /// A record with this key and no value, for a topic of any type. It removes the key from
+    /// [tables](crate::Table) and from a [compacted](crate::CreateTopic::compact) topic.
+    pub fn tombstone(key: impl AsRef<[u8]>) -> Self {
+        Self::new(NoValue(PhantomData)).key(key)
+    }
+}
+
 impl<V, T> NewRecord<V, T> {
     /// A record with this value and nothing else.
     #[inline]
@@ -120,6 +143,12 @@ impl<V, T> NewRecord<V, T> {
     /// Adds a header.
     pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
         self.options.add_header(name.as_ref(), value.as_ref());
+        self
+    }
+
+    /// As [`Publish::idempotency_key`](crate::Publish::idempotency_key).
+    pub fn idempotency_key(mut self, key: impl AsRef<[u8]>) -> Self {
+        self.options.set_idempotency_key(key.as_ref());
         self
     }
 

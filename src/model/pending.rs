@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::chunk::{Chunk, Chunks, MAX_CHUNK_BYTES, RecordParts};
 use super::error::Error;
 use super::headers;
+use super::idempotency::KEY_HEADER;
 use super::limits::{Limits, within_size};
 use super::partitioner::Partitioner;
 use super::position::MessageId;
@@ -31,6 +32,17 @@ impl RecordOptions {
 
     pub fn add_header(&mut self, name: &str, value: &[u8]) {
         headers::push(&mut self.headers, name, Some(value));
+    }
+
+    /// It takes the place of any that was set before.
+    pub fn set_idempotency_key(&mut self, key: &[u8]) {
+        for (name, value) in
+            headers::iter(&std::mem::take(&mut self.headers)).filter(|it| it.0 != KEY_HEADER)
+        {
+            headers::push(&mut self.headers, name, value);
+        }
+        self.headers.reserve(KEY_HEADER.len() + key.len() + 8);
+        self.add_header(KEY_HEADER, key);
     }
 
     pub fn set_timestamp(&mut self, time: SystemTime) {
@@ -143,6 +155,13 @@ impl PendingBatch {
         Ok(self)
     }
 
+    /// For a compacted topic.
+    pub fn check_keys(&self, topic: &str) -> Result<(), Error> {
+        self.chunk
+            .iter()
+            .try_for_each(|record| record.key.map(drop).ok_or_else(|| Error::no_key(topic)))
+    }
+
     pub fn route(&self, topic: &str, partitioner: &mut Partitioner) -> Result<Route, Error> {
         let partitions = partitioner.partitions();
         if self.routed_among.is_some_and(|among| among != partitions) {
@@ -154,7 +173,7 @@ impl PendingBatch {
         }
         let mut choose = |(slot, parts): (usize, RecordParts<'_>)| {
             let explicit = self.chosen.get(slot).copied().flatten().or(self.partition);
-            partitioner.choose(topic, explicit, parts.key)
+            partitioner.choose(topic, explicit, parts.routing_key())
         };
         if self.chunk.len() == 1 {
             return choose((0, self.chunk.parts(0))).map(Route::Whole);
@@ -172,7 +191,6 @@ pub(crate) enum Route {
 
 impl Route {
     /// The partition of the record at this place in the batch.
-    #[cfg(feature = "kafka")]
     pub fn partition_of(&self, nth: usize) -> u32 {
         match self {
             Self::Whole(partition) => *partition,

@@ -1,6 +1,7 @@
 //! Places in a partition.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use super::error::Error;
@@ -67,6 +68,18 @@ pub(crate) struct LogVersion {
     pub incarnation: u64,
     /// On Kafka, that of the partition's leader. A later leader may have a shorter log.
     pub epoch: Option<i32>,
+}
+
+/// Names one reader's hold on the records that it has not read. It is no group: it keeps records
+/// from going, and never lets any go.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PinId(u64);
+
+impl PinId {
+    pub fn new() -> Self {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        Self(LAST.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
 /// What a read does if its offset was evicted.

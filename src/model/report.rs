@@ -22,6 +22,8 @@ pub struct TopicInfo {
     pub drop_oldest: bool,
     /// The age at which records are evicted.
     pub max_age: Option<Duration>,
+    /// Whether it is [compacted](crate::CreateTopic::compact). `None` if Kafka does not let this user see.
+    pub is_compacted: Option<bool>,
     /// How many copies of each partition there are, on Kafka.
     pub replication: Option<u32>,
     /// Tells it from any other topic of its name, in this process or an earlier one.
@@ -149,6 +151,9 @@ pub struct ShutdownReport {
 pub struct BrokerInfo {
     /// How many messages sent with `do_send` failed, with nobody to tell.
     pub unheard_failures: u64,
+    /// Records dropped as repeats of an idempotency key: by the topics of an embedded broker, and on
+    /// Kafka by each consumer and table of this broker.
+    pub repeats: u64,
     /// How often one of the broker's actors panicked and was restarted.
     pub restarts: u64,
     /// The memory that the records of all its topics take, if the broker is embedded.

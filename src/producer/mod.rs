@@ -11,7 +11,7 @@ use actix::Addr;
 use self::outbox::{CloseOnDrop, ProducerOutbox};
 use self::queue::{Failures, ResultListener};
 use crate::actor::Outputs;
-use crate::broker::{Broker, DescribeBackend, Outbox, RegisterProducer};
+use crate::broker::{BackendInfo, Broker, DescribeBackend, Outbox, RegisterProducer};
 use crate::message::lifecycle::OnBrokerThread;
 use crate::message::topic::DescribeTopic;
 use crate::model::codec::{Format, Raw};
@@ -65,7 +65,7 @@ impl<T: 'static> Producer<T> {
     ) -> Result<Self, Error> {
         let (name, format) = (topic.topic_name(), topic.format());
         let info = broker.send(DescribeTopic { topic: name }).await??;
-        let (limits, capabilities) = broker.send(DescribeBackend).await??;
+        let BackendInfo { limits, capabilities, .. } = broker.send(DescribeBackend).await??;
         let outbox = Arc::new(ProducerOutbox::new(&info, &limits, capabilities));
         let close_on_drop = Arc::new(CloseOnDrop(outbox.clone()));
         let registered: Arc<dyn Outbox> = outbox.clone();

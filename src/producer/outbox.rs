@@ -31,6 +31,7 @@ pub(super) struct ProducerOutbox {
     pub topic: Name,
     pub unreported: Arc<AtomicUsize>,
     partitions: u32,
+    needs_keys: bool,
     queue_bytes: usize,
     /// The callers that found the queue full. They go on in the order they came.
     waiting: AtomicUsize,
@@ -103,6 +104,7 @@ impl ProducerOutbox {
             topic: Name::new(&topic.name),
             unreported: Arc::default(),
             partitions,
+            needs_keys: topic.is_compacted == Some(true),
             queue_bytes,
             waiting: AtomicUsize::new(0),
             waiting_line: tokio::sync::Mutex::new(()),
@@ -140,6 +142,10 @@ impl ProducerOutbox {
         partition: Option<u32>,
         listener: &mut ResultListener<'_>,
     ) -> Result<bool, Error> {
+        // The topic would refuse the whole batch for it.
+        if self.needs_keys && record.key.is_none() {
+            return Err(Error::no_key(&self.topic));
+        }
         let mut state = self.state.lock();
         // Checked under the lock, so that no record slips in between a failure and its report.
         if let ResultListener::Later(failures) = listener {
@@ -153,7 +159,7 @@ impl ProducerOutbox {
         if queued > 0 && queued + record.stored_size() > self.queue_bytes {
             return Ok(false);
         }
-        let partition = state.partitioner.choose(&self.topic, partition, record.key)?;
+        let partition = state.partitioner.choose(&self.topic, partition, record.routing_key())?;
         let is_news = state.queue.push(partition, record, listener);
         drop(state);
         if is_news {

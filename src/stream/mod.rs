@@ -17,7 +17,7 @@ use crate::message::read::Locate;
 use crate::message::topic::DescribeTopic;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
-use crate::model::position::Position;
+use crate::model::position::{PinId, Position};
 use crate::model::record::Record;
 use crate::model::report::TopicInfo;
 use crate::model::topic::TopicRef;
@@ -83,7 +83,7 @@ impl<T: 'static> RecordStream<T> {
         let (topic, format) = (topic.topic_name(), topic.format());
         let info = broker.send(DescribeTopic::new(topic.as_str())).await??;
         let offsets = broker.send(Locate::new(topic.as_str(), position)).await??;
-        Self::new(broker, &info, format, offsets).await
+        Self::new(broker, &info, format, offsets, None).await
     }
 
     /// Goes on from the [`offsets`](Self::offsets) of an earlier stream. What was evicted since
@@ -108,17 +108,18 @@ impl<T: 'static> RecordStream<T> {
                 broker.send(locate.partition(partition)).await??;
             }
         }
-        Self::new(broker, &info, format, offsets).await
+        Self::new(broker, &info, format, offsets, None).await
     }
 
-    async fn new(
+    pub(crate) async fn new(
         broker: &Addr<Broker>,
         info: &TopicInfo,
         format: Format<T>,
         offsets: Vec<u64>,
+        pin: Option<PinId>,
     ) -> Result<Self, Error> {
-        let (_, capabilities) = broker.send(DescribeBackend).await??;
-        let tails = TopicTails::new(Broker::client(broker), info, capabilities);
+        let capabilities = broker.send(DescribeBackend).await??.capabilities;
+        let tails = TopicTails::new(Broker::client(broker), info, capabilities, pin);
         let partitions = (0..).zip(&offsets).map(|(partition, &at)| tails.follow(partition, at));
         let counts = capabilities.new_partitions_check.map(|it| tails.count_partitions_every(it));
         let steps = partitions.chain(counts).collect();

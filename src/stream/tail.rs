@@ -14,6 +14,7 @@ use crate::backend::{BackendClient, Capabilities, TopicRequest};
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
+use crate::model::position::PinId;
 use crate::model::record::Record;
 use crate::model::report::TopicInfo;
 use crate::model::time::Backoff;
@@ -43,18 +44,25 @@ pub(super) struct TopicTails {
     client: BackendClient,
     pub topic: Name,
     pub incarnation: u64,
+    pin: Option<PinId>,
     read_size: ReadSize,
     /// A permit for each read that the stream may hold.
     reads: Arc<Semaphore>,
 }
 
 impl TopicTails {
-    pub fn new(client: BackendClient, info: &TopicInfo, capabilities: Capabilities) -> Self {
+    pub fn new(
+        client: BackendClient,
+        info: &TopicInfo,
+        capabilities: Capabilities,
+        pin: Option<PinId>,
+    ) -> Self {
         let records = if capabilities.is_remote { 1024 } else { 64 };
         Self {
             client,
             topic: Name::new(&info.name),
             incarnation: info.incarnation,
+            pin,
             read_size: ReadSize { records, bytes: READ_BYTES },
             reads: Arc::new(Semaphore::new(READS_HELD)),
         }
@@ -64,7 +72,7 @@ impl TopicTails {
         let reader = PartitionReader::new(self.client.clone(), self.topic.clone(), partition);
         let tail = PartitionTail {
             shared: self.clone(),
-            reader: reader.of_incarnation(self.incarnation),
+            reader: reader.of_incarnation(self.incarnation).moving(self.pin),
             partition,
             position,
             held: None,

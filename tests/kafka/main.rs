@@ -21,6 +21,7 @@ mod others;
 mod outage;
 mod proxy;
 mod races;
+mod repeats;
 mod serving;
 mod sizes;
 mod strict;

@@ -9,6 +9,7 @@ mod events;
 mod fixture;
 mod groups;
 #[cfg(unix)]
+mod idempotency;
 mod order_service;
 mod records;
 mod shutdown;

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::Close;
 use crate::actor::{Alarm, Alarmed, Reply, SortedWaiters, Waiters};
+use crate::embedded::compactor::{CompactionFloors, CompactionStep, Compactor};
 use crate::embedded::log::Log;
 use crate::embedded::state::{AppendPart, GroupId, Read, ReadResult, ReadWait};
 use crate::model::chunk::Run;
@@ -19,6 +20,7 @@ use crate::model::time::{Millis, to_millis};
 pub(super) struct Partition {
     number: u32,
     log: Log,
+    compactor: Compactor,
     long_polls: SortedWaiters<Instant, Read, ReadResult>,
     /// Kept apart so that long polls cannot crowd consumers out. There is one for each group.
     lease_reads: Waiters<Read, ReadResult>,
@@ -34,6 +36,7 @@ pub(super) enum PartitionCommand {
     Evict { below: u64 },
     Reached { end: u64 },
     Redirect { group: GroupId, offset: u64, end: u64 },
+    Compact(CompactionFloors, Reply<CompactionStep>),
     Find(Millis, Reply<Option<u64>>),
 }
 
@@ -44,6 +47,7 @@ impl Partition {
         Self {
             number,
             log: Log::default(),
+            compactor: Compactor::default(),
             long_polls: SortedWaiters::new("reads waiting on this partition"),
             lease_reads: Waiters::with_limit("consumers waiting on this partition", usize::MAX),
             appending_to: 0,
@@ -136,6 +140,9 @@ impl Handler<PartitionCommand> for Partition {
                 for (read, reply) in moved {
                     self.read(Read { offset, end, ..read }, reply, ctx);
                 }
+            }
+            PartitionCommand::Compact(floors, reply) => {
+                reply.send(Ok(self.compactor.step(&mut self.log, floors)))
             }
             PartitionCommand::Find(time, reply) => reply.send(Ok(self.log.find(time))),
         }

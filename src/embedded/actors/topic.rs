@@ -17,14 +17,17 @@ use super::partition::{Partition, PartitionCommand};
 use crate::actor::{
     Alarm, Alarmed, Answer, Counters, Reply, ask, context, supervise, supervise_on,
 };
+use crate::embedded::compactor::CompactionStep;
 use crate::embedded::crash_point;
 use crate::embedded::memory::{MemoryPool, TopicId};
 use crate::embedded::state::{AppendPart, Effect, GroupId, TimeSearch, TopicCommand, TopicState};
+use crate::lease::Fence;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::pending::Appended;
+use crate::model::record::Records;
 use crate::model::time::Now;
 
 notices!(TopicCommand);
@@ -107,6 +110,20 @@ impl TopicSupervisor {
             Effect::Redirect { partition, group, offset, end } => {
                 self.tell_partition(partition, PartitionCommand::Redirect { group, offset, end });
             }
+            Effect::Compact { partition, floors } => {
+                let step =
+                    self.ask_partition(partition, |reply| PartitionCommand::Compact(floors, reply));
+                let topic = ctx.address();
+                actix::spawn(async move {
+                    let step = step
+                        .await
+                        .unwrap_or(CompactionStep { is_last: true, ..Default::default() });
+                    topic.do_send(TopicCommand::Compacted(partition, step));
+                });
+            }
+            Effect::CommitRead { group, partition, read, reply } => {
+                self.commit_read(group, partition, read, reply, ctx);
+            }
             Effect::Locate { search, reply } => reply.later(self.search(search)),
             Effect::Seek { search, group, reply } => self.seek(search, group, reply, ctx),
             Effect::Join { group, name, joining, counted, reply } => {
@@ -184,6 +201,27 @@ impl TopicSupervisor {
                 topic.run(TopicCommand::MoveGroup { group, partitions, offsets, reply }, ctx)
             }
             Err(error) => reply.fail(error),
+        }));
+    }
+
+    /// Holds the mailbox for one round trip, so that no other request comes between the two.
+    fn commit_read(
+        &mut self,
+        group: GroupId,
+        partition: u32,
+        read: Answer<Records>,
+        reply: Reply<Records>,
+        ctx: &mut Context<Self>,
+    ) {
+        ctx.wait(read.into_actor(self).map(move |read, topic, ctx| {
+            if let Ok(offset) = read.as_ref().map(Records::next_offset) {
+                let (fence, reply) = (Fence::default(), Reply::Unheard(None));
+                topic.run(
+                    TopicCommand::CommitForLease { group, partition, offset, fence, reply },
+                    ctx,
+                );
+            }
+            reply.send(read);
         }));
     }
 

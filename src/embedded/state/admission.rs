@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::compaction::Compaction;
 use super::cursors::WaitFor;
-use super::{AppendPart, Effect, TopicState};
+use super::{AppendPart, Effect, GroupId, TopicState};
 use crate::actor::{Reply, SortedWaiters};
 use crate::embedded::memory::{MemoryPool, MemoryRequest, Spare, Usage};
 use crate::model::chunk::{Chunk, Chunks};
@@ -20,7 +21,7 @@ const WAITING_OVERHEAD: usize = 512;
 /// An eviction frees at least this fraction of the topic, so that few publishes need one.
 const EVICTION_DIVISOR: usize = 64;
 
-/// A publish that is past its deadline while another topic is evicting for it looks again this
+/// A publish that is past its deadline while room is being made for it looks again this
 /// often, for at most this long.
 const RECHECK: Duration = Duration::from_millis(1);
 const LONGEST_EVICTION: Duration = Duration::from_secs(1);
@@ -111,11 +112,18 @@ impl TopicState {
         if records == 0 {
             return reply.send(Ok(Appended::Each(Vec::new())));
         }
-        if let Err(error) = self.check_size(bytes, memory) {
+        let has_keys = if self.spec.is_compacted { batch.check_keys(self.name()) } else { Ok(()) };
+        if let Err(error) = has_keys.and_then(|()| self.check_size(bytes, memory)) {
             return reply.fail(error);
         }
-        if self.waiting.queue.is_empty() && self.make_room(bytes, memory) {
-            return self.store(batch.chunk, route, reply, now);
+        let is_first = self.waiting.queue.is_empty();
+        let may_pass = (is_first && self.fits(bytes, memory))
+            || match self.new_bytes(&batch.chunk, &route, now) {
+                0 => true,
+                bytes => is_first && self.make_room(bytes, memory),
+            };
+        if may_pass {
+            return self.admit(batch.chunk, route, reply, now);
         }
         let (number, others_wait) = (self.waiting.next_number, memory.waiting_bytes() > 0);
         self.waiting.push(batch.chunk, route, later(now.get(), self.full_wait), reply);
@@ -163,11 +171,14 @@ impl TopicState {
     /// broker's total, and refuses what has waited in vain.
     pub(super) fn settle(&mut self, now: &Now, memory: &mut MemoryPool) {
         loop {
-            while self.waiting.first_bytes().is_some_and(|bytes| self.make_room(bytes, memory))
+            while let Some(first) = self.waiting.queue.front()
+                && let bytes = self.new_bytes(&first.records, &first.route, now)
+                && (bytes == 0 || self.make_room(bytes, memory))
                 && let Some(first) = self.waiting.pop(VecDeque::pop_front)
             {
-                self.store(first.records, first.route, first.reply, now);
+                self.admit(first.records, first.route, first.reply, now);
             }
+            self.compact_if_due(!self.waiting.queue.is_empty());
             memory.report(self.id, self.usage());
             match memory.next_request() {
                 Some((topic, request)) if topic == self.id => {
@@ -207,13 +218,22 @@ impl TopicState {
     /// Evicts what the topic's own budget calls for, and says whether `bytes` now fit that and the
     /// broker's total. Even a topic that drops its oldest gives up committed records first.
     fn make_room(&mut self, bytes: usize, memory: &MemoryPool) -> bool {
-        if self.shortfall(bytes) > 0 {
+        if self.shortfall(bytes) > 0 && self.evicts_for_room() {
             self.evict(WaitFor::GroupsThatHoldBack, self.shortfall(bytes));
         }
         if self.shortfall(bytes) > 0 && self.spec.drop_oldest {
             self.evict(WaitFor::Nobody, self.shortfall(bytes));
         }
+        self.fits(bytes, memory)
+    }
+
+    fn fits(&self, bytes: usize, memory: &MemoryPool) -> bool {
         self.shortfall(bytes) == 0 && memory.has_room(self.id, self.holdings.bytes(), bytes)
+    }
+
+    /// A compacted topic's oldest records may be live, whoever has committed them.
+    fn evicts_for_room(&self) -> bool {
+        !self.spec.is_compacted || self.spec.drop_oldest
     }
 
     fn evict(&mut self, wait_for: WaitFor, bytes: usize) {
@@ -223,8 +243,21 @@ impl TopicState {
         }
     }
 
+    fn admit(&mut self, records: Chunk, route: Route, reply: Reply<Appended>, now: &Now) {
+        match records.has_headers() {
+            true => self.store_once(records, route, reply, now),
+            false => self.store(records, route, reply, now),
+        }
+    }
+
     /// Gives the records their offsets, and has them sent to their partitions.
-    fn store(&mut self, records: Chunk, route: Route, reply: Reply<Appended>, now: &Now) {
+    pub(super) fn store(
+        &mut self,
+        records: Chunk,
+        route: Route,
+        reply: Reply<Appended>,
+        now: &Now,
+    ) {
         let effect = match route {
             Route::Whole(partition) => {
                 let part = self.give_offsets(partition, records.into_kept_size(), now);
@@ -251,6 +284,9 @@ impl TopicState {
             self.holdings.end_span(partition);
         }
         part.chunks.iter().for_each(|chunk| self.holdings.append(partition, chunk));
+        if let Some(compaction) = &mut self.compaction {
+            compaction.note_size(partition, self.holdings.bytes_in(partition));
+        }
         part
     }
 
@@ -264,7 +300,7 @@ impl TopicState {
     }
 
     fn usage(&self) -> Usage {
-        let spare = if self.holdings.can_evict(WaitFor::AllGroups) {
+        let spare = if self.evicts_for_room() && self.holdings.can_evict(WaitFor::AllGroups) {
             Spare::Committed
         } else if self.spec.drop_oldest && self.holdings.can_evict(WaitFor::Nobody) {
             Spare::Unread
@@ -277,7 +313,12 @@ impl TopicState {
 
     fn refuse_first_if_late(&mut self, now: &Now, memory: &MemoryPool) -> bool {
         let Some(first) = self.waiting.queue.front() else { return false };
-        let grace = if self.is_room_coming(memory) { LONGEST_EVICTION } else { Duration::ZERO };
+        let is_compacting = self.compaction.as_ref().is_some_and(Compaction::is_running);
+        let grace = if is_compacting || self.is_room_coming(memory) {
+            LONGEST_EVICTION
+        } else {
+            Duration::ZERO
+        };
         if later(first.deadline, grace) > now.get() {
             return false;
         }
@@ -300,7 +341,15 @@ impl TopicState {
             Some(largest) if largest == self.name() => self.holdings.blocker(WaitFor::AllGroups),
             Some(_) => None,
         };
+        // A group that is at the end is not what keeps a compacted topic full.
+        let is_behind = |&id: &GroupId| {
+            let is_behind_in =
+                |it| self.holdings.committed(id, it) < Some(self.holdings.bounds(it).end);
+            self.evicts_for_room() || self.all_partitions().any(is_behind_in)
+        };
+        let blocker = blocker.filter(is_behind);
         Error::Full {
+            is_compacted: self.spec.is_compacted,
             topic: self.name().to_string(),
             group: blocker.and_then(|id| self.groups.get(&id)).map(|group| group.name.to_string()),
             budget: total.unwrap_or(self.budget),

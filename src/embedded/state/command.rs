@@ -6,14 +6,16 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::cursors::GroupId;
-use crate::actor::Reply;
+use crate::actor::{Answer, Reply};
 use crate::backend::{Leftovers, TopicRequest};
+use crate::embedded::compactor::{CompactionFloors, CompactionStep};
 use crate::embedded::memory::{MemoryRequest, TopicId};
 use crate::lease::{Fence, JoinRequest, Source};
 use crate::model::Name;
 use crate::model::chunk::{Chunk, Chunks, ReadSize, Runs};
 use crate::model::error::Error;
 use crate::model::pending::Appended;
+use crate::model::record::Records;
 use crate::model::report::GroupInfo;
 use crate::model::time::Millis;
 
@@ -55,6 +57,7 @@ pub(in crate::embedded) enum TopicCommand {
         offsets: Vec<u64>,
         reply: Reply<()>,
     },
+    Compacted(u32, CompactionStep),
     Memory(MemoryRequest),
     /// Only the time has changed.
     Tick,
@@ -98,6 +101,18 @@ pub(in crate::embedded) enum Effect {
         group: GroupId,
         offset: u64,
         end: u64,
+    },
+    /// Has the partition take one step, and gives [`TopicCommand::Compacted`].
+    Compact {
+        partition: u32,
+        floors: CompactionFloors,
+    },
+    /// Moves the group past what `read` gives before any other command, and then answers with it.
+    CommitRead {
+        group: GroupId,
+        partition: u32,
+        read: Answer<Records>,
+        reply: Reply<Records>,
     },
     Locate {
         search: TimeSearch,

@@ -257,6 +257,17 @@ impl TopicState {
         }
         let (offset, bounds) =
             (self.position(Some(id), partition), self.holdings.bounds(partition));
+        // Only the partition knows where compaction has left holes.
+        if self.compaction.is_some() {
+            let (inner, read) = Reply::channel();
+            self.read(offset, options, None, inner, now);
+            return self.effects.push_back(Effect::CommitRead {
+                group: id,
+                partition,
+                read,
+                reply,
+            });
+        }
         let next = offset.max(bounds.earliest).saturating_add(options.size.records as u64);
         let next = next.min(bounds.end);
         self.read(offset, options, None, reply.via(move |read: Records| read.ending_at(next)), now);

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use super::cursors::{Cursors, GroupId, WaitFor};
 use super::sizes::Sizes;
+use crate::embedded::compactor::CompactionFloors;
 use crate::embedded::crash_point;
 use crate::model::chunk::Chunk;
-use crate::model::position::Bounds;
+use crate::model::position::{Bounds, PinId};
 
 /// The spans of all partitions together are at most this fraction of what the topic may hold. That
 /// is how much committed data can be stuck in a span with records that are not committed.
@@ -16,7 +17,9 @@ const LARGEST_SPAN: usize = 32 << 10;
 pub(super) struct Holdings {
     sizes: Vec<Sizes>,
     cursors: Cursors,
-    // The rest is derived from those two, to keep each step's cost apart from the topic's size.
+    /// For each, the offset in each partition from which nothing may go.
+    pins: BTreeMap<PinId, Vec<u64>>,
+    // The rest is derived from those, to keep each step's cost apart from the topic's size.
     bytes: usize,
     /// For each partition with records, the strictest rule under which its oldest may go.
     rules: Vec<Option<WaitFor>>,
@@ -32,6 +35,7 @@ impl Holdings {
         Self {
             sizes: (0..partitions).map(|_| Sizes::new(span_bytes)).collect(),
             cursors: Cursors::new(partitions),
+            pins: BTreeMap::new(),
             bytes: 0,
             rules: vec![None; partitions as usize],
             by_rule: BTreeSet::new(),
@@ -41,6 +45,10 @@ impl Holdings {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub fn bytes_in(&self, partition: u32) -> usize {
+        self.sizes[partition as usize].bytes()
     }
 
     pub fn bounds(&self, partition: u32) -> Bounds {
@@ -91,6 +99,44 @@ impl Holdings {
         self.update_whole_index();
     }
 
+    /// It begins at each partition's earliest record.
+    pub fn pin(&mut self, pin: PinId) {
+        self.pins.insert(pin, self.sizes.iter().map(|it| it.bounds().earliest).collect());
+        self.update_whole_index();
+    }
+
+    pub fn move_pin(&mut self, pin: PinId, partition: u32, offset: u64) {
+        self.pins.entry(pin).and_modify(|offsets| offsets[partition as usize] = offset);
+        self.update_index(partition);
+    }
+
+    pub fn unpin(&mut self, pin: PinId) {
+        self.pins.remove(&pin);
+        self.update_whole_index();
+    }
+
+    /// Unlike eviction, compaction goes on where there is no group: what it takes is superseded.
+    pub fn compaction_floors(&self, partition: u32) -> CompactionFloors {
+        let most = self.bounds(partition).end.min(self.pinned_from(partition));
+        let floor =
+            |rule| self.cursors.slowest(partition, rule).map_or(most, |(at, _)| at.min(most));
+        CompactionFloors {
+            superseded: floor(WaitFor::GroupsThatHoldBack),
+            tombstones: floor(WaitFor::AllGroups),
+        }
+    }
+
+    /// Notes the offsets and sizes that a step of compaction has removed.
+    pub fn remove(&mut self, partition: u32, records: &[(u64, usize)], is_last_step: bool) {
+        let sizes = &mut self.sizes[partition as usize];
+        self.bytes -=
+            records.iter().map(|&(offset, bytes)| sizes.remove(offset, bytes)).sum::<usize>();
+        if is_last_step {
+            sizes.drop_empty_spans();
+        }
+        self.update_index(partition);
+    }
+
     /// Frees `wanted` bytes, or all that `wait_for` allows, and returns the partitions that gave.
     /// The largest give first, so that quiet ones keep their history.
     pub fn evict(&mut self, wait_for: WaitFor, wanted: usize) -> Vec<u32> {
@@ -101,7 +147,7 @@ impl Holdings {
         while self.bytes > target
             && let Some((_, partition)) = by_size.pop()
         {
-            let floor = self.cursors.floor(partition, wait_for);
+            let floor = self.floor(partition, wait_for);
             self.evict_from(partition, floor, self.bytes - target);
             givers.push(partition);
         }
@@ -137,6 +183,14 @@ impl Holdings {
         self.update_whole_index();
     }
 
+    fn floor(&self, partition: u32, wait_for: WaitFor) -> u64 {
+        self.cursors.floor(partition, wait_for).min(self.pinned_from(partition))
+    }
+
+    fn pinned_from(&self, partition: u32) -> u64 {
+        self.pins.values().map(|offsets| offsets[partition as usize]).min().unwrap_or(u64::MAX)
+    }
+
     fn update_whole_index(&mut self) {
         (0..self.sizes.len() as u32).for_each(|partition| self.update_index(partition));
     }
@@ -145,7 +199,7 @@ impl Holdings {
         self.blocker = None;
         let rule = self.sizes[partition as usize].first_span_end().and_then(|end| {
             let rules = [WaitFor::AllGroups, WaitFor::GroupsThatHoldBack, WaitFor::Nobody];
-            rules.into_iter().find(|&rule| end <= self.cursors.floor(partition, rule))
+            rules.into_iter().find(|&rule| end <= self.floor(partition, rule))
         });
         let old = std::mem::replace(&mut self.rules[partition as usize], rule);
         if old != rule {

@@ -6,11 +6,13 @@
 
 mod admission;
 mod command;
+mod compaction;
 mod cursors;
 mod expiry;
 mod groups;
 mod holdings;
 mod reads;
+mod repeats;
 mod sizes;
 #[cfg(test)]
 mod tests;
@@ -26,6 +28,7 @@ use self::admission::WaitingPublishes;
 pub(super) use self::command::{
     AppendPart, CountedMember, Effect, Read, ReadResult, ReadWait, TimeSearch, TopicCommand,
 };
+use self::compaction::Compaction;
 pub(super) use self::cursors::GroupId;
 use self::expiry::Expiry;
 use self::groups::GroupState;
@@ -35,6 +38,7 @@ use crate::backend::{Leftovers, TopicRequest};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::idempotency::SeenKeys;
 use crate::model::limits::Limits;
 use crate::model::partitioner::{Partitioner, check_partition};
 use crate::model::position::Bounds;
@@ -52,6 +56,10 @@ pub(super) struct TopicState {
     partitioner: Partitioner,
     holdings: Holdings,
     expiry: Option<Expiry>,
+    compaction: Option<Compaction>,
+    /// Each idempotency key with its first record's offset. Their times count from `created`.
+    seen_keys: SeenKeys<u64>,
+    created: Instant,
     waiting: WaitingPublishes,
     group_ids: BTreeMap<Name, GroupId>,
     groups: BTreeMap<GroupId, GroupState>,
@@ -63,6 +71,7 @@ pub(super) struct TopicState {
 impl TopicState {
     pub fn new(spec: CreateTopic, limits: &Limits, memory: &mut MemoryPool) -> Self {
         let budget = spec.budget.unwrap_or(limits.topic_budget);
+        let capacity = budget.min(memory.usage().total);
         Self {
             id: memory.add_topic(spec.topic.clone()),
             budget,
@@ -71,8 +80,11 @@ impl TopicState {
             // Not from `fastrand`, which an app may have seeded.
             incarnation: RandomState::new().hash_one(&spec.topic),
             partitioner: Partitioner::new(spec.partitions, 0),
-            holdings: Holdings::new(spec.partitions, budget.min(memory.usage().total)),
+            holdings: Holdings::new(spec.partitions, capacity),
             expiry: spec.max_age.map(|age| Expiry::new(age, spec.partitions)),
+            compaction: spec.is_compacted.then(|| Compaction::new(spec.partitions, capacity)),
+            seen_keys: SeenKeys::new(memory.key_ledger.clone()),
+            created: Instant::now(),
             waiting: WaitingPublishes::default(),
             group_ids: BTreeMap::new(),
             groups: BTreeMap::new(),
@@ -99,6 +111,7 @@ impl TopicState {
             return;
         }
         self.expire(now);
+        self.forget_old_keys(now);
         match command {
             TopicCommand::Request(request) => self.on_request(request, now, memory),
             TopicCommand::OpenLeases { group, leases, reply } => {
@@ -120,6 +133,7 @@ impl TopicState {
             TopicCommand::MoveGroup { group, partitions, offsets, reply } => {
                 reply.send(self.move_group(&group, partitions, offsets));
             }
+            TopicCommand::Compacted(partition, step) => self.on_compaction_step(partition, step),
             TopicCommand::Memory(request) => self.on_memory_request(request, memory),
             TopicCommand::Tick => {}
             TopicCommand::CountLeftovers(reply) => reply.send(Ok(self.leftovers())),
@@ -135,7 +149,11 @@ impl TopicState {
     /// When it must be given [`TopicCommand::Tick`], if no other command comes first.
     pub fn next_deadline(&self, now: &Now) -> Option<Instant> {
         let expires = self.expiry.as_ref().and_then(Expiry::next_due);
-        expires.into_iter().chain(self.waiting.next_deadline(now)).min()
+        expires
+            .into_iter()
+            .chain(self.waiting.next_deadline(now))
+            .chain(self.next_key_sweep())
+            .min()
     }
 
     /// Makes the state whole after a panic in the middle of a command. Sizes and committed offsets
@@ -148,6 +166,7 @@ impl TopicState {
             let Bounds { end, .. } = self.holdings.bounds(partition);
             self.effects.push_back(Effect::Reached { partition, end });
         }
+        self.recover_compaction();
         self.recover_groups();
     }
 
@@ -164,6 +183,14 @@ impl TopicState {
             }
             TopicRequest::Locate(position, _, reply) => self.locate(position, partitions, reply),
             TopicRequest::Describe(reply) => reply.send(Ok(self.describe())),
+            TopicRequest::Pin(pin, reply) => {
+                self.holdings.pin(pin);
+                reply.send(Ok(self.describe()));
+            }
+            TopicRequest::Unpin(pin, reply) => {
+                self.holdings.unpin(pin);
+                reply.send(Ok(()));
+            }
             TopicRequest::ListGroups(reply) => {
                 reply.send(Ok(self.group_ids.keys().map(Name::to_string).collect()));
             }
@@ -201,6 +228,7 @@ impl TopicState {
             budget: Some(self.budget),
             drop_oldest: self.spec.drop_oldest,
             max_age: self.spec.max_age,
+            is_compacted: Some(self.spec.is_compacted),
             replication: None,
             incarnation: self.incarnation,
         }
@@ -217,6 +245,7 @@ impl TopicState {
     fn close(&mut self, error: Error, memory: &mut MemoryPool) {
         self.closed = Some(error.clone());
         self.expiry = None;
+        self.seen_keys = SeenKeys::new(memory.key_ledger.clone());
         memory.remove_topic(self.id);
         self.waiting.refuse_all(&error);
         self.close_groups(&error);

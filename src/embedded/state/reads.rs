@@ -26,9 +26,12 @@ impl TopicState {
         reply: Reply<Records>,
         now: &Now,
     ) {
-        let ReadOptions { partition, size, wait, if_evicted, log, .. } = options;
+        let ReadOptions { partition, size, wait, if_evicted, log, pin, .. } = options;
         if log.is_some_and(|expected| expected.incarnation != self.incarnation) {
             return reply.fail(Error::replaced_topic(self.name()));
+        }
+        if let Some(pin) = pin {
+            self.holdings.move_pin(pin, partition, asked);
         }
         let bounds = self.holdings.bounds(partition);
         let offset = match bounds.start_read(self.name(), partition, asked, if_evicted) {

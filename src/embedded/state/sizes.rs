@@ -66,6 +66,23 @@ impl Sizes {
         self.room = 0;
     }
 
+    /// Notes that compaction has taken a record out, and returns how many counted bytes that was.
+    pub fn remove(&mut self, offset: u64, bytes: usize) -> usize {
+        let nth = self.spans.partition_point(|span| span.end <= offset);
+        let Some(span) = self.spans.get_mut(nth).filter(|_| offset >= self.earliest) else {
+            return 0;
+        };
+        span.bytes -= bytes;
+        self.bytes -= bytes;
+        bytes
+    }
+
+    /// Each becomes a part of the next. The last stays, since it has the partition's end.
+    pub fn drop_empty_spans(&mut self) {
+        let end = self.bounds().end;
+        self.spans.retain(|span| span.bytes > 0 || span.end == end);
+    }
+
     /// Drops the oldest records until `wanted` bytes are freed, but none from `floor` on.
     /// Returns how many bytes that was.
     pub fn evict(&mut self, floor: u64, wanted: usize) -> usize {

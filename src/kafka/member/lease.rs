@@ -6,6 +6,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::membership::MemberContext;
+use super::repeats::read_back;
 use super::state::Command;
 use crate::kafka::io_thread::IoTask;
 use crate::kafka::log::PartitionLog;
@@ -13,7 +14,11 @@ use crate::kafka::unpack::FetchedRuns;
 use crate::lease::{Fetched, Lease, LeaseEntry, LeaseError};
 use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
+use crate::model::idempotency::RepeatFilter;
 use crate::model::position::Bounds;
+
+/// What a fetch got, and how it left the log and the memory of idempotency keys.
+type Delivered = (FetchedRuns, PartitionLog, Option<RepeatFilter>);
 
 pub(super) struct KafkaLease {
     context: MemberContext,
@@ -23,7 +28,7 @@ pub(super) struct KafkaLease {
     /// Where the log was cut short below the commit, until the worker is told.
     truncation: Option<u64>,
     held: FetchedRuns,
-    fetching: Option<IoTask<(FetchedRuns, PartitionLog)>>,
+    fetching: Option<IoTask<Delivered>>,
     committing: Option<BoxFuture<'static, Result<bool, Error>>>,
 }
 
@@ -44,7 +49,8 @@ impl KafkaLease {
         offset: u64,
         stable_end: Option<u64>,
         size: ReadSize,
-    ) -> IoTask<(FetchedRuns, PartitionLog)> {
+        mut filter: Option<RepeatFilter>,
+    ) -> IoTask<Delivered> {
         let (context, entry, mut log) =
             (self.context.clone(), self.entry.clone(), self.log.clone());
         let (clients, mut stable_end) = (self.context.cluster.clients(), stable_end);
@@ -59,9 +65,20 @@ impl KafkaLease {
                     let mut log = log.clone();
                     async move { Ok((log.read(offset, bytes).await?, log)) }
                 };
-                let (fetched, newer) = context.retry_while_leased(&entry, read).await?;
+                let (mut fetched, newer) = context.retry_while_leased(&entry, read).await?;
+                if fetched.has_headers
+                    && filter.is_none()
+                    && let Some(first) = fetched.records().find(|it| it.repeat_key().is_some())
+                {
+                    let learn = || read_back(&newer, offset, first);
+                    filter = Some(context.retry_while_leased(&entry, learn).await?);
+                }
+                if let Some(filter) = filter.as_mut().filter(|_| fetched.has_headers) {
+                    fetched
+                        .retain(|record| !filter.drops(newer.topic(), newer.partition(), record));
+                }
                 if fetched.next > offset {
-                    return Ok((fetched, newer));
+                    return Ok((fetched, newer, filter));
                 }
                 (stable_end, log) = (Some(fetched.stable_end), newer);
             }
@@ -97,18 +114,20 @@ impl Lease for KafkaLease {
         if offset >= self.held.next {
             self.held = FetchedRuns::default();
             let mut fetching =
-                self.fetching.take().unwrap_or_else(|| self.fetch(offset, None, size));
+                self.fetching.take().unwrap_or_else(|| self.fetch(offset, None, size, None));
             let Poll::Ready(fetched) = fetching.poll_unpin(cx) else {
                 self.fetching = Some(fetching);
                 return Poll::Pending;
             };
-            (self.held, self.log) = match fetched {
+            let filter;
+            (self.held, self.log, filter) = match fetched {
                 Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
                     return Poll::Ready(Ok(Fetched::OutOfRange(Bounds { earliest, end })));
                 }
                 fetched => fetched.map_err(|error| self.lease_error(error))?,
             };
-            self.fetching = Some(self.fetch(self.held.next, Some(self.held.stable_end), size));
+            self.fetching =
+                Some(self.fetch(self.held.next, Some(self.held.stable_end), size, filter));
         }
         let mut runs = Runs::new();
         let next = self.held.copy(offset, &mut size, |run| runs.push(run));

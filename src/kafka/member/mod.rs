@@ -4,6 +4,7 @@
 mod client;
 mod lease;
 mod membership;
+mod repeats;
 mod state;
 mod watch;
 

@@ -1,7 +1,7 @@
 //! Handing a publish's records to librdkafka, and making one answer of its reports on them.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
@@ -19,7 +19,9 @@ use crate::kafka::errors::{Action, Code, code_of, is_final};
 use crate::model::chunk::RecordParts;
 use crate::model::error::Error;
 use crate::model::headers;
+use crate::model::idempotency::TIME_HEADER;
 use crate::model::position::MessageId;
+use crate::model::time::to_millis;
 
 /// librdkafka's pause before it sends a record again.
 const RETRY_BACKOFF: Duration = Duration::from_millis(100);
@@ -31,14 +33,18 @@ pub(super) fn produce<'a>(
 ) {
     for (slot, (parts, partition)) in records.into_iter().enumerate() {
         let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value });
+        let has_own_time = parts.timestamp.is_some() && parts.repeat_key().is_some();
+        let now = has_own_time.then(|| to_millis(SystemTime::now()).to_string());
+        let publish_time = now.as_ref().map(|now| (TIME_HEADER, Some(now.as_bytes())));
         let record = BaseRecord {
             topic: &publish.destination.topic,
             partition: Some(partition as i32),
             payload: parts.value,
             key: parts.key,
             timestamp: parts.timestamp,
-            headers: (!parts.headers.is_empty())
-                .then(|| headers::iter(parts.headers).fold(OwnedHeaders::new(), add)),
+            headers: (!parts.headers.is_empty()).then(|| {
+                headers::iter(parts.headers).chain(publish_time).fold(OwnedHeaders::new(), add)
+            }),
             delivery_opaque: Box::new((publish.clone(), slot)),
         };
         if let Err((error, _)) = producer.send(record) {

@@ -45,6 +45,7 @@ pub(super) struct Destination {
     id: u128,
     /// `None` if this user may not see it.
     limit: Option<usize>,
+    is_compacted: bool,
     batch_bytes: usize,
     /// The size of the smallest record that has been refused as too large.
     refused_bytes: AtomicUsize,
@@ -95,6 +96,9 @@ impl Producers {
         let action = Action::publish(topic);
         let layout = self.cluster.recent_layout(action, batch.partition).await?;
         let destination = self.destination(&layout, batch).await?;
+        if destination.is_compacted {
+            batch.check_keys(topic)?;
+        }
         if let Some((largest, limit)) = self.excess(&destination, batch) {
             let reason =
                 format!("a record has {largest} bytes, and its max.message.bytes is {limit}");
@@ -154,6 +158,7 @@ impl Producers {
             topic: layout.name.clone(),
             id: layout.id,
             limit,
+            is_compacted: limits.get(&layout.name).is_some_and(|it| it.is_compacted == Some(true)),
             batch_bytes: BATCH_SIZES.into_iter().find(|&size| size <= below).unwrap_or(1),
             refused_bytes: AtomicUsize::new(usize::MAX),
             asked: Instant::now(),

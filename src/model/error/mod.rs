@@ -138,6 +138,8 @@ pub enum Error {
         budget: usize,
         /// Set if it is the broker's total that is full: the topic with the most unread records.
         largest_topic: Option<String>,
+        /// Whether the topic is compacted. With no group in the way, it is then full of live keys.
+        is_compacted: bool,
     },
 
     /// A record or batch could never fit, however empty the topic.
@@ -318,6 +320,10 @@ impl Error {
     /// Whether a publish failed because its records can never fit.
     pub(crate) fn is_too_large(&self) -> bool {
         matches!(self, Self::TooLarge { .. } | Self::Refused { cause: RefusedFor::Size, .. })
+    }
+
+    pub(crate) fn no_key(topic: &str) -> Self {
+        Self::invalid("record", format!("topic {topic:?} is compacted, so each record needs a key"))
     }
 
     pub(crate) fn unknown_group(topic: &str, group: &str) -> Self {

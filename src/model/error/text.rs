@@ -52,10 +52,17 @@ impl Display for Error {
                 f,
                 "group {group:?} has no running consumer on topic {topic:?} here; start one first"
             ),
-            Self::Full { topic, group, budget, largest_topic: None } => {
+            Self::Full { topic, group: None, budget, largest_topic: None, is_compacted: true } => {
+                write!(
+                    f,
+                    "topic {topic:?} has filled its budget of {budget} bytes with the newest records of \
+                 its keys; create it with a larger budget"
+                )
+            }
+            Self::Full { topic, group, budget, largest_topic: None, .. } => {
                 full_topic(f, topic, group.as_deref(), *budget)
             }
-            Self::Full { topic, group, budget, largest_topic: Some(largest) } => {
+            Self::Full { topic, group, budget, largest_topic: Some(largest), .. } => {
                 full_broker(f, topic, largest, group.as_deref(), *budget)
             }
             Self::TooLarge { topic, bytes, budget, is_memory_total: false } => write!(

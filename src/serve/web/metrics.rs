@@ -29,6 +29,8 @@ pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     let streams = web.shared.open_streams.load(Ordering::Relaxed);
     let alone = |value| [(String::new(), value as f64)];
     page.add("restarts_total", "Actors restarted after a panic.", alone(survey.broker.restarts));
+    let repeats = alone(survey.broker.repeats);
+    page.add("repeats_total", "Records dropped as repeats of an idempotency key.", repeats);
     let is_whole = survey.stored.is_some_and(|stored| stored.trouble.is_none());
     let is_complete = alone(u64::from(is_whole && survey.silence.is_none()));
     page.add(

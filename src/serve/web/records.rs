@@ -16,6 +16,7 @@ use crate::message::publish::{Publish, PublishBatch};
 use crate::message::read::{Fetch, Locate, ReadOptions};
 use crate::model::chunk::ReadSize;
 use crate::model::error::{Error, Measured};
+use crate::model::idempotency::MOST_KEY_BYTES;
 use crate::model::limits::{within, within_size};
 use crate::model::payload::NewRecord;
 use crate::model::position::Position;
@@ -31,6 +32,7 @@ pub(super) async fn publish(
 ) -> RouteResult {
     let query = Query::of(&request, &["key", "partition"])?;
     let (key, partition) = (query.bytes("key"), query.number("partition")?);
+    let once = idempotency_key(&request)?;
     let body = body::bytes(&request, body, web.body_bytes).await?;
     if !request.content_type().eq_ignore_ascii_case("application/x-ndjson") {
         let mut publish = Publish::new(&*topic, &body[..]);
@@ -40,6 +42,9 @@ pub(super) async fn publish(
         if let Some(partition) = partition {
             publish = publish.partition(partition);
         }
+        if let Some(once) = once {
+            publish = publish.idempotency_key(once);
+        }
         let id = web.broker.send(publish).await??;
         let id =
             json!({ "id": id.to_string(), "partition": id.partition(), "offset": id.offset() });
@@ -48,11 +53,17 @@ pub(super) async fn publish(
 
     let lines = ndjson::lines(&body)?;
     // Every record gets a copy of the key, which would otherwise multiply a small request.
-    let key_bytes = key.map_or(0, <[u8]>::len).saturating_mul(lines.len());
+    let key_bytes = [key, once]
+        .into_iter()
+        .flatten()
+        .map(<[u8]>::len)
+        .sum::<usize>()
+        .saturating_mul(lines.len());
     within_size("the repeated key's size in bytes", key_bytes, web.body_bytes)?;
-    let records = lines.iter().map(|line| match key {
-        Some(key) => NewRecord::new(line.value).key(key),
-        None => NewRecord::new(line.value),
+    let records = (1..).zip(&lines).map(|(nth, line): (u32, _)| {
+        let record = key.into_iter().fold(NewRecord::new(line.value), NewRecord::key);
+        let own = once.map(|once| [once, format!("/{nth}").as_bytes()].concat());
+        own.into_iter().fold(record, NewRecord::idempotency_key)
     });
     let mut batch = PublishBatch::new(&*topic, records);
     if let Some(partition) = partition {
@@ -61,6 +72,18 @@ pub(super) async fn publish(
     let ids = web.broker.send(batch).await?.map_err(|error| name_the_line(error, &lines))?;
     let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
     Ok(HttpResponse::Created().json(json!({ "ids": ids })))
+}
+
+/// The header's draft standard puts the key in quotes, and most clients do not.
+fn idempotency_key(request: &HttpRequest) -> Result<Option<&[u8]>, Refusal> {
+    let mut given = request.headers().get_all("idempotency-key").map(|value| value.as_bytes());
+    let Some(key) = given.next() else { return Ok(None) };
+    if given.next().is_some() {
+        return Err(Refusal::bad_request("there is more than one Idempotency-Key header"));
+    }
+    let key = key.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(key);
+    within("the Idempotency-Key's size in bytes", key.len(), 1..=MOST_KEY_BYTES)?;
+    Ok(Some(key))
 }
 
 fn name_the_line(error: Error, lines: &[NdjsonLine]) -> Refusal {

@@ -8,6 +8,7 @@ mod dead_letters;
 mod failures;
 mod groups;
 mod handlers;
+mod idempotency;
 mod leftovers;
 mod ordering;
 mod producer;
@@ -17,6 +18,7 @@ mod refusals;
 mod seeking;
 mod settings;
 mod streams;
+mod tables;
 mod topics;
 mod worked_examples;
 

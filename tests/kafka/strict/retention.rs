@@ -86,3 +86,28 @@ async fn topic_settings_reach_kafka_and_readers_cross_what_compaction_removes() 
     assert_eq!(broker.send(Lag::new(&topic, &group)).await??, 0);
     Ok(())
 }
+
+#[actix::test]
+async fn a_table_is_whole_after_compaction_and_a_fold_needs_to_see_the_topics_policy()
+-> Result<(), Error> {
+    let (broker, topic) = (log_in("service").await, unique("app-topic"));
+    broker
+        .send(CreateTopic::new(&topic, 1).compact().kafka_setting("segment.ms", "1000"))
+        .await??;
+    for (key, value) in [("a", "a1"), ("b", "b1"), ("a", "a2")] {
+        broker.send(Publish::new(&topic, value).key(key)).await??;
+    }
+    broker.send(Publish::tombstone(&topic, "b")).await??;
+    until(async || {
+        broker.send(Publish::new(&topic, "roll").key("roll")).await.unwrap().unwrap();
+        let first = Fetch::new(&topic, 0, held(&broker, &topic).await.start, 1);
+        broker.send(first).await.unwrap().is_ok_and(|records| values(&records) == ["a2"])
+    })
+    .await;
+    let table = partix::Table::builder(&broker, &topic).latest_bytes().await?;
+    assert_eq!((table.get("a")?, table.get("b")?), (Some(b"a2".to_vec()), None));
+
+    let blind = partix::Table::builder(&log_in("app").await, &topic).fold_records(|(), _| {}).await;
+    assert!(blind.unwrap_err().to_string().contains("DescribeConfigs"));
+    Ok(())
+}

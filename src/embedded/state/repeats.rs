@@ -1,0 +1,98 @@
+//! Dropping repeats. They are looked for at the moment that their publish is stored, so that those
+//! which race, wait for room or share a batch are found too, and a refused one leaves no trace.
+
+use std::collections::BTreeMap;
+
+use tokio::time::Instant;
+
+use super::TopicState;
+use crate::actor::Reply;
+use crate::model::chunk::Chunk;
+use crate::model::error::Error;
+use crate::model::fingerprint::{Fingerprint, FingerprintMap};
+use crate::model::pending::{Appended, Route};
+use crate::model::position::MessageId;
+use crate::model::time::{Millis, Now, later};
+
+impl TopicState {
+    /// What `records` take without their repeats.
+    pub(super) fn new_bytes(&self, records: &Chunk, route: &Route, now: &Now) -> usize {
+        if !records.has_headers() {
+            return records.stored_size();
+        }
+        self.new_slots(&keys_of(records, route), now)
+            .map(|it| records.stored_size_of(it..it + 1))
+            .sum()
+    }
+
+    /// Stores the records that are no repeats. A repeat is answered with the id of the first.
+    pub(super) fn store_once(
+        &mut self,
+        records: Chunk,
+        route: Route,
+        reply: Reply<Appended>,
+        now: &Now,
+    ) {
+        let keys = keys_of(&records, &route);
+        if keys.iter().all(Option::is_none) {
+            return self.store(records, route, reply, now);
+        }
+        let (ledger, time) = (&self.seen_keys.ledger, self.key_time(now));
+        let new_keys = || self.new_slots(&keys, now).filter(|&slot| keys[slot].is_some()).count();
+        if !ledger.has_room_for(keys.len()) && !ledger.has_room_for(new_keys()) {
+            let (topic, limit) = (self.name().as_str(), ledger.most_keys);
+            tracing::warn!(topic, limit, "a publish is refused; raise Limits::idempotency_keys");
+            return reply.fail(Error::Busy { what: "idempotency keys within their window", limit });
+        }
+        let (mut ends, mut kept, mut ids) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for (slot, key) in keys.into_iter().enumerate() {
+            let partition = route.partition_of(slot);
+            let end = ends.entry(partition).or_insert_with(|| self.holdings.bounds(partition).end);
+            let first = key.and_then(|key| self.seen_keys.note(key, time, *end));
+            ids.push(MessageId::new(partition, first.unwrap_or(*end)));
+            if first.is_none() {
+                *end += 1;
+                kept.push(slot);
+            }
+        }
+        if kept.len() == records.len() {
+            return self.store(records, route, reply, now);
+        }
+        self.seen_keys.ledger.count_repeats(records.len() - kept.len());
+        if kept.is_empty() {
+            return reply.send(Ok(Appended::Each(ids)));
+        }
+        let route = Route::Split(kept.iter().map(|&slot| route.partition_of(slot)).collect());
+        let records = Chunk::of(kept.iter().map(|&slot| records.parts(slot)));
+        self.store(records, route, reply.via(|_| Appended::Each(ids)), now);
+    }
+
+    pub(super) fn forget_old_keys(&mut self, now: &Now) {
+        if self.seen_keys.next_sweep().is_some() {
+            self.seen_keys.sweep_if_due(self.key_time(now));
+        }
+    }
+
+    pub(super) fn next_key_sweep(&self) -> Option<Instant> {
+        let due = self.seen_keys.next_sweep()?;
+        Some(later(self.created, std::time::Duration::from_millis(due as u64)))
+    }
+
+    fn new_slots(&self, keys: &[Option<Fingerprint>], now: &Now) -> impl Iterator<Item = usize> {
+        let (time, mut in_batch) = (self.key_time(now), FingerprintMap::default());
+        let mut is_new = move |key| {
+            self.seen_keys.find(key, time).is_none() && in_batch.insert(key, ()).is_none()
+        };
+        (0..keys.len()).filter(move |&slot| keys[slot].is_none_or(&mut is_new))
+    }
+
+    fn key_time(&self, now: &Now) -> Millis {
+        now.get().duration_since(self.created).as_millis() as Millis
+    }
+}
+
+fn keys_of(records: &Chunk, route: &Route) -> Vec<Option<Fingerprint>> {
+    let key =
+        |slot| Some(Fingerprint::of((route.partition_of(slot), records.parts(slot).repeat_key()?)));
+    (0..records.len()).map(key).collect()
+}

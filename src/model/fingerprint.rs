@@ -1,0 +1,43 @@
+//! Sets of keys that keep 16 bytes of each, however long it is.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher, RandomState};
+use std::sync::LazyLock;
+
+/// Two keyed hashes, whose keys no publisher knows. Among a billion, the chance that any two are
+/// alike is below 1 in 10^20.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Fingerprint([u64; 2]);
+
+pub(crate) type FingerprintMap<T> = HashMap<Fingerprint, T, BuildHasherDefault<AlreadyHashed>>;
+
+impl Fingerprint {
+    #[inline]
+    pub fn of(key: impl Hash) -> Self {
+        static HASHERS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
+        Self(HASHERS.each_ref().map(|hasher| hasher.hash_one(&key)))
+    }
+}
+
+impl Hash for Fingerprint {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0[0]);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct AlreadyHashed(u64);
+
+impl Hasher for AlreadyHashed {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("a fingerprint writes one number");
+    }
+
+    fn write_u64(&mut self, hash: u64) {
+        self.0 = hash;
+    }
+}

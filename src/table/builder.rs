@@ -1,0 +1,181 @@
+//! Opening a table, on a topic that can make it whole.
+
+use std::fmt;
+use std::sync::Arc;
+
+use actix::Addr;
+use parking_lot::RwLock;
+use tokio::sync::{oneshot, watch};
+
+use super::follower::{Follower, PinnedTopic};
+use super::{Rows, Table, TableShared};
+use crate::backend::TopicRequest;
+use crate::broker::{Broker, DescribeBackend};
+use crate::message::lifecycle::OnBrokerThread;
+use crate::model::Name;
+use crate::model::codec::{Format, Raw};
+use crate::model::error::Error;
+use crate::model::position::PinId;
+use crate::model::record::Record;
+use crate::model::report::TopicInfo;
+use crate::stream::RecordStream;
+
+/// Sets up a [`Table`]. Get one from [`Table::builder`].
+#[must_use]
+pub struct TableBuilder<T = Raw> {
+    broker: Addr<Broker>,
+    topic: Name,
+    format: Format<T>,
+    skips_bad_records: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Needs {
+    NewestOfEachKey,
+    EveryRecord,
+}
+
+impl<T: 'static> TableBuilder<T> {
+    pub(super) fn new(broker: Addr<Broker>, topic: Name, format: Format<T>) -> Self {
+        Self { broker, topic, format, skips_bad_records: false }
+    }
+
+    /// Passes over a record that has no key or does not decode, and [counts](Table::skipped) it.
+    /// By default it fails the table.
+    pub fn skip_bad_records(self) -> Self {
+        Self { skips_bad_records: true, ..self }
+    }
+
+    /// As [`Table::latest`].
+    pub async fn latest(self) -> Result<Table<T>, Error>
+    where
+        T: Send + Sync,
+    {
+        self.open(Needs::NewestOfEachKey, |rows, key, value, _| set(rows, key, value)).await
+    }
+
+    /// As [`Table::fold`].
+    pub async fn fold<V: Default + Send + Sync + 'static>(
+        self,
+        mut fold: impl FnMut(&mut V, T) + Send + 'static,
+    ) -> Result<Table<V>, Error> {
+        self.open(Needs::EveryRecord, move |rows, key, value, _| {
+            update(rows, key, |row| fold(row, value))
+        })
+        .await
+    }
+
+    async fn open<V: Send + Sync + 'static>(
+        self,
+        needs: Needs,
+        apply: impl FnMut(&mut Rows<V>, &[u8], T, &Record) + Send + 'static,
+    ) -> Result<Table<V>, Error> {
+        let Self { broker, topic, format, skips_bad_records } = self;
+        let (client, id) = (Broker::client(&broker), PinId::new());
+        let pinned = PinnedTopic { client: client.clone(), topic: topic.clone(), id };
+        let info = client.ask_topic(&topic, |reply| TopicRequest::Pin(id, reply)).await?;
+        let may_start_late = check_history(&info, needs)?;
+        let backend = broker.send(DescribeBackend).await??;
+        let starts = info.partitions.iter().map(|it| it.earliest).collect();
+        let records = RecordStream::new(&broker, &info, format, starts, Some(id)).await?;
+        let shared = Arc::new(TableShared {
+            client,
+            topic,
+            incarnation: info.incarnation,
+            rows: RwLock::new(Ok(Rows::new())),
+            progress: watch::Sender::default(),
+            changes: watch::Sender::default(),
+        });
+        let follower = Follower {
+            table: shared.clone(),
+            records,
+            apply,
+            skips_bad_records,
+            may_start_late,
+            ledger: backend.capabilities.stores_repeats.then_some(backend.key_ledger),
+            filters: Vec::new(),
+            skipped: 0,
+            _pinned: pinned,
+        };
+        let (keeps_following, dropped) = oneshot::channel();
+        let start = || async {
+            actix::spawn(follower.run(dropped));
+            Ok(())
+        };
+        broker.send(OnBrokerThread::new(start)).await??;
+        let changes = shared.changes.subscribe();
+        let mut table = Table { shared, changes, _keeps_following: Arc::new(keeps_following) };
+        table.sync().await?;
+        table.changes.mark_unchanged();
+        Ok(table)
+    }
+}
+
+impl TableBuilder<Raw> {
+    /// As [`Table::latest`], with each value's bytes.
+    pub async fn latest_bytes(self) -> Result<Table<Vec<u8>>, Error> {
+        self.open(Needs::NewestOfEachKey, |rows, key, _, record| {
+            set(rows, key, record.value().to_vec())
+        })
+        .await
+    }
+
+    /// As [`Table::fold`], over the records themselves.
+    pub async fn fold_records<V: Default + Send + Sync + 'static>(
+        self,
+        mut fold: impl FnMut(&mut V, &Record) + Send + 'static,
+    ) -> Result<Table<V>, Error> {
+        self.open(Needs::EveryRecord, move |rows, key, _, record| {
+            update(rows, key, |row| fold(row, record))
+        })
+        .await
+    }
+}
+
+/// These two copy the key only if it is new.
+fn set<V>(rows: &mut Rows<V>, key: &[u8], value: V) {
+    match rows.get_mut(key) {
+        Some(row) => *row = value,
+        None => _ = rows.insert(key.to_vec(), value),
+    }
+}
+
+fn update<V: Default>(rows: &mut Rows<V>, key: &[u8], update: impl FnOnce(&mut V)) {
+    match rows.get_mut(key) {
+        Some(row) => update(row),
+        None => update(rows.entry(key.to_vec()).or_default()),
+    }
+}
+
+/// Returns whether a partition's start can move without loss, which only compaction does.
+fn check_history(info: &TopicInfo, needs: Needs) -> Result<bool, Error> {
+    let refuse =
+        |reason: String| Err(Error::invalid("table", format!("topic {:?} {reason}", info.name)));
+    match (needs, info.is_compacted) {
+        (Needs::EveryRecord, Some(true)) => {
+            return refuse("is compacted, and a fold needs every record".into());
+        }
+        (Needs::EveryRecord, None) => {
+            return refuse(
+                "may be compacted: this user lacks the DescribeConfigs right on it".into(),
+            );
+        }
+        (Needs::NewestOfEachKey, Some(true)) if !info.drop_oldest && info.max_age.is_none() => {
+            return Ok(true);
+        }
+        _ => {}
+    }
+    match info.partitions.iter().find(|it| it.earliest > 0) {
+        Some(cut) => refuse(format!(
+            "has lost the records below offset {} of partition {}",
+            cut.earliest, cut.partition
+        )),
+        None => Ok(false),
+    }
+}
+
+impl<T> fmt::Debug for TableBuilder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TableBuilder").field("topic", &self.topic).finish_non_exhaustive()
+    }
+}

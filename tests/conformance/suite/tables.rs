@@ -1,0 +1,129 @@
+//! Tables, and what a compacted topic accepts.
+
+use actix::Addr;
+use partix::{
+    Broker, Codec, CreateTopic, DeleteTopic, DescribeTopic, Error, NewRecord, Producer, Publish,
+    PublishBatch, Table, Topic,
+};
+
+use super::ask;
+use crate::backend::{broker, unique};
+use crate::common::in_time;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+struct Decimal;
+
+impl Codec<i64> for Decimal {
+    fn encode(&self, value: &i64, out: &mut Vec<u8>) -> Result<(), BoxError> {
+        out.extend(value.to_string().bytes());
+        Ok(())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<i64, BoxError> {
+        Ok(std::str::from_utf8(bytes)?.parse()?)
+    }
+}
+
+async fn numbers(
+    partitions: u32,
+    set_up: fn(CreateTopic) -> CreateTopic,
+) -> Result<(Addr<Broker>, Topic<i64>), Error> {
+    let (broker, topic) = (broker().await, Topic::new(unique("topic"), partitions, Decimal));
+    ask(&broker, set_up(CreateTopic::from(&topic))).await?;
+    Ok((broker, topic))
+}
+
+async fn sums(broker: &Addr<Broker>, topic: &Topic<i64>) -> Result<Table<i64>, Error> {
+    in_time(Table::fold(broker, topic, |sum: &mut i64, number| *sum += number)).await
+}
+
+#[actix::test]
+async fn latest_opens_with_all_there_is_follows_on_and_drops_a_key_at_its_tombstone()
+-> Result<(), Error> {
+    let (broker, topic) = numbers(3, CreateTopic::compact).await?;
+    let records = (0..3_000).map(|n| NewRecord::new(n).key((n % 10).to_string()));
+    ask(&broker, PublishBatch::new(&topic, records)).await?;
+    let mut table = in_time(Table::latest(&broker, &topic)).await?;
+    assert_eq!((table.len()?, table.get("7")?, table.get("none")?), (10, Some(2_997), None));
+
+    ask(&broker, Publish::tombstone(&topic, "7")).await?;
+    in_time(table.changed()).await?;
+    assert_eq!(table.get("7")?, None);
+    Producer::open(&broker, &topic).await?.send(NewRecord::tombstone("8")).await?;
+    in_time(table.sync()).await?;
+    let elsewhere = table.clone();
+    let snapshot = std::thread::spawn(move || elsewhere.snapshot()).join().unwrap()?;
+    assert_eq!((snapshot.len(), snapshot[&b"9"[..]]), (8, 2_999));
+    Ok(())
+}
+
+#[actix::test]
+async fn a_fold_counts_a_repeated_request_once_and_begins_anew_after_a_tombstone()
+-> Result<(), Error> {
+    let (broker, topic) = numbers(2, CreateTopic::keep_forever).await?;
+    let pay = |request, cents| Publish::new(&topic, cents).key("ada").idempotency_key(request);
+    let early = sums(&broker, &topic).await?;
+    for (request, cents) in [("r1", 5), ("r2", 20), ("r1", 5)] {
+        ask(&broker, pay(request, cents)).await?;
+    }
+    in_time(early.sync()).await?;
+    assert_eq!((early.get("ada")?, sums(&broker, &topic).await?.get("ada")?), (Some(25), Some(25)));
+    ask(&broker, Publish::tombstone(&topic, "ada")).await?;
+    ask(&broker, pay("r3", 1)).await?;
+    in_time(early.sync()).await?;
+    assert_eq!(early.get("ada")?, Some(1));
+    Ok(())
+}
+
+#[actix::test]
+async fn a_record_that_cannot_be_used_fails_the_table_by_name_unless_it_is_to_be_skipped()
+-> Result<(), Error> {
+    for (key, value, cause) in
+        [(Some("k"), "x", "record p0:1: invalid digit"), (None, "1", "record p0:1 of topic")]
+    {
+        let (broker, topic) = numbers(1, |topic| topic).await?;
+        ask(&broker, Publish::new(&topic, 1).key("k")).await?;
+        let mut open = sums(&broker, &topic).await?;
+        ask(&broker, key.into_iter().fold(Publish::new(topic.name(), value), Publish::key)).await?;
+        let error = in_time(open.changed()).await.unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+        assert_eq!((open.get("k"), open.sync().await), (Err(error.clone()), Err(error.clone())));
+        assert_eq!(sums(&broker, &topic).await.unwrap_err(), error);
+
+        let lenient = in_time(Table::builder(&broker, &topic).skip_bad_records().latest()).await?;
+        assert_eq!((lenient.get("k")?, lenient.skipped()), (Some(1), 1));
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_table_fails_with_its_fold_or_its_topic() -> Result<(), Error> {
+    let (broker, topic) = numbers(1, |topic| topic).await?;
+    let mut bytes = in_time(Table::builder(&broker, topic.name()).latest_bytes()).await?;
+    let mut dividing = in_time(Table::fold(&broker, &topic, |it: &mut i64, by| *it /= by)).await?;
+    ask(&broker, Publish::new(&topic, 0).key("k")).await?;
+    assert!(matches!(in_time(dividing.changed()).await, Err(Error::Panicked { .. })));
+    in_time(bytes.changed()).await?;
+    assert_eq!(bytes.get("k")?, Some(b"0".to_vec()));
+
+    ask(&broker, DeleteTopic::new(&topic)).await?;
+    assert!(matches!(in_time(bytes.changed()).await, Err(Error::UnknownTopic { .. })));
+    assert!(bytes.get("k").is_err());
+    Ok(())
+}
+
+#[actix::test]
+async fn a_compacted_topic_refuses_a_fold_and_a_record_with_no_key() -> Result<(), Error> {
+    let (broker, topic) = numbers(1, CreateTopic::compact).await?;
+    let batch = PublishBatch::new(&topic, [NewRecord::new(1).key("k"), NewRecord::new(2)]);
+    let errors = [
+        ask(&broker, batch).await.unwrap_err(),
+        Producer::open(&broker, &topic).await?.enqueue(1).await.unwrap_err(),
+        sums(&broker, &topic).await.unwrap_err(),
+    ];
+    assert!(errors.iter().all(|error| error.to_string().contains("is compacted")), "{errors:?}");
+    let info = ask(&broker, DescribeTopic::new(&topic)).await?;
+    assert_eq!((info.partitions[0].end, info.is_compacted, info.max_age), (0, Some(true), None));
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! Kafka stores a repeat, and readers go by the times that the records carry.
+
+use std::time::Duration;
+
+use partix::{Broker, Commit, Consumer, Error, Fetch, Limits, Publish, Table};
+
+use crate::backend::{servers, topic, unique};
+use crate::others::Other;
+use crate::support::{caught_up, record};
+
+#[actix::test]
+async fn the_window_is_the_readers_and_a_repeat_renews_it_wherever_the_reader_starts()
+-> Result<(), Error> {
+    let ((_, topic), other) = (topic(1).await, Other::at(servers()));
+    let began = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() - 200;
+    for seconds in [0, 50, 100, 161] {
+        let time = ((began + seconds) * 1_000).to_string();
+        let headers = [("partix.idempotency-key", "req"), ("partix.idempotency-time", &time)];
+        other.publish(&topic, seconds.to_string().as_bytes(), &headers);
+    }
+    let builder =
+        Broker::builder().limits(Limits::default().idempotency_window(Duration::from_secs(60)));
+    let broker = builder.connect(format!("kafka://{}", servers())).await?;
+    for (start, expected) in [(0, &["0", "161"][..]), (1, &["161"]), (2, &["161"]), (3, &["161"])] {
+        let group = unique("group");
+        broker.send(Commit::new(&topic, &group, 0, start)).await??;
+        let (consumer, seen) = record(Consumer::builder(&broker, &topic, group)).await?;
+        caught_up(&consumer).await?;
+        assert_eq!(seen.entries(), expected, "from {start}");
+    }
+    assert_eq!(broker.send(Fetch::new(&topic, 0, 0, 10)).await??.len(), 4);
+    Ok(())
+}
+
+#[actix::test]
+async fn no_table_opens_over_records_that_an_operator_deleted() -> Result<(), Error> {
+    let (broker, topic) = topic(1).await;
+    broker.send(Publish::new(&topic, "v").key("k")).await??;
+    Other::at(servers()).delete_records(&topic, 1).await;
+    let refusal = Table::builder(&broker, &topic).fold_records(|(), _| {}).await.unwrap_err();
+    assert!(refusal.to_string().contains("lost the records below offset 1"), "{refusal}");
+    Ok(())
+}
