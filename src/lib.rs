@@ -81,8 +81,10 @@ pub use dead_letter::format::DeadLetter;
 pub use message::consumer::{
     DescribeConsumer, ListConsumers, Pause, PurgeDeadLetters, Redrive, Resume, WhenEnded,
 };
+pub use message::fault::{Fault, InjectFault};
 pub use message::group::{
     Commit, Committed, DeleteGroup, DescribeGroup, Lag, ListGroups, RegisterGroup, Seek,
+    WhenCommitted,
 };
 pub use message::lifecycle::{CaughtUp, DescribeBroker, OnBrokerThread, Shutdown, Stop};
 pub use message::publish::{Publish, PublishBatch};

@@ -1,6 +1,7 @@
 //! What a broker asks of its back end. A request is already checked against the limits, and
 //! carries the caller's own reply channel, so routing it needs no task and keeps its order.
 
+mod faults;
 mod request;
 
 use std::sync::Arc;
@@ -10,7 +11,10 @@ use actix::Recipient;
 use futures::future::LocalBoxFuture;
 use tokio::time::Instant;
 
-pub(crate) use self::request::{GroupRequest, Request, TopicRequest};
+pub(crate) use self::faults::Faults;
+pub(crate) use self::request::{
+    CommitWithOutputs, GroupRequest, OutputsUnderWay, Request, TopicRequest,
+};
 use crate::actor::{Answer, Reply};
 use crate::model::Name;
 use crate::model::error::Error;

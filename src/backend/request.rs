@@ -1,13 +1,15 @@
 //! The requests that every back end answers.
 
+use std::sync::Weak;
+
 use crate::actor::Reply;
-use crate::lease::{JoinRequest, Source};
+use crate::lease::{AtomicCommit, Fence, JoinRequest, Source};
 use crate::message::read::ReadOptions;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::pending::{Appended, PendingBatch};
-use crate::model::position::{PinId, Position};
+use crate::model::position::{MessageId, PinId, Position};
 use crate::model::record::Records;
 use crate::model::report::{BackendSurvey, GroupInfo, TopicInfo};
 
@@ -16,8 +18,21 @@ pub(crate) enum Request {
     DeleteTopic(Name, Reply<()>),
     ListTopics(Reply<Vec<String>>),
     Survey(Reply<BackendSurvey>),
+    /// The reply is `false` if the fence is raised, and then nothing is stored.
+    CommitWithOutputs(Box<CommitWithOutputs>, Reply<bool>),
     Topic(Name, TopicRequest),
 }
+
+pub(crate) struct CommitWithOutputs {
+    pub topic: Name,
+    pub group: Name,
+    pub partition: u32,
+    pub fence: Fence,
+    pub commit: AtomicCommit,
+}
+
+/// Tells the broker that these topics are about to get a transform's outputs, for as long as it lives.
+pub(crate) struct OutputsUnderWay(pub Weak<[Name]>);
 
 /// Where a partition is optional, `None` means all of them.
 pub(crate) enum TopicRequest {
@@ -36,17 +51,35 @@ pub(crate) enum TopicRequest {
 }
 
 pub(crate) enum GroupRequest {
-    Register { hold_back: Option<bool>, reply: Reply<bool> },
-    Describe { must_exist: bool, reply: Reply<GroupInfo> },
+    Register {
+        hold_back: Option<bool>,
+        reply: Reply<bool>,
+    },
+    Describe {
+        must_exist: bool,
+        reply: Reply<GroupInfo>,
+    },
     Consume(ReadOptions, Reply<Records>),
     Poll(ReadOptions, Reply<Records>),
-    Commit { partition: u32, offset: u64, from: Option<u64>, reply: Reply<()> },
+    Commit {
+        partition: u32,
+        offset: u64,
+        from: Option<u64>,
+        reply: Reply<()>,
+    },
     Committed(u32, Reply<u64>),
-    Seek { position: Position, partition: Option<u32>, must_exist: bool, reply: Reply<()> },
+    /// Waits until the group has committed past this record.
+    AwaitCommit(MessageId, Reply<()>),
+    Seek {
+        position: Position,
+        partition: Option<u32>,
+        must_exist: bool,
+        reply: Reply<()>,
+    },
     Join(JoinRequest, Reply<Box<dyn Source>>),
 }
 
-notices!(Request);
+notices!(Request, OutputsUnderWay);
 
 impl Request {
     /// The topic whose consumers it can give more to do, after they have caught up.
@@ -63,6 +96,7 @@ impl Request {
             Self::CreateTopic(_, reply) => reply.fail(error),
             Self::DeleteTopic(_, reply) => reply.fail(error),
             Self::ListTopics(reply) => reply.fail(error),
+            Self::CommitWithOutputs(_, reply) => reply.fail(error),
             Self::Survey(reply) => reply.fail(error),
             Self::Topic(_, request) => request.fail(error),
         }
@@ -79,6 +113,7 @@ impl TopicRequest {
             }
             Self::Group(_, Commit { partition, .. } | Committed(partition, _)) => Some(*partition),
             Self::Locate(_, partition, _) | Self::Group(_, Seek { partition, .. }) => *partition,
+            Self::Group(_, GroupRequest::AwaitCommit(id, _)) => Some(id.partition()),
             _ => None,
         }
     }
@@ -103,6 +138,7 @@ impl GroupRequest {
             Self::Describe { reply, .. } => reply.fail(error),
             Self::Consume(_, reply) | Self::Poll(_, reply) => reply.fail(error),
             Self::Commit { reply, .. } | Self::Seek { reply, .. } => reply.fail(error),
+            Self::AwaitCommit(_, reply) => reply.fail(error),
             Self::Committed(_, reply) => reply.fail(error),
             Self::Join(_, reply) => reply.fail(error),
         }

@@ -15,6 +15,7 @@ use futures::{StreamExt, stream};
 use super::registry::Registration;
 use super::{Broker, BrokerState};
 use crate::actor::{ASKED_AT_ONCE, Deferred};
+use crate::backend::OutputsUnderWay;
 use crate::consumer::{AwaitRedrive, ListOutputs};
 use crate::message::consumer::WhenEnded;
 use crate::message::lifecycle::CaughtUp;
@@ -69,6 +70,10 @@ impl BrokerState {
         });
     }
 
+    fn note_outputs(&self, topics: &std::sync::Weak<[Name]>) {
+        topics.upgrade().iter().flat_map(|topics| &**topics).for_each(|it| self.note_work_in(it));
+    }
+
     pub(super) fn note_consumer_change(&self) {
         self.watchers.note(|activity| activity.has_new_members = true);
     }
@@ -77,6 +82,7 @@ impl BrokerState {
     pub(super) async fn flush(&self) {
         let outboxes = self.registry.borrow().outboxes();
         join_all(outboxes.iter().map(|outbox| outbox.drained())).await;
+        self.delayed.all_sent().await;
         let flushed = self.backend.borrow().flush();
         flushed.await;
     }
@@ -86,6 +92,7 @@ impl BrokerState {
         let (activity, mut failure, mut rounds) = (self.watchers.watch(), Ok(()), 0);
         let mut outputs = BTreeMap::new();
         loop {
+            self.outputs_under_way.borrow().iter().for_each(|topics| self.note_outputs(topics));
             failure = failure.and(self.round().await?);
             let (has_new_work, has_new_members, topics) = {
                 let Activity { topics, has_new_work, has_new_members } =
@@ -174,6 +181,21 @@ fn has_cycle<'a>(pairs: impl Iterator<Item = &'a Edge>) -> bool {
         }
     }
     inputs.values().any(|&count| count > 0)
+}
+
+/// Outputs are stored with a commit, not before it. So they count in each round that they overlap.
+impl Handler<OutputsUnderWay> for Broker {
+    type Result = ();
+
+    fn handle(&mut self, OutputsUnderWay(topics): OutputsUnderWay, _: &mut Context<Self>) {
+        self.state.note_outputs(&topics);
+        let under_way = &mut *self.state.outputs_under_way.borrow_mut();
+        if under_way.len() == under_way.capacity() {
+            under_way.retain(|topics| topics.strong_count() > 0);
+            under_way.reserve(under_way.len());
+        }
+        under_way.push(topics);
+    }
 }
 
 impl Handler<CaughtUp> for Broker {

@@ -4,6 +4,7 @@
 mod catch_up;
 mod command;
 mod dead_letters;
+mod faults;
 mod orphans;
 mod registry;
 mod shutdown;
@@ -11,21 +12,23 @@ mod shutdown;
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
 use actix::prelude::*;
 
 use self::catch_up::ActivityWatchers;
+use self::faults::DelayedRequests;
 use self::orphans::TopicLocks;
 use self::registry::Registry;
 pub(crate) use self::registry::{
     BackendInfo, DescribeBackend, Outbox, RegisterConsumer, RegisterProducer,
 };
 use crate::actor::{Counters, Deferred, Reply, Waiters, context, supervise};
-use crate::backend::{Backend, BackendClient, Capabilities, Request};
+use crate::backend::{Backend, BackendClient, Capabilities, Faults, Request};
 use crate::embedded::Embedded;
 use crate::message::lifecycle::{DescribeBroker, OnBrokerThread};
+use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::report::{BrokerInfo, ShutdownReport};
@@ -66,7 +69,11 @@ struct BrokerState {
     registry: RefCell<Registry>,
     capabilities: Capabilities,
     watchers: ActivityWatchers,
+    outputs_under_way: RefCell<Vec<Weak<[Name]>>>,
     topic_locks: TopicLocks,
+    faults: Arc<Faults>,
+    has_had_faults: Cell<bool>,
+    delayed: DelayedRequests,
     phase: Cell<BrokerPhase>,
     shutdowns: RefCell<Waiters<(), ShutdownReport>>,
     /// Dropped with the broker, which tells a thread of its own to end.
@@ -84,12 +91,15 @@ enum BrokerPhase {
 
 impl BrokerState {
     #[inline]
-    fn submit(&self, request: Request) {
+    fn submit(self: &Rc<Self>, request: Request) {
         if let Some(topic) = request.makes_work_in() {
             if self.phase.get() == BrokerPhase::Sealed {
                 return request.fail(Error::Closed);
             }
             self.note_work_in(topic);
+        }
+        if self.has_had_faults.get() {
+            return self.submit_with_faults(request);
         }
         self.backend.borrow_mut().submit(request);
     }
@@ -109,7 +119,11 @@ impl Broker {
             backend: RefCell::new(backend),
             registry: RefCell::default(),
             watchers: ActivityWatchers::default(),
+            outputs_under_way: RefCell::default(),
             topic_locks: TopicLocks::default(),
+            faults: Arc::default(),
+            has_had_faults: Cell::new(false),
+            delayed: DelayedRequests::default(),
             phase: Cell::new(BrokerPhase::Open),
             shutdowns: RefCell::new(Waiters::new("callers waiting for this shutdown")),
             _keeps_thread_alive: keeps_thread_alive,

@@ -148,7 +148,15 @@ impl BrokerState {
         let registration = Registration { target, consumer, topic_deleted, has_stored_letters };
         registry.consumers.insert(key.clone(), registration);
         let client = Broker::client(&broker);
-        BrokerLink { client, dead_letters, _registration: Box::new(DeregisterOnDrop(broker, key)) }
+        let (limits, watchers) = (self.limits.clone(), broker.clone().recipient());
+        BrokerLink {
+            client,
+            faults: self.faults.clone(),
+            limits,
+            watchers,
+            dead_letters,
+            _registration: Box::new(DeregisterOnDrop(broker, key)),
+        }
     }
 }
 

@@ -15,15 +15,17 @@ use crate::consumer::handler::{BatchHandler, CallHandler, RecordHandler};
 use crate::consumer::nack::Nack;
 use crate::consumer::retry::Retry;
 use crate::consumer::settings::{ConsumerSettings, OutOfRange};
+use crate::consumer::transform::TransformHandler;
 use crate::dead_letter::DeadLetterTarget;
 use crate::lease::{Event, JoinRequest};
+use crate::message::publish::Publish;
 use crate::model::Name;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
 use crate::model::limits::check_kafka_name;
 use crate::model::topic::TopicRef;
 
-/// Sets up a [`Consumer`]. Get one from [`Consumer::builder`], and end with one of the three
+/// Sets up a [`Consumer`]. Get one from [`Consumer::builder`], and end with one of the
 /// `start` methods, each of which resolves once the consumer has joined its group, unless it is to
 /// [join in the background](Self::join_in_background).
 #[derive(Debug)]
@@ -170,6 +172,42 @@ impl<T: 'static> ConsumerBuilder<T> {
         Done: Future<Output = Result<(), Nack>>,
     {
         let handler = BatchHandler::new(self.format.clone(), handler);
+        self.batch_size(size).launch(handler, |events| events).await
+    }
+
+    /// Starts with a handler whose outputs are stored together with its commit, or not at all. So
+    /// each record makes its outputs once, through retries, rebalances and crashes.
+    ///
+    /// They may go to any topics, and leave in the order of their records. One that can never be
+    /// stored makes a dead letter of its record, and a full topic stalls the consumer. `transform`
+    /// itself may run more than once for a record. On Kafka this uses transactions.
+    pub async fn start_transform<F, Done, Outputs>(
+        mut self,
+        transform: F,
+    ) -> Result<Addr<Consumer>, Error>
+    where
+        F: FnMut(Delivery<T>) -> Done + 'static,
+        Done: Future<Output = Result<Outputs, Nack>>,
+        Outputs: IntoIterator<Item = Publish>,
+    {
+        self.settings.is_transform = true;
+        let handler = TransformHandler::<Delivery<T>, F>::new(self.format.clone(), transform);
+        self.launch(handler, |events| events).await
+    }
+
+    /// As [`start_transform`](Self::start_transform), for batches as in [`start_batched`](Self::start_batched).
+    pub async fn start_batched_transform<F, Done, Outputs>(
+        mut self,
+        size: usize,
+        transform: F,
+    ) -> Result<Addr<Consumer>, Error>
+    where
+        F: FnMut(Batch<T>) -> Done + 'static,
+        Done: Future<Output = Result<Outputs, Nack>>,
+        Outputs: IntoIterator<Item = Publish>,
+    {
+        self.settings.is_transform = true;
+        let handler = TransformHandler::<Batch<T>, F>::new(self.format.clone(), transform);
         self.batch_size(size).launch(handler, |events| events).await
     }
 

@@ -32,12 +32,14 @@ pub struct Batch<T = Raw> {
 }
 
 impl<T: 'static> Batch<T> {
-    pub(super) fn decode(
+    pub(super) fn of_job(
         format: &Format<T>,
-        partition: u32,
-        runs: Vec<Run>,
+        first: Record,
+        batch: &[Run],
         attempt: Attempt,
     ) -> Result<Self, Nack> {
+        let partition = first.partition();
+        let runs = if batch.is_empty() { vec![first.into_run()] } else { batch.to_vec() };
         let mut payloads = Vec::with_capacity(runs.iter().map(Run::len).sum());
         for run in &runs {
             format.decode_all(run.values(), &mut payloads).map_err(Nack::reject)?;

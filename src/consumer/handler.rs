@@ -88,9 +88,7 @@ where
         attempt: Attempt,
         _: &'a Rc<WorkerShared>,
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, T, F, Done> {
-        let partition = first.partition();
-        let runs = if batch.is_empty() { vec![first.into_run()] } else { batch.to_vec() };
-        match Batch::decode(&self.0, partition, runs, attempt) {
+        match Batch::of_job(&self.0, first, batch, attempt) {
             Ok(batch) => Either::Left(self.1.borrow_mut()(batch)),
             Err(nack) => Either::Right(ready(Err(nack))),
         }

@@ -9,6 +9,7 @@ pub(crate) mod actor_handler;
 pub(crate) mod batch;
 mod control;
 pub(crate) mod delivery;
+mod faulty_lease;
 pub(crate) mod handler;
 pub(crate) mod nack;
 mod redrive;
@@ -18,6 +19,7 @@ mod schedule;
 pub(crate) mod settings;
 mod shared;
 mod time_slice;
+pub(crate) mod transform;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -31,6 +33,7 @@ use futures::future::LocalBoxFuture;
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::control::{IsRunning, ListOutputs};
+use self::faulty_lease::FaultyLease;
 use self::handler::CallHandler;
 use self::redrive::Redriving;
 pub(crate) use self::redrive::{AwaitRedrive, StartRedrive};
@@ -248,7 +251,13 @@ impl Handler<Event> for Consumer {
 
     fn handle(&mut self, event: Event, ctx: &mut Context<Self>) {
         match event {
-            Event::Assigned(grant) => self.assign(WorkerId::Partition(grant.partition), grant, ctx),
+            Event::Assigned(mut grant) => {
+                if let Some(broker) = &self.broker {
+                    let topic = self.shared.settings.topic.clone();
+                    grant.lease = FaultyLease::around(grant.lease, broker.faults.clone(), topic);
+                }
+                self.assign(WorkerId::Partition(grant.partition), grant, ctx);
+            }
             Event::Revoked { partition, lease, deadline } => {
                 self.end_lease(partition, lease, RunState::Draining(deadline))
             }

@@ -20,6 +20,8 @@ use super::nack::Nack;
 use super::schedule::{Job, JobId};
 use super::shared::WorkerShared;
 use super::time_slice;
+use super::transform::JobSpan;
+use crate::dead_letter::FailedRecord;
 use crate::model::chunk::Run;
 use crate::model::error::Error;
 use crate::model::record::Record;
@@ -229,10 +231,16 @@ async fn store_dead_letter(
     attempts: u32,
     reason: String,
 ) -> Result<(), Nack> {
+    let failed =
+        FailedRecord { record: &record, is_redriven: worker.is_redrive, attempts, error: &reason };
     let stored = match &worker.broker {
-        Some(broker) => {
-            broker.dead_letters.store(&record, worker.is_redrive, attempts, &reason).await
+        Some(broker) if worker.consumer.settings.is_transform => {
+            let (job, staging) = (JobSpan { offset: record.offset(), records: 1 }, &worker.staging);
+            let letter =
+                broker.dead_letters.prepare(failed, staging.letter_extent(job.offset)).await;
+            letter.map(|letter| staging.push(job, [letter], true))
         }
+        Some(broker) => broker.dead_letters.store(failed).await,
         None => Err(Error::Closed),
     };
     stored.map_err(|error| {

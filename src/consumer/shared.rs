@@ -2,19 +2,23 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
+use actix::Recipient;
 use futures::task::AtomicWaker;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::settings::ConsumerSettings;
 use super::time_slice;
+use super::transform::Staging;
 use crate::actor::Outputs;
-use crate::backend::BackendClient;
+use crate::backend::{BackendClient, Faults, OutputsUnderWay};
 use crate::dead_letter::DeadLetterWriter;
 use crate::lease::{Fence, Grant};
 use crate::model::error::Error;
+use crate::model::limits::Limits;
 use crate::model::report::Backlog;
 
 /// Records that a worker holds stay in memory after their eviction. So one partition's window has a
@@ -25,6 +29,9 @@ const ALL_WINDOWS_BYTES: usize = 32 << 20;
 /// What a consumer has of its broker, beyond leases. A line reader has none.
 pub(crate) struct BrokerLink {
     pub client: BackendClient,
+    pub limits: Limits,
+    pub faults: Arc<Faults>,
+    pub watchers: Recipient<OutputsUnderWay>,
     pub dead_letters: DeadLetterWriter,
     /// Keeps the consumer in the broker's registry.
     pub _registration: Box<dyn Send>,
@@ -103,7 +110,8 @@ pub(crate) struct WorkerShared {
     pub(super) is_redrive: bool,
     pub(super) progress: Cell<Progress>,
     pub(super) waker: AtomicWaker,
-    fence: Fence,
+    pub(super) staging: Staging,
+    pub(super) fence: Fence,
     run_state: Cell<RunState>,
     changed: Notify,
 }
@@ -125,6 +133,7 @@ impl WorkerShared {
             is_redrive,
             progress: Cell::new(progress),
             waker: AtomicWaker::new(),
+            staging: Staging::default(),
             fence,
             run_state: Cell::new(RunState::Running),
             changed: Notify::new(),
@@ -180,4 +189,6 @@ pub(super) struct WorkerOutcome {
     pub broken: Option<Error>,
     /// Why the whole consumer cannot go on.
     pub failure: Option<Error>,
+    /// Where the next worker on this lease is to begin.
+    pub go_back_to: Option<u64>,
 }

@@ -18,6 +18,7 @@ use super::schedule::{ByKey, InOrder, JobId, Schedule};
 use super::settings::{ConsumerSettings, OutOfRange};
 use super::shared::{Progress, RunState, WorkerOutcome, WorkerShared};
 use super::time_slice::{self, SliceWaiter};
+use super::transform::TransformLease;
 use crate::lease::{Fetched, Lease, LeaseError};
 use crate::model::chunk::{ReadSize, Run};
 use crate::model::error::Error;
@@ -34,6 +35,27 @@ const TURN_STEPS: u32 = 4096;
 const FETCH_BYTES: usize = 1 << 20;
 
 pub(super) async fn run(
+    handler: &impl CallHandler,
+    shared: &Rc<WorkerShared>,
+    lease: &mut dyn Lease,
+) -> WorkerOutcome {
+    let Some(broker) = shared.broker.clone().filter(|_| shared.consumer.settings.is_transform)
+    else {
+        return run_once(handler, shared, lease).await;
+    };
+    let mut lease = TransformLease::new(lease, shared.clone(), broker);
+    loop {
+        let outcome = run_once(handler, shared, &mut lease).await;
+        let Some(position) = outcome.go_back_to.filter(|_| shared.run_state() == RunState::Running)
+        else {
+            return WorkerOutcome { finished: lease.committed_records, ..outcome };
+        };
+        shared.staging.start_over();
+        shared.progress.update(|progress| Progress { position, in_flight: 0, ..progress });
+    }
+}
+
+async fn run_once(
     handler: &impl CallHandler,
     shared: &Rc<WorkerShared>,
     lease: &mut dyn Lease,
@@ -160,7 +182,19 @@ where
 
     #[inline]
     fn may_start(&self) -> bool {
-        !self.is_lease_over && self.shared.may_start()
+        !self.is_lease_over
+            && self.shared.may_start()
+            && (!self.has_full_staging() || self.is_idle())
+    }
+
+    /// It then starts only the job that holds the commit up, and that only when nothing else moves.
+    #[inline]
+    fn has_full_staging(&self) -> bool {
+        self.shared.staging.is_full(self.shared.consumer.window_bytes.get())
+    }
+
+    fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.committed == self.finished_to
     }
 
     fn is_done(&self) -> bool {
@@ -185,6 +219,7 @@ where
         let before = self.turn.steps;
         while !self.turn.is_over
             && self.may_start()
+            && !(self.has_full_staging() && self.schedule.next_due() > Some(self.turn.now))
             && let Some(job) = self.schedule.next(self.turn.now)
         {
             self.in_flight += job.size;
@@ -402,10 +437,14 @@ where
     #[cold]
     fn lease_ended(&mut self, reason: LeaseError) {
         self.is_lease_over = true;
-        if let LeaseError::Broken(error) = reason {
-            self.shared.consumer.last_error.replace(Some(error.to_string()));
-            self.outcome.broken = Some(error);
-        }
+        let error = match reason {
+            LeaseError::Fenced => return,
+            LeaseError::GoBack(offset) => return self.outcome.go_back_to = Some(offset),
+            LeaseError::Broken(error) => error,
+            LeaseError::Fatal(error) => self.outcome.failure.insert(error).clone(),
+        };
+        self.shared.consumer.last_error.replace(Some(error.to_string()));
+        self.outcome.broken = Some(error);
     }
 
     /// Waits for the drain's deadline, or for the next retry.
@@ -427,7 +466,12 @@ where
 
     fn progress(&self) -> Progress {
         let Self { position, committed, in_flight, .. } = *self;
-        Progress { position, committed, in_flight, is_stalled: self.schedule.is_stalled() }
+        Progress {
+            position,
+            committed,
+            in_flight,
+            is_stalled: self.schedule.is_stalled() || self.shared.staging.is_stalled.get(),
+        }
     }
 
     fn into_outcome(self) -> WorkerOutcome {

@@ -48,11 +48,21 @@ pub struct DeadLetter<'a> {
 
 /// How much of its record a letter holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Extent {
+pub(crate) enum Extent {
     Whole,
     StartOfValue,
     /// Only our own headers.
     Pointer,
+}
+
+impl Extent {
+    pub fn smaller(self) -> Option<Self> {
+        match self {
+            Self::Whole => Some(Self::StartOfValue),
+            Self::StartOfValue => Some(Self::Pointer),
+            Self::Pointer => None,
+        }
+    }
 }
 
 impl<'a> DeadLetter<'a> {

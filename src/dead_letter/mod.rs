@@ -10,7 +10,7 @@ mod redrive;
 mod store;
 mod target;
 
-pub(crate) use self::store::DeadLetterWriter;
+pub(crate) use self::store::{DeadLetterWriter, FailedRecord};
 pub(crate) use self::target::{DeadLetterTarget, KnownTargets};
 use crate::actor::{Answer, Reply};
 use crate::backend::{BackendClient, GroupRequest, TopicRequest};

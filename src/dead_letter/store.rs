@@ -8,6 +8,7 @@ use super::format::{ADDED_BYTES, DeadLetter, Extent};
 use crate::backend::{Capabilities, GroupRequest, Request, TopicRequest};
 use crate::lease::Fence;
 use crate::message::topic::CreateTopic;
+use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::pending::{PendingBatch, PendingRecord};
 use crate::model::record::Record;
@@ -23,32 +24,49 @@ pub(crate) struct DeadLetterWriter {
     pub has_stored: Arc<AtomicBool>,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct FailedRecord<'a> {
+    pub record: &'a Record,
+    pub is_redriven: bool,
+    pub attempts: u32,
+    pub error: &'a str,
+}
+
 impl DeadLetterWriter {
-    /// A redriven record keeps the origin that it first had.
-    pub async fn store(
+    pub async fn store(&self, failed: FailedRecord<'_>) -> Result<(), Error> {
+        let mut extent = Extent::Whole;
+        loop {
+            let stored = self.append(self.prepare(failed, extent).await?.1).await;
+            match extent.smaller().filter(|_| stored.as_ref().is_err_and(Error::is_too_large)) {
+                Some(smaller) => extent = smaller,
+                None => return stored,
+            }
+        }
+    }
+
+    /// The letter, and its topic, which is ready for it. A redriven record keeps its first origin.
+    pub async fn prepare(
         &self,
-        record: &Record,
-        is_redriven: bool,
-        attempts: u32,
-        error: &str,
-    ) -> Result<(), Error> {
-        let target = &self.letters.target;
+        failed: FailedRecord<'_>,
+        extent: Extent,
+    ) -> Result<(Name, PendingRecord), Error> {
+        let (FailedRecord { record, is_redriven, attempts, error }, target) =
+            (failed, &self.letters.target);
         let earlier = DeadLetter::of(record).filter(|_| is_redriven);
         let (topic, group) = (target.origin.as_str(), target.group.as_str());
         let origin = earlier.map_or(record.id(), |earlier| earlier.origin);
-        let letter = DeadLetter { topic, group, origin, attempts, error, is_cut: false };
-        self.register_cursor().await.map_err(name_rights)?;
-
-        let mut stored = self.append(letter.attach_to(record, Extent::Whole)).await;
-        for extent in [Extent::StartOfValue, Extent::Pointer] {
-            if let Err(error) = &stored
-                && error.is_too_large()
-            {
-                tracing::warn!(topic, group, %origin, %error, "a dead letter is cut to fit");
-                stored = self.append(letter.attach_to(record, extent)).await;
-            }
+        if extent != Extent::Whole {
+            tracing::warn!(topic, group, %origin, "a dead letter is cut to fit its topic");
         }
-        stored
+        self.register_cursor().await.map_err(name_rights)?;
+        self.has_stored.store(true, Ordering::Relaxed);
+        let letter = DeadLetter { topic, group, origin, attempts, error, is_cut: false };
+        Ok((target.topic.clone(), letter.attach_to(record, extent)))
+    }
+
+    /// The topic of the letters, and the group that is their cursor.
+    pub fn cursor_names(&self) -> (&Name, &Name) {
+        (&self.letters.target.topic, &self.letters.target.cursor)
     }
 
     /// Has the back end look at the cursor, which is when it makes a lasting copy of an older one.

@@ -10,6 +10,7 @@
 
 mod actors;
 mod assignments;
+mod atomic;
 mod compactor;
 mod log;
 mod memory;
@@ -129,6 +130,9 @@ impl Backend for Embedded {
             Request::DeleteTopic(name, reply) => reply.send(self.delete(&name)),
             Request::ListTopics(reply) => {
                 reply.send(Ok(self.topics.keys().map(Name::to_string).collect()));
+            }
+            Request::CommitWithOutputs(request, reply) => {
+                reply.later(atomic::commit(*request, &self.topics))
             }
             Request::Survey(reply) => {
                 reply.when(survey(self.topics.values().cloned().collect()).map(Ok))

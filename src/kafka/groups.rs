@@ -1,30 +1,35 @@
 //! Requests about groups. Those of one group take turns, which makes each atomic in this process.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rdkafka::consumer::{BaseConsumer, Consumer as _, DefaultConsumerContext};
 use tokio::sync::{Mutex, OwnedMutexGuard};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use super::client::Clients;
 use super::cluster::{Cluster, TopicLayout};
 use super::cursors::Cursors;
 use super::description::{GroupDescription, MemberDescription, describing};
-use super::errors::{Action, CALL_TIME, Right, retry};
+use super::errors::{Action, CALL_TIME, LOOK_AGAIN, Right, retry};
 use super::member::{EndConsumer, KafkaMember, MemberHandle, Suspend, Suspension};
 use super::net::Lane;
 use super::offsets::{NewOffset, SavedAs, SavedOffset, warn_if_late_start};
 use super::reads::Reads;
+use super::settings::ClientRole;
 use super::survey::group_info;
+use super::transaction::Transactor;
+use crate::backend::CommitWithOutputs;
 use crate::dead_letter::DeadLetterTarget;
 use crate::lease::{JoinRequest, Source};
 use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::position::{Bounds, Position};
+use crate::model::position::{Bounds, MessageId, Position};
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
 use crate::wire::messages::{OffsetDeleteRequest, TopicPartitions};
@@ -43,6 +48,7 @@ struct KnownGroup {
     lock: Arc<Mutex<()>>,
     /// Its consumers in this process, on any topic.
     members: RefCell<Vec<MemberHandle>>,
+    transactor: OnceCell<Transactor>,
 }
 
 impl KnownGroup {
@@ -91,6 +97,30 @@ impl Groups {
             self.cluster.layout(Action::new("use", right).topic(topic).group(&group)).await?;
         let cursors = DeadLetterTarget::is_cursor(topic, &group).then_some(&self.cursors);
         Ok(GroupAccess { cluster: &self.cluster, cursors, layout, group, right, known, guard })
+    }
+
+    /// Kafka announces no commit, so this looks again and again, without taking the group's turn.
+    pub async fn await_commit(&self, topic: &str, group: &str, id: MessageId) -> Result<(), Error> {
+        let layout =
+            self.cluster.recent_layout(Action::look_up(topic), Some(id.partition())).await?;
+        let (scope, mut looks) = (layout.scope(Some(id.partition()))?, 0u32);
+        loop {
+            match self.cluster.saved_offsets(&layout, group, Right::Describe, scope.clone()).await?
+                [0]
+            {
+                Some(saved) if saved.offset > id.offset() => return Ok(()),
+                None if looks == 0 => {
+                    _ = self
+                        .lock(topic, group.into(), Right::Describe)
+                        .await?
+                        .describe(true)
+                        .await?
+                }
+                _ => {}
+            }
+            looks = looks.saturating_add(1);
+            sleep(LOOK_AGAIN.delay(looks / 8, fastrand::f64())).await;
+        }
     }
 
     pub fn end_members(&self, topic: &str) {
@@ -183,6 +213,41 @@ impl GroupAccess<'_> {
             }
         }
         self.write_if_idle("Commit", self.new_offsets([(partition, offset)])).await
+    }
+
+    /// A redrive's commit. It has no member of its own, so it goes as one of the group's, if there is one.
+    pub async fn commit_with_outputs(&self, request: CommitWithOutputs) -> Result<bool, Error> {
+        let CommitWithOutputs { partition, fence, commit, .. } = request;
+        if fence.is_raised() {
+            return Ok(false);
+        }
+        let (member, group) = (self.known.members().pop(), self.group.clone());
+        let membership = move |clients: &Clients| match member {
+            Some(member) => member.client.membership(),
+            None => {
+                let role = ClientRole::Member {
+                    group: &group,
+                    name: "partix",
+                    instance: None,
+                    handover: Duration::ZERO,
+                };
+                let outsider: BaseConsumer = clients.make(role, DefaultConsumerContext)?;
+                clients.detach(outsider).group_metadata().ok_or(Error::Closed)
+            }
+        };
+        let transactor = self
+            .known
+            .transactor
+            .get_or_init(|| Transactor::new(self.cluster.clone(), self.group.clone()));
+        let offsets = self.new_offsets([(partition, commit.offset)]);
+        transactor.commit(membership, self.layout.name.clone(), offsets, commit.outputs).await?;
+        // The outputs are stored, so this may not fail the commit. The next look at the cursor copies it.
+        if let Some(cursors) = self.cursors {
+            let _ = cursors
+                .write(&self.layout, (self.group.clone(), partition), Some(commit.offset))
+                .await;
+        }
+        Ok(true)
     }
 
     pub async fn seek(

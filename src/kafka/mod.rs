@@ -27,6 +27,7 @@ pub(crate) mod settings;
 mod survey;
 mod tails;
 mod topics;
+mod transaction;
 mod unpack;
 
 use std::cell::Cell;
@@ -202,6 +203,9 @@ impl KafkaShared {
                     it.commit(partition, offset, from).await
                 });
             }
+            GroupRequest::AwaitCommit(id, reply) => {
+                self.read(reply, async move |it| it.groups.await_commit(&topic, &group, id).await)
+            }
             GroupRequest::Committed(partition, reply) => {
                 self.in_group(topic, group, Describe, reply, async move |it| {
                     it.committed(partition).await
@@ -242,6 +246,12 @@ impl Backend for Kafka {
                 let names = it.cluster.layouts().await?.into_iter().map(|it| it.name.to_string());
                 Ok(names.filter(|name| !holds_copies(name)).collect())
             }),
+            Request::CommitWithOutputs(request, reply) => {
+                let (topic, group) = (request.topic.clone(), request.group.clone());
+                shared.in_group(topic, group, Right::Read, reply, async move |it| {
+                    it.commit_with_outputs(*request).await
+                });
+            }
             Request::Survey(reply) => {
                 shared.read(reply, async |it| survey::survey(&it.cluster, &it.groups.cursors).await)
             }

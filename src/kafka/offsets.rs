@@ -4,6 +4,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use rdkafka::error::KafkaResult;
+use rdkafka::{Offset, TopicPartitionList};
+
 use super::cluster::{Cluster, TopicLayout};
 use super::errors::{Action, Code, Right, code, retry};
 use super::log::PartitionLog;
@@ -67,6 +70,16 @@ impl NewOffset {
     pub fn is_deletion(&self) -> bool {
         self.note == DELETED
     }
+}
+
+pub(super) fn offset_list(topic: &str, offsets: Vec<NewOffset>) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for NewOffset { partition, offset, note } in offsets {
+        let mut entry = list.add_partition(topic, partition as i32);
+        entry.set_offset(Offset::Offset(offset as i64))?;
+        entry.set_metadata(note);
+    }
+    Ok(list)
 }
 
 fn is_commit(saved: &CommittedPartition) -> bool {

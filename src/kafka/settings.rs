@@ -40,11 +40,17 @@ pub(super) const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const REJOIN_TIME: Duration = Duration::from_secs(10);
 pub(super) const LONGEST_HANDOVER: Duration = Duration::from_hours(24).saturating_sub(REJOIN_TIME);
 
+/// One producer serves all of a transform's targets, whose limits may be low.
+const TRANSACTION_BATCH_BYTES: usize = 60_000;
+
 #[derive(Clone, Copy)]
 pub(super) enum ClientRole<'a> {
     /// Its batches have no more than `batch_bytes`, unless one record does.
     Producer {
         batch_bytes: usize,
+    },
+    Transactions {
+        id: &'a str,
     },
     /// A producer that is made only to see whether the settings agree. It connects nowhere.
     Trial,
@@ -147,6 +153,18 @@ impl KafkaSettings {
     pub(super) fn config(&self, role: ClientRole) -> ClientConfig {
         let (defaults, fixed) = match role {
             ClientRole::Producer { batch_bytes } => self.of_producer(batch_bytes),
+            ClientRole::Transactions { id } => {
+                let (mut defaults, mut fixed) = self.of_producer(TRANSACTION_BATCH_BYTES);
+                // Readers wait at the transaction of a process that has died for this long.
+                let timeout =
+                    self.chosen.get("transaction.timeout.ms").map_or("10000", String::as_str);
+                defaults.push(("transaction.timeout.ms", timeout.into()));
+                fixed.extend([
+                    ("transactional.id", id.into()),
+                    ("message.timeout.ms", timeout.into()),
+                ]);
+                (defaults, fixed)
+            }
             ClientRole::Trial => {
                 let (defaults, mut fixed) = self.of_producer(usize::MAX);
                 fixed.push(("bootstrap.servers", String::new()));

@@ -12,12 +12,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use actix::Recipient;
-use futures::future::LocalBoxFuture;
+use futures::future::{BoxFuture, LocalBoxFuture};
 use tokio::time::Instant;
 
 pub(crate) use self::table::{LeaseEntry, LeaseTable};
 use crate::model::chunk::{ReadSize, Run, Runs};
 use crate::model::error::Error;
+use crate::model::pending::OutputBatches;
 use crate::model::position::Bounds;
 use crate::model::report::Ending;
 
@@ -87,6 +88,26 @@ pub(crate) trait Lease: Send {
 
     /// Saves `offset` as the next one to read.
     fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>>;
+
+    /// `None` if its fence is all that guards its commits, so that the broker can make them.
+    fn atomic_committer(&self) -> Option<AtomicCommitter> {
+        None
+    }
+}
+
+/// Makes one commit. The answer is `false` if the lease is over.
+pub(crate) type AtomicCommitter =
+    Box<dyn FnOnce(AtomicCommit) -> BoxFuture<'static, Result<bool, Error>>>;
+
+/// A commit and outputs that are stored together, or not at all.
+pub(crate) struct AtomicCommit {
+    pub offset: u64,
+    pub outputs: OutputBatches,
+    /// Whether it may wait for room. One that can be split does not.
+    pub may_wait: bool,
+    /// Whether it must share no transaction, so that a refusal is its own.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub is_alone: bool,
 }
 
 pub(crate) enum Fetched {
@@ -109,6 +130,10 @@ pub(crate) enum LeaseError {
     Fenced,
     /// Its work still counts, but cannot be saved.
     Broken(Error),
+    /// As `Broken`, and no other lease would do better, so the consumer ends.
+    Fatal(Error),
+    /// The work from this offset on is to be done again. All below it is finished.
+    GoBack(u64),
 }
 
 /// A consumer's membership of whatever lends it leases. It leaves at the latest when dropped.

@@ -1,7 +1,9 @@
 //! Groups and their offsets. Every offset here means "the next one to read".
 
+use std::time::Duration;
+
 use crate::model::Name;
-use crate::model::position::Position;
+use crate::model::position::{MessageId, Position};
 use crate::model::report::GroupInfo;
 use crate::model::topic::TopicRef;
 
@@ -175,5 +177,38 @@ impl Seek {
     /// records back.
     pub fn must_exist(self) -> Self {
         Self { must_exist: true, ..self }
+    }
+}
+
+/// Waits until a group has committed past a record, in whichever process its consumers run.
+///
+/// If the group is a [transform](crate::ConsumerBuilder::start_transform), that record's outputs are
+/// then stored, and a [`Table::sync`](crate::Table::sync) takes them in. The reply is
+/// [`Error::Timeout`](crate::Error::Timeout) if the wait runs out, and an error if there is no such group.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct WhenCommitted {
+    pub(crate) topic: Name,
+    pub(crate) group: Name,
+    pub(crate) id: MessageId,
+    pub(crate) within: Duration,
+}
+
+replies!(WhenCommitted => ());
+
+impl WhenCommitted {
+    /// Waits up to 10 s for `group` to be past the record `id` of `topic`.
+    pub fn new(topic: impl TopicRef, group: impl AsRef<str>, id: MessageId) -> Self {
+        Self {
+            topic: topic.topic_name(),
+            group: Name::new(group),
+            id,
+            within: Duration::from_secs(10),
+        }
+    }
+
+    /// Sets how long it waits.
+    pub fn within(self, longest: Duration) -> Self {
+        Self { within: longest, ..self }
     }
 }

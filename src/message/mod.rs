@@ -4,6 +4,7 @@
 //! a unit struct; to give it an option, add a method that returns a message of a new type.
 
 pub(crate) mod consumer;
+pub(crate) mod fault;
 pub(crate) mod group;
 pub(crate) mod lifecycle;
 pub(crate) mod publish;

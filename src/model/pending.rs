@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use smallvec::SmallVec;
 
+use super::Name;
 use super::chunk::{Chunk, Chunks, MAX_CHUNK_BYTES, RecordParts};
 use super::error::Error;
 use super::headers;
@@ -181,6 +182,9 @@ impl PendingBatch {
         self.chunk.iter().enumerate().map(choose).collect::<Result<_, _>>().map(Route::Split)
     }
 }
+
+/// What a transform publishes with one commit, by topic.
+pub(crate) type OutputBatches = Vec<(Name, PendingBatch)>;
 
 /// Where the records of a batch go.
 pub(crate) enum Route {

@@ -17,4 +17,5 @@ mod producer;
 mod shutdown;
 mod tables;
 mod threads;
+mod transforms;
 mod unawaited;

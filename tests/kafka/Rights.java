@@ -15,6 +15,7 @@ public class Rights {
     public static void main(String[] args) throws Exception {
         allow("service", TOPIC, "*", READ, WRITE, CREATE, DELETE, DESCRIBE_CONFIGS);
         allow("service", GROUP, "*", READ);
+        allow("service", TRANSACTIONAL_ID, "partix-*", WRITE);
         for (var user : List.of("app", "reader", "lister", "narrow")) {
             allow(user, GROUP, "app-*", READ);
         }

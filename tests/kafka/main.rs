@@ -26,6 +26,7 @@ mod serving;
 mod sizes;
 mod strict;
 mod support;
+mod transactions;
 
 mod backend {
     use actix::Addr;

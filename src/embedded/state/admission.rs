@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::compaction::Compaction;
 use super::cursors::WaitFor;
-use super::{AppendPart, Effect, GroupId, TopicState};
+use super::{AppendPart, Effect, GroupId, Reserved, TopicState};
 use crate::actor::{Reply, SortedWaiters};
 use crate::embedded::memory::{MemoryPool, MemoryRequest, Spare, Usage};
 use crate::model::chunk::{Chunk, Chunks};
@@ -26,13 +26,28 @@ const EVICTION_DIVISOR: usize = 64;
 const RECHECK: Duration = Duration::from_millis(1);
 const LONGEST_EVICTION: Duration = Duration::from_secs(1);
 
+/// What a publish gets once there is room for it.
+pub(super) enum Admission {
+    Store(Reply<Appended>),
+    Reserve(Reply<Reserved>),
+}
+
+impl Admission {
+    fn fail(self, error: Error) {
+        match self {
+            Self::Store(reply) => reply.fail(error),
+            Self::Reserve(reply) => reply.fail(error),
+        }
+    }
+}
+
 struct WaitingPublish {
     /// Counts the publishes that waited before it.
     number: u64,
     records: Chunk,
     route: Route,
     deadline: Instant,
-    reply: Reply<Appended>,
+    reply: Admission,
 }
 
 pub(super) struct WaitingPublishes {
@@ -71,7 +86,7 @@ impl WaitingPublishes {
         self.queue.front().map(|first| first.records.stored_size())
     }
 
-    fn push(&mut self, records: Chunk, route: Route, deadline: Instant, reply: Reply<Appended>) {
+    fn push(&mut self, records: Chunk, route: Route, deadline: Instant, reply: Admission) {
         self.bytes += records.stored_size() + WAITING_OVERHEAD;
         self.queue.push_back(WaitingPublish {
             number: self.next_number,
@@ -100,7 +115,8 @@ impl TopicState {
     pub(super) fn offer(
         &mut self,
         batch: PendingBatch,
-        reply: Reply<Appended>,
+        reply: Admission,
+        may_wait: bool,
         now: &Now,
         memory: &mut MemoryPool,
     ) {
@@ -108,22 +124,24 @@ impl TopicState {
             Ok(route) => route,
             Err(error) => return reply.fail(error),
         };
-        let (records, bytes) = (batch.chunk.len(), batch.chunk.stored_size());
-        if records == 0 {
-            return reply.send(Ok(Appended::Each(Vec::new())));
+        let bytes = batch.chunk.stored_size();
+        if let (0, Admission::Store(_)) = (bytes, &reply) {
+            return self.admit(batch.chunk, Route::Split(Vec::new()), 0, reply, now);
         }
         let has_keys = if self.spec.is_compacted { batch.check_keys(self.name()) } else { Ok(()) };
         if let Err(error) = has_keys.and_then(|()| self.check_size(bytes, memory)) {
             return reply.fail(error);
         }
         let is_first = self.waiting.queue.is_empty();
-        let may_pass = (is_first && self.fits(bytes, memory))
-            || match self.new_bytes(&batch.chunk, &route, now) {
-                0 => true,
-                bytes => is_first && self.make_room(bytes, memory),
-            };
-        if may_pass {
-            return self.admit(batch.chunk, route, reply, now);
+        if is_first && self.fits(bytes, memory) {
+            return self.admit(batch.chunk, route, bytes, reply, now);
+        }
+        let bytes = self.new_bytes(&batch.chunk, &route, now);
+        if bytes == 0 || (is_first && self.make_room(bytes, memory)) {
+            return self.admit(batch.chunk, route, bytes, reply, now);
+        }
+        if !may_wait {
+            return reply.fail(self.full(memory));
         }
         let (number, others_wait) = (self.waiting.next_number, memory.waiting_bytes() > 0);
         self.waiting.push(batch.chunk, route, later(now.get(), self.full_wait), reply);
@@ -176,7 +194,7 @@ impl TopicState {
                 && (bytes == 0 || self.make_room(bytes, memory))
                 && let Some(first) = self.waiting.pop(VecDeque::pop_front)
             {
-                self.admit(first.records, first.route, first.reply, now);
+                self.admit(first.records, first.route, bytes, first.reply, now);
             }
             self.compact_if_due(!self.waiting.queue.is_empty());
             memory.report(self.id, self.usage());
@@ -212,7 +230,11 @@ impl TopicState {
 
     /// How far the topic's own budget is from having room for `bytes`.
     fn shortfall(&self, bytes: usize) -> usize {
-        bytes.saturating_sub(self.budget - self.holdings.bytes())
+        bytes.saturating_sub(self.budget.saturating_sub(self.used_bytes()))
+    }
+
+    fn used_bytes(&self) -> usize {
+        self.holdings.bytes() + self.reserved_bytes
     }
 
     /// Evicts what the topic's own budget calls for, and says whether `bytes` now fit that and the
@@ -228,7 +250,7 @@ impl TopicState {
     }
 
     fn fits(&self, bytes: usize, memory: &MemoryPool) -> bool {
-        self.shortfall(bytes) == 0 && memory.has_room(self.id, self.holdings.bytes(), bytes)
+        self.shortfall(bytes) == 0 && memory.has_room(self.id, self.used_bytes(), bytes)
     }
 
     /// A compacted topic's oldest records may be live, whoever has committed them.
@@ -243,10 +265,17 @@ impl TopicState {
         }
     }
 
-    fn admit(&mut self, records: Chunk, route: Route, reply: Reply<Appended>, now: &Now) {
-        match records.has_headers() {
-            true => self.store_once(records, route, reply, now),
-            false => self.store(records, route, reply, now),
+    /// `bytes` is the room that was found for them.
+    fn admit(&mut self, records: Chunk, route: Route, bytes: usize, reply: Admission, now: &Now) {
+        if let Err(error) = self.check_room_for_keys(&records, &route, now) {
+            return reply.fail(error);
+        }
+        match reply {
+            Admission::Store(reply) => self.store_once(records, route, reply, now),
+            Admission::Reserve(reply) => {
+                let is_taken = reply.deliver(Ok(Reserved { records, route, bytes }));
+                self.reserved_bytes += if is_taken { bytes } else { 0 };
+            }
         }
     }
 
@@ -307,7 +336,7 @@ impl TopicState {
         } else {
             Spare::Nothing
         };
-        let (bytes, waiting_bytes) = (self.holdings.bytes(), self.waiting.bytes);
+        let (bytes, waiting_bytes) = (self.used_bytes(), self.waiting.bytes);
         Usage { bytes, spare, waiting_bytes, blocked_bytes: self.blocked_by_total() }
     }
 

@@ -8,13 +8,14 @@ use tokio::time::Instant;
 use super::cursors::GroupId;
 use crate::actor::{Answer, Reply};
 use crate::backend::{Leftovers, TopicRequest};
+use crate::embedded::atomic::Reservation;
 use crate::embedded::compactor::{CompactionFloors, CompactionStep};
 use crate::embedded::memory::{MemoryRequest, TopicId};
 use crate::lease::{Fence, JoinRequest, Source};
 use crate::model::Name;
 use crate::model::chunk::{Chunk, Chunks, ReadSize, Runs};
 use crate::model::error::Error;
-use crate::model::pending::Appended;
+use crate::model::pending::{Appended, PendingBatch, Route};
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
 use crate::model::time::Millis;
@@ -43,6 +44,23 @@ pub(in crate::embedded) enum TopicCommand {
         fence: Fence,
         reply: Reply<bool>,
     },
+    /// As `CommitForLease`, and the outputs are stored if the commit is.
+    CommitWithOutputs {
+        group: Name,
+        partition: u32,
+        offset: u64,
+        fence: Fence,
+        outputs: Vec<Reservation>,
+        reply: Reply<bool>,
+    },
+    /// Admits the batch as a publish, but only keeps its room, until one of the next two.
+    Reserve {
+        batch: PendingBatch,
+        may_wait: bool,
+        reply: Reply<Reserved>,
+    },
+    StoreReserved(Reserved),
+    Unreserve(usize),
     /// Waits until the group has committed each partition up to the offset beside it.
     AwaitCommits {
         group: GroupId,
@@ -102,6 +120,8 @@ pub(in crate::embedded) enum Effect {
         offset: u64,
         end: u64,
     },
+    /// They reach their topics before any request of someone who has seen the commit.
+    StoreOutputs(Vec<Reservation>),
     /// Has the partition take one step, and gives [`TopicCommand::Compacted`].
     Compact {
         partition: u32,
@@ -150,6 +170,13 @@ pub(in crate::embedded) enum Effect {
     },
 
     AskTopic(TopicId, MemoryRequest),
+}
+
+/// Records that a topic has made room for.
+pub(in crate::embedded) struct Reserved {
+    pub(super) records: Chunk,
+    pub(super) route: Route,
+    pub bytes: usize,
 }
 
 /// The records of one publish that go to one partition.

@@ -77,6 +77,14 @@ impl TopicState {
             GroupRequest::Commit { partition, offset, from, reply } => {
                 reply.send(self.commit(&name, partition, offset, from));
             }
+            GroupRequest::AwaitCommit(record, reply) => match id {
+                Some(id) => self.await_commits(
+                    id,
+                    [(record.partition(), record.offset() + 1)].into(),
+                    reply,
+                ),
+                None => reply.fail(Error::unknown_group(self.name(), &name)),
+            },
             GroupRequest::Committed(partition, reply) => {
                 reply.send(Ok(self.position(id, partition)))
             }

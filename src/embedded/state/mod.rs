@@ -24,9 +24,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use self::admission::WaitingPublishes;
+use self::admission::{Admission, WaitingPublishes};
 pub(super) use self::command::{
-    AppendPart, CountedMember, Effect, Read, ReadResult, ReadWait, TimeSearch, TopicCommand,
+    AppendPart, CountedMember, Effect, Read, ReadResult, ReadWait, Reserved, TimeSearch,
+    TopicCommand,
 };
 use self::compaction::Compaction;
 pub(super) use self::cursors::GroupId;
@@ -34,6 +35,7 @@ use self::expiry::Expiry;
 use self::groups::GroupState;
 use self::holdings::Holdings;
 use super::memory::{MemoryPool, TopicId};
+use crate::actor::Reply;
 use crate::backend::{Leftovers, TopicRequest};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
@@ -61,6 +63,8 @@ pub(super) struct TopicState {
     seen_keys: SeenKeys<u64>,
     created: Instant,
     waiting: WaitingPublishes,
+    /// Room that is kept for transforms' outputs.
+    reserved_bytes: usize,
     group_ids: BTreeMap<Name, GroupId>,
     groups: BTreeMap<GroupId, GroupState>,
     /// They stay here until taken, so that a panic loses none that were decided before it.
@@ -86,6 +90,7 @@ impl TopicState {
             seen_keys: SeenKeys::new(memory.key_ledger.clone()),
             created: Instant::now(),
             waiting: WaitingPublishes::default(),
+            reserved_bytes: 0,
             group_ids: BTreeMap::new(),
             groups: BTreeMap::new(),
             effects: VecDeque::new(),
@@ -127,6 +132,23 @@ impl TopicState {
                 }
                 reply.send(Ok(is_live));
             }
+            TopicCommand::CommitWithOutputs { group, partition, offset, fence, outputs, reply } => {
+                let id = self.group_ids.get(&group).copied().filter(|_| !fence.is_raised());
+                if let Some(id) = id {
+                    // First, so that a panic cannot leave the commit without them.
+                    self.effects.push_back(Effect::StoreOutputs(outputs));
+                    self.set_committed(id, partition, offset);
+                }
+                reply.send(Ok(id.is_some()));
+            }
+            TopicCommand::Reserve { batch, may_wait, reply } => {
+                self.offer(batch, Admission::Reserve(reply), may_wait, now, memory);
+            }
+            TopicCommand::StoreReserved(Reserved { records, route, bytes }) => {
+                self.reserved_bytes -= bytes;
+                self.store_once(records, route, Reply::Unheard(None), now);
+            }
+            TopicCommand::Unreserve(bytes) => self.reserved_bytes -= bytes,
             TopicCommand::AwaitCommits { group, targets, reply } => {
                 self.await_commits(group, targets.into(), reply);
             }
@@ -176,7 +198,9 @@ impl TopicState {
             Err(error) => return request.fail(error),
         };
         match request {
-            TopicRequest::Append(batch, reply) => self.offer(batch, reply, now, memory),
+            TopicRequest::Append(batch, reply) => {
+                self.offer(batch, Admission::Store(reply), true, now, memory)
+            }
             TopicRequest::Flush(reply) => self.flush(reply),
             TopicRequest::Fetch(offset, options, reply) => {
                 self.read(offset, options, None, reply, now);

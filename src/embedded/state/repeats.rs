@@ -25,6 +25,31 @@ impl TopicState {
             .sum()
     }
 
+    pub(super) fn check_room_for_keys(
+        &self,
+        records: &Chunk,
+        route: &Route,
+        now: &Now,
+    ) -> Result<(), Error> {
+        let ledger = &self.seen_keys.ledger;
+        if !records.has_headers() || ledger.has_room_for(records.len()) {
+            return Ok(());
+        }
+        let keys = keys_of(records, route);
+        match self.new_slots(&keys, now).filter(|&slot| keys[slot].is_some()).count() {
+            new if new == 0 || ledger.has_room_for(new) => Ok(()),
+            _ => {
+                let (topic, limit) = (self.name().as_str(), ledger.most_keys);
+                tracing::warn!(
+                    topic,
+                    limit,
+                    "a publish is refused; raise Limits::idempotency_keys"
+                );
+                Err(Error::Busy { what: "idempotency keys within their window", limit })
+            }
+        }
+    }
+
     /// Stores the records that are no repeats. A repeat is answered with the id of the first.
     pub(super) fn store_once(
         &mut self,
@@ -33,17 +58,11 @@ impl TopicState {
         reply: Reply<Appended>,
         now: &Now,
     ) {
-        let keys = keys_of(&records, &route);
+        let keys = if records.has_headers() { keys_of(&records, &route) } else { Vec::new() };
         if keys.iter().all(Option::is_none) {
             return self.store(records, route, reply, now);
         }
-        let (ledger, time) = (&self.seen_keys.ledger, self.key_time(now));
-        let new_keys = || self.new_slots(&keys, now).filter(|&slot| keys[slot].is_some()).count();
-        if !ledger.has_room_for(keys.len()) && !ledger.has_room_for(new_keys()) {
-            let (topic, limit) = (self.name().as_str(), ledger.most_keys);
-            tracing::warn!(topic, limit, "a publish is refused; raise Limits::idempotency_keys");
-            return reply.fail(Error::Busy { what: "idempotency keys within their window", limit });
-        }
+        let time = self.key_time(now);
         let (mut ends, mut kept, mut ids) = (BTreeMap::new(), Vec::new(), Vec::new());
         for (slot, key) in keys.into_iter().enumerate() {
             let partition = route.partition_of(slot);

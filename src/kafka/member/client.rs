@@ -10,10 +10,12 @@ use actix::WeakAddr;
 use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext};
+use rdkafka::consumer::{
+    BaseConsumer, CommitMode, Consumer as _, ConsumerContext, ConsumerGroupMetadata,
+};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rdkafka::{ClientContext, TopicPartitionList};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 
@@ -23,7 +25,7 @@ use super::state::Command;
 use crate::actor::{Answer, Reply};
 use crate::kafka::client::{Clients, Detached, LogContext};
 use crate::kafka::errors::{Action, Code, Right, code_of, is_final};
-use crate::kafka::offsets::NewOffset;
+use crate::kafka::offsets::{NewOffset, offset_list};
 use crate::kafka::settings::ClientRole;
 use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
@@ -92,6 +94,11 @@ impl GroupClient {
         Ok((Self { client: clients.call(join).await?, clients, group }, Poller(leave)))
     }
 
+    /// Its generation and its id in the group. This blocks.
+    pub fn membership(&self) -> Result<ConsumerGroupMetadata, Error> {
+        self.client.upgrade().and_then(|client| client.group_metadata()).ok_or(Error::Closed)
+    }
+
     /// It waits for Kafka's answer, since a commit that does not reports no result.
     pub async fn commit(&self, topic: Name, offsets: Vec<NewOffset>) -> Result<(), Error> {
         let (client, group) = (self.client.upgrade().ok_or(Error::Closed)?, self.group.clone());
@@ -102,16 +109,6 @@ impl GroupClient {
         };
         self.clients.call(commit).await
     }
-}
-
-fn offset_list(topic: &str, offsets: Vec<NewOffset>) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    for NewOffset { partition, offset, note } in offsets {
-        let mut entry = list.add_partition(topic, partition as i32);
-        entry.set_offset(Offset::Offset(offset as i64))?;
-        entry.set_metadata(note);
-    }
-    Ok(list)
 }
 
 impl Poller {

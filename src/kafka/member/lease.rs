@@ -11,7 +11,7 @@ use super::state::Command;
 use crate::kafka::io_thread::IoTask;
 use crate::kafka::log::PartitionLog;
 use crate::kafka::unpack::FetchedRuns;
-use crate::lease::{Fetched, Lease, LeaseEntry, LeaseError};
+use crate::lease::{AtomicCommitter, Fetched, Lease, LeaseEntry, LeaseError};
 use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
 use crate::model::idempotency::RepeatFilter;
@@ -147,6 +147,11 @@ impl Lease for KafkaLease {
         self.committing = None;
         let is_saved = saved.map_err(|error| self.lease_error(error))?;
         Poll::Ready(if is_saved { Ok(()) } else { Err(LeaseError::Fenced) })
+    }
+
+    fn atomic_committer(&self) -> Option<AtomicCommitter> {
+        let (context, entry, log) = (self.context.clone(), self.entry.clone(), self.log.version());
+        Some(Box::new(move |commit| context.commit_with(&entry, log, commit).boxed()))
     }
 }
 

@@ -11,12 +11,12 @@ use tokio::time::{Instant, sleep};
 use super::KafkaMember;
 use super::lease::KafkaLease;
 use super::state::{Command, LeaseCommit, OpenedLease};
-use crate::actor::{Reply, ask};
+use crate::actor::{Answer, Reply, ask};
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::errors::{Action, LOOK_AGAIN, Right, retry};
 use crate::kafka::log::PartitionLog;
 use crate::kafka::offsets::{NewOffset, SavedAs, warn_if_late_start};
-use crate::lease::{LeaseEntry, Source};
+use crate::lease::{AtomicCommit, LeaseEntry, Source};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::position::LogVersion;
@@ -113,9 +113,21 @@ impl MemberContext {
         log: LogVersion,
         offset: u64,
     ) -> Result<bool, Error> {
+        let commit = AtomicCommit { offset, outputs: Vec::new(), may_wait: true, is_alone: false };
+        self.commit_with(lease, log, commit).await
+    }
+
+    pub fn commit_with(
+        &self,
+        lease: &LeaseEntry<()>,
+        log: LogVersion,
+        commit: AtomicCommit,
+    ) -> Answer<bool> {
+        let AtomicCommit { offset, outputs, is_alone, .. } = commit;
         let offset = NewOffset::new(&self.layout.cluster_id, log, lease.partition, offset);
-        ask(&self.member, |reply| Command::Commit(LeaseCommit { lease: lease.id, offset, reply }))
-            .await
+        ask(&self.member, |reply| {
+            Command::Commit(LeaseCommit { lease: lease.id, offset, outputs, is_alone, reply })
+        })
     }
 
     /// Gives its partition count, or ends the consumer if the topic is gone or forbidden.

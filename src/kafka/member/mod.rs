@@ -23,6 +23,7 @@ use self::membership::{KafkaMembership, MemberContext};
 use self::state::{Command, Effect, MemberState};
 use super::cluster::{Cluster, TopicLayout};
 use super::settings::LONGEST_HANDOVER;
+use super::transaction::Transactor;
 use crate::actor::{Alarm, Alarmed, Deferred, Reply};
 use crate::lease::{Event, JoinRequest, Source};
 use crate::model::Name;
@@ -46,6 +47,7 @@ pub(super) struct KafkaMember {
     state: MemberState,
     events: Recipient<Event>,
     client: GroupClient,
+    transactor: Transactor,
     /// Taken to leave the group.
     poller: Option<Poller>,
     alarm: Alarm,
@@ -101,6 +103,7 @@ impl KafkaMember {
         let (membership, (joined, has_joined)) =
             (KafkaMembership(context.clone()), Reply::channel());
         ctx.run(Self {
+            transactor: Transactor::new(context.cluster.clone(), context.group.clone()),
             context,
             state: MemberState::new(joining.handover, joined),
             events: joining.events,
@@ -124,12 +127,18 @@ impl KafkaMember {
             match effect {
                 Effect::Open(lease) => _ = actix::spawn(self.context.clone().open(lease)),
                 Effect::Tell(event) => self.tell(event),
-                Effect::Commit(offsets) => {
+                Effect::Commit(offsets, outputs) => {
                     let (client, topic) = (self.client.clone(), self.context.layout.name.clone());
-                    let member = ctx.address();
+                    let (transactor, member) = (self.transactor.clone(), ctx.address());
                     actix::spawn(async move {
-                        member
-                            .do_send(Command::CommitFinished(client.commit(topic, offsets).await));
+                        member.do_send(Command::CommitFinished(match outputs.is_empty() {
+                            true => client.commit(topic, offsets).await,
+                            false => {
+                                transactor
+                                    .commit(move |_| client.membership(), topic, offsets, outputs)
+                                    .await
+                            }
+                        }));
                     });
                 }
                 Effect::LeaveGroup => self.poller.take().into_iter().for_each(Poller::leave_group),

@@ -11,6 +11,7 @@ use crate::actor::{Reply, Waiters};
 use crate::kafka::offsets::NewOffset;
 use crate::lease::{Event, Lease, LeaseEntry, LeaseId, LeaseTable};
 use crate::model::error::Error;
+use crate::model::pending::OutputBatches;
 use crate::model::time::later;
 
 pub(super) enum Command {
@@ -45,7 +46,7 @@ pub(super) enum Effect {
     Open(LeaseEntry<()>),
     Tell(Event),
     /// Send these, and answer with [`Command::CommitFinished`].
-    Commit(Vec<NewOffset>),
+    Commit(Vec<NewOffset>, OutputBatches),
     LeaveGroup,
 }
 
@@ -60,6 +61,9 @@ pub(super) struct OpenedLease {
 pub(super) struct LeaseCommit {
     pub lease: LeaseId,
     pub offset: NewOffset,
+    /// They make it a transaction.
+    pub outputs: OutputBatches,
+    pub is_alone: bool,
     pub reply: Reply<bool>,
 }
 
@@ -129,7 +133,7 @@ impl MemberState {
             }
             Command::Release(partition, id) => _ = self.leases.release(partition, id),
             Command::Commit(commit) => self.waiting.push(commit),
-            Command::CommitFinished(result) => self.finish_commit(&result),
+            Command::CommitFinished(result) => self.finish_commit(&result, handed_over),
             Command::Suspend(scope, reply) => {
                 self.suspensions += 1;
                 self.suspending.push(reply);
@@ -202,10 +206,20 @@ impl MemberState {
         self.effects.push(Effect::Tell(Event::Closed(Err(error))));
     }
 
-    fn finish_commit(&mut self, result: &Result<(), Error>) {
-        for LeaseCommit { lease, offset, reply } in std::mem::take(&mut self.sending) {
-            if result.is_ok() && self.is_live(offset.partition, lease) {
-                self.set_committed(offset.partition, Some(offset.offset));
+    fn finish_commit(&mut self, result: &Result<(), Error>, handed_over: Instant) {
+        for LeaseCommit { lease, offset, reply, .. } in std::mem::take(&mut self.sending) {
+            let is_live = self.is_live(offset.partition, lease);
+            match result {
+                Ok(()) if is_live => self.set_committed(offset.partition, Some(offset.offset)),
+                // Only the offsets that a new lease reads can tell whether the outputs are stored.
+                Err(Error::OutcomeUnknown { .. }) => {
+                    if is_live {
+                        self.start_over(offset.partition, handed_over);
+                    }
+                    reply.send(Ok(false));
+                    continue;
+                }
+                _ => {}
             }
             reply.send(result.clone().map(|()| true));
         }
@@ -246,14 +260,21 @@ impl MemberState {
     /// is checked here, at the last moment, and a partition is kept until its commit is answered.
     fn start_commit(&mut self) {
         for commit in std::mem::take(&mut self.waiting) {
+            let can_share = |first: &LeaseCommit| {
+                !first.is_alone
+                    && !commit.is_alone
+                    && first.outputs.is_empty() == commit.outputs.is_empty()
+            };
             match self.is_live(commit.offset.partition, commit.lease) {
-                true => self.sending.push(commit),
+                true if self.sending.first().is_none_or(can_share) => self.sending.push(commit),
+                true => self.waiting.push(commit),
                 false => commit.reply.send(Ok(false)),
             }
         }
         if !self.sending.is_empty() {
-            self.effects
-                .push(Effect::Commit(self.sending.iter().map(|it| it.offset.clone()).collect()));
+            let offsets = self.sending.iter().map(|it| it.offset.clone()).collect();
+            let outputs = self.sending.iter_mut().flat_map(|it| std::mem::take(&mut it.outputs));
+            self.effects.push(Effect::Commit(offsets, outputs.collect()));
         }
     }
 

@@ -37,6 +37,7 @@ impl Lease for IdleLease {
 struct Member {
     state: MemberState,
     now: Instant,
+    sends_alone: bool,
     /// The newest lease of each partition.
     leases: BTreeMap<u32, LeaseId>,
 }
@@ -45,7 +46,10 @@ impl Member {
     fn joining() -> (Self, Answer<()>) {
         let (joined, has_joined) = Reply::channel();
         let state = MemberState::new(HANDOVER, joined);
-        (Self { state, now: Instant::now(), leases: BTreeMap::new() }, has_joined)
+        (
+            Self { state, now: Instant::now(), sends_alone: false, leases: BTreeMap::new() },
+            has_joined,
+        )
     }
 
     /// Its consumer has partitions 0 and 1, both at offset 0.
@@ -72,7 +76,7 @@ impl Member {
             Effect::Tell(Event::Revoked { partition, .. }) => format!("revoke {partition}"),
             Effect::Tell(Event::Lost { partition, .. }) => format!("lose {partition}"),
             Effect::Tell(Event::Closed(_)) => "end".into(),
-            Effect::Commit(all) => {
+            Effect::Commit(all, _) => {
                 format!(
                     "commit {:?}",
                     Vec::from_iter(all.iter().map(|it| (it.partition, it.offset)))
@@ -103,7 +107,8 @@ impl Member {
         offset: u64,
     ) -> (Vec<String>, Answer<bool>) {
         let offset = NewOffset { partition, offset, note: String::new() };
-        self.ask(|reply| Command::Commit(LeaseCommit { lease, offset, reply }))
+        let (outputs, is_alone) = (Vec::new(), self.sends_alone);
+        self.ask(|reply| Command::Commit(LeaseCommit { lease, offset, outputs, is_alone, reply }))
     }
 
     fn commit(&mut self, partition: u32, offset: u64) -> (Vec<String>, Answer<bool>) {
@@ -245,6 +250,21 @@ fn after_a_truncation_the_next_lease_waits_for_the_last_commit_of_the_old() {
     assert_eq!(member.run(Command::Reopen(0, member.leases[&0])), ["revoke 0"]);
     assert_eq!(member.release(0), NOTHING);
     assert_eq!(member.confirm(), ["open 0"]);
+}
+
+#[test]
+fn a_suspect_commit_shares_no_transaction_and_one_of_unknown_outcome_ends_its_lease() {
+    let mut member = Member::working();
+    let _ = (member.commit(0, 1), member.commit(1, 1));
+    member.sends_alone = true;
+    let (_, mut suspect) = member.commit(0, 2);
+    assert_eq!([member.confirm(), member.confirm()], [["commit [(1, 1)]"], ["commit [(0, 2)]"]]);
+    let unknown = Error::OutcomeUnknown { topic: "t".into(), reason: String::new() };
+    assert_eq!(member.run(Command::CommitFinished(Err(unknown))), ["revoke 0"]);
+    assert_eq!(
+        (answered(&mut suspect), member.release(0)),
+        (Some(Ok(false)), vec!["open 0".into()])
+    );
 }
 
 #[test]

@@ -32,26 +32,37 @@ pub(super) fn produce<'a>(
     records: impl IntoIterator<Item = (RecordParts<'a>, u32)>,
 ) {
     for (slot, (parts, partition)) in records.into_iter().enumerate() {
-        let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value });
-        let has_own_time = parts.timestamp.is_some() && parts.repeat_key().is_some();
-        let now = has_own_time.then(|| to_millis(SystemTime::now()).to_string());
-        let publish_time = now.as_ref().map(|now| (TIME_HEADER, Some(now.as_bytes())));
-        let record = BaseRecord {
-            topic: &publish.destination.topic,
-            partition: Some(partition as i32),
-            payload: parts.value,
-            key: parts.key,
-            timestamp: parts.timestamp,
-            headers: (!parts.headers.is_empty()).then(|| {
-                headers::iter(parts.headers).chain(publish_time).fold(OwnedHeaders::new(), add)
-            }),
-            delivery_opaque: Box::new((publish.clone(), slot)),
-        };
-        if let Err((error, _)) = producer.send(record) {
+        let (topic, ticket) = (&publish.destination.topic, Box::new((publish.clone(), slot)));
+        if let Err(error) = send_record(producer, topic, partition, parts, ticket) {
             // Going on would store later records without this one.
             return publish.note_failure(&error, true);
         }
     }
+}
+
+pub(in crate::kafka) fn send_record<C: ProducerContext + 'static>(
+    producer: &ThreadedProducer<C>,
+    topic: &str,
+    partition: u32,
+    parts: RecordParts<'_>,
+    ticket: C::DeliveryOpaque,
+) -> Result<(), KafkaError> {
+    let add = |all: OwnedHeaders, (key, value)| all.insert(Header { key, value });
+    let has_own_time = parts.timestamp.is_some() && parts.repeat_key().is_some();
+    let now = has_own_time.then(|| to_millis(SystemTime::now()).to_string());
+    let publish_time = now.as_ref().map(|now| (TIME_HEADER, Some(now.as_bytes())));
+    let headers =
+        || headers::iter(parts.headers).chain(publish_time).fold(OwnedHeaders::new(), add);
+    let record = BaseRecord {
+        topic,
+        partition: Some(partition as i32),
+        payload: parts.value,
+        key: parts.key,
+        timestamp: parts.timestamp,
+        headers: (!parts.headers.is_empty()).then(headers),
+        delivery_opaque: ticket,
+    };
+    producer.send(record).map_err(|(error, _)| error)
 }
 
 /// One publish on its way. Each of its records holds it, and the last to be reported answers the

@@ -9,6 +9,7 @@ use std::time::Instant;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
+pub(super) use self::delivery::send_record;
 use self::delivery::{PublishInFlight, produce};
 use self::producers::{Prepared, Producers};
 use super::cluster::Cluster;

@@ -6,6 +6,7 @@
 mod consumers;
 mod dead_letters;
 mod failures;
+mod faults;
 mod groups;
 mod handlers;
 mod idempotency;
@@ -20,6 +21,7 @@ mod settings;
 mod streams;
 mod tables;
 mod topics;
+mod transforms;
 mod worked_examples;
 
 use std::ops::Range;

@@ -119,3 +119,15 @@ async fn deleting_a_group_leaves_its_commits_in_a_topic_that_we_cannot_see() -> 
     assert_eq!(admin.send(Committed::new(&hidden, &group, 0)).await??, 1);
     Ok(())
 }
+
+#[actix::test]
+async fn a_transform_with_no_right_to_transactions_ends_and_names_it() -> Result<(), Error> {
+    let ((admin, topic, group), (_, target, _)) = (app_topic().await?, app_topic().await?);
+    admin.send(Publish::new(&topic, "a")).await??;
+    let copy = move |_: partix::Delivery| std::future::ready(Ok([Publish::new(&target, "a")]));
+    let consumer =
+        Consumer::builder(&log_in("app").await, &topic, &group).start_transform(copy).await?;
+    assert_refused(Err::<(), _>(failure_of(&consumer).await), "Write right on transactional id");
+    assert_eq!(admin.send(Committed::new(&topic, &group, 0)).await??, 0);
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! A wallet service in which each transfer counts once, however often it is sent.
+//!
+//! ```sh
+//! cargo run --features web --example wallet   # PARTIX_URL=kafka://… needs the feature `kafka` too
+//! curl localhost:8080/transfers -H 'Idempotency-Key: req-7' --json '{"from": "ada", "to": "bo", "cents": 950}'
+//! curl localhost:8080/balances/bo
+//! ```
+
+#[cfg(test)]
+mod tests;
+
+use actix::Addr;
+use actix_web::web::{Data, Json, Path, ServiceConfig};
+use actix_web::{App, HttpRequest, HttpServer, web};
+use partix::{
+    Broker, Consumer, CreateTopic, Delivery, Error, Publish, Shutdown, Table, Topic, WhenCommitted,
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+struct Transfer {
+    from: String,
+    to: String,
+    cents: u32,
+}
+
+struct Wallet {
+    broker: Addr<Broker>,
+    transfers: Topic<Transfer>,
+    balances: Table<i64>,
+}
+
+async fn open(broker: Addr<Broker>) -> Result<Data<Wallet>, Error> {
+    let (transfers, entries) =
+        (Topic::<Transfer>::json("transfers", 6), Topic::<i64>::json("entries", 6));
+    broker.send(CreateTopic::from(&transfers)).await??;
+    broker.send(CreateTopic::from(&entries).keep_forever()).await??;
+    let balances = Table::fold(&broker, &entries, |sum: &mut i64, cents| *sum += cents).await?;
+    let book = move |transfer: Delivery<Transfer>| {
+        let Transfer { from, to, cents } = transfer.into_payload();
+        let entry = |account, cents: i64| Publish::new(&entries, cents).key(account);
+        std::future::ready(Ok([entry(from, -i64::from(cents)), entry(to, cents.into())]))
+    };
+    Consumer::builder(&broker, &transfers, "ledger")
+        .join_in_background()
+        .start_transform(book)
+        .await?;
+    Ok(Data::new(Wallet { broker, transfers, balances }))
+}
+
+/// It answers once the transfer is booked, so that any process then shows it in the balances.
+async fn transfer(
+    wallet: Data<Wallet>,
+    request: HttpRequest,
+    body: Json<Transfer>,
+) -> Result<&'static str, Error> {
+    let key = request.headers().get("Idempotency-Key").map_or(&[][..], |key| key.as_bytes());
+    let id =
+        wallet.broker.send(Publish::new(&wallet.transfers, &*body).idempotency_key(key)).await??;
+    wallet.broker.send(WhenCommitted::new(&wallet.transfers, "ledger", id)).await??;
+    Ok("booked\n")
+}
+
+async fn balance(wallet: Data<Wallet>, account: Path<String>) -> Result<Json<i64>, Error> {
+    wallet.balances.sync().await?;
+    Ok(Json(wallet.balances.get(&*account)?.unwrap_or(0)))
+}
+
+fn routes(app: &mut ServiceConfig) {
+    app.route("/transfers", web::post().to(transfer))
+        .route("/balances/{account}", web::get().to(balance));
+}
+
+#[actix::main]
+async fn main() -> anyhow::Result<()> {
+    let setting = |name, default: &str| std::env::var(name).unwrap_or(default.into());
+    let broker = Broker::connect(setting("PARTIX_URL", "memory://")).await?;
+    let wallet = open(broker.clone()).await?;
+    let server = HttpServer::new(move || App::new().app_data(wallet.clone()).configure(routes));
+    let server = server.bind(setting("WALLET_ADDRESS", "127.0.0.1:8080"))?;
+    println!("listening on http://{}", server.addrs()[0]);
+    server.run().await?;
+    Ok(broker.send(Shutdown::within(std::time::Duration::from_secs(10))).await?.map(drop)?)
+}

@@ -1,0 +1,81 @@
+//! Injecting faults into a lease's commits. One that fails is made again, as a real lease would.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::time::sleep;
+
+use crate::backend::Faults;
+use crate::lease::{AtomicCommitter, Fetched, Lease, LeaseError};
+use crate::message::fault::{Fault, Operation};
+use crate::model::Name;
+use crate::model::chunk::ReadSize;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct FaultyLease {
+    inner: Box<dyn Lease>,
+    faults: Arc<Faults>,
+    topic: Name,
+    step: Step,
+}
+
+enum Step {
+    Idle,
+    /// Gives the step that follows.
+    Waiting(BoxFuture<'static, Step>),
+    Committing {
+        is_reported_lost: bool,
+    },
+}
+
+impl FaultyLease {
+    pub fn around(inner: Box<dyn Lease>, faults: Arc<Faults>, topic: Name) -> Box<dyn Lease> {
+        Box::new(Self { inner, faults, topic, step: Step::Idle })
+    }
+}
+
+fn after(pause: Duration, next: Step) -> Step {
+    Step::Waiting(sleep(pause).map(|()| next).boxed())
+}
+
+impl Lease for FaultyLease {
+    fn poll_fetch(
+        &mut self,
+        cx: &mut Context,
+        offset: u64,
+        size: ReadSize,
+    ) -> Poll<Result<Fetched, LeaseError>> {
+        self.inner.poll_fetch(cx, offset, size)
+    }
+
+    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
+        loop {
+            self.step = match &mut self.step {
+                Step::Idle => match self.faults.take(&self.topic, Operation::Commit) {
+                    Some(Fault::Fail) => after(RETRY_PAUSE, Step::Idle),
+                    Some(Fault::Slow(delay)) => {
+                        after(delay, Step::Committing { is_reported_lost: false })
+                    }
+                    fault => Step::Committing { is_reported_lost: fault.is_some() },
+                },
+                Step::Waiting(next) => ready!(next.poll_unpin(cx)),
+                Step::Committing { is_reported_lost } => {
+                    let saved = ready!(self.inner.poll_commit(cx, offset));
+                    if saved.is_err() || !*is_reported_lost {
+                        self.step = Step::Idle;
+                        return Poll::Ready(saved);
+                    }
+                    after(RETRY_PAUSE, Step::Idle)
+                }
+            };
+        }
+    }
+
+    fn atomic_committer(&self) -> Option<AtomicCommitter> {
+        self.inner.atomic_committer()
+    }
+}

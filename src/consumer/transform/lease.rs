@@ -1,0 +1,256 @@
+//! A transform's lease. Each commit takes along the outputs of the jobs that it passes.
+//!
+//! A commit that finds no room, or is refused, is tried in halves. One job's outputs that find no
+//! room stall the lease. If they can never be stored, the worker goes back to that job and rejects it.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use send_wrapper::SendWrapper;
+use tokio::time::sleep;
+
+use super::staging::{JobSpan, Slice};
+use crate::backend::{CommitWithOutputs, OutputsUnderWay, Request};
+use crate::consumer::shared::{BrokerLink, WorkerShared};
+use crate::lease::{AtomicCommit, Fetched, Lease, LeaseError};
+use crate::message::fault::Operation;
+use crate::model::chunk::{ReadSize, Run, Runs};
+use crate::model::error::{Error, RefusedFor};
+use crate::model::time::Backoff;
+
+const RETRY: Backoff = Backoff { first: Duration::from_millis(10), cap: Duration::from_secs(1) };
+
+pub(in crate::consumer) struct TransformLease<'a> {
+    inner: &'a mut dyn Lease,
+    worker: Rc<WorkerShared>,
+    broker: Rc<BrokerLink>,
+    /// What was fetched and is not committed, so that the worker can go back to it.
+    inputs: VecDeque<Run>,
+    /// Where `inner` goes on.
+    fetched_to: u64,
+    sending: Option<Sending>,
+    /// The most outputs to try in one commit.
+    most_outputs: usize,
+    /// Whether the last commit was refused, so that the next must share no transaction.
+    is_suspect: bool,
+    failures: u32,
+    pub committed_records: u64,
+}
+
+struct Sending {
+    slice: Slice,
+    is_alone: bool,
+    result: LocalBoxFuture<'static, Result<bool, Error>>,
+}
+
+impl<'a> TransformLease<'a> {
+    pub fn new(
+        inner: &'a mut dyn Lease,
+        worker: Rc<WorkerShared>,
+        broker: Rc<BrokerLink>,
+    ) -> SendWrapper<Self> {
+        let (inputs, fetched_to, sending, is_suspect, failures, committed_records) =
+            Default::default();
+        let most_outputs = usize::MAX;
+        SendWrapper::new(Self {
+            inner,
+            worker,
+            broker,
+            inputs,
+            fetched_to,
+            sending,
+            most_outputs,
+            is_suspect,
+            failures,
+            committed_records,
+        })
+    }
+
+    fn replay(&self, offset: u64, mut size: ReadSize) -> Fetched {
+        let mut runs = Runs::new();
+        for whole in self.inputs.iter().filter(|run| run.end() > offset) {
+            if size.is_used_up() {
+                let next = runs.last().map_or(offset, Run::end);
+                return Fetched::Records { runs, next };
+            }
+            let mut run = whole.clone();
+            run.advance(offset.saturating_sub(run.offset()) as usize);
+            size.take_from(&mut run);
+            runs.push(run);
+        }
+        let cut_at =
+            runs.last().map(Run::end).filter(|&end| Some(end) < self.inputs.back().map(Run::end));
+        Fetched::Records { runs, next: cut_at.unwrap_or(self.fetched_to) }
+    }
+
+    fn send(&mut self, mut slice: Slice) -> Sending {
+        let (outputs, is_alone) = (std::mem::take(&mut slice.outputs), self.is_suspect);
+        let topics: Arc<[_]> = Arc::from_iter(outputs.iter().map(|(topic, _)| topic.clone()));
+        self.broker.watchers.do_send(OutputsUnderWay(Arc::downgrade(&topics)));
+        let commit = AtomicCommit {
+            offset: slice.offset,
+            outputs,
+            may_wait: slice.only_job.is_some(),
+            is_alone,
+        };
+        let (own, worker, broker) =
+            (self.inner.atomic_committer(), self.worker.clone(), self.broker.clone());
+        let pause = (self.failures > 0).then(|| RETRY.delay(self.failures, fastrand::f64()));
+        let result = async move {
+            if let Some(pause) = pause {
+                sleep(pause).await;
+            }
+            let publishes = topics.iter().map(|topic| (topic, Operation::Publish));
+            let mut operations =
+                publishes.chain([(&worker.consumer.settings.topic, Operation::Commit)]);
+            let fault =
+                operations.find_map(|(topic, it)| Some((broker.faults.take(topic, it)?, topic)));
+            if let Some((fault, topic)) = fault {
+                fault.before(topic).await?;
+            }
+            let is_saved = match own {
+                Some(commit_as_lease) => commit_as_lease(commit).await?,
+                None => commit_through_broker(commit, &worker, &broker).await?,
+            };
+            fault.map_or(Ok(()), |(fault, topic)| fault.after(topic)).map(|()| is_saved)
+        };
+        Sending { slice, is_alone, result: result.boxed_local() }
+    }
+
+    fn note_committed(&mut self, offset: u64) {
+        while let Some(run) = self.inputs.front_mut().filter(|run| run.offset() < offset) {
+            let passed = run.len().min((offset - run.offset()) as usize);
+            run.advance(passed);
+            self.committed_records += passed as u64;
+            self.inputs.pop_front_if(|run| run.is_empty());
+        }
+    }
+
+    /// `Ok` if the commit is to be tried again.
+    fn on_failure(&mut self, sent: &Sending, error: Error) -> Result<(), LeaseError> {
+        let is_final = !error.is_transient();
+        self.is_suspect = is_final;
+        match (&error, sent.slice.only_job) {
+            (Error::Refused { cause: RefusedFor::Right, .. }, _) => {
+                return Err(LeaseError::Fatal(error));
+            }
+            // Sending it again could store the outputs twice.
+            (Error::OutcomeUnknown { .. }, _) => return Err(LeaseError::Broken(error)),
+            (_, None) if is_final || matches!(error, Error::Full { .. }) => {
+                self.most_outputs = (sent.slice.count.min(self.most_outputs) / 2).max(1);
+            }
+            (_, Some((job, is_letter))) if is_final && sent.is_alone => {
+                return Err(self.blame(job, is_letter, error));
+            }
+            _ if is_final => {}
+            _ => self.stall(&error),
+        }
+        Ok(())
+    }
+
+    fn stall(&mut self, error: &Error) {
+        let WorkerShared { consumer, partition, staging, .. } = &*self.worker;
+        let (topic, group) = (consumer.settings.topic.as_str(), consumer.settings.group.as_str());
+        tracing::warn!(topic, group, partition, %error, "a transform's outputs wait");
+        consumer.last_error.replace(Some(error.to_string()));
+        staging.is_stalled.set(true);
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    fn blame(&mut self, job: JobSpan, is_letter: bool, error: Error) -> LeaseError {
+        let staging = &self.worker.staging;
+        match error {
+            _ if !is_letter => staging.refuse(job, error),
+            // Storing the letter makes its topic again.
+            Error::UnknownTopic { .. } => {}
+            _ if error.is_too_large() && staging.cut_letter(job.offset) => {}
+            _ => return LeaseError::Fatal(error),
+        }
+        self.is_suspect = false;
+        LeaseError::GoBack(job.offset)
+    }
+}
+
+/// For a lease that its fence alone guards.
+async fn commit_through_broker(
+    commit: AtomicCommit,
+    worker: &WorkerShared,
+    broker: &BrokerLink,
+) -> Result<bool, Error> {
+    let (topic, group) = match worker.is_redrive {
+        true => broker.dead_letters.cursor_names(),
+        false => (&worker.consumer.settings.topic, &worker.consumer.settings.group),
+    };
+    let (topic, group, partition, fence) =
+        (topic.clone(), group.clone(), worker.partition, worker.fence.clone());
+    let request = Box::new(CommitWithOutputs { topic, group, partition, fence, commit });
+    broker.client.ask(|reply| Request::CommitWithOutputs(request, reply)).await
+}
+
+impl Lease for SendWrapper<TransformLease<'_>> {
+    fn poll_fetch(
+        &mut self,
+        cx: &mut Context,
+        offset: u64,
+        size: ReadSize,
+    ) -> Poll<Result<Fetched, LeaseError>> {
+        let lease = &mut **self;
+        if offset < lease.fetched_to && !lease.inputs.is_empty() {
+            return Poll::Ready(Ok(lease.replay(offset, size)));
+        }
+        // The worker's window has only what is unfinished, and this one goes back to the commit.
+        let held: usize = lease.inputs.iter().map(Run::stored_size).sum();
+        if held >= 2 * lease.worker.consumer.window_bytes.get() && lease.sending.is_some() {
+            return Poll::Pending;
+        }
+        lease.fetched_to = offset;
+        let fetched = ready!(lease.inner.poll_fetch(cx, offset, size));
+        if let Ok(Fetched::Records { runs, next }) = &fetched {
+            lease.inputs.extend(runs.iter().filter(|run| !run.is_empty()).cloned());
+            lease.fetched_to = *next;
+        }
+        Poll::Ready(fetched)
+    }
+
+    fn poll_commit(&mut self, cx: &mut Context, target: u64) -> Poll<Result<(), LeaseError>> {
+        let lease = &mut **self;
+        loop {
+            let mut sending = match lease.sending.take() {
+                Some(sending) => sending,
+                None => match lease.worker.staging.slice(target, lease.most_outputs) {
+                    Ok(slice) if slice.count > 0 => lease.send(slice),
+                    Ok(_) => {
+                        ready!(lease.inner.poll_commit(cx, target))?;
+                        lease.note_committed(target);
+                        return Poll::Ready(Ok(()));
+                    }
+                    Err(error) => return Poll::Ready(Err(LeaseError::Fatal(error))),
+                },
+            };
+            let Poll::Ready(result) = sending.result.poll_unpin(cx) else {
+                lease.sending = Some(sending);
+                return Poll::Pending;
+            };
+            match result {
+                Ok(true) => {
+                    lease.worker.staging.remove_committed(sending.slice.count);
+                    lease.worker.staging.is_stalled.set(false);
+                    lease.note_committed(sending.slice.offset);
+                    (lease.most_outputs, lease.failures) =
+                        (lease.most_outputs.saturating_mul(2), 0);
+                    lease.is_suspect = false;
+                    if sending.slice.offset == target {
+                        return Poll::Ready(Ok(()));
+                    }
+                }
+                Ok(false) => return Poll::Ready(Err(LeaseError::Fenced)),
+                Err(error) => lease.on_failure(&sending, error)?,
+            }
+        }
+    }
+}

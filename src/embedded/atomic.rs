@@ -1,0 +1,73 @@
+//! Storing a transform's outputs with its commit. Room is first reserved in every target, so that
+//! nothing can fail later. The source topic then takes one decision: it commits and sends the
+//! outputs on, or its lease is fenced and the room is given back.
+
+use std::collections::BTreeMap;
+
+use actix::Addr;
+use futures::future::join_all;
+
+use super::actors::TopicSupervisor;
+use super::state::{Reserved, TopicCommand};
+use crate::actor::ask;
+use crate::backend::CommitWithOutputs;
+use crate::model::Name;
+use crate::model::error::Error;
+
+/// Room in one topic, with the records that it is for. Dropping it gives the room back.
+pub(super) struct Reservation {
+    topic: Addr<TopicSupervisor>,
+    reserved: Option<Reserved>,
+}
+
+impl Reservation {
+    pub fn store(mut self) {
+        if let Some(reserved) = self.reserved.take() {
+            self.topic.do_send(TopicCommand::StoreReserved(reserved));
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if let Some(reserved) = self.reserved.take() {
+            self.topic.do_send(TopicCommand::Unreserve(reserved.bytes));
+        }
+    }
+}
+
+/// The answer is `false` if the lease is over.
+pub(super) fn commit(
+    request: CommitWithOutputs,
+    topics: &BTreeMap<Name, Addr<TopicSupervisor>>,
+) -> impl Future<Output = Result<bool, Error>> + use<> {
+    let find = |name: &Name| topics.get(name).cloned();
+    let CommitWithOutputs { topic, group, partition, fence, commit } = request;
+    let (source, offset, may_wait) = (find(&topic), commit.offset, commit.may_wait);
+    let target =
+        |(name, batch)| Ok((find(&name).ok_or_else(|| Error::unknown_topic(&name))?, batch));
+    let targets: Result<Vec<_>, Error> = commit.outputs.into_iter().map(target).collect();
+    async move {
+        let Some(source) = source.filter(|_| !fence.is_raised()) else { return Ok(false) };
+        let reserve = async |(topic, batch): (Addr<TopicSupervisor>, _)| {
+            let reserved =
+                ask(&topic, |reply| TopicCommand::Reserve { batch, may_wait, reply }).await?;
+            Ok(Reservation { topic, reserved: Some(reserved) })
+        };
+        // All are waited for, since one that was given up on would keep its room.
+        let outputs = join_all(targets?.into_iter().map(reserve))
+            .await
+            .into_iter()
+            .collect::<Result<_, Error>>()?;
+        let commit = |reply| TopicCommand::CommitWithOutputs {
+            group,
+            partition,
+            offset,
+            fence,
+            outputs,
+            reply,
+        };
+        // With no answer it may have been saved, so a new lease must go on from wherever that is.
+        Ok(ask(&source, commit).await.unwrap_or(false))
+    }
+}

@@ -1,0 +1,89 @@
+//! Transforms and an embedded topic's budget.
+
+use std::future::ready;
+use std::time::Duration;
+
+use actix::{Actor, Addr};
+use partix::{
+    Broker, CaughtUp, Committed, Consumer, CreateTopic, DeadLetter, Delivery, DescribeConsumer,
+    DescribeTopic, Error, Fetch, Nack, Publish, PublishBatch,
+};
+
+use crate::common::{Gate, Journal, in_time};
+
+async fn start(inputs: usize, target_budget: usize) -> Result<Addr<Broker>, Error> {
+    tokio::time::pause();
+    let broker = Broker::default().start();
+    broker.send(CreateTopic::new("in", 1)).await??;
+    broker.send(CreateTopic::new("roomy", 1)).await??;
+    broker.send(CreateTopic::new("out", 1).budget(target_budget)).await??;
+    broker.send(PublishBatch::new("in", vec![[0; 84]; inputs])).await??;
+    Ok(broker)
+}
+
+async fn end(broker: &Addr<Broker>, topic: &str) -> Result<u64, Error> {
+    Ok(broker.send(DescribeTopic::new(topic)).await??.partitions[0].end)
+}
+
+#[actix::test]
+async fn a_full_target_takes_what_fits_stalls_the_rest_and_no_other_target_runs_ahead()
+-> Result<(), Error> {
+    let broker = start(1_000, 1_050).await?;
+    let copy = |delivery: Delivery| {
+        ready(Ok(["roomy", "out"].map(|topic| Publish::new(topic, delivery.value()))))
+    };
+    let consumer = Consumer::builder(&broker, "in", "g").start_transform(copy).await?;
+    tokio::time::sleep(Duration::from_secs(30)).await;
+    let committed = broker.send(Committed::new("in", "g", 0)).await??;
+    assert_eq!([committed, end(&broker, "out").await?, end(&broker, "roomy").await?], [10; 3]);
+    let info = consumer.send(DescribeConsumer).await??;
+    assert!(info.is_stalled && info.last_error.unwrap().contains("\"out\" has filled"));
+
+    Consumer::builder(&broker, "out", "reader").start(|_: Delivery| ready(Ok(()))).await?;
+    in_time(broker.send(CaughtUp)).await??;
+    assert_eq!([end(&broker, "out").await?, end(&broker, "roomy").await?], [1_000; 2]);
+    assert_eq!(consumer.send(DescribeConsumer).await??.dead_letters, 0);
+    Ok(())
+}
+
+#[actix::test]
+async fn outputs_that_wait_behind_a_slow_record_close_the_window() -> Result<(), Error> {
+    let (broker, calls, gate) = (start(100, 1 << 30).await?, Journal::new(), Gate::default());
+    let (journal, held) = (calls.clone(), gate.clone());
+    let transform = move |delivery: Delivery| {
+        journal.push(());
+        let held = held.clone();
+        async move {
+            if delivery.offset() == 0 {
+                held.passed().await;
+            }
+            Ok([Publish::new("out", vec![0; 1 << 20])])
+        }
+    };
+    let consumer =
+        Consumer::builder(&broker, "in", "g").concurrency(2).start_transform(transform).await?;
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    assert_eq!(calls.entries().len(), 9);
+    gate.open();
+    in_time(consumer.send(CaughtUp)).await??;
+    assert_eq!(end(&broker, "out").await?, 100);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_transforms_dead_letter_is_cut_to_fit_too() -> Result<(), Error> {
+    let broker = start(0, 3_000).await?;
+    broker.send(Publish::new("in", vec![0; 10_000])).await??;
+    let reject = |_: Delivery| ready(Err::<[Publish; 0], _>(Nack::reject("no")));
+    let consumer = Consumer::builder(&broker, "in", "g")
+        .dead_letter_topic("out")
+        .start_transform(reject)
+        .await?;
+    in_time(consumer.send(CaughtUp)).await??;
+    let letters = broker.send(Fetch::new("out", 0, 0, 10)).await??;
+    assert_eq!(
+        Vec::from_iter(letters.iter().filter_map(DeadLetter::of).map(|it| it.is_cut)),
+        [true]
+    );
+    Ok(())
+}
