@@ -7,6 +7,7 @@
 //!
 //! A [`plan`] is drawn from the seed, and the [`scenario`] acts on it. The [`relay`] and the
 //! [`handler`] add faults and report [`fact`]s, which the [`checker`] judges.
+//! The [`pipeline`] is a scenario of its own, judged by its end state.
 
 mod checker;
 mod ending;
@@ -16,6 +17,7 @@ mod handler;
 mod lease_checks;
 mod new_group;
 mod partition_checks;
+mod pipeline;
 mod plan;
 mod races;
 mod redrive_checks;
@@ -40,15 +42,19 @@ struct Report {
     violation: Option<String>,
 }
 
-fn simulate(seed: u64) -> Report {
+fn on_virtual_time<T>(seed: u64, scenario: impl Future<Output = T>) -> T {
     // The library draws its jitter from this generator too.
     fastrand::seed(seed);
-    let plan = Plan::draw();
     let runtime = || {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         builder.enable_time().start_paused(true).build().unwrap()
     };
-    actix_rt::System::with_tokio_rt(runtime).block_on(async move {
+    actix_rt::System::with_tokio_rt(runtime).block_on(scenario)
+}
+
+fn simulate(seed: u64) -> Report {
+    on_virtual_time(seed, async move {
+        let plan = Plan::draw();
         let world = World::new(plan);
         // As a task it is woken in turn with the others, so replies are seen in the order sent.
         let result = actix::spawn(scenario::run(world.clone())).await;
@@ -68,26 +74,30 @@ fn setting(name: &str) -> Option<u64> {
     Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
 }
 
-#[test]
-fn order_and_progress_survive_every_seed() {
+/// `violation` is told whether its seed is being replayed.
+fn check_every_seed(violation: fn(u64, bool) -> Option<String>) {
     let replay = setting("PARTIX_SEED");
     let count = setting("PARTIX_SEEDS").unwrap_or(DEFAULT_SEEDS);
     assert!(count > 0, "PARTIX_SEEDS must be at least 1");
     for seed in replay.map_or(0..=count - 1, |seed| seed..=seed) {
-        let violation = match catch_unwind(|| simulate(seed)) {
-            Ok(Report { plan, trace, violation }) => {
-                if replay.is_some() {
-                    println!("{plan:?}");
-                    trace.iter().for_each(|(at, fact)| println!("{:>7} {fact:?}", at.as_millis()));
-                }
-                violation
-            }
-            Err(panic) => Some(format!("it {}", Error::panicked(&*panic))),
-        };
+        let violation = catch_unwind(|| violation(seed, replay.is_some()))
+            .unwrap_or_else(|panic| Some(format!("it {}", Error::panicked(&*panic))));
         if let Some(violation) = violation {
             panic!("seed {seed}: {violation}\nreplay it with PARTIX_SEED={seed}");
         }
     }
+}
+
+#[test]
+fn order_and_progress_survive_every_seed() {
+    check_every_seed(|seed, is_replay| {
+        let Report { plan, trace, violation } = simulate(seed);
+        if is_replay {
+            println!("{plan:?}");
+            trace.iter().for_each(|(at, fact)| println!("{:>7} {fact:?}", at.as_millis()));
+        }
+        violation
+    });
 }
 
 #[test]
