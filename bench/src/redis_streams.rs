@@ -19,7 +19,7 @@ const START: &str = r#"
     have redis-server || { echo "redis-server is not installed" >&2; exit 1; }
     port=$(free_ports 1)
     redis-server --bind 127.0.0.1 --port "$port" --save '' --dir "$scratch" >"$scratch/1.log" &
-    broker_pid[1]=$!
+    echo $! >"$scratch/1.pid"
     await_broker 1 "$port"
     echo "127.0.0.1:$port"
 "#;
