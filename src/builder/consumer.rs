@@ -11,7 +11,7 @@ use crate::consumer::Consumer;
 use crate::consumer::actor_handler::ActorHandler;
 use crate::consumer::batch::Batch;
 use crate::consumer::delivery::Delivery;
-use crate::consumer::handler::{BatchHandler, CallHandler, RecordHandler};
+use crate::consumer::handler::{CallHandler, ClosureHandler};
 use crate::consumer::nack::Nack;
 use crate::consumer::retry::Retry;
 use crate::consumer::settings::{ConsumerSettings, OutOfRange};
@@ -153,7 +153,7 @@ impl<T: 'static> ConsumerBuilder<T> {
         F: FnMut(Delivery<T>) -> Done + 'static,
         Done: Future<Output = Result<(), Nack>>,
     {
-        let handler = RecordHandler::new(self.format.clone(), handler);
+        let handler = ClosureHandler::<Delivery<T>, F>::new(self.format.clone(), handler);
         self.launch(handler, |events| events).await
     }
 
@@ -171,7 +171,7 @@ impl<T: 'static> ConsumerBuilder<T> {
         F: FnMut(Batch<T>) -> Done + 'static,
         Done: Future<Output = Result<(), Nack>>,
     {
-        let handler = BatchHandler::new(self.format.clone(), handler);
+        let handler = ClosureHandler::<Batch<T>, F>::new(self.format.clone(), handler);
         self.batch_size(size).launch(handler, |events| events).await
     }
 
@@ -191,8 +191,8 @@ impl<T: 'static> ConsumerBuilder<T> {
         Outputs: IntoIterator<Item = Publish>,
     {
         self.settings.is_transform = true;
-        let handler = TransformHandler::<Delivery<T>, F>::new(self.format.clone(), transform);
-        self.launch(handler, |events| events).await
+        let handler = ClosureHandler::<Delivery<T>, F>::new(self.format.clone(), transform);
+        self.launch(TransformHandler(handler), |events| events).await
     }
 
     /// As [`start_transform`](Self::start_transform), for batches as in [`start_batched`](Self::start_batched).
@@ -207,8 +207,8 @@ impl<T: 'static> ConsumerBuilder<T> {
         Outputs: IntoIterator<Item = Publish>,
     {
         self.settings.is_transform = true;
-        let handler = TransformHandler::<Batch<T>, F>::new(self.format.clone(), transform);
-        self.batch_size(size).launch(handler, |events| events).await
+        let handler = ClosureHandler::<Batch<T>, F>::new(self.format.clone(), transform);
+        self.batch_size(size).launch(TransformHandler(handler), |events| events).await
     }
 
     /// Starts with an actor of yours as the handler. Its reply is the acknowledgement.

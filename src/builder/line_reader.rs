@@ -14,7 +14,7 @@ use tokio::net::{TcpStream, ToSocketAddrs};
 use crate::actor::{context, ensure_arbiter};
 use crate::consumer::Consumer;
 use crate::consumer::delivery::Delivery;
-use crate::consumer::handler::RecordHandler;
+use crate::consumer::handler::ClosureHandler;
 use crate::consumer::nack::Nack;
 use crate::consumer::retry::Retry;
 use crate::consumer::settings::ConsumerSettings;
@@ -179,7 +179,7 @@ impl LineReaderBuilder {
         let source = Connection::launch(dial, settings, counts.clone(), ctx.address().recipient());
         let consumer = ctx.run(Consumer::new(
             consumer,
-            RecordHandler::new(Format::RAW, handler),
+            ClosureHandler::<Delivery, _>::new(Format::RAW, handler),
             source,
             None,
         ));

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use super::delivery::{Attempt, Delivery};
+use super::delivery::{Attempt, Delivery, undecodable};
+use super::handler::HandlerInput;
 use super::nack::Nack;
 use crate::model::chunk::Run;
 use crate::model::codec::{Format, Raw};
@@ -31,8 +32,10 @@ pub struct Batch<T = Raw> {
     attempt: Attempt,
 }
 
-impl<T: 'static> Batch<T> {
-    pub(super) fn of_job(
+impl<T: 'static> HandlerInput for Batch<T> {
+    type Payload = T;
+
+    fn decode(
         format: &Format<T>,
         first: Record,
         batch: &[Run],
@@ -42,7 +45,10 @@ impl<T: 'static> Batch<T> {
         let runs = if batch.is_empty() { vec![first.into_run()] } else { batch.to_vec() };
         let mut payloads = Vec::with_capacity(runs.iter().map(Run::len).sum());
         for run in &runs {
-            format.decode_all(run.values(), &mut payloads).map_err(Nack::reject)?;
+            let before = payloads.len();
+            format.decode_all(run.values(), &mut payloads).map_err(|error| {
+                undecodable(run.record(partition, payloads.len() - before).is_tombstone(), error)
+            })?;
         }
         Ok(Self { partition, runs, payloads, attempt })
     }

@@ -3,9 +3,12 @@
 use std::fmt;
 use std::ops::{Deref, Range};
 
+use super::handler::HandlerInput;
 use super::nack::Nack;
 use crate::dead_letter::format::DeadLetter;
-use crate::model::codec::Raw;
+use crate::model::chunk::Run;
+use crate::model::codec::{Format, Raw};
+use crate::model::error::Error;
 use crate::model::record::Record;
 
 /// One attempt at one record. It derefs to the [`Record`], for `value()`, `key()` and the rest.
@@ -42,6 +45,32 @@ fn at_origin(record: Record) -> Record {
         Some(origin) => record.moved_to(origin),
         None => record,
     }
+}
+
+impl<T: 'static> HandlerInput for Delivery<T> {
+    type Payload = T;
+
+    #[inline(always)]
+    fn decode(
+        format: &Format<T>,
+        record: Record,
+        _: &[Run],
+        attempt: Attempt,
+    ) -> Result<Self, Nack> {
+        match format.decode(|| record.value()) {
+            Ok(payload) => Ok(Self::new(attempt.place(record), payload, attempt)),
+            Err(error) => Err(undecodable(record.is_tombstone(), error)),
+        }
+    }
+}
+
+/// A codec sees a tombstone as an empty value, so its error would mislead.
+#[cold]
+pub(super) fn undecodable(is_tombstone: bool, error: Error) -> Nack {
+    if !is_tombstone {
+        return Nack::reject(error);
+    }
+    Nack::reject("a tombstone has no value to decode; read the topic with a table, or by its name")
 }
 
 impl<T> Delivery<T> {

@@ -27,9 +27,7 @@ enum Step {
     Idle,
     /// Gives the step that follows.
     Waiting(BoxFuture<'static, Step>),
-    Committing {
-        is_reported_lost: bool,
-    },
+    Committing(Option<Fault>),
 }
 
 impl FaultyLease {
@@ -38,8 +36,12 @@ impl FaultyLease {
     }
 }
 
-fn after(pause: Duration, next: Step) -> Step {
-    Step::Waiting(sleep(pause).map(|()| next).boxed())
+fn retry_later() -> Step {
+    Step::Waiting(sleep(RETRY_PAUSE).map(|()| Step::Idle).boxed())
+}
+
+async fn begin(fault: Fault, topic: Name) -> Step {
+    fault.before(&topic).await.map_or_else(|_| retry_later(), |()| Step::Committing(Some(fault)))
 }
 
 impl Lease for FaultyLease {
@@ -56,20 +58,17 @@ impl Lease for FaultyLease {
         loop {
             self.step = match &mut self.step {
                 Step::Idle => match self.faults.take(&self.topic, Operation::Commit) {
-                    Some(Fault::Fail) => after(RETRY_PAUSE, Step::Idle),
-                    Some(Fault::Slow(delay)) => {
-                        after(delay, Step::Committing { is_reported_lost: false })
-                    }
-                    fault => Step::Committing { is_reported_lost: fault.is_some() },
+                    Some(fault) => Step::Waiting(begin(fault, self.topic.clone()).boxed()),
+                    None => Step::Committing(None),
                 },
                 Step::Waiting(next) => ready!(next.poll_unpin(cx)),
-                Step::Committing { is_reported_lost } => {
+                Step::Committing(fault) => {
                     let saved = ready!(self.inner.poll_commit(cx, offset));
-                    if saved.is_err() || !*is_reported_lost {
+                    if saved.is_err() || fault.is_none_or(|it| it.after(&self.topic).is_ok()) {
                         self.step = Step::Idle;
                         return Poll::Ready(saved);
                     }
-                    after(RETRY_PAUSE, Step::Idle)
+                    retry_later()
                 }
             };
         }

@@ -3,10 +3,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use futures::future::{Either, ready};
+use futures::future::{Either, Ready, ready};
 
-use super::batch::Batch;
-use super::delivery::{Attempt, Delivery};
+use super::delivery::Attempt;
 use super::nack::Nack;
 use super::shared::WorkerShared;
 use crate::model::chunk::Run;
@@ -29,68 +28,56 @@ pub(crate) trait CallHandler: 'static {
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, Self>;
 }
 
-/// A record that does not decode never will, so it is rejected.
-#[inline(always)]
-pub(super) fn deliver<T: 'static>(
-    format: &Format<T>,
-    record: Record,
-    attempt: Attempt,
-) -> Result<Delivery<T>, Nack> {
-    let payload = format.decode(|| record.value()).map_err(Nack::reject)?;
-    Ok(Delivery::new(attempt.place(record), payload, attempt))
+/// What a handler is given: one record, or a batch.
+pub(crate) trait HandlerInput: Sized + 'static {
+    type Payload: 'static;
+
+    /// A record that does not decode never will, so it is rejected.
+    fn decode(
+        format: &Format<Self::Payload>,
+        first: Record,
+        batch: &[Run],
+        attempt: Attempt,
+    ) -> Result<Self, Nack>;
 }
 
-pub(crate) struct RecordHandler<T, F>(Format<T>, RefCell<F>);
+pub(crate) struct ClosureHandler<I: HandlerInput, F>(Format<I::Payload>, RefCell<F>);
 
-impl<T, F> RecordHandler<T, F> {
-    pub fn new(format: Format<T>, handler: F) -> Self {
+impl<I: HandlerInput, F> ClosureHandler<I, F> {
+    pub fn new(format: Format<I::Payload>, handler: F) -> Self {
         Self(format, RefCell::new(handler))
+    }
+
+    #[inline(always)]
+    pub(super) fn run<Done, Output>(
+        &self,
+        first: Record,
+        batch: &[Run],
+        attempt: Attempt,
+    ) -> Either<Done, Ready<Result<Output, Nack>>>
+    where
+        F: FnMut(I) -> Done,
+    {
+        match I::decode(&self.0, first, batch, attempt) {
+            Ok(input) => Either::Left(self.1.borrow_mut()(input)),
+            Err(nack) => Either::Right(ready(Err(nack))),
+        }
     }
 }
 
-impl<T: 'static, F, Done> CallHandler for RecordHandler<T, F>
+impl<I: HandlerInput, F, Done> CallHandler for ClosureHandler<I, F>
 where
-    F: FnMut(Delivery<T>) -> Done + 'static,
+    F: FnMut(I) -> Done + 'static,
     Done: Future<Output = Result<(), Nack>>,
 {
     #[inline(always)]
     fn call<'a>(
         &'a self,
         first: Record,
-        _: &[Run],
-        attempt: Attempt,
-        _: &'a Rc<WorkerShared>,
-    ) -> impl Future<Output = Result<(), Nack>> + use<'a, T, F, Done> {
-        match deliver(&self.0, first, attempt) {
-            Ok(delivery) => Either::Left(self.1.borrow_mut()(delivery)),
-            Err(nack) => Either::Right(ready(Err(nack))),
-        }
-    }
-}
-
-pub(crate) struct BatchHandler<T, F>(Format<T>, RefCell<F>);
-
-impl<T, F> BatchHandler<T, F> {
-    pub fn new(format: Format<T>, handler: F) -> Self {
-        Self(format, RefCell::new(handler))
-    }
-}
-
-impl<T: 'static, F, Done> CallHandler for BatchHandler<T, F>
-where
-    F: FnMut(Batch<T>) -> Done + 'static,
-    Done: Future<Output = Result<(), Nack>>,
-{
-    fn call<'a>(
-        &'a self,
-        first: Record,
         batch: &[Run],
         attempt: Attempt,
         _: &'a Rc<WorkerShared>,
-    ) -> impl Future<Output = Result<(), Nack>> + use<'a, T, F, Done> {
-        match Batch::of_job(&self.0, first, batch, attempt) {
-            Ok(batch) => Either::Left(self.1.borrow_mut()(batch)),
-            Err(nack) => Either::Right(ready(Err(nack))),
-        }
+    ) -> impl Future<Output = Result<(), Nack>> + use<'a, I, F, Done> {
+        self.run(first, batch, attempt)
     }
 }

@@ -338,7 +338,9 @@ where
             return false;
         }
         let offset = *self.committing.get_or_insert(self.finished_to);
-        match self.lease.poll_commit(cx, offset) {
+        let saved = self.lease.poll_commit(cx, offset);
+        self.committed = self.shared.staging.committed_part.take().unwrap_or(self.committed);
+        match saved {
             Poll::Pending => return false,
             Poll::Ready(Ok(())) => (self.committing, self.committed) = (None, offset),
             Poll::Ready(Err(reason)) => self.lease_ended(reason),

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::plan::{GROUP, TOPIC};
-use crate::consumer::handler::{BatchHandler, RecordHandler};
+use crate::consumer::handler::ClosureHandler;
 use crate::consumer::settings::ConsumerSettings;
 use crate::lease::{Event, Fence, Fetched, Grant, Lease, LeaseError, LeaseId, Source};
 use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run};
@@ -64,7 +64,7 @@ async fn the_commit_crosses_holes_in_the_offsets_but_never_an_unfinished_record(
     for (concurrency, early, all) in [(1, &[0][..], [0, 4, 9]), (3, &[0, 9][..], [0, 9, 4])] {
         let (source, acked) = (Sparse::default(), Arc::new(Mutex::new(Vec::new())));
         let log = acked.clone();
-        let handler = RecordHandler::new(Format::RAW, move |delivery: Delivery| {
+        let handler = ClosureHandler::<Delivery, _>::new(Format::RAW, move |delivery: Delivery| {
             let log = log.clone();
             async move {
                 if delivery.offset() == 4 {
@@ -128,13 +128,15 @@ async fn a_batch_handler_is_told_of_an_eviction_just_after_records_that_it_alrea
     tokio::time::pause();
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();
-    let handler = BatchHandler::new(Format::RAW, move |batch: crate::Batch| {
-        log.lock().extend(batch.into_iter().map(|delivery| (delivery.offset(), delivery.gap())));
-        async {
-            sleep(Duration::from_millis(10)).await;
-            Ok(())
-        }
-    });
+    let handler =
+        ClosureHandler::<crate::Batch, _>::new(Format::RAW, move |batch: crate::Batch| {
+            log.lock()
+                .extend(batch.into_iter().map(|delivery| (delivery.offset(), delivery.gap())));
+            async {
+                sleep(Duration::from_millis(10)).await;
+                Ok(())
+            }
+        });
     let settings =
         ConsumerSettings { batch_size: 2, ..ConsumerSettings::new(TOPIC.into(), GROUP.into()) };
     let consumer = Consumer::new(settings, handler, Box::new(Sparse::default()), None).start();

@@ -13,7 +13,7 @@ use super::plan::{GROUP, HandlerKind, MemberPlan, TOPIC, a_while, chance, pick};
 use super::relay::Relay;
 use super::world::World;
 use crate::consumer::actor_handler::ActorHandler;
-use crate::consumer::handler::{BatchHandler, RecordHandler};
+use crate::consumer::handler::ClosureHandler;
 use crate::lease::LeaseId;
 use crate::model::codec::Format;
 use crate::{Consumer, Delivery, Error, Nack, OutOfRange, Retry};
@@ -37,12 +37,14 @@ pub(super) async fn join(world: &Rc<World>, member: Member) -> Result<Addr<Consu
     let caller = Caller { world: world.clone(), member };
     match member_plan.handler {
         HandlerKind::Closure if member_plan.batch_size > 1 => {
-            let handler =
-                BatchHandler::new(Format::RAW, move |all| caller.call(Vec::from_iter(all)));
+            let handler = ClosureHandler::<crate::Batch, _>::new(Format::RAW, move |all| {
+                caller.call(Vec::from_iter(all))
+            });
             builder.batch_size(member_plan.batch_size).launch(handler, relay).await
         }
         HandlerKind::Closure => {
-            let handler = RecordHandler::new(Format::RAW, move |one| caller.call(vec![one]));
+            let handler =
+                ClosureHandler::<Delivery, _>::new(Format::RAW, move |one| caller.call(vec![one]));
             builder.launch(handler, relay).await
         }
         HandlerKind::SerialActor => {

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use super::fact::Fact;
 use super::plan::{GROUP, TOPIC};
 use super::relay::{GrantedLeases, Leg, Network, Relay};
-use crate::consumer::handler::RecordHandler;
+use crate::consumer::handler::ClosureHandler;
 use crate::model::codec::Format;
 use crate::{
     Broker, Committed, Consumer, CreateTopic, Delivery, DescribeGroup, Position, PublishBatch,
@@ -91,7 +91,7 @@ impl Setup {
         let gate = Rc::new(Gate { shut: shut.to_vec().into(), ..Gate::default() });
         let handled = Rc::new(RefCell::new(Vec::new()));
         let log = handled.clone();
-        let handler = RecordHandler::new(Format::RAW, move |delivery: Delivery| {
+        let handler = ClosureHandler::<Delivery, _>::new(Format::RAW, move |delivery: Delivery| {
             log.borrow_mut().push(delivery.offset());
             ready(Ok(()))
         });

@@ -37,6 +37,7 @@ async fn a_full_target_takes_what_fits_stalls_the_rest_and_no_other_target_runs_
     let committed = broker.send(Committed::new("in", "g", 0)).await??;
     assert_eq!([committed, end(&broker, "out").await?, end(&broker, "roomy").await?], [10; 3]);
     let info = consumer.send(DescribeConsumer).await??;
+    assert_eq!((info.partitions[0].committed, info.partitions[0].lag), (10, 990));
     assert!(info.is_stalled && info.last_error.unwrap().contains("\"out\" has filled"));
 
     Consumer::builder(&broker, "out", "reader").start(|_: Delivery| ready(Ok(()))).await?;

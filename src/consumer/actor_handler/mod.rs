@@ -18,7 +18,7 @@ use tokio::time::timeout_at;
 
 use self::instance::{Instance, Offer, TakenCall};
 use super::delivery::{Attempt, Delivery};
-use super::handler::{CallHandler, deliver};
+use super::handler::{CallHandler, HandlerInput};
 use super::nack::Nack;
 use super::shared::WorkerShared;
 use crate::model::chunk::Run;
@@ -55,7 +55,7 @@ where
         attempt: Attempt,
         worker: &'a Rc<WorkerShared>,
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, T, A, F> {
-        let delivery = deliver(&self.format, first, attempt);
+        let delivery = Delivery::decode(&self.format, first, &[], attempt);
         async { self.hand_over(delivery?, worker).await }
     }
 }

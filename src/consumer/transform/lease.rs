@@ -247,6 +247,7 @@ impl Lease for SendWrapper<TransformLease<'_>> {
                     if sending.slice.offset == target {
                         return Poll::Ready(Ok(()));
                     }
+                    lease.worker.staging.committed_part.set(Some(sending.slice.offset));
                 }
                 Ok(false) => return Poll::Ready(Err(LeaseError::Fenced)),
                 Err(error) => lease.on_failure(&sending, error)?,

@@ -49,6 +49,8 @@ pub(in crate::consumer) struct Staging {
     /// A dead letter that was too large, and how much of it to try next.
     cut: Cell<Option<(u64, Extent)>>,
     pub is_stalled: Cell<bool>,
+    /// How far a commit that is being made in parts has got, until the worker takes note.
+    pub committed_part: Cell<Option<u64>>,
 }
 
 pub(super) fn unstorable(error: &Error) -> Nack {

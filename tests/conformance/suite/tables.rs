@@ -1,9 +1,11 @@
 //! Tables, and what a compacted topic accepts.
 
+use std::future::ready;
+
 use actix::Addr;
 use partix::{
-    Broker, Codec, CreateTopic, DeleteTopic, DescribeTopic, Error, NewRecord, Producer, Publish,
-    PublishBatch, Table, Topic,
+    Broker, CaughtUp, Codec, Consumer, CreateTopic, DeleteTopic, DescribeConsumer, DescribeTopic,
+    Error, NewRecord, Producer, Publish, PublishBatch, Table, Topic,
 };
 
 use super::ask;
@@ -125,5 +127,23 @@ async fn a_compacted_topic_refuses_a_fold_and_a_record_with_no_key() -> Result<(
     assert!(errors.iter().all(|error| error.to_string().contains("is compacted")), "{errors:?}");
     let info = ask(&broker, DescribeTopic::new(&topic)).await?;
     assert_eq!((info.partitions[0].end, info.is_compacted, info.max_age), (0, Some(true), None));
+    Ok(())
+}
+
+#[actix::test]
+async fn a_typed_handler_says_that_a_tombstone_is_what_it_cannot_decode() -> Result<(), Error> {
+    let (broker, topic) = numbers(1, |topic| topic).await?;
+    ask(&broker, Publish::new(&topic, 1).key("k")).await?;
+    ask(&broker, Publish::tombstone(&topic, "k")).await?;
+    let builder = || Consumer::builder(&broker, &topic, unique("group"));
+    for consumer in [
+        in_time(builder().start(|_| ready(Ok(())))).await?,
+        in_time(builder().start_batched(2, |_| ready(Ok(())))).await?,
+    ] {
+        ask(&consumer, CaughtUp).await?;
+        let info = ask(&consumer, DescribeConsumer).await?;
+        assert_eq!((info.handled, info.dead_letters), (1, 1));
+        assert!(info.last_error.unwrap().contains("a tombstone has no value"));
+    }
     Ok(())
 }
