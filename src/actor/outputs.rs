@@ -50,8 +50,11 @@ impl Outputs {
     }
 
     fn insert(topic: &Name) {
-        let Some(running) = RUNNING.with_borrow(Option::clone) else { return };
-        let mut topics = running.0.borrow_mut();
+        RUNNING.with_borrow(|running| running.iter().for_each(|running| running.count(topic)));
+    }
+
+    fn count(&self, topic: &Name) {
+        let mut topics = self.0.borrow_mut();
         if let Some(count) = topics.get_mut(topic) {
             *count += 1;
         } else if topics.len() < MOST_TOPICS {

@@ -238,7 +238,7 @@ async fn store_dead_letter(
             let (job, staging) = (JobSpan { offset: record.offset(), records: 1 }, &worker.staging);
             let letter =
                 broker.dead_letters.prepare(failed, staging.letter_extent(job.offset)).await;
-            letter.map(|letter| staging.push(job, [letter], true))
+            letter.and_then(|(topic, letter)| staging.push(job, topic, &letter, true))
         }
         Some(broker) => broker.dead_letters.store(failed).await,
         None => Err(Error::Closed),

@@ -75,7 +75,7 @@ impl Pass {
     fn learn(&mut self, log: &Log) {
         let runs = log.read(self.learnt_to, STEP);
         for run in &runs {
-            let keys = run.parts().map(|record| Fingerprint::of(record.key));
+            let keys = run.parts().map(|record| key_of(&record));
             self.newest.extend(keys.zip(run.offset()..));
         }
         self.learnt_to = runs.last().map_or(self.end.max(self.learnt_to), |last| last.end());
@@ -89,8 +89,13 @@ impl Pass {
     fn may_go(&self, offset: u64, record: &RecordParts<'_>, floors: CompactionFloors) -> bool {
         let is_spent =
             record.value.is_none() && offset < floors.tombstones && offset + 1 < self.end;
-        is_spent || self.newest.get(&Fingerprint::of(record.key)) > Some(&offset)
+        is_spent || self.newest.get(&key_of(record)) > Some(&offset)
     }
+}
+
+/// A compacted topic takes no record without a key.
+fn key_of(record: &RecordParts<'_>) -> Fingerprint {
+    Fingerprint::of(record.key.unwrap_or_default())
 }
 
 #[cfg(test)]

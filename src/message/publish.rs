@@ -41,6 +41,7 @@ pub struct Publish {
 
 impl Publish {
     /// Publishes `value` to `topic`.
+    #[inline]
     pub fn new<R: TopicRef>(topic: R, value: impl Payload<R::Payload>) -> Self {
         let mut scratch = Scratch::default();
         let parts = value.parts(&topic.format(), &mut scratch);

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher, RandomState};
 use std::sync::LazyLock;
 
-/// Two keyed hashes, whose keys no publisher knows. Among a billion, the chance that any two are
-/// alike is below 1 in 10^20.
+use siphasher::sip128::SipHasher13;
+
+/// A keyed hash, whose key no publisher knows. Among a billion, the chance that any two are alike is
+/// below 1 in 10^20.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Fingerprint([u64; 2]);
 
@@ -13,9 +15,19 @@ pub(crate) type FingerprintMap<T> = HashMap<Fingerprint, T, BuildHasherDefault<A
 
 impl Fingerprint {
     #[inline]
-    pub fn of(key: impl Hash) -> Self {
-        static HASHERS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
-        Self(HASHERS.each_ref().map(|hasher| hasher.hash_one(&key)))
+    pub fn of(key: &[u8]) -> Self {
+        static HASHER: LazyLock<SipHasher13> = LazyLock::new(|| {
+            let [first, second] = [0, 1].map(|nth| RandomState::new().hash_one(nth));
+            SipHasher13::new_with_keys(first, second)
+        });
+        let hash = HASHER.hash(key);
+        Self([hash.h1, hash.h2])
+    }
+
+    /// One that differs for each partition.
+    #[inline]
+    pub fn in_partition(self, partition: u32) -> Self {
+        Self(self.0.map(|half| half ^ u64::from(partition)))
     }
 }
 

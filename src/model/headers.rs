@@ -6,6 +6,7 @@ const NULL: u32 = u32::MAX;
 /// Every dead letter has this header, and no other record.
 pub(crate) const LETTER_GROUP: &str = "partix.group";
 
+#[inline]
 pub(crate) fn push(packed: &mut Vec<u8>, name: &str, value: Option<&[u8]>) {
     push_field(packed, Some(name.as_bytes()));
     push_field(packed, value);
@@ -18,16 +19,21 @@ pub(crate) fn iter(mut packed: &[u8]) -> impl Iterator<Item = (&str, Option<&[u8
     })
 }
 
-/// The value of the last header of this name. One with no value counts as empty.
+/// As [`iter`], but quicker: names stay bytes, and a header with no value counts as empty.
 #[inline]
-pub(crate) fn last<'a>(mut packed: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    let mut found = None;
-    while let Some((own, value)) = take_field(&mut packed).zip(take_field(&mut packed)) {
-        found = (own == Some(name.as_bytes())).then(|| value.unwrap_or_default()).or(found);
-    }
-    found
+pub(crate) fn raw(mut packed: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    std::iter::from_fn(move || {
+        Some((take_field(&mut packed)??, take_field(&mut packed)?.unwrap_or_default()))
+    })
 }
 
+/// The value of the last header of this name.
+#[inline]
+pub(crate) fn last<'a>(packed: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    raw(packed).filter(|header| header.0 == name.as_bytes()).last().map(|header| header.1)
+}
+
+#[inline]
 pub(super) fn push_field(packed: &mut Vec<u8>, field: Option<&[u8]>) {
     // A field too long for its prefix belongs to a record that the limits refuse.
     let length = field.map_or(NULL, |bytes| bytes.len() as u32);
@@ -36,6 +42,7 @@ pub(super) fn push_field(packed: &mut Vec<u8>, field: Option<&[u8]>) {
 }
 
 /// The outer `None` is the end of the input; the inner one is a null field.
+#[inline]
 pub(super) fn take_field<'a>(packed: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     let (length, rest) = packed.split_first_chunk()?;
     *packed = rest;

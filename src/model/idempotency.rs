@@ -30,8 +30,14 @@ impl<'a> RecordParts<'a> {
     /// The key by which it can be a repeat. A dead letter never is one.
     #[inline]
     pub(crate) fn repeat_key(&self) -> Option<&'a [u8]> {
-        self.idempotency_key()
-            .filter(|_| headers::last(self.headers, headers::LETTER_GROUP).is_none())
+        let mut key = None;
+        for (name, value) in headers::raw(self.headers) {
+            if name == headers::LETTER_GROUP.as_bytes() {
+                return None;
+            }
+            key = (name == KEY_HEADER.as_bytes()).then_some(value).or(key);
+        }
+        key
     }
 
     /// What chooses its partition.
@@ -80,12 +86,14 @@ impl KeyLedger {
 pub(crate) struct SeenKeys<T> {
     pub ledger: Arc<KeyLedger>,
     seen: FingerprintMap<(Millis, T)>,
+    /// How many of them the ledger has been told of.
+    reported: usize,
     next_sweep: Option<Millis>,
 }
 
 impl<T: Copy> SeenKeys<T> {
     pub fn new(ledger: Arc<KeyLedger>) -> Self {
-        Self { ledger, seen: FingerprintMap::default(), next_sweep: None }
+        Self { ledger, seen: FingerprintMap::default(), reported: 0, next_sweep: None }
     }
 
     /// What the key was first seen with, if it is a repeat at this time.
@@ -94,7 +102,7 @@ impl<T: Copy> SeenKeys<T> {
         (time.saturating_sub(last) <= self.ledger.window).then_some(first)
     }
 
-    /// As [`Self::find`], and the key's window begins anew.
+    /// As [`Self::find`], and the key's window begins anew. Call [`Self::report`] afterwards.
     #[inline]
     pub fn note(&mut self, key: Fingerprint, time: Millis, value: T) -> Option<T> {
         let window = self.ledger.window;
@@ -105,12 +113,16 @@ impl<T: Copy> SeenKeys<T> {
                 return Some(seen.get().1);
             }
             Entry::Occupied(mut expired) => _ = expired.insert((time, value)),
-            Entry::Vacant(unseen) => {
-                unseen.insert((time, value));
-                self.ledger.keys.fetch_add(1, Ordering::Relaxed);
-            }
+            Entry::Vacant(unseen) => _ = unseen.insert((time, value)),
         }
         None
+    }
+
+    /// Tells the ledger how many keys there are. Done for each key, this would keep the processor
+    /// from waiting for several keys' memory at once.
+    pub fn report(&mut self) {
+        let before = std::mem::replace(&mut self.reported, self.seen.len());
+        self.ledger.keys.fetch_add(self.reported.wrapping_sub(before), Ordering::Relaxed);
     }
 
     pub fn next_sweep(&self) -> Option<Millis> {
@@ -126,16 +138,15 @@ impl<T: Copy> SeenKeys<T> {
     }
 
     fn forget_before(&mut self, time: Millis) {
-        let before = self.seen.len();
         self.seen.retain(|_, (last, _)| *last >= time);
         self.seen.shrink_to(2 * self.seen.len());
-        self.ledger.keys.fetch_sub(before - self.seen.len(), Ordering::Relaxed);
+        self.report();
     }
 }
 
 impl<T> Drop for SeenKeys<T> {
     fn drop(&mut self) {
-        self.ledger.keys.fetch_sub(self.seen.len(), Ordering::Relaxed);
+        self.ledger.keys.fetch_sub(self.reported, Ordering::Relaxed);
     }
 }
 
@@ -171,7 +182,9 @@ impl RepeatFilter {
         if self.keys.find(key, time).is_none() && !self.keys.ledger.has_room_for(1) {
             self.forget_older_half(topic, partition);
         }
-        self.keys.note(key, time, ()).is_some()
+        let is_repeat = self.keys.note(key, time, ()).is_some();
+        self.keys.report();
+        is_repeat
     }
 
     /// A reader cannot refuse what is stored, and waiting would free nothing.
@@ -205,13 +218,14 @@ mod tests {
 
     #[test]
     fn a_repeat_renews_the_window_and_a_sweep_gives_back_the_room_of_the_rest() {
-        let (mut keys, [a, b]) = (SeenKeys::new(ledger(2)), ["a", "b"].map(Fingerprint::of));
+        let (mut keys, [a, b]) = (SeenKeys::new(ledger(2)), [&b"a"[..], b"b"].map(Fingerprint::of));
         assert_eq!([keys.note(a, 0, 'x'), keys.note(b, 0, 'y')], [None, None]);
         assert_eq!(keys.note(a, 8_000, 'z'), Some('x'));
         assert_eq!(
             [keys.find(a, 16_000), keys.find(a, 16_001), keys.find(b, 8_001)],
             [Some('x'), None, None]
         );
+        keys.report();
         assert!(!keys.ledger.has_room_for(1));
         keys.sweep_if_due(9_000);
         assert!(keys.ledger.has_room_for(1) && !keys.ledger.has_room_for(2));

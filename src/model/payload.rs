@@ -147,6 +147,7 @@ impl<V, T> NewRecord<V, T> {
     }
 
     /// As [`Publish::idempotency_key`](crate::Publish::idempotency_key).
+    #[inline]
     pub fn idempotency_key(mut self, key: impl AsRef<[u8]>) -> Self {
         self.options.set_idempotency_key(key.as_ref());
         self

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::time::SystemTime;
 
 use smallvec::SmallVec;
@@ -36,14 +37,14 @@ impl RecordOptions {
     }
 
     /// It takes the place of any that was set before.
+    #[inline]
     pub fn set_idempotency_key(&mut self, key: &[u8]) {
-        for (name, value) in
-            headers::iter(&std::mem::take(&mut self.headers)).filter(|it| it.0 != KEY_HEADER)
-        {
+        let room = self.headers.len() + KEY_HEADER.len() + key.len() + 8;
+        let before = std::mem::replace(&mut self.headers, Vec::with_capacity(room));
+        for (name, value) in headers::iter(&before).filter(|it| it.0 != KEY_HEADER) {
             headers::push(&mut self.headers, name, value);
         }
-        self.headers.reserve(KEY_HEADER.len() + key.len() + 8);
-        self.add_header(KEY_HEADER, key);
+        headers::push(&mut self.headers, KEY_HEADER, Some(key));
     }
 
     pub fn set_timestamp(&mut self, time: SystemTime) {
@@ -70,6 +71,7 @@ pub(crate) struct PendingRecord {
 }
 
 impl PendingRecord {
+    #[inline]
     pub fn new(parts: RecordParts<'_>, partition: Option<u32>) -> Self {
         let options = RecordOptions {
             key: parts.key.map(SmallVec::from_slice),
@@ -194,6 +196,12 @@ pub(crate) enum Route {
 }
 
 impl Route {
+    /// The places of a batch of `count` records, in order, in stretches that share a partition.
+    pub fn stretches(&self, count: usize) -> impl Iterator<Item = (u32, Range<usize>)> {
+        let step = if matches!(self, Self::Whole(_)) { count.max(1) } else { 1 };
+        (0..count).step_by(step).map(move |first| (self.partition_of(first), first..first + step))
+    }
+
     /// The partition of the record at this place in the batch.
     pub fn partition_of(&self, nth: usize) -> u32 {
         match self {

@@ -88,3 +88,24 @@ async fn a_transforms_dead_letter_is_cut_to_fit_too() -> Result<(), Error> {
     );
     Ok(())
 }
+
+#[actix::test]
+async fn a_call_that_fails_between_two_outputs_stores_neither() -> Result<(), Error> {
+    let broker = start(3, 1 << 20).await?;
+    let transform = |delivery: Delivery| {
+        let (offset, attempt) = (delivery.offset(), delivery.attempt());
+        let output = move |nth| match (offset, attempt, nth) {
+            (0, 1, 1) => panic!("between two outputs"),
+            (1, _, 1) => Publish::new("out", vec![0; 2 << 20]),
+            _ => Publish::new("out", format!("{offset}.{nth}")),
+        };
+        ready(Ok((0..2).map(output)))
+    };
+    let consumer = Consumer::builder(&broker, "in", "g").start_transform(transform).await?;
+    in_time(consumer.send(CaughtUp)).await??;
+    let stored = broker.send(Fetch::new("out", 0, 0, 10)).await??;
+    let values = Vec::from_iter(stored.iter().map(|it| it.value()));
+    assert_eq!(values, [b"0.0", b"0.1", b"2.0", b"2.1"]);
+    assert_eq!(consumer.send(DescribeConsumer).await??.dead_letters, 1);
+    Ok(())
+}

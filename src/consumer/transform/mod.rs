@@ -10,7 +10,6 @@ use std::rc::Rc;
 
 use futures::FutureExt;
 use futures::future::{Either, ready};
-use smallvec::SmallVec;
 
 pub(super) use self::lease::TransformLease;
 pub(super) use self::staging::{JobSpan, Staging};
@@ -21,6 +20,7 @@ use super::shared::WorkerShared;
 use crate::message::publish::Publish;
 use crate::model::chunk::Run;
 use crate::model::error::Error;
+use crate::model::pending::PendingRecord;
 use crate::model::record::Record;
 
 pub(crate) struct TransformHandler<I: HandlerInput, F>(pub ClosureHandler<I, F>);
@@ -56,12 +56,26 @@ impl WorkerShared {
     /// Stages all of them or none.
     #[inline]
     fn stage(&self, job: JobSpan, outputs: impl IntoIterator<Item = Publish>) -> Result<(), Nack> {
-        let checked = |Publish { topic, record }| match &self.broker {
-            Some(broker) => Ok((topic, record?.checked(&broker.limits)?)),
-            None => Err(Error::Closed),
-        };
-        let outputs: Result<SmallVec<[_; 2]>, _> = outputs.into_iter().map(checked).collect();
-        self.staging.push(job, outputs.map_err(|error| staging::unstorable(&error))?, false);
+        let unfinished = WithdrawOnDrop(&self.staging, job);
+        for Publish { topic, record } in outputs {
+            let stage = |record: &PendingRecord| {
+                let Some(broker) = &self.broker else { return Err(Error::Closed) };
+                broker.limits.check_record(&record.parts())?;
+                self.staging.push(job, topic, record, false)
+            };
+            let record = record.as_ref().map_err(staging::unstorable)?;
+            stage(record).map_err(|error| staging::unstorable(&error))?;
+        }
+        std::mem::forget(unfinished);
         Ok(())
+    }
+}
+
+/// The user's iterator may panic between two outputs.
+struct WithdrawOnDrop<'a>(&'a Staging, JobSpan);
+
+impl Drop for WithdrawOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.withdraw(self.1);
     }
 }

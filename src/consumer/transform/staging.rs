@@ -2,11 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use crate::consumer::nack::Nack;
 use crate::dead_letter::format::Extent;
 use crate::model::Name;
+use crate::model::chunk::{Chunk, MAX_CHUNK_BYTES};
 use crate::model::error::Error;
+use crate::model::limits::within_size;
 use crate::model::pending::{OutputBatches, PendingBatch, PendingRecord};
 
 /// What an output takes here besides its bytes.
@@ -23,7 +26,9 @@ struct StagedOutput {
     job: JobSpan,
     is_letter: bool,
     topic: Name,
-    record: PendingRecord,
+    partition: Option<u32>,
+    /// Its place among the packed records.
+    slot: usize,
 }
 
 /// Whole jobs from the front, as one commit.
@@ -40,6 +45,8 @@ pub(super) struct Slice {
 #[derive(Default)]
 pub(in crate::consumer) struct Staging {
     outputs: RefCell<VecDeque<StagedOutput>>,
+    /// Their records as they came, among others that are committed or withdrawn.
+    records: RefCell<Chunk>,
     bytes: Cell<usize>,
     /// A refusal costs all the work that was done beyond it, so after one the outputs that may be
     /// staged begin at one, and double with each commit.
@@ -58,8 +65,9 @@ pub(super) fn unstorable(error: &Error) -> Nack {
 }
 
 impl StagedOutput {
-    fn bytes(&self) -> usize {
-        self.record.parts().stored_size() + OUTPUT_OVERHEAD
+    #[inline]
+    fn bytes(&self, records: &Chunk) -> usize {
+        records.stored_size_of(self.slot..self.slot + 1) + OUTPUT_OVERHEAD
     }
 }
 
@@ -72,25 +80,37 @@ impl Staging {
                 || self.most_outputs.get().is_some_and(|most| self.outputs.borrow().len() >= most))
     }
 
+    /// Takes back whatever the job has staged, since it failed part of the way.
+    #[cold]
+    pub fn withdraw(&self, job: JobSpan) {
+        let staged = self.outputs.borrow();
+        let first = staged.partition_point(|it| it.job.offset < job.offset);
+        let end = staged.partition_point(|it| it.job.offset <= job.offset);
+        drop(staged);
+        self.remove(first..end);
+    }
+
     #[inline]
     pub fn push(
         &self,
         job: JobSpan,
-        outputs: impl IntoIterator<Item = (Name, PendingRecord)>,
+        topic: Name,
+        record: &PendingRecord,
         is_letter: bool,
-    ) {
-        let staged = &mut *self.outputs.borrow_mut();
-        let first = match staged.back() {
-            Some(last) if last.job.offset > job.offset => {
-                staged.partition_point(|it| it.job.offset < job.offset)
-            }
-            _ => staged.len(),
-        };
-        for (place, (topic, record)) in (first..).zip(outputs) {
-            let output = StagedOutput { job, is_letter, topic, record };
-            self.bytes.update(|bytes| bytes + output.bytes());
-            staged.insert(place, output);
+    ) -> Result<(), Error> {
+        let (staged, records) = (&mut *self.outputs.borrow_mut(), &mut *self.records.borrow_mut());
+        let (parts, partition) = (record.parts(), record.options.partition);
+        let all_bytes = records.stored_size() + parts.stored_size();
+        within_size("the outputs' size in bytes", all_bytes, MAX_CHUNK_BYTES)?;
+        let output = StagedOutput { job, is_letter, topic, partition, slot: records.len() };
+        records.push(parts);
+        self.bytes.update(|bytes| bytes + output.bytes(records));
+        if staged.back().is_some_and(|last| last.job.offset > job.offset) {
+            staged.insert(staged.partition_point(|it| it.job.offset <= job.offset), output);
+        } else {
+            staged.push_back(output);
         }
+        Ok(())
     }
 
     /// A batch is rejected until it has been narrowed to less than the one that was refused.
@@ -117,13 +137,16 @@ impl Staging {
         let last = due.min(most).checked_sub(1).map(|last| &staged[last]);
         let count =
             last.map_or(0, |last| staged.partition_point(|it| it.job.offset <= last.job.offset));
-        let mut outputs = OutputBatches::new();
-        for StagedOutput { topic, record, .. } in staged.range(..count) {
+        let (mut outputs, records) = (OutputBatches::new(), self.records.borrow());
+        for StagedOutput { topic, partition, slot, .. } in staged.range(..count) {
+            let record = records.parts(*slot);
             let nth = outputs.iter().rposition(|(known, _)| known == topic).unwrap_or_else(|| {
-                outputs.push((topic.clone(), PendingBatch::default()));
+                let mut batch = PendingBatch::default();
+                batch.expect(if outputs.is_empty() { count } else { 0 }, record.stored_size());
+                outputs.push((topic.clone(), batch));
                 outputs.len() - 1
             });
-            outputs[nth].1.push(record.parts(), record.options.partition)?;
+            outputs[nth].1.push(record, *partition)?;
         }
         Ok(Slice {
             outputs,
@@ -136,9 +159,18 @@ impl Staging {
     }
 
     pub(super) fn remove_committed(&self, count: usize) {
-        let freed: usize = self.outputs.borrow_mut().drain(..count).map(|it| it.bytes()).sum();
-        self.bytes.update(|bytes| bytes - freed);
+        self.remove(0..count);
         self.most_outputs.update(|most| most?.checked_mul(2));
+    }
+
+    fn remove(&self, places: Range<usize>) {
+        let (staged, records) = (&mut *self.outputs.borrow_mut(), &mut *self.records.borrow_mut());
+        let freed: usize = staged.drain(places).map(|it| it.bytes(records)).sum();
+        self.bytes.update(|bytes| bytes - freed);
+        if records.stored_size() > 2 * self.bytes.get() {
+            *records = Chunk::of(staged.iter().map(|it| records.parts(it.slot)));
+            staged.iter_mut().enumerate().for_each(|(slot, it)| it.slot = slot);
+        }
     }
 
     pub(super) fn refuse(&self, job: JobSpan, error: Error) {
@@ -154,8 +186,8 @@ impl Staging {
 
     /// Forgets all that is not committed, which is to be done again.
     pub fn start_over(&self) {
-        self.outputs.borrow_mut().clear();
-        self.bytes.set(0);
+        let count = self.outputs.borrow().len();
+        self.remove(0..count);
         self.most_outputs.set(Some(1));
     }
 }

@@ -63,27 +63,30 @@ impl TopicState {
             return self.store(records, route, reply, now);
         }
         let time = self.key_time(now);
-        let (mut ends, mut kept, mut ids) = (BTreeMap::new(), Vec::new(), Vec::new());
-        for (slot, key) in keys.into_iter().enumerate() {
-            let partition = route.partition_of(slot);
+        let (mut ends, mut repeats) = (BTreeMap::new(), BTreeMap::new());
+        for (partition, slots) in route.stretches(records.len()) {
             let end = ends.entry(partition).or_insert_with(|| self.holdings.bounds(partition).end);
-            let first = key.and_then(|key| self.seen_keys.note(key, time, *end));
-            ids.push(MessageId::new(partition, first.unwrap_or(*end)));
-            if first.is_none() {
-                *end += 1;
-                kept.push(slot);
+            for slot in slots {
+                match keys[slot].and_then(|key| self.seen_keys.note(key, time, *end)) {
+                    Some(first) => _ = repeats.insert(slot, MessageId::new(partition, first)),
+                    None => *end += 1,
+                }
             }
         }
-        if kept.len() == records.len() {
+        self.seen_keys.report();
+        if repeats.is_empty() {
             return self.store(records, route, reply, now);
         }
-        self.seen_keys.ledger.count_repeats(records.len() - kept.len());
-        if kept.is_empty() {
-            return reply.send(Ok(Appended::Each(ids)));
-        }
+        self.seen_keys.ledger.count_repeats(repeats.len());
+        let kept = Vec::from_iter((0..keys.len()).filter(|slot| !repeats.contains_key(slot)));
         let route = Route::Split(kept.iter().map(|&slot| route.partition_of(slot)).collect());
         let records = Chunk::of(kept.iter().map(|&slot| records.parts(slot)));
-        self.store(records, route, reply.via(|_| Appended::Each(ids)), now);
+        let with_repeats = move |stored: Appended| {
+            let mut stored = stored.into_ids().into_iter();
+            let id = |slot| repeats.get(&slot).copied().or_else(|| stored.next());
+            Appended::Each((0..keys.len()).filter_map(id).collect())
+        };
+        self.store(records, route, reply.via(with_repeats), now);
     }
 
     pub(super) fn forget_old_keys(&mut self, now: &Now) {
@@ -111,7 +114,9 @@ impl TopicState {
 }
 
 fn keys_of(records: &Chunk, route: &Route) -> Vec<Option<Fingerprint>> {
-    let key =
-        |slot| Some(Fingerprint::of((route.partition_of(slot), records.parts(slot).repeat_key()?)));
+    let key = |slot| {
+        let key = Fingerprint::of(records.parts(slot).repeat_key()?);
+        Some(key.in_partition(route.partition_of(slot)))
+    };
     (0..records.len()).map(key).collect()
 }
