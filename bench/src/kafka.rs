@@ -19,9 +19,9 @@ use crate::work::{Tally, Work};
 
 const KEY: &str = "kafka_vs_rdkafka";
 const TARGET: Target = Target::AtLeast(0.9);
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
-const START: &str = r#"
+pub const START: &str = r#"
     source tests/kafka/cluster
     fetch_kafka >&2
     start_single_broker
@@ -29,7 +29,7 @@ const START: &str = r#"
 "#;
 
 /// Both sides first move this, so that neither is timed while it connects.
-const PRIMER: Work = Work { count: 100, size: 100 };
+pub const PRIMER: Work = Work { count: 100, size: 100 };
 
 pub fn suite(bench: &mut Bench) -> Result<()> {
     let server = match Server::start(START) {
@@ -71,6 +71,23 @@ fn on_new_topic(servers: &str, work: Work, is_ours: bool) -> Result<f64> {
     })
 }
 
+pub fn config(servers: &str) -> ClientConfig {
+    ClientConfig::new().set("bootstrap.servers", servers).clone()
+}
+
+pub fn subscribe(servers: &str, topic: &str) -> Result<BaseConsumer> {
+    let consumer: BaseConsumer = config(servers)
+        .set("group.id", topic)
+        .set("enable.auto.commit", "false")
+        .set("auto.offset.reset", "earliest")
+        // As partix sets them. With the defaults it would sit idle for a second at a time.
+        .set("fetch.queue.backoff.ms", "5")
+        .set("fetch.wait.max.ms", "100")
+        .create()?;
+    consumer.subscribe(&[topic])?;
+    Ok(consumer)
+}
+
 struct ByHand {
     producer: ThreadedProducer<DefaultProducerContext>,
     consumer: BaseConsumer,
@@ -78,18 +95,8 @@ struct ByHand {
 
 impl ByHand {
     fn connect(servers: &str, topic: &str) -> Result<Self> {
-        let config = || ClientConfig::new().set("bootstrap.servers", servers).clone();
-        let producer = config().set("enable.idempotence", "true").create()?;
-        let consumer: BaseConsumer = config()
-            .set("group.id", topic)
-            .set("enable.auto.commit", "false")
-            .set("auto.offset.reset", "earliest")
-            // As partix sets them. With the defaults it would sit idle for a second at a time.
-            .set("fetch.queue.backoff.ms", "5")
-            .set("fetch.wait.max.ms", "100")
-            .create()?;
-        consumer.subscribe(&[topic])?;
-        Ok(Self { producer, consumer })
+        let producer = config(servers).set("enable.idempotence", "true").create()?;
+        Ok(Self { producer, consumer: subscribe(servers, topic)? })
     }
 
     /// The producer has a thread of its own here, which partix's does not.

@@ -120,15 +120,20 @@ impl Reader {
 
     /// Times `work` through a producer.
     pub async fn time_producer(&self, producer: &Producer, work: Work) -> Result<f64> {
-        let (mut buffer, began) = (work.buffer(), Instant::now());
-        for first in work.batches() {
-            for record in work.fill(&mut buffer, first) {
-                producer.enqueue(record).await?;
-            }
-        }
-        producer.flush().await?;
+        let began = Instant::now();
+        enqueue_all(producer, work).await?;
         self.finish(work, began).await
     }
+}
+
+pub async fn enqueue_all(producer: &Producer, work: Work) -> Result<()> {
+    let mut buffer = work.buffer();
+    for first in work.batches() {
+        for record in work.fill(&mut buffer, first) {
+            producer.enqueue(record).await?;
+        }
+    }
+    Ok(producer.flush().await?)
 }
 
 pub async fn publish_singly(broker: &Addr<Broker>, work: Work) -> Result<()> {
@@ -141,7 +146,7 @@ pub async fn publish_singly(broker: &Addr<Broker>, work: Work) -> Result<()> {
     Ok(())
 }
 
-fn record_at_a_time(work: Work) -> Result<f64> {
+pub fn record_at_a_time(work: Work) -> Result<f64> {
     on_new_system(async {
         let broker = broker_with_topic(1).await?;
         let producer = Producer::open(&broker, "bench").await?;

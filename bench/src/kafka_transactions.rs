@@ -1,0 +1,152 @@
+//! A transform on real Kafka, against a hand-written rdkafka loop that copies a topic in transactions.
+//! Each side is paused while the input is published, and timed until all of it is committed.
+
+use std::time::{Duration, Instant};
+
+use actix::Addr;
+use anyhow::{Context, Result, ensure};
+use partix::{Broker, CaughtUp, CreateTopic, DeleteTopic, Pause, Producer, Resume, Shutdown};
+use rdkafka::Message;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
+
+use crate::kafka::{PATIENCE, PRIMER, START, config, subscribe};
+use crate::measure::{Bench, on_new_system};
+use crate::pipelines::start_copying;
+use crate::report::Target;
+use crate::server::Server;
+use crate::throughput::{RATE, Reader, enqueue_all};
+use crate::work::Work;
+
+const KEY: &str = "kafka_transform_vs_rdkafka";
+const TARGET: Target = Target::AtLeast(0.8);
+
+/// How long the hand-written loop keeps a transaction open, as Kafka Streams does.
+const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
+
+pub fn suite(bench: &mut Bench) -> Result<()> {
+    let server = match Server::start(START) {
+        Ok(server) => server,
+        Err(reason) => {
+            bench.missing(KEY, TARGET, &reason);
+            return Ok(());
+        }
+    };
+    let (servers, work) = (&server.address, Work { count: bench.size(1_000_000), size: 100 });
+    let [ours, theirs] =
+        bench.interleave([&|| copy(servers, work, true), &|| copy(servers, work, false)])?;
+    bench.ratio(KEY, TARGET, ours.named("partix", RATE), theirs.named("rdkafka", RATE));
+    Ok(())
+}
+
+fn copy(servers: &str, work: Work, is_ours: bool) -> Result<f64> {
+    on_new_system(async {
+        let broker = Broker::connect(format!("kafka://{servers}")).await?;
+        let [from, to] = [(); 2].map(|()| format!("bench-{}", fastrand::u64(..)));
+        for topic in [&from, &to] {
+            broker.send(CreateTopic::new(topic, 4)).await??;
+        }
+        let copier = match is_ours {
+            true => Copier::Ours(start_copying(&broker, &from, &to).await?),
+            false => Copier::ByHand(ByHand::connect(servers, &from, &to)?),
+        };
+        let (input, output) =
+            (Producer::open(&broker, &from).await?, Reader::start(&broker, &to).await?);
+        let mut rate = 0.0;
+        for work in [PRIMER, work] {
+            output.consumer.send(Pause).await??;
+            copier.pause().await?;
+            enqueue_all(&input, work).await?;
+            let began = Instant::now();
+            copier.copy(work).await?;
+            rate = work.rate(began, &[])?;
+            output.consumer.send(Resume).await??;
+            output.finish_with_all(work).await?;
+        }
+        drop(copier);
+        for topic in [from, to] {
+            broker.send(DeleteTopic::new(topic)).await??;
+        }
+        broker.send(Shutdown::within(PATIENCE)).await??;
+        Ok(rate)
+    })
+}
+
+impl Reader {
+    /// A transaction's records show a moment after its commit is answered.
+    async fn finish_with_all(&self, work: Work) -> Result<()> {
+        let began = Instant::now();
+        while self.tally.count() < work.count && began.elapsed() < PATIENCE {
+            self.consumer.send(CaughtUp).await??;
+        }
+        self.finish(work, began).await.map(drop)
+    }
+}
+
+enum Copier {
+    Ours(Addr<partix::Consumer>),
+    ByHand(ByHand),
+}
+
+impl Copier {
+    async fn pause(&self) -> Result<()> {
+        match self {
+            Self::Ours(transform) => transform.send(Pause).await??,
+            Self::ByHand(ByHand { consumer, .. }) => consumer.pause(&consumer.assignment()?)?,
+        }
+        Ok(())
+    }
+
+    async fn copy(&self, work: Work) -> Result<()> {
+        match self {
+            Self::Ours(transform) => {
+                transform.send(Resume).await??;
+                Ok(transform.send(CaughtUp).await??)
+            }
+            Self::ByHand(clients) => clients.copy(work.count),
+        }
+    }
+}
+
+struct ByHand {
+    producer: BaseProducer,
+    consumer: BaseConsumer,
+    target: String,
+}
+
+impl ByHand {
+    fn connect(servers: &str, from: &str, to: &str) -> Result<Self> {
+        let producer: BaseProducer = config(servers)
+            .set("transactional.id", from)
+            .set("queue.buffering.max.messages", "0")
+            .create()?;
+        producer.init_transactions(PATIENCE)?;
+        Ok(Self { producer, consumer: subscribe(servers, from)?, target: to.into() })
+    }
+
+    fn copy(&self, mut left: u64) -> Result<()> {
+        let (Self { producer, consumer, target }, deadline) = (self, Instant::now() + PATIENCE);
+        consumer.resume(&consumer.assignment()?)?;
+        while left > 0 {
+            ensure!(Instant::now() < deadline, "{left} records did not come");
+            let (before, began) = (left, Instant::now());
+            producer.begin_transaction()?;
+            while left > 0 && (left == before || began.elapsed() < COMMIT_INTERVAL) {
+                let Some(message) = consumer.poll(COMMIT_INTERVAL).transpose()? else { break };
+                let copy = BaseRecord::<(), _>::to(target);
+                producer
+                    .send(copy.payload(message.payload().unwrap_or_default()))
+                    .map_err(|it| it.0)?;
+                left -= 1;
+            }
+            let membership = consumer.group_metadata().context("it is in no group")?;
+            producer.send_offsets_to_transaction(&consumer.position()?, &membership, PATIENCE)?;
+            // The commit's own flush would wait in steps of 100 ms.
+            while producer.in_flight_count() > 0 {
+                producer.poll(Duration::from_millis(1));
+            }
+            producer.commit_transaction(PATIENCE)?;
+        }
+        Ok(())
+    }
+}
