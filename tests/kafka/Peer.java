@@ -1,8 +1,10 @@
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.List;
+import java.util.LongSummaryStatistics;
 import java.util.Map;
 import java.util.Properties;
+import java.util.TreeMap;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.RecordsToDelete;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -21,6 +23,7 @@ public class Peer {
         switch (args[1]) {
             case "write" -> write(args[2]);
             case "read" -> read(args[2], Integer.parseInt(args[3]));
+            case "sum" -> sum(args[2]);
             case "offsets" -> offsets(args[2]);
             case "transact" -> transact(args[2]);
             case "compress" -> compress(args[2]);
@@ -45,12 +48,17 @@ public class Peer {
         }
     }
 
+    static KafkaConsumer<String, String> fromStart(String topic) {
+        var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer());
+        var partitions = consumer.partitionsFor(topic).stream()
+                .map(info -> new TopicPartition(topic, info.partition())).toList();
+        consumer.assign(partitions);
+        consumer.seekToBeginning(partitions);
+        return consumer;
+    }
+
     static void read(String topic, int count) {
-        try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
-            var partitions = consumer.partitionsFor(topic).stream()
-                    .map(info -> new TopicPartition(topic, info.partition())).toList();
-            consumer.assign(partitions);
-            consumer.seekToBeginning(partitions);
+        try (var consumer = fromStart(topic)) {
             for (int polls = 0; count > 0 && polls < 60; polls++) {
                 for (var record : consumer.poll(Duration.ofSeconds(1))) {
                     var line = new StringBuilder(record.partition() + " " + record.key() + " " + record.value());
@@ -60,6 +68,22 @@ public class Peer {
                     count--;
                 }
             }
+        }
+    }
+
+    /** Prints each key with the count and the sum of its committed values. */
+    static void sum(String topic) {
+        settings.put("isolation.level", "read_committed");
+        try (var consumer = fromStart(topic)) {
+            var ends = consumer.endOffsets(consumer.assignment());
+            var sums = new TreeMap<String, LongSummaryStatistics>();
+            while (ends.entrySet().stream().anyMatch(end -> consumer.position(end.getKey()) < end.getValue())) {
+                for (var record : consumer.poll(Duration.ofSeconds(1))) {
+                    sums.computeIfAbsent(record.key(), key -> new LongSummaryStatistics())
+                            .accept(Long.parseLong(record.value()));
+                }
+            }
+            sums.forEach((key, values) -> System.out.println(key + " " + values.getCount() + " " + values.getSum()));
         }
     }
 

@@ -1,25 +1,22 @@
-//! The fault run, which `./faults` starts. This program is the publisher and the judge, and with
-//! the argument `consume` it is also each consumer process.
+//! Three consumer processes, and a publisher that judges what they handled.
 
 use std::collections::HashSet;
 use std::error::Error;
 use std::fs::OpenOptions;
 use std::io::Write;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use actix::Addr;
 use partix::{
-    Broker, Consumer, CreateTopic, Delivery, DescribeGroup, DescribeTopic, Lag, NewRecord,
-    Producer, WhenEnded,
+    Broker, Consumer, CreateTopic, Delivery, DescribeTopic, Lag, NewRecord, Producer, WhenEnded,
 };
-use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, NewPartitions};
-use rdkafka::consumer::{BaseConsumer, Consumer as _};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
+use crate::Result;
+use crate::cluster::{Process, await_owners, config, files_of, kill_leader, replicas, signal};
 
 const TOPIC: &str = "faults";
 const GROUP: &str = "workers";
@@ -29,21 +26,9 @@ const PARTITIONS: u32 = 6;
 const STEP: u64 = 250;
 /// How far the run has come, in percent, when a partition is added.
 const ADDED_AT: u64 = 20;
-const SESSION: Duration = Duration::from_secs(6);
-
-#[actix::main]
-async fn main() -> Result {
-    let url =
-        format!("kafka://{}?session.timeout.ms={}", env::var("PARTIX_KAFKA")?, SESSION.as_millis());
-    let broker = Broker::connect(url).await?;
-    match env::args().nth(1).as_deref() {
-        Some("consume") => consume(&broker).await,
-        _ => timeout(Duration::from_secs(400), run(&broker)).await?,
-    }
-}
 
 /// Every process appends to one file, so the file has the deliveries in the order they happened.
-async fn consume(broker: &Addr<Broker>) -> Result {
+pub async fn consume(broker: &Addr<Broker>) -> Result {
     let mut journal =
         OpenOptions::new().create(true).append(true).open(env::var("PARTIX_JOURNAL")?)?;
     let handler = move |delivery: Delivery| {
@@ -55,41 +40,6 @@ async fn consume(broker: &Addr<Broker>) -> Result {
     };
     let consumer = Consumer::builder(broker, TOPIC, GROUP).concurrency(16).start(handler).await?;
     Err(format!("a consumer ended: {:?}", consumer.send(WhenEnded).await).into())
-}
-
-struct Process(Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-fn signal(name: &str, pid: impl std::fmt::Display) -> Result {
-    let status = Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]).status()?;
-    status.success().then_some(()).ok_or_else(|| format!("cannot signal {pid}").into())
-}
-
-fn config() -> Result<ClientConfig> {
-    Ok(ClientConfig::new().set("bootstrap.servers", env::var("PARTIX_KAFKA")?).clone())
-}
-
-/// The leader of partition 0, and whether every replica of the topic is in sync.
-fn replicas() -> Result<(i32, bool)> {
-    let metadata = config()?.create::<BaseConsumer>()?.fetch_metadata(Some(TOPIC), SESSION)?;
-    let partitions = metadata.topics()[0].partitions();
-    Ok((partitions[0].leader(), partitions.iter().all(|it| it.isr().len() == 3)))
-}
-
-/// The path of a broker's files, to which `.pid` and `.start` are added.
-fn files_of(broker: i32) -> Result<String> {
-    Ok(format!("{}/{broker}", env::var("PARTIX_KAFKA_FILES")?))
-}
-
-fn kill_leader() -> Result<i32> {
-    let (leader, _) = replicas()?;
-    signal("KILL", fs::read_to_string(files_of(leader)? + ".pid")?.trim()).map(|()| leader)
 }
 
 async fn add_partition(broker: &Addr<Broker>) -> Result {
@@ -107,19 +57,6 @@ async fn add_partition(broker: &Addr<Broker>) -> Result {
         sleep(Duration::from_millis(100)).await;
     }
     Ok(())
-}
-
-async fn await_owners(broker: &Addr<Broker>, count: usize) {
-    loop {
-        if let Ok(Ok(group)) = broker.send(DescribeGroup::new(TOPIC, GROUP)).await {
-            let owners: Option<HashSet<_>> =
-                group.partitions.into_iter().map(|it| it.owner).collect();
-            if owners.is_some_and(|owners| owners.len() == count) {
-                return;
-            }
-        }
-        sleep(Duration::from_millis(200)).await;
-    }
 }
 
 /// Kafka moves keys when a partition is added, which breaks their order for any client. So each key
@@ -159,47 +96,44 @@ async fn publish(broker: &Addr<Broker>, percents: std::ops::Range<u64>) -> Resul
     Ok(resent)
 }
 
-async fn run(broker: &Addr<Broker>) -> Result {
-    while let Err(error) = broker.send(CreateTopic::new(TOPIC, PARTITIONS).replication(3)).await? {
-        println!("waiting for three brokers: {error}");
-        sleep(Duration::from_secs(1)).await;
-    }
+pub async fn run(broker: &Addr<Broker>) -> Result {
+    broker.send(CreateTopic::new(TOPIC, PARTITIONS)).await??;
     let start = || {
         Ok::<_, Box<dyn Error>>(Process(Command::new(env::current_exe()?).arg("consume").spawn()?))
     };
     let (killed, frozen, _spared) = (start()?, start()?, start()?);
-    await_owners(broker, 3).await;
+    await_owners(broker, TOPIC, GROUP, 3).await;
     let began = Instant::now();
 
     let mut resent = publish(broker, 0..ADDED_AT).await?;
     println!("add a partition");
     add_partition(broker).await?;
     resent += publish(broker, ADDED_AT..25).await?;
-    await_owners(broker, 3).await;
+    await_owners(broker, TOPIC, GROUP, 3).await;
     resent += publish(broker, 25..30).await?;
     println!("kill -9 a consumer");
     drop(killed);
     resent += publish(broker, 30..35).await?;
-    await_owners(broker, 2).await;
+    await_owners(broker, TOPIC, GROUP, 2).await;
     resent += publish(broker, 35..45).await?;
     println!("freeze another until the group has gone on without it");
     signal("STOP", frozen.0.id())?;
     resent += publish(broker, 45..55).await?;
-    await_owners(broker, 1).await;
+    await_owners(broker, TOPIC, GROUP, 1).await;
     signal("CONT", frozen.0.id())?;
     resent += publish(broker, 55..60).await?;
-    await_owners(broker, 2).await;
+    await_owners(broker, TOPIC, GROUP, 2).await;
     resent += publish(broker, 60..65).await?;
     println!("kill -9 the leader of partition 0");
-    let killed = kill_leader()?;
+    let killed = kill_leader(TOPIC)?;
     resent += publish(broker, 65..75).await?;
     println!("start it again, and kill -9 the next leader once it has caught up");
     Command::new("bash").arg(files_of(killed)? + ".start").status()?;
     resent += publish(broker, 75..85).await?;
-    while !replicas().is_ok_and(|(_, are_in_sync)| are_in_sync) {
+    while !replicas(TOPIC).is_ok_and(|(_, are_in_sync)| are_in_sync) {
         sleep(Duration::from_millis(500)).await;
     }
-    kill_leader()?;
+    kill_leader(TOPIC)?;
     resent += publish(broker, 85..100).await?;
     while broker.send(Lag::new(TOPIC, GROUP)).await? != Ok(0) {
         sleep(Duration::from_millis(200)).await;

@@ -1,0 +1,179 @@
+//! Three processes of the wallet example, and a client that sends each transfer to two at once.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::env;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use actix::Addr;
+use futures::future::{join, join_all};
+use partix::{Broker, Lag, Table, Topic};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::Result;
+use crate::cluster::{Process, await_owners, kill_leader, signal, url};
+
+const TRANSFERS: u64 = 50_000;
+const ACCOUNTS: u64 = 100;
+const CLIENTS: usize = 200;
+
+/// Shorter than the freeze, so that clients give up on the frozen wallet and leave their requests
+/// in its sockets.
+const REQUEST_TIME: Duration = Duration::from_secs(4);
+
+/// Each account's number of entries, and their sum.
+type Ledger = BTreeMap<String, (u64, i64)>;
+
+struct Clients {
+    addresses: [String; 3],
+    next: Cell<u64>,
+    booked: Cell<u64>,
+    requests: Cell<u64>,
+}
+
+/// From, to, and cents.
+fn transfer(number: u64) -> (String, String, i64) {
+    let mut random = fastrand::Rng::with_seed(number);
+    let [from, to] = [(); 2].map(|()| format!("account-{}", random.u64(..ACCOUNTS)));
+    (from, to, random.i64(1..100_000))
+}
+
+fn expected_ledger() -> Ledger {
+    let mut ledger = Ledger::new();
+    for (from, to, cents) in (0..TRANSFERS).map(transfer) {
+        add(ledger.entry(from).or_default(), -cents);
+        add(ledger.entry(to).or_default(), cents);
+    }
+    ledger
+}
+
+fn add((entries, sum): &mut (u64, i64), cents: i64) {
+    (*entries, *sum) = (*entries + 1, *sum + cents);
+}
+
+fn start_wallet() -> Result<(Process, String)> {
+    let mut wallet = Command::new(env::current_exe()?.with_file_name("../examples/wallet"))
+        .envs([("PARTIX_URL", url()?), ("WALLET_ADDRESS", "127.0.0.1:0".into())])
+        .stdout(Stdio::piped())
+        .spawn()
+        .map(Process)?;
+    let line = BufReader::new(wallet.0.stdout.take().ok_or("no output")?).lines().next();
+    let line = line.ok_or("a wallet did not start")??;
+    Ok((wallet, line.trim_start_matches("listening on http://").into()))
+}
+
+/// The body of the reply, if it is a success.
+async fn ask(address: &str, request: &str) -> Option<String> {
+    let exchange = async {
+        let (mut stream, mut reply) = (TcpStream::connect(address).await?, String::new());
+        stream.write_all(request.as_bytes()).await?;
+        stream.read_to_string(&mut reply).await.map(|_| reply)
+    };
+    let reply = timeout(REQUEST_TIME, exchange).await.ok()?.ok()?;
+    let (head, body) = reply.split_once("\r\n\r\n")?;
+    (head.split(' ').nth(1) == Some("200")).then(|| body.into())
+}
+
+impl Clients {
+    /// Sends each transfer to two wallets, and again to the next two until one has booked it.
+    async fn send_transfers(&self) {
+        while self.next.get() < TRANSFERS {
+            let number = self.next.replace(self.next.get() + 1);
+            let (from, to, cents) = transfer(number);
+            let body = format!(r#"{{"from": "{from}", "to": "{to}", "cents": {cents}}}"#);
+            let request = format!(
+                "POST /transfers HTTP/1.0\r\nIdempotency-Key: transfer-{number}\r\n\
+                 Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+                body.len()
+            );
+            for first in number as usize.. {
+                self.requests.update(|requests| requests + 2);
+                let both = [first, first + 1].map(|nth| ask(&self.addresses[nth % 3], &request));
+                if join_all(both).await.iter().any(Option::is_some) {
+                    break;
+                }
+                sleep(Duration::from_millis(100)).await;
+            }
+            self.booked.update(|booked| booked + 1);
+        }
+    }
+
+    async fn reach(&self, percent: u64) {
+        while self.booked.get() < percent * TRANSFERS / 100 {
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+}
+
+pub async fn run(broker: &Addr<Broker>) -> Result {
+    let [(killed, a), (frozen, b), (_spared, c)] =
+        [start_wallet()?, start_wallet()?, start_wallet()?];
+    let await_owners = |count| await_owners(broker, "transfers", "ledger", count);
+    await_owners(3).await;
+    let (next, booked, requests) = Default::default();
+    let (clients, began) =
+        (Clients { addresses: [a, b, c], next, booked, requests }, Instant::now());
+    let faults = async {
+        clients.reach(20).await;
+        println!("kill -9 a wallet");
+        drop(killed);
+        clients.reach(40).await;
+        await_owners(2).await;
+        println!("freeze another until the group has gone on without it");
+        signal("STOP", frozen.0.id())?;
+        await_owners(1).await;
+        clients.reach(42).await;
+        signal("CONT", frozen.0.id())?;
+        await_owners(2).await;
+        clients.reach(70).await;
+        println!("kill -9 the leader of the ledger's partition 0");
+        kill_leader("entries").map(|_| clients.booked.get())
+    };
+    let sending = join_all((0..CLIENTS).map(|_| clients.send_transfers()));
+    assert!(join(sending, faults).await.1? < TRANSFERS, "the faults came too late");
+    while broker.send(Lag::new("transfers", "ledger")).await? != Ok(0) {
+        sleep(Duration::from_millis(200)).await;
+    }
+
+    let (expected, took) = (expected_ledger(), began.elapsed());
+    let wrong = |read: &Ledger| {
+        let accounts = expected.keys().chain(read.keys().filter(|it| !expected.contains_key(*it)));
+        accounts.filter(|&account| read.get(account) != expected.get(account)).count()
+    };
+    let (by_table, by_java) = (wrong(&read_by_table(broker).await?), wrong(&read_by_java()?));
+    let mut by_wallets = 0;
+    for (account, (_, sum)) in &expected {
+        for address in &clients.addresses[1..] {
+            let balance = ask(address, &format!("GET /balances/{account} HTTP/1.0\r\n\r\n")).await;
+            by_wallets += usize::from(balance != Some(sum.to_string()));
+        }
+    }
+    println!(
+        "transfers={TRANSFERS} requests={} wrong_by_wallets={by_wallets} wrong_by_new_table={by_table} \
+         wrong_by_java={by_java} in {took:.0?}",
+        clients.requests.get()
+    );
+    assert_eq!([by_wallets, by_table, by_java], [0; 3]);
+    Ok(())
+}
+
+async fn read_by_table(broker: &Addr<Broker>) -> Result<Ledger> {
+    let rows = Table::fold(broker, &Topic::json("entries", 6), add).await?.snapshot()?;
+    rows.into_iter().map(|(account, row)| Ok((String::from_utf8(account)?, row))).collect()
+}
+
+fn read_by_java() -> Result<Ledger> {
+    let [classes, servers] = ["PARTIX_KAFKA_CLASSPATH", "PARTIX_KAFKA"].map(env::var);
+    let output = Command::new("java")
+        .args(["-cp", &classes?, "Peer", &servers?, "sum", "entries"])
+        .output()?;
+    let row = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+        [account, entries, sum] => Ok((account.into(), (entries.parse()?, sum.parse()?))),
+        _ => Err(format!("Java printed {line:?}").into()),
+    };
+    String::from_utf8(output.stdout)?.lines().map(row).collect()
+}
