@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::client::Clients;
 use super::cluster::{Cluster, TopicLayout};
+use super::commit_watch::CommitWatches;
 use super::cursors::Cursors;
 use super::description::{GroupDescription, MemberDescription, describing};
 use super::errors::{Action, CALL_TIME, LOOK_AGAIN, Right, retry};
@@ -41,6 +42,7 @@ pub(super) struct Groups {
     cluster: Cluster,
     pub cursors: Cursors,
     known: RefCell<HashMap<Name, Rc<KnownGroup>>>,
+    watches: CommitWatches,
 }
 
 #[derive(Default)]
@@ -72,7 +74,7 @@ pub(super) struct GroupAccess<'a> {
 
 impl Groups {
     pub fn new(cluster: Cluster, cursors: Cursors) -> Self {
-        Self { cluster, cursors, known: RefCell::default() }
+        Self { cluster, cursors, known: RefCell::default(), watches: CommitWatches::default() }
     }
 
     /// `right` is what the request takes on the topic and on the group.
@@ -99,22 +101,22 @@ impl Groups {
         Ok(GroupAccess { cluster: &self.cluster, cursors, layout, group, right, known, guard })
     }
 
-    /// Kafka announces no commit, so this looks again and again, without taking the group's turn.
-    pub async fn await_commit(&self, topic: &str, group: &str, id: MessageId) -> Result<(), Error> {
+    /// It does not take the group's turn.
+    pub async fn await_commit(
+        &self,
+        topic: &str,
+        group: &Name,
+        id: MessageId,
+    ) -> Result<(), Error> {
         let layout =
             self.cluster.recent_layout(Action::look_up(topic), Some(id.partition())).await?;
-        let (scope, mut looks) = (layout.scope(Some(id.partition()))?, 0u32);
+        layout.scope(Some(id.partition()))?;
+        let (watch, mut looks) = (self.watches.watch(&layout, group), 0u32);
         loop {
-            match self.cluster.saved_offsets(&layout, group, Right::Describe, scope.clone()).await?
-                [0]
-            {
-                Some(saved) if saved.offset > id.offset() => return Ok(()),
+            match watch.look(&self.cluster, &layout, id.partition()).await? {
+                Some(committed) if committed > id.offset() => return Ok(()),
                 None if looks == 0 => {
-                    _ = self
-                        .lock(topic, group.into(), Right::Describe)
-                        .await?
-                        .describe(true)
-                        .await?
+                    self.lock(topic, group.clone(), Right::Describe).await?.describe(true).await?;
                 }
                 _ => {}
             }

@@ -12,6 +12,7 @@
 mod bounds;
 mod client;
 mod cluster;
+mod commit_watch;
 mod cursors;
 mod description;
 mod errors;

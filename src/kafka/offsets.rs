@@ -142,14 +142,31 @@ impl Cluster {
         right: Right,
         scope: Range<u32>,
     ) -> Result<Vec<Option<SavedOffset>>, Error> {
+        self.read_offsets(layout, group, right, scope, true).await
+    }
+
+    /// For all partitions, and with no wait for open transactions: a busy transform always has one.
+    pub(super) async fn finished_commits(
+        &self,
+        layout: &TopicLayout,
+        group: &str,
+    ) -> Result<Vec<Option<SavedOffset>>, Error> {
+        self.read_offsets(layout, group, Right::Describe, 0..layout.partitions(), false).await
+    }
+
+    async fn read_offsets(
+        &self,
+        layout: &TopicLayout,
+        group: &str,
+        right: Right,
+        scope: Range<u32>,
+        must_be_stable: bool,
+    ) -> Result<Vec<Option<SavedOffset>>, Error> {
         let action = Action::new("read offsets in", right).topic(&layout.name).group(group);
         let wanted =
             TopicPartitions { name: layout.name.clone(), partitions: scope.clone().collect() };
-        let request = &OffsetFetchRequest {
-            group: group.into(),
-            topics: Some(vec![wanted]),
-            must_be_stable: true,
-        };
+        let request =
+            &OffsetFetchRequest { group: group.into(), topics: Some(vec![wanted]), must_be_stable };
         let ask =
             |coordinator| async move { self.ask_offsets(&coordinator, action, request).await };
         let found = retry(|| self.brokers().at_coordinator(action, ask)).await?;
