@@ -24,6 +24,7 @@
 //! | `json` (default) | `Topic::json` |
 //! | `web` | the actix-web scope |
 //! | `kafka` | `Broker::connect("kafka://…")`; it compiles librdkafka |
+//! | `opentelemetry` | handler spans and publishes that join OpenTelemetry traces |
 //! | `cli` | the `partix` command, and `web` |
 
 #![forbid(unsafe_code)]
@@ -98,7 +99,7 @@ pub use model::position::{MessageId, Position};
 pub use model::record::{Record, Records};
 pub use model::report::{
     Backlog, BrokerInfo, ConsumerInfo, CursorInfo, Ending, GroupInfo, LeaseInfo, PartitionInfo,
-    ShutdownReport, TopicInfo,
+    ShutdownReport, TopicInfo, Wait,
 };
 pub use model::topic::{Topic, TopicRef};
 pub use producer::Producer;
@@ -130,6 +131,14 @@ struct ConsumersManual;
 #[cfg(all(doctest, feature = "json"))]
 #[doc = include_str!("../docs/pipelines.md")]
 struct PipelinesManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/pacing.md")]
+struct PacingManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/tracing.md")]
+struct TracingManual;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/testing.md")]

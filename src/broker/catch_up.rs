@@ -16,7 +16,7 @@ use super::registry::Registration;
 use super::{Broker, BrokerState};
 use crate::actor::{ASKED_AT_ONCE, Deferred};
 use crate::backend::OutputsUnderWay;
-use crate::consumer::{AwaitRedrive, ListOutputs};
+use crate::consumer::{AwaitRedrive, CatchUpBefore, Closing, ListOutputs};
 use crate::message::consumer::WhenEnded;
 use crate::message::lifecycle::CaughtUp;
 use crate::model::Name;
@@ -52,11 +52,14 @@ impl ActivityWatchers {
     }
 }
 
+/// Partitions whose next records are not due before the broker closes, by topic and group.
+pub(super) type Parked = BTreeSet<(Name, Name, u32)>;
+
 /// When a wait is over.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum Until {
-    /// Nothing more is published.
-    Quiet,
+    /// Nothing more is published, in a broker that is closing.
+    Quiet(Closing),
     /// The work that existed is done, and what follows from it. Others may go on publishing.
     ChainsEnd,
 }
@@ -88,12 +91,13 @@ impl BrokerState {
     }
 
     /// Fails with the first failure of a consumer on the way.
-    pub(super) async fn catch_up(&self, until: Until) -> Result<(), Error> {
+    pub(super) async fn catch_up(&self, until: Until) -> Result<Parked, Error> {
         let (activity, mut failure, mut rounds) = (self.watchers.watch(), Ok(()), 0);
         let mut outputs = BTreeMap::new();
         loop {
             self.outputs_under_way.borrow().iter().for_each(|topics| self.note_outputs(topics));
-            failure = failure.and(self.round().await?);
+            let mut parked = Parked::new();
+            failure = failure.and(self.round(until, &mut parked).await?);
             let (has_new_work, has_new_members, topics) = {
                 let Activity { topics, has_new_work, has_new_members } =
                     &mut *activity.borrow_mut();
@@ -104,17 +108,17 @@ impl BrokerState {
             }
             rounds += 1;
             if !has_new_work {
-                return failure;
+                return failure.map(|()| parked);
             }
             // A chain that is still going after n rounds has published to n topics, unless it loops.
             // A loop has then gone all the way round since the last look.
-            if until == Until::ChainsEnd && rounds > topics {
+            if matches!(until, Until::ChainsEnd) && rounds > topics {
                 let earlier = std::mem::replace(&mut outputs, self.count_outputs().await);
                 let is_active = |(edge, count): &(&Edge, &u64)| {
                     **count != earlier.get(edge).copied().unwrap_or(0)
                 };
                 if !has_cycle(outputs.iter().filter(is_active).map(|(edge, _)| edge)) {
-                    return failure;
+                    return failure.map(|()| parked);
                 }
                 rounds = 0;
             }
@@ -122,19 +126,26 @@ impl BrokerState {
     }
 
     /// The outer error may pass, and ends the wait. The inner one is a consumer's own failure.
-    async fn round(&self) -> Result<Result<(), Error>, Error> {
+    async fn round(&self, until: Until, parked: &mut Parked) -> Result<Result<(), Error>, Error> {
         self.flush().await;
         let all = self.registry.borrow().consumers();
         let catch_up = async |it: &Registration| {
             let _ = it.consumer.send(AwaitRedrive { cancel: false }).await;
-            it.consumer.send(CaughtUp).await
+            match until {
+                Until::Quiet(closing) => it.consumer.send(CatchUpBefore(closing)).await,
+                Until::ChainsEnd => Ok(it.consumer.send(CaughtUp).await?.map(|()| Vec::new())),
+            }
         };
         let answers: Vec<_> =
             stream::iter(&all).map(catch_up).buffered(ASKED_AT_ONCE).collect().await;
         let mut failure = Ok(());
         for (registration, answer) in all.iter().zip(answers) {
             match answer.unwrap_or(Err(Error::Closed)) {
-                Ok(()) => continue,
+                Ok(partitions) => {
+                    let (topic, group) = (&registration.target.origin, &registration.target.group);
+                    parked.extend(partitions.iter().map(|&it| (topic.clone(), group.clone(), it)));
+                    continue;
+                }
                 Err(Error::Closed) => {}
                 Err(error) if error.is_transient() => return Err(error),
                 Err(error) => failure = failure.and(Err(error)),
@@ -203,7 +214,7 @@ impl Handler<CaughtUp> for Broker {
 
     fn handle(&mut self, _: CaughtUp, _: &mut Context<Self>) -> Deferred<()> {
         let state = self.state.clone();
-        Deferred::wait(async move { state.catch_up(Until::ChainsEnd).await })
+        Deferred::wait(async move { state.catch_up(Until::ChainsEnd).await.map(drop) })
     }
 }
 

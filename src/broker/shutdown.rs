@@ -9,12 +9,14 @@ use futures::future::join_all;
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::catch_up::Until;
+use super::catch_up::{Parked, Until};
 use super::registry::Registration;
 use super::{Broker, BrokerPhase, BrokerState};
 use crate::actor::{ASKED_AT_ONCE, Deferred, Reply};
 use crate::backend::Leftovers;
+use crate::consumer::Closing;
 use crate::message::lifecycle::{Shutdown, Stop};
+use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::report::{Backlog, ShutdownReport};
 use crate::model::time::{from_now, later};
@@ -34,7 +36,8 @@ impl BrokerState {
             (registry.consumers(), registry.outboxes())
         };
         let is_durable = self.capabilities.is_durable;
-        let is_quiet = !is_durable && self.drain(&mut deadline).await;
+        let parked = if is_durable { None } else { self.drain(&mut deadline).await };
+        let is_quiet = parked.is_some();
         // Consumers that may be at work must all be told at once, to have the same time.
         let at_once = if is_quiet { ASKED_AT_ONCE } else { usize::MAX };
         let unsaved = stop_all(&consumers, at_once, deadline).await;
@@ -47,7 +50,12 @@ impl BrokerState {
         let Leftovers { backlog, publishes } = closed.await;
 
         // In memory, what they did not commit is now gone, and includes what they had in hand.
-        let left = if is_durable { unsaved } else { backlog_of(&consumers, &backlog) };
+        let mut left = if is_durable { unsaved } else { backlog_of(&consumers, &backlog) };
+        if let Some(parked) = parked {
+            left.retain(|it| {
+                !parked.contains(&(Name::new(&it.topic), Name::new(&it.group), it.partition))
+            });
+        }
         if !left.is_empty() {
             return Err(Error::Unfinished { left });
         }
@@ -66,16 +74,18 @@ impl BrokerState {
     }
 
     /// Lets the consumers handle what would be lost with the memory, and then takes no more
-    /// publishes. Returns whether all is handled.
-    async fn drain(&self, deadline: &mut Instant) -> bool {
-        let is_quiet = timeout_at(*deadline, self.catch_up(Until::Quiet)).await == Ok(Ok(()));
-        if !is_quiet {
+    /// publishes. `Some` if all that is due is handled.
+    async fn drain(&self, deadline: &mut Instant) -> Option<Parked> {
+        let closing = Closing { since: Instant::now(), deadline: *deadline };
+        let caught_up = timeout_at(*deadline, self.catch_up(Until::Quiet(closing))).await;
+        let parked = caught_up.ok().and_then(Result::ok);
+        if parked.is_none() {
             // If the thread was held past the deadline, the grace still has to be given.
             *deadline = Instant::now().max(*deadline);
             let _ = timeout_at(later(*deadline, GRACE), self.flush()).await;
         }
         self.phase.set(BrokerPhase::Sealed);
-        is_quiet
+        parked
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Recipient};
 
 use crate::actor::{context, ensure_arbiter};
-use crate::backend::GroupRequest;
+use crate::backend::{BackendClient, GroupRequest, TopicRequest};
 use crate::broker::{Broker, RegisterConsumer};
 use crate::consumer::Consumer;
 use crate::consumer::actor_handler::ActorHandler;
@@ -13,6 +13,7 @@ use crate::consumer::batch::Batch;
 use crate::consumer::delivery::Delivery;
 use crate::consumer::handler::{CallHandler, ClosureHandler};
 use crate::consumer::nack::Nack;
+use crate::consumer::pacing::Rate;
 use crate::consumer::retry::Retry;
 use crate::consumer::settings::{ConsumerSettings, OutOfRange};
 use crate::consumer::transform::TransformHandler;
@@ -23,6 +24,7 @@ use crate::model::Name;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
 use crate::model::limits::check_kafka_name;
+use crate::model::position::{Position, Starts};
 use crate::model::topic::TopicRef;
 
 /// Sets up a [`Consumer`]. Get one from [`Consumer::builder`], and end with one of the
@@ -34,6 +36,7 @@ pub struct ConsumerBuilder<T = Raw> {
     broker: Addr<Broker>,
     format: Format<T>,
     settings: ConsumerSettings,
+    start: Position,
     dead_letter_topic: Option<Name>,
     instance: Option<String>,
     is_in_background: bool,
@@ -77,6 +80,7 @@ impl Consumer {
             broker: broker.clone(),
             format: topic.format(),
             settings,
+            start: Position::Earliest,
             dead_letter_topic: None,
             instance: None,
             is_in_background: false,
@@ -125,6 +129,34 @@ impl<T: 'static> ConsumerBuilder<T> {
         self
     }
 
+    /// Where to begin in each partition in which the group has no commit. The default is the
+    /// earliest record. The place is fixed before the start resolves, so with
+    /// [`Position::Latest`] the consumer gets all that is published after that.
+    pub fn start_from(self, position: Position) -> Self {
+        Self { start: position, ..self }
+    }
+
+    /// Hands over no record sooner than this after its timestamp. Records keep their order, and one
+    /// with a timestamp in the future holds its partition up for no longer than the delay.
+    pub fn delay(mut self, time: Duration) -> Self {
+        self.settings.delay = time;
+        self
+    }
+
+    /// Begins at most this many handler calls in any `span`, over all of this consumer's
+    /// partitions. A retry is a call, and so is a whole batch.
+    pub fn rate_limit(mut self, calls: u32, span: Duration) -> Self {
+        self.settings.rate = Some(Rate { calls, span });
+        self
+    }
+
+    /// Lets a batch wait until it is full, or its first record has waited this long. It is only
+    /// for [`start_batched`](Self::start_batched) and its like.
+    pub fn linger(mut self, longest: Duration) -> Self {
+        self.settings.linger = Some(longest);
+        self
+    }
+
     /// Where dead letters go, instead of `<topic>.<group>.dlq`. It is created on first need.
     pub fn dead_letter_topic(self, topic: impl TopicRef) -> Self {
         Self { dead_letter_topic: Some(topic.topic_name()), ..self }
@@ -158,7 +190,7 @@ impl<T: 'static> ConsumerBuilder<T> {
     }
 
     /// Starts with a handler for up to `size` records of one partition at a time. It takes those
-    /// that are there, and never waits for a batch to fill.
+    /// that are there, and waits for a batch to fill only if it is to [`linger`](Self::linger).
     ///
     /// A batch that has spent its attempts, or is rejected, is tried in halves, so that only the
     /// records at fault become dead letters.
@@ -229,7 +261,7 @@ impl<T: 'static> ConsumerBuilder<T> {
     }
 
     pub(crate) fn batch_size(mut self, size: usize) -> Self {
-        self.settings.batch_size = size;
+        (self.settings.batch_size, self.settings.takes_batches) = (size, true);
         self
     }
 
@@ -239,7 +271,8 @@ impl<T: 'static> ConsumerBuilder<T> {
         handler: impl CallHandler,
         relay: impl FnOnce(Recipient<Event>) -> Recipient<Event>,
     ) -> Result<Addr<Consumer>, Error> {
-        let Self { broker, settings, dead_letter_topic, instance, is_in_background, .. } = self;
+        let Self { broker, settings, start, dead_letter_topic, instance, is_in_background, .. } =
+            self;
         settings.check()?;
         if instance.as_deref().is_some_and(|id| check_kafka_name(id).is_err()) {
             let reason = "it must be 1 to 249 ASCII letters, digits, `.`, `_` and `-`";
@@ -254,10 +287,28 @@ impl<T: 'static> ConsumerBuilder<T> {
         let link = broker.send(RegisterConsumer(target, ctx.address())).await??;
         let events = relay(ctx.address().recipient());
         let (name, handover) = (settings.name.clone(), settings.handover());
-        let joining = JoinRequest { name, events, handover, instance, is_in_background };
+        let starts = find_starts(&link.client, &settings.topic, start).await?;
+        let joining = JoinRequest { name, events, starts, handover, instance, is_in_background };
         let join = |reply| GroupRequest::Join(joining, reply);
         let source = link.client.ask_group(&settings.topic, &settings.group, join).await?;
         link.dead_letters.keep_cursor();
         Ok(ctx.run(Consumer::new(settings, handler, source, Some(link))))
     }
+}
+
+/// An offset is checked only where it is used, since a group that has commits may be far past it.
+async fn find_starts(
+    client: &BackendClient,
+    topic: &Name,
+    start: Position,
+) -> Result<Starts, Error> {
+    let locate = |at| client.ask_topic(topic, move |reply| TopicRequest::Locate(at, None, reply));
+    Ok(match start {
+        Position::Earliest => Starts::default(),
+        Position::Offset(offset) => {
+            let partitions = locate(Position::Latest).await?.len();
+            Starts { offsets: vec![offset; partitions].into(), is_exact: true }
+        }
+        _ => Starts { offsets: locate(start).await?.into(), is_exact: false },
+    })
 }

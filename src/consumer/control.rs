@@ -15,7 +15,7 @@ use crate::message::lifecycle::{CaughtUp, Stop};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::position::Position;
-use crate::model::report::{ConsumerInfo, Ending, LeaseInfo};
+use crate::model::report::{ConsumerInfo, Ending, LeaseInfo, Wait};
 use crate::model::time::from_now;
 
 /// The second step of `CaughtUp`, once the ends are known.
@@ -37,7 +37,7 @@ replies!(AwaitEnds => (), Snapshot => ConsumerInfo, ExplainInterruption => ());
 
 impl Consumer {
     /// Asks the broker for the end of each partition. A line reader has no broker, and gets none.
-    fn ends(
+    pub(super) fn ends(
         &self,
         request: fn(Reply<Vec<u64>>) -> TopicRequest,
     ) -> impl Future<Output = Result<Vec<u64>, Error>> + use<> {
@@ -48,6 +48,21 @@ impl Consumer {
         OptionFuture::from(asked).map(|ends| ends.unwrap_or(Ok(Vec::new())))
     }
 
+    pub(super) fn explaining_interruption<T: Default + Send + 'static>(
+        wait: impl Future<Output = Result<T, Error>> + 'static,
+        ctx: &Context<Self>,
+    ) -> Deferred<T> {
+        let consumer = ctx.address();
+        Deferred::wait(async move {
+            match wait.await {
+                Err(Error::Closed) => {
+                    consumer.send(ExplainInterruption).await?.map(|()| T::default())
+                }
+                result => result,
+            }
+        })
+    }
+
     fn when_ended(&mut self) -> Answer<Ending> {
         let (reply, answer) = Reply::channel();
         match &self.phase {
@@ -55,6 +70,12 @@ impl Consumer {
             _ => self.watchers.push((), reply),
         }
         answer
+    }
+
+    /// A worker knows only that it is in line at the gate, since a hold comes and goes without waking it.
+    fn name_wait(&self, wait: Wait) -> Wait {
+        let is_held = wait == Wait::RateLimit && self.shared.gate.held_until().is_some();
+        if is_held { Wait::RetryAfter } else { wait }
     }
 
     fn set_paused(&mut self, is_paused: bool) -> Result<(), Error> {
@@ -67,7 +88,7 @@ impl Consumer {
             "pause changed"
         );
         self.shared.is_paused.set(is_paused);
-        self.workers.values().for_each(|slot| slot.worker.wake());
+        self.wake_workers();
         Ok(())
     }
 }
@@ -77,12 +98,8 @@ impl Handler<CaughtUp> for Consumer {
 
     fn handle(&mut self, _: CaughtUp, ctx: &mut Context<Self>) -> Deferred<()> {
         let (ends, consumer) = (self.ends(TopicRequest::Flush), ctx.address());
-        Deferred::wait(async move {
-            match async { consumer.send(AwaitEnds(ends.await?)).await? }.await {
-                Err(Error::Closed) => consumer.send(ExplainInterruption).await?,
-                result => result,
-            }
-        })
+        let caught_up = async move { consumer.send(AwaitEnds(ends.await?)).await? };
+        Self::explaining_interruption(caught_up, ctx)
     }
 }
 
@@ -90,9 +107,9 @@ impl Handler<AwaitEnds> for Consumer {
     type Result = Deferred<()>;
 
     fn handle(&mut self, AwaitEnds(ends): AwaitEnds, _: &mut Context<Self>) -> Deferred<()> {
-        match (&self.phase, &self.source) {
-            (ConsumerPhase::Running, Some(source)) => Deferred::wait(source.caught_up(ends)),
-            _ => Deferred::ready(Err(Error::Closed)),
+        match self.running_source() {
+            Some(source) => Deferred::wait(source.caught_up(ends)),
+            None => Deferred::ready(Err(Error::Closed)),
         }
     }
 }
@@ -181,13 +198,23 @@ impl Handler<Snapshot> for Consumer {
     fn handle(&mut self, Snapshot(ends): Snapshot, _: &mut Context<Self>) -> Self::Result {
         let leases = self.workers.iter().filter_map(|(id, slot)| {
             let WorkerId::Partition(partition) = *id else { return None };
-            let Progress { position, committed, in_flight, is_stalled } =
+            let Progress { position, committed, in_flight, is_stalled, waiting_for, .. } =
                 slot.worker.progress.get();
             let end = ends.get(partition as usize).map_or(position, |&end| end.max(position));
             let lag = end.saturating_sub(committed);
-            Some(LeaseInfo { partition, position, committed, lag, in_flight, is_stalled })
+            let waiting_for = waiting_for.map(|wait| self.name_wait(wait));
+            Some(LeaseInfo {
+                partition,
+                position,
+                committed,
+                lag,
+                in_flight,
+                is_stalled,
+                waiting_for,
+            })
         });
         let shared = &self.shared;
+        let waits = self.workers.values().filter_map(|slot| slot.worker.progress.get().waiting_for);
         Ok(ConsumerInfo {
             name: shared.settings.name.clone(),
             topic: shared.settings.topic.to_string(),
@@ -196,6 +223,7 @@ impl Handler<Snapshot> for Consumer {
             is_running: matches!(self.phase, ConsumerPhase::Running),
             is_paused: shared.is_paused.get(),
             is_stalled: self.workers.values().any(|slot| slot.worker.progress.get().is_stalled),
+            waiting_for: waits.map(|wait| self.name_wait(wait)).max(),
             calls: shared.calls.get(),
             handler_time: shared.handler_time.get(),
             handled: shared.handled.get(),

@@ -1,21 +1,24 @@
 //! The consumer actor. It owns a [`worker`] for each lease that its source lends it. A worker's
 //! [`schedule`] chooses the next record, [`running`] calls the handler, and [`retry`] says what
-//! follows a failure.
+//! follows a failure. [`pacing`] has the waits that the user asked for.
 //!
 //! It ends on `Stop`, on a failure, or when the source closes. After that it still answers
 //! questions, for as long as someone holds its address.
 
 pub(crate) mod actor_handler;
 pub(crate) mod batch;
+mod closing;
 mod control;
 pub(crate) mod delivery;
 mod faulty_lease;
 pub(crate) mod handler;
 pub(crate) mod nack;
+pub(crate) mod pacing;
 mod redrive;
 pub(crate) mod retry;
 mod running;
 mod schedule;
+mod scope;
 pub(crate) mod settings;
 mod shared;
 mod time_slice;
@@ -32,14 +35,15 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use tokio::time::{Instant, timeout_at};
 
+pub(crate) use self::closing::CatchUpBefore;
 pub(crate) use self::control::{IsRunning, ListOutputs};
 use self::faulty_lease::FaultyLease;
 use self::handler::CallHandler;
 use self::redrive::Redriving;
 pub(crate) use self::redrive::{AwaitRedrive, StartRedrive};
 use self::settings::ConsumerSettings;
-pub(crate) use self::shared::BrokerLink;
-use self::shared::{ConsumerShared, RunState, WorkerOutcome, WorkerShared};
+pub(crate) use self::shared::{BrokerLink, Closing};
+use self::shared::{ConsumerShared, Progress, RunState, WorkerOutcome, WorkerShared};
 use crate::actor::Waiters;
 use crate::lease::{Event, Grant, Lease, LeaseId, Source};
 use crate::model::error::Error;
@@ -227,6 +231,14 @@ impl Consumer {
         self.phase = ConsumerPhase::Ended(result);
     }
 
+    fn wake_workers(&self) {
+        self.workers.values().for_each(|slot| slot.worker.wake());
+    }
+
+    fn running_source(&self) -> Option<&dyn Source> {
+        self.source.as_deref().filter(|_| matches!(self.phase, ConsumerPhase::Running))
+    }
+
     fn handover_deadline(&self) -> Instant {
         from_now(self.shared.settings.handover())
     }
@@ -277,7 +289,14 @@ impl Handler<WorkerEnded> for Consumer {
         WorkerEnded(id, mut outcome, lease): WorkerEnded,
         ctx: &mut Context<Self>,
     ) {
-        let next = self.workers.remove(&id).and_then(|slot| slot.next);
+        let next = self.workers.remove(&id).and_then(|slot| {
+            slot.worker.report(Progress::default());
+            if slot.worker.hold.get().is_some() {
+                let holds = self.workers.values().filter_map(|other| other.worker.hold.get());
+                self.shared.gate.set_hold(holds.max());
+            }
+            slot.next
+        });
         self.shared.share_window_between(self.workers.len());
         if let Some(failure) = &outcome.failure {
             self.end(Err(failure.clone()), self.handover_deadline(), ctx);

@@ -1,6 +1,7 @@
 //! How a handler says that it failed.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::model::BoxError;
 use crate::model::error::{Error, Transient};
@@ -13,8 +14,15 @@ use crate::model::error::{Error, Transient};
 #[derive(Debug)]
 pub struct Nack(
     // Boxed, so that a handler's result fits in a register.
-    Box<(NackKind, BoxError)>,
+    Box<Failure>,
 );
+
+#[derive(Debug)]
+struct Failure {
+    kind: NackKind,
+    error: BoxError,
+    wait: Option<Duration>,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum NackKind {
@@ -30,34 +38,65 @@ pub(super) enum NackKind {
 impl Nack {
     /// This attempt failed. The record is tried again, in place, until its attempts are spent.
     pub fn retry(error: impl Into<BoxError>) -> Self {
-        Self(Box::new((NackKind::Retry, error.into())))
+        Self::new(NackKind::Retry, error)
     }
 
     /// This record can never succeed, so it is given up on at once.
     pub fn reject(error: impl Into<BoxError>) -> Self {
-        Self(Box::new((NackKind::Reject, error.into())))
+        Self::new(NackKind::Reject, error)
     }
 
     /// Something the handler needs is down. The consumer backs off and tries again for as long as
     /// it takes, and spends no attempt.
     pub fn unavailable(error: impl Into<BoxError>) -> Self {
-        Self(Box::new((NackKind::Unavailable, error.into())))
+        Self::new(NackKind::Unavailable, error)
+    }
+
+    /// Waits this long before the next try, in place of the backoff. That is not a stall.
+    ///
+    /// After [`unavailable`](Self::unavailable) it holds back all of the consumer's new calls, as an
+    /// HTTP 429 asks. After [`retry`](Self::retry) it holds back only the failed record and those that
+    /// must follow it. A record that is given up on does not wait.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let throttled = partix::Nack::unavailable("too many requests").after(Duration::from_secs(60));
+    /// ```
+    #[must_use]
+    pub fn after(mut self, wait: Duration) -> Self {
+        // With no wait at all, an outage would spin the thread.
+        self.0.wait = Some(wait.max(Duration::from_millis(1)));
+        self
+    }
+
+    fn new(kind: NackKind, error: impl Into<BoxError>) -> Self {
+        Self(Box::new(Failure { kind, error: error.into(), wait: None }))
+    }
+
+    /// How long its record is to wait.
+    pub(super) fn asked_wait(&self) -> Option<Duration> {
+        self.0.wait.filter(|_| self.kind() != NackKind::Reject)
+    }
+
+    /// How long all of the consumer's calls are to wait.
+    pub(super) fn asked_hold(&self) -> Option<Duration> {
+        self.0.wait.filter(|_| self.kind() == NackKind::Unavailable)
     }
 
     pub(super) fn not_started() -> Self {
-        Self(Box::new((NackKind::NotStarted, "the call was withdrawn".into())))
+        Self::new(NackKind::NotStarted, "the call was withdrawn")
     }
 
     pub(super) fn ending(refusal: Error) -> Self {
-        Self(Box::new((NackKind::EndsConsumer, refusal.into())))
+        Self::new(NackKind::EndsConsumer, refusal)
     }
 
     pub(super) fn ends_consumer(&self) -> Option<&Error> {
-        self.0.1.downcast_ref().filter(|_| self.kind() == NackKind::EndsConsumer)
+        self.0.error.downcast_ref().filter(|_| self.kind() == NackKind::EndsConsumer)
     }
 
     pub(super) fn kind(&self) -> NackKind {
-        self.0.0
+        self.0.kind
     }
 }
 
@@ -74,6 +113,6 @@ impl<E: Into<BoxError>> From<E> for Nack {
 
 impl fmt::Display for Nack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.1.fmt(f)
+        self.0.error.fmt(f)
     }
 }

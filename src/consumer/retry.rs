@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::nack::NackKind;
 use crate::model::error::Error;
 use crate::model::limits::within;
@@ -83,6 +85,8 @@ pub(super) struct RetryState {
     pub is_last_chance: bool,
     /// Why it was given up on. All that is left then is to store its dead letter.
     pub give_up_reason: Option<String>,
+    /// Set if the handler chose the time of the next try.
+    pub asked_until: Option<Instant>,
 }
 
 impl RetryState {
@@ -90,8 +94,8 @@ impl RetryState {
         Self { is_last_chance: true, ..Self::default() }
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.failures > 0 || self.give_up_reason.is_some()
+    pub fn is_stalled(&self) -> bool {
+        (self.failures > 0 && self.asked_until.is_none()) || self.give_up_reason.is_some()
     }
 
     /// Notes a failure, and returns the delay before the next try; `None` is to give up.
@@ -109,7 +113,7 @@ impl RetryState {
     }
 
     pub fn give_up(&mut self, reason: String) {
-        (self.failures, self.give_up_reason) = (0, Some(reason));
+        (self.failures, self.asked_until, self.give_up_reason) = (0, None, Some(reason));
     }
 }
 

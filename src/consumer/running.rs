@@ -13,11 +13,11 @@ use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout_at};
-use tracing::{Instrument, Span};
 
 use super::delivery::Attempt;
 use super::nack::Nack;
-use super::schedule::{Job, JobId};
+use super::schedule::{Job, JobId, JobKind};
+use super::scope::CallScope;
 use super::shared::WorkerShared;
 use super::time_slice;
 use super::transform::JobSpan;
@@ -45,12 +45,6 @@ impl JobSummary {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum JobKind {
-    Call,
-    StoreDeadLetter,
-}
-
 pub(super) type EndedJob = (JobSummary, JobKind, Result<(), Nack>);
 
 /// The jobs that a worker has in progress. A call is first polled in a slot that is reused, so a
@@ -64,6 +58,12 @@ pub(super) struct RunningJobs<'a, C, F> {
     waiting: FuturesUnordered<LocalBoxFuture<'a, EndedJob>>,
     /// How many more calls go untimed, and what each is taken to cost.
     untimed: (u32, Duration),
+}
+
+impl<C, F> RunningJobs<'_, C, F> {
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
 }
 
 impl<'a, C, F> RunningJobs<'a, C, F>
@@ -82,10 +82,6 @@ where
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
-    }
-
     /// Returns the call's result, if that came at once. `missed` is the size of the gap before it.
     #[inline(always)]
     pub fn start(
@@ -101,10 +97,10 @@ where
             redriven: self.worker.is_redrive.into(),
             missed,
         };
-        let span = self.span(summary, attempt.number);
+        let scope = CallScope::new(self.worker, &first, batch, attempt.number);
         let began = (self.untimed.0 == 0).then(Instant::now);
         let first_poll = AssertUnwindSafe(|| {
-            let _entered = span.enter();
+            let _entered = scope.enter();
             self.slot.set(Some((self.call)(first, batch, attempt)));
             poll_slot(&mut self.slot, cx)
         });
@@ -112,17 +108,22 @@ where
         if !self.has_queue {
             self.count_call(began);
         }
-        match polled {
-            Ok(Poll::Ready(result)) => Poll::Ready(result),
+        if let Some(permit) = self.worker.permit.take() {
+            drop(permit.begin());
+        }
+        let result = match polled {
+            Ok(Poll::Ready(result)) => result,
             Ok(Poll::Pending) => {
-                self.keep_running(summary, span);
-                Poll::Pending
+                self.keep_running(summary, scope);
+                return Poll::Pending;
             }
             Err(panic) => {
                 self.slot.set(None);
-                Poll::Ready(Err(panicked(&*panic)))
+                Err(panicked(&*panic))
             }
-        }
+        };
+        scope.note_result(&result);
+        Poll::Ready(result)
     }
 
     pub fn store_dead_letter(&mut self, job: Job, reason: String) {
@@ -154,29 +155,18 @@ where
         self.worker.consumer.add_handler_time(self.untimed.1);
     }
 
-    #[inline(always)]
-    fn span(&self, JobSummary { offset, records, .. }: JobSummary, attempt: u32) -> Span {
-        let WorkerShared { consumer, partition, .. } = self.worker;
-        let (topic, group) = (&consumer.settings.topic, &consumer.settings.group);
-        tracing::debug_span!(
-            "handle",
-            topic = topic.as_str(),
-            group = group.as_str(),
-            partition,
-            offset,
-            records,
-            attempt
-        )
-    }
-
     #[inline(never)]
-    fn keep_running(&mut self, summary: JobSummary, span: Span) {
-        let mut slot = std::mem::replace(&mut self.slot, Box::pin(None));
-        let call = AssertUnwindSafe(poll_fn(move |cx| poll_slot(&mut slot, cx))).catch_unwind();
-        let call =
-            call.instrument(span).map(|ended| ended.unwrap_or_else(|it| Err(panicked(&*it))));
+    fn keep_running(&mut self, summary: JobSummary, scope: CallScope) {
+        let (mut slot, own) = (std::mem::replace(&mut self.slot, Box::pin(None)), scope.clone());
+        let step = poll_fn(move |cx| {
+            let _entered = own.enter();
+            poll_slot(&mut slot, cx)
+        });
+        let call = AssertUnwindSafe(step).catch_unwind();
+        let call = call.map(|ended| ended.unwrap_or_else(|it| Err(panicked(&*it))));
+        let note = move |result: &_| scope.note_result(result);
         if self.has_queue {
-            return self.wait_for(summary, JobKind::Call, call);
+            return self.wait_for(summary, JobKind::Call, call.inspect(note));
         }
         let (consumer, began) = (&*self.worker.consumer, Instant::now());
         let timeout = consumer.settings.timeout;
@@ -186,7 +176,7 @@ where
                 Err(Nack::retry(format!("the handler timed out after {timeout:?}")))
             })
         });
-        self.wait_for(summary, JobKind::Call, timed);
+        self.wait_for(summary, JobKind::Call, timed.inspect(note));
     }
 
     fn wait_for(

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::pacing::Rate;
 use super::retry::Retry;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -30,11 +31,15 @@ pub(crate) struct ConsumerSettings {
     pub name: String,
     pub concurrency: usize,
     pub batch_size: usize,
+    pub takes_batches: bool,
     pub is_transform: bool,
     pub retry: Retry,
     pub timeout: Duration,
     pub chosen_handover: Option<Duration>,
     pub out_of_range: OutOfRange,
+    pub delay: Duration,
+    pub rate: Option<Rate>,
+    pub linger: Option<Duration>,
 }
 
 impl ConsumerSettings {
@@ -45,11 +50,15 @@ impl ConsumerSettings {
             name: format!("consumer-{:08x}", fastrand::u32(..)),
             concurrency: 1,
             batch_size: 1,
+            takes_batches: false,
             is_transform: false,
             retry: Retry::default(),
             timeout: DEFAULT_TIMEOUT,
             chosen_handover: None,
             out_of_range: OutOfRange::default(),
+            delay: Duration::ZERO,
+            rate: None,
+            linger: None,
         }
     }
 
@@ -68,6 +77,16 @@ impl ConsumerSettings {
         }
         if self.timeout.is_zero() {
             return Err(Error::invalid("handler timeout", "it must be longer than zero"));
+        }
+        if let Some(Rate { calls, span }) =
+            self.rate.filter(|it| it.calls == 0 || it.span.is_zero())
+        {
+            let reason = format!("{calls} calls in {span:?}; both must be above zero");
+            return Err(Error::invalid("rate limit", reason));
+        }
+        if self.linger.is_some() && !self.takes_batches {
+            let reason = "only batches linger; use start_batched or start_batched_transform";
+            return Err(Error::invalid("linger", reason));
         }
         self.retry.check()
     }

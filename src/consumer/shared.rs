@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use actix::Recipient;
 use futures::task::AtomicWaker;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
+use super::pacing::{Gate, Permit};
 use super::settings::ConsumerSettings;
 use super::time_slice;
 use super::transform::Staging;
@@ -19,7 +20,8 @@ use crate::dead_letter::DeadLetterWriter;
 use crate::lease::{Fence, Grant};
 use crate::model::error::Error;
 use crate::model::limits::Limits;
-use crate::model::report::Backlog;
+use crate::model::report::{Backlog, Wait};
+use crate::model::time::from_now;
 
 /// Records that a worker holds stay in memory after their eviction. So one partition's window has a
 /// limit in bytes, and so have all of a consumer's together.
@@ -37,10 +39,21 @@ pub(crate) struct BrokerLink {
     pub _registration: Box<dyn Send>,
 }
 
+/// A shutdown of the broker that has begun.
+#[derive(Clone, Copy)]
+pub(crate) struct Closing {
+    pub since: Instant,
+    pub deadline: Instant,
+}
+
 /// What all of a consumer's workers share.
 pub(super) struct ConsumerShared {
     pub settings: ConsumerSettings,
     pub is_paused: Cell<bool>,
+    pub gate: Rc<Gate>,
+    pub closing: Cell<Option<Closing>>,
+    /// Tells when a worker's [`Progress::parked_up_to`] changes.
+    pub parking: watch::Sender<()>,
     /// The byte limit of each worker's window.
     pub window_bytes: Cell<usize>,
     pub outputs: Rc<Outputs>,
@@ -56,8 +69,11 @@ pub(super) struct ConsumerShared {
 impl ConsumerShared {
     pub fn new(settings: ConsumerSettings) -> Self {
         Self {
+            gate: Rc::new(Gate::new(settings.rate)),
             settings,
             is_paused: Cell::new(false),
+            closing: Cell::new(None),
+            parking: watch::Sender::new(()),
             window_bytes: Cell::new(WINDOW_BYTES),
             outputs: Rc::default(),
             calls: Cell::new(0),
@@ -100,6 +116,9 @@ pub(super) struct Progress {
     pub committed: u64,
     pub in_flight: usize,
     pub is_stalled: bool,
+    pub waiting_for: Option<Wait>,
+    /// Set if it will do nothing more before the broker closes, unless the log goes beyond this offset.
+    pub parked_up_to: Option<u64>,
 }
 
 /// What the consumer actor shares with the worker of one lease.
@@ -112,6 +131,10 @@ pub(crate) struct WorkerShared {
     pub(super) waker: AtomicWaker,
     pub(super) staging: Staging,
     pub(super) fence: Fence,
+    /// For the call that is being made. A handler with a queue takes it along.
+    pub(super) permit: Cell<Option<Permit>>,
+    /// The end of the hold that its calls have put on the gate, which lasts no longer than its lease.
+    pub(super) hold: Cell<Option<Instant>>,
     run_state: Cell<RunState>,
     changed: Notify,
 }
@@ -135,6 +158,8 @@ impl WorkerShared {
             waker: AtomicWaker::new(),
             staging: Staging::default(),
             fence,
+            permit: Cell::new(None),
+            hold: Cell::new(None),
             run_state: Cell::new(RunState::Running),
             changed: Notify::new(),
         }
@@ -151,6 +176,23 @@ impl WorkerShared {
         self.run_state() == RunState::Running
             && !self.consumer.is_paused.get()
             && !self.fence.is_raised()
+    }
+
+    /// Whether a call that has passed the gate, and then waited in a queue, may still begin.
+    pub(super) fn may_start_queued(&self) -> bool {
+        self.may_start() && self.consumer.gate.held_until().is_none()
+    }
+
+    pub(super) fn hold_all_calls(&self, time: Duration) {
+        let (gate, until) = (&self.consumer.gate, Some(from_now(time)));
+        self.hold.update(|hold| hold.max(until));
+        gate.set_hold(gate.held_until().max(until));
+    }
+
+    pub(super) fn report(&self, progress: Progress) {
+        if self.progress.replace(progress).parked_up_to != progress.parked_up_to {
+            self.consumer.parking.send_replace(());
+        }
     }
 
     /// Ready once it is paused or told to end.

@@ -7,6 +7,7 @@ use crate::model::headers;
 use crate::model::pending::PendingRecord;
 use crate::model::position::MessageId;
 use crate::model::record::Record;
+use crate::model::trace::TraceParent;
 
 const TOPIC: &str = "partix.topic";
 const GROUP: &str = headers::LETTER_GROUP;
@@ -51,7 +52,7 @@ pub struct DeadLetter<'a> {
 pub(crate) enum Extent {
     Whole,
     StartOfValue,
-    /// Only our own headers.
+    /// Only our own headers, and the trace.
     Pointer,
 }
 
@@ -85,6 +86,7 @@ impl<'a> DeadLetter<'a> {
     /// `record` with these headers after its own. Those of an earlier failure are replaced.
     pub(super) fn attach_to(&self, record: &Record, extent: Extent) -> PendingRecord {
         let (whole, size) = (record.parts(), record.value().len());
+        let mut trace_header = Vec::new();
         let (kept, error_chars) = match extent {
             Extent::Whole => (whole, ERROR_CHARS),
             Extent::StartOfValue => {
@@ -92,7 +94,10 @@ impl<'a> DeadLetter<'a> {
                 (RecordParts { value, ..whole }, ERROR_CHARS)
             }
             Extent::Pointer => {
-                (RecordParts { value: Some(&[]), ..Default::default() }, POINTER_ERROR_CHARS)
+                let empty = RecordParts { value: Some(&[]), ..Default::default() };
+                let traced =
+                    TraceParent::of(&whole).map(|it| it.added_to(empty, &mut trace_header));
+                (traced.unwrap_or(empty), POINTER_ERROR_CHARS)
             }
         };
         let added = [

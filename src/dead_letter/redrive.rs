@@ -65,7 +65,7 @@ impl DeadLetterWriter {
             next = record.offset() + 1;
             break;
         }
-        Ok(Fetched::Records { runs, next })
+        Ok(Fetched::Records { runs, next, end })
     }
 
     /// A cut letter as it would have been whole. If its original is gone it stays a dead letter,

@@ -30,7 +30,7 @@ use crate::lease::{JoinRequest, Source};
 use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::position::{Bounds, MessageId, Position};
+use crate::model::position::{Bounds, MessageId, Position, Starts};
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
 use crate::wire::messages::{OffsetDeleteRequest, TopicPartitions};
@@ -133,7 +133,7 @@ impl Groups {
 }
 
 impl GroupAccess<'_> {
-    pub async fn register(&self) -> Result<bool, Error> {
+    pub async fn register(&self, starts: &Starts) -> Result<bool, Error> {
         let saved = self.saved_in(self.all()).await?;
         // A cursor's copy becomes a commit again, which is all that a member looks at.
         let is_missing =
@@ -144,10 +144,11 @@ impl GroupAccess<'_> {
         let bounds = self.cluster.bounds(&self.layout, self.all()).await?;
         let missing = self.all().zip(bounds).zip(&saved).filter(|(_, saved)| is_missing(saved));
         let start = |((partition, bounds), copy): ((u32, Bounds), &Option<SavedOffset>)| {
-            (partition, copy.map_or(bounds.earliest, |copy| copy.offset))
+            let chosen = || starts.in_partition(self.topic(), partition, bounds);
+            Ok((partition, copy.map_or_else(chosen, |copy| Ok(copy.offset))?))
         };
-        let (starts, is_new) =
-            (Vec::from_iter(missing.map(start)), saved.iter().all(Option::is_none));
+        let starts = missing.map(start).collect::<Result<Vec<_>, Error>>()?;
+        let is_new = saved.iter().all(Option::is_none);
         let has_begun = self.begin_at(starts.clone()).await?;
         for (partition, start) in starts {
             if has_begun && saved[partition as usize].is_none() {
@@ -302,7 +303,7 @@ impl GroupAccess<'_> {
 
     pub async fn join(self, joining: JoinRequest) -> Result<Box<dyn Source>, Error> {
         // So the group exists from now on, and a missing right shows without a wait for the join.
-        if let Ok(Err(error)) = timeout(REGISTER_TIME, self.register()).await
+        if let Ok(Err(error)) = timeout(REGISTER_TIME, self.register(&joining.starts)).await
             && !error.is_transient()
         {
             return Err(error);

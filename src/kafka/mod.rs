@@ -55,7 +55,7 @@ use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::idempotency::KeyLedger;
 use crate::model::limits::check_kafka_name;
-use crate::model::position::Position;
+use crate::model::position::{Position, Starts};
 use crate::model::time::from_now;
 
 /// The most requests that may be under way, publishes apart.
@@ -186,7 +186,9 @@ impl KafkaShared {
         use Right::{Describe, Read};
         match request {
             GroupRequest::Register { reply, .. } => {
-                self.in_group(topic, group, Read, reply, async |it| it.register().await);
+                self.in_group(topic, group, Read, reply, async |it| {
+                    it.register(&Starts::default()).await
+                });
             }
             GroupRequest::Describe { must_exist, reply } => {
                 self.in_group(topic, group, Describe, reply, async move |it| {

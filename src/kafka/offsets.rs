@@ -121,13 +121,13 @@ fn noted_log(saved: &CommittedPartition, cluster_id: &str) -> Option<LogVersion>
 }
 
 /// Kafka forgets the offsets of a group that has been stopped for long, and it then looks new.
-pub(super) fn warn_if_late_start(topic: &str, group: &str, partition: u32, earliest: u64) {
-    if earliest > 0 {
+pub(super) fn warn_if_late_start(topic: &str, group: &str, partition: u32, start: u64) {
+    if start > 0 {
         tracing::warn!(
             topic,
             group,
             partition,
-            earliest,
+            earliest = start,
             "a group with no commit starts above offset 0; if Kafka forgot it, it has missed records"
         );
     }

@@ -19,7 +19,7 @@ pub(crate) use self::table::{LeaseEntry, LeaseTable};
 use crate::model::chunk::{ReadSize, Run, Runs};
 use crate::model::error::Error;
 use crate::model::pending::OutputBatches;
-use crate::model::position::Bounds;
+use crate::model::position::{Bounds, Starts};
 use crate::model::report::Ending;
 
 /// Never reused by its source.
@@ -112,7 +112,8 @@ pub(crate) struct AtomicCommit {
 
 pub(crate) enum Fetched {
     /// `next` is where to go on. It may lie beyond the last record, past offsets that hold none.
-    Records { runs: Runs, next: u64 },
+    /// The log is known to reach `end`.
+    Records { runs: Runs, next: u64, end: u64 },
     /// The line protocol's answer. If it begins later than was asked, the offsets between are gone.
     Run(Run),
     /// The offset asked for is outside these bounds.
@@ -150,6 +151,7 @@ pub(crate) trait Source: Send {
 pub(crate) struct JoinRequest {
     pub name: String,
     pub events: Recipient<Event>,
+    pub starts: Starts,
     /// How long it may take to release a revoked lease.
     pub handover: Duration,
     /// Its id as a static member of a Kafka group.

@@ -57,6 +57,9 @@ impl Stop {
 /// its threads. At the deadline it stops anyway, and the reply is [`Error::Unfinished`].
 /// It is [`Error::Unavailable`] if records that a producer accepted were never stored, and its
 /// caller was never told.
+///
+/// It cuts a [linger](crate::ConsumerBuilder::linger) short. It does not wait for records that are
+/// not yet due, and reports them as [backlog](crate::ShutdownReport::backlog).
 #[derive(Debug, Clone)]
 pub struct Shutdown {
     pub(crate) within: Duration,

@@ -9,6 +9,7 @@ use crate::model::payload::{NewRecord, Payload, Private, Scratch};
 use crate::model::pending::{PendingBatch, PendingRecord, RecordOptions};
 use crate::model::position::MessageId;
 use crate::model::topic::TopicRef;
+use crate::model::trace::TraceParent;
 
 replies! {
     Publish => MessageId,
@@ -48,7 +49,7 @@ impl Publish {
         let record = parts.map(|parts| PendingRecord::new(parts, value.chosen_partition(Private)));
         let topic = topic.topic_name();
         Outputs::note(&topic);
-        Self { topic, record }
+        Self { topic, record }.with_options(RecordOptions::inherit_trace)
     }
 
     /// Publishes a record with this key and no value, to a topic of any type. It removes the key
@@ -72,7 +73,7 @@ impl Publish {
         self.with_options(|options| options.set_key(key.as_ref()))
     }
 
-    /// Adds a header.
+    /// Adds a header. A `traceparent` takes the place of the one that it has from the running handler.
     pub fn header(self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
         self.with_options(|options| options.add_header(name.as_ref(), value.as_ref()))
     }
@@ -87,6 +88,7 @@ impl Publish {
         self.with_options(|options| options.partition = Some(partition))
     }
 
+    #[inline]
     fn with_options(mut self, set: impl FnOnce(&mut RecordOptions)) -> Self {
         if let Ok(record) = &mut self.record {
             set(&mut record.options);
@@ -116,8 +118,12 @@ impl PublishBatch {
             (topic.format(), Scratch::default(), PendingBatch::default());
         let mut values = values.into_iter();
         let expected = values.size_hint().0;
+        let (trace, mut headers) = (TraceParent::current(), Vec::new());
         let packed = values.try_for_each(|value| {
-            let parts = value.parts(&format, &mut scratch)?;
+            let mut parts = value.parts(&format, &mut scratch)?;
+            if let Some(trace) = &trace {
+                parts = trace.added_to(parts, &mut headers);
+            }
             if batch.chunk.is_empty() {
                 batch.expect(expected, parts.stored_size());
             }

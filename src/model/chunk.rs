@@ -140,7 +140,7 @@ impl Chunk {
         self.index.is_empty()
     }
 
-    /// Spares most chunks a search for idempotency keys.
+    /// Spares most chunks a search for idempotency keys and traces.
     #[inline]
     pub fn has_headers(&self) -> bool {
         self.has_headers

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::chunk::{MAX_CHUNK_BYTES, RecordParts};
 use super::error::{Error, Measured};
 use super::idempotency::MOST_KEY_BYTES;
+use super::trace::{TRACE_HEADER_BYTES, TraceParent};
 
 const MIB: usize = 1 << 20;
 
@@ -204,7 +205,15 @@ impl Limits {
         }
         measure(VALUE, "the value's size in bytes", value.len(), 0..=self.value_bytes)?;
         within_size("the key's size in bytes", record.key.map_or(0, <[u8]>::len), self.key_bytes)?;
-        within_size("the headers' size in bytes", record.headers.len(), self.header_bytes)?;
+        if record.headers.len() > self.header_bytes {
+            // A publish that fits must not fail because it was made inside a trace.
+            let trace = TraceParent::of(record).map_or(0, |_| TRACE_HEADER_BYTES);
+            within_size(
+                "the headers' size in bytes",
+                record.headers.len() - trace,
+                self.header_bytes,
+            )?;
+        }
         within_size("the record's size in bytes", record.stored_size(), MAX_CHUNK_BYTES)?;
         if let Some(key) = record.idempotency_key() {
             within("the idempotency key's size in bytes", key.len(), 1..=MOST_KEY_BYTES)?;

@@ -15,6 +15,7 @@ pub(crate) mod record;
 pub(crate) mod report;
 pub(crate) mod time;
 pub(crate) mod topic;
+pub(crate) mod trace;
 
 /// The name of a topic or group. Short ones need no allocation, and every clone is cheap.
 pub(crate) type Name = smol_str::SmolStr;

@@ -16,6 +16,7 @@ use super::limits::{Limits, within_size};
 use super::partitioner::Partitioner;
 use super::position::MessageId;
 use super::time::{Millis, to_millis};
+use super::trace::{TRACE_HEADER, TraceParent};
 
 /// All that a publisher can say about a record besides its value.
 #[derive(Clone, Default)]
@@ -24,6 +25,7 @@ pub(crate) struct RecordOptions {
     headers: Vec<u8>,
     timestamp: Option<Millis>,
     pub partition: Option<u32>,
+    is_trace_inherited: bool,
 }
 
 impl RecordOptions {
@@ -33,18 +35,37 @@ impl RecordOptions {
     }
 
     pub fn add_header(&mut self, name: &str, value: &[u8]) {
+        if name == TRACE_HEADER && std::mem::take(&mut self.is_trace_inherited) {
+            return self.replace_header(name, value);
+        }
         headers::push(&mut self.headers, name, Some(value));
     }
 
     /// It takes the place of any that was set before.
     #[inline]
     pub fn set_idempotency_key(&mut self, key: &[u8]) {
-        let room = self.headers.len() + KEY_HEADER.len() + key.len() + 8;
+        self.replace_header(KEY_HEADER, key);
+    }
+
+    #[inline]
+    fn replace_header(&mut self, name: &str, value: &[u8]) {
+        let room = self.headers.len() + name.len() + value.len() + 8;
         let before = std::mem::replace(&mut self.headers, Vec::with_capacity(room));
-        for (name, value) in headers::iter(&before).filter(|it| it.0 != KEY_HEADER) {
-            headers::push(&mut self.headers, name, value);
+        for (other, value) in headers::iter(&before).filter(|it| it.0 != name) {
+            headers::push(&mut self.headers, other, value);
         }
-        headers::push(&mut self.headers, KEY_HEADER, Some(key));
+        headers::push(&mut self.headers, name, Some(value));
+    }
+
+    /// Joins the trace of the running code, unless it has or gets a `traceparent` of its own.
+    #[inline]
+    pub fn inherit_trace(&mut self) {
+        if let Some(trace) = TraceParent::current()
+            && headers::last(&self.headers, TRACE_HEADER).is_none()
+        {
+            self.add_header(TRACE_HEADER, trace.as_str().as_bytes());
+            self.is_trace_inherited = true;
+        }
     }
 
     pub fn set_timestamp(&mut self, time: SystemTime) {
@@ -78,6 +99,7 @@ impl PendingRecord {
             headers: parts.headers.to_vec(),
             timestamp: parts.timestamp,
             partition,
+            is_trace_inherited: false,
         };
         Self { value: parts.value.map(<[u8]>::to_vec), options }
     }

@@ -1,6 +1,7 @@
 //! Places in a partition.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
@@ -88,6 +89,27 @@ pub(crate) enum IfEvicted {
     Fail,
     /// Go on from the earliest record, and report the gap.
     Skip,
+}
+
+/// Where a group begins in the partitions in which it has no commit.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Starts {
+    /// One for each partition. Any beyond these begins at its earliest record.
+    pub offsets: Arc<[u64]>,
+    /// Whether the user named the offsets, so that no other will do.
+    pub is_exact: bool,
+}
+
+impl Starts {
+    pub fn in_partition(&self, topic: &str, partition: u32, bounds: Bounds) -> Result<u64, Error> {
+        match self.offsets.get(partition as usize) {
+            Some(&offset) if self.is_exact => {
+                bounds.offset_at(topic, partition, Position::Offset(offset))
+            }
+            Some(&offset) => Ok(offset.min(bounds.end).max(bounds.earliest)),
+            None => Ok(bounds.earliest),
+        }
+    }
 }
 
 impl Bounds {

@@ -64,6 +64,7 @@ impl Record {
     }
 
     /// The time its publisher gave it, or else the time it was appended, to the millisecond.
+    /// An embedded broker's clock follows tokio's when that is paused.
     /// The line protocol carries none, so a line reader's records have the Unix epoch.
     pub fn timestamp(&self) -> SystemTime {
         time::from_millis(self.parts().timestamp.unwrap_or(0))
@@ -82,6 +83,12 @@ impl Record {
     #[inline]
     pub(crate) fn parts(&self) -> RecordParts<'_> {
         self.chunk.parts(self.slot as usize)
+    }
+
+    /// Much quicker than a look at them.
+    #[inline]
+    pub(crate) fn may_have_headers(&self) -> bool {
+        self.chunk.has_headers()
     }
 
     pub(crate) fn into_run(self) -> Run {

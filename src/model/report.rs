@@ -140,8 +140,8 @@ impl fmt::Display for Backlog {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ShutdownReport {
-    /// What groups with no running consumer had not read, which is now lost. On Kafka nothing is
-    /// lost, and this is empty.
+    /// What groups with no running consumer had not read, and what was not yet due for the others.
+    /// It is now lost. On Kafka nothing is lost, and this is empty.
     pub backlog: Vec<Backlog>,
 }
 
@@ -174,6 +174,31 @@ pub enum Ending {
     Revoked,
 }
 
+/// What a consumer is waiting for on purpose. None of these is a stall.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Wait {
+    /// Its next record is younger than the [delay](crate::ConsumerBuilder::delay).
+    Delay,
+    /// Its next batch is not full, and may still [linger](crate::ConsumerBuilder::linger).
+    Linger,
+    /// It has made as many calls as its [rate limit](crate::ConsumerBuilder::rate_limit) allows.
+    RateLimit,
+    /// Its handler asked for a pause, with [`Nack::after`](crate::Nack::after).
+    RetryAfter,
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Delay => "delay",
+            Self::Linger => "linger",
+            Self::RateLimit => "rate limit",
+            Self::RetryAfter => "retry after",
+        })
+    }
+}
+
 /// The answer to [`DescribeConsumer`](crate::DescribeConsumer). Counts run from its start.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -192,6 +217,8 @@ pub struct ConsumerInfo {
     pub is_paused: bool,
     /// Whether a record that has failed holds up a commit; `last_error` says why.
     pub is_stalled: bool,
+    /// What it is waiting for. If its partitions differ, this is the last of theirs in [`Wait`].
+    pub waiting_for: Option<Wait>,
     /// Calls of the handler, whatever came of them.
     pub calls: u64,
     /// The time those calls took together. Calls of a few microseconds are sampled.
@@ -236,4 +263,6 @@ pub struct LeaseInfo {
     pub in_flight: usize,
     /// Whether a record that has failed holds up the commit.
     pub is_stalled: bool,
+    /// What its next call is waiting for.
+    pub waiting_for: Option<Wait>,
 }

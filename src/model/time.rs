@@ -1,6 +1,6 @@
 //! Timestamps, deadlines and backoff.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::time::Instant;
@@ -23,6 +23,49 @@ impl Now {
 
     pub fn get(&self) -> Instant {
         *self.0.get_or_init(Instant::now)
+    }
+}
+
+/// The system's time, as far ahead or behind as tokio's clock is. So it stands still while that is
+/// paused, and follows the system's, corrections included, while it runs.
+pub(crate) fn wall_clock() -> SystemTime {
+    thread_local!(static ANCHOR: Cell<ClockAnchor> = Cell::new(ClockAnchor::read()));
+    let (now, anchor) = (Instant::now().into_std(), ANCHOR.get());
+    if !anchor.predicts(now, SystemTime::now()) {
+        ANCHOR.set(anchor.corrected_by(ClockAnchor::read()));
+    }
+    ANCHOR.get().time_at(now)
+}
+
+/// The system's time at one moment of the monotonic clock. It is kept, since no two readings agree
+/// to the nanosecond, and a paused clock would tremble.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct ClockAnchor(std::time::Instant, SystemTime);
+
+impl ClockAnchor {
+    const TOLERANCE: Duration = Duration::from_micros(50);
+
+    /// The quickest of a few readings, since the thread may be interrupted in any one.
+    fn read() -> Self {
+        let read = || {
+            let anchor = Self(std::time::Instant::now(), SystemTime::now());
+            (anchor.0.elapsed(), anchor)
+        };
+        [read(), read()].into_iter().fold(read(), |a, b| if a.0 <= b.0 { a } else { b }).1
+    }
+
+    fn time_at(&self, moment: std::time::Instant) -> SystemTime {
+        let (ahead, behind) = (moment.duration_since(self.0), self.0.duration_since(moment));
+        self.1.checked_add(ahead).and_then(|time| time.checked_sub(behind)).unwrap_or(self.1)
+    }
+
+    fn predicts(&self, moment: std::time::Instant, time: SystemTime) -> bool {
+        time.duration_since(self.time_at(moment)).unwrap_or_else(|it| it.duration())
+            < Self::TOLERANCE
+    }
+
+    fn corrected_by(self, fresh: Self) -> Self {
+        if self.predicts(fresh.0, fresh.1) { self } else { fresh }
     }
 }
 
@@ -73,6 +116,15 @@ mod tests {
         let millis = |failures, jitter| backoff.delay(failures, jitter).as_millis();
         assert_eq!([millis(1, 0.0), millis(2, 0.0), millis(3, 1.0)], [100, 200, 500]);
         assert_eq!([millis(u32::MAX, 0.0), millis(u32::MAX, 1.0)], [30_000, 24_000]);
+    }
+
+    #[test]
+    fn a_correction_of_the_system_clock_is_followed_but_noise_is_not() {
+        let (anchor, hour) = (ClockAnchor::read(), Duration::from_secs(3600));
+        let (moment, time) = (anchor.0 + hour, anchor.1 + hour);
+        let after = |read| anchor.corrected_by(ClockAnchor(moment, read)).time_at(moment);
+        assert_eq!(after(time + Duration::from_micros(1)), time);
+        assert_eq!([after(time + hour), after(time - hour)], [time + hour, time - hour]);
     }
 
     #[test]

@@ -20,6 +20,7 @@ use crate::model::limits::Limits;
 use crate::model::payload::{Payload, Private, Scratch};
 use crate::model::position::MessageId;
 use crate::model::topic::TopicRef;
+use crate::model::trace::TraceParent;
 
 /// Publishes to one topic, from any thread, with back-pressure. It is the fast way in.
 ///
@@ -127,8 +128,13 @@ impl<T: 'static> Producer<T> {
         listener: &mut ResultListener<'_>,
     ) -> Result<bool, Error> {
         let mut scratch = Scratch::default();
-        let record = value.parts(&self.format, &mut scratch)?;
+        let mut record = value.parts(&self.format, &mut scratch)?;
         self.limits.check_record(&record)?;
+        let mut headers;
+        if let Some(trace) = TraceParent::current() {
+            headers = Vec::new();
+            record = trace.added_to(record, &mut headers);
+        }
         Outputs::note(&self.outbox.topic);
         self.outbox.push_if_room(record, value.chosen_partition(Private), listener)
     }

@@ -7,7 +7,6 @@ use std::pin::Pin;
 use std::rc::{Rc, Weak};
 use std::task::{self, Poll};
 
-use actix::dev::MessageResponse;
 use actix::{Actor, ActorFuture, AsyncContext, Context, Handler};
 use futures::FutureExt;
 use futures::task::AtomicWaker;
@@ -15,21 +14,61 @@ use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, LocalSet};
 use tokio::time::Instant;
 
+use super::scoping::ActorScope;
 use crate::actor::context;
 use crate::consumer::delivery::Delivery;
 use crate::consumer::nack::Nack;
+use crate::consumer::pacing::Permit;
+use crate::consumer::scope::CallScope;
 use crate::consumer::shared::{ConsumerShared, WorkerShared};
 use crate::consumer::time_slice::{self, SliceWaiter};
 
 /// A delivery that waits for the actor. It stays here if the actor dies first.
 pub(super) struct Offer<T> {
     delivery: Cell<Option<Delivery<T>>>,
+    permit: Cell<Option<Permit>>,
+    scope: CallScope,
     worker: Rc<WorkerShared>,
 }
 
 impl<T> Offer<T> {
+    /// Made in the first step of its call, from which it takes the scope and the permit.
     pub fn new(delivery: Delivery<T>, worker: Rc<WorkerShared>) -> Rc<Self> {
-        Rc::new(Self { delivery: Cell::new(Some(delivery)), worker })
+        let (delivery, permit) = (Cell::new(Some(delivery)), Cell::new(worker.permit.take()));
+        Rc::new(Self { delivery, permit, scope: CallScope::current(), worker })
+    }
+}
+
+/// The actor's answer to one call. The feeder may look at it before the call's worker has run.
+struct AnswerSlot {
+    channel: RefCell<oneshot::Receiver<Result<(), Nack>>>,
+    arrived: RefCell<Option<Result<(), Nack>>>,
+    worker: Rc<WorkerShared>,
+}
+
+impl AnswerSlot {
+    fn has_arrived(&self) -> bool {
+        let mut arrived = self.arrived.borrow_mut();
+        *arrived = arrived.take().or_else(|| self.channel.borrow_mut().try_recv().ok());
+        arrived.is_some()
+    }
+
+    /// The next delivery would otherwise be with the actor before the worker knows of the hold.
+    fn apply_hold(&self) {
+        if self.has_arrived()
+            && let Some(Err(nack)) = &*self.arrived.borrow()
+            && let Some(time) = nack.asked_hold()
+        {
+            self.worker.hold_all_calls(time);
+        }
+    }
+
+    fn poll(&self, cx: &mut task::Context) -> Poll<Option<Result<(), Nack>>> {
+        match self.arrived.take() {
+            Some(answer) => Poll::Ready(Some(answer)),
+            None if self.channel.borrow().is_terminated() => Poll::Ready(None),
+            None => self.channel.borrow_mut().poll_unpin(cx).map(Result::ok),
+        }
     }
 }
 
@@ -53,10 +92,17 @@ impl<T: 'static> Instance<T> {
     {
         Rc::new_cyclic(|instance| {
             let mut ctx = context::<A>();
-            ctx.spawn(Feeder { instance: instance.clone(), slice: SliceWaiter::default() });
+            let scope = Rc::<ActorScope>::default();
+            ctx.spawn(Feeder {
+                instance: instance.clone(),
+                slice: SliceWaiter::default(),
+                scope: scope.clone(),
+                last_answer: Weak::new(),
+            });
             // actix runs a `ResponseFuture` as a task apart. In a set of their own, all end together.
             let mut tasks = LocalSet::new();
-            tasks.spawn_local(ctx.into_future(actor));
+            let mut life = ctx.into_future(actor);
+            tasks.spawn_local(poll_fn(move |cx| scope.resume(|| life.poll_unpin(cx))));
             let run = poll_fn(move |cx| consumer.run_handlers(|_| tasks.poll_unpin(cx)));
             let task = actix::spawn(run).abort_handle();
             let (queue, feeder, taken, answered, is_dead) = Default::default();
@@ -114,7 +160,7 @@ impl<T> Drop for Instance<T> {
 pub(super) struct TakenCall<T> {
     instance: Rc<Instance<T>>,
     pub began: Instant,
-    answer: oneshot::Receiver<Result<(), Nack>>,
+    answer: Rc<AnswerSlot>,
     /// How many deliveries the actor had taken, with this one, if it had no other in hand.
     alone_at: Option<u64>,
     is_answered: bool,
@@ -123,7 +169,7 @@ pub(super) struct TakenCall<T> {
 impl<T> TakenCall<T> {
     /// `None` if the actor died.
     pub async fn answer(&mut self) -> Option<Result<(), Nack>> {
-        let answer = (&mut self.answer).await.ok()?;
+        let answer = poll_fn(|cx| self.answer.poll(cx)).await?;
         self.is_answered = true;
         self.instance.answered.update(|count| count + 1);
         Some(answer)
@@ -139,7 +185,7 @@ impl<T> TakenCall<T> {
 /// while the retry, or the next owner, has already begun.
 impl<T> Drop for TakenCall<T> {
     fn drop(&mut self) {
-        if !self.is_answered && self.answer.try_recv().is_err() {
+        if !self.is_answered && !self.answer.has_arrived() {
             self.instance.kill();
         } else if !self.is_answered {
             self.instance.answered.update(|count| count + 1);
@@ -151,9 +197,11 @@ impl<T> Drop for TakenCall<T> {
 struct Feeder<T> {
     instance: Weak<Instance<T>>,
     slice: SliceWaiter,
+    scope: Rc<ActorScope>,
+    last_answer: Weak<AnswerSlot>,
 }
 
-impl<T, A> ActorFuture<A> for Feeder<T>
+impl<T: 'static, A> ActorFuture<A> for Feeder<T>
 where
     A: Actor<Context = Context<A>> + Handler<Delivery<T>>,
 {
@@ -174,7 +222,8 @@ where
                 break;
             }
             let Some((offer, taken)) = instance.queue.borrow_mut().pop_front() else { break };
-            let offer = offer.upgrade().filter(|offer| offer.worker.may_start());
+            std::mem::take(&mut self.last_answer).upgrade().inspect(|last| last.apply_hold());
+            let offer = offer.upgrade().filter(|offer| offer.worker.may_start_queued());
             let Some((delivery, offer)) = offer.and_then(|it| Some((it.delivery.take()?, it)))
             else {
                 continue;
@@ -182,8 +231,11 @@ where
             let was_idle = instance.taken == instance.answered;
             instance.taken.update(|count| count + 1);
             offer.worker.consumer.calls.update(|calls| calls + 1);
-            let ((sender, answer), alone_at) =
+            let ((sender, channel), alone_at) =
                 (oneshot::channel(), was_idle.then(|| instance.taken.get()));
+            let (channel, worker) = (RefCell::new(channel), offer.worker.clone());
+            let answer = Rc::new(AnswerSlot { channel, arrived: RefCell::default(), worker });
+            self.last_answer = Rc::downgrade(&answer);
             let _ = taken.send(TakenCall {
                 instance: instance.clone(),
                 began,
@@ -191,7 +243,8 @@ where
                 alone_at,
                 is_answered: false,
             });
-            Handler::handle(actor, delivery, ctx).handle(ctx, Some(sender));
+            let _counted_when_begun = offer.permit.take().map(Permit::begin);
+            self.scope.deliver(&offer.scope, (actor, ctx), delivery, sender);
         }
         Poll::Pending
     }

@@ -5,6 +5,7 @@
 //! for a pause or a seek, and for the blame if the actor dies.
 
 mod instance;
+mod scoping;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -120,7 +121,7 @@ where
                 let progress = instance.progress();
                 match timeout_at(from_now(timeout), &mut taken).await {
                     Ok(Ok(call)) => return Ok(call),
-                    Ok(Err(_)) if !worker.may_start() => return Err(Nack::not_started()),
+                    Ok(Err(_)) if !worker.may_start_queued() => return Err(Nack::not_started()),
                     Ok(Err(_)) if instance.died_unused() => return Err(Nack::retry(DIED)),
                     Ok(Err(_)) => break,
                     Err(_) if instance.is_idle_since(progress) => {

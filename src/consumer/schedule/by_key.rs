@@ -6,10 +6,12 @@ use std::hash::BuildHasher;
 
 use tokio::time::Instant;
 
-use super::{Job, JobId, Schedule, WINDOW_RECORDS, free_window};
+use super::{Job, JobId, JobKind, Schedule, WINDOW_RECORDS, asked_wait, free_window};
 use crate::consumer::retry::RetryState;
 use crate::model::chunk::Run;
 use crate::model::record::Record;
+use crate::model::report::Wait;
+use crate::model::time::Now;
 
 struct HeldRecord {
     record: Record,
@@ -53,6 +55,22 @@ impl ByKey {
     fn slot(&mut self, id: JobId) -> &mut HeldRecord {
         &mut self.window[(id - self.first_id) as usize]
     }
+
+    /// `None` also if no more may run at once.
+    fn oldest_ready(&mut self, now: Instant) -> Option<JobId> {
+        while let Some(&Reverse((due, id, kept_slot))) = self.deferred.peek()
+            && due <= now
+        {
+            self.deferred.pop();
+            self.busy -= usize::from(kept_slot);
+            self.ready.push(Reverse(id));
+        }
+        self.ready.peek().filter(|_| self.busy < self.concurrency).map(|oldest| oldest.0)
+    }
+
+    fn oldest_retry_state(&self) -> Option<&RetryState> {
+        self.window.front()?.retry_state.as_deref()
+    }
 }
 
 impl Schedule for ByKey {
@@ -61,7 +79,7 @@ impl Schedule for ByKey {
         if free >= WINDOW_RECORDS / 4 || self.ready.is_empty() { free } else { 0 }
     }
 
-    fn push(&mut self, run: Run) {
+    fn push(&mut self, run: Run, _: &Now) {
         self.held_bytes += run.stored_size();
         for record in run.records(self.partition) {
             let id = self.first_id + self.window.len() as u64;
@@ -84,18 +102,14 @@ impl Schedule for ByKey {
         self.window.is_empty()
     }
 
+    fn peek(&mut self, now: Instant) -> Option<JobKind> {
+        let id = self.oldest_ready(now)?;
+        Some(JobKind::of(self.slot(id).retry_state.as_deref()))
+    }
+
     fn next(&mut self, now: Instant) -> Option<Job> {
-        while let Some(&Reverse((due, id, kept_slot))) = self.deferred.peek()
-            && due <= now
-        {
-            self.deferred.pop();
-            self.busy -= usize::from(kept_slot);
-            self.ready.push(Reverse(id));
-        }
-        if self.busy == self.concurrency {
-            return None;
-        }
-        let Reverse(id) = self.ready.pop()?;
+        let id = self.oldest_ready(now)?;
+        self.ready.pop();
         self.busy += 1;
         let slot = self.slot(id);
         Some(Job::new(id, slot.record.clone(), 1, slot.retry_state.as_deref()))
@@ -120,6 +134,10 @@ impl Schedule for ByKey {
         point
     }
 
+    fn records(&self, id: JobId) -> Vec<Run> {
+        vec![self.window[(id - self.first_id) as usize].record.clone().into_run()]
+    }
+
     fn retry_state(&mut self, id: JobId) -> &mut RetryState {
         self.slot(id).retry_state.get_or_insert_default()
     }
@@ -137,10 +155,11 @@ impl Schedule for ByKey {
         self.deferred.peek().map(|Reverse((due, ..))| *due)
     }
 
+    fn waiting_for(&self, now: Instant) -> Option<Wait> {
+        asked_wait(self.oldest_retry_state(), now)
+    }
+
     fn is_stalled(&self) -> bool {
-        self.window
-            .front()
-            .and_then(|slot| slot.retry_state.as_deref())
-            .is_some_and(RetryState::has_failed)
+        self.oldest_retry_state().is_some_and(RetryState::is_stalled)
     }
 }

@@ -1,12 +1,15 @@
 //! One job at a time, in offset order: a single record, or a batch.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Job, JobId, Schedule, WINDOW_RECORDS, free_window};
+use super::{Job, JobId, JobKind, Schedule, WINDOW_RECORDS, asked_wait, free_window};
 use crate::consumer::retry::RetryState;
 use crate::model::chunk::Run;
+use crate::model::report::Wait;
+use crate::model::time::{Now, later};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum JobState {
@@ -15,11 +18,19 @@ enum JobState {
     Deferred(Instant),
 }
 
+struct HeldRun {
+    run: Run,
+    /// Its size when it came, which counts until its last record is done.
+    stored_size: usize,
+    /// How long a batch that begins in it may wait to fill.
+    lingers_until: Option<Instant>,
+}
+
 pub(in crate::consumer) struct InOrder {
     partition: u32,
     batch_size: usize,
-    /// Each run with its size when it came, which counts until its last record is done.
-    runs: VecDeque<(Run, usize)>,
+    linger: Option<Duration>,
+    runs: VecDeque<HeldRun>,
     held: usize,
     held_bytes: usize,
     state: JobState,
@@ -34,10 +45,11 @@ pub(in crate::consumer) struct InOrder {
 }
 
 impl InOrder {
-    pub fn new(partition: u32, batch_size: usize) -> Self {
+    pub fn new(partition: u32, batch_size: usize, linger: Option<Duration>) -> Self {
         Self {
             partition,
             batch_size,
+            linger,
             runs: VecDeque::new(),
             held: 0,
             held_bytes: 0,
@@ -53,13 +65,26 @@ impl InOrder {
     /// Views of the records of the job at the front.
     fn front(&self) -> Vec<Run> {
         let mut left = self.size;
-        let take = |(run, _): &(Run, usize)| {
+        let take = |HeldRun { run, .. }: &HeldRun| {
             let mut run = (left > 0).then(|| run.clone())?;
             run.truncate(left);
             left -= run.len();
             Some(run)
         };
         self.runs.iter().map_while(take).collect()
+    }
+
+    #[inline(always)]
+    fn may_start(&self, now: Instant) -> bool {
+        self.state != JobState::Running && self.next_due().is_none_or(|due| due <= now)
+    }
+
+    /// Only a new batch lingers, and only one that can still grow.
+    #[inline(always)]
+    fn lingers_until(&self) -> Option<Instant> {
+        self.linger?;
+        let can_grow = self.size == 0 && self.held < self.batch_size && self.gaps.is_empty();
+        self.runs.front().filter(|_| can_grow)?.lingers_until
     }
 
     /// A batch narrowed to one record gets all its attempts, since another may have been at fault.
@@ -81,11 +106,12 @@ impl Schedule for InOrder {
     }
 
     #[inline(always)]
-    fn push(&mut self, run: Run) {
+    fn push(&mut self, run: Run, now: &Now) {
         self.held += run.len();
         let stored_size = run.stored_size();
         self.held_bytes += stored_size;
-        self.runs.push_back((run, stored_size));
+        let lingers_until = self.linger.map(|linger| later(now.get(), linger));
+        self.runs.push_back(HeldRun { run, stored_size, lingers_until });
     }
 
     fn mark_gap(&mut self) {
@@ -99,14 +125,16 @@ impl Schedule for InOrder {
         self.held == 0
     }
 
+    fn peek(&mut self, now: Instant) -> Option<JobKind> {
+        (self.may_start(now) && !self.is_empty()).then(|| JobKind::of(self.retry_state.as_ref()))
+    }
+
     #[inline(always)]
     fn next(&mut self, now: Instant) -> Option<Job> {
-        match self.state {
-            JobState::Running => return None,
-            JobState::Deferred(due) if due > now => return None,
-            JobState::Ready | JobState::Deferred(_) => {}
+        if !self.may_start(now) {
+            return None;
         }
-        let first = self.runs.front()?.0.record(self.partition, 0);
+        let first = self.runs.front()?.run.record(self.partition, 0);
         if self.size == 0 {
             self.size = self.batch_size.min(self.gaps.front().copied().unwrap_or(self.held));
         }
@@ -126,7 +154,7 @@ impl Schedule for InOrder {
     fn finish(&mut self, _: JobId) -> Option<u64> {
         let (mut left, mut point) = (self.size, None);
         while left > 0
-            && let Some((run, stored_size)) = self.runs.front_mut()
+            && let Some(HeldRun { run, stored_size, .. }) = self.runs.front_mut()
         {
             let count = left.min(run.len());
             run.advance(count);
@@ -150,6 +178,10 @@ impl Schedule for InOrder {
         point
     }
 
+    fn records(&self, _: JobId) -> Vec<Run> {
+        self.front()
+    }
+
     fn retry_state(&mut self, _: JobId) -> &mut RetryState {
         self.retry_state.get_or_insert_default()
     }
@@ -168,14 +200,25 @@ impl Schedule for InOrder {
         true
     }
 
+    fn stop_lingering(&mut self) {
+        self.linger = None;
+    }
+
+    #[inline(always)]
     fn next_due(&self) -> Option<Instant> {
         match self.state {
             JobState::Deferred(due) => Some(due),
-            JobState::Ready | JobState::Running => None,
+            JobState::Ready => self.lingers_until(),
+            JobState::Running => None,
         }
     }
 
+    fn waiting_for(&self, now: Instant) -> Option<Wait> {
+        let linger = self.lingers_until().filter(|&until| until > now).map(|_| Wait::Linger);
+        linger.or(asked_wait(self.retry_state.as_ref(), now))
+    }
+
     fn is_stalled(&self) -> bool {
-        self.retry_state.as_ref().is_some_and(RetryState::has_failed)
+        self.retry_state.as_ref().is_some_and(RetryState::is_stalled)
     }
 }

@@ -11,12 +11,28 @@ pub(super) use self::in_order::InOrder;
 use super::retry::RetryState;
 use crate::model::chunk::Run;
 use crate::model::record::Record;
+use crate::model::report::Wait;
+use crate::model::time::Now;
 
 /// A schedule holds at most this many records, counted from the commit point, unless its
 /// concurrency or batch size calls for more.
 const WINDOW_RECORDS: usize = 4096;
 
 pub(super) type JobId = u64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum JobKind {
+    Call,
+    StoreDeadLetter,
+}
+
+impl JobKind {
+    fn of(retry_state: Option<&RetryState>) -> Self {
+        retry_state
+            .and_then(|it| it.give_up_reason.as_ref())
+            .map_or(Self::Call, |_| Self::StoreDeadLetter)
+    }
+}
 
 /// One call of the handler, or one dead letter to store.
 pub(super) struct Job {
@@ -39,13 +55,16 @@ pub(super) trait Schedule {
     fn room(&self, window_bytes: usize) -> usize;
 
     /// `run` is not empty.
-    fn push(&mut self, run: Run);
+    fn push(&mut self, run: Run, now: &Now);
 
     /// Makes the next record pushed the first of its job, since only that one can report a gap.
     fn mark_gap(&mut self) {}
 
     /// Whether every record pushed is finished.
     fn is_empty(&self) -> bool;
+
+    /// The job that [`next`](Self::next) would start.
+    fn peek(&mut self, now: Instant) -> Option<JobKind>;
 
     /// Starts the oldest job that may run.
     fn next(&mut self, now: Instant) -> Option<Job>;
@@ -58,6 +77,8 @@ pub(super) trait Schedule {
     /// Ends a job for good. Returns the new commit point, if it has moved.
     fn finish(&mut self, id: JobId) -> Option<u64>;
 
+    fn records(&self, id: JobId) -> Vec<Run>;
+
     fn retry_state(&mut self, id: JobId) -> &mut RetryState;
 
     /// Puts a failed job back in its place until `due`. If it `keeps_slot`, it still counts
@@ -67,10 +88,19 @@ pub(super) trait Schedule {
     /// Puts back a job that failed for good, to be tried in parts. `false` if it is one record.
     fn narrow(&mut self, id: JobId) -> bool;
 
+    fn stop_lingering(&mut self) {}
+
     fn next_due(&self) -> Option<Instant>;
+
+    /// What the job at the commit point is waiting for, if that is on purpose.
+    fn waiting_for(&self, now: Instant) -> Option<Wait>;
 
     /// Whether the commit point is held by a job that has failed.
     fn is_stalled(&self) -> bool;
+}
+
+fn asked_wait(retry_state: Option<&RetryState>, now: Instant) -> Option<Wait> {
+    (retry_state?.asked_until? > now).then_some(Wait::RetryAfter)
 }
 
 /// The free part of the window of a schedule that works on `at_once` records at a time.
@@ -91,7 +121,8 @@ mod tests {
     /// A record for each character, which is its key.
     fn holding<S: Schedule>(mut schedule: S, keys: &str) -> S {
         let record = |key| RecordParts { key: Some(key), ..RecordParts::default() };
-        schedule.push(Run::new(Arc::new(Chunk::of(keys.as_bytes().chunks(1).map(record))), 0));
+        let chunk = Chunk::of(keys.as_bytes().chunks(1).map(record));
+        schedule.push(Run::new(Arc::new(chunk), 0), &Now::default());
         schedule
     }
 
@@ -115,7 +146,7 @@ mod tests {
 
     #[test]
     fn a_failed_batch_is_halved_until_the_record_at_fault_is_alone() {
-        let (mut schedule, mut jobs) = (holding(InOrder::new(0, 4), "aaaaaa"), Vec::new());
+        let (mut schedule, mut jobs) = (holding(InOrder::new(0, 4, None), "aaaaaa"), Vec::new());
         while let Some(Job { id, first, size, .. }) = schedule.next(Instant::now()) {
             let offsets = first.offset()..first.offset() + size as u64;
             if !(offsets.contains(&2) && schedule.narrow(id)) {
@@ -128,8 +159,8 @@ mod tests {
 
     #[test]
     fn a_window_that_is_full_of_bytes_takes_only_enough_to_keep_its_handlers_busy() {
-        assert_eq!(holding(InOrder::new(0, 5), "abc").room(1), 2);
-        assert_eq!(holding(InOrder::new(0, 1), "abc").room(1), 0);
-        assert_eq!(holding(InOrder::new(0, 1), "abc").room(1 << 20), WINDOW_RECORDS - 3);
+        assert_eq!(holding(InOrder::new(0, 5, None), "abc").room(1), 2);
+        assert_eq!(holding(InOrder::new(0, 1, None), "abc").room(1), 0);
+        assert_eq!(holding(InOrder::new(0, 1, None), "abc").room(1 << 20), WINDOW_RECORDS - 3);
     }
 }

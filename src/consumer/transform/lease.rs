@@ -76,7 +76,7 @@ impl<'a> TransformLease<'a> {
         for whole in self.inputs.iter().filter(|run| run.end() > offset) {
             if size.is_used_up() {
                 let next = runs.last().map_or(offset, Run::end);
-                return Fetched::Records { runs, next };
+                return Fetched::Records { runs, next, end: self.fetched_to };
             }
             let mut run = whole.clone();
             run.advance(offset.saturating_sub(run.offset()) as usize);
@@ -85,7 +85,7 @@ impl<'a> TransformLease<'a> {
         }
         let cut_at =
             runs.last().map(Run::end).filter(|&end| Some(end) < self.inputs.back().map(Run::end));
-        Fetched::Records { runs, next: cut_at.unwrap_or(self.fetched_to) }
+        Fetched::Records { runs, next: cut_at.unwrap_or(self.fetched_to), end: self.fetched_to }
     }
 
     fn send(&mut self, mut slice: Slice) -> Sending {
@@ -210,7 +210,7 @@ impl Lease for SendWrapper<TransformLease<'_>> {
         }
         lease.fetched_to = offset;
         let fetched = ready!(lease.inner.poll_fetch(cx, offset, size));
-        if let Ok(Fetched::Records { runs, next }) = &fetched {
+        if let Ok(Fetched::Records { runs, next, .. }) = &fetched {
             lease.inputs.extend(runs.iter().filter(|run| !run.is_empty()).cloned());
             lease.fetched_to = *next;
         }

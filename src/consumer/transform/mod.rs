@@ -57,13 +57,15 @@ impl WorkerShared {
     #[inline]
     fn stage(&self, job: JobSpan, outputs: impl IntoIterator<Item = Publish>) -> Result<(), Nack> {
         let unfinished = WithdrawOnDrop(&self.staging, job);
-        for Publish { topic, record } in outputs {
+        for Publish { topic, mut record } in outputs {
             let stage = |record: &PendingRecord| {
                 let Some(broker) = &self.broker else { return Err(Error::Closed) };
                 broker.limits.check_record(&record.parts())?;
                 self.staging.push(job, topic, record, false)
             };
-            let record = record.as_ref().map_err(staging::unstorable)?;
+            let record = record.as_mut().map_err(|error| staging::unstorable(error))?;
+            // It may have been made on another task or thread.
+            record.options.inherit_trace();
             stage(record).map_err(|error| staging::unstorable(&error))?;
         }
         std::mem::forget(unfinished);

@@ -113,7 +113,7 @@ impl Lease for EmbeddedLease {
         let read =
             |reply| TopicCommand::ReadForLease { partition: self.partition, offset, size, reply };
         poll_command(&mut self.fetching, cx, &self.link.supervisor, read).map(|read| match read {
-            Ok(ReadResult { runs, next }) => Ok(Fetched::Records { runs, next }),
+            Ok(ReadResult { runs, next, end }) => Ok(Fetched::Records { runs, next, end }),
             Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
                 Ok(Fetched::OutOfRange(Bounds { earliest, end }))
             }

@@ -2,8 +2,6 @@
 //! its topic closes it. It decides nothing and waits for nothing: the topic's state tells it every
 //! offset, and it either answers at once or parks the reader.
 
-use std::time::SystemTime;
-
 use actix::prelude::*;
 use tokio::time::Instant;
 
@@ -15,7 +13,7 @@ use crate::embedded::state::{AppendPart, GroupId, Read, ReadResult, ReadWait};
 use crate::model::chunk::Run;
 use crate::model::pending::Appended;
 use crate::model::position::MessageId;
-use crate::model::time::{Millis, to_millis};
+use crate::model::time::{Millis, to_millis, wall_clock};
 
 pub(super) struct Partition {
     number: u32,
@@ -58,7 +56,7 @@ impl Partition {
     fn append(&mut self, part: AppendPart, reply: Reply<Appended>) {
         let (count, AppendPart { offset, chunks }) = (part.len(), part);
         self.appending_to = offset + count as u64;
-        let (now, mut next) = (to_millis(SystemTime::now()), offset);
+        let (now, mut next) = (to_millis(wall_clock()), offset);
         for chunk in chunks {
             let first = next;
             next += chunk.len() as u64;
@@ -92,7 +90,7 @@ fn answer(log: &Log, read: &Read, reply: Reply<ReadResult>) {
     let runs = log.read(read.offset, read.size);
     // With no record left before the end, the offsets up to it are a hole.
     let next = runs.last().map_or(read.end, Run::end);
-    reply.send(Ok(ReadResult { runs, next }));
+    reply.send(Ok(ReadResult { runs, next, end: read.end }));
 }
 
 impl Actor for Partition {

@@ -213,6 +213,8 @@ pub(in crate::embedded) struct ReadResult {
     pub runs: Runs,
     /// Where to go on.
     pub next: u64,
+    /// Where the log ended.
+    pub end: u64,
 }
 
 /// Finds the first record at or after a time, which only the partitions know.

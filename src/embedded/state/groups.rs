@@ -14,7 +14,7 @@ use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::within;
-use crate::model::position::Position;
+use crate::model::position::{Position, Starts};
 use crate::model::record::Records;
 use crate::model::report::{CursorInfo, GroupInfo};
 use crate::model::time::Now;
@@ -210,15 +210,21 @@ impl TopicState {
 
     /// Creates the group if it is new, and makes it count on `partitions`.
     fn use_group(&mut self, name: &Name, partitions: Range<u32>) -> Result<GroupId, Error> {
-        let id = match self.group_ids.get(name) {
-            Some(&id) => id,
-            None => self.create_group(name)?,
-        };
-        for partition in partitions {
-            if self.holdings.committed(id, partition).is_none() {
-                self.holdings.commit(id, partition, self.holdings.bounds(partition).earliest);
-            }
-        }
+        self.use_group_from(name, partitions, &Starts::default())
+    }
+
+    fn use_group_from(
+        &mut self,
+        name: &Name,
+        partitions: Range<u32>,
+        starts: &Starts,
+    ) -> Result<GroupId, Error> {
+        let known = self.group_ids.get(name).copied();
+        let is_new = |it: &u32| known.and_then(|id| self.holdings.committed(id, *it)).is_none();
+        let start = |it| Ok((it, starts.in_partition(self.name(), it, self.holdings.bounds(it))?));
+        let new = partitions.filter(is_new).map(start).collect::<Result<Vec<_>, Error>>()?;
+        let id = known.map_or_else(|| self.create_group(name), Ok)?;
+        new.into_iter().for_each(|(partition, start)| self.holdings.commit(id, partition, start));
         Ok(id)
     }
 
@@ -321,7 +327,7 @@ impl TopicState {
             within("the number of consumers in the group", members + 1, 0..=self.most_groups);
         // While it has members, a group counts on every partition already.
         let partitions = if members == 0 { self.all_partitions() } else { 0..0 };
-        match room.and_then(|()| self.use_group(&name, partitions)) {
+        match room.and_then(|()| self.use_group_from(&name, partitions, &joining.starts)) {
             Ok(group) => {
                 let counted = self.groups[&group].members.clone();
                 self.effects.push_back(Effect::Join { group, name, joining, counted, reply });

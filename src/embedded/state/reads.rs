@@ -40,7 +40,7 @@ impl TopicState {
         };
         let wait =
             if wait.is_zero() { ReadWait::No } else { ReadWait::Until(later(now.get(), wait)) };
-        let reply = reply.via(move |ReadResult { runs, next }| {
+        let reply = reply.via(move |ReadResult { runs, next, .. }| {
             let mut records = Vec::with_capacity(runs.iter().map(Run::len).sum());
             runs.iter().for_each(|run| records.extend(run.records(partition)));
             Records::new(records, next).with_gap(asked..offset)

@@ -131,7 +131,7 @@ impl Lease for KafkaLease {
         }
         let mut runs = Runs::new();
         let next = self.held.copy(offset, &mut size, |run| runs.push(run));
-        Poll::Ready(Ok(Fetched::Records { runs, next }))
+        Poll::Ready(Ok(Fetched::Records { runs, next, end: self.held.stable_end }))
     }
 
     fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {

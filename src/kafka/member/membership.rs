@@ -19,7 +19,7 @@ use crate::kafka::offsets::{NewOffset, SavedAs, warn_if_late_start};
 use crate::lease::{AtomicCommit, LeaseEntry, Source};
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::position::LogVersion;
+use crate::model::position::{LogVersion, Starts};
 use crate::model::time::Backoff;
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(20), cap: Duration::from_secs(2) };
@@ -33,6 +33,7 @@ pub(super) struct MemberContext {
     pub group: Name,
     pub name: String,
     pub instance: Option<String>,
+    pub starts: Starts,
     pub member: Addr<KafkaMember>,
 }
 
@@ -89,7 +90,10 @@ impl MemberContext {
             Some(saved) => cluster.truncation_below(&layout, partition, saved).await?,
             None => None,
         };
-        let position = saved.map_or(bounds.earliest, |saved| saved.offset);
+        let position = match saved {
+            Some(saved) => saved.offset,
+            None => self.starts.in_partition(self.topic(), partition, bounds)?,
+        };
         let is_in_log = truncation.is_none() && position <= bounds.end;
         // Saved with its note, so that the group hears of it if the log changes under this offset.
         if is_in_log && !saved.is_some_and(|saved| saved.kind == SavedAs::NotedCommit) {

@@ -89,9 +89,9 @@ impl KafkaMember {
     ) -> Result<(MemberHandle, impl Future<Output = Result<Box<dyn Source>, Error>>), Error> {
         joining.handover = joining.handover.min(LONGEST_HANDOVER);
         let (ctx, name) = (crate::actor::context::<Self>(), joining.name.clone());
-        let instance = joining.instance.clone();
+        let (instance, starts) = (joining.instance.clone(), joining.starts);
         let context =
-            MemberContext { cluster, layout, group, name, instance, member: ctx.address() };
+            MemberContext { cluster, layout, group, name, instance, starts, member: ctx.address() };
         let (client, poller) = GroupClient::join(context.clone(), joining.handover).await?;
         let handle = MemberHandle {
             topic: context.layout.name.clone(),

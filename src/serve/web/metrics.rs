@@ -109,6 +109,9 @@ fn consumers(page: &mut MetricsPage, consumers: &[ConsumerInfo]) {
         it.is_stalled.into()
     });
     add("consumer_paused", "1 while paused.", |it| it.is_paused.into());
+    add("consumer_waiting", "1 while it waits on purpose, such as for a delay.", |it| {
+        it.waiting_for.is_some().into()
+    });
 }
 
 #[derive(Default)]

@@ -56,6 +56,7 @@ fn consumer(info: &ConsumerInfo) -> Value {
         "group": info.group,
         "paused": info.is_paused,
         "stalled": info.is_stalled,
+        "waiting_for": info.waiting_for.map(|wait| wait.to_string()),
         "handled": info.handled,
         "retries": info.retries,
         "last_error": info.last_error,

@@ -21,6 +21,7 @@ use crate::model::limits::{within, within_size};
 use crate::model::payload::NewRecord;
 use crate::model::position::Position;
 use crate::model::record::Records;
+use crate::model::trace::{TRACE_HEADER, TraceParent};
 
 pub(super) const DEFAULT_MAX: usize = 100;
 
@@ -32,7 +33,7 @@ pub(super) async fn publish(
 ) -> RouteResult {
     let query = Query::of(&request, &["key", "partition"])?;
     let (key, partition) = (query.bytes("key"), query.number("partition")?);
-    let once = idempotency_key(&request)?;
+    let (once, trace) = (idempotency_key(&request)?, trace(&request));
     let body = body::bytes(&request, body, web.body_bytes).await?;
     if !request.content_type().eq_ignore_ascii_case("application/x-ndjson") {
         let mut publish = Publish::new(&*topic, &body[..]);
@@ -44,6 +45,9 @@ pub(super) async fn publish(
         }
         if let Some(once) = once {
             publish = publish.idempotency_key(once);
+        }
+        if let Some(trace) = trace {
+            publish = publish.header(TRACE_HEADER, trace.as_str());
         }
         let id = web.broker.send(publish).await??;
         let id =
@@ -62,6 +66,7 @@ pub(super) async fn publish(
     within_size("the repeated key's size in bytes", key_bytes, web.body_bytes)?;
     let records = (1..).zip(&lines).map(|(nth, line): (u32, _)| {
         let record = key.into_iter().fold(NewRecord::new(line.value), NewRecord::key);
+        let record = trace.iter().fold(record, |it, trace| it.header(TRACE_HEADER, trace.as_str()));
         let own = once.map(|once| [once, format!("/{nth}").as_bytes()].concat());
         own.into_iter().fold(record, NewRecord::idempotency_key)
     });
@@ -84,6 +89,14 @@ fn idempotency_key(request: &HttpRequest) -> Result<Option<&[u8]>, Refusal> {
     let key = key.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(key);
     within("the Idempotency-Key's size in bytes", key.len(), 1..=MOST_KEY_BYTES)?;
     Ok(Some(key))
+}
+
+/// A span that the application has begun in the request's trace is the nearer parent.
+fn trace(request: &HttpRequest) -> Option<TraceParent> {
+    let mut given = request.headers().get_all(TRACE_HEADER);
+    let only = given.next().filter(|_| given.next().is_none())?;
+    let sent = TraceParent::parse(only.as_bytes())?;
+    Some(TraceParent::current().filter(|ours| ours.is_in_trace_of(&sent)).unwrap_or(sent))
 }
 
 fn name_the_line(error: Error, lines: &[NdjsonLine]) -> Refusal {

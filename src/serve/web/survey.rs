@@ -14,6 +14,7 @@ use crate::message::consumer::ListConsumers;
 use crate::message::lifecycle::{DescribeBroker, SurveyBackend};
 use crate::model::error::Error;
 use crate::model::report::{BackendSurvey, BrokerInfo, ConsumerInfo, TopicInfo};
+use crate::model::time::wall_clock;
 
 pub(super) const SURVEY_TIME: Duration = Duration::from_secs(25);
 
@@ -62,7 +63,7 @@ impl Surveyor {
         let ask = async move { asked.send(SurveyBackend).timeout(SURVEY_TIME).await? };
         let (Latest { stored, silence }, consumers) =
             futures::join!(self.share(ask, patience), broker.send(ListConsumers));
-        let (time, broker) = (SystemTime::now(), broker.send(DescribeBroker).await??);
+        let (time, broker) = (wall_clock(), broker.send(DescribeBroker).await??);
         Ok(Survey { time, broker, consumers: consumers??, stored, silence })
     }
 

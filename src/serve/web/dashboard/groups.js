@@ -30,6 +30,8 @@ function rewind(group) {
 function state(group, consumers) {
   if (consumers.some((it) => it.stalled)) return ["stalled", "bad"];
   if (consumers.some((it) => it.paused)) return ["paused", "warn"];
+  const waiting = consumers.find((it) => it.waiting_for);
+  if (waiting) return [`waiting: ${waiting.waiting_for}`, "muted"];
   if (group.members.length + consumers.length === 0) return ["no consumer", "muted"];
   return [group.lag > 0 ? "working" : "caught up", "good"];
 }

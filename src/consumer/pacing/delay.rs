@@ -1,0 +1,130 @@
+//! Keeps fetched records back until they are due, and lets them go in offset order.
+//! It holds one fetch and needs one timer, however many records wait in the log behind it.
+
+use std::collections::VecDeque;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
+
+use crate::model::chunk::{Run, Runs};
+use crate::model::time::{from_millis, later};
+
+/// Every record below `end` was in the log at this time, whatever its timestamp claims.
+#[derive(Clone, Copy)]
+struct Sighting {
+    end: u64,
+    at: Instant,
+}
+
+pub(in crate::consumer) struct Delay {
+    length: Duration,
+    held: VecDeque<Run>,
+    /// Where the fetch that is held goes on.
+    next: u64,
+    /// The sighting that covers the first record held, and that of the last fetch.
+    sightings: Option<(Sighting, Sighting)>,
+    /// When to look at the first record held again.
+    due: Option<Instant>,
+}
+
+impl Delay {
+    pub fn new(length: Duration) -> Self {
+        Self { length, held: VecDeque::new(), next: 0, sightings: None, due: None }
+    }
+
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        !self.length.is_zero()
+    }
+
+    /// `None` if it holds nothing.
+    #[inline]
+    pub fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    /// Takes a fetch that goes on at `next`, from a log that ends at `end`.
+    pub fn hold(&mut self, runs: Runs, next: u64, end: u64, now: Instant) {
+        let latest = Sighting { end: end.max(next), at: now };
+        self.sightings = Some((self.sightings.map_or(latest, |both| both.0), latest));
+        self.held.extend(runs.into_iter().filter(|run| !run.is_empty()));
+        self.next = next;
+    }
+
+    /// The records that are due, and the offset after them.
+    pub fn release(&mut self, now: Instant, wall_clock: SystemTime) -> (Runs, u64) {
+        let mut released = Runs::new();
+        self.due = None;
+        while let Some(mut run) = self.held.pop_front() {
+            let stamps = run.parts().map(|record| from_millis(record.timestamp.unwrap_or(0)));
+            let ages = stamps.map(|stamp| wall_clock.duration_since(stamp).unwrap_or_default());
+            let early = (run.offset()..).zip(ages).find_map(|(offset, age)| {
+                let left = self.length.saturating_sub(age.max(self.time_in_sight(offset, now)));
+                (!left.is_zero()).then_some((offset, left))
+            });
+            let Some((offset, left)) = early else {
+                released.push(run);
+                continue;
+            };
+            let (count, mut rest) = ((offset - run.offset()) as usize, run.clone());
+            run.truncate(count);
+            rest.advance(count);
+            released.push(run);
+            self.held.push_front(rest);
+            self.due = Some(later(now, left));
+            return (released, offset);
+        }
+        (released, self.next)
+    }
+
+    /// Bounds the wait for a timestamp in the future: all that were seen together wait together.
+    fn time_in_sight(&mut self, offset: u64, now: Instant) -> Duration {
+        let Some((first, latest)) = &mut self.sightings else { return Duration::ZERO };
+        if offset >= first.end {
+            *first = *latest;
+        }
+        now - first.at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::chunk::{Chunk, RecordParts};
+
+    const fn seconds(count: u64) -> Duration {
+        Duration::from_secs(count)
+    }
+
+    fn stamped(offset: u64, stamps: &[i64]) -> Runs {
+        let record = |it: &i64| RecordParts { timestamp: Some(it * 1000), ..Default::default() };
+        [Run::new(Arc::new(Chunk::of(stamps.iter().map(record))), offset)].into()
+    }
+
+    #[test]
+    fn a_record_that_is_not_due_holds_back_older_ones_behind_it() {
+        let (mut delay, start) = (Delay::new(seconds(10)), Instant::now());
+        delay.hold(stamped(0, &[80, 95, 50, 100]), 9, 9, start);
+        let mut at = |second| {
+            let (runs, next) =
+                delay.release(start + seconds(second), from_millis(0) + seconds(100 + second));
+            (runs.iter().map(Run::len).sum::<usize>(), next, delay.due().map(|due| due - start))
+        };
+        assert_eq!(at(0), (1, 1, Some(seconds(5))));
+        assert_eq!(at(5), (2, 3, Some(seconds(10))));
+        assert_eq!(at(10), (1, 9, None));
+    }
+
+    #[test]
+    fn future_timestamps_that_were_in_the_log_together_wait_once() {
+        let (mut delay, start) = (Delay::new(seconds(10)), Instant::now());
+        let (then, wall_clock) = (start + seconds(10), from_millis(0));
+        delay.hold(stamped(0, &[900]), 1, 2, start);
+        assert_eq!(delay.release(start, wall_clock).1, 0);
+        assert_eq!(delay.release(then, wall_clock).1, 1);
+        delay.hold(stamped(1, &[900, 900]), 3, 3, then);
+        assert_eq!((delay.release(then, wall_clock).1, delay.due()), (2, Some(then + seconds(10))));
+    }
+}

@@ -1,0 +1,84 @@
+//! What a worker does with a job that has failed.
+
+use tokio::time::Instant;
+
+use super::Worker;
+use crate::consumer::nack::{Nack, NackKind};
+use crate::consumer::schedule::{JobId, JobKind, Schedule};
+use crate::consumer::shared::WorkerShared;
+use crate::model::error::Error;
+use crate::model::time::later;
+use crate::model::trace::TraceParent;
+
+impl<S: Schedule, C, F> Worker<'_, S, C, F> {
+    #[cold]
+    pub(super) fn fail(&mut self, id: JobId, offset: u64, kind: JobKind, nack: &Nack) {
+        if nack.kind() == NackKind::NotStarted {
+            return self.schedule.defer(id, self.turn.now, false);
+        }
+        let WorkerShared { consumer, partition, broker, .. } = self.shared;
+        let (topic, group) = (consumer.settings.topic.as_str(), consumer.settings.group.as_str());
+        let (retry, error, now) = (&consumer.settings.retry, nack.to_string(), Instant::now());
+        consumer.last_error.replace(Some(error.clone()));
+        if let Some(refusal) = nack.ends_consumer() {
+            return self.stop_with_error(refusal.clone());
+        }
+        if let Some(time) = nack.asked_hold() {
+            self.shared.hold_all_calls(time);
+        }
+        let trace = TraceParent::shared_by(&self.schedule.records(id));
+        let traceparent = trace.as_ref().map(TraceParent::as_str);
+        let asked_until = nack.asked_wait().map(|wait| later(now, wait));
+        let retry_state = self.schedule.retry_state(id);
+        let backoff = retry_state.fail(nack.kind(), retry, fastrand::f64());
+        let attempts = retry_state.spent;
+
+        if let Some(delay) = backoff.map(|backoff| nack.asked_wait().unwrap_or(backoff)) {
+            tracing::warn!(
+                topic,
+                group,
+                partition,
+                offset,
+                attempts,
+                ?delay,
+                traceparent,
+                error,
+                "will retry"
+            );
+            consumer.retries.update(|retries| retries + u64::from(kind == JobKind::Call));
+            retry_state.asked_until = asked_until;
+            self.schedule.defer(id, later(now, delay), nack.kind() == NackKind::Unavailable);
+        } else if self.schedule.narrow(id) {
+            tracing::warn!(
+                topic,
+                group,
+                partition,
+                offset,
+                traceparent,
+                error,
+                "will retry a batch in parts"
+            );
+            consumer.retries.update(|retries| retries + 1);
+            if let Some(due) = asked_until {
+                self.schedule.retry_state(id).asked_until = asked_until;
+                self.schedule.defer(id, due, false);
+            }
+        } else if broker.is_some() && !retry.then_stop {
+            tracing::error!(
+                topic,
+                group,
+                partition,
+                offset,
+                attempts,
+                traceparent,
+                error,
+                "dead letter"
+            );
+            self.schedule.retry_state(id).give_up(error);
+            self.schedule.defer(id, self.turn.now, false);
+        } else {
+            let partition = *partition;
+            self.stop_with_error(Error::Handler { partition, offset, attempts, reason: error });
+        }
+    }
+}
