@@ -7,8 +7,8 @@ use std::time::Duration;
 use actix::{Actor, Addr};
 use futures::StreamExt;
 use partix::{
-    Broker, Commit, CreateTopic, Error, Fetch, Limits, Position, Publish, PublishBatch,
-    RecordStream,
+    Broker, CaughtUp, Commit, Consumer, CreateTopic, Delivery, DescribeConsumer, Error, Fetch,
+    Limits, Position, Publish, PublishBatch, RecordStream,
 };
 
 const MIB: usize = 1 << 20;
@@ -107,5 +107,27 @@ async fn many_partly_evicted_partitions_keep_little_more_than_the_total() -> Res
         broker.send(Commit::new("t", "g", partition, 239)).await??;
     }
     assert!(live() < 21 * MIB, "{} MiB are live", live() / MIB);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_million_delayed_records_take_nothing_beyond_the_log() -> Result<(), Error> {
+    let broker = broker(CreateTopic::new("t", 4)).await?;
+    for partition in (0..4).cycle().take(1_000) {
+        let batch = PublishBatch::new("t", std::iter::repeat_n("v", 1_000));
+        broker.send(batch.partition(partition)).await??;
+        tokio::time::advance(Duration::from_secs(1)).await;
+    }
+    let (log, allocated) = (live(), ALLOCATED.get());
+    let builder = Consumer::builder(&broker, "t", "g").delay(Duration::from_secs(3_600));
+    let consumer = builder.start(|_: Delivery| async { Ok(()) }).await?;
+    tokio::time::sleep(Duration::from_secs(60)).await;
+    assert_eq!(consumer.send(DescribeConsumer).await??.lag(), 1_000_000);
+    assert!(live() - log < 100_000, "{} bytes are live beside the log", live() - log);
+
+    consumer.send(CaughtUp).await??;
+    // A timer for each record would take over 100 MB.
+    let allocated = ALLOCATED.get() - allocated;
+    assert!(allocated < 4 * MIB, "{allocated} bytes were allocated for them");
     Ok(())
 }

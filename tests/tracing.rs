@@ -25,6 +25,8 @@ const SECOND: Duration = Duration::from_secs(1);
 /// In every key, header and value.
 const SECRET: &str = "s3cret";
 
+const TRACE: &str = "00-11111111111111111111111111111111-00000000000000a1-01";
+
 type Fields = BTreeMap<&'static str, String>;
 
 /// Keeps the fields of every event and span.
@@ -54,7 +56,9 @@ fn secret(topic: &str, partition: u32) -> Publish {
 
 async fn fail_a_handler(broker: &Addr<Broker>) {
     broker.send(CreateTopic::new("orders", 2)).await.unwrap().unwrap();
-    broker.send(secret("orders", 1)).await.unwrap().unwrap();
+    let forged = format!("{TRACE}\nERROR {SECRET}");
+    broker.send(secret("orders", 0).header("traceparent", forged)).await.unwrap().unwrap();
+    broker.send(secret("orders", 1).header("traceparent", TRACE)).await.unwrap().unwrap();
     let builder = Consumer::builder(broker, "orders", "billing").retry(Retry::attempts(2));
     let consumer = builder.start(|_: Delivery| async { Err(Nack::retry("no")) }).await.unwrap();
     in_time(consumer.send(CaughtUp)).await.unwrap().unwrap();
@@ -102,6 +106,8 @@ async fn events_name_their_topic_partition_and_group_and_never_show_a_payload() 
         (Level::DEBUG, "partition granted", "topic=orders group=billing partition=1"),
         (Level::WARN, "will retry", "topic=orders group=billing partition=1 offset=0"),
         (Level::ERROR, "dead letter", "topic=orders group=billing partition=1 offset=0"),
+        (Level::WARN, "will retry", &format!("partition=1 traceparent={TRACE}")),
+        (Level::ERROR, "dead letter", &format!("partition=1 traceparent={TRACE}")),
         (Level::DEBUG, "partition revoked", "topic=orders group=billing partition=1"),
         (Level::INFO, "consumer left", "topic=orders group=billing"),
         (Level::INFO, "consumer ended", "topic=orders group=billing"),

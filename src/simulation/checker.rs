@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::fact::{Fact, Member, Trace};
+use super::fact::{Delivered, Fact, Member, Trace};
 use super::lease_checks::{Checked, LeaseChecks, require};
+use super::pacing_checks::PacingChecks;
 use super::partition_checks::PartitionChecks;
 use super::plan::{MemberPlan, Plan};
 use super::redrive_checks::RedriveChecks;
@@ -27,6 +28,8 @@ struct LeaseHistory {
     allowed: u64,
     /// The commit that the group has been sent, unless the lease was over by then.
     sent: Option<u64>,
+    /// The last offset that a call has had.
+    last_begun: Option<u64>,
 }
 
 struct Seek {
@@ -57,6 +60,7 @@ pub(super) struct Checker {
     histories: Vec<PartitionHistory>,
     letters: Vec<(u32, u64)>,
     redrives: RedriveChecks,
+    pacing: PacingChecks,
     is_shut_down: bool,
 }
 
@@ -75,6 +79,7 @@ impl Checker {
             histories: (0..plan.partitions).map(history).collect(),
             letters: Vec::new(),
             redrives: RedriveChecks::default(),
+            pacing: PacingChecks::default(),
             is_shut_down: false,
         }
     }
@@ -153,6 +158,10 @@ impl Checker {
         self.member_plans[member]
     }
 
+    pub fn may_have_records_not_due(&self) -> bool {
+        self.pacing.has_asked_to_wait() || self.member_plans.iter().any(|it| !it.delay.is_zero())
+    }
+
     pub fn check_letters_redriven(&self) -> Checked {
         self.redrives.check_all_handled(&self.letters)
     }
@@ -163,6 +172,24 @@ impl Checker {
             Fact::Paused { member, is_paused: true } => _ = self.paused.insert(member),
             Fact::Paused { member, is_paused: false } => _ = self.paused.remove(&member),
             Fact::ShutDown { .. } => self.is_shut_down = true,
+            Fact::ShuttingDown => self.pacing.is_shutting_down = true,
+            Fact::Sending { backdated } => self.pacing.send(backdated, self.now()),
+            Fact::Called { member } => {
+                let is_live = |id| {
+                    let lease: &LeaseHistory = &self.leases[&id];
+                    let is_sought = self.histories[lease.partition as usize].seek.is_some();
+                    !lease.is_over && lease.deadline.is_none() && !is_sought
+                };
+                let now = self.start.elapsed();
+                return self.pacing.call((member, &self.member_plans[member]), is_live, now);
+            }
+            Fact::AskedToWait { lease, first, wait, holds_all } => {
+                let now = self.now();
+                self.pacing.ask_to_wait(lease, first, now + wait);
+                if holds_all {
+                    self.pacing.hold(self.leases[&lease].member, lease, now, now + wait);
+                }
+            }
             Fact::Leaving { .. }
             | Fact::Left { .. }
             | Fact::SentUnawaited
@@ -237,6 +264,7 @@ impl Checker {
                 require!(!lease.is_over, "a call began after the partition had moved on");
                 let member = lease.member;
                 self.check_may_call(member)?;
+                self.check_pace(id, offsets)?;
             }
             Fact::Ended { first, ending, .. } => {
                 let handled = lease.checks.end(first, ending);
@@ -245,6 +273,18 @@ impl Checker {
             _ => unreachable!("{fact:?} is not about a lease"),
         }
         Ok(())
+    }
+
+    fn check_pace(&mut self, id: LeaseId, records: &[Delivered]) -> Checked {
+        let (lease, now) = (self.leases.get_mut(&id).unwrap(), self.start.elapsed());
+        let (plan, first) = (&self.member_plans[lease.member], &records[0]);
+        records.iter().try_for_each(|it| self.pacing.check_due(it.serial, plan.delay, now))?;
+        self.pacing.check_retry(id, first.offset, now)?;
+        let is_new = lease.last_begun < Some(first.offset);
+        lease.last_begun = lease.last_begun.max(records.last().map(|last| last.offset));
+        let could_grow = is_new && records.len() < plan.batch_size && lease.checks.gaps.is_empty();
+        let linger = plan.linger.filter(|_| could_grow);
+        linger.map_or(Ok(()), |linger| self.pacing.check_lingered(first.serial, linger, now))
     }
 
     fn check_may_call(&self, member: Member) -> Checked {
@@ -276,6 +316,7 @@ impl Checker {
             earlier_letters: self.letters.len(),
             allowed: position,
             sent: None,
+            last_begun: None,
         };
         require!(self.leases.insert(id, lease).is_none(), "{id:?} was used twice");
         if is_fenced { Ok(()) } else { self.check_saved(partition, position, self.mark(partition)) }

@@ -117,6 +117,7 @@ impl Scenario {
     pub(super) async fn shut_down(self, within: Duration) -> Result<(), Error> {
         let world = &self.world;
         world.is_shutting_down.set(true);
+        world.record(Fact::ShuttingDown);
         let shutdown = world.broker.send(Shutdown::within(within));
         let Ok(result) = timeout(within + SHUTDOWN_GRACE, shutdown).await else {
             world.fail(format!("the broker outstayed a shutdown within {within:?}"));
@@ -131,7 +132,9 @@ impl Scenario {
                 let stays = |(member, _): &(_, _)| !checker.member_plan(*member).then_stop;
                 let has_backlog = report.backlog.iter().any(is_the_groups);
                 require!(
-                    !(has_backlog && self.members.iter().any(stays)),
+                    !has_backlog
+                        || checker.may_have_records_not_due()
+                        || !self.members.iter().any(stays),
                     "{report:?} is no success"
                 );
                 check_backlog(checker, &world.plan, &report.backlog)

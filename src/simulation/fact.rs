@@ -30,6 +30,10 @@ pub(super) enum Fact {
         member: Member,
         is_clean: bool,
     },
+    /// Records are numbered in the order of this fact.
+    Sending {
+        backdated: Duration,
+    },
     Published {
         partition: u32,
         offset: u64,
@@ -44,6 +48,7 @@ pub(super) enum Fact {
     NewGroupStarted {
         after_eviction: bool,
     },
+    ShuttingDown,
     ShutDown {
         is_clean: bool,
     },
@@ -108,6 +113,16 @@ pub(super) enum Fact {
         is_saved: bool,
     },
 
+    /// Any call of the handler, for one record or several, redriven or not.
+    Called {
+        member: Member,
+    },
+    AskedToWait {
+        lease: LeaseId,
+        first: u64,
+        wait: Duration,
+        holds_all: bool,
+    },
     Began {
         lease: LeaseId,
         offsets: Vec<Delivered>,

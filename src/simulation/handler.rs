@@ -16,10 +16,10 @@ use crate::consumer::actor_handler::ActorHandler;
 use crate::consumer::handler::ClosureHandler;
 use crate::lease::LeaseId;
 use crate::model::codec::Format;
-use crate::{Consumer, Delivery, Error, Nack, OutOfRange, Retry};
+use crate::{Consumer, ConsumerBuilder, Delivery, Error, Nack, OutOfRange, Retry};
 
 pub(super) async fn join(world: &Rc<World>, member: Member) -> Result<Addr<Consumer>, Error> {
-    let member_plan = MemberPlan::draw();
+    let member_plan = MemberPlan::draw(&world.plan);
     world.record(Fact::Joined { member, member_plan });
     let retry = Retry::attempts(member_plan.attempts)
         .backoff(Duration::from_millis(5), Duration::from_millis(200));
@@ -32,7 +32,10 @@ pub(super) async fn join(world: &Rc<World>, member: Member) -> Result<Addr<Consu
             OutOfRange::Earliest
         })
         .timeout(member_plan.timeout)
-        .handover(member_plan.handover);
+        .handover(member_plan.handover)
+        .delay(member_plan.delay);
+    let builder = member_plan.rate.iter().fold(builder, |it, rate| it.rate_limit(rate.0, rate.1));
+    let builder = member_plan.linger.into_iter().fold(builder, ConsumerBuilder::linger);
     let relay = |consumer| Relay::before(consumer, world.clone(), member, world.granted.clone());
     let caller = Caller { world: world.clone(), member };
     match member_plan.handler {
@@ -115,11 +118,13 @@ struct Caller {
 impl Caller {
     fn call(&self, batch: Vec<Delivery>) -> impl Future<Output = Result<(), Nack>> + use<> {
         let (world, serial) = (self.world.clone(), serial_of(batch[0].value()));
+        world.record(Fact::Called { member: self.member });
         // A batch of dead letters may come from several partitions, so each is reported by itself.
         let mut calls: Vec<_> = match batch[0].is_redriven() {
             true => batch.iter().map(|letter| self.begin_redriven(letter)).collect(),
             false => vec![self.begin(&batch)],
         };
+        let (lease, first) = (calls[0].lease, calls[0].first);
         let mut end_as = move |ending| calls.iter_mut().for_each(|call| call.ending = ending);
         async move {
             let ending = draw_ending(&world, serial);
@@ -131,11 +136,19 @@ impl Caller {
                 sleep(a_while(60)).await;
             }
             end_as(ending);
+            let maybe_wait = |nack: Nack, holds_all| {
+                let Some(lease) = lease.filter(|_| world.plan.is_paced && chance(30)) else {
+                    return nack;
+                };
+                let wait = Duration::from_millis(pick([1, 30, 300, 2500]));
+                world.record(Fact::AskedToWait { lease, first, wait, holds_all });
+                nack.after(wait)
+            };
             match ending {
                 CallEnding::Ack => Ok(()),
-                CallEnding::Retry => Err(Nack::retry("flaky")),
+                CallEnding::Retry => Err(maybe_wait(Nack::retry("flaky"), false)),
                 CallEnding::Reject => Err(Nack::reject("poison")),
-                CallEnding::Unavailable => Err(Nack::unavailable("down")),
+                CallEnding::Unavailable => Err(maybe_wait(Nack::unavailable("down"), true)),
                 // Unlike `panic!`, this prints nothing.
                 _ => resume_unwind(Box::new("bug")),
             }

@@ -16,6 +16,7 @@ mod gaps;
 mod handler;
 mod lease_checks;
 mod new_group;
+mod pacing_checks;
 mod partition_checks;
 mod pipeline;
 mod plan;
@@ -124,6 +125,11 @@ fn the_first_seeds_reach_every_kind_of_fault() {
         Fact::Joined { member_plan, .. } if member_plan.handler == ConcurrentActor => {
             Some("concurrent actor")
         }
+        Fact::Joined { member_plan, .. } if member_plan.linger.is_some() => Some("linger"),
+        Fact::Joined { member_plan, .. } if member_plan.rate.is_some() => Some("rate limit"),
+        Fact::Joined { member_plan, .. } if !member_plan.delay.is_zero() => Some("delay"),
+        Fact::AskedToWait { holds_all: true, .. } => Some("hold"),
+        Fact::AskedToWait { .. } => Some("retry after"),
         Fact::RedrivenEnded { ending: CallEnding::Ack, .. } => Some("redrive"),
         Fact::RedrivenEnded { .. } => Some("failed redrive"),
         Fact::SentUnawaited => Some("unawaited publish"),
@@ -147,5 +153,5 @@ fn the_first_seeds_reach_every_kind_of_fault() {
     let kinds =
         |Report { plan, trace, .. }| trace.into_iter().filter_map(move |(_, it)| kind(plan, it));
     let seen: BTreeSet<_> = (0..60).map(simulate).flat_map(kinds).collect();
-    assert_eq!(seen.len(), 26, "only {seen:?}");
+    assert_eq!(seen.len(), 31, "only {seen:?}");
 }

@@ -34,6 +34,8 @@ pub(super) struct Plan {
     /// Whether it starts with more than a window of records, the first of which is slow to succeed.
     pub is_flood: bool,
     pub has_seeks: bool,
+    /// Whether members and handlers may ask for waits, and records have timestamps of their own.
+    pub is_paced: bool,
     /// Set if the broker is shut down in the middle of the faults: the time it is given.
     pub shutdown: Option<Duration>,
     /// The percentage of handler calls that fail.
@@ -59,6 +61,7 @@ impl Plan {
             letters,
             is_flood,
             has_seeks: chance(60),
+            is_paced: chance(50),
             shutdown: chance(20).then(|| Duration::from_millis(pick([0, 50, 3000, 60_000]))),
             failures: pick([0, 5, 20, 50]),
             delays: pick([0, 10, 50]),
@@ -90,10 +93,14 @@ pub(super) struct MemberPlan {
     pub skips_to_end: bool,
     pub timeout: Duration,
     pub handover: Duration,
+    pub delay: Duration,
+    pub rate: Option<(u32, Duration)>,
+    pub linger: Option<Duration>,
 }
 
 impl MemberPlan {
-    pub fn draw() -> Self {
+    pub fn draw(plan: &Plan) -> Self {
+        let (millis, is_set) = (Duration::from_millis, || plan.is_paced && chance(50));
         let several = fastrand::usize(2..=8);
         let (concurrency, batch_size) = pick([(1, 1), (several, 1), (1, several)]);
         let actor = pick([HandlerKind::SerialActor, HandlerKind::ConcurrentActor]);
@@ -106,6 +113,9 @@ impl MemberPlan {
             skips_to_end: chance(15),
             timeout: Duration::from_millis(pick([100, 500])),
             handover: Duration::from_millis(pick([0, 10, 100, 2000])),
+            delay: if is_set() { millis(pick([1, 30, 300, 2000])) } else { Duration::ZERO },
+            rate: is_set().then(|| pick([(1, millis(20)), (3, millis(100)), (10, millis(500))])),
+            linger: (batch_size > 1 && is_set()).then(|| millis(pick([5, 100, 1000]))),
         }
     }
 }

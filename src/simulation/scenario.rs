@@ -11,6 +11,7 @@ use super::fact::{Fact, Member};
 use super::plan::{DEAD_LETTERS, GROUP, Letters, Plan, TOPIC, WINDOW, a_while, chance, pick};
 use super::world::World;
 use super::{handler, new_group};
+use crate::model::time::wall_clock;
 use crate::{
     CaughtUp, Commit, Consumer, CreateTopic, DescribeConsumer, Error, Lag, NewRecord, Pause,
     Position, PublishBatch, Redrive, RegisterGroup, Resume, Seek, Stop,
@@ -133,6 +134,18 @@ impl Scenario {
     fn next_record(&mut self) -> NewRecord<Vec<u8>> {
         let record = NewRecord::new(self.serial.to_be_bytes().to_vec());
         self.serial += 1;
+        let (record, backdated) = match fastrand::u8(..10) {
+            0 if self.world.plan.is_paced => {
+                let age = a_while(3000);
+                (record.timestamp(wall_clock() - age), age)
+            }
+            // Longer than a run's calm, which would not end if the record waited for it.
+            1 if self.world.plan.is_paced => {
+                (record.timestamp(wall_clock() + 1000 * LULL), Duration::ZERO)
+            }
+            _ => (record, Duration::ZERO),
+        };
+        self.world.record(Fact::Sending { backdated });
         if chance(90) { record.key([fastrand::u8(..self.world.plan.keys)]) } else { record }
     }
 

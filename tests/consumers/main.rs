@@ -12,6 +12,8 @@ mod dead_letters;
 mod failures;
 mod fixture;
 mod out_of_range;
+mod paced_shutdown;
+mod pacing;
 mod redrive_handover;
 mod slow_handlers;
 mod span;

@@ -13,3 +13,4 @@ mod idempotency;
 mod order_service;
 mod records;
 mod shutdown;
+mod traces;

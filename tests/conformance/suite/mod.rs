@@ -12,6 +12,7 @@ mod handlers;
 mod idempotency;
 mod leftovers;
 mod ordering;
+mod pacing;
 mod producer;
 mod publishing;
 mod reading;
@@ -21,6 +22,7 @@ mod settings;
 mod streams;
 mod tables;
 mod topics;
+mod traces;
 mod transforms;
 mod worked_examples;
 

@@ -13,13 +13,13 @@ use crate::backend::unique;
 use crate::common::{Gate, Journal, PATIENCE, text};
 
 impl Fixture {
-    async fn target(&self) -> Result<String, Error> {
+    pub(super) async fn target(&self) -> Result<String, Error> {
         let name = unique("target");
         ask(&self.broker, CreateTopic::new(&name, 1)).await.map(|_| name)
     }
 
     /// On Kafka there are markers and aborted records between these.
-    async fn records_in(&self, topic: &str) -> Result<Vec<partix::Record>, Error> {
+    pub(super) async fn records_in(&self, topic: &str) -> Result<Vec<partix::Record>, Error> {
         let end = ask(&self.broker, partix::Locate::new(topic, Position::Latest)).await?[0];
         let (mut all, mut next) = (Vec::new(), 0);
         while next < end {
