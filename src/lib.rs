@@ -24,8 +24,9 @@
 //! | `json` (default) | `Topic::json` |
 //! | `web` | the actix-web scope |
 //! | `kafka` | `Broker::connect("kafka://…")`; it compiles librdkafka |
+//! | `kafka-server` | `KafkaServer`, which lets any Kafka client use an embedded broker |
 //! | `opentelemetry` | handler spans and publishes that join OpenTelemetry traces |
-//! | `cli` | the `partix` command, and `web` |
+//! | `cli` | the `partix` command, `web` and `kafka-server` |
 
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -33,7 +34,7 @@
 // A module imports only from those declared before it.
 mod model;
 
-#[cfg(feature = "kafka")]
+#[cfg(any(feature = "kafka", feature = "kafka-server"))]
 mod wire;
 
 #[macro_use]
@@ -63,6 +64,8 @@ mod stream;
 mod builder;
 mod table;
 
+#[cfg(feature = "kafka-server")]
+mod listener;
 mod serve;
 
 #[cfg(test)]
@@ -79,6 +82,8 @@ pub use consumer::nack::Nack;
 pub use consumer::retry::Retry;
 pub use consumer::settings::OutOfRange;
 pub use dead_letter::format::DeadLetter;
+#[cfg(feature = "kafka-server")]
+pub use listener::KafkaServer;
 pub use message::consumer::{
     DescribeConsumer, ListConsumers, Pause, PurgeDeadLetters, Redrive, Resume, WhenEnded,
 };

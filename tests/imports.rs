@@ -16,7 +16,7 @@ const LAYERS: &[&[&str]] = &[
     &["broker"],
     &["producer", "stream"],
     &["builder", "table"],
-    &["serve"],
+    &["listener", "serve"],
 ];
 
 /// Front ends never touch a back end or a lease directly, so they work on any back end.

@@ -1,6 +1,7 @@
 //! What a broker asks of its back end. A request is already checked against the limits, and
 //! carries the caller's own reply channel, so routing it needs no task and keeps its order.
 
+mod clients;
 mod faults;
 mod request;
 
@@ -11,6 +12,9 @@ use actix::Recipient;
 use futures::future::LocalBoxFuture;
 use tokio::time::Instant;
 
+pub(crate) use self::clients::{
+    AttachmentId, ClientCommit, ClientGroupRequest, ClientMember, ClientRead, ClientRequest,
+};
 pub(crate) use self::faults::Faults;
 pub(crate) use self::request::{
     CommitWithOutputs, GroupRequest, OutputsUnderWay, Request, TopicRequest,
@@ -85,9 +89,13 @@ impl BackendClient {
         self.0.connected()
     }
 
+    pub fn tell(&self, request: Request) {
+        self.0.do_send(request);
+    }
+
     pub fn ask<T: Send + 'static>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Answer<T> {
         let (reply, answer) = Reply::channel();
-        self.0.do_send(request(reply));
+        self.tell(request(reply));
         answer
     }
 

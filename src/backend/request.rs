@@ -2,6 +2,7 @@
 
 use std::sync::Weak;
 
+use super::clients::ClientRequest;
 use crate::actor::Reply;
 use crate::lease::{AtomicCommit, Fence, JoinRequest, Source};
 use crate::message::read::ReadOptions;
@@ -48,6 +49,8 @@ pub(crate) enum TopicRequest {
     ListGroups(Reply<Vec<String>>),
     DeleteGroup(Name, Reply<()>),
     Group(Name, GroupRequest),
+    #[cfg_attr(not(feature = "kafka-server"), allow(dead_code))]
+    Client(ClientRequest),
 }
 
 pub(crate) enum GroupRequest {
@@ -114,6 +117,7 @@ impl TopicRequest {
             Self::Group(_, Commit { partition, .. } | Committed(partition, _)) => Some(*partition),
             Self::Locate(_, partition, _) | Self::Group(_, Seek { partition, .. }) => *partition,
             Self::Group(_, GroupRequest::AwaitCommit(id, _)) => Some(id.partition()),
+            Self::Client(request) => request.partition(),
             _ => None,
         }
     }
@@ -127,6 +131,7 @@ impl TopicRequest {
             Self::ListGroups(reply) => reply.fail(error),
             Self::DeleteGroup(_, reply) | Self::Unpin(_, reply) => reply.fail(error),
             Self::Group(_, request) => request.fail(error),
+            Self::Client(request) => request.fail(error),
         }
     }
 }

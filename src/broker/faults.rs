@@ -10,7 +10,7 @@ use futures::future::{FutureExt, LocalBoxFuture, OptionFuture, Shared, join_all}
 
 use super::{Broker, BrokerState};
 use crate::actor::Reply;
-use crate::backend::{GroupRequest, Request, TopicRequest};
+use crate::backend::{ClientGroupRequest, ClientRequest, GroupRequest, Request, TopicRequest};
 use crate::message::fault::{Fault, InjectFault, Operation};
 use crate::model::Name;
 use crate::model::error::Error;
@@ -61,6 +61,15 @@ impl BrokerState {
                         GroupRequest::Commit { partition, offset, from, reply },
                     ),
                 )
+            }
+            TopicRequest::Client(ClientRequest::Group(
+                group,
+                ClientGroupRequest::Commit { commits, pool, reply },
+            )) => {
+                let fault = self.faults.take(&topic, Operation::Commit);
+                let reply = reporting(fault, &topic, reply);
+                let commit = ClientGroupRequest::Commit { commits, pool, reply };
+                (fault, TopicRequest::Client(ClientRequest::Group(group, commit)))
             }
             flush @ TopicRequest::Flush(_) => (None, flush),
             other => return self.backend.borrow_mut().submit(Request::Topic(topic, other)),

@@ -16,6 +16,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use actix::prelude::*;
+use tokio::sync::watch;
 
 use self::catch_up::ActivityWatchers;
 use self::faults::DelayedRequests;
@@ -75,13 +76,15 @@ struct BrokerState {
     has_had_faults: Cell<bool>,
     delayed: DelayedRequests,
     phase: Cell<BrokerPhase>,
+    /// The same, for other threads.
+    announced_phase: watch::Sender<BrokerPhase>,
     shutdowns: RefCell<Waiters<(), ShutdownReport>>,
     /// Dropped with the broker, which tells a thread of its own to end.
     _keeps_thread_alive: Option<Reply<()>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum BrokerPhase {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum BrokerPhase {
     Open,
     /// Shutting down, but handlers may still publish.
     Draining,
@@ -90,6 +93,11 @@ enum BrokerPhase {
 }
 
 impl BrokerState {
+    fn enter(&self, phase: BrokerPhase) {
+        self.phase.set(phase);
+        self.announced_phase.send_replace(phase);
+    }
+
     #[inline]
     fn submit(self: &Rc<Self>, request: Request) {
         if let Some(topic) = request.makes_work_in() {
@@ -125,6 +133,7 @@ impl Broker {
             has_had_faults: Cell::new(false),
             delayed: DelayedRequests::default(),
             phase: Cell::new(BrokerPhase::Open),
+            announced_phase: watch::Sender::new(BrokerPhase::Open),
             shutdowns: RefCell::new(Waiters::new("callers waiting for this shutdown")),
             _keeps_thread_alive: keeps_thread_alive,
         };

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 
 use actix::prelude::*;
 use futures::future::{BoxFuture, join_all};
+use tokio::sync::watch;
 
 use super::{Broker, BrokerPhase, BrokerState};
 use crate::actor::Deferred;
@@ -54,6 +55,8 @@ pub(crate) struct BackendInfo {
     pub limits: Limits,
     pub capabilities: Capabilities,
     pub key_ledger: Arc<KeyLedger>,
+    #[cfg_attr(not(feature = "kafka-server"), expect(dead_code))]
+    pub phase: watch::Receiver<BrokerPhase>,
 }
 
 pub(crate) struct RegisterProducer(pub Weak<dyn Outbox>);
@@ -201,6 +204,7 @@ impl Handler<DescribeBackend> for Broker {
             limits: limits.clone(),
             capabilities: *capabilities,
             key_ledger: backend.borrow().key_ledger(),
+            phase: self.state.announced_phase.subscribe(),
         })
     }
 }

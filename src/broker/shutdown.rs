@@ -45,7 +45,7 @@ impl BrokerState {
         if !is_quiet {
             let _ = timeout_at(deadline, self.flush()).await;
         }
-        self.phase.set(BrokerPhase::Sealed);
+        self.enter(BrokerPhase::Sealed);
         let closed = self.backend.borrow_mut().close(deadline);
         let Leftovers { backlog, publishes } = closed.await;
 
@@ -84,7 +84,7 @@ impl BrokerState {
             *deadline = Instant::now().max(*deadline);
             let _ = timeout_at(later(*deadline, GRACE), self.flush()).await;
         }
-        self.phase.set(BrokerPhase::Sealed);
+        self.enter(BrokerPhase::Sealed);
         parked
     }
 }
@@ -121,7 +121,7 @@ impl Handler<Shutdown> for Broker {
         let state = self.state.clone();
         if state.phase.get() == BrokerPhase::Open {
             tracing::info!(within = ?shutdown.within, "shutting down");
-            state.phase.set(BrokerPhase::Draining);
+            state.enter(BrokerPhase::Draining);
             let (state, broker, deadline) =
                 (state.clone(), ctx.address(), from_now(shutdown.within));
             actix::spawn(async move {

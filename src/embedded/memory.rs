@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
+use super::sequences::Sequences;
 use crate::backend::MemoryUse;
 use crate::model::Name;
 use crate::model::idempotency::KeyLedger;
@@ -22,7 +23,7 @@ fn headroom(total: usize, held: usize) -> usize {
 }
 
 /// Never reused by a broker.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct TopicId(u64);
 
 /// What a topic could evict to meet the total, from the least to the most willingly.
@@ -87,8 +88,9 @@ pub(super) struct MemoryPool {
     /// One request is under way at a time, so that no two topics evict for the same shortfall.
     asked: Option<TopicId>,
     last_id: u64,
-    /// Idempotency keys have a limit of their own.
+    /// These two have limits of their own.
     pub key_ledger: Arc<KeyLedger>,
+    pub sequences: Sequences,
 }
 
 impl MemoryPool {
@@ -102,6 +104,7 @@ impl MemoryPool {
         let (topics, by_spare, by_need, asked) = Default::default();
         let (used, pinned, waiting_bytes, last_id) = (0, 0, 0, 0);
         Self {
+            sequences: Sequences::default(),
             total,
             is_hard,
             used,

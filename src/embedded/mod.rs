@@ -14,6 +14,7 @@ mod atomic;
 mod compactor;
 mod log;
 mod memory;
+mod sequences;
 mod state;
 mod survey;
 

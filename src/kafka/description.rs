@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-use bytes::Bytes;
-
 use super::cluster::Cluster;
 use super::errors::{Action, Code, Right, code, retry};
 use super::net::{Address, Lane};
@@ -13,7 +11,7 @@ use crate::wire::messages::{
     ClassicAssignment, ClassicGroup, ClassicSubscription, ConsumerGroup,
     ConsumerGroupDescribeRequest, DescribeGroupsRequest, TopicPartitions,
 };
-use crate::wire::{Field, Reader};
+use crate::wire::read_versioned;
 
 #[derive(Default)]
 pub(super) struct GroupDescription {
@@ -63,18 +61,14 @@ impl GroupDescription {
     }
 
     fn classic(group: ClassicGroup) -> Self {
-        fn parse<T: Field>(bytes: Bytes) -> Option<T> {
-            let version = i16::from_be_bytes(*bytes.first_chunk()?);
-            T::read(&mut Reader::new(bytes, version, false)).ok()
-        }
         let members = group.members.into_iter().map(|member| {
-            let subscription = parse::<ClassicSubscription>(member.subscription);
+            let subscription = read_versioned::<ClassicSubscription>(member.subscription);
             let (topics, owned) = subscription.map(|it| (it.topics, it.owned)).unzip();
             MemberDescription {
                 name: member.client,
                 instance: member.instance,
                 topics,
-                assignment: parse::<ClassicAssignment>(member.assignment)
+                assignment: read_versioned::<ClassicAssignment>(member.assignment)
                     .unwrap_or_default()
                     .topics,
                 owned: owned.unwrap_or_default(),

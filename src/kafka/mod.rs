@@ -167,6 +167,10 @@ impl KafkaShared {
             TopicRequest::DeleteGroup(group, reply) => {
                 self.in_group(topic, group, Right::Read, reply, async |it| it.delete().await);
             }
+            TopicRequest::Client(request) => {
+                request
+                    .fail(Error::invalid("back end", "only an embedded one serves Kafka clients"));
+            }
             TopicRequest::Group(group, request) => self.on_group(topic, group, request),
         }
     }

@@ -165,8 +165,12 @@ impl Cluster {
         let action = Action::new("read offsets in", right).topic(&layout.name).group(group);
         let wanted =
             TopicPartitions { name: layout.name.clone(), partitions: scope.clone().collect() };
-        let request =
-            &OffsetFetchRequest { group: group.into(), topics: Some(vec![wanted]), must_be_stable };
+        let request = &OffsetFetchRequest {
+            groups: Vec::new(),
+            group: group.into(),
+            topics: Some(vec![wanted]),
+            must_be_stable,
+        };
         let ask =
             |coordinator| async move { self.ask_offsets(&coordinator, action, request).await };
         let found = retry(|| self.brokers().at_coordinator(action, ask)).await?;

@@ -140,7 +140,11 @@ impl Cluster {
     pub(super) async fn delete(&self, topic: &str) -> Result<(), Error> {
         let action = Action::new("delete", Right::Delete).topic(topic);
         let old = self.layout(action).await?;
-        let request = DeleteTopicsRequest { topics: vec![topic.into()], timeout_ms: CHANGE_MILLIS };
+        let request = DeleteTopicsRequest {
+            topics: vec![topic.into()],
+            timeout_ms: CHANGE_MILLIS,
+            ..Default::default()
+        };
         let deleted =
             self.change(&request).await?.topics.pop().ok_or_else(|| action.unanswered())?;
         match code(deleted.error) {

@@ -61,7 +61,7 @@ impl InjectFault {
         Self { topic: topic.topic_name(), operation: Operation::Publish, fault, times: 1 }
     }
 
-    /// For the next commit in `topic`, by a consumer or by [`Commit`](crate::Commit).
+    /// For the next commit in `topic`, by a consumer, a Kafka client or [`Commit`](crate::Commit).
     pub fn commits(topic: impl TopicRef, fault: Fault) -> Self {
         Self { topic: topic.topic_name(), operation: Operation::Commit, fault, times: 1 }
     }

@@ -13,6 +13,7 @@ pub(crate) mod pending;
 pub(crate) mod position;
 pub(crate) mod record;
 pub(crate) mod report;
+pub(crate) mod room;
 pub(crate) mod time;
 pub(crate) mod topic;
 pub(crate) mod trace;

@@ -130,6 +130,24 @@ pub(crate) struct PendingBatch {
     /// check of each record.
     has_options: bool,
     longest: usize,
+    pub from_client: Option<ClientBatch>,
+}
+
+/// What a Kafka client says of its batch.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ClientBatch {
+    pub partition: u32,
+    /// Set by an idempotent producer.
+    pub sequence: Option<Sequence>,
+}
+
+/// A batch's place among those of its producer to one partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Sequence {
+    pub producer: i64,
+    pub epoch: i16,
+    /// The number of its first record.
+    pub first: i32,
 }
 
 impl PendingBatch {
@@ -146,6 +164,16 @@ impl PendingBatch {
 
     pub fn routed(chunk: Chunk, partition: u32, among: u32) -> Self {
         Self { chunk, partition: Some(partition), routed_among: Some(among), ..Self::default() }
+    }
+
+    #[cfg(feature = "kafka-server")]
+    pub fn for_client(chunk: Chunk, batch: ClientBatch) -> Self {
+        Self {
+            chunk,
+            partition: Some(batch.partition),
+            from_client: Some(batch),
+            ..Self::default()
+        }
     }
 
     /// Reserves room for `count` records of this size, within reason: it is only a guess.

@@ -27,10 +27,12 @@ pub(crate) struct RecordBatch<'a> {
     /// The offset after it. Compaction may have removed its last records.
     pub end: u64,
     pub producer: i64,
+    pub producer_epoch: i16,
+    pub first_sequence: i32,
     attributes: i16,
     first_timestamp: i64,
     latest_timestamp: i64,
-    count: u32,
+    pub count: u32,
     records: &'a [u8],
 }
 
@@ -51,12 +53,14 @@ impl<'a> RecordBatch<'a> {
         let attributes = batch.try_get_i16()?;
         let end = first_offset.checked_add(u64::from(batch.try_get_u32()?) + 1);
         let (first_timestamp, latest_timestamp) = (batch.try_get_i64()?, batch.try_get_i64()?);
-        let (producer, _epoch, _sequence) =
+        let (producer, producer_epoch, first_sequence) =
             (batch.try_get_i64()?, batch.try_get_i16()?, batch.try_get_i32()?);
         Ok(Some(Self {
             first_offset,
             end: end.ok_or(Malformed("its offsets are out of range"))?,
             producer,
+            producer_epoch,
+            first_sequence,
             attributes,
             first_timestamp,
             latest_timestamp,
@@ -74,14 +78,19 @@ impl<'a> RecordBatch<'a> {
         self.attributes & IS_MARKER != 0
     }
 
-    /// Gives `each` the records in order, with their offsets.
+    /// The size of its records as they came, which may be compressed.
+    pub fn packed_bytes(&self) -> usize {
+        self.records.len()
+    }
+
+    /// Gives `each` the records in order, with their offsets, and returns their size uncompressed.
     pub fn read(
         &self,
         most_bytes: usize,
         mut each: impl FnMut(u64, RecordParts<'_>),
-    ) -> Result<(), Malformed> {
+    ) -> Result<usize, Malformed> {
         if self.count == 0 {
-            return Ok(());
+            return Ok(0);
         }
         let plain = decompress(self.attributes & CODEC_BITS, self.records, most_bytes)?;
         let (mut records, mut packed_headers) = (&*plain, Vec::new());
@@ -106,7 +115,10 @@ impl<'a> RecordBatch<'a> {
                 RecordParts { key, value, headers: &packed_headers, timestamp },
             );
         }
-        Ok(())
+        records
+            .is_empty()
+            .then_some(plain.len())
+            .ok_or(Malformed("it has more records than it says"))
     }
 }
 

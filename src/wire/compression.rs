@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 use std::io::Read;
 
+use ruzstd::decoding::StreamingDecoder;
+
 use super::Malformed;
 
 const DAMAGED: Malformed = Malformed("it does not decompress");
-pub(super) const TOO_LARGE: Malformed = Malformed("it decompresses to more than can be held");
+pub(crate) const TOO_LARGE: Malformed = Malformed("it decompresses to more than can be held");
 
 /// Java's snappy stream: this, two version numbers, and then blocks with their lengths.
 const SNAPPY_STREAM: &[u8] = b"\x82SNAPPY\0";
@@ -36,7 +38,10 @@ fn read_all(decoder: impl Read, most: usize) -> Result<Vec<u8>, Malformed> {
 fn zstd(mut frames: &[u8], most: usize) -> Result<Vec<u8>, Malformed> {
     let mut plain = Vec::new();
     while !frames.is_empty() {
-        let frame = ruzstd::decoding::StreamingDecoder::new(&mut frames).map_err(|_| DAMAGED)?;
+        // The decoder fills its window before it gives anything.
+        let window = most.saturating_mul(2).max(8 << 20) as u64;
+        let frame =
+            StreamingDecoder::new_with_max_window_size(&mut frames, window).map_err(|_| DAMAGED)?;
         plain.extend(read_all(frame, most - plain.len())?);
     }
     Ok(plain)
@@ -54,7 +59,9 @@ fn snappy(bytes: &[u8], most: usize) -> Result<Vec<u8>, Malformed> {
 }
 
 fn snappy_block(block: &[u8], most: usize) -> Result<Vec<u8>, Malformed> {
-    if snap::raw::decompress_len(block).map_err(|_| DAMAGED)? > most {
+    // This much is reserved on the block's word, and none expands more than 22 times.
+    let claimed = snap::raw::decompress_len(block).ok().filter(|&it| it / 22 <= block.len());
+    if claimed.ok_or(DAMAGED)? > most {
         return Err(TOO_LARGE);
     }
     snap::raw::Decoder::new().decompress_vec(block).map_err(|_| DAMAGED)

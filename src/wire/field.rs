@@ -7,6 +7,8 @@ use crate::model::Name;
 
 const CUT_SHORT: Malformed = Malformed("it is cut short");
 
+const MOST_LIST_BYTES: usize = 4 << 20;
+
 pub(crate) trait Field: Sized {
     fn read(reader: &mut Reader) -> Result<Self, Malformed>;
     fn write(&self, writer: &mut Writer) -> Result<(), Malformed>;
@@ -65,11 +67,23 @@ pub(crate) struct Reader {
     rest: Bytes,
     pub version: i16,
     is_flexible: bool,
+    /// How much more memory the items of its lists may take.
+    list_bytes: usize,
 }
 
 impl Reader {
     pub fn new(bytes: Bytes, version: i16, is_flexible: bool) -> Self {
-        Self { rest: bytes, version, is_flexible }
+        Self { rest: bytes, version, is_flexible, list_bytes: usize::MAX }
+    }
+
+    /// An empty item is a byte or two here and dozens in memory, so this limits what lists may take.
+    pub fn untrusted(bytes: Bytes, version: i16, is_flexible: bool) -> Self {
+        let list_bytes = (8 * bytes.len() + (64 << 10)).min(MOST_LIST_BYTES);
+        Self { list_bytes, ..Self::new(bytes, version, is_flexible) }
+    }
+
+    pub fn into_rest(self) -> Bytes {
+        self.rest
     }
 
     /// Steps over the tagged fields.
@@ -109,6 +123,7 @@ pub(super) fn read_varint(bytes: &mut impl Buf) -> Result<u64, Malformed> {
     Err(Malformed("a number in it has no end"))
 }
 
+#[inline]
 pub(super) fn write_varint(bytes: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
@@ -132,6 +147,15 @@ impl Writer {
         Self { is_flexible, ..self }
     }
 
+    /// Fills in the length, for which the first four bytes were kept.
+    pub fn into_frame(mut self) -> Result<Vec<u8>, Malformed> {
+        let length =
+            i32::try_from(self.bytes.len() - 4).map_err(|_| Malformed("it is too long"))?;
+        self.bytes[..4].copy_from_slice(&length.to_be_bytes());
+        Ok(self.bytes)
+    }
+
+    #[cfg(any(test, feature = "kafka-server"))]
     pub fn into_bytes(self) -> Vec<u8> {
         self.bytes
     }
@@ -147,7 +171,10 @@ impl Writer {
 
     fn sized<L: Field + TryFrom<i64>>(&mut self, bytes: Option<&[u8]>) -> Result<(), Malformed> {
         self.length::<L>(bytes.map(<[u8]>::len))?;
-        self.bytes.extend_from_slice(bytes.unwrap_or_default());
+        let bytes = bytes.unwrap_or_default();
+        // With room for what follows, or the next field would have all of this copied again.
+        self.bytes.reserve(bytes.len() + 256);
+        self.bytes.extend_from_slice(bytes);
         Ok(())
     }
 
@@ -241,5 +268,8 @@ fn read_list<T: Field>(reader: &mut Reader) -> Result<Option<Vec<T>>, Malformed>
     if count > reader.rest.len() {
         return Err(CUT_SHORT);
     }
+    // A number in a request becomes an entry in its response, so no item counts as less than that.
+    let left = reader.list_bytes.checked_sub(count.saturating_mul(size_of::<T>().max(32)));
+    reader.list_bytes = left.ok_or(Malformed("its lists have too many items"))?;
     (0..count).map(|_| T::read(reader)).collect::<Result<_, _>>().map(Some)
 }

@@ -1,6 +1,12 @@
 //! Kafka's wire protocol, with no sockets: its messages, and the batches that records travel in.
+// The client and the listener each use a part of it.
+#![cfg_attr(
+    not(all(feature = "kafka", feature = "kafka-server")),
+    allow(dead_code, unused_imports)
+)]
 
 pub(crate) mod batch;
+pub(crate) mod batch_writer;
 mod compression;
 #[macro_use]
 mod field;
@@ -11,6 +17,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 
+pub(crate) use self::compression::TOO_LARGE;
 pub(crate) use self::field::{Field, Reader, Writer};
 
 /// What is wrong with some bytes, or with a value that cannot be sent.
@@ -28,7 +35,7 @@ pub(crate) trait Request: Field {
 
     const NAME: &str;
     const KEY: i16;
-    /// Those that its fields are declared for.
+    /// Those that partix sends. The listener has a table of those that it serves.
     const VERSIONS: RangeInclusive<i16>;
     /// The first version with compact lengths and tagged fields.
     const FLEXIBLE_FROM: i16;
@@ -45,10 +52,7 @@ pub(crate) trait Request: Field {
         let mut writer = header.continued(version >= Self::FLEXIBLE_FROM);
         writer.end_struct();
         self.write(&mut writer)?;
-        let mut frame = writer.into_bytes();
-        let length = i32::try_from(frame.len() - 4).map_err(|_| Malformed("it is too long"))?;
-        frame[..4].copy_from_slice(&length.to_be_bytes());
-        Ok(frame)
+        writer.into_frame()
     }
 
     /// `frame` is what follows the length.
@@ -60,6 +64,46 @@ pub(crate) trait Request: Field {
         reader.end_struct()?;
         Self::Response::read(&mut reader)
     }
+
+    /// `rest` is what follows a [`RequestHeader`].
+    fn from_frame(rest: Bytes, version: i16) -> Result<Self, Malformed> {
+        let mut reader = Reader::untrusted(rest, version, version >= Self::FLEXIBLE_FROM);
+        reader.end_struct()?;
+        Self::read(&mut reader)
+    }
+
+    /// The whole frame, length included.
+    fn response_frame(
+        response: &Self::Response,
+        version: i16,
+        correlation: i32,
+    ) -> Result<Vec<u8>, Malformed> {
+        let mut writer = Writer::new(version, version >= Self::FLEXIBLE_FROM);
+        0i32.write(&mut writer)?;
+        correlation.write(&mut writer)?;
+        // A client must be able to read this one before it knows our versions.
+        if Self::KEY != messages::ApiVersionsRequest::KEY {
+            writer.end_struct();
+        }
+        response.write(&mut writer)?;
+        writer.into_frame()
+    }
+}
+
+/// Reads what a consumer has put in a field of bytes, which begins with a version of its own.
+pub(crate) fn read_versioned<T: Field>(bytes: Bytes) -> Option<T> {
+    let version = i16::from_be_bytes(*bytes.first_chunk()?);
+    T::read(&mut Reader::untrusted(bytes, version, false)).ok()
+}
+
+structs! {
+    /// How every request begins. It is never flexible, though tagged fields may follow it.
+    RequestHeader {
+        key: i16,
+        version: i16,
+        correlation: i32,
+        client: crate::model::Name,
+    }
 }
 
 #[cfg(test)]
@@ -70,7 +114,7 @@ mod tests {
     use super::*;
 
     fn delete(topic: &str) -> DeleteTopicsRequest {
-        DeleteTopicsRequest { topics: vec![topic.into()], timeout_ms: 9 }
+        DeleteTopicsRequest { topics: vec![topic.into()], timeout_ms: 9, ..Default::default() }
     }
 
     #[test]
@@ -85,7 +129,7 @@ mod tests {
     fn tagged_fields_are_stepped_over_and_a_stray_answer_is_refused() {
         let frame = Bytes::from_static(b"\0\0\0\x07\0\0\0\0\0\x02\x02t\0\x03\x01\x09\x02ab\0");
         let response = DeleteTopicsRequest::response(frame.clone(), 4, 7).unwrap();
-        assert_eq!((&*response.topics[0].name, response.topics[0].error), ("t", 3));
+        assert_eq!((response.topics[0].name.as_deref(), response.topics[0].error), (Some("t"), 3));
         assert!(DeleteTopicsRequest::response(frame, 4, 8).is_err());
     }
 

@@ -49,6 +49,8 @@ async fn it_waits_out_a_pause_that_ends_in_time_and_reports_one_that_does_not() 
 async fn records_that_the_rate_limit_keeps_past_the_deadline_are_unfinished() {
     let f = Fixture::filled(5).await;
     let (_, calls) = timed(f.consumer().rate_limit(1, 25 * SECOND), None).await;
-    let Err(Error::Unfinished { left, .. }) = shut_down(&f).await else { panic!("nothing is left") };
+    let Err(Error::Unfinished { left, .. }) = shut_down(&f).await else {
+        panic!("nothing is left")
+    };
     assert_eq!((calls.times(), left[0].records), (vec![0, 25, 50], 2));
 }

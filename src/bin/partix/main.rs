@@ -1,6 +1,7 @@
 //! The `partix` command.
 
 mod http;
+mod kafka;
 mod listen;
 mod logging;
 mod read;

@@ -11,6 +11,7 @@ use partix::{Broker, CreateTopic, DescribeBroker, DescribeTopic, Limits, LineSer
 use tokio::net::TcpListener;
 
 use crate::http::Http;
+use crate::kafka::KafkaArguments;
 use crate::{listen, logging, signals, stdin};
 
 const SHUTDOWN_TIME: Duration = Duration::from_secs(10);
@@ -50,6 +51,8 @@ pub struct ServeArguments {
     /// Allow a --line address beyond loopback, although the protocol has no authentication
     #[arg(long, requires = "line")]
     line_allow_remote: bool,
+    #[command(flatten)]
+    kafka: KafkaArguments,
     /// Publish each line of standard input to the first topic
     #[arg(long, requires = "topics", group = "work")]
     stdin: bool,
@@ -70,13 +73,14 @@ fn size(text: &str) -> Result<usize, &'static str> {
 /// `Ok(false)` is a failure that has already been reported.
 pub async fn run(options: ServeArguments) -> Result<bool> {
     let stop = signals::stop_requested()?.shared();
-    let limits = options.memory.into_iter().fold(Limits::default(), Limits::memory);
+    let limits = options.memory.into_iter().fold(options.kafka.limits(), Limits::memory);
     let broker = Broker::builder().limits(limits).connect(&options.backend).await?;
     let is_in_memory = broker.send(DescribeBroker).await??.memory_total.is_some();
     ensure!(
         is_in_memory || options.memory.is_none(),
         "--memory is only for the back end memory://"
     );
+    ensure!(is_in_memory || !options.kafka.is_on(), "--kafka is only for the back end memory://");
     let http = match &options.http {
         Some(address) => Some(Http::open(&broker, address, options.read_only).await?),
         None => None,
@@ -87,6 +91,7 @@ pub async fn run(options: ServeArguments) -> Result<bool> {
         ensure!(found == *partitions as usize, "topic {name:?} already has {found} partitions");
     }
     let line = open_line(&broker, &options).await?;
+    let kafka = options.kafka.start(&broker).await?;
 
     let serving = async {
         match line {
@@ -100,7 +105,7 @@ pub async fn run(options: ServeArguments) -> Result<bool> {
         if let (true, Some((topic, _))) = (options.stdin, options.topics.first()) {
             let published = stdin::publish_lines(&broker, topic).await;
             is_input_ok = published.inspect_err(logging::fatal).is_ok();
-            if options.line.is_none() && options.http.is_none() {
+            if options.line.is_none() && options.http.is_none() && !options.kafka.is_on() {
                 return;
             }
         }
@@ -111,6 +116,7 @@ pub async fn run(options: ServeArguments) -> Result<bool> {
         tokio::select! {
             result = serving => served = result,
             () = publishing => {}
+            result = kafka => served = result,
         }
     };
 

@@ -12,7 +12,7 @@ use crate::actor::{Reply, SortedWaiters};
 use crate::embedded::memory::{MemoryPool, MemoryRequest, Spare, Usage};
 use crate::model::chunk::{Chunk, Chunks};
 use crate::model::error::Error;
-use crate::model::pending::{Appended, PendingBatch, Route, split};
+use crate::model::pending::{Appended, ClientBatch, PendingBatch, Route, split};
 use crate::model::time::{Now, later};
 
 /// What a waiting publish takes beyond its records: its reply channel and its place in the queue.
@@ -29,13 +29,14 @@ const LONGEST_EVICTION: Duration = Duration::from_secs(1);
 /// What a publish gets once there is room for it.
 pub(super) enum Admission {
     Store(Reply<Appended>),
+    StoreForClient(ClientBatch, Reply<Appended>),
     Reserve(Reply<Reserved>),
 }
 
 impl Admission {
     fn fail(self, error: Error) {
         match self {
-            Self::Store(reply) => reply.fail(error),
+            Self::Store(reply) | Self::StoreForClient(_, reply) => reply.fail(error),
             Self::Reserve(reply) => reply.fail(error),
         }
     }
@@ -125,8 +126,12 @@ impl TopicState {
             Err(error) => return reply.fail(error),
         };
         let bytes = batch.chunk.stored_size();
+        let count = batch.chunk.len();
+        if batch.from_client.and_then(|it| self.find_sent_again(it, count, memory)).is_some() {
+            return self.admit(batch.chunk, route, 0, reply, now, memory);
+        }
         if let (0, Admission::Store(_)) = (bytes, &reply) {
-            return self.admit(batch.chunk, Route::Split(Vec::new()), 0, reply, now);
+            return self.admit(batch.chunk, Route::Split(Vec::new()), 0, reply, now, memory);
         }
         let has_keys = if self.spec.is_compacted { batch.check_keys(self.name()) } else { Ok(()) };
         if let Err(error) = has_keys.and_then(|()| self.check_size(bytes, memory)) {
@@ -134,11 +139,11 @@ impl TopicState {
         }
         let is_first = self.waiting.queue.is_empty();
         if is_first && self.fits(bytes, memory) {
-            return self.admit(batch.chunk, route, bytes, reply, now);
+            return self.admit(batch.chunk, route, bytes, reply, now, memory);
         }
         let bytes = self.new_bytes(&batch.chunk, &route, now);
         if bytes == 0 || (is_first && self.make_room(bytes, memory)) {
-            return self.admit(batch.chunk, route, bytes, reply, now);
+            return self.admit(batch.chunk, route, bytes, reply, now, memory);
         }
         if !may_wait {
             return reply.fail(self.full(memory));
@@ -194,7 +199,7 @@ impl TopicState {
                 && (bytes == 0 || self.make_room(bytes, memory))
                 && let Some(first) = self.waiting.pop(VecDeque::pop_front)
             {
-                self.admit(first.records, first.route, bytes, first.reply, now);
+                self.admit(first.records, first.route, bytes, first.reply, now, memory);
             }
             self.compact_if_due(!self.waiting.queue.is_empty());
             memory.report(self.id, self.usage());
@@ -266,12 +271,23 @@ impl TopicState {
     }
 
     /// `bytes` is the room that was found for them.
-    fn admit(&mut self, records: Chunk, route: Route, bytes: usize, reply: Admission, now: &Now) {
+    fn admit(
+        &mut self,
+        records: Chunk,
+        route: Route,
+        bytes: usize,
+        reply: Admission,
+        now: &Now,
+        memory: &mut MemoryPool,
+    ) {
         if let Err(error) = self.check_room_for_keys(&records, &route, now) {
             return reply.fail(error);
         }
         match reply {
             Admission::Store(reply) => self.store_once(records, route, reply, now),
+            Admission::StoreForClient(batch, reply) => {
+                self.store_for_client((batch, records), reply, now, memory);
+            }
             Admission::Reserve(reply) => {
                 let is_taken = reply.deliver(Ok(Reserved { records, route, bytes }));
                 self.reserved_bytes += if is_taken { bytes } else { 0 };
@@ -305,7 +321,8 @@ impl TopicState {
         self.effects.push_back(effect);
     }
 
-    fn give_offsets(&mut self, partition: u32, chunks: Chunks, now: &Now) -> AppendPart {
+    pub(super) fn give_offsets(&mut self, partition: u32, chunks: Chunks, now: &Now) -> AppendPart {
+        self.has_appended = true;
         let part = AppendPart { offset: self.holdings.bounds(partition).end, chunks };
         if let Some(expiry) = &mut self.expiry
             && expiry.note_append(partition, part.offset + part.len() as u64, now.get())

@@ -19,7 +19,9 @@ pub(super) enum WaitFor {
 
 struct GroupCursors {
     holds_back: bool,
-    /// The next offset to read, on each partition where the group counts.
+    /// If not, eviction goes on as if the group did not exist.
+    counts: bool,
+    /// The next offset to read, on each partition that the group has used.
     offsets: Vec<Option<u64>>,
 }
 
@@ -52,7 +54,11 @@ impl Cursors {
     /// A new group, which counts on no partition yet.
     pub fn add_group(&mut self) -> GroupId {
         self.last_id += 1;
-        let group = GroupCursors { holds_back: true, offsets: vec![None; self.rankings.len()] };
+        let group = GroupCursors {
+            holds_back: true,
+            counts: true,
+            offsets: vec![None; self.rankings.len()],
+        };
         self.groups.insert(GroupId(self.last_id), group);
         GroupId(self.last_id)
     }
@@ -63,9 +69,20 @@ impl Cursors {
     }
 
     pub fn set_holds_back(&mut self, id: GroupId, holds_back: bool) {
-        self.unrank(id);
-        self.groups.entry(id).and_modify(|group| group.holds_back = holds_back);
-        self.rank(id);
+        self.change(id, |group| group.holds_back = holds_back);
+    }
+
+    pub fn set_counts(&mut self, id: GroupId, counts: bool) {
+        self.change(id, |group| group.counts = counts);
+    }
+
+    pub fn forget(&mut self, id: GroupId, partitions: &BTreeSet<u32>) {
+        self.change(id, |group| {
+            let offsets = (0..).zip(&mut group.offsets);
+            offsets
+                .filter(|(it, _)| partitions.contains(it))
+                .for_each(|(_, offset)| *offset = None);
+        });
     }
 
     pub fn get(&self, id: GroupId, partition: u32) -> Option<u64> {
@@ -77,6 +94,9 @@ impl Cursors {
         let Some(group) = self.groups.get_mut(&id) else { return false };
         let old = group.offsets[partition as usize].replace(offset);
         crash_point("between a commit and its ranking");
+        if !group.counts {
+            return false;
+        }
         let ranking = self.rankings[partition as usize].of(group.holds_back);
         let slowest = ranking.first().copied();
         if let Some(old) = old {
@@ -113,6 +133,12 @@ impl Cursors {
         Vec::from_iter(self.groups.keys().copied()).into_iter().for_each(|id| self.rank(id));
     }
 
+    fn change(&mut self, id: GroupId, change: impl FnOnce(&mut GroupCursors)) {
+        self.unrank(id);
+        self.groups.entry(id).and_modify(change);
+        self.rank(id);
+    }
+
     fn rank(&mut self, id: GroupId) {
         self.for_each_cursor(id, |ranking, offset| ranking.insert((offset, id)));
     }
@@ -126,7 +152,7 @@ impl Cursors {
         id: GroupId,
         change: impl Fn(&mut BTreeSet<(u64, GroupId)>, u64) -> bool,
     ) {
-        let Some(group) = self.groups.get(&id) else { return };
+        let Some(group) = self.groups.get(&id).filter(|it| it.counts) else { return };
         for (ranking, offset) in self.rankings.iter_mut().zip(&group.offsets) {
             if let Some(offset) = *offset {
                 change(ranking.of(group.holds_back), offset);

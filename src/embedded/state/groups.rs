@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::client_groups::ClientSide;
 use super::reads::Located;
 use super::{CountedMember, Effect, GroupId, TopicState};
 use crate::actor::{Reply, SortedWaiters};
@@ -26,6 +27,7 @@ type Targets = VecDeque<(u32, u64)>;
 pub(super) struct GroupState {
     pub name: Name,
     members: CountedMember,
+    pub clients: ClientSide,
     /// The fence of each partition's latest lease.
     fences: BTreeMap<u32, Fence>,
     /// Each waits under the first of its targets that is not reached.
@@ -98,12 +100,14 @@ impl TopicState {
     pub(super) fn describe_group(&self, name: &str, id: Option<GroupId>) -> GroupInfo {
         let cursor =
             |it| CursorInfo::new(it, Some(self.position(id, it)), self.holdings.bounds(it));
-        GroupInfo {
+        let mut info = GroupInfo {
             topic: self.name().to_string(),
             group: name.into(),
             members: Vec::new(),
             partitions: self.all_partitions().map(cursor).collect(),
-        }
+        };
+        id.and_then(|id| self.groups.get(&id)).inspect(|it| it.clients.add_members_to(&mut info));
+        info
     }
 
     pub(super) fn delete_group(&mut self, name: &str) -> Result<(), Error> {
@@ -156,6 +160,7 @@ impl TopicState {
         partitions: Range<u32>,
         offsets: Vec<u64>,
     ) -> Result<(), Error> {
+        self.check_no_clients(name, "Seek, while they are Kafka clients,")?;
         let id = self.use_group(name, 0..0)?;
         if self.member_count(id) > 0 {
             self.effects.push_back(Effect::Fenced { group: id, partitions: partitions.clone() });
@@ -197,11 +202,22 @@ impl TopicState {
         committed.unwrap_or_else(|| self.holdings.bounds(partition).earliest)
     }
 
-    fn member_count(&self, id: GroupId) -> usize {
+    pub(super) fn member_count(&self, id: GroupId) -> usize {
         self.groups.get(&id).map_or(0, GroupState::member_count)
     }
 
-    fn check_idle(&self, name: &str, operation: &'static str) -> Result<(), Error> {
+    /// Kafka clients cannot be told to give way, as partix's own consumers can.
+    fn check_no_clients(&self, name: &str, operation: &'static str) -> Result<(), Error> {
+        match self.group_ids.get(name).and_then(|id| self.groups.get(id)) {
+            Some(group) if group.clients.has_members() => {
+                Err(Error::group_running(self.name(), name, operation))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_idle(&self, name: &str, operation: &'static str) -> Result<(), Error> {
+        self.check_no_clients(name, operation)?;
         match self.group_ids.get(name).map_or(0, |&id| self.member_count(id)) {
             0 => Ok(()),
             _ => Err(Error::group_running(self.name(), name, operation)),
@@ -228,11 +244,12 @@ impl TopicState {
         Ok(id)
     }
 
-    fn create_group(&mut self, name: &Name) -> Result<GroupId, Error> {
+    pub(super) fn create_group(&mut self, name: &Name) -> Result<GroupId, Error> {
         within("the number of groups", self.groups.len() + 1, 0..=self.most_groups)?;
         let group = GroupState {
             name: name.clone(),
             members: Arc::default(),
+            clients: ClientSide::default(),
             fences: BTreeMap::new(),
             commit_waits: SortedWaiters::new("callers waiting for this group to catch up"),
         };
@@ -252,6 +269,7 @@ impl TopicState {
 
     fn register(&mut self, name: &Name, hold_back: Option<bool>) -> Result<GroupId, Error> {
         let id = self.use_group(name, self.all_partitions())?;
+        self.adopt_group(id);
         if let Some(holds_back) = hold_back {
             self.holdings.set_holds_back(id, holds_back);
         }
@@ -324,11 +342,15 @@ impl TopicState {
     fn join(&mut self, name: Name, joining: JoinRequest, reply: Reply<Box<dyn Source>>) {
         let members = self.group_ids.get(&name).map_or(0, |&id| self.member_count(id));
         let room =
-            within("the number of consumers in the group", members + 1, 0..=self.most_groups);
+            within("the number of consumers in the group", members + 1, 0..=self.most_groups)
+                .and_then(|()| {
+                    self.check_no_clients(&name, "a partix consumer beside those Kafka clients")
+                });
         // While it has members, a group counts on every partition already.
         let partitions = if members == 0 { self.all_partitions() } else { 0..0 };
         match room.and_then(|()| self.use_group_from(&name, partitions, &joining.starts)) {
             Ok(group) => {
+                self.adopt_group(group);
                 let counted = self.groups[&group].members.clone();
                 self.effects.push_back(Effect::Join { group, name, joining, counted, reply });
             }

@@ -99,6 +99,16 @@ impl Holdings {
         self.update_whole_index();
     }
 
+    pub fn set_counts(&mut self, group: GroupId, counts: bool) {
+        self.cursors.set_counts(group, counts);
+        self.update_whole_index();
+    }
+
+    pub fn forget_commits(&mut self, group: GroupId, partitions: &BTreeSet<u32>) {
+        self.cursors.forget(group, partitions);
+        self.update_whole_index();
+    }
+
     /// It begins at each partition's earliest record.
     pub fn pin(&mut self, pin: PinId) {
         self.pins.insert(pin, self.sizes.iter().map(|it| it.bounds().earliest).collect());
@@ -159,6 +169,11 @@ impl Holdings {
         crash_point("between an eviction's offsets and its bytes");
         self.bytes -= freed;
         self.update_index(partition);
+    }
+
+    pub fn evict_exactly(&mut self, partition: u32, below: u64) {
+        self.evict_from(partition, below, usize::MAX);
+        self.sizes[partition as usize].begin_at(below);
     }
 
     /// The group that holds back the most bytes; `None` if partitions with no group hold more.

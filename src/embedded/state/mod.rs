@@ -5,6 +5,8 @@
 //! queues an [`Effect`] for whatever needs a partition, a group's members or another topic.
 
 mod admission;
+mod client_groups;
+mod clients;
 mod command;
 mod compaction;
 mod cursors;
@@ -35,7 +37,7 @@ use self::expiry::Expiry;
 use self::groups::GroupState;
 use self::holdings::Holdings;
 use super::memory::{MemoryPool, TopicId};
-use crate::actor::Reply;
+use crate::actor::{Reply, Waiters};
 use crate::backend::{Leftovers, TopicRequest};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
@@ -63,6 +65,9 @@ pub(super) struct TopicState {
     seen_keys: SeenKeys<u64>,
     created: Instant,
     waiting: WaitingPublishes,
+    /// Kafka clients' fetches, each with the ends that it has seen.
+    append_waits: Waiters<Vec<(u32, u64)>, ()>,
+    has_appended: bool,
     /// Room that is kept for transforms' outputs.
     reserved_bytes: usize,
     group_ids: BTreeMap<Name, GroupId>,
@@ -90,6 +95,8 @@ impl TopicState {
             seen_keys: SeenKeys::new(memory.key_ledger.clone()),
             created: Instant::now(),
             waiting: WaitingPublishes::default(),
+            append_waits: Waiters::new("fetches waiting on this topic"),
+            has_appended: false,
             reserved_bytes: 0,
             group_ids: BTreeMap::new(),
             groups: BTreeMap::new(),
@@ -162,6 +169,9 @@ impl TopicState {
             TopicCommand::Close(error) => self.close(error, memory),
         }
         self.settle(now, memory);
+        if std::mem::take(&mut self.has_appended) {
+            self.answer_append_waits();
+        }
     }
 
     pub fn next_effect(&mut self) -> Option<Effect> {
@@ -199,7 +209,11 @@ impl TopicState {
         };
         match request {
             TopicRequest::Append(batch, reply) => {
-                self.offer(batch, Admission::Store(reply), true, now, memory)
+                let admission = match batch.from_client {
+                    Some(client_batch) => Admission::StoreForClient(client_batch, reply),
+                    None => Admission::Store(reply),
+                };
+                self.offer(batch, admission, true, now, memory);
             }
             TopicRequest::Flush(reply) => self.flush(reply),
             TopicRequest::Fetch(offset, options, reply) => {
@@ -222,6 +236,7 @@ impl TopicState {
             TopicRequest::Group(group, request) => {
                 self.on_group_request(group, request, partitions, now);
             }
+            TopicRequest::Client(request) => self.on_client_request(request),
         }
     }
 
@@ -272,6 +287,7 @@ impl TopicState {
         self.seen_keys = SeenKeys::new(memory.key_ledger.clone());
         memory.remove_topic(self.id);
         self.waiting.refuse_all(&error);
+        self.append_waits.answer_all(&Err(error.clone()));
         self.close_groups(&error);
     }
 }

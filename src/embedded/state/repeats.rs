@@ -89,6 +89,26 @@ impl TopicState {
         self.store(records, route, reply.via(with_repeats), now);
     }
 
+    /// Says which records are repeats, where each record is to take the next offset all the same.
+    /// It is empty if none can be.
+    pub(super) fn note_keys_in_place(
+        &mut self,
+        records: &Chunk,
+        partition: u32,
+        now: &Now,
+    ) -> Vec<bool> {
+        if !records.has_headers() {
+            return Vec::new();
+        }
+        let (time, end) = (self.key_time(now), self.holdings.bounds(partition).end);
+        let keys = keys_of(records, &Route::Whole(partition)).into_iter().zip(end..);
+        let note = |(key, offset): (Option<_>, u64)| self.seen_keys.note(key?, time, offset);
+        let is_repeat = Vec::from_iter(keys.map(note).map(|first| first.is_some()));
+        self.seen_keys.report();
+        self.seen_keys.ledger.count_repeats(is_repeat.iter().filter(|&&it| it).count());
+        is_repeat
+    }
+
     pub(super) fn forget_old_keys(&mut self, now: &Now) {
         if self.seen_keys.next_sweep().is_some() {
             self.seen_keys.sweep_if_due(self.key_time(now));

@@ -95,6 +95,11 @@ impl Sizes {
         }
         freed
     }
+
+    /// Makes `offset` the earliest, inside the first span. That counts in full until it goes.
+    pub fn begin_at(&mut self, offset: u64) {
+        self.earliest = self.earliest.max(offset);
+    }
 }
 
 #[cfg(test)]

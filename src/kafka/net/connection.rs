@@ -148,7 +148,7 @@ impl Dialer {
             Some(tls) => Box::new(tls.connect(&address.host, tcp).await?),
             None => Box::new(tcp),
         };
-        let served = self.exchange(&mut socket, &ApiVersionsRequest {}, 0).await?.requests;
+        let served = self.exchange(&mut socket, &ApiVersionsRequest::default(), 0).await?.requests;
         let versions = Versions(served.iter().map(|it| (it.key, it.min..=it.max)).collect());
         if let Some(sasl) = &self.sasl {
             self.log_in(&mut socket, sasl).await?;

@@ -34,7 +34,10 @@ async fn converse<R: Request>(
         socket.read_exact(&mut request).await?;
         let body = if request[..2] == ApiVersionsRequest::KEY.to_be_bytes() {
             let requests = vec![ServedVersions { key: R::KEY, min: version, max: version }];
-            encode(&ApiVersionsResponse { error: 0, requests }, Writer::new(0, false))
+            encode(
+                &ApiVersionsResponse { throttle_ms: 0, error: 0, requests },
+                Writer::new(0, false),
+            )
         } else {
             encode(&respond(), Writer::new(version, version >= R::FLEXIBLE_FROM))
         };

@@ -165,7 +165,8 @@ impl Brokers {
         let coordinator = match remembered {
             Some(coordinator) => coordinator,
             None => {
-                let find = FindCoordinatorRequest { group: action.group.into(), key_type: 0 };
+                let find =
+                    FindCoordinatorRequest { group: action.group.into(), ..Default::default() };
                 let (_, found) = self.ask_any(&find).await?;
                 action.check(found.error)?;
                 Address::new(&found.host, found.port)

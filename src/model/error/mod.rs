@@ -262,6 +262,9 @@ pub enum Measured {
 pub enum RefusedFor {
     Right,
     Size,
+    /// These two are the listener's, to a Kafka producer.
+    Sequence,
+    Epoch,
     Other,
 }
 

@@ -7,24 +7,42 @@ use crate::model::Name;
 
 structs! {
     FindCoordinatorRequest {
-        group: Name,
+        group: Name [..=3],
+        /// 0 is a group.
         key_type: i8 [1..],
+        keys: Vec<Name> [4..],
     }
     FindCoordinatorResponse {
         throttle_ms: i32 [1..],
-        error: i16,
-        error_text: Option<Name> [1..],
+        error: i16 [..=3],
+        error_text: Option<Name> [1..=3],
+        node: i32 [..=3],
+        host: Name [..=3],
+        port: i32 [..=3],
+        coordinators: Vec<FoundCoordinator> [4..],
+    }
+    FoundCoordinator {
+        key: Name,
         node: i32,
         host: Name,
         port: i32,
+        error: i16,
+        error_text: Option<Name>,
     }
 
     OffsetFetchRequest {
-        group: Name,
+        group: Name [..=7],
         /// `None` is all that the group has offsets in.
-        topics: Option<Vec<TopicPartitions>>,
+        topics: Option<Vec<TopicPartitions>> [..=7],
+        groups: Vec<WantedCommits> [8..],
         /// Refuses while a transaction is about to move them.
         must_be_stable: bool [7..],
+    }
+    WantedCommits {
+        group: Name,
+        member: Option<Name> [9..],
+        member_epoch: i32 [9..] = -1,
+        topics: Option<Vec<TopicPartitions>>,
     }
     TopicPartitions {
         name: Name,
@@ -32,6 +50,12 @@ structs! {
     }
     OffsetFetchResponse {
         throttle_ms: i32 [3..],
+        topics: Vec<CommittedTopic> [..=7],
+        error: i16 [2..=7],
+        groups: Vec<CommittedGroup> [8..],
+    }
+    CommittedGroup {
+        group: Name,
         topics: Vec<CommittedTopic>,
         error: i16,
     }
@@ -80,6 +104,7 @@ structs! {
 
     ListGroupsRequest {
         states: Vec<Name> [4..],
+        kinds: Vec<Name> [5..],
     }
     ListGroupsResponse {
         throttle_ms: i32 [1..],
@@ -90,6 +115,19 @@ structs! {
         group: Name,
         protocol_type: Name,
         state: Name [4..],
+        kind: Name [5..],
+    }
+
+    DeleteGroupsRequest {
+        groups: Vec<Name>,
+    }
+    DeleteGroupsResponse {
+        throttle_ms: i32,
+        groups: Vec<DeletedGroup>,
+    }
+    DeletedGroup {
+        group: Name,
+        error: i16,
     }
 
     OffsetDeleteRequest {
@@ -134,6 +172,11 @@ structs! {
         topics: Vec<Name>,
         assignor_data: Option<Bytes> [1..],
         owned: Vec<TopicPartitions> [1..],
+    }
+    /// How it begins in every version, whatever else its client gets wrong.
+    SubscribedTopics {
+        version: i16,
+        topics: Vec<Name>,
     }
     /// How a consumer's assignment begins, in every version.
     ClassicAssignment {

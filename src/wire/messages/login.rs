@@ -5,10 +5,14 @@ use bytes::Bytes;
 use crate::model::Name;
 
 structs! {
-    ApiVersionsRequest {}
+    ApiVersionsRequest {
+        software: Name [3..],
+        software_version: Name [3..],
+    }
     ApiVersionsResponse {
         error: i16,
         requests: Vec<ServedVersions>,
+        throttle_ms: i32 [1..],
     }
     ServedVersions {
         key: i16,

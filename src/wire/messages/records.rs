@@ -10,6 +10,7 @@ pub(crate) const READ_COMMITTED: i8 = 1;
 /// In place of a time to look up.
 pub(crate) const EARLIEST: i64 = -2;
 pub(crate) const LATEST: i64 = -1;
+pub(crate) const LATEST_TIMESTAMP: i64 = -3;
 
 structs! {
     FetchRequest {
@@ -97,6 +98,33 @@ structs! {
         timestamp: i64,
         offset: i64,
         leader_epoch: i32 [4..] = -1,
+    }
+
+    DeleteRecordsRequest {
+        topics: Vec<TopicToTrim>,
+        timeout_ms: i32,
+    }
+    TopicToTrim {
+        name: Name,
+        partitions: Vec<PartitionToTrim>,
+    }
+    PartitionToTrim {
+        partition: u32,
+        /// Or [`LATEST`].
+        below: i64,
+    }
+    DeleteRecordsResponse {
+        throttle_ms: i32,
+        topics: Vec<TrimmedTopic>,
+    }
+    TrimmedTopic {
+        name: Name,
+        partitions: Vec<TrimmedPartition>,
+    }
+    TrimmedPartition {
+        partition: u32,
+        earliest: i64,
+        error: i16,
     }
 
     OffsetForLeaderEpochRequest {

@@ -9,7 +9,7 @@ structs! {
     MetadataRequest {
         /// `None` is all of them.
         topics: Option<Vec<WantedTopic>>,
-        may_create: bool,
+        may_create: bool [4..] = true,
         wants_cluster_rights: bool [8..=10],
         wants_topic_rights: bool [8..],
     }
@@ -18,10 +18,10 @@ structs! {
         name: Name,
     }
     MetadataResponse {
-        throttle_ms: i32,
+        throttle_ms: i32 [3..],
         brokers: Vec<BrokerMetadata>,
-        cluster_id: Option<Name>,
-        controller: i32,
+        cluster_id: Option<Name> [2..],
+        controller: i32 [1..] = -1,
         topics: Vec<TopicMetadata>,
         cluster_rights: i32 [8..=10] = UNKNOWN_RIGHTS,
     }
@@ -29,13 +29,13 @@ structs! {
         node: i32,
         host: Name,
         port: i32,
-        rack: Option<Name>,
+        rack: Option<Name> [1..],
     }
     TopicMetadata {
         error: i16,
         name: Name,
         id: u128 [10..],
-        is_internal: bool,
+        is_internal: bool [1..],
         partitions: Vec<PartitionMetadata>,
         /// A bit for each operation that the user may do.
         rights: i32 [8..] = UNKNOWN_RIGHTS,
@@ -92,17 +92,46 @@ structs! {
     }
 
     DeleteTopicsRequest {
-        topics: Vec<Name>,
+        topics_or_ids: Vec<TopicOrId> [6..],
+        topics: Vec<Name> [..=5],
         timeout_ms: i32,
+    }
+    TopicOrId {
+        name: Option<Name>,
+        id: u128,
     }
     DeleteTopicsResponse {
         throttle_ms: i32,
         topics: Vec<DeletedTopic>,
     }
     DeletedTopic {
-        name: Name,
+        name: Option<Name>,
+        id: u128 [6..],
         error: i16,
         error_text: Option<Name> [5..],
+    }
+
+    CreatePartitionsRequest {
+        topics: Vec<TopicToGrow>,
+        timeout_ms: i32,
+        is_dry_run: bool,
+    }
+    TopicToGrow {
+        name: Name,
+        partitions: i32,
+        placements: Option<Vec<NewPlacement>>,
+    }
+    NewPlacement {
+        brokers: Vec<i32>,
+    }
+    CreatePartitionsResponse {
+        throttle_ms: i32,
+        topics: Vec<GrownTopic>,
+    }
+    GrownTopic {
+        name: Name,
+        error: i16,
+        error_text: Option<Name>,
     }
 
     DescribeConfigsRequest {

@@ -1,0 +1,163 @@
+//! The last batches of Kafka's idempotent producers, so that one that is sent again is stored once,
+//! and none overtakes one that failed.
+
+use std::collections::HashMap;
+
+use smallvec::SmallVec;
+
+use super::memory::TopicId;
+use crate::model::error::{Error, RefusedFor};
+use crate::model::pending::Sequence;
+
+/// A producer has at most this many batches under way to one partition.
+const BATCHES_KEPT: usize = 5;
+
+/// At least the last this many pairs of producer and partition are remembered, and at most twice that.
+const GENERATION: usize = 50_000;
+
+type ProducerKey = (TopicId, u32, i64);
+
+struct StoredBatch {
+    first: i32,
+    count: usize,
+    offset: u64,
+}
+
+struct ProducerHistory {
+    epoch: i16,
+    batches: SmallVec<[StoredBatch; BATCHES_KEPT]>,
+}
+
+#[derive(Default)]
+pub(super) struct Sequences {
+    recent: HashMap<ProducerKey, ProducerHistory>,
+    older: HashMap<ProducerKey, ProducerHistory>,
+}
+
+/// `count` records for one partition.
+#[derive(Clone, Copy)]
+pub(super) struct SequencedBatch {
+    pub topic: TopicId,
+    pub partition: u32,
+    pub sequence: Sequence,
+    pub count: usize,
+}
+
+impl SequencedBatch {
+    fn key(&self) -> ProducerKey {
+        (self.topic, self.partition, self.sequence.producer)
+    }
+}
+
+impl Sequences {
+    /// The offset that the batch has, if it is stored already.
+    pub fn find(&self, batch: SequencedBatch) -> Option<u64> {
+        let history = self.history(batch).filter(|it| it.epoch == batch.sequence.epoch)?;
+        let is_same =
+            |it: &&StoredBatch| (it.first, it.count) == (batch.sequence.first, batch.count);
+        history.batches.iter().find(is_same).map(|stored| stored.offset)
+    }
+
+    /// Notes a batch that is about to be stored, if it is its producer's next. As on Kafka, a
+    /// producer that is not remembered may begin anywhere.
+    pub fn admit(&mut self, batch: SequencedBatch, offset: u64) -> Result<(), Error> {
+        let Sequence { producer, epoch, first } = batch.sequence;
+        let refusal = |cause, reason| Err(Error::Refused { reason, cause });
+        let expected = match self.history(batch) {
+            Some(history) if epoch < history.epoch => {
+                let reason = format!("producer {producer} has had a later epoch than {epoch}");
+                return refusal(RefusedFor::Epoch, reason);
+            }
+            Some(history) if epoch == history.epoch => {
+                history.batches.last().map(StoredBatch::next)
+            }
+            history => history.map(|_| 0),
+        };
+        if let Some(expected) = expected.filter(|&expected| expected != first) {
+            let reason =
+                format!("producer {producer} sent sequence {first} in place of {expected}");
+            return refusal(RefusedFor::Sequence, reason);
+        }
+        let key = batch.key();
+        let known = self.recent.remove(&key).or_else(|| self.older.remove(&key));
+        let mut batches =
+            known.filter(|it| it.epoch == epoch).map(|it| it.batches).unwrap_or_default();
+        if batches.len() == BATCHES_KEPT {
+            batches.remove(0);
+        }
+        batches.push(StoredBatch { first, count: batch.count, offset });
+        if self.recent.len() == GENERATION {
+            self.older = std::mem::take(&mut self.recent);
+        }
+        self.recent.insert(key, ProducerHistory { epoch, batches });
+        Ok(())
+    }
+
+    fn history(&self, batch: SequencedBatch) -> Option<&ProducerHistory> {
+        self.recent.get(&batch.key()).or_else(|| self.older.get(&batch.key()))
+    }
+}
+
+impl StoredBatch {
+    /// Sequences go round from the largest `i32` to 0.
+    fn next(&self) -> i32 {
+        self.first.wrapping_add(self.count as i32) & i32::MAX
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::embedded::memory::MemoryPool;
+
+    fn batch(producer: i64, epoch: i16, first: i32) -> SequencedBatch {
+        let topic = MemoryPool::with_total(1, false).add_topic("t".into());
+        SequencedBatch {
+            topic,
+            partition: 0,
+            sequence: Sequence { producer, epoch, first },
+            count: 2,
+        }
+    }
+
+    fn cause(admitted: Result<(), Error>) -> Option<RefusedFor> {
+        admitted.err().map(|error| match error {
+            Error::Refused { cause, .. } => cause,
+            other => panic!("{other}"),
+        })
+    }
+
+    #[test]
+    fn the_last_five_batches_are_known_and_only_the_next_is_admitted() {
+        let mut sequences = Sequences::default();
+        (0..6).for_each(|nth| sequences.admit(batch(7, 1, 2 * nth), 100 + nth as u64).unwrap());
+        assert_eq!(
+            [0, 2, 10, 12].map(|it| sequences.find(batch(7, 1, it))),
+            [None, Some(101), Some(105), None]
+        );
+        let mut admit = |epoch, first| cause(sequences.admit(batch(7, epoch, first), 0));
+        let (sequence, epoch) = (Some(RefusedFor::Sequence), Some(RefusedFor::Epoch));
+        assert_eq!(
+            [admit(1, 0), admit(1, 14), admit(0, 12), admit(2, 12)],
+            [sequence, sequence, epoch, sequence]
+        );
+        assert_eq!([admit(1, 12), admit(2, 0)], [None, None]);
+    }
+
+    #[test]
+    fn sequences_go_round_and_old_producers_are_forgotten() {
+        let mut sequences = Sequences::default();
+        let start = batch(-7, 0, i32::MAX);
+        assert_eq!(sequences.admit(start, 0).and(sequences.admit(batch(-7, 0, 1), 2)), Ok(()));
+        for producer in 0..2 * GENERATION as i64 {
+            assert!(producer > GENERATION as i64 || sequences.find(start).is_some());
+            sequences
+                .admit(
+                    SequencedBatch { sequence: Sequence { producer, ..start.sequence }, ..start },
+                    0,
+                )
+                .unwrap();
+        }
+        assert_eq!(sequences.find(start), None);
+    }
+}

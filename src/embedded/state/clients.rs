@@ -1,0 +1,122 @@
+//! A topic's part in serving Kafka clients: their batches, reads and waits.
+
+use super::{Effect, Read, ReadResult, ReadWait, TopicState};
+use crate::actor::Reply;
+use crate::backend::{ClientRead, ClientRequest};
+use crate::embedded::memory::MemoryPool;
+use crate::embedded::sequences::SequencedBatch;
+use crate::model::chunk::{Chunk, ReadSize};
+use crate::model::error::Error;
+use crate::model::pending::{Appended, ClientBatch, Route};
+use crate::model::position::{IfEvicted, MessageId};
+use crate::model::time::Now;
+
+impl TopicState {
+    pub(super) fn on_client_request(&mut self, request: ClientRequest) {
+        match request {
+            ClientRequest::Read { partition, offset, size, reply } => {
+                self.read_for_client(partition, offset, size, reply);
+            }
+            ClientRequest::AwaitAppend(ends, reply) => {
+                self.append_waits.push(ends, reply);
+                self.answer_append_waits();
+            }
+            ClientRequest::DeleteRecords { partition, below, reply } => {
+                reply.send(self.delete_records(partition, below));
+            }
+            ClientRequest::Group(name, request) => self.on_client_group_request(&name, request),
+        }
+    }
+
+    #[inline]
+    pub(super) fn answer_append_waits(&mut self) {
+        let (holdings, partitions) = (&self.holdings, self.spec.partitions);
+        let has_moved =
+            |&(it, end): &(u32, u64)| it >= partitions || holdings.bounds(it).end != end;
+        let due = self.append_waits.take(|ends| ends.iter().any(has_moved));
+        due.for_each(|(_, reply)| reply.send(Ok(())));
+    }
+
+    /// The ids that a batch got when it was sent before.
+    pub(super) fn find_sent_again(
+        &self,
+        batch: ClientBatch,
+        count: usize,
+        memory: &MemoryPool,
+    ) -> Option<Appended> {
+        let offset = memory.sequences.find(self.sequenced(batch, count)?)?;
+        Some(Appended::InARow(MessageId::new(batch.partition, offset), count))
+    }
+
+    /// A client counts its records' offsets on from the first. So a repeat of an idempotency key
+    /// takes an offset too, which stays a hole.
+    pub(super) fn store_for_client(
+        &mut self,
+        (batch, records): (ClientBatch, Chunk),
+        reply: Reply<Appended>,
+        now: &Now,
+        memory: &mut MemoryPool,
+    ) {
+        let (partition, count) = (batch.partition, records.len());
+        if let Some(ids) = self.find_sent_again(batch, count, memory) {
+            return reply.send(Ok(ids));
+        }
+        let first = self.holdings.bounds(partition).end;
+        if let Some(Err(error)) =
+            self.sequenced(batch, count).map(|it| memory.sequences.admit(it, first))
+        {
+            return reply.fail(error);
+        }
+        let is_repeat = self.note_keys_in_place(&records, partition, now);
+        if !is_repeat.contains(&true) {
+            return self.store(records, Route::Whole(partition), reply, now);
+        }
+        let (mut parts, mut slot) = (Vec::new(), 0);
+        for alike in is_repeat.chunk_by(|a, b| a == b) {
+            let slots = slot..slot + alike.len();
+            let part = self.give_offsets(partition, records.copy_to_kept_size(slots.clone()), now);
+            if alike[0] {
+                let sizes = slots.map(|it| records.stored_size_of(it..it + 1));
+                self.holdings.remove(partition, &Vec::from_iter((part.offset..).zip(sizes)), false);
+            } else {
+                parts.push((partition, part));
+            }
+            slot += alike.len();
+        }
+        let ids = Appended::InARow(MessageId::new(partition, first), count);
+        self.effects.push_back(Effect::AppendToEach { parts, ids, reply });
+        self.effects.push_back(Effect::Reached { partition, end: first + count as u64 });
+    }
+
+    fn sequenced(&self, batch: ClientBatch, count: usize) -> Option<SequencedBatch> {
+        let (topic, partition) = (self.id, batch.partition);
+        Some(SequencedBatch { topic, partition, sequence: batch.sequence?, count })
+    }
+
+    fn read_for_client(
+        &mut self,
+        partition: u32,
+        offset: u64,
+        size: ReadSize,
+        reply: Reply<ClientRead>,
+    ) {
+        let bounds = self.holdings.bounds(partition);
+        if let Err(error) = bounds.start_read(self.name(), partition, offset, IfEvicted::Fail) {
+            return reply.fail(error);
+        }
+        let read = Read { offset, end: bounds.end, size, wait: ReadWait::No, group: None };
+        let reply = reply.via(|ReadResult { runs, next, .. }| ClientRead { runs, next });
+        self.effects.push_back(Effect::Read { partition, read, reply });
+    }
+
+    fn delete_records(&mut self, partition: u32, below: Option<u64>) -> Result<u64, Error> {
+        let bounds = self.holdings.bounds(partition);
+        let below = below.unwrap_or(bounds.end);
+        if below > bounds.end {
+            return Err(Error::out_of_range(self.name(), partition, below, bounds));
+        }
+        self.holdings.evict_exactly(partition, below);
+        self.push_eviction(partition);
+        Ok(below.max(bounds.earliest))
+    }
+}

@@ -1,0 +1,153 @@
+//! One client's connection. Like Kafka, it answers one request before it reads the next, so a client
+//! holds at most one frame's memory, and replies keep their order.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::time::{timeout, timeout_at};
+
+use super::dispatch;
+use super::service::Service;
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::room::{Room, RoomPool};
+use crate::model::time::from_now;
+
+/// What a request, and a response, may take without drawing on the listener's totals. So small
+/// ones go through whatever other clients do.
+pub(super) const ALLOWANCE: usize = 64 << 10;
+
+/// How long a frame may take to arrive or be read, once it has begun.
+const FRAME_TIME: Duration = Duration::from_secs(30);
+const ROOM_TIME: Duration = Duration::from_secs(5);
+
+/// Why a connection is closed.
+pub(super) enum Cut {
+    /// The client has gone, or had nothing to say.
+    Quietly,
+    Because(String),
+}
+
+impl From<io::Error> for Cut {
+    fn from(_: io::Error) -> Self {
+        Self::Quietly
+    }
+}
+
+impl From<Error> for Cut {
+    fn from(error: Error) -> Self {
+        Self::Because(error.to_string())
+    }
+}
+
+/// The client at the other end.
+pub(super) struct Peer {
+    pub address: SocketAddr,
+    /// Where it is to reach us.
+    pub host: Name,
+    pub port: i32,
+}
+
+/// The memory that one request or response takes.
+pub(super) struct Footprint<'a> {
+    pool: &'a RoomPool,
+    room: Room,
+    bytes: usize,
+}
+
+impl<'a> Footprint<'a> {
+    pub fn new(pool: &'a RoomPool) -> Self {
+        Self { pool, room: Room::default(), bytes: 0 }
+    }
+
+    pub async fn grow(&mut self, bytes: usize) -> Result<(), Error> {
+        self.bytes += bytes;
+        let missing = self.bytes.saturating_sub(ALLOWANCE + self.room.amount());
+        if missing > 0 {
+            let taken = timeout(ROOM_TIME, self.pool.take(missing)).await;
+            self.room.add(taken.map_err(|_| self.pool.full())??);
+        }
+        Ok(())
+    }
+}
+
+pub(super) async fn serve(service: Arc<Service>, stream: TcpStream, address: SocketAddr) {
+    let Err(cut) = take_requests(&service, stream, address).await;
+    if let Cut::Because(reason) = cut {
+        tracing::warn!(peer = %address, reason, "a Kafka connection is closed");
+    }
+}
+
+async fn take_requests(
+    service: &Service,
+    stream: TcpStream,
+    address: SocketAddr,
+) -> Result<std::convert::Infallible, Cut> {
+    stream.set_nodelay(true)?;
+    let reached = stream.local_addr()?;
+    let reached = || (reached.ip().to_canonical().to_string().into(), reached.port());
+    let (host, port) = service.settings.advertised.clone().unwrap_or_else(reached);
+    let (peer, mut stream) = (Peer { address, host, port: port.into() }, BufReader::new(stream));
+    let too_slow = |what| move |_| Cut::Because(format!("it took over {FRAME_TIME:?} to {what}"));
+    loop {
+        let idle_until = from_now(service.settings.idle_timeout);
+        if timeout_at(idle_until, stream.fill_buf()).await.map_err(|_| Cut::Quietly)??.is_empty() {
+            return Err(Cut::Quietly);
+        }
+        let mut footprint = Footprint::new(&service.request_room);
+        let frame = read_frame(&mut stream, service.settings.request_bytes, &mut footprint);
+        let frame = timeout(FRAME_TIME, frame).await.map_err(too_slow("send a request"))??;
+        let only_waits = dispatch::only_waits(&frame);
+        let response = tokio::select! {
+            biased;
+            response = dispatch::answer(service, &peer, frame, footprint) => response?,
+            () = hang_up(&mut stream), if only_waits => return Err(Cut::Quietly),
+        };
+        let Some(response) = response else { continue };
+        let mut footprint = Footprint::new(&service.response_room);
+        footprint.grow(response.len()).await?;
+        timeout(FRAME_TIME, stream.write_all(&response))
+            .await
+            .map_err(too_slow("read a response"))??;
+    }
+}
+
+/// Memory is reserved as the bytes arrive, and not on the word of the length.
+async fn read_frame(
+    stream: &mut BufReader<TcpStream>,
+    most_bytes: usize,
+    footprint: &mut Footprint<'_>,
+) -> Result<Bytes, Cut> {
+    let length = stream.read_u32().await? as usize;
+    if length > most_bytes {
+        return Err(Cut::Because(match &(length as u32).to_be_bytes() {
+            [0x16, 0x03, ..] => "it speaks TLS, and this listener is plain".into(),
+            b"GET " | b"POST" | b"PUT " | b"HEAD" | b"PRI " => "it speaks HTTP, not Kafka".into(),
+            _ => format!("its request of {length} bytes is over the limit of {most_bytes}"),
+        }));
+    }
+    let mut frame = Vec::new();
+    while frame.len() < length {
+        if frame.len() == frame.capacity() {
+            let more = (3 * frame.len()).max(ALLOWANCE).min(length - frame.len());
+            footprint.grow(more).await?;
+            frame.reserve_exact(more);
+        }
+        let rest = (length - frame.len()) as u64;
+        if (&mut *stream).take(rest).read_buf(&mut frame).await? == 0 {
+            return Err(Cut::Because("it hung up in the middle of a request".into()));
+        }
+    }
+    Ok(frame.into())
+}
+
+async fn hang_up(stream: &mut BufReader<TcpStream>) {
+    if stream.fill_buf().await.is_ok_and(|next_request| !next_request.is_empty()) {
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,48 @@
+//! The answer to each request. A refusal goes into the response, and never closes the connection.
+
+pub(super) mod commits;
+pub(super) mod fetch;
+pub(super) mod groups;
+pub(super) mod membership;
+pub(super) mod metadata;
+pub(super) mod offsets;
+pub(super) mod produce;
+pub(super) mod settings;
+pub(super) mod topics;
+
+use std::collections::HashSet;
+use std::hash::Hash;
+
+use super::code::Code;
+use super::connection::{Cut, Footprint, Peer};
+use super::service::Service;
+use crate::model::error::Error;
+use crate::model::position::Bounds;
+use crate::model::report::TopicInfo;
+use crate::wire::RequestHeader;
+
+/// There is one leader, for ever.
+const LEADER_EPOCH: i32 = 0;
+
+/// One request under way.
+pub(super) struct Call<'a> {
+    pub service: &'a Service,
+    pub peer: &'a Peer,
+    pub header: RequestHeader,
+    pub footprint: Footprint<'a>,
+    /// Set if the client wants no response. Closing the connection is then the only way to refuse.
+    pub unanswered: Option<Result<(), Cut>>,
+}
+
+fn bounds_in(topic: &Result<TopicInfo, Error>, partition: u32) -> Result<Bounds, Code> {
+    let held = topic.as_ref().map_err(Code::of)?.partitions.get(partition as usize);
+    let held = held.ok_or(Code::UnknownTopicOrPartition)?;
+    Ok(Bounds { earliest: held.earliest, end: held.end })
+}
+
+/// A request that named something large many times would otherwise get it as often.
+fn without_repeats<T, K: Eq + Hash>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.retain(|item| seen.insert(key(item)));
+    items
+}

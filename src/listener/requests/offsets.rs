@@ -1,0 +1,148 @@
+//! A partition's offsets: its bounds, the one at a time, and moving its start.
+
+use super::{Call, LEADER_EPOCH, bounds_in, without_repeats};
+use crate::backend::{ClientRequest, TopicRequest};
+use crate::listener::code::{Code, number};
+use crate::listener::service::Service;
+use crate::model::Name;
+use crate::model::chunk::ReadSize;
+use crate::model::error::Error;
+use crate::model::position::{Bounds, Position};
+use crate::model::time::{Millis, from_millis};
+use crate::wire::messages::*;
+
+/// An offset and its record's timestamp.
+type Listed = (i64, Millis);
+
+const NOT_FOUND: Listed = (-1, -1);
+
+pub(in crate::listener) async fn list(
+    call: &mut Call<'_>,
+    request: ListOffsetsRequest,
+) -> ListOffsetsResponse {
+    let mut response = ListOffsetsResponse::default();
+    for ListOffsetsTopic { name, partitions: wanted } in
+        without_repeats(request.topics, |it| it.name.clone())
+    {
+        let (topic, mut partitions) = (call.service.describe(&name).await, Vec::new());
+        for ListOffsetsPartition { partition, timestamp, .. } in
+            without_repeats(wanted, |it| it.partition)
+        {
+            let log = Log { service: call.service, topic: &name, partition };
+            let listed = async { log.list(timestamp, bounds_in(&topic, partition)?).await }.await;
+            let (error, (offset, timestamp)) = (number(&listed), listed.unwrap_or(NOT_FOUND));
+            let leader_epoch = if offset < 0 { -1 } else { LEADER_EPOCH };
+            partitions.push(ListedOffset { partition, error, timestamp, offset, leader_epoch });
+        }
+        response.topics.push(ListedTopic { name, partitions });
+    }
+    response
+}
+
+struct Log<'a> {
+    service: &'a Service,
+    topic: &'a Name,
+    partition: u32,
+}
+
+impl Log<'_> {
+    async fn list(&self, time: Millis, bounds: Bounds) -> Result<Listed, Code> {
+        let found = match time {
+            EARLIEST => return Ok((bounds.earliest as i64, -1)),
+            LATEST => return Ok((bounds.end as i64, -1)),
+            LATEST_TIMESTAMP => self.latest_record().await,
+            0.. => self.first_record_from(time).await,
+            _ => return Err(Code::UnsupportedVersion),
+        };
+        found.map(|found| found.unwrap_or(NOT_FOUND)).map_err(|error| Code::of(&error))
+    }
+
+    async fn first_record_from(&self, time: Millis) -> Result<Option<Listed>, Error> {
+        let Self { service, topic, partition } = *self;
+        let position = Position::Time(from_millis(time));
+        loop {
+            let locate = |reply| TopicRequest::Locate(position, Some(partition), reply);
+            let offset = service.client.ask_topic(topic, locate).await?[0];
+            let size = ReadSize::records(1);
+            let read = service.ask_topic(topic, |reply| ClientRequest::Read {
+                partition,
+                offset,
+                size,
+                reply,
+            });
+            let runs = match read.await {
+                // It was evicted just now.
+                Err(Error::OffsetOutOfRange { .. }) => continue,
+                read => read?.runs,
+            };
+            let found = runs
+                .first()
+                .and_then(|it| Some((it.offset() as i64, it.parts().next()?.timestamp?)));
+            return Ok(found.filter(|found| found.1 >= time));
+        }
+    }
+
+    /// The log can only say whether it has a record from some time on, so this bisects the times.
+    async fn latest_record(&self) -> Result<Option<Listed>, Error> {
+        let (mut latest, mut times) = (None, 0..=Millis::MAX);
+        while !times.is_empty() {
+            let middle = times.start().midpoint(*times.end());
+            let Some(found) = self.first_record_from(middle).await? else {
+                times = *times.start()..=middle - 1;
+                continue;
+            };
+            latest = Some(found);
+            let Some(later) = found.1.checked_add(1) else { break };
+            times = later..=*times.end();
+        }
+        Ok(latest)
+    }
+}
+
+/// The only epoch ends where the log does.
+pub(in crate::listener) async fn end_of_epoch(
+    call: &mut Call<'_>,
+    request: OffsetForLeaderEpochRequest,
+) -> OffsetForLeaderEpochResponse {
+    let mut response = OffsetForLeaderEpochResponse::default();
+    for EpochTopic { name, partitions } in request.topics {
+        let topic = call.service.describe(&name).await;
+        let end = |EpochPartition { partition, .. }| {
+            let bounds = bounds_in(&topic, partition);
+            let (epoch, end) = bounds.map_or((-1, -1), |it| (LEADER_EPOCH, it.end as i64));
+            EpochEnd { error: number(&bounds), partition, epoch, end }
+        };
+        response
+            .topics
+            .push(EpochEnds { name, partitions: partitions.into_iter().map(end).collect() });
+    }
+    response
+}
+
+pub(in crate::listener) async fn delete_records(
+    call: &mut Call<'_>,
+    request: DeleteRecordsRequest,
+) -> DeleteRecordsResponse {
+    let mut response = DeleteRecordsResponse::default();
+    for TopicToTrim { name, partitions: wanted } in request.topics {
+        let (topic, mut partitions) = (call.service.describe(&name).await, Vec::new());
+        // As on Kafka: its oldest records may be live.
+        let is_only_compacted =
+            topic.is_ok_and(|it| it.is_compacted == Some(true) && !it.drop_oldest);
+        for PartitionToTrim { partition, below } in wanted {
+            let trimmed = match below {
+                _ if is_only_compacted => Err(Code::PolicyViolation),
+                LATEST.. => {
+                    let below = u64::try_from(below).ok();
+                    let delete = |reply| ClientRequest::DeleteRecords { partition, below, reply };
+                    call.service.ask_topic(&name, delete).await.map_err(|error| Code::of(&error))
+                }
+                _ => Err(Code::OffsetOutOfRange),
+            };
+            let earliest = trimmed.map_or(-1, |earliest| earliest as i64);
+            partitions.push(TrimmedPartition { partition, earliest, error: number(&trimmed) });
+        }
+        response.topics.push(TrimmedTopic { name, partitions });
+    }
+    response
+}

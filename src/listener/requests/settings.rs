@@ -1,0 +1,127 @@
+//! Kafka's topic settings, as partix's and back. Those that mean nothing in memory, such as the size
+//! of a segment, are accepted and not kept.
+
+use std::time::Duration;
+
+use super::{Call, without_repeats};
+use crate::listener::code::{Code, Refusal, number_and_text};
+use crate::message::topic::CreateTopic;
+use crate::model::Name;
+use crate::model::limits::Limits;
+use crate::model::report::TopicInfo;
+use crate::wire::messages::*;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+/// Where a setting comes from.
+const SET_FOR_TOPIC: i8 = 1;
+const DEFAULT: i8 = 5;
+
+pub(super) fn apply(
+    mut spec: CreateTopic,
+    settings: &[NewSetting],
+    limits: &Limits,
+) -> Result<CreateTopic, Refusal> {
+    let invalid = |name, why: &str| Code::InvalidConfig.because(format_args!("{name} {why}"));
+    let given = |name| {
+        settings
+            .iter()
+            .rfind(|it| it.name == name)
+            .and_then(|it| it.value.as_deref())
+            .map(str::trim)
+    };
+    // A negative number is no limit.
+    let limit = |name| {
+        let number = given(name).map(str::parse::<i64>).transpose();
+        number
+            .map(|it| u64::try_from(it?).ok())
+            .map_err(|_| invalid(name, "must be a whole number"))
+    };
+    for policy in given("cleanup.policy").unwrap_or("delete").split(',') {
+        match policy.trim() {
+            "delete" => spec.drop_oldest = true,
+            "compact" => spec.is_compacted = true,
+            _ => return Err(invalid("cleanup.policy", "must be delete, compact or both")),
+        }
+    }
+    if given("message.timestamp.type").is_some_and(|kind| kind != "CreateTime") {
+        return Err(invalid("message.timestamp.type", "must be CreateTime"));
+    }
+    let (millis, bytes) = (limit("retention.ms")?, limit("retention.bytes")?);
+    if spec.drop_oldest {
+        spec.max_age = millis.map(|millis| Duration::from_millis(millis.max(1)));
+        // Kafka takes a record however small the retention, and a client may not raise the app's budget.
+        let budget = |each: u64| (each as usize).saturating_mul(spec.partitions as usize);
+        let least = 2 * limits.record_bytes();
+        spec.budget = bytes.map(|each| budget(each).max(least).min(limits.topic_budget));
+    }
+    Ok(spec)
+}
+
+/// Each with its value and source.
+fn in_force(topic: &TopicInfo, limits: &Limits) -> [(&'static str, String, i8); 5] {
+    let policy =
+        match (topic.is_compacted == Some(true), topic.drop_oldest || topic.max_age.is_some()) {
+            (true, true) => "compact,delete",
+            (true, false) => "compact",
+            (false, _) => "delete",
+        };
+    let millis = topic.max_age.map_or(-1, |age| i64::try_from(age.as_millis()).unwrap_or(-1));
+    let share =
+        topic.budget.filter(|_| topic.drop_oldest).map(|it| it / topic.partitions.len().max(1));
+    let source = |is_default| if is_default { DEFAULT } else { SET_FOR_TOPIC };
+    let bytes = share.and_then(|share| i64::try_from(share).ok()).unwrap_or(-1);
+    [
+        ("cleanup.policy", policy.into(), source(policy == "delete")),
+        ("retention.ms", millis.to_string(), source(millis < 0)),
+        ("retention.bytes", bytes.to_string(), source(topic.budget == Some(limits.topic_budget))),
+        ("max.message.bytes", limits.record_bytes().to_string(), DEFAULT),
+        ("message.timestamp.type", "CreateTime".into(), DEFAULT),
+    ]
+}
+
+pub(super) fn of_new(topic: &TopicInfo, limits: &Limits) -> [CreatedSetting; 5] {
+    in_force(topic, limits).map(|(name, value, source)| CreatedSetting {
+        name: name.into(),
+        value: Some(value.into()),
+        is_read_only: true,
+        source,
+        is_secret: false,
+    })
+}
+
+pub(in crate::listener) async fn describe(
+    call: &mut Call<'_>,
+    request: DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
+    let (service, mut response) = (call.service, DescribeConfigsResponse::default());
+    for WantedSettings { kind, name, settings: wanted } in
+        without_repeats(request.resources, |it| (it.kind, it.name.clone()))
+    {
+        let found = match kind {
+            TOPIC => service
+                .describe(&name)
+                .await
+                .map(|it| of_new(&it, &service.limits).into())
+                .map_err(Refusal::from),
+            BROKER => Ok(Vec::new()),
+            _ => Err(Code::InvalidRequest.because("only topics have settings")),
+        };
+        let (error, error_text) = number_and_text(&found);
+        let wanted = wanted.unwrap_or_default();
+        let is_wanted = |name: &Name| wanted.is_empty() || wanted.contains(name);
+        let described = |CreatedSetting { name, value, is_read_only, source, .. }| {
+            is_wanted(&name).then(|| DescribedSetting {
+                name,
+                value,
+                is_read_only,
+                source,
+                ..Default::default()
+            })
+        };
+        let settings = found.unwrap_or_default().into_iter().filter_map(described).collect();
+        response.resources.push(ResourceSettings { error, error_text, kind, name, settings });
+    }
+    response
+}

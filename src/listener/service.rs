@@ -1,0 +1,146 @@
+//! What all of a listener's connections share.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use actix::Addr;
+use base64::prelude::*;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout_at};
+
+use super::coordinator::Coordinator;
+use crate::actor::{Answer, Reply};
+use crate::backend::{BackendClient, ClientGroupRequest, ClientRequest, TopicRequest};
+use crate::broker::{BackendInfo, Broker, BrokerPhase};
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::limits::Limits;
+use crate::model::report::TopicInfo;
+use crate::model::room::{Room, RoomPool};
+
+/// The id of the only node.
+pub(super) const NODE: i32 = 1;
+
+/// For what members say of themselves, and again for commits and the groups that have them.
+const GROUP_STATE_BYTES: usize = 64 << 20;
+
+/// Each partition is an actor, and a few bytes of a request can ask for a thousand.
+const MOST_CREATED_PARTITIONS: usize = 20_000;
+
+#[derive(Debug)]
+pub(super) struct ListenerSettings {
+    pub advertised: Option<(Name, u16)>,
+    pub auto_create: Option<u32>,
+    pub connections: usize,
+    pub request_bytes: usize,
+    pub bytes_under_way: usize,
+    pub members: usize,
+    pub idle_timeout: Duration,
+}
+
+pub(super) struct Service {
+    pub settings: ListenerSettings,
+    pub broker: Addr<Broker>,
+    pub client: BackendClient,
+    pub limits: Limits,
+    pub phase: watch::Receiver<BrokerPhase>,
+    pub cluster_id: Name,
+    /// These two are apart, so that clients who do not read cannot keep others from producing.
+    pub request_room: RoomPool,
+    pub response_room: RoomPool,
+    pub commit_room: RoomPool,
+    pub partition_room: RoomPool,
+    /// The topics that clients have created, with their share of that.
+    pub created_topics: Mutex<HashMap<Name, Room>>,
+    coordinator: Mutex<Coordinator>,
+    deadlines_changed: Notify,
+    last_producer: AtomicI64,
+}
+
+impl Service {
+    pub fn new(broker: Addr<Broker>, backend: BackendInfo, settings: ListenerSettings) -> Self {
+        let members = RoomPool::new("members of Kafka groups", settings.members);
+        let member_bytes =
+            RoomPool::new("bytes kept for members of Kafka groups", GROUP_STATE_BYTES);
+        Self {
+            client: Broker::client(&broker),
+            broker,
+            limits: backend.limits,
+            phase: backend.phase,
+            cluster_id: BASE64_URL_SAFE_NO_PAD.encode(random_id().to_be_bytes()).into(),
+            request_room: RoomPool::new("bytes of requests under way", settings.bytes_under_way),
+            response_room: RoomPool::new("bytes of responses under way", settings.bytes_under_way),
+            commit_room: RoomPool::new("bytes kept for Kafka clients' commits", GROUP_STATE_BYTES),
+            partition_room: RoomPool::new(
+                "partitions made by Kafka clients",
+                MOST_CREATED_PARTITIONS,
+            ),
+            created_topics: Mutex::default(),
+            coordinator: Mutex::new(Coordinator::new(members, member_bytes)),
+            deadlines_changed: Notify::new(),
+            // A producer may outlive this listener, and must not share its id with one of the next.
+            last_producer: AtomicI64::new((random_id() >> 66) as i64),
+            settings,
+        }
+    }
+
+    pub fn new_producer_id(&self) -> i64 {
+        self.last_producer.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub fn describe(&self, topic: &Name) -> Answer<TopicInfo> {
+        self.client.ask_topic(topic, TopicRequest::Describe)
+    }
+
+    pub fn ask_topic<T: Send + 'static>(
+        &self,
+        topic: &Name,
+        request: impl FnOnce(Reply<T>) -> ClientRequest,
+    ) -> Answer<T> {
+        self.client.ask_topic(topic, |reply| TopicRequest::Client(request(reply)))
+    }
+
+    pub fn ask_group<T: Send + 'static>(
+        &self,
+        topic: &Name,
+        group: &Name,
+        request: impl FnOnce(Reply<T>) -> ClientGroupRequest,
+    ) -> Answer<T> {
+        self.ask_topic(topic, |reply| ClientRequest::Group(group.clone(), request(reply)))
+    }
+
+    pub fn check_open(&self) -> Result<(), Error> {
+        (*self.phase.borrow() == BrokerPhase::Open).then_some(()).ok_or(Error::Closed)
+    }
+
+    /// For what brings no deadline nearer.
+    pub fn coordinator(&self) -> parking_lot::MutexGuard<'_, Coordinator> {
+        self.coordinator.lock()
+    }
+
+    pub fn change_groups<T>(&self, change: impl FnOnce(&mut Coordinator, Instant) -> T) -> T {
+        let result = change(&mut self.coordinator(), Instant::now());
+        self.deadlines_changed.notify_one();
+        result
+    }
+
+    pub async fn run_coordinator_clock(&self) -> Infallible {
+        loop {
+            let next = self.coordinator().tick(Instant::now());
+            match next {
+                Some(next) => _ = timeout_at(next, self.deadlines_changed.notified()).await,
+                None => self.deadlines_changed.notified().await,
+            }
+        }
+    }
+}
+
+/// Not from `fastrand`, which an app may have seeded.
+pub(super) fn random_id() -> u128 {
+    let random = RandomState::new();
+    u128::from(random.hash_one(0)) << 64 | u128::from(random.hash_one(1))
+}
