@@ -4,6 +4,7 @@
 mod client;
 mod common;
 
+use std::cell::Cell;
 use std::future::ready;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -19,16 +20,20 @@ use partix::{
 use tracing::level_filters::LevelFilter;
 use tracing::{Instrument, info_span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
+use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::layer::SubscriberExt;
 
 use crate::client::Client;
 use crate::common::in_time;
 
+thread_local!(static IS_HANDLE_OFF: Cell<bool> = const { Cell::new(false) });
+
 static EXPORTER: LazyLock<InMemorySpanExporter> = LazyLock::new(|| {
     let exporter = InMemorySpanExporter::default();
     let provider = SdkTracerProvider::builder().with_simple_exporter(exporter.clone()).build();
     let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("tests"));
-    let subscriber = tracing_subscriber::registry().with(LevelFilter::INFO).with(layer);
+    let is_on = dynamic_filter_fn(|span, _| !(span.name() == "handle" && IS_HANDLE_OFF.get()));
+    let subscriber = tracing_subscriber::registry().with(LevelFilter::INFO).with(is_on).with(layer);
     tracing::subscriber::set_global_default(subscriber).unwrap();
     exporter
 });
@@ -139,5 +144,22 @@ async fn publishes_take_the_callers_span_and_a_batch_links_to_them() -> Result<(
     assert_eq!(links, callers.map(|span| span.context().span().span_context().span_id()));
     assert_eq!(attribute(batch, "messaging.batch.message_count").as_deref(), Some("5"));
     assert_eq!(batch.parent_span_id, opentelemetry::SpanId::INVALID);
+    Ok(())
+}
+
+#[actix::test]
+async fn with_the_handle_span_filtered_out_the_handlers_own_span_continues_the_trace()
+-> Result<(), Error> {
+    IS_HANDLE_OFF.set(true);
+    let (broker, [topic]) = broker_with_topics().await?;
+    let caller = info_span!("caller");
+    broker.send(caller.in_scope(|| Publish::new(&topic, "v"))).await??;
+    let name = format!("process {topic}");
+    let handler = move |_: Delivery| ready(Ok(())).instrument(info_span!("own", otel.name = name));
+    let consumer = Consumer::builder(&broker, &topic, &topic).start(handler).await?;
+    in_time(consumer.send(CaughtUp)).await??;
+
+    let [own] = &spans_of(&topic)[..] else { panic!("{:#?}", spans_of(&topic)) };
+    assert_eq!(own.parent_span_id, caller.context().span().span_context().span_id());
     Ok(())
 }

@@ -16,7 +16,7 @@ use super::registry::Registration;
 use super::{Broker, BrokerState};
 use crate::actor::{ASKED_AT_ONCE, Deferred};
 use crate::backend::OutputsUnderWay;
-use crate::consumer::{AwaitRedrive, CatchUpBefore, Closing, ListOutputs};
+use crate::consumer::{AwaitRedrive, CatchUpOrPark, ListOutputs};
 use crate::message::consumer::WhenEnded;
 use crate::message::lifecycle::CaughtUp;
 use crate::model::Name;
@@ -59,7 +59,7 @@ pub(super) type Parked = BTreeSet<(Name, Name, u32)>;
 #[derive(Clone, Copy)]
 pub(super) enum Until {
     /// Nothing more is published, in a broker that is closing.
-    Quiet(Closing),
+    Quiet,
     /// The work that existed is done, and what follows from it. Others may go on publishing.
     ChainsEnd,
 }
@@ -132,7 +132,7 @@ impl BrokerState {
         let catch_up = async |it: &Registration| {
             let _ = it.consumer.send(AwaitRedrive { cancel: false }).await;
             match until {
-                Until::Quiet(closing) => it.consumer.send(CatchUpBefore(closing)).await,
+                Until::Quiet => it.consumer.send(CatchUpOrPark).await,
                 Until::ChainsEnd => Ok(it.consumer.send(CaughtUp).await?.map(|()| Vec::new())),
             }
         };

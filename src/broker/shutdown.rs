@@ -77,7 +77,9 @@ impl BrokerState {
     /// publishes. `Some` if all that is due is handled.
     async fn drain(&self, deadline: &mut Instant) -> Option<Parked> {
         let closing = Closing { since: Instant::now(), deadline: *deadline };
-        let caught_up = timeout_at(*deadline, self.catch_up(Until::Quiet(closing))).await;
+        // Before any wait, since a batch that lingers may be what a publish is waiting for.
+        self.registry.borrow().consumers().iter().for_each(|it| it.consumer.do_send(closing));
+        let caught_up = timeout_at(*deadline, self.catch_up(Until::Quiet)).await;
         let parked = caught_up.ok().and_then(Result::ok);
         if parked.is_none() {
             // If the thread was held past the deadline, the grace still has to be given.

@@ -11,21 +11,29 @@ use crate::actor::Deferred;
 use crate::backend::TopicRequest;
 use crate::model::error::Error;
 
-/// As `CaughtUp`, for a broker that is closing. The reply is the parked partitions.
-pub(crate) struct CatchUpBefore(pub Closing);
+/// As `CaughtUp`, once it has been told of the [`Closing`]. The reply is the parked partitions.
+pub(crate) struct CatchUpOrPark;
 
 /// Waits for these ends on all partitions but the parked ones. `None` if those have changed.
 struct AwaitUnparked(Vec<u64>);
 
-replies!(CatchUpBefore => Vec<u32>, AwaitUnparked => Option<Vec<u32>>);
+replies!(CatchUpOrPark => Vec<u32>, AwaitUnparked => Option<Vec<u32>>);
 
-impl Handler<CatchUpBefore> for Consumer {
+notices!(Closing);
+
+impl Handler<Closing> for Consumer {
+    type Result = ();
+
+    fn handle(&mut self, closing: Closing, _: &mut Context<Self>) {
+        self.shared.closing.set(Some(closing));
+        self.wake_workers();
+    }
+}
+
+impl Handler<CatchUpOrPark> for Consumer {
     type Result = Deferred<Vec<u32>>;
 
-    fn handle(&mut self, message: CatchUpBefore, ctx: &mut Context<Self>) -> Self::Result {
-        if self.shared.closing.replace(Some(message.0)).is_none() {
-            self.wake_workers();
-        }
+    fn handle(&mut self, _: CatchUpOrPark, ctx: &mut Context<Self>) -> Self::Result {
         let (ends, consumer) = (self.ends(TopicRequest::Flush), ctx.address());
         let caught_up = async move {
             let ends = ends.await?;

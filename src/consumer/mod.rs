@@ -35,7 +35,7 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use self::closing::CatchUpBefore;
+pub(crate) use self::closing::CatchUpOrPark;
 pub(crate) use self::control::{IsRunning, ListOutputs};
 use self::faulty_lease::FaultyLease;
 use self::handler::CallHandler;

@@ -1,10 +1,10 @@
 //! What a shutdown waits for when consumers are waiting too.
 
-use partix::{Consumer, CreateTopic, Error, Nack, Shutdown};
+use partix::{Consumer, CreateTopic, Delivery, Error, Nack, Publish, Redrive, Shutdown};
 use tokio::time::sleep;
 
 use crate::fixture::*;
-use crate::pacing::{throttled, timed, timed_batches};
+use crate::pacing::{Timeline, throttled, timed, timed_batches};
 
 /// The commit and the number of records left, for each partition that has any.
 async fn shut_down(f: &Fixture) -> Result<Vec<(u64, u64)>, Error> {
@@ -53,4 +53,56 @@ async fn records_that_the_rate_limit_keeps_past_the_deadline_are_unfinished() {
         panic!("nothing is left")
     };
     assert_eq!((calls.times(), left[0].records), (vec![0, 25, 50], 2));
+}
+
+#[actix::test]
+async fn it_cuts_every_linger_before_it_waits_for_anything() {
+    let f = Fixture::filled(3).await;
+    let member = |nth| Consumer::builder(&f.broker, TOPIC, format!("group-{nth}"));
+    timed(member(0), throttled(30 * SECOND)).await;
+    let mut all_calls = Vec::new();
+    for nth in 1..40 {
+        all_calls.push(timed_batches(member(nth).linger(10 * MINUTE), 100).await.1);
+    }
+    assert_eq!(shut_down(&f).await, Ok(vec![]));
+    assert!(all_calls.iter().all(|calls| calls.entries() == [(0, 3)]));
+}
+
+#[actix::test]
+async fn a_hold_that_begins_meanwhile_parks_every_partition_in_line() {
+    let (f, clock) = (Fixture::new(CreateTopic::new(TOPIC, 4)).await, Timeline::<()>::new());
+    for partition in 0..4 {
+        f.fill(partition, 0..2).await;
+    }
+    let mut verdicts = [None, None, throttled(10 * MINUTE)].into_iter();
+    judge(f.consumer().rate_limit(1, SECOND), move |_| {
+        verdicts.next().unwrap().map_or(Ok(()), Err)
+    })
+    .await;
+    assert_eq!((shut_down(&f).await.unwrap().iter().map(|it| it.1).sum(), clock.now()), (6, 2));
+}
+
+#[actix::test]
+async fn it_does_not_wait_for_a_redriven_letter_that_is_not_due() {
+    let (f, clock) = (Fixture::filled(1).await, Timeline::<()>::new());
+    let mut verdicts = [Nack::reject("bad"), Nack::retry("later").after(10 * MINUTE)].into_iter();
+    let (_, calls) = judge(f.consumer(), move |_| Err(verdicts.next().unwrap())).await;
+    settle().await;
+    f.broker.do_send(Redrive::new(TOPIC, GROUP));
+    calls.until_len(2).await;
+    assert_eq!((shut_down(&f).await, clock.now()), (Ok(vec![(0, 1)]), 0));
+}
+
+#[actix::test]
+async fn a_transform_whose_outputs_are_stuck_behind_such_a_record_is_parked() {
+    let (f, clock) = (Fixture::filled(200).await, Timeline::<()>::new());
+    ask(&f.broker, CreateTopic::new("outputs", 1)).await.unwrap();
+    let start = f.consumer().concurrency(4).start_transform(|delivery: Delivery| async move {
+        match delivery.offset() {
+            0 => Err(Nack::retry("later").after(10 * MINUTE)),
+            _ => Ok([Publish::new("outputs", vec![7; 100_000])]),
+        }
+    });
+    start.await.unwrap();
+    assert_eq!((shut_down(&f).await, clock.now()), (Ok(vec![(0, 200)]), 0));
 }

@@ -293,3 +293,16 @@ async fn a_redrive_keeps_the_rate_limit_but_is_not_delayed_again() {
     assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await, Ok(1));
     assert_eq!(calls.times(), [60, 70]);
 }
+
+#[actix::test]
+async fn the_rounding_of_a_timestamp_never_makes_a_record_early() {
+    let f = Fixture::filled(0).await;
+    let (consumer, _) = timed(f.consumer().delay(SECOND), None).await;
+    for _ in 0..20 {
+        tokio::time::advance(Duration::from_micros(370)).await;
+        let published = Instant::now();
+        f.fill(0, 0..1).await;
+        ask(&consumer, CaughtUp).await.unwrap();
+        assert!(published.elapsed() >= SECOND, "{:?}", published.elapsed());
+    }
+}

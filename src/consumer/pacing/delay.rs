@@ -56,7 +56,9 @@ impl Delay {
         let mut released = Runs::new();
         self.due = None;
         while let Some(mut run) = self.held.pop_front() {
-            let stamps = run.parts().map(|record| from_millis(record.timestamp.unwrap_or(0)));
+            // A timestamp is rounded down, so the record may be up to a millisecond younger.
+            let stamps =
+                run.parts().map(|it| from_millis(it.timestamp.unwrap_or(0).saturating_add(1)));
             let ages = stamps.map(|stamp| wall_clock.duration_since(stamp).unwrap_or_default());
             let early = (run.offset()..).zip(ages).find_map(|(offset, age)| {
                 let left = self.length.saturating_sub(age.max(self.time_in_sight(offset, now)));
@@ -99,7 +101,8 @@ mod tests {
     }
 
     fn stamped(offset: u64, stamps: &[i64]) -> Runs {
-        let record = |it: &i64| RecordParts { timestamp: Some(it * 1000), ..Default::default() };
+        let record =
+            |it: &i64| RecordParts { timestamp: Some(it * 1000 - 1), ..Default::default() };
         [Run::new(Arc::new(Chunk::of(stamps.iter().map(record))), offset)].into()
     }
 

@@ -33,7 +33,8 @@ impl Gate {
     /// Takes the place of the hold that was on.
     pub fn set_hold(&self, until: Option<Instant>) {
         self.held_until.set(until);
-        self.wake_first();
+        // All of them, since in a shutdown this may decide whether they are waited for.
+        self.line.borrow().values().for_each(Waker::wake_by_ref);
     }
 
     fn wake_first(&self) {

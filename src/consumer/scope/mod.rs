@@ -26,7 +26,14 @@ pub(super) struct CallScope(Option<Rc<(Span, Option<TraceParent>)>>);
 
 /// The scope is left when this is dropped.
 pub(super) struct Entered {
-    _guards: Option<Box<(EnteredSpan, InTrace)>>,
+    _guards: Option<Box<Guards>>,
+}
+
+struct Guards {
+    _span: EnteredSpan,
+    _trace: InTrace,
+    #[cfg(feature = "opentelemetry")]
+    _context: Option<opentelemetry::ContextGuard>,
 }
 
 impl CallScope {
@@ -90,7 +97,12 @@ impl CallScope {
 
     #[inline(always)]
     pub fn enter(&self) -> Entered {
-        let enter = |(span, trace): &(Span, _)| (span.clone().entered(), InTrace::enter(*trace));
+        let enter = |(span, trace): &(Span, Option<TraceParent>)| Guards {
+            #[cfg(feature = "opentelemetry")]
+            _context: otel::stand_in_for(span, *trace),
+            _span: span.clone().entered(),
+            _trace: InTrace::enter(*trace),
+        };
         Entered { _guards: self.0.as_deref().map(enter).map(Box::new) }
     }
 

@@ -1,7 +1,7 @@
 //! The `handle` span as a "process" span of OpenTelemetry's messaging conventions.
 
-use opentelemetry::Context;
 use opentelemetry::trace::{Status, TraceContextExt};
+use opentelemetry::{Context, ContextGuard};
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
@@ -56,6 +56,12 @@ pub(super) fn describe(
             linked.push(parent);
         }
     }
+}
+
+/// If a filter has turned the `handle` span off, the handler's own spans continue the record's trace.
+pub(super) fn stand_in_for(span: &Span, trace: Option<TraceParent>) -> Option<ContextGuard> {
+    let trace = trace.filter(|_| span.is_disabled())?;
+    Some(Context::new().with_remote_span_context(trace.span_context()).attach())
 }
 
 pub(super) fn mark_failed(span: &Span, nack: &Nack) {

@@ -188,7 +188,7 @@ where
             } else if has_moved {
                 continue;
             }
-            self.shared.report(self.progress());
+            self.report_progress();
             return Poll::Pending;
         }
         Poll::Ready(())

@@ -43,7 +43,16 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         due.filter(|_| self.may_start())
     }
 
-    pub(super) fn progress(&mut self) -> Progress {
+    pub(super) fn report_progress(&mut self) {
+        let progress = self.progress();
+        // Its letters stay where they are, as when a redrive is cut short.
+        if self.shared.is_redrive && progress.parked_up_to == Some(u64::MAX) {
+            self.shared.escalate(RunState::Draining(self.turn.now));
+        }
+        self.shared.report(progress);
+    }
+
+    fn progress(&mut self) -> Progress {
         let Self { position, committed, in_flight, .. } = *self;
         let is_stalled = self.schedule.is_stalled() || self.shared.staging.is_stalled.get();
         let (waiting_for, parked_up_to) = (self.waiting_for(), self.parked_up_to());
@@ -67,10 +76,12 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         let must_wait = match self.schedule.peek(self.turn.now) {
             _ if self.schedule.is_empty() => is_delayed,
             _ if self.schedule.is_stalled() => false,
-            Some(kind) => kind == JobKind::Call && is_held,
-            None => is_held || self.schedule.next_due() > Some(deadline),
+            Some(JobKind::StoreDeadLetter) => false,
+            Some(JobKind::Call) if !self.has_full_staging() => is_held,
+            _ => is_held || self.schedule.next_due() > Some(deadline),
         };
-        let takes_no_more = is_delayed || self.schedule.room(consumer.window_bytes.get()) == 0;
+        let takes_no_more =
+            is_delayed || self.is_exhausted || self.schedule.room(consumer.window_bytes.get()) == 0;
         must_wait.then_some(if takes_no_more { u64::MAX } else { self.position })
     }
 }

@@ -69,7 +69,8 @@ async fn each_output_of_a_transform_has_its_own_inputs_wherever_it_was_made() ->
 }
 
 #[actix::test]
-async fn a_batch_passes_on_only_a_trace_that_all_its_records_share() -> Result<(), Error> {
+async fn a_batched_transform_passes_on_only_a_trace_that_all_its_records_share() -> Result<(), Error>
+{
     let f = Fixture::new(1).await?;
     let target = f.target().await?;
     let to = target.clone();
