@@ -13,7 +13,7 @@ use crate::wire::{Field, Malformed, Reader, Request, RequestHeader};
 
 macro_rules! served {
     ($($request:ident $min:literal..=$max:literal => $answer:path;)*) => {
-        const SERVED: &[ServedVersions] =
+        pub(super) const SERVED: &[ServedVersions] =
             &[$(ServedVersions { key: $request::KEY, min: $min, max: $max },)*];
 
         /// `None` if the request is not one of these.

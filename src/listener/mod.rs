@@ -10,6 +10,8 @@ mod coordinator;
 mod dispatch;
 mod requests;
 mod service;
+#[cfg(test)]
+mod tests;
 
 use std::pin::pin;
 use std::sync::Arc;

@@ -1,0 +1,182 @@
+use super::*;
+use crate::model::headers;
+use crate::model::idempotency::KEY_HEADER;
+use crate::{
+    CaughtUp, Consumer, Delivery, DescribeConsumer, Fault, Fetch, InjectFault, Limits, Publish,
+    RegisterGroup, Shutdown, Table,
+};
+
+#[actix::test]
+async fn missing_empty_and_repeated_fields_are_whole_on_both_sides() {
+    let site = Site::start().await;
+    let (mut client, mut packed) = (site.connect().await, Vec::new());
+    [None, Some(&b""[..]), Some(b"x")]
+        .into_iter()
+        .for_each(|it| headers::push(&mut packed, "h", it));
+    let fields = [None, Some(&b""[..]), Some(&b"filled"[..])];
+    let pairs = fields.into_iter().flat_map(|key| fields.map(|value| (key, value)));
+    let parts = |(time, (key, value)): (i64, _)| RecordParts {
+        key,
+        value,
+        headers: &packed,
+        timestamp: Some(900 - time),
+    };
+    let sent = Vec::from_iter((0i64..).zip(pairs).map(parts));
+    for codec in 1..=4 {
+        let first = client.produce("t", compressed(batch_of(&sent), codec)).await.unwrap();
+        let stored =
+            site.broker.send(Fetch::new("t", 0, first as u64, 100)).await.unwrap().unwrap();
+        assert_eq!(Vec::from_iter(stored.iter().map(|it| it.parts())), sent);
+    }
+    let fetched = client.fetch(fetching("t", &[27])).await.remove(0).records.unwrap();
+    assert_eq!(fetched[8..], batch_of(&sent)[8..]);
+}
+
+#[actix::test]
+async fn a_batch_that_is_sent_again_is_stored_once_and_none_overtakes_a_failed_one() {
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    let inject =
+        async |fault| site.broker.send(InjectFault::publishes("t", fault)).await.unwrap().unwrap();
+    let mut send = async |first| client.produce("t", in_sequence(batch(&["a", "b"]), first)).await;
+    assert_eq!([send(0).await, send(0).await], [Ok(0), Ok(0)]);
+    inject(Fault::OutcomeUnknown).await;
+    assert_eq!([send(2).await, send(2).await], [refused(Code::RequestTimedOut), Ok(2)]);
+    inject(Fault::Fail).await;
+    assert_eq!(
+        [send(4).await, send(6).await],
+        [refused(Code::NotEnoughReplicas), refused(Code::OutOfOrderSequence)]
+    );
+    assert_eq!([send(4).await, send(6).await, send(0).await], [Ok(4), Ok(6), Ok(0)]);
+    assert_eq!(site.ends().await, [8, 0]);
+}
+
+#[actix::test]
+async fn a_repeated_idempotency_key_leaves_a_hole_that_every_reader_gets_past() {
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    let keys = ["a", "b", "a", "c", "b"].map(|key| {
+        let mut packed = Vec::new();
+        headers::push(&mut packed, KEY_HEADER, Some(key.as_bytes()));
+        packed
+    });
+    let records =
+        keys.each_ref().map(|it| RecordParts { key: Some(b"k"), headers: it, ..record(b"v") });
+    let consumer = Consumer::builder(&site.broker, "t", "g")
+        .start(|_: Delivery| async { Ok(()) })
+        .await
+        .unwrap();
+    assert_eq!(client.produce("t", batch_of(&records)).await, Ok(0));
+    assert_eq!(client.produce("t", batch_of(&records[..1])).await, Ok(5));
+
+    assert_eq!(offsets_in(&client.fetch(fetching("t", &[0])).await[0]), (vec![0, 1, 3], Some(4)));
+    assert_eq!(offsets_in(&client.fetch(fetching("t", &[4])).await[0]), (vec![], Some(6)));
+    timeout(PATIENCE, consumer.send(CaughtUp)).await.unwrap().unwrap().unwrap();
+    assert_eq!(consumer.send(DescribeConsumer).await.unwrap().unwrap().handled, 3);
+    let counts = Table::builder(&site.broker, "t")
+        .fold_records(|count: &mut u32, _| *count += 1)
+        .await
+        .unwrap();
+    assert_eq!(counts.get("k"), Ok(Some(3)));
+}
+
+#[actix::test]
+async fn a_fetch_waits_for_its_minimum_over_all_partitions_but_not_when_out_of_range() {
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    let waiting =
+        |offsets| FetchRequest { min_bytes: 150, max_wait_ms: 600_000, ..fetching("t", offsets) };
+    client.send(&waiting(&[0, 0])).await;
+    for partition in [1, 0] {
+        site.connect().await.ask(ApiVersionsRequest::default()).await;
+        site.broker.send(Publish::new("t", [7; 100]).partition(partition)).await.unwrap().unwrap();
+    }
+    let fetched = client.receive::<FetchRequest>().await.topics.remove(0).partitions;
+    assert!(fetched.iter().all(|it| offsets_in(it).0 == [0] && it.end == 1), "{fetched:?}");
+    let errors = client.fetch(waiting(&[1, 2, 0])).await.into_iter().map(|it| it.error);
+    assert!(errors.eq([0, Code::OffsetOutOfRange as i16, Code::UnknownTopicOrPartition as i16]));
+}
+
+#[actix::test]
+async fn only_the_first_record_of_a_response_may_pass_its_limits() {
+    let site = Site::start().await;
+    let (mut client, value) = (site.connect().await, "v".repeat(1000));
+    client.ask(producing("t", [batch(&[&*value; 5]), batch(&[&*value; 5])])).await;
+    let mut counts = async |max_bytes| {
+        let fetched = client.fetch(FetchRequest { max_bytes, ..fetching("t", &[1, 1]) }).await;
+        Vec::from_iter(fetched.iter().map(|it| offsets_in(it).0.len()))
+    };
+    assert_eq!([counts(0).await, counts(3000).await, counts(6000).await], [[1, 0], [2, 0], [4, 1]]);
+}
+
+#[actix::test]
+async fn acks_0_gets_no_reply_and_a_refusal_of_it_closes_the_connection() {
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    client.send(&ProduceRequest { acks: 0, ..producing("t", [batch(&["a"])]) }).await;
+    assert_eq!(client.fetch(fetching("t", &[0])).await[0].end, 1);
+    client.send(&ProduceRequest { acks: 0, ..producing("missing", [batch(&["a"])]) }).await;
+    client.assert_closed().await;
+}
+
+#[actix::test]
+async fn a_full_topic_is_an_error_to_retry_and_a_large_record_is_not() {
+    let limits = Limits::default().full_wait(Duration::ZERO).topic_budget(100).value_bytes(70);
+    let site = Site::with(Broker::builder().limits(limits).start().unwrap(), |it| it).await;
+    let mut client = site.connect().await;
+    let mut send = async |size| client.produce("t", batch(&[&"v".repeat(size)])).await;
+    let expected = [Ok(0), refused(Code::NotEnoughReplicas), refused(Code::MessageTooLarge)];
+    assert_eq!([send(60).await, send(60).await, send(71).await], expected);
+}
+
+#[actix::test]
+async fn offsets_by_time_do_not_depend_on_the_order_of_timestamps() {
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    let records =
+        [100, 400, 200, 400].map(|time| RecordParts { timestamp: Some(time), ..record(b"v") });
+    client.produce("t", batch_of(&records)).await.unwrap();
+    let cases = [
+        (0, (0, 100)),
+        (200, (1, 400)),
+        (401, (-1, -1)),
+        (LATEST_TIMESTAMP, (1, 400)),
+        (LATEST, (4, -1)),
+    ];
+    for (timestamp, expected) in cases {
+        let partitions = vec![ListOffsetsPartition { timestamp, ..Default::default() }];
+        let topics = vec![ListOffsetsTopic { name: "t".into(), partitions }];
+        let listed =
+            client.ask(ListOffsetsRequest { topics, ..Default::default() }).await.topics.remove(0);
+        assert_eq!(
+            (listed.partitions[0].offset, listed.partitions[0].timestamp),
+            expected,
+            "{timestamp}"
+        );
+    }
+}
+
+#[actix::test]
+async fn a_shutdown_handles_or_reports_what_was_acknowledged_and_takes_no_more() {
+    let site = Site::start().await;
+    let (mut client, (release, released)) =
+        (site.connect().await, tokio::sync::watch::channel(false));
+    site.broker.send(RegisterGroup::new("t", "idle")).await.unwrap().unwrap();
+    let slow = move |_: Delivery| {
+        let mut released = released.clone();
+        async move { Ok(released.wait_for(|&it| it).await.map(drop)?) }
+    };
+    let consumer = Consumer::builder(&site.broker, "t", "g").start(slow).await.unwrap();
+    assert_eq!(client.produce("t", batch(&["a", "b"])).await, Ok(0));
+
+    let shutdown = site.broker.send(Shutdown::within(PATIENCE));
+    site.ends().await;
+    assert_eq!(client.produce("t", batch(&["c"])).await, refused(Code::NotLeader));
+    assert_eq!(offsets_in(&client.fetch(fetching("t", &[0])).await[0]).0, [0, 1]);
+    release.send_replace(true);
+    let backlog = shutdown.await.unwrap().unwrap().backlog;
+    assert_eq!(Vec::from_iter(backlog.iter().map(|it| (&*it.group, it.records))), [("idle", 2)]);
+    assert_eq!(consumer.send(DescribeConsumer).await.unwrap().unwrap().handled, 2);
+    client.assert_closed().await;
+    assert_eq!(site.running.await.unwrap(), Ok(()));
+}
