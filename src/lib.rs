@@ -10,6 +10,7 @@
 //! | watch a topic live | [`RecordStream`] |
 //! | manage groups | [`RegisterGroup`], [`Seek`], [`Committed`], [`Lag`], [`DescribeGroup`] |
 //! | speak the line protocol | [`LineReader`], [`LineServer`] |
+//! | serve Kafka clients | `KafkaServer`, with the feature `kafka-server` |
 //! | serve HTTP, metrics and a dashboard | `Web` and `Access`, with the feature `web` |
 //! | wait and stop | [`CaughtUp`], [`Stop`], [`Shutdown`] |
 //!
@@ -152,6 +153,10 @@ struct TestingManual;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/kafka.md")]
 struct KafkaManual;
+
+#[cfg(all(doctest, feature = "kafka-server"))]
+#[doc = include_str!("../docs/kafka-server.md")]
+struct KafkaServerManual;
 
 #[cfg(all(doctest, feature = "web"))]
 #[doc = include_str!("../docs/web.md")]

@@ -88,19 +88,19 @@ pub fn subscribe(servers: &str, topic: &str) -> Result<BaseConsumer> {
     Ok(consumer)
 }
 
-struct ByHand {
+pub struct ByHand {
     producer: ThreadedProducer<DefaultProducerContext>,
     consumer: BaseConsumer,
 }
 
 impl ByHand {
-    fn connect(servers: &str, topic: &str) -> Result<Self> {
+    pub fn connect(servers: &str, topic: &str) -> Result<Self> {
         let producer = config(servers).set("enable.idempotence", "true").create()?;
         Ok(Self { producer, consumer: subscribe(servers, topic)? })
     }
 
     /// The producer has a thread of its own here, which partix's does not.
-    fn time(&self, topic: &str, work: Work) -> Result<f64> {
+    pub fn time(&self, topic: &str, work: Work) -> Result<f64> {
         let (tally, began) = (Tally::default(), Instant::now());
         std::thread::scope(|scope| {
             let producing = scope.spawn(|| self.produce(topic, work));

@@ -43,15 +43,26 @@ impl Bench {
     /// Runs each in turn, round after round, so that a slow spell of the machine falls on all.
     /// The first round only warms up.
     pub fn interleave<const N: usize>(&self, contenders: [Contender; N]) -> Result<[Samples; N]> {
+        let each = contenders.map(|contender| move || contender().map(|sample| [sample]));
+        Ok(self.interleave_several(each.each_ref().map(|it| it as _))?.map(|[only]| only))
+    }
+
+    /// The same, for runs that each give `M` figures.
+    pub fn interleave_several<const N: usize, const M: usize>(
+        &self,
+        contenders: [&dyn Fn() -> Result<[f64; M]>; N],
+    ) -> Result<[[Samples; M]; N]> {
         let (warm_ups, rounds) = if self.is_brief { (0, 1) } else { (1, 7) };
-        let mut samples = [const { Vec::new() }; N];
+        let mut runs = [const { Vec::new() }; N];
         for round in 0..warm_ups + rounds {
-            for (contender, samples) in contenders.iter().zip(&mut samples) {
-                let sample = contender()?;
-                samples.extend((round >= warm_ups).then_some(sample));
+            for (contender, runs) in contenders.iter().zip(&mut runs) {
+                let figures = contender()?;
+                runs.extend((round >= warm_ups).then_some(figures));
             }
         }
-        Ok(samples.map(Samples::of))
+        Ok(runs.map(|runs| {
+            std::array::from_fn(|nth| Samples::of(runs.iter().map(|it| it[nth]).collect()))
+        }))
     }
 
     /// Adds a row whose value is the first median over the second.

@@ -67,13 +67,13 @@ pub fn print_reading(probe: Probe, bench: &Bench) -> Result<()> {
 async fn per_payload_byte(probe: Probe, work: Work) -> Result<f64> {
     let broker = broker_with_topic(1).await?;
     let reader = Reader::start(&broker, "bench").await?;
-    let (before, began) = (status_bytes("VmRSS:")?, Instant::now());
+    let (before, began) = (status_bytes("self", "VmRSS:")?, Instant::now());
     match probe {
         Probe::Batched => publish_batches(&broker, work).await?,
         _ => publish_singly(&broker, work).await?,
     }
     reader.finish(work, began).await?;
-    Ok((status_bytes("VmRSS:")? - before) / (work.count as f64 * work.size as f64))
+    Ok((status_bytes("self", "VmRSS:")? - before) / (work.count as f64 * work.size as f64))
 }
 
 /// The whole process's peak, with a group that never commits and eight producers that go on until
@@ -84,7 +84,7 @@ async fn stalled(budget: usize) -> Result<f64> {
     broker.send(CreateTopic::new("bench", 8).budget(budget)).await??;
     broker.send(RegisterGroup::new("bench", "stalled")).await??;
     try_join_all((0..8).map(|_| press(&broker))).await?;
-    Ok(status_bytes("VmHWM:")? / budget as f64)
+    Ok(status_bytes("self", "VmHWM:")? / budget as f64)
 }
 
 async fn press(broker: &Addr<Broker>) -> Result<()> {
@@ -107,7 +107,7 @@ async fn many_topics(bench: &Bench) -> Result<f64> {
     let sizes = [100, 1_000, 10_000, 1_000_000].into_iter().cycle();
     let fill = |(nth, size)| fill_and_consume(&broker, format!("t{nth}"), size, each, nth < 4);
     let _stalled_streams = try_join_all((0..20).zip(sizes).map(fill)).await?;
-    Ok(status_bytes("VmHWM:")? / total as f64)
+    Ok(status_bytes("self", "VmHWM:")? / total as f64)
 }
 
 async fn fill_and_consume(
@@ -135,8 +135,8 @@ async fn fill_and_consume(
     Ok(stream)
 }
 
-fn status_bytes(field: &str) -> Result<f64> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
+pub fn status_bytes(process: &str, field: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
     let line = status.lines().find_map(|line| line.strip_prefix(field)).context("no such field")?;
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
 }

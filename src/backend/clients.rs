@@ -23,6 +23,7 @@ pub(crate) enum ClientRequest {
         below: Option<u64>,
         reply: Reply<u64>,
     },
+    SetCleanup(CleanupPolicy, Reply<()>),
     Group(Name, ClientGroupRequest),
 }
 
@@ -50,6 +51,13 @@ pub(crate) enum ClientGroupRequest {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct AttachmentId(pub u64);
 
+/// Kafka's `cleanup.policy`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct CleanupPolicy {
+    pub compacts: bool,
+    pub deletes: bool,
+}
+
 pub(crate) struct ClientMember {
     pub name: Name,
     pub partitions: Vec<u32>,
@@ -75,7 +83,7 @@ impl ClientRequest {
             Self::Read { partition, .. } | Self::DeleteRecords { partition, .. } => {
                 Some(*partition)
             }
-            Self::AwaitAppend(..) | Self::Group(..) => None,
+            Self::AwaitAppend(..) | Self::SetCleanup(..) | Self::Group(..) => None,
         }
     }
 
@@ -85,6 +93,7 @@ impl ClientRequest {
             Self::Read { reply, .. } => reply.fail(error),
             Self::DeleteRecords { reply, .. } => reply.fail(error),
             Self::AwaitAppend(_, reply)
+            | Self::SetCleanup(_, reply)
             | Self::Group(
                 _,
                 Attach { reply, .. } | Commit { reply, .. } | ForgetCommits(_, reply),

@@ -13,7 +13,8 @@ use futures::future::LocalBoxFuture;
 use tokio::time::Instant;
 
 pub(crate) use self::clients::{
-    AttachmentId, ClientCommit, ClientGroupRequest, ClientMember, ClientRead, ClientRequest,
+    AttachmentId, CleanupPolicy, ClientCommit, ClientGroupRequest, ClientMember, ClientRead,
+    ClientRequest,
 };
 pub(crate) use self::faults::Faults;
 pub(crate) use self::request::{

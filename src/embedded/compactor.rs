@@ -76,7 +76,7 @@ impl Pass {
         let runs = log.read(self.learnt_to, STEP);
         for run in &runs {
             let keys = run.parts().map(|record| key_of(&record));
-            self.newest.extend(keys.zip(run.offset()..));
+            self.newest.extend(keys.zip(run.offset()..).filter_map(|(key, at)| Some((key?, at))));
         }
         self.learnt_to = runs.last().map_or(self.end.max(self.learnt_to), |last| last.end());
         if self.learnt_to >= self.end || self.newest.len() >= MOST_KEYS {
@@ -89,13 +89,13 @@ impl Pass {
     fn may_go(&self, offset: u64, record: &RecordParts<'_>, floors: CompactionFloors) -> bool {
         let is_spent =
             record.value.is_none() && offset < floors.tombstones && offset + 1 < self.end;
-        is_spent || self.newest.get(&key_of(record)) > Some(&offset)
+        key_of(record).is_some_and(|key| is_spent || self.newest.get(&key) > Some(&offset))
     }
 }
 
-/// A compacted topic takes no record without a key.
-fn key_of(record: &RecordParts<'_>) -> Fingerprint {
-    Fingerprint::of(record.key.unwrap_or_default())
+/// A record from before the topic was compacted may have none. It stays.
+fn key_of(record: &RecordParts<'_>) -> Option<Fingerprint> {
+    record.key.map(Fingerprint::of)
 }
 
 #[cfg(test)]

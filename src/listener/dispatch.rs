@@ -68,6 +68,7 @@ served! {
     DescribeConfigsRequest 1..=4 => settings::describe;
     CreatePartitionsRequest 0..=3 => topics::refuse_partitions;
     DeleteGroupsRequest 0..=2 => groups::delete;
+    IncrementalAlterConfigsRequest 0..=1 => settings::alter;
     OffsetDeleteRequest 0..=0 => commits::delete;
 }
 

@@ -104,3 +104,27 @@ async fn a_server_that_cannot_start_says_why() {
         run(&[&["serve", "--line", &taken], options].concat()).await.assert_failed(1, reason);
     }
 }
+
+#[actix::test]
+async fn the_kafka_listener_prints_its_port_answers_there_and_ends_on_a_signal() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let mut server = Partix::start(&["serve", "--kafka", "127.0.0.1:0"]);
+    let mut client =
+        tokio::net::TcpStream::connect(server.says("Kafka protocol on").await).await.unwrap();
+    client.write_all(b"\0\0\0\x0a\0\x12\0\0\0\0\0\x07\xff\xff").await.unwrap();
+    let (_length, correlation) =
+        (client.read_u32().await.unwrap(), client.read_u32().await.unwrap());
+    assert_eq!((correlation, client.read_i16().await.unwrap()), (7, 0));
+    server.signal("TERM").await;
+    assert_eq!(server.ended().await.success(), "");
+}
+
+#[actix::test]
+async fn the_kafka_listener_refuses_a_remote_address_and_bad_settings() {
+    run(&["serve", "--kafka", "0.0.0.0:0"]).await.assert_failed(1, "--kafka-allow-remote");
+    for (option, value, words) in
+        [("--kafka-advertise", "host", "HOST:PORT"), ("--kafka-auto-create", "0", "1..=10000")]
+    {
+        run(&["serve", "--kafka", "127.0.0.1:0", option, value]).await.assert_failed(2, words);
+    }
+}

@@ -32,6 +32,9 @@ pub struct ServeArguments {
     /// then fail [default: half of what the process may use, and no publish is refused for it]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory: Option<usize>,
+    /// The most memory for the records of one topic [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    topic_budget: Option<usize>,
     /// Serve the HTTP API and the dashboard here, such as 127.0.0.1:8080. Beyond loopback,
     /// PARTIX_TOKEN must hold the bearer token that clients will send
     #[arg(long, value_name = "ADDR", group = "work")]
@@ -74,11 +77,12 @@ fn size(text: &str) -> Result<usize, &'static str> {
 pub async fn run(options: ServeArguments) -> Result<bool> {
     let stop = signals::stop_requested()?.shared();
     let limits = options.memory.into_iter().fold(options.kafka.limits(), Limits::memory);
+    let limits = options.topic_budget.into_iter().fold(limits, Limits::topic_budget);
     let broker = Broker::builder().limits(limits).connect(&options.backend).await?;
     let is_in_memory = broker.send(DescribeBroker).await??.memory_total.is_some();
     ensure!(
-        is_in_memory || options.memory.is_none(),
-        "--memory is only for the back end memory://"
+        is_in_memory || options.memory.or(options.topic_budget).is_none(),
+        "--topic-budget or --memory is only for the back end memory://"
     );
     ensure!(is_in_memory || !options.kafka.is_on(), "--kafka is only for the back end memory://");
     let http = match &options.http {

@@ -1,8 +1,9 @@
 //! A topic's part in serving Kafka clients: their batches, reads and waits.
 
+use super::compaction::Compaction;
 use super::{Effect, Read, ReadResult, ReadWait, TopicState};
 use crate::actor::Reply;
-use crate::backend::{ClientRead, ClientRequest};
+use crate::backend::{CleanupPolicy, ClientRead, ClientRequest};
 use crate::embedded::memory::MemoryPool;
 use crate::embedded::sequences::SequencedBatch;
 use crate::model::chunk::{Chunk, ReadSize};
@@ -12,7 +13,7 @@ use crate::model::position::{IfEvicted, MessageId};
 use crate::model::time::Now;
 
 impl TopicState {
-    pub(super) fn on_client_request(&mut self, request: ClientRequest) {
+    pub(super) fn on_client_request(&mut self, request: ClientRequest, memory: &MemoryPool) {
         match request {
             ClientRequest::Read { partition, offset, size, reply } => {
                 self.read_for_client(partition, offset, size, reply);
@@ -23,6 +24,10 @@ impl TopicState {
             }
             ClientRequest::DeleteRecords { partition, below, reply } => {
                 reply.send(self.delete_records(partition, below));
+            }
+            ClientRequest::SetCleanup(policy, reply) => {
+                self.set_cleanup(policy, memory);
+                reply.send(Ok(()));
             }
             ClientRequest::Group(name, request) => self.on_client_group_request(&name, request),
         }
@@ -107,6 +112,25 @@ impl TopicState {
         let read = Read { offset, end: bounds.end, size, wait: ReadWait::No, group: None };
         let reply = reply.via(|ReadResult { runs, next, .. }| ClientRead { runs, next });
         self.effects.push_back(Effect::Read { partition, read, reply });
+    }
+
+    /// A topic that held its records back for its groups goes on doing so.
+    fn set_cleanup(
+        &mut self,
+        CleanupPolicy { compacts, deletes }: CleanupPolicy,
+        memory: &MemoryPool,
+    ) {
+        if !deletes {
+            (self.spec.drop_oldest, self.spec.max_age, self.expiry) = (false, None, None);
+        } else if self.spec.is_compacted && self.spec.max_age.is_none() {
+            self.spec.drop_oldest = true;
+        }
+        self.spec.is_compacted = compacts;
+        if compacts && self.compaction.is_none() {
+            let capacity = self.budget.min(memory.usage().total);
+            self.compaction = Some(Compaction::new(self.spec.partitions, capacity));
+        }
+        tracing::info!(topic = self.name().as_str(), compacts, deletes, "cleanup policy changed");
     }
 
     fn delete_records(&mut self, partition: u32, below: Option<u64>) -> Result<u64, Error> {

@@ -53,7 +53,9 @@ impl Compaction {
 impl TopicState {
     /// Begins a pass if one is due, or if a publish waits for room and one may free some.
     pub(super) fn compact_if_due(&mut self, needs_room: bool) {
-        let Some(compaction @ Compaction { running: None, .. }) = &mut self.compaction else {
+        let Some(compaction @ Compaction { running: None, .. }) =
+            self.compaction.as_mut().filter(|_| self.spec.is_compacted)
+        else {
             return;
         };
         let Compaction { last_passes, grown, next, .. } = compaction;
@@ -99,7 +101,9 @@ impl TopicState {
     }
 
     fn take_compaction_step(&mut self, partition: u32) {
-        let floors = self.holdings.compaction_floors(partition);
+        // If compaction has been turned off meanwhile, floors of 0 end the pass.
+        let floors = self.spec.is_compacted.then(|| self.holdings.compaction_floors(partition));
+        let floors = floors.unwrap_or_default();
         self.effects.push_back(Effect::Compact { partition, floors });
     }
 }

@@ -236,7 +236,7 @@ impl TopicState {
             TopicRequest::Group(group, request) => {
                 self.on_group_request(group, request, partitions, now);
             }
-            TopicRequest::Client(request) => self.on_client_request(request),
+            TopicRequest::Client(request) => self.on_client_request(request, memory),
         }
     }
 

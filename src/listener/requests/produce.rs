@@ -8,6 +8,7 @@ use crate::backend::TopicRequest;
 use crate::listener::code::{Code, Refusal, number_and_text};
 use crate::listener::connection::Cut;
 use crate::model::chunk::{Chunk, RecordParts};
+use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::pending::{ClientBatch, PendingBatch, Sequence};
 use crate::wire::batch::RecordBatch;
@@ -17,11 +18,13 @@ use crate::wire::{Malformed, TOO_LARGE};
 /// The least that a record takes in a batch.
 const SMALLEST_RECORD: usize = 7;
 
+const MOST_BAD_RECORDS: usize = 10_000;
+
 pub(in crate::listener) async fn produce(
     call: &mut Call<'_>,
-    mut request: ProduceRequest,
+    request: ProduceRequest,
 ) -> ProduceResponse {
-    let batches = decode_all(call, &mut request).await;
+    let batches = decode_all(call, &request).await;
     let places = request.topics.iter().flat_map(|it| it.partitions.iter().map(|_| &it.name));
     let append = |(topic, batch): (_, Result<_, Refusal>)| {
         batch
@@ -32,8 +35,18 @@ pub(in crate::listener) async fn produce(
     let (mut response, mut first_refusal) = (ProduceResponse::default(), None);
     for ProduceTopic { name, partitions: wanted } in request.topics {
         let mut partitions = Vec::new();
-        for (ProducePartition { partition, .. }, append) in wanted.into_iter().zip(&mut appends) {
-            let stored: Result<_, Refusal> = async { Ok(append?.await?) }.await;
+        for (ProducePartition { partition, records }, append) in
+            wanted.into_iter().zip(&mut appends)
+        {
+            let stored = match append {
+                Ok(stored) => Ok(stored.await),
+                Err(refusal) => Err(refusal),
+            };
+            let bad_records = match &stored {
+                Ok(Err(error)) if *error == Error::no_key(&name) => keyless(&records, call),
+                _ => Vec::new(),
+            };
+            let stored = stored.and_then(|stored| Ok(stored?));
             let (error, error_text) = number_and_text(&stored);
             first_refusal = first_refusal.or_else(|| error_text.clone());
             let first_offset = stored.map_or(-1, |ids| ids.id(0).offset() as i64);
@@ -42,6 +55,7 @@ pub(in crate::listener) async fn produce(
                 error,
                 first_offset,
                 error_text,
+                bad_records,
                 ..Default::default()
             });
         }
@@ -58,7 +72,7 @@ pub(in crate::listener) async fn produce(
 /// One for each partition of the request. If any is damaged, none can be trusted.
 async fn decode_all(
     call: &mut Call<'_>,
-    request: &mut ProduceRequest,
+    request: &ProduceRequest,
 ) -> Vec<Result<PendingBatch, Refusal>> {
     let mut refusal = match request.acks {
         _ if request.transaction.is_some() => Some(Code::InvalidRequest.because(NO_TRANSACTIONS)),
@@ -67,14 +81,13 @@ async fn decode_all(
     };
     let (mut batches, mut bytes_left) = (Vec::new(), call.service.settings.request_bytes);
     for ProducePartition { partition, records } in
-        request.topics.iter_mut().flat_map(|it| &mut it.partitions)
+        request.topics.iter().flat_map(|it| &it.partitions)
     {
-        let packed = std::mem::take(records);
-        let decode = || decode(*partition, &packed, &mut bytes_left, &call.service.limits);
+        let decode = || decode(*partition, records, &mut bytes_left, &call.service.limits);
         let batch = refusal.clone().map_or_else(decode, Err);
         match &batch {
             Ok(batch) => {
-                let growth = batch.chunk.stored_size().saturating_sub(packed.len());
+                let growth = batch.chunk.stored_size().saturating_sub(records.len());
                 refusal = call.footprint.grow(growth).await.err().map(Refusal::from);
             }
             Err(damage) if damage.code == Code::CorruptMessage => refusal = Some(damage.clone()),
@@ -127,6 +140,19 @@ fn decode(
     let most_bytes = std::mem::take(bytes_left);
     *bytes_left = most_bytes.saturating_sub(batch.read(most_bytes, push).map_err(refusal)?);
     Ok(pushed.and_then(|()| pending.checked(limits))?)
+}
+
+/// Tells a client which records a compacted topic refused their batch for.
+fn keyless(mut packed: &[u8], call: &Call<'_>) -> Vec<BadRecord> {
+    let (mut bad, mut place) = (Vec::new(), 0);
+    if let Ok(Some(batch)) = RecordBatch::take(&mut packed) {
+        let _ = batch.read(call.service.settings.request_bytes, |_, record| {
+            let is_listed = record.key.is_none() && bad.len() < MOST_BAD_RECORDS;
+            bad.extend(is_listed.then_some(BadRecord { place, error_text: None }));
+            place += 1;
+        });
+    }
+    bad
 }
 
 /// Nothing is kept for an id until it stores a batch.

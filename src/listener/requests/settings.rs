@@ -4,12 +4,15 @@
 use std::time::Duration;
 
 use super::{Call, without_repeats};
+use crate::backend::{CleanupPolicy, ClientRequest};
 use crate::listener::code::{Code, Refusal, number_and_text};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::limits::Limits;
 use crate::model::report::TopicInfo;
 use crate::wire::messages::*;
+
+const POLICY: &str = "cleanup.policy";
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -38,13 +41,8 @@ pub(super) fn apply(
             .map(|it| u64::try_from(it?).ok())
             .map_err(|_| invalid(name, "must be a whole number"))
     };
-    for policy in given("cleanup.policy").unwrap_or("delete").split(',') {
-        match policy.trim() {
-            "delete" => spec.drop_oldest = true,
-            "compact" => spec.is_compacted = true,
-            _ => return Err(invalid("cleanup.policy", "must be delete, compact or both")),
-        }
-    }
+    let policy = parse_policy(given(POLICY).unwrap_or("delete"))?;
+    (spec.is_compacted, spec.drop_oldest) = (policy.compacts, policy.deletes);
     if given("message.timestamp.type").is_some_and(|kind| kind != "CreateTime") {
         return Err(invalid("message.timestamp.type", "must be CreateTime"));
     }
@@ -59,21 +57,37 @@ pub(super) fn apply(
     Ok(spec)
 }
 
+fn parse_policy(list: &str) -> Result<CleanupPolicy, Refusal> {
+    list.split(',').try_fold(CleanupPolicy::default(), |policy, word| match word.trim() {
+        "delete" => Ok(CleanupPolicy { deletes: true, ..policy }),
+        "compact" => Ok(CleanupPolicy { compacts: true, ..policy }),
+        _ => Err(bad_policy()),
+    })
+}
+
+fn bad_policy() -> Refusal {
+    Code::InvalidConfig.because("cleanup.policy must be delete, compact or both")
+}
+
+fn policy_of(topic: &TopicInfo) -> CleanupPolicy {
+    let compacts = topic.is_compacted == Some(true);
+    CleanupPolicy { compacts, deletes: !compacts || topic.drop_oldest || topic.max_age.is_some() }
+}
+
 /// Each with its value and source.
 fn in_force(topic: &TopicInfo, limits: &Limits) -> [(&'static str, String, i8); 5] {
-    let policy =
-        match (topic.is_compacted == Some(true), topic.drop_oldest || topic.max_age.is_some()) {
-            (true, true) => "compact,delete",
-            (true, false) => "compact",
-            (false, _) => "delete",
-        };
+    let policy = match policy_of(topic) {
+        CleanupPolicy { compacts: false, .. } => "delete",
+        CleanupPolicy { deletes: false, .. } => "compact",
+        _ => "compact,delete",
+    };
     let millis = topic.max_age.map_or(-1, |age| i64::try_from(age.as_millis()).unwrap_or(-1));
     let share =
         topic.budget.filter(|_| topic.drop_oldest).map(|it| it / topic.partitions.len().max(1));
     let source = |is_default| if is_default { DEFAULT } else { SET_FOR_TOPIC };
     let bytes = share.and_then(|share| i64::try_from(share).ok()).unwrap_or(-1);
     [
-        ("cleanup.policy", policy.into(), source(policy == "delete")),
+        (POLICY, policy.into(), source(policy == "delete")),
         ("retention.ms", millis.to_string(), source(millis < 0)),
         ("retention.bytes", bytes.to_string(), source(topic.budget == Some(limits.topic_budget))),
         ("max.message.bytes", limits.record_bytes().to_string(), DEFAULT),
@@ -124,4 +138,44 @@ pub(in crate::listener) async fn describe(
         response.resources.push(ResourceSettings { error, error_text, kind, name, settings });
     }
     response
+}
+
+pub(in crate::listener) async fn alter(
+    call: &mut Call<'_>,
+    request: IncrementalAlterConfigsRequest,
+) -> IncrementalAlterConfigsResponse {
+    let (service, mut response) = (call.service, IncrementalAlterConfigsResponse::default());
+    for ResourceToAlter { kind, name, changes } in request.resources {
+        let altered = async {
+            if kind != TOPIC || changes.iter().any(|change| change.name != POLICY) {
+                return Err(Code::InvalidConfig.because("only a topic's cleanup.policy can change"));
+            }
+            let policy =
+                changes.iter().try_fold(policy_of(&service.describe(&name).await?), changed)?;
+            if !request.is_dry_run {
+                service.ask_topic(&name, |reply| ClientRequest::SetCleanup(policy, reply)).await?;
+            }
+            Ok(())
+        };
+        let (error, error_text) = number_and_text(&altered.await);
+        response.resources.push(AlteredResource { error, error_text, kind, name });
+    }
+    response
+}
+
+fn changed(old: CleanupPolicy, change: &SettingChange) -> Result<CleanupPolicy, Refusal> {
+    let given = parse_policy(
+        change.value.as_deref().filter(|_| change.operation != 1).unwrap_or("delete"),
+    )?;
+    let combine = |old: bool, given: bool| match change.operation {
+        0 | 1 => Ok(given),
+        2 => Ok(old || given),
+        3 => Ok(old && !given),
+        _ => Err(Code::InvalidRequest.because("the operation is unknown")),
+    };
+    let new = CleanupPolicy {
+        compacts: combine(old.compacts, given.compacts)?,
+        deletes: combine(old.deletes, given.deletes)?,
+    };
+    (new.compacts || new.deletes).then_some(new).ok_or_else(bad_policy)
 }

@@ -73,6 +73,7 @@ async fn a_repeated_idempotency_key_leaves_a_hole_that_every_reader_gets_past() 
     assert_eq!(offsets_in(&client.fetch(fetching("t", &[4])).await[0]), (vec![], Some(6)));
     timeout(PATIENCE, consumer.send(CaughtUp)).await.unwrap().unwrap().unwrap();
     assert_eq!(consumer.send(DescribeConsumer).await.unwrap().unwrap().handled, 3);
+    assert_eq!(site.broker.send(crate::DescribeBroker).await.unwrap().unwrap().repeats, 3);
     let counts = Table::builder(&site.broker, "t")
         .fold_records(|count: &mut u32, _| *count += 1)
         .await

@@ -116,3 +116,38 @@ async fn deleted_records_end_exactly_where_asked() {
     assert_eq!(client.produce("t", batch(&["d"])).await, Ok(3));
     assert_eq!(offsets_in(&client.fetch(fetching("t", &[3])).await[0]).0, [3]);
 }
+
+#[actix::test]
+async fn compaction_that_is_turned_on_later_keeps_keyless_records_and_names_new_ones() {
+    let limits = Limits::default().topic_budget(1000);
+    let site = Site::with(Broker::builder().limits(limits).start().unwrap(), |it| it).await;
+    let (mut client, keyed) =
+        (site.connect().await, RecordParts { key: Some(b""), ..record(&[7; 100]) });
+    let altering = |name: &str, operation, value: &str| {
+        let changes =
+            vec![SettingChange { name: name.into(), operation, value: Some(value.into()) }];
+        let resources = vec![ResourceToAlter { kind: 2, name: "t".into(), changes }];
+        IncrementalAlterConfigsRequest { resources, is_dry_run: false }
+    };
+    client.produce("t", batch(&["a", "b"])).await.unwrap();
+    for (request, error) in [
+        (altering("retention.ms", 0, "1"), Code::InvalidConfig as i16),
+        (altering("cleanup.policy", 3, "delete"), Code::InvalidConfig as i16),
+        (altering("cleanup.policy", 0, "compact"), 0),
+    ] {
+        assert_eq!(client.ask(request).await.resources[0].error, error);
+    }
+    let answer = client.ask(producing("t", [batch_of(&[keyed, record(b"v"), keyed])])).await;
+    assert_eq!(
+        answer.topics[0].partitions[0].bad_records,
+        [BadRecord { place: 1, error_text: None }]
+    );
+    for _ in 0..30 {
+        client.produce("t", batch_of(&[keyed])).await.unwrap();
+    }
+    let (offsets, _) = offsets_in(&client.fetch(fetching("t", &[0])).await[0]);
+    assert!(
+        offsets.starts_with(&[0, 1]) && offsets.ends_with(&[31]) && offsets.len() < 11,
+        "{offsets:?}"
+    );
+}

@@ -59,6 +59,7 @@ requests! {
     36: SaslAuthenticateRequest => SaslAuthenticateResponse, 0..=1, 2;
     37: CreatePartitionsRequest => CreatePartitionsResponse, 0..=3, 2;
     42: DeleteGroupsRequest => DeleteGroupsResponse, 0..=2, 2;
+    44: IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse, 0..=1, 1;
     47: OffsetDeleteRequest => OffsetDeleteResponse, 0..=0, NEVER;
     69: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse, 0..=1, 0;
 }

@@ -134,6 +134,32 @@ structs! {
         error_text: Option<Name>,
     }
 
+    IncrementalAlterConfigsRequest {
+        resources: Vec<ResourceToAlter>,
+        is_dry_run: bool,
+    }
+    ResourceToAlter {
+        kind: i8,
+        name: Name,
+        changes: Vec<SettingChange>,
+    }
+    SettingChange {
+        name: Name,
+        /// 0 sets it, 1 resets it, and 2 and 3 add to a list and take from it.
+        operation: i8,
+        value: Option<Name>,
+    }
+    IncrementalAlterConfigsResponse {
+        throttle_ms: i32,
+        resources: Vec<AlteredResource>,
+    }
+    AlteredResource {
+        error: i16,
+        error_text: Option<Name>,
+        kind: i8,
+        name: Name,
+    }
+
     DescribeConfigsRequest {
         resources: Vec<WantedSettings>,
         wants_synonyms: bool,
