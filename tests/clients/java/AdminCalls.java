@@ -14,6 +14,7 @@ record AdminCalls(Admin admin) {
         try (var admin = Admin.create(Check.settings(Map.of()))) {
             var calls = new AdminCalls(admin);
             calls.createTopics();
+            calls.alterPolicy();
             calls.deleteGroup(calls.listOffsets());
             calls.deleteRecords();
             calls.deleteTopic();
@@ -32,6 +33,13 @@ record AdminCalls(Admin admin) {
         Check.refused(InvalidPartitionsException.class, grown.all());
         var described = admin.describeTopics(List.of(NAME)).allTopicNames().get().get(NAME);
         Check.equal(2, described.partitions().size(), "partitions");
+    }
+
+    void alterPolicy() throws Exception {
+        var resource = new ConfigResource(ConfigResource.Type.TOPIC, "compacted");
+        var append = new AlterConfigOp(new ConfigEntry("cleanup.policy", "delete"), AlterConfigOp.OpType.APPEND);
+        admin.incrementalAlterConfigs(Map.of(resource, List.of(append))).all().get();
+        Check.equal("compact,delete", policyOf("compacted"), "the altered policy");
     }
 
     String policyOf(String topic) throws Exception {

@@ -33,8 +33,9 @@ record Sample(Map<String, ?> values) {
         }
         if (type.isArray()) {
             var item = type.arrayElementType().orElseThrow();
-            // There is one broker, and a group here has one member.
-            boolean isSingle = name.equals("broker_ids") || item instanceof Schema it && isMember(it);
+            // There is one broker, a group here has one member, and only one setting can be altered.
+            boolean isSingle = name.equals("broker_ids")
+                    || item instanceof Schema it && (isMember(it) || it.get("config_operation") != null);
             return IntStream.range(0, isSingle ? 1 : 2).mapToObj(n -> value(item, name, name, n)).toArray();
         }
         var value = values.containsKey(name) ? values.get(name) : plain(list, name, index);
@@ -95,7 +96,7 @@ record Sample(Map<String, ?> values) {
 
     private static MemoryRecords records() {
         var records = new SimpleRecord[RECORDS];
-        Arrays.fill(records, new SimpleRecord(System.currentTimeMillis(), "key".getBytes(), "value".getBytes()));
+        Arrays.fill(records, new SimpleRecord(System.currentTimeMillis(), null, "value".getBytes()));
         return MemoryRecords.withRecords(Compression.NONE, records);
     }
 }

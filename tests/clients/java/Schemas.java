@@ -1,6 +1,7 @@
 import static org.apache.kafka.common.protocol.ApiKeys.*;
 
 import java.util.*;
+import java.util.stream.IntStream;
 import org.apache.kafka.common.protocol.*;
 import org.apache.kafka.common.protocol.types.*;
 
@@ -71,6 +72,21 @@ public class Schemas {
             known.remove("protocol_type");
         }
         inspect("", wire.call(key, version, values), known);
+        if (key == PRODUCE && version >= 8) {
+            checkRecordErrors(wire, version);
+        }
+    }
+
+    /** Only a refusal fills this list. A compacted topic refuses the sample's records, which have no keys. */
+    static void checkRecordErrors(Wire wire, int version) throws Exception {
+        var values = Map.of("prefix", "keyless" + version, "value", "compact");
+        wire.call(CREATE_TOPICS, 4, Map.of("prefix", values.get("prefix")));
+        wire.call(INCREMENTAL_ALTER_CONFIGS, 0, values);
+        var topic = (Struct) wire.call(PRODUCE, version, values).getArray("responses")[0];
+        var partition = (Struct) topic.getArray("partition_responses")[0];
+        Check.equal(Errors.INVALID_RECORD.code(), partition.get("error_code"), "error_code");
+        var blamed = Arrays.stream(partition.getArray("record_errors")).map(it -> ((Struct) it).get("batch_index"));
+        Check.equal(IntStream.range(0, Sample.RECORDS).boxed().toList(), blamed.toList(), "the records to blame");
     }
 
     /** Two topics with records, and two groups with commits and, if the request is about them, a member. */
