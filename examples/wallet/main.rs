@@ -67,7 +67,9 @@ async fn balance(wallet: Data<Wallet>, account: Path<String>) -> Result<Json<i64
 }
 
 fn routes(app: &mut ServiceConfig) {
-    app.route("/transfers", web::post().to(transfer))
+    // A huge account name could not be a key, and its transfer would become a dead letter.
+    app.app_data(web::JsonConfig::default().limit(1024))
+        .route("/transfers", web::post().to(transfer))
         .route("/balances/{account}", web::get().to(balance));
 }
 

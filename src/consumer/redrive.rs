@@ -38,7 +38,8 @@ impl Consumer {
         if let Some(Redriving { result, .. }) = &mut self.redriving
             && let Ok(count) = result
         {
-            *result = failure.map_or(Ok(*count + outcome.finished), Err);
+            *result = failure
+                .map_or(Ok(*count + outcome.finished.handled + outcome.finished.dead_letters), Err);
         }
         self.end_redrive_if_idle();
     }

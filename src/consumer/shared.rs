@@ -95,6 +95,15 @@ impl ConsumerShared {
         self.outputs.record(|| time_slice::spend(run))
     }
 
+    /// Adds `more` to the consumer's counts, and to a worker's `own`.
+    #[inline]
+    pub fn count(&self, more: Finished, own: &mut Finished) {
+        self.handled.update(|count| count + more.handled);
+        self.dead_letters.update(|count| count + more.dead_letters);
+        own.handled += more.handled;
+        own.dead_letters += more.dead_letters;
+    }
+
     #[inline]
     pub fn add_handler_time(&self, more: Duration) {
         self.handler_time.update(|time| time.saturating_add(more));
@@ -220,11 +229,17 @@ impl WorkerShared {
     }
 }
 
+/// Counts of records, by how they ended.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Finished {
+    pub handled: u64,
+    pub dead_letters: u64,
+}
+
 /// How a worker ended.
 #[derive(Debug, Default)]
 pub(super) struct WorkerOutcome {
-    /// Records that were finished, by the handler or as dead letters.
-    pub finished: u64,
+    pub finished: Finished,
     /// Work that was begun or done, and is not known to be committed.
     pub unsaved: Option<Backlog>,
     /// Why the lease could not go on. Its source decides what follows.

@@ -33,6 +33,8 @@ pub(super) enum Spare {
     Nothing,
     /// Records that are not committed, of a topic that drops its oldest.
     Unread,
+    /// Whatever a pass of compaction finds, which may be nothing.
+    Superseded,
     Committed,
 }
 

@@ -223,7 +223,7 @@ pub struct ConsumerInfo {
     pub calls: u64,
     /// The time those calls took together. Calls of a few microseconds are sampled.
     pub handler_time: Duration,
-    /// Records that the handler acknowledged.
+    /// Records that the handler acknowledged. A transform's count once they are committed.
     pub handled: u64,
     /// Failed handler calls that are to be, or were, made again.
     pub retries: u64,

@@ -117,3 +117,42 @@ async fn racing_consumes_cross_the_holes_and_share_no_record() -> Result<(), Err
     assert!(held[0] > 1_000 && consumed == held, "{consumed:?}, {held:?}");
     Ok(())
 }
+
+#[actix::test]
+async fn a_topic_that_is_full_of_live_keys_can_still_lose_some() -> Result<(), Error> {
+    let broker = start(|topic| topic).await?;
+    assert!(matches!(update(&broker, 0..1_000, u64::MAX).await, Err(Error::Full { .. })));
+    for key in 0..300 {
+        broker.send(Publish::tombstone("t", key.to_string())).await??;
+    }
+    update(&broker, 1_000..1_200, u64::MAX).await
+}
+
+#[actix::test]
+async fn one_that_drops_its_oldest_drops_no_live_key_while_compaction_can_make_room()
+-> Result<(), Error> {
+    let broker = start(CreateTopic::drop_oldest).await?;
+    update(&broker, 0..400, u64::MAX).await?;
+    update(&broker, 400..3_000, 1).await?;
+    let oldest = broker.send(Fetch::new("t", 0, 0, 1)).await??;
+    assert_eq!(oldest.iter().map(|record| record.offset()).collect::<Vec<_>>(), [1]);
+
+    update(&broker, 3_000..4_000, u64::MAX).await?;
+    assert!(broker.send(DescribeTopic::new("t")).await??.partitions[0].earliest > 400);
+    Ok(())
+}
+
+#[actix::test]
+async fn superseded_records_make_room_for_another_topic_under_the_brokers_total()
+-> Result<(), Error> {
+    tokio::time::pause();
+    let broker = Broker::builder().limits(Limits::default().memory(200_000)).start()?;
+    broker.send(CreateTopic::new("t", 1).compact()).await??;
+    broker.send(CreateTopic::new("other", 1)).await??;
+    broker.send(RegisterGroup::new("t", "g")).await??;
+    update(&broker, 0..1_300, 1).await?;
+    let large = || broker.send(Publish::new("other", vec![0; 100_000]));
+    assert!(matches!(large().await?, Err(Error::Full { .. })));
+    broker.send(Commit::new("t", "g", 0, 1_300)).await??;
+    large().await?.map(drop)
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 use actix::{Actor, Addr};
 use partix::{
     Broker, CaughtUp, Committed, Consumer, CreateTopic, DeadLetter, Delivery, DescribeConsumer,
-    DescribeTopic, Error, Fetch, Nack, Publish, PublishBatch,
+    DescribeTopic, Error, Fetch, Limits, Nack, Publish, PublishBatch,
 };
 
 use crate::common::{Gate, Journal, in_time};
@@ -107,5 +107,40 @@ async fn a_call_that_fails_between_two_outputs_stores_neither() -> Result<(), Er
     let values = Vec::from_iter(stored.iter().map(|it| it.value()));
     assert_eq!(values, [b"0.0", b"0.1", b"2.0", b"2.1"]);
     assert_eq!(consumer.send(DescribeConsumer).await??.dead_letters, 1);
+    Ok(())
+}
+
+#[actix::test]
+async fn records_that_go_through_again_after_a_refusal_are_counted_once() -> Result<(), Error> {
+    let broker = start(100, 1 << 20).await?;
+    let transform = |input: Delivery| {
+        ready(match input.offset() % 10 {
+            3 => Ok([Publish::new("missing", "x")]),
+            7 => Err(Nack::reject("no")),
+            _ => Ok([Publish::new("out", "x")]),
+        })
+    };
+    let builder = Consumer::builder(&broker, "in", "g").concurrency(4);
+    let consumer = builder.start_transform(transform).await?;
+    in_time(broker.send(CaughtUp)).await??;
+    let info = consumer.send(DescribeConsumer).await??;
+    assert_eq!((info.handled, info.dead_letters), (80, 20));
+    Ok(())
+}
+
+#[actix::test]
+async fn a_commit_with_more_idempotency_keys_than_are_remembered_is_split() -> Result<(), Error> {
+    tokio::time::pause();
+    let limits = Limits::default().idempotency_keys(100).idempotency_window(Duration::from_secs(1));
+    let broker = Broker::builder().limits(limits).start()?;
+    broker.send(CreateTopic::new("in", 1)).await??;
+    broker.send(CreateTopic::new("out", 1)).await??;
+    broker.send(PublishBatch::new("in", vec!["x"; 300])).await??;
+    let output = |input: Delivery| Publish::new("out", "y").idempotency_key(input.id().to_string());
+    Consumer::builder(&broker, "in", "g")
+        .start_transform(move |it| ready(Ok([output(it)])))
+        .await?;
+    in_time(broker.send(CaughtUp)).await??;
+    assert_eq!(end(&broker, "out").await?, 300);
     Ok(())
 }

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use super::staging::{JobSpan, Slice};
 use crate::backend::{CommitWithOutputs, OutputsUnderWay, Request};
-use crate::consumer::shared::{BrokerLink, WorkerShared};
+use crate::consumer::shared::{BrokerLink, Finished, WorkerShared};
 use crate::lease::{AtomicCommit, Fetched, Lease, LeaseError};
 use crate::message::fault::Operation;
 use crate::model::chunk::{ReadSize, Run, Runs};
@@ -39,7 +39,7 @@ pub(in crate::consumer) struct TransformLease<'a> {
     /// Whether the last commit was refused, so that the next must share no transaction.
     is_suspect: bool,
     failures: u32,
-    pub committed_records: u64,
+    pub finished: Finished,
 }
 
 struct Sending {
@@ -54,8 +54,7 @@ impl<'a> TransformLease<'a> {
         worker: Rc<WorkerShared>,
         broker: Rc<BrokerLink>,
     ) -> SendWrapper<Self> {
-        let (inputs, fetched_to, sending, is_suspect, failures, committed_records) =
-            Default::default();
+        let (inputs, fetched_to, sending, is_suspect, failures, finished) = Default::default();
         let most_outputs = usize::MAX;
         SendWrapper::new(Self {
             inner,
@@ -67,7 +66,7 @@ impl<'a> TransformLease<'a> {
             most_outputs,
             is_suspect,
             failures,
-            committed_records,
+            finished,
         })
     }
 
@@ -122,13 +121,17 @@ impl<'a> TransformLease<'a> {
         Sending { slice, is_alone, result: result.boxed_local() }
     }
 
-    fn note_committed(&mut self, offset: u64) {
+    /// Records are counted only now, since those beyond a refusal are done again.
+    fn note_committed(&mut self, offset: u64, dead_letters: u64) {
+        let mut records = 0;
         while let Some(run) = self.inputs.front_mut().filter(|run| run.offset() < offset) {
             let passed = run.len().min((offset - run.offset()) as usize);
             run.advance(passed);
-            self.committed_records += passed as u64;
+            records += passed as u64;
             self.inputs.pop_front_if(|run| run.is_empty());
         }
+        let more = Finished { handled: records.saturating_sub(dead_letters), dead_letters };
+        self.worker.consumer.count(more, &mut self.finished);
     }
 
     /// `Ok` if the commit is to be tried again.
@@ -141,7 +144,7 @@ impl<'a> TransformLease<'a> {
             }
             // Sending it again could store the outputs twice.
             (Error::OutcomeUnknown { .. }, _) => return Err(LeaseError::Broken(error)),
-            (_, None) if is_final || matches!(error, Error::Full { .. }) => {
+            (_, None) if is_final || matches!(error, Error::Full { .. } | Error::Busy { .. }) => {
                 self.most_outputs = (sent.slice.count.min(self.most_outputs) / 2).max(1);
             }
             (_, Some((job, is_letter))) if is_final && sent.is_alone => {
@@ -226,7 +229,7 @@ impl Lease for SendWrapper<TransformLease<'_>> {
                     Ok(slice) if slice.count > 0 => lease.send(slice),
                     Ok(_) => {
                         ready!(lease.inner.poll_commit(cx, target))?;
-                        lease.note_committed(target);
+                        lease.note_committed(target, 0);
                         return Poll::Ready(Ok(()));
                     }
                     Err(error) => return Poll::Ready(Err(LeaseError::Fatal(error))),
@@ -238,9 +241,9 @@ impl Lease for SendWrapper<TransformLease<'_>> {
             };
             match result {
                 Ok(true) => {
-                    lease.worker.staging.remove_committed(sending.slice.count);
+                    let letters = lease.worker.staging.remove_committed(sending.slice.count);
                     lease.worker.staging.is_stalled.set(false);
-                    lease.note_committed(sending.slice.offset);
+                    lease.note_committed(sending.slice.offset, letters);
                     (lease.most_outputs, lease.failures) =
                         (lease.most_outputs.saturating_mul(2), 0);
                     lease.is_suspect = false;

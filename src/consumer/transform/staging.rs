@@ -158,9 +158,12 @@ impl Staging {
         })
     }
 
-    pub(super) fn remove_committed(&self, count: usize) {
+    /// Says how many of them were dead letters.
+    pub(super) fn remove_committed(&self, count: usize) -> u64 {
+        let letters = self.outputs.borrow().range(..count).filter(|it| it.is_letter).count();
         self.remove(0..count);
         self.most_outputs.update(|most| most?.checked_mul(2));
+        letters as u64
     }
 
     fn remove(&self, places: Range<usize>) {

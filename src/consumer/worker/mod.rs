@@ -22,7 +22,7 @@ use super::pacing::{Delay, Entrance};
 use super::running::{JobSummary, RunningJobs};
 use super::schedule::{ByKey, InOrder, JobKind, Schedule};
 use super::settings::ConsumerSettings;
-use super::shared::{Progress, RunState, WorkerOutcome, WorkerShared};
+use super::shared::{Finished, Progress, RunState, WorkerOutcome, WorkerShared};
 use super::time_slice::{self, SliceWaiter};
 use super::transform::TransformLease;
 use crate::lease::{Lease, LeaseError};
@@ -50,7 +50,7 @@ pub(super) async fn run(
         let outcome = run_once(handler, shared, &mut lease).await;
         let Some(position) = outcome.go_back_to.filter(|_| shared.run_state() == RunState::Running)
         else {
-            return WorkerOutcome { finished: lease.committed_records, ..outcome };
+            return WorkerOutcome { finished: lease.finished, ..outcome };
         };
         shared.staging.start_over();
         shared.progress.update(|progress| Progress { position, in_flight: 0, ..progress });
@@ -241,13 +241,14 @@ where
             return self.fail(ended.id, ended.offset, kind, &nack);
         }
         let consumer = &self.shared.consumer;
-        let count = if kind == JobKind::StoreDeadLetter {
-            &consumer.dead_letters
-        } else {
-            &consumer.handled
-        };
-        count.update(|count| count + ended.records as u64);
-        self.outcome.finished += ended.records as u64;
+        if !consumer.settings.is_transform {
+            let records = ended.records as u64;
+            let more = match kind {
+                JobKind::Call => Finished { handled: records, dead_letters: 0 },
+                JobKind::StoreDeadLetter => Finished { handled: 0, dead_letters: records },
+            };
+            consumer.count(more, &mut self.outcome.finished);
+        }
         self.finished_to = self.schedule.finish(ended.id).unwrap_or(self.finished_to);
     }
 

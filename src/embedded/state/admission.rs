@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::compaction::Compaction;
 use super::cursors::WaitFor;
 use super::{AppendPart, Effect, GroupId, Reserved, TopicState};
 use crate::actor::{Reply, SortedWaiters};
@@ -83,10 +82,6 @@ impl WaitingPublishes {
         self.flushes.take(|()| true).for_each(|((), reply)| reply.fail(error.clone()));
     }
 
-    fn first_bytes(&self) -> Option<usize> {
-        self.queue.front().map(|first| first.records.stored_size())
-    }
-
     fn push(&mut self, records: Chunk, route: Route, deadline: Instant, reply: Admission) {
         self.bytes += records.stored_size() + WAITING_OVERHEAD;
         self.queue.push_back(WaitingPublish {
@@ -138,11 +133,12 @@ impl TopicState {
             return reply.fail(error);
         }
         let is_first = self.waiting.queue.is_empty();
-        if is_first && self.fits(bytes, memory) {
+        let kept = self.room_kept_for_tombstones(&batch.chunk);
+        if is_first && self.fits(bytes + kept, memory) {
             return self.admit(batch.chunk, route, bytes, reply, now, memory);
         }
         let bytes = self.new_bytes(&batch.chunk, &route, now);
-        if bytes == 0 || (is_first && self.make_room(bytes, memory)) {
+        if bytes == 0 || (is_first && self.make_room(bytes + kept, false, memory)) {
             return self.admit(batch.chunk, route, bytes, reply, now, memory);
         }
         if !may_wait {
@@ -185,6 +181,7 @@ impl TopicState {
         memory.request_done(self.id);
         match request {
             MemoryRequest::Evict(bytes, Spare::Committed) => self.evict(WaitFor::AllGroups, bytes),
+            MemoryRequest::Evict(_, Spare::Superseded) => self.compact_if_due(true),
             MemoryRequest::Evict(bytes, Spare::Unread) => self.evict(WaitFor::Nobody, bytes),
             MemoryRequest::Evict(_, Spare::Nothing) | MemoryRequest::Retry => {}
         }
@@ -196,13 +193,14 @@ impl TopicState {
         loop {
             while let Some(first) = self.waiting.queue.front()
                 && let bytes = self.new_bytes(&first.records, &first.route, now)
-                && (bytes == 0 || self.make_room(bytes, memory))
+                && let room = bytes + self.room_kept_for_tombstones(&first.records)
+                && (bytes == 0 || self.make_room(room, first.deadline <= now.get(), memory))
                 && let Some(first) = self.waiting.pop(VecDeque::pop_front)
             {
                 self.admit(first.records, first.route, bytes, first.reply, now, memory);
             }
             self.compact_if_due(!self.waiting.queue.is_empty());
-            memory.report(self.id, self.usage());
+            memory.report(self.id, self.usage(memory));
             match memory.next_request() {
                 Some((topic, request)) if topic == self.id => {
                     self.on_memory_request(request, memory)
@@ -244,7 +242,11 @@ impl TopicState {
 
     /// Evicts what the topic's own budget calls for, and says whether `bytes` now fit that and the
     /// broker's total. Even a topic that drops its oldest gives up committed records first.
-    fn make_room(&mut self, bytes: usize, memory: &MemoryPool) -> bool {
+    fn make_room(&mut self, bytes: usize, is_late: bool, memory: &MemoryPool) -> bool {
+        // Evicting could take live keys, so compaction has its chance first.
+        if self.shortfall(bytes) > 0 && !is_late && (self.is_compacting() || self.can_compact()) {
+            return false;
+        }
         if self.shortfall(bytes) > 0 && self.evicts_for_room() {
             self.evict(WaitFor::GroupsThatHoldBack, self.shortfall(bytes));
         }
@@ -259,7 +261,7 @@ impl TopicState {
     }
 
     /// A compacted topic's oldest records may be live, whoever has committed them.
-    fn evicts_for_room(&self) -> bool {
+    pub(super) fn evicts_for_room(&self) -> bool {
         !self.spec.is_compacted || self.spec.drop_oldest
     }
 
@@ -338,15 +340,20 @@ impl TopicState {
 
     /// The size of the first waiting publish, if only the broker's total is in its way.
     fn blocked_by_total(&self) -> Option<usize> {
-        self.waiting.first_bytes().filter(|&bytes| self.shortfall(bytes) == 0)
+        let first = &self.waiting.queue.front()?.records;
+        Some(first.stored_size() + self.room_kept_for_tombstones(first))
+            .filter(|&bytes| self.shortfall(bytes) == 0)
     }
 
     fn is_room_coming(&self, memory: &MemoryPool) -> bool {
-        self.blocked_by_total().is_some() && memory.is_making_room()
+        (self.blocked_by_total().is_some() && memory.is_making_room())
+            || (self.spec.drop_oldest && self.is_compacting())
     }
 
-    fn usage(&self) -> Usage {
-        let spare = if self.evicts_for_room() && self.holdings.can_evict(WaitFor::AllGroups) {
+    fn usage(&self, memory: &MemoryPool) -> Usage {
+        let spare = if memory.hard_total().is_some() && self.can_compact() {
+            Spare::Superseded
+        } else if self.evicts_for_room() && self.holdings.can_evict(WaitFor::AllGroups) {
             Spare::Committed
         } else if self.spec.drop_oldest && self.holdings.can_evict(WaitFor::Nobody) {
             Spare::Unread
@@ -359,8 +366,7 @@ impl TopicState {
 
     fn refuse_first_if_late(&mut self, now: &Now, memory: &MemoryPool) -> bool {
         let Some(first) = self.waiting.queue.front() else { return false };
-        let is_compacting = self.compaction.as_ref().is_some_and(Compaction::is_running);
-        let grace = if is_compacting || self.is_room_coming(memory) {
+        let grace = if self.is_compacting() || self.is_room_coming(memory) {
             LONGEST_EVICTION
         } else {
             Duration::ZERO

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use super::{Effect, TopicState};
 use crate::embedded::compactor::{CompactionFloors, CompactionStep};
+use crate::model::chunk::Chunk;
 
 /// A pass costs the whole partition, so it waits until that has doubled, and grown by this much or
 /// by a quarter of its share of the topic.
@@ -45,7 +46,7 @@ impl Compaction {
         }
     }
 
-    pub fn is_running(&self) -> bool {
+    fn is_running(&self) -> bool {
         self.running.is_some()
     }
 }
@@ -53,27 +54,46 @@ impl Compaction {
 impl TopicState {
     /// Begins a pass if one is due, or if a publish waits for room and one may free some.
     pub(super) fn compact_if_due(&mut self, needs_room: bool) {
-        let Some(compaction @ Compaction { running: None, .. }) =
-            self.compaction.as_mut().filter(|_| self.spec.is_compacted)
+        let Some(Compaction { running: None, last_passes, grown, next, .. }) = &self.compaction
         else {
             return;
-        };
-        let Compaction { last_passes, grown, next, .. } = compaction;
-        let now_at = |it| (self.holdings.bounds(it).end, self.holdings.compaction_floors(it));
-        let may_free = |&it: &u32| {
-            let (end, floors) = now_at(it);
-            (end, floors) != last_passes[it as usize].began_at
-                && floors.superseded > self.holdings.bounds(it).earliest
         };
         let in_turn = (*next..self.spec.partitions).chain(0..*next).take_while(|_| needs_room);
-        let Some(partition) =
-            std::iter::from_fn(|| grown.pop_first()).chain(in_turn).find(may_free)
-        else {
-            return;
-        };
-        last_passes[partition as usize].began_at = now_at(partition);
+        let mut candidates = grown.iter().copied().chain(in_turn);
+        let due = candidates.find(|&it| self.pass_may_free(it, last_passes));
+        let due = due.map(|partition| (partition, self.pass_start(partition)));
+        let Some(compaction) = &mut self.compaction else { return };
+        let Some((partition, start)) = due else { return compaction.grown.clear() };
+        compaction.last_passes[partition as usize].began_at = start;
         (compaction.running, compaction.next) = (Some(partition), partition + 1);
         self.take_compaction_step(partition);
+    }
+
+    pub(super) fn is_compacting(&self) -> bool {
+        self.compaction.as_ref().is_some_and(Compaction::is_running)
+    }
+
+    /// Whether a pass that began now might free something.
+    pub(super) fn can_compact(&self) -> bool {
+        let idle = self.compaction.as_ref().filter(|it| !it.is_running());
+        idle.is_some_and(|it| self.all_partitions().any(|p| self.pass_may_free(p, &it.last_passes)))
+    }
+
+    /// Values leave some room, or else a topic that is full of live keys could never lose one.
+    pub(super) fn room_kept_for_tombstones(&self, records: &Chunk) -> usize {
+        let has_values = || (0..records.len()).any(|slot| records.parts(slot).value.is_some());
+        if !self.evicts_for_room() && has_values() { self.holdings.bytes() / 16 } else { 0 }
+    }
+
+    fn pass_start(&self, partition: u32) -> (u64, CompactionFloors) {
+        (self.holdings.bounds(partition).end, self.holdings.compaction_floors(partition))
+    }
+
+    fn pass_may_free(&self, partition: u32, last_passes: &[LastPass]) -> bool {
+        let (end, floors) = self.pass_start(partition);
+        self.spec.is_compacted
+            && (end, floors) != last_passes[partition as usize].began_at
+            && floors.superseded > self.holdings.bounds(partition).earliest
     }
 
     pub(super) fn on_compaction_step(&mut self, partition: u32, step: CompactionStep) {
