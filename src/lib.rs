@@ -5,9 +5,10 @@
 //! | start a broker | [`Broker`], [`BrokerBuilder`], [`Limits`] |
 //! | manage topics | [`CreateTopic`], [`ListTopics`], [`DescribeTopic`], [`DeleteTopic`], [`Topic`] |
 //! | publish | [`Publish`], [`PublishBatch`], [`Producer`] |
-//! | run a handler | [`Consumer`], [`Delivery`], [`Nack`], [`Retry`], [`Redrive`] |
+//! | run a handler | [`Consumer`], [`Delivery`], [`Nack`], [`Retry`] |
+//! | deal with dead letters | [`ListDeadLetters`], [`Redrive`], [`PurgeDeadLetters`] |
 //! | read by hand | [`Poll`] and [`Commit`], [`Consume`], [`Fetch`] |
-//! | watch a topic live | [`RecordStream`] |
+//! | watch or search a topic | [`RecordStream`], [`Search`] |
 //! | manage groups | [`RegisterGroup`], [`Seek`], [`Committed`], [`Lag`], [`DescribeGroup`] |
 //! | speak the line protocol | [`LineReader`], [`LineServer`] |
 //! | serve Kafka clients | `KafkaServer`, with the feature `kafka-server` |
@@ -50,6 +51,7 @@ mod backend;
 mod reader;
 
 mod dead_letter;
+mod search;
 
 mod consumer;
 mod embedded;
@@ -85,17 +87,19 @@ pub use consumer::settings::OutOfRange;
 pub use dead_letter::format::DeadLetter;
 #[cfg(feature = "kafka-server")]
 pub use listener::KafkaServer;
-pub use message::consumer::{
-    DescribeConsumer, ListConsumers, Pause, PurgeDeadLetters, Redrive, Resume, WhenEnded,
+pub use message::consumer::{DescribeConsumer, ListConsumers, Pause, Resume, WhenEnded};
+pub use message::dead_letter::{
+    DeadLetterPage, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport, RedriveWithReport,
 };
 pub use message::fault::{Fault, InjectFault};
 pub use message::group::{
-    Commit, Committed, DeleteGroup, DescribeGroup, Lag, ListGroups, RegisterGroup, Seek,
-    WhenCommitted,
+    Commit, Committed, DeleteGroup, DescribeGroup, Lag, ListGroups, RegisterGroup, WhenCommitted,
 };
 pub use message::lifecycle::{CaughtUp, DescribeBroker, OnBrokerThread, Shutdown, Stop};
 pub use message::publish::{Publish, PublishBatch};
 pub use message::read::{Consume, Fetch, Locate, Poll};
+pub use message::search::{Found, Search};
+pub use message::seek::{PartitionMove, PreviewSeek, Seek, SeekPreview};
 pub use message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
 pub use model::codec::{Codec, Raw};
 pub use model::error::Error;
@@ -104,8 +108,8 @@ pub use model::payload::{NewRecord, NoValue, Payload, Tombstone};
 pub use model::position::{MessageId, Position};
 pub use model::record::{Record, Records};
 pub use model::report::{
-    Backlog, BrokerInfo, ConsumerInfo, CursorInfo, Ending, GroupInfo, LeaseInfo, PartitionInfo,
-    ShutdownReport, TopicInfo, Wait,
+    Backlog, BrokerInfo, ConsumerInfo, CursorInfo, Ending, Failure, GroupInfo, LeaseInfo,
+    PartitionInfo, ShutdownReport, TopicInfo, Wait,
 };
 pub use model::topic::{Topic, TopicRef};
 pub use producer::Producer;

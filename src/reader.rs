@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use crate::actor::Answer;
 use crate::backend::{BackendClient, TopicRequest};
 use crate::message::read::ReadOptions;
@@ -10,7 +12,7 @@ use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::position::{IfEvicted, LogVersion, PinId};
-use crate::model::record::Records;
+use crate::model::record::{Record, Records};
 
 /// A read from an evicted offset goes on from the earliest record, and its [`Records::gap`] says
 /// what it skipped. Every read has a size in bytes, since records that a reader holds stay in
@@ -64,5 +66,41 @@ impl PartitionReader {
         let (next, log) = answer.await?;
         self.options.log = log.or(self.options.log);
         Ok(next > offset)
+    }
+}
+
+/// How much a look through records may still read.
+pub(crate) struct ScanBudget {
+    most: ReadSize,
+    seen: ReadSize,
+    deadline: Instant,
+}
+
+impl ScanBudget {
+    pub fn new(most: ReadSize, deadline: Instant) -> Self {
+        Self { most, seen: ReadSize { records: 0, bytes: 0 }, deadline }
+    }
+
+    /// Returns their size in bytes.
+    pub fn count(&mut self, records: &[Record]) -> usize {
+        let bytes = records.iter().map(|record| record.parts().stored_size()).sum();
+        self.seen.records += records.len();
+        self.seen.bytes += bytes;
+        bytes
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.seen.records >= self.most.records
+            || self.seen.bytes >= self.most.bytes
+            || Instant::now() >= self.deadline
+    }
+
+    pub fn records_seen(&self) -> u64 {
+        self.seen.records as u64
+    }
+
+    #[cfg(feature = "web")]
+    pub fn deadline(&self) -> Instant {
+        self.deadline
     }
 }

@@ -11,7 +11,7 @@ const LAYERS: &[&[&str]] = &[
     &["lease"],
     &["backend"],
     &["reader"],
-    &["dead_letter"],
+    &["dead_letter", "search"],
     &["consumer", "embedded", "kafka", "line"],
     &["broker"],
     &["producer", "stream"],

@@ -10,7 +10,7 @@ use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::pending::{Appended, PendingBatch};
-use crate::model::position::{MessageId, PinId, Position};
+use crate::model::position::{MessageId, PinId, Position, SeekTarget};
 use crate::model::record::Records;
 use crate::model::report::{BackendSurvey, GroupInfo, TopicInfo};
 
@@ -74,7 +74,7 @@ pub(crate) enum GroupRequest {
     /// Waits until the group has committed past this record.
     AwaitCommit(MessageId, Reply<()>),
     Seek {
-        position: Position,
+        to: SeekTarget,
         partition: Option<u32>,
         must_exist: bool,
         reply: Reply<()>,

@@ -12,12 +12,12 @@ use super::{Broker, BrokerState};
 use crate::actor::Reply;
 use crate::backend::{GroupRequest, Request, TopicRequest};
 use crate::message::group::{
-    Commit, Committed, DeleteGroup, DescribeGroup, Lag, ListGroups, RegisterGroup, Seek,
-    WhenCommitted,
+    Commit, Committed, DeleteGroup, DescribeGroup, Lag, ListGroups, RegisterGroup, WhenCommitted,
 };
 use crate::message::lifecycle::SurveyBackend;
 use crate::message::publish::{Publish, PublishBatch};
 use crate::message::read::{Consume, Fetch, Locate, Poll, ReadOptions};
+use crate::message::seek::Seek;
 use crate::message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
 use crate::model::Name;
 use crate::model::codec::Format;
@@ -129,8 +129,8 @@ commands! {
         state.to_group(topic, group, GroupRequest::AwaitCommit(id, passed));
         reply.when(timeout_at(from_now(within), has_passed).map(|it| it.unwrap_or(Err(Error::Timeout))));
     };
-    Seek => |state, Seek { topic, group, position, partition, must_exist }, reply| {
-        state.to_group(topic, group, GroupRequest::Seek { position, partition, must_exist, reply });
+    Seek => |state, Seek { topic, group, to, partition, must_exist }, reply| {
+        state.to_group(topic, group, GroupRequest::Seek { to, partition, must_exist, reply });
     };
 }
 

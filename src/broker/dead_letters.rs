@@ -1,34 +1,106 @@
-//! The broker's part in a redrive or a purge: it finds the consumers concerned. The work itself is
-//! in [`crate::dead_letter`].
+//! The broker's part in listing, redriving and purging: it finds the consumers concerned. The work
+//! itself is in [`crate::dead_letter`].
+
+use std::rc::Rc;
 
 use actix::prelude::*;
 use futures::future::join_all;
 
-use super::Broker;
-use super::registry::Registration;
-use crate::actor::Deferred;
+use super::{Broker, BrokerState};
+use crate::actor::{Deferred, Reply};
 use crate::consumer::{AwaitRedrive, IsRunning, StartRedrive};
 use crate::dead_letter::{DeadLetterTarget, DeadLetters};
-use crate::message::consumer::{PurgeDeadLetters, Redrive};
+use crate::message::dead_letter::{
+    DeadLetterPage, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport, RedriveWithReport,
+};
 use crate::model::Name;
 use crate::model::error::Error;
+
+impl BrokerState {
+    fn redrive(
+        self: Rc<Self>,
+        Redrive { topic, group, choice }: Redrive,
+        reply: Reply<RedriveReport>,
+    ) {
+        // The oldest is asked first, so that a second redrive meets the first.
+        let members = self.registry.borrow().consumers_of(&topic, Some(&group));
+        let mut others = Vec::from_iter(members.into_iter().rev().map(|it| it.consumer));
+        let Some(oldest) = others.pop() else {
+            return reply.fail(Error::NoConsumer { topic: topic.into(), group: group.into() });
+        };
+        let (state, lock) = (self.clone(), lock_name(&topic, &group));
+        let start = move || {
+            state.note_work_in(&topic);
+            oldest.do_send(StartRedrive { choice, reply, others });
+        };
+        if !self.purge_locks.is_held(&lock) {
+            return start();
+        }
+        actix::spawn(async move { self.purge_locks.in_order(&lock, async { start() }).await });
+    }
+}
+
+impl Broker {
+    /// The letters in `chosen`, or else where the group's consumers in this process put theirs.
+    fn letters_of(
+        &self,
+        topic: &Name,
+        group: &Name,
+        mut chosen: Option<Name>,
+        ctx: &Context<Self>,
+    ) -> impl Future<Output = Result<DeadLetters, Error>> + use<> {
+        let members = self.state.registry.borrow().consumers_of(topic, Some(group));
+        let (checked, client) =
+            (self.state.limits.check_group_name(group), Broker::client(&ctx.address()));
+        let (topic, group) = (topic.clone(), group.clone());
+        async move {
+            checked?;
+            for member in &members {
+                if chosen.is_none() && member.consumer.send(IsRunning).await == Ok(Ok(true)) {
+                    chosen = Some(member.target.topic.clone());
+                }
+            }
+            let chosen = chosen.or(members.first().map(|oldest| oldest.target.topic.clone()));
+            let target = DeadLetterTarget::new(&topic, &group, chosen);
+            target.check()?;
+            let letters = DeadLetters::new(client, target);
+            letters.check_origin().await?;
+            Ok(letters)
+        }
+    }
+}
+
+/// A name that no other pair of topic and group has.
+fn lock_name(topic: &str, group: &str) -> Name {
+    DeadLetterTarget::new(topic, group, None).topic
+}
+
+impl Handler<ListDeadLetters> for Broker {
+    type Result = Deferred<DeadLetterPage>;
+
+    fn handle(&mut self, list: ListDeadLetters, ctx: &mut Context<Self>) -> Self::Result {
+        let letters =
+            self.letters_of(&list.topic, &list.group, list.dead_letter_topic.clone(), ctx);
+        Deferred::wait(async { letters.await?.list(list).await })
+    }
+}
 
 impl Handler<Redrive> for Broker {
     type Result = Deferred<u64>;
 
     fn handle(&mut self, redrive: Redrive, _: &mut Context<Self>) -> Deferred<u64> {
-        let Redrive { topic, group } = redrive;
-        // The oldest is asked first, so that a second redrive meets the first.
-        let members = self.state.registry.borrow().consumers_of(&topic, Some(&group));
-        let mut others = Vec::from_iter(members.into_iter().rev().map(|it| it.consumer));
-        let Some(oldest) = others.pop() else {
-            return Deferred::ready(Err(Error::NoConsumer {
-                topic: topic.into(),
-                group: group.into(),
-            }));
-        };
-        self.state.note_work_in(&topic);
-        Deferred::new(move |reply| oldest.do_send(StartRedrive { reply, others }))
+        let state = self.state.clone();
+        let total = |report: RedriveReport| report.handled + report.failed_again;
+        Deferred::new(move |reply| state.redrive(redrive, reply.via(total)))
+    }
+}
+
+impl Handler<RedriveWithReport> for Broker {
+    type Result = Deferred<RedriveReport>;
+
+    fn handle(&mut self, redrive: RedriveWithReport, _: &mut Context<Self>) -> Self::Result {
+        let state = self.state.clone();
+        Deferred::new(move |reply| state.redrive(redrive.0, reply))
     }
 }
 
@@ -36,33 +108,18 @@ impl Handler<PurgeDeadLetters> for Broker {
     type Result = Deferred<u64>;
 
     fn handle(&mut self, purge: PurgeDeadLetters, ctx: &mut Context<Self>) -> Deferred<u64> {
-        let PurgeDeadLetters { topic, group, dead_letter_topic } = purge;
-        let members = self.state.registry.borrow().consumers_of(&topic, Some(&group));
-        let (checked, client) =
-            (self.state.limits.check_group_name(&group), Broker::client(&ctx.address()));
+        let PurgeDeadLetters { topic, group, dead_letter_topic, choice } = purge;
+        let (state, letters) =
+            (self.state.clone(), self.letters_of(&topic, &group, dead_letter_topic, ctx));
         Deferred::task(async move {
-            checked?;
-            let chosen = match dead_letter_topic {
-                Some(named) => Some(named),
-                None => dead_letter_topic_of(&members).await,
+            let purge = async {
+                let letters = letters.await?;
+                let members = state.registry.borrow().consumers_of(&topic, Some(&group));
+                join_all(members.iter().map(|it| it.consumer.send(AwaitRedrive { cancel: true })))
+                    .await;
+                letters.purge(choice).await
             };
-            let target = DeadLetterTarget::new(&topic, &group, chosen);
-            target.check()?;
-            let letters = DeadLetters::new(client, target);
-            letters.check_origin().await?;
-            join_all(members.iter().map(|it| it.consumer.send(AwaitRedrive { cancel: true })))
-                .await;
-            letters.purge().await
+            state.purge_locks.in_order(&lock_name(&topic, &group), purge).await
         })
     }
-}
-
-/// That of the oldest member that is running, or else of the oldest.
-async fn dead_letter_topic_of(members: &[Registration]) -> Option<Name> {
-    for member in members {
-        if member.consumer.send(IsRunning).await == Ok(Ok(true)) {
-            return Some(member.target.topic.clone());
-        }
-    }
-    members.first().map(|member| member.target.topic.clone())
 }

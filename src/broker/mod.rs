@@ -4,7 +4,10 @@
 mod catch_up;
 mod command;
 mod dead_letters;
+mod ended;
 mod faults;
+mod inspect;
+mod locks;
 mod orphans;
 mod registry;
 mod shutdown;
@@ -20,19 +23,25 @@ use tokio::sync::watch;
 
 use self::catch_up::ActivityWatchers;
 use self::faults::DelayedRequests;
-use self::orphans::TopicLocks;
+use self::inspect::MOST_SEARCHES;
+use self::locks::NamedLocks;
 use self::registry::Registry;
 pub(crate) use self::registry::{
     BackendInfo, DescribeBackend, Outbox, RegisterConsumer, RegisterProducer,
 };
+#[cfg(feature = "web")]
+pub(crate) use self::registry::{ConsumerSurvey, SurveyConsumers};
 use crate::actor::{Counters, Deferred, Reply, Waiters, context, supervise};
 use crate::backend::{Backend, BackendClient, Capabilities, Faults, Request};
+#[cfg(feature = "web")]
+pub(crate) use crate::consumer::EndedConsumer;
 use crate::embedded::Embedded;
 use crate::message::lifecycle::{DescribeBroker, OnBrokerThread};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::report::{BrokerInfo, ShutdownReport};
+use crate::model::room::RoomPool;
 
 /// The actor that users hold the address of. Send it [`CreateTopic`](crate::CreateTopic),
 /// [`Publish`](crate::Publish) and the other messages, and start producers and consumers on it.
@@ -71,7 +80,12 @@ struct BrokerState {
     capabilities: Capabilities,
     watchers: ActivityWatchers,
     outputs_under_way: RefCell<Vec<Weak<[Name]>>>,
-    topic_locks: TopicLocks,
+    /// Puts the creations, deletions and new consumers of each topic name in order, so that the old
+    /// topic's dead letters and the new one's never mix.
+    topic_locks: NamedLocks,
+    /// Keeps a purge of a group's dead letters apart from other purges, and from redrives.
+    purge_locks: NamedLocks,
+    searches: RoomPool,
     faults: Arc<Faults>,
     has_had_faults: Cell<bool>,
     delayed: DelayedRequests,
@@ -128,7 +142,9 @@ impl Broker {
             registry: RefCell::default(),
             watchers: ActivityWatchers::default(),
             outputs_under_way: RefCell::default(),
-            topic_locks: TopicLocks::default(),
+            topic_locks: NamedLocks::default(),
+            purge_locks: NamedLocks::default(),
+            searches: RoomPool::new("searches under way", MOST_SEARCHES),
             faults: Arc::default(),
             has_had_faults: Cell::new(false),
             delayed: DelayedRequests::default(),

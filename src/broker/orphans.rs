@@ -3,13 +3,11 @@
 //! They are purged when the name is taken again. On a remote back end another program may take it
 //! unseen, so there they are purged with the topic.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::BrokerState;
@@ -24,26 +22,6 @@ use crate::model::error::Error;
 
 /// How long a deletion waits to hear from a consumer, whose thread may be blocked.
 const CONSUMER_ANSWER_TIME: Duration = Duration::from_secs(5);
-
-/// Puts the creations, deletions and new consumers of each topic name in order, so that the old
-/// topic's dead letters and the new one's never mix.
-#[derive(Default)]
-pub(super) struct TopicLocks(RefCell<BTreeMap<Name, Rc<Mutex<()>>>>);
-
-impl TopicLocks {
-    /// Runs `work` after all that was begun earlier for this name.
-    pub async fn in_order<T>(&self, topic: &Name, work: impl Future<Output = T>) -> T {
-        let lock = self.0.borrow_mut().entry(topic.clone()).or_default().clone();
-        let guard = lock.lock().await;
-        let result = work.await;
-        drop(guard);
-        // The map holds one reference and this call another.
-        if Rc::strong_count(&lock) == 2 {
-            self.0.borrow_mut().remove(topic);
-        }
-        result
-    }
-}
 
 impl BrokerState {
     pub(super) fn create_topic(

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use actix::prelude::*;
 use futures::future::{BoxFuture, join_all};
 use tokio::sync::watch;
 
+use super::ended::{ConsumerKey, EndedConsumers};
 use super::{Broker, BrokerPhase, BrokerState};
 use crate::actor::Deferred;
 use crate::backend::Capabilities;
-use crate::consumer::{BrokerLink, Consumer};
+use crate::consumer::{BrokerLink, Consumer, EndedConsumer};
 use crate::dead_letter::{DeadLetterTarget, DeadLetterWriter, DeadLetters, KnownTargets};
 use crate::lease::Fence;
 use crate::message::consumer::{DescribeConsumer, ListConsumers};
@@ -36,17 +37,27 @@ pub(super) struct Registration {
     pub target: DeadLetterTarget,
     pub consumer: Addr<Consumer>,
     pub topic_deleted: Fence,
+    name: String,
     has_stored_letters: Arc<AtomicBool>,
+    ended: Arc<OnceLock<EndedConsumer>>,
 }
 
 impl Registration {
+    fn key(&self) -> ConsumerKey {
+        (self.target.origin.clone(), self.target.group.clone(), self.name.clone())
+    }
+
     pub fn has_stored_letters(&self) -> bool {
         self.has_stored_letters.load(Ordering::Relaxed)
     }
 }
 
 /// The consumer stays in the registry until it drops the reply.
-pub(crate) struct RegisterConsumer(pub DeadLetterTarget, pub Addr<Consumer>);
+pub(crate) struct RegisterConsumer {
+    pub target: DeadLetterTarget,
+    pub name: String,
+    pub consumer: Addr<Consumer>,
+}
 
 /// Asks what a producer, a stream or a table must check its work against and size it by.
 pub(crate) struct DescribeBackend;
@@ -84,6 +95,7 @@ pub(super) struct Registry {
     registered: u64,
     /// Where consumers that have ended left dead letters.
     pub known_targets: KnownTargets,
+    ended: EndedConsumers,
     outboxes: Vec<Weak<dyn Outbox>>,
 }
 
@@ -132,8 +144,7 @@ impl BrokerState {
 
     fn register(
         &self,
-        target: DeadLetterTarget,
-        consumer: Addr<Consumer>,
+        RegisterConsumer { target, name, consumer }: RegisterConsumer,
         broker: Addr<Broker>,
     ) -> BrokerLink {
         self.note_consumer_change();
@@ -148,7 +159,15 @@ impl BrokerState {
         };
         let topic_deleted = dead_letters.origin_deleted.clone();
         let has_stored_letters = dead_letters.has_stored.clone();
-        let registration = Registration { target, consumer, topic_deleted, has_stored_letters };
+        let ended = Arc::<OnceLock<_>>::default();
+        let registration = Registration {
+            target,
+            consumer,
+            topic_deleted,
+            name,
+            has_stored_letters,
+            ended: ended.clone(),
+        };
         registry.consumers.insert(key.clone(), registration);
         let client = Broker::client(&broker);
         let (limits, watchers) = (self.limits.clone(), broker.clone().recipient());
@@ -158,6 +177,7 @@ impl BrokerState {
             limits,
             watchers,
             dead_letters,
+            ended,
             _registration: Box::new(DeregisterOnDrop(broker, key)),
         }
     }
@@ -167,13 +187,12 @@ impl Handler<RegisterConsumer> for Broker {
     type Result = Deferred<BrokerLink>;
 
     fn handle(&mut self, request: RegisterConsumer, ctx: &mut Context<Self>) -> Self::Result {
-        let (RegisterConsumer(target, consumer), state, broker) =
-            (request, self.state.clone(), ctx.address());
+        let (state, broker) = (self.state.clone(), ctx.address());
         Deferred::task(async move {
-            let origin = target.origin.clone();
+            let origin = request.target.origin.clone();
             let register = async {
-                state.check_consumer(&target)?;
-                Ok(state.register(target, consumer, broker))
+                state.check_consumer(&request.target)?;
+                Ok(state.register(request, broker))
             };
             state.topic_locks.in_order(&origin, register).await
         })
@@ -185,12 +204,16 @@ impl Handler<DeregisterConsumer> for Broker {
 
     fn handle(&mut self, DeregisterConsumer(key): DeregisterConsumer, _: &mut Context<Self>) {
         self.state.note_consumer_change();
-        let registry = &mut *self.state.registry.borrow_mut();
-        if let Some(ended) = registry.consumers.remove(&key)
-            && ended.has_stored_letters()
-            && !ended.topic_deleted.is_raised()
-        {
-            registry.known_targets.insert(&ended.target);
+        let Registry { consumers, known_targets, ended, .. } =
+            &mut *self.state.registry.borrow_mut();
+        let Some(gone) = consumers.remove(&key) else { return };
+        if gone.has_stored_letters() && !gone.topic_deleted.is_raised() {
+            known_targets.insert(&gone.target);
+        }
+        if let Some(last) = gone.ended.get() {
+            ended.add(gone.key(), last.clone(), || {
+                consumers.values().map(Registration::key).collect()
+            });
         }
     }
 }
@@ -231,5 +254,36 @@ impl Handler<ListConsumers> for Broker {
         let all = self.state.registry.borrow().consumers();
         let asked = join_all(all.iter().map(|it| it.consumer.send(DescribeConsumer)));
         Deferred::wait(async { Ok(asked.await.into_iter().flatten().flatten().collect()) })
+    }
+}
+
+/// Asks for the consumers that run and those that have ended. Each is in just one of the two.
+#[cfg(feature = "web")]
+pub(crate) struct SurveyConsumers;
+
+#[cfg(feature = "web")]
+pub(crate) struct ConsumerSurvey {
+    /// Their lags are not known.
+    pub running: Vec<ConsumerInfo>,
+    /// The counts of each name are summed. The last to end comes last.
+    pub ended: Vec<EndedConsumer>,
+}
+
+#[cfg(feature = "web")]
+replies!(SurveyConsumers => ConsumerSurvey);
+
+#[cfg(feature = "web")]
+impl Handler<SurveyConsumers> for Broker {
+    type Result = Deferred<ConsumerSurvey>;
+
+    fn handle(&mut self, _: SurveyConsumers, _: &mut Context<Self>) -> Self::Result {
+        let registry = self.state.registry.borrow();
+        let (all, ended) = (registry.consumers(), registry.ended.all());
+        Deferred::wait(async move {
+            let ask = |it: &Registration| it.consumer.send(crate::consumer::Snapshot(Vec::new()));
+            let running =
+                join_all(all.iter().map(ask)).await.into_iter().flatten().flatten().collect();
+            Ok(ConsumerSurvey { running, ended })
+        })
     }
 }

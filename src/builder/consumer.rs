@@ -284,7 +284,9 @@ impl<T: 'static> ConsumerBuilder<T> {
 
         // What the source says before the actor runs waits in its mailbox.
         let ctx = context::<Consumer>();
-        let link = broker.send(RegisterConsumer(target, ctx.address())).await??;
+        let register =
+            RegisterConsumer { target, name: settings.name.clone(), consumer: ctx.address() };
+        let link = broker.send(register).await??;
         let events = relay(ctx.address().recipient());
         let (name, handover) = (settings.name.clone(), settings.handover());
         let starts = find_starts(&link.client, &settings.topic, start).await?;

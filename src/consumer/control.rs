@@ -21,8 +21,8 @@ use crate::model::time::from_now;
 /// The second step of `CaughtUp`, once the ends are known.
 struct AwaitEnds(Vec<u64>);
 
-/// The second step of `DescribeConsumer`.
-struct Snapshot(Vec<u64>);
+/// The second step of `DescribeConsumer`, with the partitions' ends if they are known.
+pub(crate) struct Snapshot(pub Vec<u64>);
 
 /// Asked when a wait is cut short, since the source does not know why the consumer left it.
 struct ExplainInterruption;
@@ -196,6 +196,12 @@ impl Handler<Snapshot> for Consumer {
     type Result = Result<ConsumerInfo, Error>;
 
     fn handle(&mut self, Snapshot(ends): Snapshot, _: &mut Context<Self>) -> Self::Result {
+        Ok(self.snapshot(&ends))
+    }
+}
+
+impl Consumer {
+    pub(super) fn snapshot(&self, ends: &[u64]) -> ConsumerInfo {
         let leases = self.workers.iter().filter_map(|(id, slot)| {
             let WorkerId::Partition(partition) = *id else { return None };
             let Progress { position, committed, in_flight, is_stalled, waiting_for, .. } =
@@ -211,11 +217,12 @@ impl Handler<Snapshot> for Consumer {
                 in_flight,
                 is_stalled,
                 waiting_for,
+                failure: slot.worker.failure.borrow().clone(),
             })
         });
         let shared = &self.shared;
         let waits = self.workers.values().filter_map(|slot| slot.worker.progress.get().waiting_for);
-        Ok(ConsumerInfo {
+        ConsumerInfo {
             name: shared.settings.name.clone(),
             topic: shared.settings.topic.to_string(),
             group: shared.settings.group.to_string(),
@@ -231,6 +238,6 @@ impl Handler<Snapshot> for Consumer {
             dead_letters: shared.dead_letters.get(),
             skipped: shared.skipped.get(),
             last_error: shared.last_error.borrow().clone(),
-        })
+        }
     }
 }

@@ -36,13 +36,15 @@ use futures::future::LocalBoxFuture;
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::closing::CatchUpOrPark;
+#[cfg(feature = "web")]
+pub(crate) use self::control::Snapshot;
 pub(crate) use self::control::{IsRunning, ListOutputs};
 use self::faulty_lease::FaultyLease;
 use self::handler::CallHandler;
 use self::redrive::Redriving;
 pub(crate) use self::redrive::{AwaitRedrive, StartRedrive};
 use self::settings::ConsumerSettings;
-pub(crate) use self::shared::{BrokerLink, Closing};
+pub(crate) use self::shared::{BrokerLink, Closing, EndedConsumer};
 use self::shared::{ConsumerShared, Progress, RunState, WorkerOutcome, WorkerShared};
 use crate::actor::Waiters;
 use crate::lease::{Event, Grant, Lease, LeaseId, Source};
@@ -226,6 +228,10 @@ impl Consumer {
                 tracing::error!(topic = topic.as_str(), group = group.as_str(), member = name, %error, "consumer failed")
             }
         }
+        if let Some(broker) = &self.broker {
+            let (info, error) = (self.snapshot(&[]), result.as_ref().err().map(Error::to_string));
+            let _ = broker.ended.set(EndedConsumer { info, error });
+        }
         (self.source, self.broker, self.run_worker) = (None, None, None);
         self.watchers.answer_all(&result);
         self.phase = ConsumerPhase::Ended(result);
@@ -310,7 +316,7 @@ impl Handler<WorkerEnded> for Consumer {
                 self.unsaved.extend(outcome.unsaved.take().map(|unsaved| (partition, unsaved)));
             }
             WorkerId::Partition(_) => {}
-            WorkerId::DeadLetters(_) => self.redrive_worker_ended(outcome),
+            WorkerId::DeadLetters(_) => self.redrive_worker_ended(outcome, ctx),
         }
         if let Some(next) = next {
             self.assign(id, next, ctx);

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use actix::Recipient;
@@ -20,8 +20,8 @@ use crate::dead_letter::DeadLetterWriter;
 use crate::lease::{Fence, Grant};
 use crate::model::error::Error;
 use crate::model::limits::Limits;
-use crate::model::report::{Backlog, Wait};
-use crate::model::time::from_now;
+use crate::model::report::{Backlog, ConsumerInfo, Failure, Wait};
+use crate::model::time::{from_now, wall_clock};
 
 /// Records that a worker holds stay in memory after their eviction. So one partition's window has a
 /// limit in bytes, and so have all of a consumer's together.
@@ -35,8 +35,18 @@ pub(crate) struct BrokerLink {
     pub faults: Arc<Faults>,
     pub watchers: Recipient<OutputsUnderWay>,
     pub dead_letters: DeadLetterWriter,
+    /// Set before this link is dropped, for the registry to keep.
+    pub ended: Arc<OnceLock<EndedConsumer>>,
     /// Keeps the consumer in the broker's registry.
     pub _registration: Box<dyn Send>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct EndedConsumer {
+    pub info: ConsumerInfo,
+    /// `None` if it was told to stop, and did.
+    #[cfg_attr(not(feature = "web"), expect(dead_code))]
+    pub error: Option<String>,
 }
 
 /// A shutdown of the broker that has begun.
@@ -137,6 +147,7 @@ pub(crate) struct WorkerShared {
     pub(super) partition: u32,
     pub(super) is_redrive: bool,
     pub(super) progress: Cell<Progress>,
+    pub(super) failure: RefCell<Option<Failure>>,
     pub(super) waker: AtomicWaker,
     pub(super) staging: Staging,
     pub(super) fence: Fence,
@@ -164,6 +175,7 @@ impl WorkerShared {
             partition: *partition,
             is_redrive,
             progress: Cell::new(progress),
+            failure: RefCell::new(None),
             waker: AtomicWaker::new(),
             staging: Staging::default(),
             fence,
@@ -196,6 +208,16 @@ impl WorkerShared {
         let (gate, until) = (&self.consumer.gate, Some(from_now(time)));
         self.hold.update(|hold| hold.max(until));
         gate.set_hold(gate.held_until().max(until));
+    }
+
+    /// An earlier record that still holds up the commit keeps its place as the partition's failure.
+    pub(super) fn note_failure(&self, offset: u64, committed: u64, error: &str) {
+        self.consumer.last_error.replace(Some(error.into()));
+        let (noted, time) = (&mut *self.failure.borrow_mut(), wall_clock());
+        if noted.as_ref().is_none_or(|it| !(committed..offset).contains(&it.offset)) {
+            let since = noted.as_ref().filter(|it| it.offset == offset).map_or(time, |it| it.since);
+            *noted = Some(Failure { offset, since, time, error: error.into() });
+        }
     }
 
     pub(super) fn report(&self, progress: Progress) {

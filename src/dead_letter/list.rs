@@ -1,88 +1,107 @@
-//! Listing and counting the dead letters that are neither redriven nor purged.
+//! Reading through the dead letters that are neither redriven nor purged.
 
-use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
-use super::{DeadLetterTarget, DeadLetters};
+use super::DeadLetters;
 use crate::backend::TopicRequest;
+use crate::message::dead_letter::{DeadLetterPage, ListDeadLetters};
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
+use crate::model::limits::within;
+use crate::model::position::MessageId;
 use crate::model::record::Record;
-use crate::model::report::{GroupInfo, TopicInfo};
+use crate::reader::ScanBudget;
+
+const PAGE: ReadSize = ReadSize { records: 1_000, bytes: 4 << 20 };
 
 /// A shared topic may hold any number of other groups' letters, so the search has an end.
 const MOST_SEARCHED: usize = 10_000;
 
-pub(crate) struct LetterPage {
-    pub letters: Vec<Record>,
-    /// Whether it stopped before the last record.
-    pub has_more: bool,
+/// Offsets of one partition of the letters' topic.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Stretch {
+    pub partition: u32,
+    pub offsets: Range<u64>,
+}
+
+impl Stretch {
+    pub fn len(&self) -> u64 {
+        self.offsets.end.saturating_sub(self.offsets.start)
+    }
 }
 
 impl DeadLetters {
-    /// The oldest letters, up to `size`.
-    pub async fn list(&self, size: ReadSize) -> Result<LetterPage, Error> {
-        self.client.ask_topic(&self.target.origin, TopicRequest::Describe).await?;
-        let (mut letters, mut bytes, mut searched) = (Vec::new(), 0, 0);
+    pub async fn list(&self, request: ListDeadLetters) -> Result<DeadLetterPage, Error> {
+        within("max", request.max, 1..=PAGE.records)?;
+        let dead_letter_topic = self.target.topic.to_string();
+        let mut page =
+            DeadLetterPage { letters: Vec::new(), dead_letter_topic, next: None, incarnation: 0 };
+        let topic = match self.client.ask_topic(&self.target.topic, TopicRequest::Describe).await {
+            Err(Error::UnknownTopic { .. }) => return Ok(page),
+            topic => topic?,
+        };
+        topic.check_incarnation(request.resume.map(|resume| resume.0))?;
+        page.incarnation = topic.incarnation;
+        let start = request.resume.map_or(MessageId::new(0, 0), |resume| resume.1);
+        let (mut bytes, mut searched) = (0, 0);
         for cursor in self.cursor(false).await?.unwrap_or_default() {
-            let (reader, mut offset) = (self.reader(cursor.partition), cursor.committed);
-            while offset < cursor.end {
-                let records = reader.read(offset, size).await?;
-                if std::mem::replace(&mut offset, records.next_offset()) == offset {
-                    break;
-                }
+            let from = start.max(MessageId::new(cursor.partition, cursor.committed));
+            let mut rest =
+                Stretch { partition: from.partition(), offsets: from.offset()..cursor.end };
+            while from.partition() == cursor.partition
+                && let Some(records) = self.read_on(&mut rest, PAGE).await?
+            {
                 for record in records {
-                    if letters.len() == size.records
-                        || bytes >= size.bytes
-                        || searched == MOST_SEARCHED
-                    {
-                        return Ok(LetterPage { letters, has_more: true });
+                    let is_full = page.letters.len() == request.max || bytes >= PAGE.bytes;
+                    let is_own = self.target.own_letter(&record).is_some();
+                    if (is_full && is_own) || searched == MOST_SEARCHED {
+                        let resume = Some((topic.incarnation, record.id()));
+                        let dead_letter_topic = Some(self.target.topic.clone());
+                        page.next = Some(ListDeadLetters { resume, dead_letter_topic, ..request });
+                        return Ok(page);
                     }
                     searched += 1;
-                    if self.target.own_letter(&record).is_some() {
+                    if is_own {
                         bytes += record.parts().stored_size();
-                        letters.push(record);
+                        page.letters.push(record);
                     }
                 }
             }
         }
-        Ok(LetterPage { letters, has_more: false })
+        Ok(page)
     }
-}
 
-pub(crate) struct GroupWithLetters {
-    pub info: GroupInfo,
-    /// Set once that topic exists.
-    pub dead_letter_topic: Option<String>,
-    /// The records there that the group has neither redriven nor purged. In a shared topic,
-    /// those of other groups count too.
-    pub dead_letters: u64,
-}
-
-/// Counts each group's letters from a description of all groups and topics. The groups that are
-/// only cursors are left out.
-pub(crate) fn count(groups: &[GroupInfo], topics: &[TopicInfo]) -> Vec<GroupWithLetters> {
-    let topics: HashMap<_, _> = topics.iter().map(|topic| (&*topic.name, topic)).collect();
-    let by_names: HashMap<_, _> = groups.iter().map(|it| ((&*it.topic, &*it.group), it)).collect();
-    let by_group: HashMap<_, _> = groups.iter().map(|it| (&*it.group, it)).collect();
-    let (mut cursors, mut counted) = (HashSet::new(), Vec::new());
-    for info in groups {
-        let default = DeadLetterTarget::new(&info.topic, &info.group, None);
-        // In a topic of the user's choosing, the cursor has the default topic's name.
-        let cursor =
-            by_group.get(&*default.topic).or(by_names.get(&(&*default.topic, &*default.cursor)));
-        let (dead_letter_topic, dead_letters) = match (cursor, topics.get(&*default.topic)) {
-            (Some(cursor), _) => {
-                cursors.insert((cursor.topic.clone(), cursor.group.clone()));
-                (Some(cursor.topic.clone()), cursor.lag())
-            }
-            (None, Some(topic)) => {
-                let held = topic.partitions.iter().map(|it| it.end.saturating_sub(it.earliest));
-                (Some(topic.name.clone()), held.sum())
-            }
-            (None, None) => (None, 0),
-        };
-        counted.push(GroupWithLetters { info: info.clone(), dead_letter_topic, dead_letters });
+    /// Counts the group's own letters, and leaves in `rest` what the budget did not reach.
+    pub(super) async fn count(
+        &self,
+        rest: &mut Stretch,
+        budget: &mut ScanBudget,
+    ) -> Result<u64, Error> {
+        let mut count = 0;
+        while !budget.is_spent()
+            && let Some(records) = self.read_on(rest, PAGE).await?
+        {
+            budget.count(&records);
+            count += records.iter().filter_map(|it| self.target.own_letter(it)).count() as u64;
+        }
+        Ok(count)
     }
-    counted.retain(|it| !cursors.contains(&(it.info.topic.clone(), it.info.group.clone())));
-    counted
+
+    /// Takes some records off the front of `rest`. `None` at its end, and at a Kafka transaction
+    /// that is still open.
+    pub(super) async fn read_on(
+        &self,
+        rest: &mut Stretch,
+        size: ReadSize,
+    ) -> Result<Option<Vec<Record>>, Error> {
+        let Range { start, end } = rest.offsets;
+        if start >= end {
+            return Ok(None);
+        }
+        let size = ReadSize { records: (end - start).min(size.records as u64) as usize, ..size };
+        let records = self.reader(rest.partition).read(start, size).await?;
+        rest.offsets.start = records.next_offset().min(end);
+        let records = records.ending_at(end).into_iter().collect();
+        Ok(Some(records).filter(|_| rest.offsets.start > start))
+    }
 }

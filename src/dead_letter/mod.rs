@@ -3,20 +3,32 @@
 //!
 //! A group of that topic, the *cursor*, marks how far redrives and purges have come.
 
+mod choice;
 pub(crate) mod format;
-#[cfg(feature = "web")]
-pub(crate) mod list;
+mod list;
 mod redrive;
 mod store;
+#[cfg(feature = "web")]
+pub(crate) mod tally;
 mod target;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 pub(crate) use self::store::{DeadLetterWriter, FailedRecord};
 pub(crate) use self::target::{DeadLetterTarget, KnownTargets};
 use crate::actor::{Answer, Reply};
 use crate::backend::{BackendClient, GroupRequest, TopicRequest};
+use crate::message::dead_letter::LetterChoice;
+use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::report::CursorInfo;
-use crate::reader::PartitionReader;
+use crate::reader::{PartitionReader, ScanBudget};
+
+/// A purge reads this much to count the group's own letters. Beyond it, every offset counts.
+const MOST_COUNTED: ReadSize = ReadSize { records: 1_000_000, bytes: 256 << 20 };
+const COUNTING_TIME: Duration = Duration::from_secs(5);
 
 /// One group's dead letters from one topic.
 #[derive(Clone)]
@@ -30,7 +42,7 @@ impl DeadLetters {
         Self { client, target }
     }
 
-    /// Checks that there is something to purge for: the topic that the group reads, or else letters
+    /// Checks that there is something to ask about: the topic that the group reads, or else letters
     /// left over from it.
     pub async fn check_origin(&self) -> Result<(), Error> {
         match self.client.ask_topic(&self.target.origin, TopicRequest::Describe).await {
@@ -39,28 +51,40 @@ impl DeadLetters {
         }
     }
 
-    /// Moves the cursor past the letters so far, and returns how many records that was.
-    pub async fn purge(&self) -> Result<u64, Error> {
-        // The first letter registers the cursor. A commit with none would leave a stray group in
-        // a topic that was named by mistake.
-        let partitions = self.cursor(self.target.is_chosen()).await?.unwrap_or_default();
-        // Committing the ends that were counted spares a letter that arrives meanwhile.
-        for cursor in partitions.iter().filter(|cursor| cursor.lag > 0) {
-            self.commit(cursor.partition, cursor.end).await?;
-        }
-        let letters = partitions.iter().map(|cursor| cursor.lag).sum();
-        let (topic, group) = (self.target.origin.as_str(), self.target.group.as_str());
-        tracing::info!(topic, group, letters, "dead letters purged");
-        Ok(letters)
+    /// Moves the cursor past the chosen letters, and returns how many there were.
+    pub async fn purge(&self, choice: LetterChoice) -> Result<u64, Error> {
+        let budget = ScanBudget::new(MOST_COUNTED, Instant::now() + COUNTING_TIME);
+        self.discard(choice, budget).await
     }
 
     /// Purges the letters that are on their way too. Some may need the room that a purge makes.
     pub async fn purge_all_sent(&self) -> Result<(), Error> {
-        self.purge().await?;
+        let uncounted = || ScanBudget::new(ReadSize::records(0), Instant::now());
+        let purge = || self.discard(LetterChoice::default(), uncounted());
+        purge().await?;
         match self.client.ask_topic(&self.target.topic, TopicRequest::Flush).await {
             Err(Error::UnknownTopic { .. }) => Ok(()),
-            flushed => flushed.and(self.purge().await).map(drop),
+            flushed => flushed.and(purge().await).map(drop),
         }
+    }
+
+    async fn discard(
+        &self,
+        mut choice: LetterChoice,
+        mut budget: ScanBudget,
+    ) -> Result<u64, Error> {
+        let mut letters = 0;
+        while !choice.is_used_up() {
+            // The first letter registers the cursor. A commit with none would leave a stray group
+            // in a topic that was named by mistake.
+            for mut stretch in self.next_stretches(&mut choice, self.target.is_chosen()).await? {
+                letters += self.count(&mut stretch, &mut budget).await? + stretch.len();
+                self.commit(stretch.partition, stretch.offsets.end).await?;
+            }
+        }
+        let (topic, group) = (self.target.origin.as_str(), self.target.group.as_str());
+        tracing::info!(topic, group, letters, "dead letters purged");
+        Ok(letters)
     }
 
     /// Where the cursor stands on each partition. `None` if there is no such topic, or no such

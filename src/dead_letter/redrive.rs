@@ -1,5 +1,6 @@
 //! A redrive's leases on a group's dead letters. The consumer works on them as on any others.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -8,34 +9,35 @@ use futures::future::BoxFuture;
 
 use super::DeadLetterWriter;
 use super::format::{DeadLetter, Extent};
+use super::list::Stretch;
 use crate::actor::Answer;
 use crate::lease::{Fetched, Grant, Lease, LeaseError, LeaseId};
+use crate::message::dead_letter::LetterChoice;
 use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run, Runs};
 use crate::model::error::Error;
 use crate::model::pending::PendingRecord;
 use crate::model::record::Record;
-use crate::model::report::CursorInfo;
 use crate::reader::PartitionReader;
 
 /// Letters are copied on the way, so few are taken at a time.
 const LETTERS_PER_FETCH: usize = 64;
 
 impl DeadLetterWriter {
-    /// A lease for each partition that has letters, which ends at the partition's present end.
-    pub async fn redrive_leases(self) -> Result<Vec<Grant>, Error> {
-        let cursors = self.letters.cursor(false).await?.unwrap_or_default();
-        let grant = |CursorInfo { partition, committed, end, .. }| {
+    /// A lease on each partition's next stretch of chosen letters, which it takes out of `choice`.
+    pub async fn redrive_leases(&self, choice: &mut LetterChoice) -> Result<Vec<Grant>, Error> {
+        let stretches = self.letters.next_stretches(choice, false).await?;
+        let grant = |Stretch { partition, offsets: Range { start, end } }| {
             let (writer, fence) = (self.clone(), self.origin_deleted.clone());
             let lease = RedriveLease { writer, partition, end, fetching: None, committing: None };
             Grant {
                 id: LeaseId::default(),
                 partition,
-                position: committed,
+                position: start,
                 fence,
                 lease: Box::new(lease),
             }
         };
-        Ok(cursors.into_iter().filter(|cursor| cursor.lag > 0).map(grant).collect())
+        Ok(stretches.into_iter().map(grant).collect())
     }
 
     /// The group's letters from `offset` up to `end`.
@@ -94,7 +96,7 @@ impl DeadLetterWriter {
 struct RedriveLease {
     writer: DeadLetterWriter,
     partition: u32,
-    /// The end when the redrive began. A letter that fails again is stored beyond it.
+    /// The end of its stretch. A letter that fails again is stored beyond it.
     end: u64,
     fetching: Option<BoxFuture<'static, Result<Fetched, Error>>>,
     committing: Option<Answer<()>>,

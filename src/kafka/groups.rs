@@ -30,7 +30,7 @@ use crate::lease::{JoinRequest, Source};
 use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::position::{Bounds, MessageId, Position, Starts};
+use crate::model::position::{Bounds, MessageId, Position, SeekTarget, Starts};
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
 use crate::wire::messages::{OffsetDeleteRequest, TopicPartitions};
@@ -255,7 +255,7 @@ impl GroupAccess<'_> {
 
     pub async fn seek(
         &self,
-        position: Position,
+        to: SeekTarget,
         partition: Option<u32>,
         must_exist: bool,
     ) -> Result<(), Error> {
@@ -263,7 +263,20 @@ impl GroupAccess<'_> {
         if must_exist {
             self.describe(true).await?;
         }
-        let located = self.cluster.locate(&self.layout, scope.clone(), position).await?;
+        let located = match to {
+            SeekTarget::Position(at) => {
+                self.cluster.locate(&self.layout, scope.clone(), at).await?
+            }
+            SeekTarget::Previewed { incarnation, .. }
+                if incarnation != self.layout.incarnation() =>
+            {
+                return Err(Error::replaced_topic(self.topic()));
+            }
+            SeekTarget::Previewed { offsets, .. } => {
+                let bounds = self.cluster.bounds(&self.layout, scope.clone()).await?;
+                SeekTarget::fit(self.topic(), &offsets, scope.clone(), bounds)?
+            }
+        };
         if self.has_members_elsewhere().await? {
             return Err(self.running("Seek, with some of them in other processes,"));
         }

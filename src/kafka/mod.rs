@@ -218,9 +218,9 @@ impl KafkaShared {
                     it.committed(partition).await
                 });
             }
-            GroupRequest::Seek { position, partition, must_exist, reply } => {
+            GroupRequest::Seek { to, partition, must_exist, reply } => {
                 self.in_group(topic, group, Read, reply, async move |it| {
-                    it.seek(position, partition, must_exist).await
+                    it.seek(to, partition, must_exist).await
                 });
             }
             GroupRequest::Join(joining, reply) => {

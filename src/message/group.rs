@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::model::Name;
-use crate::model::position::{MessageId, Position};
+use crate::model::position::MessageId;
 use crate::model::report::GroupInfo;
 use crate::model::topic::TopicRef;
 
@@ -15,7 +15,6 @@ replies! {
     Commit => (),
     Committed => u64,
     Lag => u64,
-    Seek => (),
 }
 
 /// Makes a group count on every partition of a topic, so that records are kept until it commits
@@ -103,7 +102,7 @@ impl Commit {
     }
 
     /// Commits only if the group still stands at `offset`, and fails with
-    /// [`Error::Moved`](crate::Error::Moved) otherwise. So a [`Seek`] made meanwhile is not undone.
+    /// [`Error::Moved`](crate::Error::Moved) otherwise. So a [`Seek`](crate::Seek) made meanwhile is not undone.
     pub fn only_from(self, offset: u64) -> Self {
         Self { from: Some(offset), ..self }
     }
@@ -137,46 +136,6 @@ impl Lag {
     /// The lag of `group` on `topic`.
     pub fn new(topic: impl TopicRef, group: impl AsRef<str>) -> Self {
         Self { topic: topic.topic_name(), group: Name::new(group) }
-    }
-}
-
-/// Moves a group back to replay records, or forward to skip them.
-///
-/// It works while consumers run. By the time of the reply the records are held back from
-/// eviction, and no handler starts at the old position. Handlers that are running finish first,
-/// and their commits are ignored. If one partition cannot be moved, none is.
-#[derive(Debug, Clone)]
-#[must_use]
-pub struct Seek {
-    pub(crate) topic: Name,
-    pub(crate) group: Name,
-    pub(crate) position: Position,
-    pub(crate) partition: Option<u32>,
-    pub(crate) must_exist: bool,
-}
-
-impl Seek {
-    /// Moves `group` to `position` on every partition.
-    pub fn new(topic: impl TopicRef, group: impl AsRef<str>, position: Position) -> Self {
-        Self {
-            topic: topic.topic_name(),
-            group: Name::new(group),
-            position,
-            partition: None,
-            must_exist: false,
-        }
-    }
-
-    /// Moves it on this partition alone.
-    pub fn partition(self, partition: u32) -> Self {
-        Self { partition: Some(partition), ..self }
-    }
-
-    /// Fails with [`Error::UnknownGroup`](crate::Error::UnknownGroup) if there is no such group.
-    /// Use it where a person types the name: a seek otherwise creates the group, which then holds
-    /// records back.
-    pub fn must_exist(self) -> Self {
-        Self { must_exist: true, ..self }
     }
 }
 

@@ -4,9 +4,12 @@
 //! a unit struct; to give it an option, add a method that returns a message of a new type.
 
 pub(crate) mod consumer;
+pub(crate) mod dead_letter;
 pub(crate) mod fault;
 pub(crate) mod group;
 pub(crate) mod lifecycle;
 pub(crate) mod publish;
 pub(crate) mod read;
+pub(crate) mod search;
+pub(crate) mod seek;
 pub(crate) mod topic;

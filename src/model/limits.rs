@@ -198,12 +198,16 @@ impl Limits {
 
     #[inline(always)]
     pub(crate) fn check_record(&self, record: &RecordParts<'_>) -> Result<(), Error> {
-        const VALUE: Measured = Measured::Value { record: 0 };
         let value = record.value.unwrap_or_default();
         if let Some(most) = self.value_chars {
-            measure(VALUE, "the value's length in characters", count_chars(value), 1..=most)?;
+            measure(
+                Measured::Size,
+                "the value's length in characters",
+                count_chars(value),
+                1..=most,
+            )?;
         }
-        measure(VALUE, "the value's size in bytes", value.len(), 0..=self.value_bytes)?;
+        measure(Measured::Size, "the value's size in bytes", value.len(), 0..=self.value_bytes)?;
         within_size("the key's size in bytes", record.key.map_or(0, <[u8]>::len), self.key_bytes)?;
         if record.headers.len() > self.header_bytes {
             // A publish that fits must not fail because it was made inside a trace.

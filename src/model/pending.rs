@@ -201,9 +201,7 @@ impl PendingBatch {
 
     pub fn checked(self, limits: &Limits) -> Result<Self, Error> {
         if self.has_options || !limits.accepts_any_value_up_to(self.longest) {
-            let check =
-                |(nth, record)| limits.check_record(&record).map_err(|it| it.in_record(nth));
-            self.chunk.iter().enumerate().try_for_each(check)?;
+            self.chunk.iter().try_for_each(|record| limits.check_record(&record))?;
         }
         Ok(self)
     }

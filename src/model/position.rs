@@ -1,13 +1,15 @@
 //! Places in a partition.
 
 use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use super::error::Error;
 
-/// Where a record was stored. It prints as `p<partition>:<offset>`, such as `p0:12`.
+/// Where a record was stored. It prints as `p<partition>:<offset>`, such as `p0:12`, and parses from that.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MessageId {
     partition: u32,
@@ -41,6 +43,18 @@ impl fmt::Display for MessageId {
     }
 }
 
+impl FromStr for MessageId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            let (partition, offset) = text.strip_prefix('p')?.split_once(':')?;
+            Some(Self::new(partition.parse().ok()?, offset.parse().ok()?))
+        };
+        parse().ok_or_else(|| Error::invalid("id", format!("{text:?} is not of the form p0:12")))
+    }
+}
+
 /// Where to read next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -53,6 +67,39 @@ pub enum Position {
     Offset(u64),
     /// The first record whose timestamp is at or after this time, or else the end.
     Time(SystemTime),
+}
+
+/// Where a seek moves a group.
+#[derive(Debug, Clone)]
+pub(crate) enum SeekTarget {
+    Position(Position),
+    /// An offset for each partition that the seek covers, in the topic of this incarnation.
+    Previewed {
+        incarnation: u64,
+        offsets: Vec<(u32, u64)>,
+    },
+}
+
+impl SeekTarget {
+    /// The previewed `offsets`, if they are those of `partitions` and within their `bounds`. One
+    /// that has been evicted since gives way to the earliest.
+    pub fn fit(
+        topic: &str,
+        offsets: &[(u32, u64)],
+        partitions: Range<u32>,
+        bounds: impl IntoIterator<Item = Bounds>,
+    ) -> Result<Vec<u64>, Error> {
+        if !offsets.iter().map(|it| it.0).eq(partitions) {
+            return Err(Error::invalid(
+                "seek",
+                "it must name one partition, or all of them in order",
+            ));
+        }
+        let fit = |(&(partition, offset), bounds): (_, Bounds)| {
+            bounds.start_read(topic, partition, offset, IfEvicted::Skip)
+        };
+        offsets.iter().zip(bounds).map(fit).collect()
+    }
 }
 
 /// The offsets a partition holds: from `earliest` up to, but not including, `end`.

@@ -1,7 +1,7 @@
 //! What a broker says about itself, its topics and its groups.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::error::Error;
 use super::position::Bounds;
@@ -28,6 +28,24 @@ pub struct TopicInfo {
     pub replication: Option<u32>,
     /// Tells it from any other topic of its name, in this process or an earlier one.
     pub(crate) incarnation: u64,
+}
+
+impl TopicInfo {
+    pub(crate) fn partition(&self, partition: u32) -> Result<&PartitionInfo, Error> {
+        self.partitions.get(partition as usize).ok_or_else(|| Error::UnknownPartition {
+            topic: self.name.clone(),
+            partition,
+            partitions: self.partitions.len() as u32,
+        })
+    }
+
+    /// Refuses offsets that were taken from another topic of this name.
+    pub(crate) fn check_incarnation(&self, expected: Option<u64>) -> Result<(), Error> {
+        match expected {
+            Some(other) if other != self.incarnation => Err(Error::replaced_topic(&self.name)),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// The offsets that one partition holds.
@@ -86,6 +104,8 @@ pub struct CursorInfo {
     /// How many offsets are held and not yet committed: at most that many records, since a log may
     /// have holes.
     pub lag: u64,
+    /// How many offsets were evicted before the group came to them. It passes over them as it reads on.
+    pub missed: u64,
     /// The member that holds the partition.
     pub owner: Option<String>,
 }
@@ -95,7 +115,13 @@ impl CursorInfo {
     pub(crate) fn new(partition: u32, committed: Option<u64>, bounds: Bounds) -> Self {
         let committed = committed.unwrap_or(bounds.earliest);
         let lag = bounds.end.saturating_sub(committed.max(bounds.earliest));
-        Self { partition, committed, end: bounds.end, lag, owner: None }
+        let missed = bounds.earliest.saturating_sub(committed);
+        Self { partition, committed, end: bounds.end, lag, missed, owner: None }
+    }
+
+    /// The next offset that the group can read.
+    pub(crate) fn next_held(&self) -> u64 {
+        self.committed + self.missed
     }
 }
 
@@ -245,6 +271,15 @@ impl ConsumerInfo {
     pub fn in_flight(&self) -> usize {
         self.partitions.iter().map(|partition| partition.in_flight).sum()
     }
+
+    pub(crate) fn add_counts_of(&mut self, other: &Self) {
+        self.calls += other.calls;
+        self.handler_time = self.handler_time.saturating_add(other.handler_time);
+        self.handled += other.handled;
+        self.retries += other.retries;
+        self.dead_letters += other.dead_letters;
+        self.skipped += other.skipped;
+    }
 }
 
 /// Where a consumer stands on one partition that it holds.
@@ -265,4 +300,20 @@ pub struct LeaseInfo {
     pub is_stalled: bool,
     /// What its next call is waiting for.
     pub waiting_for: Option<Wait>,
+    /// The failure nearest to the commit, or else the last one, however long ago.
+    pub failure: Option<Failure>,
+}
+
+/// A record that has failed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Failure {
+    /// Its offset; for a batch, that of the first record.
+    pub offset: u64,
+    /// When it first failed.
+    pub since: SystemTime,
+    /// When it last failed.
+    pub time: SystemTime,
+    /// Why it did.
+    pub error: String,
 }

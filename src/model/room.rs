@@ -24,6 +24,11 @@ impl RoomPool {
         Self { free: Arc::new(Semaphore::new(limit)), what, limit }
     }
 
+    #[cfg(feature = "web")]
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     pub fn free(&self) -> usize {
         self.free.available_permits()
     }

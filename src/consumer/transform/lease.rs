@@ -160,7 +160,8 @@ impl<'a> TransformLease<'a> {
         let WorkerShared { consumer, partition, staging, .. } = &*self.worker;
         let (topic, group) = (consumer.settings.topic.as_str(), consumer.settings.group.as_str());
         tracing::warn!(topic, group, partition, %error, "a transform's outputs wait");
-        consumer.last_error.replace(Some(error.to_string()));
+        let committed = self.worker.progress.get().committed;
+        self.worker.note_failure(committed, committed, &error.to_string());
         staging.is_stalled.set(true);
         self.failures = self.failures.saturating_add(1);
     }

@@ -19,7 +19,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         let WorkerShared { consumer, partition, broker, .. } = self.shared;
         let (topic, group) = (consumer.settings.topic.as_str(), consumer.settings.group.as_str());
         let (retry, error, now) = (&consumer.settings.retry, nack.to_string(), Instant::now());
-        consumer.last_error.replace(Some(error.clone()));
+        self.shared.note_failure(offset, self.finished_to, &error);
         if let Some(refusal) = nack.ends_consumer() {
             return self.stop_with_error(refusal.clone());
         }

@@ -15,7 +15,7 @@ use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::within;
-use crate::model::position::{Position, Starts};
+use crate::model::position::{SeekTarget, Starts};
 use crate::model::record::Records;
 use crate::model::report::{CursorInfo, GroupInfo};
 use crate::model::time::Now;
@@ -90,9 +90,7 @@ impl TopicState {
             GroupRequest::Committed(partition, reply) => {
                 reply.send(Ok(self.position(id, partition)))
             }
-            GroupRequest::Seek { position, reply, .. } => {
-                self.seek(name, position, partitions, reply)
-            }
+            GroupRequest::Seek { to, reply, .. } => self.seek(name, to, partitions, reply),
             GroupRequest::Join(joining, reply) => self.join(name, joining, reply),
         }
     }
@@ -327,8 +325,19 @@ impl TopicState {
         Ok(())
     }
 
-    fn seek(&mut self, group: Name, position: Position, partitions: Range<u32>, reply: Reply<()>) {
-        match self.offsets_at(position, partitions.clone()) {
+    fn seek(&mut self, group: Name, to: SeekTarget, partitions: Range<u32>, reply: Reply<()>) {
+        let located = match to {
+            SeekTarget::Position(position) => self.offsets_at(position, partitions.clone()),
+            SeekTarget::Previewed { incarnation, .. } if incarnation != self.incarnation => {
+                Err(Error::replaced_topic(self.name()))
+            }
+            SeekTarget::Previewed { offsets, .. } => {
+                let bounds = partitions.clone().map(|it| self.holdings.bounds(it));
+                SeekTarget::fit(self.name(), &offsets, partitions.clone(), bounds)
+                    .map(Located::Offsets)
+            }
+        };
+        match located {
             Ok(Located::Offsets(offsets)) => {
                 reply.send(self.move_group(&group, partitions, offsets))
             }

@@ -10,7 +10,7 @@ use crate::backend::GroupRequest;
 use crate::message::read::ReadOptions;
 use crate::model::chunk::{Chunk, RecordParts};
 use crate::model::pending::{Appended, PendingBatch};
-use crate::model::position::{IfEvicted, Position};
+use crate::model::position::{IfEvicted, Position, SeekTarget};
 
 const PARTITIONS: u32 = 2;
 const RECORD_BYTES: usize = 100;
@@ -203,8 +203,9 @@ impl Rig {
                 self.commit(topic, group, partition, offset.min(self.held(topic, partition).end));
             }
             Step::Rewind => {
-                let (position, partition, must_exist) = (Position::Earliest, None, false);
-                let seek = |reply| GroupRequest::Seek { position, partition, must_exist, reply };
+                let (to, partition, must_exist) =
+                    (SeekTarget::Position(Position::Earliest), None, false);
+                let seek = |reply| GroupRequest::Seek { to, partition, must_exist, reply };
                 self.ask_group(topic, group, seek).unwrap();
             }
             Step::Poll => {

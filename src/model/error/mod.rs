@@ -249,11 +249,7 @@ pub enum Error {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Measured {
     Argument,
-    /// The value of the record at this place in its batch.
-    Value {
-        record: usize,
-    },
-    /// Any other size of what is published.
+    /// A size of what is published.
     Size,
 }
 
@@ -331,14 +327,6 @@ impl Error {
 
     pub(crate) fn unknown_group(topic: &str, group: &str) -> Self {
         Self::UnknownGroup { topic: topic.into(), group: group.into() }
-    }
-
-    /// Says which record of a batch it is about.
-    pub(crate) fn in_record(mut self, nth: usize) -> Self {
-        if let Self::OutOfBounds { measured: Measured::Value { record }, .. } = &mut self {
-            *record = nth;
-        }
-        self
     }
 
     pub(crate) fn group_running(topic: &str, group: &str, operation: &'static str) -> Self {

@@ -14,8 +14,8 @@ impl Display for Error {
             Self::Invalid { input, reason } => write!(f, "invalid {input}: {reason}"),
             Self::UnknownTopic { topic, is_replaced: true } => write!(
                 f,
-                "topic {topic:?} was deleted and made again, so this reader's offsets no longer \
-                 count; start it anew"
+                "topic {topic:?} was deleted and made again, so offsets from before no longer \
+                 count; start anew"
             ),
             Self::UnknownTopic { topic, is_replaced: false } => {
                 write!(f, "topic {topic:?} does not exist; create it with CreateTopic")

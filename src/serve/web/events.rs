@@ -2,23 +2,21 @@
 
 use std::convert::Infallible;
 
-use actix_web::http::Version;
-use actix_web::http::header::ContentEncoding;
+use actix_web::http::header::{self, ContentEncoding};
+use actix_web::http::{Method, Version};
 use actix_web::web::{Data, Path};
 use actix_web::{HttpRequest, HttpResponse};
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::sleep_until;
 
-use super::event_id::EventId;
+use super::bookmark::{self, Bookmark};
 use super::query::{self, Query};
 use super::refusal::{Refusal, RouteResult};
 use super::{StreamPermit, Web, json};
-
 use crate::model::error::Error;
 use crate::model::position::Position;
-
 use crate::model::time::from_now;
 use crate::stream::{RecordStream, StreamItem};
 
@@ -39,16 +37,36 @@ pub(super) async fn follow(
     let header = request.headers().get("last-event-id").map(|id| id.as_bytes());
     let last_id = header.or(query.bytes("last_event_id")).filter(|id| !id.is_empty());
     let malformed = || Refusal::bad_request("the last event id is not one that partix sends");
-    let last_id = last_id.map(|id| EventId::parse(id).ok_or_else(malformed)).transpose()?;
+    let last_id = last_id.map(|id| Bookmark::parse(id).ok_or_else(malformed)).transpose()?;
 
-    let (events, reset) = EventStream::open(web, &topic, from, last_id).await?;
+    let (events, reset) = match EventStream::open(web, &topic, from, last_id).await {
+        // Any status but 200 makes an `EventSource` give up for good.
+        Err(error) if error.is_transient() && accepts_events(&request) => {
+            let data = json!({ "error": error.to_string() });
+            return Ok(respond(
+                &request,
+                stream::iter([format!("retry: 1000\nevent: busy\ndata: {data}\n\n")]),
+            ));
+        }
+        opened => opened?,
+    };
     let first = match reset {
         Some(reason) => events.event(Some("reset"), &json!({ "reason": reason })),
         // A client that is cut off before its first record has an id to resume from, too.
         None => format!("id: {}\n\n", events.id()),
     };
     let rest = stream::unfold(events, |mut events| async { Some((events.next().await?, events)) });
-    let events = stream::iter([first]).chain(rest).map(|it| Ok::<_, Infallible>(Bytes::from(it)));
+    Ok(respond(&request, stream::iter([first]).chain(rest)))
+}
+
+fn accepts_events(request: &HttpRequest) -> bool {
+    let mut accepted = request.headers().get_all(header::ACCEPT).filter_map(|it| it.to_str().ok());
+    accepted.any(|types| types.contains("text/event-stream"))
+}
+
+fn respond(request: &HttpRequest, events: impl Stream<Item = String> + 'static) -> HttpResponse {
+    let most = if request.method() == Method::HEAD { 0 } else { usize::MAX };
+    let events = events.take(most).map(|it| Ok::<_, Infallible>(Bytes::from(it)));
     let mut response = HttpResponse::Ok()
         .content_type("text/event-stream")
         // Both keep what lies between from holding events back: compression, and nginx.
@@ -58,7 +76,7 @@ pub(super) async fn follow(
         .streaming(events);
     // actix-web would send chunks to a client that does not know them.
     response.head_mut().no_chunking(request.version() < Version::HTTP_11);
-    Ok(response)
+    response
 }
 
 /// Reads only when the connection has room, so a slow client costs nothing but its place.
@@ -66,7 +84,6 @@ struct EventStream {
     web: Data<Web>,
     records: RecordStream,
     log: String,
-
     _permit: StreamPermit,
 }
 
@@ -76,7 +93,7 @@ impl EventStream {
         web: Data<Web>,
         topic: &str,
         from: Position,
-        last_id: Option<EventId<'_>>,
+        last_id: Option<Bookmark<'_>>,
     ) -> Result<(Self, Option<&'static str>), Error> {
         let permit = web.take_permit()?;
         let open = |position| RecordStream::open(&web.broker, topic, position);
@@ -116,13 +133,13 @@ impl EventStream {
         format!("{name}id: {}\ndata: {data}\n\n", self.id())
     }
 
-    fn id(&self) -> EventId<'_> {
-        EventId { log: &self.log, offsets: self.records.offsets().to_vec() }
+    fn id(&self) -> Bookmark<'_> {
+        Bookmark { log: &self.log, offsets: self.records.offsets().to_vec() }
     }
 }
 
 /// `None` if the topic is not the one that the id came from.
-async fn resume(web: &Web, topic: &str, id: EventId<'_>) -> Result<Option<RecordStream>, Error> {
+async fn resume(web: &Web, topic: &str, id: Bookmark<'_>) -> Result<Option<RecordStream>, Error> {
     match RecordStream::resume(&web.broker, topic, id.offsets).await {
         Err(Error::Invalid { .. } | Error::OffsetOutOfRange { .. }) => Ok(None),
         records => {
@@ -132,5 +149,5 @@ async fn resume(web: &Web, topic: &str, id: EventId<'_>) -> Result<Option<Record
 }
 
 fn log_of(records: &RecordStream) -> String {
-    format!("{:x}", records.incarnation())
+    bookmark::log(records.incarnation())
 }

@@ -1,15 +1,16 @@
-//! Groups: their lag, and reading, committing and seeking for them.
+//! Groups: their lag, and reading and committing for them.
 
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Path, Payload};
 use actix_web::{HttpRequest, HttpResponse};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::query::{self, Query};
+use super::query::Query;
 use super::refusal::{Refusal, RouteResult};
+use super::survey::SURVEY_TIME;
 use super::{Web, body, json, records};
-use crate::message::group::{Commit, DeleteGroup, DescribeGroup, ListGroups, RegisterGroup, Seek};
+use crate::message::group::{Commit, DeleteGroup, DescribeGroup, ListGroups, RegisterGroup};
 use crate::message::read::{Poll, ReadOptions};
 
 /// A topic and a group.
@@ -22,11 +23,16 @@ struct CommitBody {
     offset: u64,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = r#"an object such as {"to": "earliest"}"#)]
-struct SeekBody {
-    to: Value,
-    partition: Option<u32>,
+pub(super) async fn list_all(web: Data<Web>, request: HttpRequest) -> RouteResult {
+    let query = Query::of(&request, &["group"])?;
+    let name = query.text("group")?;
+    let survey = web.shared.surveyor.survey(&web.broker, SURVEY_TIME).await?;
+    survey.silence.clone().map_or(Ok(()), Err)?;
+    let stored = survey.last_known()?;
+    let groups = stored.groups.iter().filter(|it| name.is_none_or(|name| it.info.group == name));
+    let mut reply = json!({ "trouble": stored.trouble.as_ref().map(ToString::to_string) });
+    reply["groups"] = groups.map(|it| json::group_summary(&it.info, &it.letters)).collect();
+    Ok(HttpResponse::Ok().json(reply))
 }
 
 pub(super) async fn list(web: Data<Web>, topic: Path<String>) -> RouteResult {
@@ -69,25 +75,7 @@ pub(super) async fn commit(
     body: Payload,
 ) -> RouteResult {
     Query::of(&request, &[])?;
-    let CommitBody { partition, offset } = body::command(&request, body).await?;
+    let CommitBody { partition, offset } = body::command(&web, &request, body).await?;
     web.broker.send(Commit::new(&names.0, &names.1, partition, offset)).await??;
-    Ok(HttpResponse::NoContent().finish())
-}
-
-pub(super) async fn seek(
-    web: Data<Web>,
-    names: GroupPath,
-    request: HttpRequest,
-    body: Payload,
-) -> RouteResult {
-    // Ignoring a `?partition=` would move every partition.
-    Query::of(&request, &[])?;
-    let SeekBody { to, partition } = body::command(&request, body).await?;
-    let position = query::position(&to.as_str().map_or_else(|| to.to_string(), Into::into))?;
-    let mut seek = Seek::new(&names.0, &names.1, position);
-    if let Some(partition) = partition {
-        seek = seek.partition(partition);
-    }
-    web.broker.send(seek).await??;
     Ok(HttpResponse::NoContent().finish())
 }

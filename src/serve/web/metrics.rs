@@ -1,20 +1,18 @@
 //! Prometheus's text format. Every value is read at the scrape, so there is no registry.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::web::Data;
 
 use super::Web;
 use super::refusal::RouteResult;
-use super::survey::Stored;
+use super::survey::BACKEND_TIME;
+use super::watch::Stored;
+use crate::broker::ConsumerSurvey;
 use crate::model::report::{BrokerInfo, ConsumerInfo};
-
-/// Prometheus gives up on a scrape at 10 s by default, and an outage is when it matters most.
-const BACKEND_TIME: Duration = Duration::from_millis(2_500);
 
 pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     let survey = web.shared.surveyor.survey(&web.broker, BACKEND_TIME).await?;
@@ -77,26 +75,28 @@ fn groups(page: &mut MetricsPage, Stored { groups, .. }: &Stored) {
             ));
         }
         members.push((labels([topic, name]), group.info.members.len() as f64));
-        letters.push((labels([topic, name]), group.dead_letters as f64));
+        letters.push((labels([topic, name]), group.letters.at_most() as f64));
     }
     page.add("group_lag_records", "Records that a group has yet to commit.", lags);
     page.add("group_members", "A group's running consumers.", members);
-    page.add(
-        "group_dead_letters",
-        "Dead letters neither redriven nor purged; a shared topic counts those of all its groups.",
-        letters,
-    );
+    page.add("group_dead_letters", "Dead letters neither redriven nor purged.", letters);
 }
 
-fn consumers(page: &mut MetricsPage, consumers: &[ConsumerInfo]) {
-    let mut add = |name, help, value: fn(&ConsumerInfo) -> f64| {
+fn consumers(page: &mut MetricsPage, ConsumerSurvey { running, ended }: &ConsumerSurvey) {
+    // Those that have ended add to the counters of a name that is in use, so that none falls.
+    let names = |it: &ConsumerInfo| (it.topic.clone(), it.group.clone(), it.name.clone());
+    let in_use = BTreeSet::from_iter(running.iter().map(names));
+    let ended =
+        Vec::from_iter(ended.iter().map(|it| &it.info).filter(|it| in_use.contains(&names(it))));
+    let mut add = |name: &str, help, value: fn(&ConsumerInfo) -> f64| {
         let sample = |it: &ConsumerInfo| {
             (
                 labels([("topic", &it.topic), ("group", &it.group), ("consumer", &it.name)]),
                 value(it),
             )
         };
-        page.add(name, help, consumers.iter().map(sample));
+        let ended = ended.iter().copied().filter(|_| name.ends_with("_total"));
+        page.add(name, help, running.iter().chain(ended).map(sample));
     };
     add("handled_records_total", "Records acknowledged.", |it| it.handled as f64);
     add("handler_calls_total", "Calls of the handler.", |it| it.calls as f64);

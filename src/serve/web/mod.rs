@@ -2,23 +2,28 @@
 
 pub(crate) mod access;
 mod body;
+mod bookmark;
 mod dashboard;
 mod dead_letters;
-mod event_id;
 mod events;
 mod groups;
 mod json;
 mod metrics;
 mod ndjson;
 mod overview;
+mod publish;
 mod query;
 mod records;
 mod refusal;
 mod routes;
+mod seek;
 mod shutdown;
 mod signals;
+mod state;
 mod survey;
 mod topics;
+mod unread;
+mod watch;
 
 use std::fmt;
 use std::sync::Arc;
@@ -27,12 +32,18 @@ use std::time::Duration;
 
 use actix::Addr;
 use actix_web::Scope;
-use tokio::sync::watch;
+use tokio::sync::watch::Sender;
 
 use self::access::Access;
 use self::survey::Surveyor;
 use crate::broker::Broker;
 use crate::model::error::Error;
+use crate::model::room::RoomPool;
+
+const BODY_BYTES: usize = 4 << 20;
+
+/// The total for all bodies under way, and again for all unread replies.
+const BYTES_UNDER_WAY: usize = 64 << 20;
 
 /// A broker's HTTP API, event streams, metrics and dashboard, to mount in an actix-web app.
 ///
@@ -62,6 +73,8 @@ pub struct Web {
     broker: Addr<Broker>,
     access: Access,
     body_bytes: usize,
+    bodies: RoomPool,
+    replies: RoomPool,
     streams: usize,
     read_wait: Duration,
     heartbeat: Duration,
@@ -71,7 +84,7 @@ pub struct Web {
 /// What all of a server's workers have in common.
 struct WebShared {
     open_streams: AtomicUsize,
-    is_stopping: watch::Sender<bool>,
+    is_stopping: Sender<bool>,
     surveyor: Surveyor,
 }
 
@@ -89,13 +102,15 @@ impl Web {
     pub fn new(broker: &Addr<Broker>, access: Access) -> Self {
         let shared = WebShared {
             open_streams: AtomicUsize::new(0),
-            is_stopping: watch::Sender::new(false),
+            is_stopping: Sender::new(false),
             surveyor: Surveyor::default(),
         };
         Self {
             broker: broker.clone(),
             access,
-            body_bytes: 4 << 20,
+            body_bytes: BODY_BYTES,
+            bodies: room_for_bodies(BODY_BYTES),
+            replies: RoomPool::new("bytes of replies that are not yet read", BYTES_UNDER_WAY),
             streams: 256,
             read_wait: Duration::from_secs(30),
             heartbeat: Duration::from_secs(15),
@@ -103,9 +118,10 @@ impl Web {
         }
     }
 
-    /// The most bytes in the body of a publish. The default is 4 MiB.
+    /// The most bytes in the body of a publish. The default is 4 MiB. All bodies under way may
+    /// together take 64 MiB, or four times this if that is more.
     pub fn body_bytes(self, most: usize) -> Self {
-        Self { body_bytes: most, ..self }
+        Self { body_bytes: most, bodies: room_for_bodies(most), ..self }
     }
 
     /// The most event streams and waiting reads at once. The default is 256.
@@ -146,6 +162,13 @@ impl Web {
     async fn stopping(&self) {
         let _ = self.shared.is_stopping.subscribe().wait_for(|&is_stopping| is_stopping).await;
     }
+}
+
+fn room_for_bodies(largest: usize) -> RoomPool {
+    RoomPool::new(
+        "bytes of request bodies under way",
+        largest.saturating_mul(4).max(BYTES_UNDER_WAY),
+    )
 }
 
 impl fmt::Debug for Web {

@@ -1,22 +1,29 @@
-//! How the broker is doing: all that the dashboard shows, and the health check.
+//! How the broker is doing: the health check, and what the dashboard shows.
 
 use std::time::Duration;
 
-use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::web::Data;
+use actix_web::{HttpRequest, HttpResponse};
 use serde_json::{Value, json};
 
+use super::groups::GroupPath;
+use super::query::Query;
 use super::refusal::{Refusal, RouteResult};
-use super::survey::SURVEY_TIME;
-use super::{Web, json};
-use crate::dead_letter::list::GroupWithLetters;
+use super::state::{self, GroupState, LocalConsumers};
+use super::survey::{BACKEND_TIME, Survey};
+use super::watch::{Stored, WatchedGroup};
+use super::{Web, bookmark, json};
 use crate::message::topic::ListTopics;
 use crate::model::error::Error;
-use crate::model::report::ConsumerInfo;
+use crate::model::report::{ConsumerInfo, CursorInfo, Failure, TopicInfo};
 use crate::model::time::to_millis;
 
 const HEALTH_TIME: Duration = Duration::from_secs(5);
+
+/// The most topics, and the most groups, in one reply. A filter reaches the others.
+const MOST_ROWS: usize = 2_000;
+const MOST_ERROR_CHARS: usize = 1_024;
 
 /// Anyone may ask, so it does not say what is wrong.
 pub(super) async fn health(web: Data<Web>) -> RouteResult {
@@ -27,38 +34,147 @@ pub(super) async fn health(web: Data<Web>) -> RouteResult {
     }
 }
 
-pub(super) async fn overview(web: Data<Web>) -> RouteResult {
-    let survey = web.shared.surveyor.survey(&web.broker, SURVEY_TIME).await?;
-    // The page would otherwise show old figures as live, or say that there are no topics yet.
-    let (Some(stored), None) = (&survey.stored, &survey.silence) else {
-        return Err(survey.silence.unwrap_or(Error::Timeout).into());
-    };
-    Ok(HttpResponse::Ok().json(json!({
-        "time": to_millis(survey.time),
+/// A row for each topic and group, with nothing on their partitions.
+pub(super) async fn all(web: Data<Web>, request: HttpRequest) -> RouteResult {
+    let filter =
+        Query::of(&request, &["filter"])?.text("filter")?.unwrap_or_default().to_lowercase();
+    let matches = |name: &str| name.to_lowercase().contains(&filter);
+    let survey = web.shared.surveyor.survey(&web.broker, BACKEND_TIME).await?;
+    let (stored, locals) = (survey.last_known()?, LocalConsumers::of_all(&survey.consumers));
+    let nobody = LocalConsumers::default();
+
+    let groups =
+        stored.groups.iter().filter(|it| matches(&it.info.topic) || matches(&it.info.group));
+    let mut groups = Vec::from_iter(groups.map(|it| {
+        GroupRow::new(
+            it,
+            locals.get(&(&*it.info.topic, &*it.info.group)).unwrap_or(&nobody),
+            &survey,
+        )
+    }));
+    groups.sort_by_key(|it| {
+        (!it.state.is_stuck, !it.is_in_trouble(), &it.group.info.topic, &it.group.info.group)
+    });
+    let mut topics = Vec::from_iter(stored.topics.iter().filter(|it| matches(&it.name)));
+    topics.sort_by_key(|it| &it.name);
+
+    let mut reply = json!({
         "read_only": web.access.is_read_only,
-        "topics": stored.topics.iter().map(json::topic).collect::<Value>(),
-        "groups": stored.groups.iter().map(group).collect::<Value>(),
-        "consumers": survey.consumers.iter().map(consumer).collect::<Value>(),
-    })))
+        "trouble": stored.trouble.as_ref().map(Error::to_string),
+        "more_topics": topics.len().saturating_sub(MOST_ROWS),
+        "more_groups": groups.len().saturating_sub(MOST_ROWS),
+    });
+    reply["topics"] = topics.into_iter().take(MOST_ROWS).map(topic).collect();
+    reply["groups"] = groups.iter().take(MOST_ROWS).map(GroupRow::json).collect();
+    Ok(dated(reply, &survey, stored))
 }
 
-fn group(group: &GroupWithLetters) -> Value {
-    let mut object = json::group(&group.info);
-    object["dead_letters"] = group.dead_letters.into();
-    object["dead_letter_topic"] = group.dead_letter_topic.clone().into();
-    object
+pub(super) async fn group(web: Data<Web>, names: GroupPath) -> RouteResult {
+    let survey = web.shared.surveyor.survey(&web.broker, BACKEND_TIME).await?;
+    let (stored, names) = (survey.last_known()?, (&*names.0, &*names.1));
+    let found = stored.groups.iter().find(|it| (&*it.info.topic, &*it.info.group) == names);
+    let group = found.ok_or_else(|| Error::unknown_group(names.0, names.1))?;
+    let local = LocalConsumers::of_all(&survey.consumers).remove(&names).unwrap_or_default();
+    let leases = local.leases();
+    let partition = |(cursor, still): (&CursorInfo, &Duration)| {
+        let (mut row, held) = (json::cursor(cursor), leases.get(&cursor.partition));
+        row["still_ms"] = (still.as_millis() as u64).into();
+        row["stalled"] = held
+            .and_then(|(consumer, lease)| state::stall(consumer, lease, survey.time))
+            .is_some()
+            .into();
+        row["error"] = held.and_then(|(_, lease)| lease.failure.as_ref()).map(failure).into();
+        row
+    };
+    let running = local.running.iter().map(|info| consumer(info, None));
+    let is_back = |name| local.running.iter().any(|it| it.name == name);
+    let ended = local.ended.iter().rev().filter(|it| !is_back(it.info.name.as_str())).take(10);
+    let ended =
+        ended.map(|it| consumer(&it.info, Some(it.error.as_deref().unwrap_or("it was stopped"))));
+
+    let mut reply = GroupRow::new(group, &local, &survey).json();
+    reply["log"] = bookmark::log(group.incarnation).into();
+    reply["partitions"] =
+        group.info.partitions.iter().zip(&group.still_for).map(partition).collect();
+    reply["consumers"] = running.chain(ended).collect();
+    Ok(dated(reply, &survey, stored))
 }
 
-fn consumer(info: &ConsumerInfo) -> Value {
+/// Says how old the figures are, so that the page never shows old ones as live.
+fn dated(mut reply: Value, survey: &Survey, stored: &Stored) -> HttpResponse {
+    reply["time"] = to_millis(survey.time).into();
+    reply["age_ms"] = (stored.at.elapsed().as_millis() as u64).into();
+    reply["silence"] = survey.silence.as_ref().map(Error::to_string).into();
+    HttpResponse::Ok().json(reply)
+}
+
+struct GroupRow<'a> {
+    group: &'a WatchedGroup,
+    state: GroupState,
+    missed: u64,
+}
+
+impl<'a> GroupRow<'a> {
+    fn new(group: &'a WatchedGroup, local: &LocalConsumers, survey: &Survey) -> Self {
+        // A consumer that has passed over evicted offsets is the only one that still knows of them.
+        let leases = local.leases();
+        let position =
+            |it: &CursorInfo| leases.get(&it.partition).map_or(0, |(_, lease)| lease.position);
+        let ahead = group
+            .info
+            .partitions
+            .iter()
+            .map(|it| it.next_held().saturating_sub(it.committed.max(position(it))));
+        let missed = ahead.chain(local.running.iter().map(|it| it.skipped)).sum();
+        Self { group, state: GroupState::of(group, local, survey.time), missed }
+    }
+
+    fn is_in_trouble(&self) -> bool {
+        self.state.is_stuck || self.missed > 0 || self.group.letters.at_most() > 0
+    }
+
+    fn json(&self) -> Value {
+        let WatchedGroup { info, letters, .. } = self.group;
+        let mut row = json::group_summary(info, letters);
+        row["missed"] = self.missed.into();
+        row["members"] = info.members.len().into();
+        row["committed"] = info.partitions.iter().map(|it| it.committed).sum::<u64>().into();
+        row["dead_letters_at_most"] = (!letters.is_exact()).into();
+        row["state"] = self.state.name.into();
+        row["reason"] = self.state.reason.as_deref().map(cut).into();
+        row["in_trouble"] = self.is_in_trouble().into();
+        row
+    }
+}
+
+fn topic(info: &TopicInfo) -> Value {
     json!({
         "name": info.name,
-        "topic": info.topic,
-        "group": info.group,
+        "log": bookmark::log(info.incarnation),
+        "partitions": info.partitions.len(),
+        "records": info.partitions.iter().map(|it| it.end.saturating_sub(it.earliest)).sum::<u64>(),
+        "end": info.partitions.iter().map(|it| it.end).sum::<u64>(),
+        "bytes": info.bytes,
+        "budget": info.budget,
+    })
+}
+
+fn failure(failure: &Failure) -> Value {
+    json!({ "offset": failure.offset, "time": to_millis(failure.time), "text": cut(&failure.error) })
+}
+
+fn consumer(info: &ConsumerInfo, ended: Option<&str>) -> Value {
+    json!({
+        "name": info.name,
+        "running": info.is_running,
         "paused": info.is_paused,
-        "stalled": info.is_stalled,
         "waiting_for": info.waiting_for.map(|wait| wait.to_string()),
         "handled": info.handled,
         "retries": info.retries,
-        "last_error": info.last_error,
+        "ended": ended.map(cut),
     })
+}
+
+fn cut(error: &str) -> String {
+    error.chars().take(MOST_ERROR_CHARS).collect()
 }

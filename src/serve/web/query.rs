@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use super::refusal::Refusal;
 use crate::model::position::Position;
-use crate::model::time::from_millis;
+use crate::model::time::{from_millis, to_millis, wall_clock};
 
 /// Values stay bytes, since a key need not be UTF-8.
 pub(super) struct Query(Vec<(&'static str, Vec<u8>)>);
@@ -55,16 +55,19 @@ pub(super) fn number<N: FromStr>(name: &str, text: &str) -> Result<N, Refusal> {
 }
 
 pub(super) fn position(text: &str) -> Result<Position, Refusal> {
-    let position = match (text, text.strip_prefix("time:")) {
+    let position = match (text, text.split_once(':')) {
         ("earliest", _) => Some(Position::Earliest),
         ("latest", _) => Some(Position::Latest),
-        (_, Some(millis)) => millis.parse().ok().map(from_millis).map(Position::Time),
-        (offset, None) => offset.parse().ok().map(Position::Offset),
+        (_, Some(("time", millis))) => millis.parse().ok().map(from_millis).map(Position::Time),
+        (_, Some(("age", millis))) => millis.parse().ok().map(|age: u64| {
+            Position::Time(from_millis(to_millis(wall_clock()).saturating_sub_unsigned(age)))
+        }),
+        (offset, _) => offset.parse().ok().map(Position::Offset),
     };
     position.ok_or_else(|| {
         Refusal::bad_request(format!(
             "{text:?} is not a position; give earliest, latest, an offset, \
-             or time:<milliseconds since 1970>"
+             time:<milliseconds since 1970> or age:<milliseconds>"
         ))
     })
 }

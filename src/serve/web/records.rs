@@ -1,116 +1,62 @@
-//! Publishing records, and reading a page of them.
+//! Reading and searching records.
 
 use std::time::Duration;
 
 use actix::{Handler, Message};
-use actix_web::web::{Data, Path, Payload};
-use actix_web::{HttpMessage, HttpRequest, HttpResponse, ResponseError};
+use actix_web::web::{Data, Path};
+use actix_web::{HttpRequest, HttpResponse};
 use serde_json::json;
 
-use super::ndjson::{self, NdjsonLine};
 use super::query::{self, Query};
 use super::refusal::{Refusal, RouteResult};
-use super::{Web, body, json};
+use super::{Web, bookmark, json};
 use crate::broker::Broker;
-use crate::message::publish::{Publish, PublishBatch};
 use crate::message::read::{Fetch, Locate, ReadOptions};
+use crate::message::search::Search;
+use crate::message::topic::DescribeTopic;
 use crate::model::chunk::ReadSize;
-use crate::model::error::{Error, Measured};
-use crate::model::idempotency::MOST_KEY_BYTES;
-use crate::model::limits::{within, within_size};
-use crate::model::payload::NewRecord;
+use crate::model::error::Error;
+use crate::model::limits::within;
 use crate::model::position::Position;
 use crate::model::record::Records;
-use crate::model::trace::{TRACE_HEADER, TraceParent};
 
 pub(super) const DEFAULT_MAX: usize = 100;
 
-pub(super) async fn publish(
+pub(super) async fn locate(
     web: Data<Web>,
     topic: Path<String>,
     request: HttpRequest,
-    body: Payload,
 ) -> RouteResult {
-    let query = Query::of(&request, &["key", "partition"])?;
-    let (key, partition) = (query.bytes("key"), query.number("partition")?);
-    let (once, trace) = (idempotency_key(&request)?, trace(&request));
-    let body = body::bytes(&request, body, web.body_bytes).await?;
-    if !request.content_type().eq_ignore_ascii_case("application/x-ndjson") {
-        let mut publish = Publish::new(&*topic, &body[..]);
-        if let Some(key) = key {
-            publish = publish.key(key);
-        }
-        if let Some(partition) = partition {
-            publish = publish.partition(partition);
-        }
-        if let Some(once) = once {
-            publish = publish.idempotency_key(once);
-        }
-        if let Some(trace) = trace {
-            publish = publish.header(TRACE_HEADER, trace.as_str());
-        }
-        let id = web.broker.send(publish).await??;
-        let id =
-            json!({ "id": id.to_string(), "partition": id.partition(), "offset": id.offset() });
-        return Ok(HttpResponse::Created().json(id));
-    }
-
-    let lines = ndjson::lines(&body)?;
-    // Every record gets a copy of the key, which would otherwise multiply a small request.
-    let key_bytes = [key, once]
-        .into_iter()
-        .flatten()
-        .map(<[u8]>::len)
-        .sum::<usize>()
-        .saturating_mul(lines.len());
-    within_size("the repeated key's size in bytes", key_bytes, web.body_bytes)?;
-    let records = (1..).zip(&lines).map(|(nth, line): (u32, _)| {
-        let record = key.into_iter().fold(NewRecord::new(line.value), NewRecord::key);
-        let record = trace.iter().fold(record, |it, trace| it.header(TRACE_HEADER, trace.as_str()));
-        let own = once.map(|once| [once, format!("/{nth}").as_bytes()].concat());
-        own.into_iter().fold(record, NewRecord::idempotency_key)
-    });
-    let mut batch = PublishBatch::new(&*topic, records);
-    if let Some(partition) = partition {
-        batch = batch.partition(partition);
-    }
-    let ids = web.broker.send(batch).await?.map_err(|error| name_the_line(error, &lines))?;
-    let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
-    Ok(HttpResponse::Created().json(json!({ "ids": ids })))
+    let query = Query::of(&request, &["at"])?;
+    let at = query.text("at")?.ok_or_else(|| Refusal::bad_request("give a position as ?at="))?;
+    let locate = Locate::new(&*topic, query::position(at)?);
+    let log = bookmark::log(web.broker.send(DescribeTopic::new(&*topic)).await??.incarnation);
+    Ok(HttpResponse::Ok().json(json!({ "log": log, "offsets": web.broker.send(locate).await?? })))
 }
 
-/// The header's draft standard puts the key in quotes, and most clients do not.
-fn idempotency_key(request: &HttpRequest) -> Result<Option<&[u8]>, Refusal> {
-    let mut given = request.headers().get_all("idempotency-key").map(|value| value.as_bytes());
-    let Some(key) = given.next() else { return Ok(None) };
-    if given.next().is_some() {
-        return Err(Refusal::bad_request("there is more than one Idempotency-Key header"));
-    }
-    let key = key.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(key);
-    within("the Idempotency-Key's size in bytes", key.len(), 1..=MOST_KEY_BYTES)?;
-    Ok(Some(key))
-}
-
-/// A span that the application has begun in the request's trace is the nearer parent.
-fn trace(request: &HttpRequest) -> Option<TraceParent> {
-    let mut given = request.headers().get_all(TRACE_HEADER);
-    let only = given.next().filter(|_| given.next().is_none())?;
-    let sent = TraceParent::parse(only.as_bytes())?;
-    Some(TraceParent::current().filter(|ours| ours.is_in_trace_of(&sent)).unwrap_or(sent))
-}
-
-fn name_the_line(error: Error, lines: &[NdjsonLine]) -> Refusal {
-    let at_fault = match error {
-        Error::OutOfBounds { measured: Measured::Value { record }, .. } => lines.get(record),
-        _ => None,
+pub(super) async fn search(
+    web: Data<Web>,
+    topic: Path<String>,
+    request: HttpRequest,
+) -> RouteResult {
+    let query = Query::of(&request, &["key", "text", "partition", "before", "max", "cursor"])?;
+    let search = Search {
+        key: query.bytes("key").map(Vec::from),
+        text: query.bytes("text").map(Vec::from),
+        partition: query.number("partition")?,
+        before: query.number("before")?,
+        max: query.number("max")?.unwrap_or(DEFAULT_MAX),
+        resume: query.text("cursor")?.map(bookmark::parse_cursor).transpose()?,
+        ..Search::new(&*topic)
     };
-    match at_fault {
-        Some(NdjsonLine { number, .. }) => Refusal::new(
-            error.status_code(),
-            format!("line {number}: {error}; nothing was published"),
-        ),
-        None => error.into(),
-    }
+    let found = web.broker.send(search).await??;
+    let cursor = found
+        .next
+        .and_then(|next| next.resume)
+        .map(|(log, offsets)| bookmark::cursor(log, offsets));
+    let mut reply = json!({ "searched": found.searched, "cursor": cursor, "log": bookmark::log(found.incarnation) });
+    reply["records"] = found.records.iter().map(json::record_with_partition).collect();
+    Ok(HttpResponse::Ok().json(reply))
 }
 
 pub(super) async fn fetch(

@@ -22,6 +22,7 @@ impl ResponseError for Error {
             Self::OutOfBounds { .. } | Self::Invalid { .. } | Self::OffsetOutOfRange { .. } => {
                 StatusCode::BAD_REQUEST
             }
+            Self::UnknownTopic { is_replaced: true, .. } => StatusCode::CONFLICT,
             Self::UnknownTopic { .. }
             | Self::UnknownPartition { .. }
             | Self::UnknownGroup { .. } => StatusCode::NOT_FOUND,
@@ -54,6 +55,14 @@ impl Refusal {
     pub fn bad_request(reason: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, reason)
     }
+
+    pub fn bad_json(what: &str, error: &serde_json::Error) -> Self {
+        // The parser quotes an unknown field as it is, line breaks and all.
+        Self::bad_request(format!(
+            "{what}: {}",
+            error.to_string().replace(char::is_control, "\u{fffd}")
+        ))
+    }
 }
 
 impl From<Error> for Refusal {
@@ -78,7 +87,7 @@ impl ResponseError for Refusal {
         if self.status == StatusCode::SERVICE_UNAVAILABLE {
             response.insert_header((header::RETRY_AFTER, "1"));
         } else if self.status == StatusCode::UNAUTHORIZED {
-            response.insert_header((header::WWW_AUTHENTICATE, "Bearer"));
+            response.insert_header((header::WWW_AUTHENTICATE, r#"Bearer realm="partix""#));
         }
         response.json(json!({ "error": self.reason }))
     }

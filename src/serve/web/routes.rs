@@ -1,17 +1,21 @@
 //! Which path leads where, and through which checks.
 
+use std::future::ready;
 use std::time::Duration;
 
 use actix_web::body::BoxBody;
 use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::http::{StatusCode, header};
 use actix_web::middleware::{DefaultHeaders, Next, from_fn};
-use actix_web::web::{self, Data, delete, get, post, put};
-use actix_web::{Resource, ResponseError, Route, Scope};
+use actix_web::web::{self, Data};
+use actix_web::{FromRequest, Handler, Resource, Responder, ResponseError, Route, Scope, guard};
 use percent_encoding::percent_decode_str;
 
-use super::refusal::Refusal;
-use super::{Web, dashboard, dead_letters, events, groups, metrics, overview, records, topics};
+use super::refusal::{Refusal, RouteResult};
+use super::{
+    Web, dashboard, dead_letters, events, groups, metrics, overview, publish, records, seek,
+    topics, unread,
+};
 use crate::model::error::Error;
 use crate::model::time::from_now;
 
@@ -30,8 +34,8 @@ pub(super) fn scope(web: Web, path: &str) -> Scope {
     let checked = web::scope("")
         .app_data(Data::new(web))
         .configure(dashboard::files)
-        .service(at("/health", [get().to(overview::health), web::head().to(overview::health)]))
-        .service(api().wrap(from_fn(check_caller)))
+        .service(at("/health", [get(overview::health)]))
+        .service(api().wrap(from_fn(unread::count)).wrap(from_fn(check_caller)))
         .wrap(from_fn(check_site))
         .wrap(headers);
     // Wrapping changes a scope's type, so the caller gets a plain one around it.
@@ -39,36 +43,67 @@ pub(super) fn scope(web: Web, path: &str) -> Scope {
 }
 
 fn api() -> Scope {
-    let topic = [put().to(topics::create), get().to(topics::describe), delete().to(topics::delete)];
-    let group =
-        [put().to(groups::register), get().to(groups::describe), delete().to(groups::delete)];
-    let letters = [get().to(dead_letters::list), delete().to(dead_letters::purge)];
+    let topic = [put(topics::create), get(topics::describe), delete(topics::delete)];
+    let group = [put(groups::register), get(groups::describe), delete(groups::delete)];
+    let letters = [get(dead_letters::list), delete(dead_letters::purge)];
     let unknown =
         || async { Refusal::new(StatusCode::NOT_FOUND, "no such route").error_response() };
     web::scope("")
-        .service(at("/topics/{t}/records", [post().to(records::publish)]))
-        .service(at("/topics/{t}/partitions/{p}/records", [get().to(records::fetch)]))
-        .service(at("/topics", [get().to(topics::list)]))
+        .service(at("/topics/{t}/records", [post(publish::records)]))
+        .service(at("/topics/{t}/batch", [post(publish::batch)]))
+        .service(at("/topics/{t}/partitions/{p}/records", [get(records::fetch)]))
+        .service(at("/topics", [get(topics::list)]))
         .service(at("/topics/{t}", topic))
-        .service(at("/topics/{t}/events", [get().to(events::follow)]))
-        .service(at("/topics/{t}/groups", [get().to(groups::list)]))
+        .service(at("/topics/{t}/offsets", [get(records::locate)]))
+        .service(at("/topics/{t}/search", [get(records::search)]))
+        .service(at("/topics/{t}/events", [get(events::follow)]))
+        .service(at("/topics/{t}/groups", [get(groups::list)]))
         .service(at("/topics/{t}/groups/{g}", group))
-        .service(at("/topics/{t}/groups/{g}/poll", [post().to(groups::poll)]))
-        .service(at("/topics/{t}/groups/{g}/commit", [post().to(groups::commit)]))
-        .service(at("/topics/{t}/groups/{g}/seek", [post().to(groups::seek)]))
+        .service(at("/topics/{t}/groups/{g}/poll", [post(groups::poll)]))
+        .service(at("/topics/{t}/groups/{g}/commit", [post(groups::commit)]))
+        .service(at("/topics/{t}/groups/{g}/seek", [get(seek::preview), post(seek::seek)]))
         .service(at("/topics/{t}/groups/{g}/dead-letters", letters))
-        .service(at("/topics/{t}/groups/{g}/redrive", [post().to(dead_letters::redrive)]))
-        .service(at("/overview", [get().to(overview::overview)]))
-        .service(at("/metrics", [get().to(metrics::metrics)]))
+        .service(at("/topics/{t}/groups/{g}/redrive", [post(dead_letters::redrive)]))
+        .service(at("/groups", [get(groups::list_all)]))
+        .service(at("/overview", [get(overview::all)]))
+        .service(at("/overview/{t}/{g}", [get(overview::group)]))
+        .service(at("/metrics", [get(metrics::metrics)]))
         .default_service(web::to(unknown))
 }
 
-fn at<const N: usize>(path: &str, routes: [Route; N]) -> Resource {
-    let refuse = || async {
-        let reason = "this route does not take that method";
-        Refusal::new(StatusCode::METHOD_NOT_ALLOWED, reason).error_response()
+/// A route, with its methods as the `Allow` header lists them.
+type Allowed = (&'static str, Route);
+
+/// A function that a route can lead to.
+trait RouteHandler<Args>: Handler<Args, Output = RouteResult> {}
+
+impl<Args, F: Handler<Args, Output = RouteResult>> RouteHandler<Args> for F {}
+
+fn get<Args: FromRequest + 'static>(handler: impl RouteHandler<Args>) -> Allowed {
+    ("GET, HEAD", web::route().guard(guard::Any(guard::Get()).or(guard::Head())).to(handler))
+}
+
+fn post<Args: FromRequest + 'static>(handler: impl RouteHandler<Args>) -> Allowed {
+    ("POST", web::post().to(handler))
+}
+
+fn put<Args: FromRequest + 'static>(handler: impl RouteHandler<Args>) -> Allowed {
+    ("PUT", web::put().to(handler))
+}
+
+fn delete<Args: FromRequest + 'static>(handler: impl RouteHandler<Args>) -> Allowed {
+    ("DELETE", web::delete().to(handler))
+}
+
+fn at<const N: usize>(path: &str, routes: [Allowed; N]) -> Resource {
+    let allowed = routes.each_ref().map(|route| route.0).join(", ");
+    let refuse = move || {
+        let reason = format!("this route does not take that method, only {allowed}");
+        let refusal = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, reason).error_response();
+        ready(refusal.customize().insert_header((header::ALLOW, allowed.clone())))
     };
-    routes.into_iter().fold(web::resource(path), Resource::route).default_service(web::to(refuse))
+    let routes = routes.into_iter().map(|route| route.1);
+    routes.fold(web::resource(path), Resource::route).default_service(web::to(refuse))
 }
 
 async fn check_site(

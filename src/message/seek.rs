@@ -1,0 +1,140 @@
+//! Moving a group, and looking first at what that would do.
+
+use crate::model::Name;
+use crate::model::position::{Position, SeekTarget};
+use crate::model::topic::TopicRef;
+
+replies! {
+    Seek => (),
+    PreviewSeek => SeekPreview,
+}
+
+/// Moves a group back to replay records, or forward to skip them.
+///
+/// It works while consumers run. By the time of the reply the records are held back from
+/// eviction, and no handler starts at the old position. Handlers that are running finish first,
+/// and their commits are ignored. If one partition cannot be moved, none is.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Seek {
+    pub(crate) topic: Name,
+    pub(crate) group: Name,
+    pub(crate) to: SeekTarget,
+    pub(crate) partition: Option<u32>,
+    pub(crate) must_exist: bool,
+}
+
+impl Seek {
+    /// Moves `group` to `position` on every partition.
+    pub fn new(topic: impl TopicRef, group: impl AsRef<str>, position: Position) -> Self {
+        let (topic, group) = (topic.topic_name(), Name::new(group));
+        Self {
+            topic,
+            group,
+            to: SeekTarget::Position(position),
+            partition: None,
+            must_exist: false,
+        }
+    }
+
+    /// Moves a group that exists to the partitions and offsets of a preview.
+    pub(crate) fn exact(
+        topic: &str,
+        group: &str,
+        incarnation: u64,
+        offsets: Vec<(u32, u64)>,
+    ) -> Self {
+        let partition = offsets.first().filter(|_| offsets.len() == 1).map(|only| only.0);
+        let to = SeekTarget::Previewed { incarnation, offsets };
+        Self { topic: topic.into(), group: group.into(), to, partition, must_exist: true }
+    }
+
+    /// Moves it on this partition alone.
+    pub fn partition(self, partition: u32) -> Self {
+        Self { partition: Some(partition), ..self }
+    }
+
+    /// Fails with [`Error::UnknownGroup`](crate::Error::UnknownGroup) if there is no such group.
+    /// Use it where a person types the name: a seek otherwise creates the group, which then holds
+    /// records back.
+    pub fn must_exist(self) -> Self {
+        Self { must_exist: true, ..self }
+    }
+
+    /// Asks what this seek would replay and skip, and moves nothing. The group must exist.
+    ///
+    /// ```
+    /// # async fn rewind(broker: actix::Addr<partix::Broker>, at: std::time::SystemTime) -> Result<(), partix::Error> {
+    /// use partix::{Position, Seek};
+    ///
+    /// let preview = broker.send(Seek::new("orders", "billing", Position::Time(at)).preview()).await??;
+    /// if preview.skipped() == 0 {
+    ///     broker.send(preview.seek()).await??;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn preview(self) -> PreviewSeek {
+        PreviewSeek(self)
+    }
+}
+
+/// Asks what a [`Seek`] would do. Make one with [`Seek::preview`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct PreviewSeek(pub(crate) Seek);
+
+/// What a seek would do. It counts offsets, so where the log has holes the counts are upper bounds.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SeekPreview {
+    /// The topic.
+    pub topic: String,
+    /// The group.
+    pub group: String,
+    /// The partitions that it covers, in order.
+    pub partitions: Vec<PartitionMove>,
+    pub(crate) incarnation: u64,
+}
+
+impl SeekPreview {
+    /// How many records the group would handle again.
+    pub fn replayed(&self) -> u64 {
+        self.partitions.iter().map(PartitionMove::replayed).sum()
+    }
+
+    /// How many records the group would never handle.
+    pub fn skipped(&self) -> u64 {
+        self.partitions.iter().map(PartitionMove::skipped).sum()
+    }
+
+    /// The seek to just these offsets, so that it skips nothing that has arrived since. It fails if
+    /// the group is gone, or the topic is a new one.
+    pub fn seek(&self) -> Seek {
+        let offsets = self.partitions.iter().map(|it| (it.partition, it.to)).collect();
+        Seek::exact(&self.topic, &self.group, self.incarnation, offsets)
+    }
+}
+
+/// What a seek would do on one partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionMove {
+    /// The partition.
+    pub partition: u32,
+    /// The offset that the group would read next as things are.
+    pub from: u64,
+    /// The offset that it would read next after the seek.
+    pub to: u64,
+}
+
+impl PartitionMove {
+    /// How many records the group would handle again.
+    pub fn replayed(&self) -> u64 {
+        self.from.saturating_sub(self.to)
+    }
+
+    /// How many records the group would never handle.
+    pub fn skipped(&self) -> u64 {
+        self.to.saturating_sub(self.from)
+    }
+}
