@@ -14,6 +14,7 @@ mod handles;
 mod idempotency;
 mod memory;
 mod producer;
+mod searching;
 mod shutdown;
 mod tables;
 mod threads;

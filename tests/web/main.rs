@@ -10,7 +10,10 @@ mod fixture;
 mod groups;
 #[cfg(unix)]
 mod idempotency;
+mod operating;
 mod order_service;
+mod overview;
 mod records;
 mod shutdown;
+mod standards;
 mod traces;

@@ -8,7 +8,6 @@ use serde_json::json;
 
 use super::query::Query;
 use super::refusal::{Refusal, RouteResult};
-use super::survey::SURVEY_TIME;
 use super::{Web, body, json, records};
 use crate::message::group::{Commit, DeleteGroup, DescribeGroup, ListGroups, RegisterGroup};
 use crate::message::read::{Poll, ReadOptions};
@@ -26,9 +25,7 @@ struct CommitBody {
 pub(super) async fn list_all(web: Data<Web>, request: HttpRequest) -> RouteResult {
     let query = Query::of(&request, &["group"])?;
     let name = query.text("group")?;
-    let survey = web.shared.surveyor.survey(&web.broker, SURVEY_TIME).await?;
-    survey.silence.clone().map_or(Ok(()), Err)?;
-    let stored = survey.last_known()?;
+    let stored = web.shared.surveyor.up_to_date(&web.broker).await?;
     let groups = stored.groups.iter().filter(|it| name.is_none_or(|name| it.info.group == name));
     let mut reply = json!({ "trouble": stored.trouble.as_ref().map(ToString::to_string) });
     reply["groups"] = groups.map(|it| json::group_summary(&it.info, &it.letters)).collect();

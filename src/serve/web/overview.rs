@@ -171,6 +171,7 @@ fn consumer(info: &ConsumerInfo, ended: Option<&str>) -> Value {
         "waiting_for": info.waiting_for.map(|wait| wait.to_string()),
         "handled": info.handled,
         "retries": info.retries,
+        "skipped": info.skipped,
         "ended": ended.map(cut),
     })
 }

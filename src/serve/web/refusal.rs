@@ -45,11 +45,13 @@ impl ResponseError for Error {
 pub(super) struct Refusal {
     status: StatusCode,
     reason: String,
+    /// Set on a 503 that is safe to send again.
+    has_no_effect: bool,
 }
 
 impl Refusal {
     pub fn new(status: StatusCode, reason: impl Into<String>) -> Self {
-        Self { status, reason: reason.into() }
+        Self { status, reason: reason.into(), has_no_effect: false }
     }
 
     pub fn bad_request(reason: impl Into<String>) -> Self {
@@ -67,7 +69,8 @@ impl Refusal {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        Self::new(error.status_code(), error.to_string())
+        let has_no_effect = matches!(error, Error::Full { .. } | Error::Busy { .. });
+        Self { has_no_effect, ..Self::new(error.status_code(), error.to_string()) }
     }
 }
 
@@ -89,6 +92,10 @@ impl ResponseError for Refusal {
         } else if self.status == StatusCode::UNAUTHORIZED {
             response.insert_header((header::WWW_AUTHENTICATE, r#"Bearer realm="partix""#));
         }
-        response.json(json!({ "error": self.reason }))
+        let mut body = json!({ "error": self.reason });
+        if self.has_no_effect {
+            body["no_effect"] = true.into();
+        }
+        response.json(body)
     }
 }

@@ -20,7 +20,7 @@ use crate::model::time::wall_clock;
 /// an outage is when both matter most.
 pub(super) const BACKEND_TIME: Duration = Duration::from_millis(2_500);
 
-pub(super) const SURVEY_TIME: Duration = Duration::from_secs(25);
+const SURVEY_TIME: Duration = Duration::from_secs(25);
 
 /// What a back end last said stands in for it for this long, as a sample does in Prometheus.
 const KEPT_FOR: Duration = Duration::from_secs(5 * 60);
@@ -65,6 +65,16 @@ impl Surveyor {
             futures::join!(self.share(ask, patience), broker.send(SurveyConsumers));
         let (time, broker) = (wall_clock(), broker.send(DescribeBroker).await??);
         Ok(Survey { time, broker, consumers: consumers??, stored, silence })
+    }
+
+    /// What the back end says from now on. A survey that is under way may have missed a change.
+    pub async fn up_to_date(&self, broker: &Addr<Broker>) -> Result<Arc<Stored>, Error> {
+        let share = || self.share(|earlier| ask_backend(broker.clone(), earlier), SURVEY_TIME);
+        if self.asking.lock().strong_count() > 0 {
+            share().await.silence.map_or(Ok(()), Err)?;
+        }
+        let Latest { stored, silence } = share().await;
+        silence.map_or(stored.ok_or(Error::Timeout), Err)
     }
 
     async fn share<F: Future<Output = Result<Stored, Error>> + Send + 'static>(

@@ -3,6 +3,7 @@
 //! The broker may be remote and shared, so these tests run in real time, take their names from
 //! `unique`, and expect one read to return no more than a handful of records.
 
+mod chosen_letters;
 mod consumers;
 mod dead_letters;
 mod failures;
@@ -17,6 +18,7 @@ mod producer;
 mod publishing;
 mod reading;
 mod refusals;
+mod searching;
 mod seeking;
 mod settings;
 mod streams;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use partix::{
-    CaughtUp, Delivery, Error, Locate, NewRecord, Pause, Poll, Position, Publish, PublishBatch,
-    Resume, Seek,
+    CaughtUp, DeleteGroup, Delivery, Error, Locate, NewRecord, Pause, Poll, Position, Publish,
+    PublishBatch, Resume, Seek,
 };
 
 use super::{Fixture, a_minute_ago, ask, offsets_in, stop};
@@ -113,5 +113,29 @@ async fn a_line_reader_replays_after_a_seek_and_a_conditional_commit_does_not_un
     let stale = ask(&f.broker, partix::Commit::new(&f.topic, &f.group, 0, 3).only_from(2)).await;
     assert!(matches!(stale, Err(Error::Moved { offset: 0, .. })), "{stale:?}");
     assert_eq!(f.committed().await?, [0]);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_preview_moves_nothing_and_its_seek_skips_nothing_that_came_since() -> Result<(), Error> {
+    let f = Fixture::filled(2, 4).await?;
+    let seek = |position| Seek::new(&f.topic, &f.group, position);
+    let unknown = ask(&f.broker, seek(Position::Latest).preview()).await;
+    assert!(matches!(unknown, Err(Error::UnknownGroup { .. })), "{unknown:?}");
+    ask(&f.broker, seek(Position::Earliest)).await?;
+    ask(&f.broker, seek(Position::Latest).partition(1)).await?;
+
+    let preview = ask(&f.broker, seek(Position::Offset(1)).preview()).await?;
+    let moves = preview.partitions.iter().map(|it| (it.replayed(), it.skipped()));
+    assert_eq!((Vec::from_iter(moves), f.committed().await?), (vec![(0, 1), (3, 0)], vec![0, 4]));
+
+    let preview = ask(&f.broker, seek(Position::Latest).partition(0).preview()).await?;
+    f.fill(4..6).await?;
+    ask(&f.broker, preview.seek()).await?;
+    assert_eq!((preview.skipped(), f.committed().await?), (4, vec![4, 4]));
+
+    ask(&f.broker, DeleteGroup::new(&f.topic, &f.group)).await?;
+    let revived = ask(&f.broker, preview.seek()).await;
+    assert!(matches!(revived, Err(Error::UnknownGroup { .. })), "{revived:?}");
     Ok(())
 }
