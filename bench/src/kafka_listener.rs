@@ -2,6 +2,7 @@
 //! process of its own on the same cores.
 
 use std::io::{Read, Write};
+use std::iter::repeat_with;
 use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -143,7 +144,10 @@ impl Running {
             producer
                 .send(BaseRecord::<(), _>::to(topic).payload(&value))
                 .map_err(|it| anyhow!(it.0))?;
-            let received = consumer.poll(PATIENCE).context("a record did not come")??;
+            // A poll also returns early, with nothing, when it has served a rebalance.
+            let mut polls = repeat_with(|| consumer.poll(PATIENCE));
+            let received = polls.find(|it| it.is_some() || sent.elapsed() >= PATIENCE);
+            let received = received.flatten().context("a record did not come")??;
             times.extend((ping >= PRIMER.count).then(|| sent.elapsed()));
             ensure!(received.payload() == Some(value.as_bytes()), "another record came");
             sleep(Duration::from_millis(1));
