@@ -9,10 +9,11 @@ use futures::future::join_all;
 
 use super::actors::TopicSupervisor;
 use super::state::{Reserved, TopicCommand};
-use crate::actor::ask;
+use crate::actor::{Reply, ask};
 use crate::backend::CommitWithOutputs;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::pending::PendingBatch;
 
 /// Room in one topic, with the records that it is for. Dropping it gives the room back.
 pub(super) struct Reservation {
@@ -40,25 +41,26 @@ impl Drop for Reservation {
 pub(super) fn commit(
     request: CommitWithOutputs,
     topics: &BTreeMap<Name, Addr<TopicSupervisor>>,
-) -> impl Future<Output = Result<bool, Error>> + use<> {
+    reply: Reply<bool>,
+) {
     let find = |name: &Name| topics.get(name).cloned();
     let CommitWithOutputs { topic, group, partition, fence, commit } = request;
     let (source, offset, may_wait) = (find(&topic), commit.offset, commit.may_wait);
     let target =
         |(name, batch)| Ok((find(&name).ok_or_else(|| Error::unknown_topic(&name))?, batch));
     let targets: Result<Vec<_>, Error> = commit.outputs.into_iter().map(target).collect();
-    async move {
-        let Some(source) = source.filter(|_| !fence.is_raised()) else { return Ok(false) };
-        let reserve = async |(topic, batch): (Addr<TopicSupervisor>, _)| {
-            let reserved =
-                ask(&topic, |reply| TopicCommand::Reserve { batch, may_wait, reply }).await?;
-            Ok(Reservation { topic, reserved: Some(reserved) })
+    actix::spawn(async move {
+        let Some(source) = source.filter(|_| !fence.is_raised()) else {
+            return reply.send(Ok(false));
         };
-        // All are waited for, since one that was given up on would keep its room.
-        let outputs = join_all(targets?.into_iter().map(reserve))
-            .await
-            .into_iter()
-            .collect::<Result<_, Error>>()?;
+        let outputs = match async { reserve_all(targets?, may_wait).await }.await {
+            Ok(outputs) => outputs,
+            Err(error) => return reply.fail(error),
+        };
+        // A redrive has no fence to raise when its worker ends, and the next may have begun.
+        if reply.is_abandoned() {
+            return;
+        }
         let commit = |reply| TopicCommand::CommitWithOutputs {
             group,
             partition,
@@ -68,6 +70,19 @@ pub(super) fn commit(
             reply,
         };
         // With no answer it may have been saved, so a new lease must go on from wherever that is.
-        Ok(ask(&source, commit).await.unwrap_or(false))
-    }
+        reply.send(Ok(ask(&source, commit).await.unwrap_or(false)));
+    });
+}
+
+async fn reserve_all(
+    targets: Vec<(Addr<TopicSupervisor>, PendingBatch)>,
+    may_wait: bool,
+) -> Result<Vec<Reservation>, Error> {
+    let reserve = async |(topic, batch): (Addr<TopicSupervisor>, _)| {
+        let reserved =
+            ask(&topic, |reply| TopicCommand::Reserve { batch, may_wait, reply }).await?;
+        Ok(Reservation { topic, reserved: Some(reserved) })
+    };
+    // All are waited for, since one that was given up on would keep its room.
+    join_all(targets.into_iter().map(reserve)).await.into_iter().collect()
 }

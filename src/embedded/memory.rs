@@ -10,6 +10,7 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use super::sequences::Sequences;
 use crate::backend::MemoryUse;
 use crate::model::Name;
+use crate::model::error::Error;
 use crate::model::idempotency::KeyLedger;
 use crate::model::limits::Limits;
 
@@ -153,6 +154,16 @@ impl MemoryPool {
         (others + held + headroom(self.total, held)).saturating_add(more) <= self.total
     }
 
+    /// A soft total refuses nothing of the app's own. But anyone who reaches a listener can make
+    /// topics and fill them, so that ends a quarter beyond it.
+    pub fn check_room_for_clients(&self) -> Result<(), Error> {
+        let limit = self.total.saturating_add(self.total / 4);
+        if self.used > limit {
+            return Err(Error::Busy { what: "bytes that all topics hold", limit });
+        }
+        Ok(())
+    }
+
     pub fn add_topic(&mut self, name: Name) -> TopicId {
         self.last_id += 1;
         self.topics.insert(TopicId(self.last_id), (name, Usage::default()));
@@ -282,6 +293,13 @@ mod tests {
             pool.request_done(id);
         }
         assert_eq!((pool.next_request(), pool.usage().bytes), (None, 1_100));
+    }
+
+    #[test]
+    fn kafka_clients_are_refused_a_quarter_beyond_a_soft_total() {
+        let has_room =
+            |used| pool(false, [(used, Spare::Unread)]).0.check_room_for_clients().is_ok();
+        assert_eq!([has_room(1_250), has_room(1_251)], [true, false]);
     }
 
     #[test]

@@ -133,7 +133,7 @@ impl Backend for Embedded {
                 reply.send(Ok(self.topics.keys().map(Name::to_string).collect()));
             }
             Request::CommitWithOutputs(request, reply) => {
-                reply.later(atomic::commit(*request, &self.topics))
+                atomic::commit(*request, &self.topics, reply)
             }
             Request::Survey(reply) => {
                 reply.when(survey(self.topics.values().cloned().collect()).map(Ok))

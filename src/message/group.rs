@@ -182,9 +182,10 @@ impl Seek {
 
 /// Waits until a group has committed past a record, in whichever process its consumers run.
 ///
-/// If the group is a [transform](crate::ConsumerBuilder::start_transform), that record's outputs are
-/// then stored, and a [`Table::sync`](crate::Table::sync) takes them in. The reply is
-/// [`Error::Timeout`](crate::Error::Timeout) if the wait runs out, and an error if there is no such group.
+/// If the group is a [transform](crate::ConsumerBuilder::start_transform), that record's outputs, or
+/// else its dead letter, are then stored, and a [`Table::sync`](crate::Table::sync) takes them in.
+/// The reply is [`Error::Timeout`](crate::Error::Timeout) if the wait runs out, and an error if
+/// there is no such group.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct WhenCommitted {

@@ -154,12 +154,13 @@ impl<T> Drop for SeenKeys<T> {
 /// same ones whenever they are read.
 pub(crate) struct RepeatFilter {
     keys: SeenKeys<()>,
-    has_warned: bool,
+    /// Once set, a repeat may get through.
+    pub has_forgotten_early: bool,
 }
 
 impl RepeatFilter {
     pub fn new(ledger: Arc<KeyLedger>) -> Self {
-        Self { keys: SeenKeys::new(ledger), has_warned: false }
+        Self { keys: SeenKeys::new(ledger), has_forgotten_early: false }
     }
 
     /// As [`Self::learn`], and a repeat is counted.
@@ -190,10 +191,9 @@ impl RepeatFilter {
     /// A reader cannot refuse what is stored, and waiting would free nothing.
     fn forget_older_half(&mut self, topic: &str, partition: u32) {
         let mut times = Vec::from_iter(self.keys.seen.values().map(|&(time, ())| time));
-        if let Some(middle) = times.len().checked_sub(1).map(|last| last / 2) {
-            self.keys.forget_before(times.select_nth_unstable(middle).1.saturating_add(1));
-        }
-        if times.len() > 1_000 || !std::mem::replace(&mut self.has_warned, true) {
+        let Some(middle) = times.len().checked_sub(1).map(|last| last / 2) else { return };
+        self.keys.forget_before(times.select_nth_unstable(middle).1.saturating_add(1));
+        if !std::mem::replace(&mut self.has_forgotten_early, true) || times.len() > 1_000 {
             tracing::error!(
                 topic,
                 partition,

@@ -92,7 +92,9 @@ impl ProducerOutbox {
             let capacity =
                 topic.budget.into_iter().chain(limits.memory).min().unwrap_or(usize::MAX);
             let share = (capacity / 8).max(1);
-            (share.min(QUEUE_BYTES), share.min(BATCH_BYTES))
+            // A batch of tombstones must fit the room that a full compacted topic keeps for them.
+            let batch = if topic.is_compacted == Some(true) { share.div_ceil(8) } else { share };
+            (share.min(QUEUE_BYTES), batch.min(BATCH_BYTES))
         };
         let state = OutboxState {
             queue: ProducerQueue::new(partitions, batch_bytes),

@@ -101,8 +101,15 @@ impl<T: 'static, V, A: FnMut(&mut Rows<V>, &[u8], T, &Record)> Follower<T, V, A>
             let partition = record.partition();
             self.filters
                 .resize_with(self.records.offsets().len(), || RepeatFilter::new(ledger.clone()));
-            if self.filters[partition as usize].drops(topic, partition, &record.parts()) {
+            let filter = &mut self.filters[partition as usize];
+            if filter.drops(topic, partition, &record.parts()) {
                 return Ok(false);
+            }
+            if filter.has_forgotten_early {
+                let reason = format!(
+                    "it has no room to tell the repeats in topic {topic:?}; raise Limits::idempotency_keys"
+                );
+                return Err(Error::invalid("table", reason));
             }
         }
         match self.apply_to_rows(&record) {

@@ -143,16 +143,47 @@ async fn one_that_drops_its_oldest_drops_no_live_key_while_compaction_can_make_r
 }
 
 #[actix::test]
+async fn compaction_has_its_turn_under_the_brokers_total_and_with_no_wait_for_room()
+-> Result<(), Error> {
+    tokio::time::pause();
+    let no_wait = Limits::default().full_wait(std::time::Duration::ZERO);
+    for (limits, budget) in [(Limits::default().memory(70_000), 1 << 30), (no_wait, BUDGET)] {
+        let broker = Broker::builder().limits(limits).start()?;
+        broker.send(CreateTopic::new("t", 1).budget(budget).compact().drop_oldest()).await??;
+        update(&broker, 0..400, u64::MAX).await?;
+        update(&broker, 400..3_000, 1).await?;
+        assert_eq!(held_with_key(&broker, "1").await?, [1]);
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_producers_tombstones_fit_a_small_topic_that_is_full() -> Result<(), Error> {
+    let broker = start(|topic| topic).await?;
+    assert!(matches!(update(&broker, 0..1_000, u64::MAX).await, Err(Error::Full { .. })));
+    let producer = Producer::open(&broker, "t").await?;
+    for key in 0..400 {
+        producer.enqueue(NewRecord::tombstone(key.to_string())).await?;
+    }
+    producer.flush().await?;
+    update(&broker, 1_000..1_300, u64::MAX).await
+}
+
+#[actix::test]
 async fn superseded_records_make_room_for_another_topic_under_the_brokers_total()
 -> Result<(), Error> {
     tokio::time::pause();
     let broker = Broker::builder().limits(Limits::default().memory(200_000)).start()?;
     broker.send(CreateTopic::new("t", 1).compact()).await??;
     broker.send(CreateTopic::new("other", 1)).await??;
+    broker.send(CreateTopic::new("feed", 1).drop_oldest()).await??;
+    broker.send(Publish::new("feed", "unread")).await??;
     broker.send(RegisterGroup::new("t", "g")).await??;
     update(&broker, 0..1_300, 1).await?;
     let large = || broker.send(Publish::new("other", vec![0; 100_000]));
     assert!(matches!(large().await?, Err(Error::Full { .. })));
     broker.send(Commit::new("t", "g", 0, 1_300)).await??;
-    large().await?.map(drop)
+    large().await??;
+    assert_eq!(broker.send(Fetch::new("feed", 0, 0, 1)).await??.len(), 1);
+    Ok(())
 }

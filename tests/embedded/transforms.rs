@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use actix::{Actor, Addr};
 use partix::{
-    Broker, CaughtUp, Committed, Consumer, CreateTopic, DeadLetter, Delivery, DescribeConsumer,
-    DescribeTopic, Error, Fetch, Limits, Nack, Publish, PublishBatch,
+    Broker, CaughtUp, Commit, Committed, Consumer, CreateTopic, DeadLetter, Delivery,
+    DescribeConsumer, DescribeTopic, Error, Fetch, Limits, Nack, Publish, PublishBatch, Redrive,
+    RegisterGroup, Stop,
 };
 
 use crate::common::{Gate, Journal, in_time};
@@ -142,5 +143,32 @@ async fn a_commit_with_more_idempotency_keys_than_are_remembered_is_split() -> R
         .await?;
     in_time(broker.send(CaughtUp)).await??;
     assert_eq!(end(&broker, "out").await?, 300);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_redrive_that_ended_while_its_outputs_waited_for_room_stores_none() -> Result<(), Error> {
+    let (broker, moment) = (start(1, 1_000).await?, Duration::from_millis(50));
+    broker.send(RegisterGroup::new("out", "reader")).await??;
+    broker.send(Publish::new("out", vec![0; 980])).await??;
+    let pay = |delivery: Delivery| {
+        ready(if delivery.is_redriven() {
+            Ok([Publish::new("out", "pay")])
+        } else {
+            Err(Nack::reject("later"))
+        })
+    };
+    let first = Consumer::builder(&broker, "in", "g").start_transform(pay).await?;
+    first.send(CaughtUp).await??;
+    let cut_short = actix::spawn(broker.send(Redrive::new("in", "g")));
+    tokio::time::sleep(moment).await;
+    let _ = first.send(Stop::within(moment)).await?;
+    assert!(cut_short.await.unwrap()?.is_err());
+
+    Consumer::builder(&broker, "in", "g").start_transform(pay).await?;
+    let again = actix::spawn(broker.send(Redrive::new("in", "g")));
+    tokio::time::sleep(moment).await;
+    broker.send(Commit::new("out", "reader", 0, 1)).await??;
+    assert_eq!((again.await.unwrap()??, end(&broker, "out").await?), (1, 2));
     Ok(())
 }

@@ -41,3 +41,17 @@ async fn no_table_opens_over_records_that_an_operator_deleted() -> Result<(), Er
     assert!(refusal.to_string().contains("lost the records below offset 1"), "{refusal}");
     Ok(())
 }
+
+#[actix::test]
+async fn a_table_with_no_room_for_its_keys_fails_and_does_not_count_a_repeat() -> Result<(), Error>
+{
+    let (publisher, topic) = topic(1).await;
+    for request in ["a", "b", "c", "a"] {
+        publisher.send(Publish::new(&topic, "v").key("k").idempotency_key(request)).await??;
+    }
+    let builder = Broker::builder().limits(Limits::default().idempotency_keys(2));
+    let broker = builder.connect(format!("kafka://{}", servers())).await?;
+    let refusal = Table::builder(&broker, &topic).fold_records(|(), _| {}).await.unwrap_err();
+    assert!(refusal.to_string().contains("raise Limits::idempotency_keys"), "{refusal}");
+    Ok(())
+}

@@ -132,6 +132,9 @@ impl TopicState {
         if let Err(error) = has_keys.and_then(|()| self.check_size(bytes, memory)) {
             return reply.fail(error);
         }
+        if let Some(Err(error)) = batch.from_client.map(|_| memory.check_room_for_clients()) {
+            return reply.fail(error);
+        }
         let is_first = self.waiting.queue.is_empty();
         let kept = self.room_kept_for_tombstones(&batch.chunk);
         if is_first && self.fits(bytes + kept, memory) {
@@ -178,23 +181,37 @@ impl TopicState {
     }
 
     pub(super) fn on_memory_request(&mut self, request: MemoryRequest, memory: &mut MemoryPool) {
-        memory.request_done(self.id);
         match request {
             MemoryRequest::Evict(bytes, Spare::Committed) => self.evict(WaitFor::AllGroups, bytes),
             MemoryRequest::Evict(_, Spare::Superseded) => self.compact_if_due(true),
             MemoryRequest::Evict(bytes, Spare::Unread) => self.evict(WaitFor::Nobody, bytes),
             MemoryRequest::Evict(_, Spare::Nothing) | MemoryRequest::Retry => {}
         }
+        // The pool would go on to records that are wanted, so it waits for the end of the pass.
+        self.is_compacting_for_pool =
+            matches!(request, MemoryRequest::Evict(_, Spare::Superseded)) && self.is_compacting();
+        if !self.is_compacting_for_pool {
+            memory.request_done(self.id);
+        }
     }
 
     /// Does all that the last change has made possible: lets in what fits, has room made in the
     /// broker's total, and refuses what has waited in vain.
     pub(super) fn settle(&mut self, now: &Now, memory: &mut MemoryPool) {
+        if self.is_compacting_for_pool && !self.is_compacting() {
+            self.is_compacting_for_pool = false;
+            memory.request_done(self.id);
+        }
         loop {
             while let Some(first) = self.waiting.queue.front()
                 && let bytes = self.new_bytes(&first.records, &first.route, now)
                 && let room = bytes + self.room_kept_for_tombstones(&first.records)
-                && (bytes == 0 || self.make_room(room, first.deadline <= now.get(), memory))
+                && (bytes == 0
+                    || self.make_room(
+                        room,
+                        later(first.deadline, LONGEST_EVICTION) <= now.get(),
+                        memory,
+                    ))
                 && let Some(first) = self.waiting.pop(VecDeque::pop_front)
             {
                 self.admit(first.records, first.route, bytes, first.reply, now, memory);
@@ -351,7 +368,8 @@ impl TopicState {
     }
 
     fn usage(&self, memory: &MemoryPool) -> Usage {
-        let spare = if memory.hard_total().is_some() && self.can_compact() {
+        let spare = if memory.hard_total().is_some() && (self.is_compacting() || self.can_compact())
+        {
             Spare::Superseded
         } else if self.evicts_for_room() && self.holdings.can_evict(WaitFor::AllGroups) {
             Spare::Committed

@@ -68,6 +68,7 @@ pub(super) struct TopicState {
     /// Kafka clients' fetches, each with the ends that it has seen.
     append_waits: Waiters<Vec<(u32, u64)>, ()>,
     has_appended: bool,
+    is_compacting_for_pool: bool,
     /// Room that is kept for transforms' outputs.
     reserved_bytes: usize,
     group_ids: BTreeMap<Name, GroupId>,
@@ -97,6 +98,7 @@ impl TopicState {
             waiting: WaitingPublishes::default(),
             append_waits: Waiters::new("fetches waiting on this topic"),
             has_appended: false,
+            is_compacting_for_pool: false,
             reserved_bytes: 0,
             group_ids: BTreeMap::new(),
             groups: BTreeMap::new(),
