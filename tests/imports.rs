@@ -60,8 +60,7 @@ fn every_import_points_to_an_earlier_layer() {
     for file in files(root.clone()) {
         let path = file.strip_prefix(&root).unwrap().to_str().unwrap();
         let module = path.split(['/', '\\', '.']).next().unwrap();
-        let is_exempt =
-            matches!(module, "lib" | "bin" | "simulation") || path.ends_with("tests.rs");
+        let is_exempt = matches!(module, "lib" | "bin" | "simulation") || path.contains("tests");
         if is_exempt || !path.ends_with(".rs") {
             continue;
         }

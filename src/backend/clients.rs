@@ -5,6 +5,7 @@ use crate::actor::Reply;
 use crate::model::Name;
 use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
+use crate::model::pending::ClientBatch;
 use crate::model::room::RoomPool;
 
 pub(crate) enum ClientRequest {
@@ -23,6 +24,8 @@ pub(crate) enum ClientRequest {
         below: Option<u64>,
         reply: Reply<u64>,
     },
+    /// Says that this batch was refused, so that none of its producer overtakes it.
+    ExpectAgain(ClientBatch),
     SetCleanup(CleanupPolicy, Reply<()>),
     Group(Name, ClientGroupRequest),
 }
@@ -80,6 +83,7 @@ pub(crate) struct ClientRead {
 impl ClientRequest {
     pub fn partition(&self) -> Option<u32> {
         match self {
+            Self::ExpectAgain(batch) => Some(batch.partition),
             Self::Read { partition, .. } | Self::DeleteRecords { partition, .. } => {
                 Some(*partition)
             }
@@ -90,6 +94,7 @@ impl ClientRequest {
     pub fn fail(self, error: Error) {
         use ClientGroupRequest::{Attach, Commit, Commits, Detach, ForgetCommits};
         match self {
+            Self::ExpectAgain(_) => {}
             Self::Read { reply, .. } => reply.fail(error),
             Self::DeleteRecords { reply, .. } => reply.fail(error),
             Self::AwaitAppend(_, reply)

@@ -25,6 +25,8 @@ struct StoredBatch {
 
 struct ProducerHistory {
     epoch: i16,
+    /// The sequence that its next batch must have.
+    next: i32,
     batches: SmallVec<[StoredBatch; BATCHES_KEPT]>,
 }
 
@@ -68,9 +70,7 @@ impl Sequences {
                 let reason = format!("producer {producer} has had a later epoch than {epoch}");
                 return refusal(RefusedFor::Epoch, reason);
             }
-            Some(history) if epoch == history.epoch => {
-                history.batches.last().map(StoredBatch::next)
-            }
+            Some(history) if epoch == history.epoch => Some(history.next),
             history => history.map(|_| 0),
         };
         if let Some(expected) = expected.filter(|&expected| expected != first) {
@@ -86,22 +86,33 @@ impl Sequences {
             batches.remove(0);
         }
         batches.push(StoredBatch { first, count: batch.count, offset });
+        // Sequences go round from the largest `i32` to 0.
+        let next = first.wrapping_add(batch.count as i32) & i32::MAX;
+        self.remember(key, ProducerHistory { epoch, next, batches });
+        Ok(())
+    }
+
+    /// Notes a batch that was refused. If it was its producer's first, the one sent behind it would
+    /// otherwise be taken, and the producer would count both as stored.
+    pub fn expect_again(&mut self, batch: SequencedBatch) {
+        let Sequence { epoch, first, .. } = batch.sequence;
+        if self.history(batch).is_none() {
+            self.remember(
+                batch.key(),
+                ProducerHistory { epoch, next: first, batches: SmallVec::new() },
+            );
+        }
+    }
+
+    fn remember(&mut self, key: ProducerKey, history: ProducerHistory) {
         if self.recent.len() == GENERATION {
             self.older = std::mem::take(&mut self.recent);
         }
-        self.recent.insert(key, ProducerHistory { epoch, batches });
-        Ok(())
+        self.recent.insert(key, history);
     }
 
     fn history(&self, batch: SequencedBatch) -> Option<&ProducerHistory> {
         self.recent.get(&batch.key()).or_else(|| self.older.get(&batch.key()))
-    }
-}
-
-impl StoredBatch {
-    /// Sequences go round from the largest `i32` to 0.
-    fn next(&self) -> i32 {
-        self.first.wrapping_add(self.count as i32) & i32::MAX
     }
 }
 

@@ -3,6 +3,9 @@
 use crate::model::Name;
 use crate::model::error::{Error, Measured, RefusedFor};
 
+/// A response may repeat a reason for each partition.
+const MOST_REASON_CHARS: usize = 400;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Code {
     UnknownServerError = -1,
@@ -84,7 +87,7 @@ impl Code {
     }
 
     pub fn because(self, reason: impl ToString) -> Refusal {
-        Refusal { code: self, reason: reason.to_string().into() }
+        Refusal { code: self, reason: reason.to_string().chars().take(MOST_REASON_CHARS).collect() }
     }
 }
 

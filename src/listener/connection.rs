@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::OptionFuture;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{timeout, timeout_at};
@@ -66,13 +67,23 @@ impl<'a> Footprint<'a> {
     }
 
     pub async fn grow(&mut self, bytes: usize) -> Result<(), Error> {
-        self.bytes += bytes;
-        let missing = self.bytes.saturating_sub(ALLOWANCE + self.room.amount());
+        let missing = self.add(bytes);
         if missing > 0 {
             let taken = timeout(ROOM_TIME, self.pool.take(missing)).await;
             self.room.add(taken.map_err(|_| self.pool.full())??);
         }
         Ok(())
+    }
+
+    fn grow_at_once(&mut self, bytes: usize) -> Result<(), Error> {
+        let missing = self.add(bytes);
+        self.pool.try_take(missing).map(|room| self.room.add(room))
+    }
+
+    /// Returns the room that it then lacks.
+    fn add(&mut self, bytes: usize) -> usize {
+        self.bytes += bytes;
+        self.bytes.saturating_sub(ALLOWANCE + self.room.amount())
     }
 }
 
@@ -103,6 +114,9 @@ async fn take_requests(
         let frame = read_frame(&mut stream, service.settings.request_bytes, &mut footprint);
         let frame = timeout(FRAME_TIME, frame).await.map_err(too_slow("send a request"))??;
         let only_waits = dispatch::only_waits(&frame);
+        let survey =
+            OptionFuture::from(dispatch::is_survey(&frame).then(|| service.surveys.acquire()))
+                .await;
         let response = tokio::select! {
             biased;
             response = dispatch::answer(service, &peer, frame, footprint) => response?,
@@ -110,7 +124,11 @@ async fn take_requests(
         };
         let Some(response) = response else { continue };
         let mut footprint = Footprint::new(&service.response_room);
-        footprint.grow(response.len()).await?;
+        match survey {
+            // A wait would hold up the surveys of others, or else leave this one uncounted.
+            Some(_turn) => footprint.grow_at_once(response.len())?,
+            None => footprint.grow(response.len()).await?,
+        }
         timeout(FRAME_TIME, stream.write_all(&response))
             .await
             .map_err(too_slow("read a response"))??;

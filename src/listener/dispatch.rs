@@ -78,6 +78,19 @@ pub(super) fn only_waits(frame: &[u8]) -> bool {
     matches!(key, Some(FetchRequest::KEY | JoinGroupRequest::KEY | SyncGroupRequest::KEY))
 }
 
+/// Whether its response tells of whatever is stored, and so may be huge however small it is.
+pub(super) fn is_survey(frame: &[u8]) -> bool {
+    const SURVEYS: [i16; 6] = [
+        MetadataRequest::KEY,
+        OffsetFetchRequest::KEY,
+        OffsetDeleteRequest::KEY,
+        ListGroupsRequest::KEY,
+        DescribeGroupsRequest::KEY,
+        DeleteGroupsRequest::KEY,
+    ];
+    frame.first_chunk().is_some_and(|key| SURVEYS.contains(&i16::from_be_bytes(*key)))
+}
+
 /// The response's frame, unless the client wants none.
 pub(super) async fn answer(
     service: &Service,

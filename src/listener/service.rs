@@ -9,7 +9,7 @@ use std::time::Duration;
 use actix::Addr;
 use base64::prelude::*;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::coordinator::Coordinator;
@@ -30,6 +30,10 @@ const GROUP_STATE_BYTES: usize = 64 << 20;
 
 /// Each partition is an actor, and a few bytes of a request can ask for a thousand.
 const MOST_CREATED_PARTITIONS: usize = 20_000;
+
+/// These take far more memory than their requests before it can be counted, so few run at a time.
+const MOST_DECOMPRESSIONS: usize = 4;
+const MOST_SURVEYS: usize = 2;
 
 #[derive(Debug)]
 pub(super) struct ListenerSettings {
@@ -54,6 +58,8 @@ pub(super) struct Service {
     pub response_room: RoomPool,
     pub commit_room: RoomPool,
     pub partition_room: RoomPool,
+    pub decompressions: Semaphore,
+    pub surveys: Semaphore,
     /// The topics that clients have created, with their share of that.
     pub created_topics: Mutex<HashMap<Name, Room>>,
     coordinator: Mutex<Coordinator>,
@@ -79,6 +85,8 @@ impl Service {
                 "partitions made by Kafka clients",
                 MOST_CREATED_PARTITIONS,
             ),
+            decompressions: Semaphore::new(MOST_DECOMPRESSIONS),
+            surveys: Semaphore::new(MOST_SURVEYS),
             created_topics: Mutex::default(),
             coordinator: Mutex::new(Coordinator::new(members, member_bytes)),
             deadlines_changed: Notify::new(),

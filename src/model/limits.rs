@@ -27,7 +27,7 @@ pub struct Limits {
     partitions: u32,
     name_chars: usize,
     read_records: usize,
-    value_bytes: usize,
+    pub(crate) value_bytes: usize,
     value_chars: Option<usize>,
     key_bytes: usize,
     header_bytes: usize,
@@ -186,7 +186,7 @@ impl Limits {
     }
 
     /// The largest record, with room for the headers of a dead letter.
-    #[cfg(any(feature = "kafka", feature = "kafka-server"))]
+    #[cfg(feature = "kafka")]
     pub(crate) fn record_bytes(&self) -> usize {
         let fields = [self.value_bytes, self.key_bytes, self.header_bytes];
         fields.into_iter().fold(16 << 10, usize::saturating_add).clamp(MIB, 1_000_000_000)

@@ -78,6 +78,11 @@ impl<'a> RecordBatch<'a> {
         self.attributes & IS_MARKER != 0
     }
 
+    #[cfg(feature = "kafka-server")]
+    pub fn is_compressed(&self) -> bool {
+        self.attributes & CODEC_BITS != 0
+    }
+
     /// The size of its records as they came, which may be compressed.
     pub fn packed_bytes(&self) -> usize {
         self.records.len()

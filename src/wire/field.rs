@@ -260,7 +260,14 @@ fn read_sized<L: Field + Into<i64>>(reader: &mut Reader) -> Result<Option<Bytes>
 }
 
 fn read_text(reader: &mut Reader) -> Result<Option<Name>, Malformed> {
-    Ok(read_sized::<i16>(reader)?.map(|bytes| Name::new(String::from_utf8_lossy(&bytes))))
+    let text = read_sized::<i16>(reader)?.map(|bytes| Name::new(String::from_utf8_lossy(&bytes)));
+    // Whatever is read may have to be written in a version that allows no more.
+    match text {
+        Some(text) if text.len() > i16::MAX as usize => {
+            Err(Malformed("a name or value is too long"))
+        }
+        text => Ok(text),
+    }
 }
 
 fn read_list<T: Field>(reader: &mut Reader) -> Result<Option<Vec<T>>, Malformed> {

@@ -13,7 +13,7 @@ use crate::model::position::{IfEvicted, MessageId};
 use crate::model::time::Now;
 
 impl TopicState {
-    pub(super) fn on_client_request(&mut self, request: ClientRequest, memory: &MemoryPool) {
+    pub(super) fn on_client_request(&mut self, request: ClientRequest, memory: &mut MemoryPool) {
         match request {
             ClientRequest::Read { partition, offset, size, reply } => {
                 self.read_for_client(partition, offset, size, reply);
@@ -24,6 +24,11 @@ impl TopicState {
             }
             ClientRequest::DeleteRecords { partition, below, reply } => {
                 reply.send(self.delete_records(partition, below));
+            }
+            ClientRequest::ExpectAgain(batch) => {
+                self.sequenced(batch, 0)
+                    .into_iter()
+                    .for_each(|it| memory.sequences.expect_again(it));
             }
             ClientRequest::SetCleanup(policy, reply) => {
                 self.set_cleanup(policy, memory);

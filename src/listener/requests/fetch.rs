@@ -8,7 +8,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Call, bounds_in};
+use super::{Call, bounds_in, merged};
 use crate::backend::{ClientRead, ClientRequest};
 use crate::listener::code::{Code, number};
 use crate::listener::connection::ALLOWANCE;
@@ -32,11 +32,12 @@ struct Found {
 
 pub(in crate::listener) async fn fetch(
     call: &mut Call<'_>,
-    request: FetchRequest,
+    mut request: FetchRequest,
 ) -> FetchResponse {
     if request.session != 0 {
         return FetchResponse { error: Code::FetchSessionNotFound as i16, ..Default::default() };
     }
+    request.topics = merged(request.topics, |it| (&it.name, &mut it.partitions));
     let service = call.service;
     let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64);
     let deadline = from_now(wait.min(service.settings.idle_timeout));

@@ -10,12 +10,14 @@ pub(super) mod produce;
 pub(super) mod settings;
 pub(super) mod topics;
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
 use super::code::Code;
 use super::connection::{Cut, Footprint, Peer};
 use super::service::Service;
+use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::position::Bounds;
 use crate::model::report::TopicInfo;
@@ -45,4 +47,20 @@ fn without_repeats<T, K: Eq + Hash>(mut items: Vec<T>, key: impl Fn(&T) -> K) ->
     let mut seen = HashSet::new();
     items.retain(|item| seen.insert(key(item)));
     items
+}
+
+/// Clients may name a topic once for each of its partitions. `parts` gives its name and those.
+fn merged<T, P>(topics: Vec<T>, parts: impl Fn(&mut T) -> (&Name, &mut Vec<P>)) -> Vec<T> {
+    let (mut places, mut merged) = (HashMap::<_, usize>::new(), Vec::new());
+    for mut topic in topics {
+        let (name, partitions) = parts(&mut topic);
+        match places.entry(name.clone()) {
+            Entry::Occupied(place) => parts(&mut merged[*place.get()]).1.append(partitions),
+            Entry::Vacant(place) => {
+                place.insert(merged.len());
+                merged.push(topic);
+            }
+        }
+    }
+    merged
 }

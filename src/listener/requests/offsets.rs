@@ -1,6 +1,6 @@
 //! A partition's offsets: its bounds, the one at a time, and moving its start.
 
-use super::{Call, LEADER_EPOCH, bounds_in, without_repeats};
+use super::{Call, LEADER_EPOCH, bounds_in, merged, without_repeats};
 use crate::backend::{ClientRequest, TopicRequest};
 use crate::listener::code::{Code, number};
 use crate::listener::service::Service;
@@ -22,7 +22,7 @@ pub(in crate::listener) async fn list(
 ) -> ListOffsetsResponse {
     let mut response = ListOffsetsResponse::default();
     for ListOffsetsTopic { name, partitions: wanted } in
-        without_repeats(request.topics, |it| it.name.clone())
+        merged(request.topics, |it| (&it.name, &mut it.partitions))
     {
         let (topic, mut partitions) = (call.service.describe(&name).await, Vec::new());
         for ListOffsetsPartition { partition, timestamp, .. } in

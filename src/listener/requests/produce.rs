@@ -1,12 +1,15 @@
 //! Storing clients' batches as ordinary records.
 
 use bytes::Bytes;
+use tokio::task::spawn_blocking;
 
 use super::Call;
 use super::metadata::NO_TRANSACTIONS;
-use crate::backend::TopicRequest;
+use crate::backend::{ClientRequest, Request, TopicRequest};
 use crate::listener::code::{Code, Refusal, number_and_text};
 use crate::listener::connection::Cut;
+use crate::listener::service::Service;
+use crate::model::Name;
 use crate::model::chunk::{Chunk, RecordParts};
 use crate::model::error::Error;
 use crate::model::limits::Limits;
@@ -19,6 +22,9 @@ use crate::wire::{Malformed, TOO_LARGE};
 const SMALLEST_RECORD: usize = 7;
 
 const MOST_BAD_RECORDS: usize = 10_000;
+
+/// As on Kafka. An error for each partition would multiply a longer one.
+const MOST_NAME_BYTES: usize = 249;
 
 pub(in crate::listener) async fn produce(
     call: &mut Call<'_>,
@@ -43,10 +49,15 @@ pub(in crate::listener) async fn produce(
                 Err(refusal) => Err(refusal),
             };
             let bad_records = match &stored {
-                Ok(Err(error)) if *error == Error::no_key(&name) => keyless(&records, call),
+                Ok(Err(error)) if *error == Error::no_key(&name) => {
+                    keyless(&records, call.service).await
+                }
                 _ => Vec::new(),
             };
             let stored = stored.and_then(|stored| Ok(stored?));
+            if stored.is_err() {
+                expect_again(call.service, &name, partition, &records);
+            }
             let (error, error_text) = number_and_text(&stored);
             first_refusal = first_refusal.or_else(|| error_text.clone());
             let first_offset = stored.map_or(-1, |ids| ids.id(0).offset() as i64);
@@ -80,21 +91,22 @@ async fn decode_all(
         acks => Some(Code::InvalidRequiredAcks.because(format_args!("acks is {acks}"))),
     };
     let (mut batches, mut bytes_left) = (Vec::new(), call.service.settings.request_bytes);
-    for ProducePartition { partition, records } in
-        request.topics.iter().flat_map(|it| &it.partitions)
-    {
-        let decode = || decode(*partition, records, &mut bytes_left, &call.service.limits);
-        let batch = refusal.clone().map_or_else(decode, Err);
-        match &batch {
-            Ok(batch) => {
-                let growth = batch.chunk.stored_size().saturating_sub(records.len());
-                refusal = call.footprint.grow(growth).await.err().map(Refusal::from);
+    for ProduceTopic { name, partitions } in &request.topics {
+        let bad_name = (name.len() > MOST_NAME_BYTES)
+            .then(|| Code::InvalidTopic.because("the name is too long"));
+        for wanted in partitions {
+            let batch = match refusal.clone().or(bad_name.clone()) {
+                Some(refusal) => Err(refusal),
+                None => decode_within_room(call, wanted, &mut bytes_left)
+                    .await
+                    .unwrap_or_else(|no_room| Err(refusal.insert(no_room.into()).clone())),
+            };
+            if let Err(damage @ Refusal { code: Code::CorruptMessage, .. }) = &batch {
+                refusal = Some(damage.clone());
             }
-            Err(damage) if damage.code == Code::CorruptMessage => refusal = Some(damage.clone()),
-            Err(_) => {}
+            batches.push(batch);
+            tokio::task::coop::consume_budget().await;
         }
-        batches.push(batch);
-        tokio::task::coop::consume_budget().await;
     }
     if let Some(refusal) = refusal {
         batches.fill(Err(refusal));
@@ -102,34 +114,85 @@ async fn decode_all(
     batches
 }
 
-/// `bytes_left` is what the request's batches may still decompress to.
-fn decode(
-    partition: u32,
-    packed: &Bytes,
+/// The outer error is for want of room. `bytes_left` is what the request's batches may still
+/// decompress to.
+async fn decode_within_room(
+    call: &mut Call<'_>,
+    ProducePartition { partition, records }: &ProducePartition,
     bytes_left: &mut usize,
-    limits: &Limits,
-) -> Result<PendingBatch, Refusal> {
-    let refusal = |why: Malformed| {
-        let code = if why == TOO_LARGE { Code::MessageTooLarge } else { Code::CorruptMessage };
-        code.because(format_args!("the batch for partition {partition} is refused: {why}"))
+) -> Result<Result<PendingBatch, Refusal>, Error> {
+    let (service, partition) = (call.service, *partition);
+    let batch = match only_batch(partition, records) {
+        Ok(batch) => batch,
+        Err(refusal) => return Ok(Err(refusal)),
     };
-    let mut rest = &packed[..];
-    let batch = RecordBatch::take(&mut rest).and_then(|it| it.ok_or(Malformed("it is cut short")));
-    let batch = batch.map_err(refusal)?;
+    let expected = expected_size(&batch);
+    let (decoded, counted, _turn) = if batch.is_compressed() {
+        // A few bytes can take seconds to decompress, which the app's thread cannot spare.
+        let turn = service.decompressions.acquire().await;
+        let (records, limits, mut left) = (records.clone(), service.limits.clone(), *bytes_left);
+        let decode = move || {
+            (
+                only_batch(partition, &records)
+                    .and_then(|it| decode(partition, &it, &mut left, &limits)),
+                left,
+            )
+        };
+        let decoded;
+        (decoded, *bytes_left) = spawn_blocking(decode).await.map_err(|_| Error::Closed)?;
+        (decoded, 0, Some(turn))
+    } else {
+        call.footprint.grow(expected.saturating_sub(records.len())).await?;
+        (decode(partition, &batch, bytes_left, &service.limits), expected, None)
+    };
+    let size = decoded.as_ref().map_or(0, |it| it.chunk.stored_size());
+    call.footprint.grow(size.saturating_sub(counted)).await?;
+    Ok(decoded)
+}
+
+fn only_batch(partition: u32, mut packed: &[u8]) -> Result<RecordBatch<'_>, Refusal> {
+    let batch =
+        RecordBatch::take(&mut packed).and_then(|it| it.ok_or(Malformed("it is cut short")));
+    let batch = batch.map_err(|why| refuse_batch(partition, why))?;
     if batch.is_transactional() || batch.is_marker() {
         return Err(Code::InvalidRecord.because(NO_TRANSACTIONS));
     }
-    if batch.count == 0 || !rest.is_empty() {
+    if batch.count == 0 || !packed.is_empty() {
         return Err(Code::InvalidRecord.because("a partition takes one batch, which is not empty"));
     }
-    let count = (batch.count as usize).min(batch.packed_bytes() / SMALLEST_RECORD);
-    let stored_size = batch.packed_bytes() + count * RecordParts::default().stored_size();
+    Ok(batch)
+}
+
+fn refuse_batch(partition: u32, why: Malformed) -> Refusal {
+    let code = if why == TOO_LARGE { Code::MessageTooLarge } else { Code::CorruptMessage };
+    code.because(format_args!("the batch for partition {partition} is refused: {why}"))
+}
+
+/// Its word on the number of its records counts only as far as its size bears it out.
+fn expected_count(batch: &RecordBatch) -> usize {
+    (batch.count as usize).min(batch.packed_bytes() / SMALLEST_RECORD)
+}
+
+fn expected_size(batch: &RecordBatch) -> usize {
+    batch.packed_bytes() + expected_count(batch) * RecordParts::default().stored_size()
+}
+
+fn client_batch(partition: u32, batch: &RecordBatch) -> ClientBatch {
     let (producer, epoch, first) = (batch.producer, batch.producer_epoch, batch.first_sequence);
-    let sequence = (producer >= 0).then_some(Sequence { producer, epoch, first });
-    let mut pending = PendingBatch::for_client(
-        Chunk::with_capacity(count, stored_size),
-        ClientBatch { partition, sequence },
-    );
+    ClientBatch {
+        partition,
+        sequence: (producer >= 0).then_some(Sequence { producer, epoch, first }),
+    }
+}
+
+fn decode(
+    partition: u32,
+    batch: &RecordBatch,
+    bytes_left: &mut usize,
+    limits: &Limits,
+) -> Result<PendingBatch, Refusal> {
+    let chunk = Chunk::with_capacity(expected_count(batch), expected_size(batch));
+    let mut pending = PendingBatch::for_client(chunk, client_batch(partition, batch));
     let mut pushed = Ok(());
     let push = |_, record: RecordParts<'_>| {
         if let Err(error) = pending.push(record, None) {
@@ -138,24 +201,38 @@ fn decode(
     };
     // A batch that fails has had its time, so the next may not take as much again.
     let most_bytes = std::mem::take(bytes_left);
-    *bytes_left = most_bytes.saturating_sub(batch.read(most_bytes, push).map_err(refusal)?);
+    *bytes_left = most_bytes
+        .saturating_sub(batch.read(most_bytes, push).map_err(|why| refuse_batch(partition, why))?);
     Ok(pushed.and_then(|()| pending.checked(limits))?)
 }
 
-/// Tells a client which records a compacted topic refused their batch for.
-fn keyless(mut packed: &[u8], call: &Call<'_>) -> Vec<BadRecord> {
-    let (mut bad, mut place) = (Vec::new(), 0);
-    if let Ok(Some(batch)) = RecordBatch::take(&mut packed) {
-        let _ = batch.read(call.service.settings.request_bytes, |_, record| {
-            let is_listed = record.key.is_none() && bad.len() < MOST_BAD_RECORDS;
-            bad.extend(is_listed.then_some(BadRecord { place, error_text: None }));
-            place += 1;
-        });
+/// Sent before this connection's next request is read, whatever the batch was refused by.
+fn expect_again(service: &Service, topic: &Name, partition: u32, packed: &[u8]) {
+    if let Ok(batch) = only_batch(partition, packed) {
+        let request = ClientRequest::ExpectAgain(client_batch(partition, &batch));
+        service.client.tell(Request::Topic(topic.clone(), TopicRequest::Client(request)));
     }
-    bad
 }
 
-/// Nothing is kept for an id until it stores a batch.
+/// Tells a client which records a compacted topic refused their batch for.
+async fn keyless(packed: &Bytes, service: &Service) -> Vec<BadRecord> {
+    let (packed, most_bytes) = (packed.clone(), service.settings.request_bytes);
+    let find = move || {
+        let (mut bad, mut place) = (Vec::new(), 0);
+        if let Ok(Some(batch)) = RecordBatch::take(&mut &packed[..]) {
+            let _ = batch.read(most_bytes, |_, record| {
+                let is_listed = record.key.is_none() && bad.len() < MOST_BAD_RECORDS;
+                bad.extend(is_listed.then_some(BadRecord { place, error_text: None }));
+                place += 1;
+            });
+        }
+        bad
+    };
+    let _turn = service.decompressions.acquire().await;
+    spawn_blocking(find).await.unwrap_or_default()
+}
+
+/// Nothing is kept for an id until it sends a batch.
 pub(in crate::listener) async fn init_producer(
     call: &mut Call<'_>,
     request: InitProducerIdRequest,

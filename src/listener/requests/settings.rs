@@ -90,7 +90,7 @@ fn in_force(topic: &TopicInfo, limits: &Limits) -> [(&'static str, String, i8); 
         (POLICY, policy.into(), source(policy == "delete")),
         ("retention.ms", millis.to_string(), source(millis < 0)),
         ("retention.bytes", bytes.to_string(), source(topic.budget == Some(limits.topic_budget))),
-        ("max.message.bytes", limits.record_bytes().to_string(), DEFAULT),
+        ("max.message.bytes", limits.value_bytes.min(i32::MAX as usize).to_string(), DEFAULT),
         ("message.timestamp.type", "CreateTime".into(), DEFAULT),
     ]
 }
@@ -99,7 +99,7 @@ pub(super) fn of_new(topic: &TopicInfo, limits: &Limits) -> [CreatedSetting; 5] 
     in_force(topic, limits).map(|(name, value, source)| CreatedSetting {
         name: name.into(),
         value: Some(value.into()),
-        is_read_only: true,
+        is_read_only: name != POLICY,
         source,
         is_secret: false,
     })

@@ -181,3 +181,43 @@ async fn a_shutdown_handles_or_reports_what_was_acknowledged_and_takes_no_more()
     client.assert_closed().await;
     assert_eq!(site.running.await.unwrap(), Ok(()));
 }
+
+#[actix::test]
+async fn none_overtakes_a_producers_first_batch_that_was_refused() {
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    site.broker.send(InjectFault::publishes("t", Fault::Fail)).await.unwrap().unwrap();
+    let mut send = async |first| client.produce("t", in_sequence(batch(&["a", "b"]), first)).await;
+    assert_eq!(
+        [send(0).await, send(2).await],
+        [refused(Code::NotEnoughReplicas), refused(Code::OutOfOrderSequence)]
+    );
+    assert_eq!([send(0).await, send(2).await], [Ok(0), Ok(2)]);
+}
+
+#[actix::test]
+async fn a_topic_that_is_named_once_for_each_partition_is_answered_for_all() {
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    let topic = |partition| ListOffsetsTopic {
+        name: "t".into(),
+        partitions: vec![ListOffsetsPartition {
+            partition,
+            timestamp: LATEST,
+            ..Default::default()
+        }],
+    };
+    let listed = client
+        .ask(ListOffsetsRequest { topics: vec![topic(0), topic(1)], ..Default::default() })
+        .await;
+    let partitions = listed.topics.iter().flat_map(|it| &it.partitions).map(|it| it.partition);
+    assert_eq!(Vec::from_iter(partitions), [0, 1]);
+}
+
+#[actix::test]
+async fn a_long_name_is_not_repeated_for_each_partition() {
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    client.send(&producing(&"n".repeat(30_000), vec![batch(&["v"]); 1_000])).await;
+    assert!(client.frame().await.len() < 100_000);
+}

@@ -25,7 +25,8 @@ class Consumer(Member):
             auto_offset_reset="earliest",
         )
         while not self.stopping.is_set():
-            for batch in consumer.poll(100).values():
+            # It never takes up an assignment that arrives between two polls.
+            for batch in consumer.poll(1_000).values():
                 for it in batch:
                     headers = tuple(it.headers)
                     self.received(Record(it.partition, it.key, it.value, headers))
