@@ -7,9 +7,8 @@ use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use actix::Actor;
 use anyhow::{Context, Result, anyhow, ensure};
-use partix::{Broker, CreateTopic, DeleteTopic, KafkaServer, Shutdown};
+use partix::{Broker, CreateTopic, DeleteTopic, Shutdown};
 use rdkafka::Message;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, ThreadedProducer};
 
@@ -43,8 +42,10 @@ const START_KAFKA: &str = r#"
 "#;
 const START_LISTENER: &str = r#"
     source tests/kafka/cluster
+    cargo build --quiet --release --manifest-path bench/Cargo.toml --bin listener
     port=$(free_ports 1)
-    "/proc/$PPID/exe" --listen "127.0.0.1:$port" &
+    "${CARGO_TARGET_DIR:-bench/target}/release/listener" "127.0.0.1:$port" &
+    disown
     echo $! >"$scratch/1.pid"
     echo "127.0.0.1:$port $!"
 "#;
@@ -84,15 +85,6 @@ fn add_rows<const N: usize>(
     for (nth, (key, target, unit)) in rows.into_iter().enumerate() {
         bench.ratio(key, target, ours[nth].named("partix", unit), theirs[nth].named("Kafka", unit));
     }
-}
-
-/// The listener's process.
-pub fn listen(address: &str) -> Result<()> {
-    on_new_system(async {
-        let (broker, listener) =
-            (Broker::default().start(), tokio::net::TcpListener::bind(address).await?);
-        Ok(KafkaServer::new(&broker).run_until(listener, std::future::pending()).await?)
-    })
 }
 
 struct Running {
