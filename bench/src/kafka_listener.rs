@@ -2,13 +2,13 @@
 //! process of its own on the same cores.
 
 use std::io::{Read, Write};
+use std::iter::repeat_with;
 use std::net::TcpStream;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use actix::Actor;
 use anyhow::{Context, Result, anyhow, ensure};
-use partix::{Broker, CreateTopic, DeleteTopic, KafkaServer, Shutdown};
+use partix::{Broker, CreateTopic, DeleteTopic, Shutdown};
 use rdkafka::Message;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, ThreadedProducer};
 
@@ -42,8 +42,10 @@ const START_KAFKA: &str = r#"
 "#;
 const START_LISTENER: &str = r#"
     source tests/kafka/cluster
+    cargo build --quiet --release --manifest-path bench/Cargo.toml --bin listener
     port=$(free_ports 1)
-    "/proc/$PPID/exe" --listen "127.0.0.1:$port" &
+    "${CARGO_TARGET_DIR:-bench/target}/release/listener" "127.0.0.1:$port" &
+    disown
     echo $! >"$scratch/1.pid"
     echo "127.0.0.1:$port $!"
 "#;
@@ -83,15 +85,6 @@ fn add_rows<const N: usize>(
     for (nth, (key, target, unit)) in rows.into_iter().enumerate() {
         bench.ratio(key, target, ours[nth].named("partix", unit), theirs[nth].named("Kafka", unit));
     }
-}
-
-/// The listener's process.
-pub fn listen(address: &str) -> Result<()> {
-    on_new_system(async {
-        let (broker, listener) =
-            (Broker::default().start(), tokio::net::TcpListener::bind(address).await?);
-        Ok(KafkaServer::new(&broker).run_until(listener, std::future::pending()).await?)
-    })
 }
 
 struct Running {
@@ -143,7 +136,10 @@ impl Running {
             producer
                 .send(BaseRecord::<(), _>::to(topic).payload(&value))
                 .map_err(|it| anyhow!(it.0))?;
-            let received = consumer.poll(PATIENCE).context("a record did not come")??;
+            // A poll also returns early, with nothing, when it has served a rebalance.
+            let mut polls = repeat_with(|| consumer.poll(PATIENCE));
+            let received = polls.find(|it| it.is_some() || sent.elapsed() >= PATIENCE);
+            let received = received.flatten().context("a record did not come")??;
             times.extend((ping >= PRIMER.count).then(|| sent.elapsed()));
             ensure!(received.payload() == Some(value.as_bytes()), "another record came");
             sleep(Duration::from_millis(1));
