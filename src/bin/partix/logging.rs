@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tracing_subscriber::filter::{EnvFilter, LevelFilter, dynamic_filter_fn};
 use tracing_subscriber::prelude::*;
 
+use crate::output::escape;
+
 static IS_MUTED: AtomicBool = AtomicBool::new(false);
 
-pub fn start() {
-    let level =
-        EnvFilter::builder().with_default_directive(LevelFilter::WARN.into()).from_env_lossy();
+pub fn start(default: LevelFilter) {
+    let level = EnvFilter::builder().with_default_directive(default.into()).from_env_lossy();
     let output =
         tracing_subscriber::fmt::layer().with_writer(stderr).with_ansi(stderr().is_terminal());
     let unless_muted = dynamic_filter_fn(|_, _| !IS_MUTED.load(Ordering::Relaxed));
@@ -26,9 +27,14 @@ pub fn mute() {
     IS_MUTED.store(true, Ordering::Relaxed);
 }
 
-/// Unlike `eprintln!`, this does not panic when standard error is closed.
+/// Unlike `eprintln!`, this does not panic when standard error is closed. The line is escaped,
+/// since it may quote a name or a server.
 pub fn say(line: impl Display) {
-    let _ = writeln!(stderr(), "{line}");
+    let _ = writeln!(stderr(), "{}", escape::text(line.to_string()));
+}
+
+pub fn warn(line: impl Display) {
+    say(format_args!("warning: {line}"));
 }
 
 pub fn fatal(error: &anyhow::Error) {

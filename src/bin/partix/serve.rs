@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use actix::Addr;
 use anyhow::{Context, Result, ensure};
-use bytesize::ByteSize;
 use futures::FutureExt;
 use partix::{Broker, CreateTopic, DescribeBroker, DescribeTopic, Limits, LineServer, Shutdown};
 use tokio::net::TcpListener;
 
 use crate::http::Http;
 use crate::kafka::KafkaArguments;
+use crate::values::size;
 use crate::{listen, logging, signals, stdin};
 
 const SHUTDOWN_TIME: Duration = Duration::from_secs(10);
@@ -65,12 +65,6 @@ fn topic(text: &str) -> Result<(String, u32), &'static str> {
     let split =
         text.rsplit_once(':').and_then(|(name, count)| Some((name.into(), count.parse().ok()?)));
     split.ok_or("it must be NAME:PARTITIONS, such as orders:4")
-}
-
-fn size(text: &str) -> Result<usize, &'static str> {
-    let size =
-        text.parse::<ByteSize>().map_err(|_| "it must be a size, such as 256MiB or 1.5GB")?;
-    Ok(usize::try_from(size.as_u64()).unwrap_or(usize::MAX))
 }
 
 /// `Ok(false)` is a failure that has already been reported.
