@@ -7,12 +7,17 @@ mod common;
 #[path = "../web/client.rs"]
 mod client;
 
+mod app;
+mod connecting;
 mod http;
 mod memory;
+mod operating;
 mod process;
 mod read;
 mod serve;
+mod terminal;
 
+use app::target;
 use process::run;
 
 #[actix::test]
@@ -34,4 +39,12 @@ async fn a_usage_error_exits_2_and_says_what_is_expected() {
     run(&["read", "nowhere"]).await.assert_failed(2, "HOST:PORT");
     run(&["serve", "--stdin"]).await.assert_failed(2, "--topic");
     run(&["serve", "--stdin", "--topic", "log"]).await.assert_failed(2, "NAME:PARTITIONS");
+}
+
+#[actix::test]
+async fn completions_know_the_subcommands_and_their_options() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = run(&["completions", shell]).await.success();
+        assert!(script.contains("dead-letters") && script.contains("key-field"), "{shell}");
+    }
 }

@@ -19,6 +19,13 @@ pub struct Ended {
     pub stderr: String,
 }
 
+pub fn command(variables: &[(&str, &str)], arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_partix"));
+    command.env_remove("RUST_LOG").env_remove("PARTIX_URL").env_remove("PARTIX_TOKEN");
+    command.args(arguments).envs(variables.iter().copied()).kill_on_drop(true);
+    command
+}
+
 pub async fn run(arguments: &[&str]) -> Ended {
     Partix::start(arguments).ended().await
 }
@@ -33,16 +40,10 @@ impl Partix {
     }
 
     pub fn with_env(variables: &[(&str, &str)], arguments: &[&str]) -> Self {
-        let mut child = Command::new(env!("CARGO_BIN_EXE_partix"))
-            .args(arguments)
-            .env_remove("RUST_LOG")
-            .env_remove("PARTIX_URL")
-            .env_remove("PARTIX_TOKEN")
-            .envs(variables.iter().copied())
+        let mut child = command(variables, arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
-            .kill_on_drop(true)
             .spawn()
             .unwrap();
         Self { stderr: BufReader::new(child.stderr.take().unwrap()), child }
@@ -96,6 +97,13 @@ impl Ended {
     #[track_caller]
     pub fn assert_failed(&self, code: i32, words: &str) {
         assert!(self.code == Some(code) && self.stderr.contains(words), "{self:?}");
+    }
+
+    /// It failed, and said nothing but one line.
+    #[track_caller]
+    pub fn assert_one_error(&self, words: &str) {
+        self.assert_failed(1, words);
+        assert_eq!(self.stderr.lines().count(), 1, "{}", self.stderr);
     }
 
     pub fn last_line(&self) -> &str {

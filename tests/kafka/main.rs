@@ -10,6 +10,7 @@ mod suite;
 mod alone;
 mod certificates;
 mod changes;
+mod command;
 mod differences;
 mod footprint;
 mod foreign_records;
