@@ -7,6 +7,7 @@ use tokio::net::TcpListener;
 
 use crate::common::in_time;
 use crate::process::{Ended, Partix, run};
+use crate::terminal::Terminal;
 
 async fn listener() -> (TcpListener, String) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -21,8 +22,12 @@ struct Log {
 
 impl Log {
     async fn new(values: &[&str]) -> Self {
+        Self::with_partitions(2, values).await
+    }
+
+    async fn with_partitions(partitions: u32, values: &[&str]) -> Self {
         let broker = Broker::default().start();
-        broker.send(CreateTopic::new("log", 2)).await.unwrap().unwrap();
+        broker.send(CreateTopic::new("log", partitions)).await.unwrap().unwrap();
         let (listener, address) = listener().await;
         let server = LineServer::open(&broker, "log", "line").await.unwrap();
         actix::spawn(server.run_until(listener, std::future::pending()));
@@ -58,6 +63,35 @@ async fn it_prints_each_payload_once_and_then_its_counts() {
 
     let second = log.read(&[]).await;
     assert_eq!((&*second.success(), second.last_line()), ("", "fetched=0 committed=0"));
+}
+
+#[actix::test]
+async fn it_says_that_there_are_records_in_partitions_that_it_does_not_read() {
+    let log = Log::with_partitions(4, &["one"]).await;
+    log.publish(2, &["two"]).await;
+    let part = log.read(&[]).await;
+    assert_eq!((&*part.success(), part.last_line()), ("one\n", "fetched=1 committed=1"));
+    assert!(part.stderr.contains("has 4 partitions") && part.stderr.contains("--partitions 4"));
+
+    let whole = log.read(&["--partitions", "4"]).await;
+    assert_eq!((&*whole.success(), &*whole.stderr), ("two\n", "fetched=1 committed=1\n"));
+}
+
+#[actix::test]
+async fn a_follower_says_so_when_another_partition_gets_its_first_record() {
+    let log = Log::new(&["one"]).await;
+    let mut reader = log.start(&["--follow"]);
+    reader.assert_prints(b"one\n").await;
+    log.publish(1, &["two"]).await;
+    reader.says("pass --partitions 2").await;
+}
+
+#[actix::test]
+async fn a_payload_is_escaped_for_a_terminal_and_for_nothing_else() {
+    let log = Log::new(&["\x1b[2J"]).await;
+    assert_eq!(log.read(&[]).await.success(), "\x1b[2J\n");
+    log.publish(0, &["\x1b[2J"]).await;
+    Terminal::start(&[], &["read", &log.address]).shows(r"\u{1b}[2J").await;
 }
 
 #[actix::test]

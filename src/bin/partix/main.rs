@@ -19,6 +19,7 @@ mod signals;
 mod stdin;
 mod tail;
 mod topics;
+mod unread;
 mod values;
 
 use std::time::Duration;

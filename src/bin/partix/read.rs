@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
 use std::process::{ExitStatus, Stdio};
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,6 +12,8 @@ use partix::{Delivery, LineReader, Nack, Retry, Stop};
 use tokio::io::{AsyncWriteExt, Stdout};
 use tokio::sync::Mutex;
 
+use crate::output::escape;
+use crate::unread::UnreadPartitions;
 use crate::{logging, signals};
 
 /// How long the record in hand may take after a signal.
@@ -60,6 +62,7 @@ struct Sink {
     command: Vec<OsString>,
     /// Locked for a whole line, since partitions are read side by side.
     stdout: Mutex<Stdout>,
+    is_terminal: bool,
     is_pipe_closed: Cell<bool>,
 }
 
@@ -83,19 +86,28 @@ async fn read(options: ReadArguments, started: &mut Option<LineReader>) -> Resul
     } else {
         Duration::from_secs(options.timeout)
     };
+    let mut unread = UnreadPartitions::new(&options.address, options.partitions);
     let builder = LineReader::tcp(options.address, options.partitions).timeout(timeout);
     let builder = builder.retry(Retry::attempts(options.attempts));
     let builder = if options.follow { builder.follow() } else { builder };
 
-    let stdout = Mutex::new(tokio::io::stdout());
-    let sink = Rc::new(Sink { command: options.command, stdout, is_pipe_closed: Cell::new(false) });
+    let sink = Rc::new(Sink {
+        command: options.command,
+        stdout: Mutex::new(tokio::io::stdout()),
+        is_terminal: std::io::stdout().is_terminal(),
+        is_pipe_closed: Cell::new(false),
+    });
     let shared = sink.clone();
     let reader =
         started.insert(builder.start(move |delivery| shared.clone().take(delivery)).await?);
     let ended = tokio::select! {
         ending = reader.ended() => ending.map(drop),
         () = stop_requested => reader.consumer().send(Stop::within(STOP_TIME)).await?,
+        never = unread.watch() => match never {},
     };
+    if ended.is_ok() && !options.follow {
+        unread.check().await;
+    }
     if sink.is_pipe_closed.get() { Ok(()) } else { Ok(ended?) }
 }
 
@@ -107,6 +119,7 @@ impl Sink {
                 status if died_of_closed_pipe(status) => Err(self.pipe_closed()),
                 status => Err(Nack::retry(format!("{program:?} ended with {status}"))),
             },
+            None if self.is_terminal => self.print(escape::text(delivery.value()).as_bytes()).await,
             None => self.print(delivery.value()).await,
         }
     }
