@@ -1,30 +1,54 @@
 //! The dashboard's files, which are part of the crate.
 
 use actix_web::http::header;
-use actix_web::web::{ServiceConfig, get};
+use actix_web::web::{ServiceConfig, get, head};
 use actix_web::{HttpRequest, HttpResponse};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
+const STYLE: &str = "text/css; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 9] = [
+macro_rules! asset {
+    ($name:literal, $kind:expr) => {
+        (concat!("/assets/", $name), $kind, include_str!(concat!("dashboard/", $name)))
+    };
+}
+
+/// Each file's path, media type and text. `main.js` is where the scripts begin.
+const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("dashboard/index.html")),
-    ("/assets/style.css", "text/css; charset=utf-8", include_str!("dashboard/style.css")),
-    ("/assets/icon.svg", "image/svg+xml", include_str!("dashboard/icon.svg")),
-    ("/assets/main.js", SCRIPT, include_str!("dashboard/main.js")),
-    ("/assets/api.js", SCRIPT, include_str!("dashboard/api.js")),
-    ("/assets/view.js", SCRIPT, include_str!("dashboard/view.js")),
-    ("/assets/groups.js", SCRIPT, include_str!("dashboard/groups.js")),
-    ("/assets/letters.js", SCRIPT, include_str!("dashboard/letters.js")),
-    ("/assets/records.js", SCRIPT, include_str!("dashboard/records.js")),
+    asset!("icon.svg", "image/svg+xml"),
+    asset!("style.css", STYLE),
+    asset!("tables.css", STYLE),
+    asset!("api.js", SCRIPT),
+    asset!("chart.js", SCRIPT),
+    asset!("dialog.js", SCRIPT),
+    asset!("dom.js", SCRIPT),
+    asset!("format.js", SCRIPT),
+    asset!("group.js", SCRIPT),
+    asset!("letter-actions.js", SCRIPT),
+    asset!("letters.js", SCRIPT),
+    asset!("lists.js", SCRIPT),
+    asset!("liveness.js", SCRIPT),
+    asset!("main.js", SCRIPT),
+    asset!("overview.js", SCRIPT),
+    asset!("publish.js", SCRIPT),
+    asset!("record-controls.js", SCRIPT),
+    asset!("record-pages.js", SCRIPT),
+    asset!("record-rows.js", SCRIPT),
+    asset!("rewind.js", SCRIPT),
+    asset!("survey.js", SCRIPT),
+    asset!("tail.js", SCRIPT),
+    asset!("topic.js", SCRIPT),
+    asset!("urls.js", SCRIPT),
 ];
 
 pub(super) fn files(routes: &mut ServiceConfig) {
-    routes.route("", get().to(add_slash));
-    for (path, kind, text) in FILES {
-        routes.route(
-            path,
-            get().to(move || async move { HttpResponse::Ok().content_type(kind).body(text) }),
-        );
+    for method in [get, head] {
+        routes.route("", method().to(add_slash));
+        for &(path, kind, text) in FILES {
+            let file = move || async move { HttpResponse::Ok().content_type(kind).body(text) };
+            routes.route(path, method().to(file));
+        }
     }
 }
 

@@ -1,6 +1,10 @@
 // The HTTP API. Paths are relative, since the app chooses where the scope is mounted.
 
 const TOKEN = `partix token for ${location.pathname}`;
+const READ_MS = 20_000;
+// By default the server answers every request within a minute.
+const WRITE_MS = 65_000;
+const RETRY_MS = 2000;
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
@@ -8,28 +12,76 @@ export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
 export const topicPath = (topic) => `topics/${encodeURIComponent(topic)}`;
 export const groupPath = ({ topic, group }) => `${topicPath(topic)}/groups/${encodeURIComponent(group)}`;
 
-async function request(path, options) {
-  const headers = hasToken() ? { authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
-  const response = await fetch(path, { headers, ...options });
-  if (response.ok) return response;
-  const { error } = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(error ?? `HTTP status ${response.status}`), { status: response.status });
+// A request that failed. It has no `status` if no whole reply came.
+export class Failure extends Error {
+  constructor(message, status, hadNoEffect = false) {
+    super(message);
+    this.status = status;
+    // Asking again would get the same answer.
+    this.isRefusal = status < 500;
+    // Otherwise a change that was asked for may have been made.
+    this.hadNoEffect = this.isRefusal || hadNoEffect;
+  }
 }
 
-export async function call(method, path, body) {
-  const response = await request(path, { method, body: body && JSON.stringify(body) });
-  return response.status === 204 ? null : response.json();
+function asFailure(error) {
+  if (error instanceof Failure) return error;
+  return new Failure(error.name === "TimeoutError" ? "no reply came in time" : "the connection failed");
+}
+
+async function request(path, { headers = {}, ...options }) {
+  if (hasToken()) headers.authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
+  const response = await fetch(path, { headers, ...options });
+  if (response.ok) return response;
+  if (response.status === 401) dispatchEvent(new Event("signedout"));
+  const { error, no_effect: hadNoEffect } = await response.json().catch(() => ({}));
+  throw new Failure(String(error ?? `HTTP status ${response.status}`), response.status, hadNoEffect);
+}
+
+async function call(path, options) {
+  try {
+    const response = await request(path, options);
+    return response.status === 204 ? null : await response.json();
+  } catch (error) {
+    throw asFailure(error);
+  }
+}
+
+export const read = (path, signal) => call(path, { signal: AbortSignal.any([signal, AbortSignal.timeout(READ_MS)]) });
+
+// Leaving the page does not cancel a change: its outcome is still to be told.
+export function write(method, path, body, headers) {
+  return call(path, { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(WRITE_MS) });
+}
+
+export const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
+
+// Reads until it is answered or refused, and tells `onRetry` of each failure on the way.
+export async function readPatiently(path, signal, onRetry) {
+  for (;;) {
+    try {
+      return await read(path, signal);
+    } catch (failure) {
+      if (failure.isRefusal || signal.aborted) throw failure;
+      onRetry(failure);
+      await sleep(RETRY_MS);
+    }
+  }
 }
 
 // Yields each event's fields. EventSource would not do: it cannot send a token.
 export async function* events(path, signal) {
-  const reader = (await request(path, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", read; !(read = await reader.read()).done; ) {
-    const blocks = (rest + read.value).split("\n\n");
-    rest = blocks.pop();
-    for (const block of blocks) {
-      yield Object.fromEntries(block.split("\n").map((line) => line.match(/^(\w*): (.*)$/s).slice(1)));
+  try {
+    const reader = (await request(path, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
+    for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
+      const blocks = (rest + chunk.value).split("\n\n");
+      rest = blocks.pop();
+      for (const block of blocks) {
+        yield Object.fromEntries(block.split("\n").map((line) => line.match(/^([^:]*):? ?(.*)$/s).slice(1)));
+      }
     }
+  } catch (error) {
+    throw asFailure(error);
   }
 }
 

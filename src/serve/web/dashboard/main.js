@@ -1,100 +1,74 @@
-// The refresh loop, and the table of topics.
+// Shows the page that the address names, or asks for the token.
+//
+// A page is a function of a route and an AbortSignal. It returns its `node`, and a `go` that takes
+// another route to the same topic or group. Each page builds its own nodes and stops at its signal,
+// so a late reply has nowhere to appear.
 
-import { call, curl, hasToken, setToken } from "./api.js";
-import { showGroups } from "./groups.js";
-import { showLetters } from "./letters.js";
-import { browse, browsed, showRecords } from "./records.js";
-import { byId, chart, count, element, keyedList, size, sum } from "./view.js";
+import { hasToken, setToken } from "./api.js";
+import { byId, element, link, patch } from "./dom.js";
+import { groupPage } from "./group.js";
+import { overviewPage } from "./overview.js";
+import { topicPage } from "./topic.js";
+import { currentRoute, groupUrl, homeUrl, topicUrl } from "./urls.js";
 
-const REFRESH_MS = 1000;
+let current;
 
-function topicRow({ name }) {
-  const [partitions, held, rate] = [0, 1, 2].map(() => element("td.number", "–"));
-  const [trend, memory, used] = [chart("Records a second"), element("div"), element("div")];
-  const meter = element("div.meter", used);
-  const link = element("td", element("button.link", name));
-  const node = element("tr", link, partitions, held, rate, element("td", trend.node), element("td.memory", memory, meter));
-  node.onclick = () => {
-    browse(name);
-    for (const row of node.parentNode.children) row.classList.toggle("is-chosen", row === node);
-    byId("records-section").scrollIntoView({ behavior: "smooth", block: "nearest" });
-  };
-  let last;
-  function update(topic, time) {
-    const end = sum(topic.offsets, (it) => it.end);
-    node.classList.toggle("is-chosen", name === browsed());
-    partitions.textContent = count(topic.partitions);
-    held.textContent = count(end - sum(topic.offsets, (it) => it.earliest));
-    if (last && time > last.time) {
-      const perSecond = (1000 * Math.max(0, end - last.end)) / (time - last.time);
-      rate.textContent = count(perSecond);
-      trend.add(time, perSecond);
-    }
-    last = { time, end };
-    meter.hidden = topic.budget === null;
-    if (meter.hidden) {
-      memory.replaceChildren(element("span.muted", "kept by the back end"));
-    } else {
-      memory.replaceChildren(size(topic.bytes), element("span.muted", ` of ${size(topic.budget)}`));
-      used.style.width = `${(100 * topic.bytes) / topic.budget}%`;
-      used.classList.toggle("is-full", topic.bytes > 0.9 * topic.budget);
-    }
+function deadEnd(reason) {
+  const home = element("p", link(homeUrl(), "See all topics and groups"));
+  return { node: element("div#dead-end.card.welcome", element("h1", reason), home) };
+}
+
+function open(route, signal) {
+  if (!route) return deadEnd("There is no such page");
+  // A browser would resolve these away, and so ask about something else.
+  if ([route.topic, route.group].some((name) => name === "." || name === "..")) {
+    return deadEnd("A browser cannot ask for a name that is only dots");
   }
-  return { node, update };
+  return (route.group ? groupPage : route.topic ? topicPage : overviewPage)(route, signal);
 }
 
-const showTopics = keyedList(byId("topics"), (topic) => topic.name, topicRow);
-
-function showOnly(shown) {
-  for (const id of ["sign-in", "empty", "board"]) byId(id).hidden = id !== shown;
+function close() {
+  current?.stop.abort();
+  current = undefined;
+  byId("page").replaceChildren();
 }
 
-function showStatus(text, tone, trouble = "") {
-  byId("status").className = `badge ${tone}`;
-  if (byId("status").textContent !== text) byId("status").textContent = text;
-  Object.assign(byId("trouble"), { textContent: trouble, hidden: !trouble });
-  document.body.classList.toggle("is-stale", Boolean(trouble));
+function showRoute() {
+  const route = currentRoute();
+  const { topic, group } = route ?? {};
+  const place = JSON.stringify(route && [topic, group]);
+  if (place === current?.place) return current.page.go?.(route);
+  close();
+  const stop = new AbortController();
+  current = { place, stop, page: open(route, stop.signal) };
+  document.title = [group, topic, "partix"].filter(Boolean).join(" · ");
+  patch(byId("trail"), topic && link(topicUrl(topic), topic), group && link(groupUrl(route), group));
+  byId("sign-in").hidden = true;
+  byId("page").append(current.page.node);
+  byId("page").focus({ preventScroll: true });
+  scrollTo(0, 0);
 }
 
-function show(overview) {
-  document.body.classList.toggle("is-read-only", overview.read_only);
-  byId("read-only").hidden = !overview.read_only;
-  const steps = [curl("PUT", "topics/orders", '{"partitions": 4}'), curl("POST", "topics/orders/records", "hello")];
-  const inCode = ['broker.send(CreateTopic::new("orders", 4)).await??;', 'broker.send(Publish::new("orders", "hello")).await??;'];
-  const advice = (overview.read_only ? inCode : steps).join("\n");
-  // Writing it again would undo the selection of someone who is copying it.
-  if (byId("first-steps").textContent !== advice) byId("first-steps").textContent = advice;
-  showOnly(overview.topics.length > 0 ? "board" : "empty");
-  showRecords(overview);
-  showTopics(overview.topics, overview.time);
-  showGroups(overview);
-  showLetters(overview);
-}
-
-// The next request is made only once this one is answered, however slow the back end is.
-async function refresh() {
-  try {
-    show(await call("GET", "overview"));
-    showStatus("live", "good");
-  } catch (error) {
-    if (error.status === 401) {
-      showStatus("signed out", "muted");
-      showOnly("sign-in");
-      byId("wrong-token").hidden = !hasToken();
-      byId("token").select();
-      return;
-    }
-    showStatus("offline", "bad", `No answer from the broker: ${error.message}. Trying again.`);
-  }
-  // A hidden tab gets no frames, so it asks for nothing.
-  setTimeout(() => requestAnimationFrame(refresh), REFRESH_MS);
+function askForToken() {
+  close();
+  byId("question")?.close();
+  byId("sign-in").hidden = false;
+  byId("wrong-token").hidden = !hasToken();
+  byId("token").select();
 }
 
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
   setToken(byId("token").value.trim());
-  showOnly(null);
-  refresh();
+  showRoute();
 };
 
-refresh();
+addEventListener("keydown", (event) => {
+  const search = document.querySelector("input[type=search]");
+  if (event.key !== "/" || !search || event.target.closest("input, textarea, select, dialog")) return;
+  event.preventDefault();
+  search.select();
+});
+addEventListener("signedout", askForToken);
+addEventListener("hashchange", showRoute);
+showRoute();

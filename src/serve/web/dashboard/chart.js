@@ -1,0 +1,48 @@
+// Small pictures of figures.
+
+import { element } from "./dom.js";
+import { count } from "./format.js";
+
+export const SPAN_MS = 60_000;
+// Samples further apart than this are not joined, since what lay between them is not known.
+export const BREAK_MS = 6000;
+// Keeps a lag of one from looking like a mountain.
+const LOWEST_TOP = 10;
+
+function shape(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+export const peakOf = (samples) => Math.max(0, ...samples.map(([, value]) => value));
+
+// The minute up to `now`, from samples of [time, value].
+export function chart(label, samples, now) {
+  const top = Math.max(peakOf(samples), LOWEST_TOP);
+  const runs = [];
+  let previous = -Infinity;
+  for (const [time, value] of samples.filter(([time]) => time >= now - SPAN_MS && time <= now)) {
+    if (time - previous > BREAK_MS) runs.push([]);
+    runs.at(-1).push([100 - (100 * (now - time)) / SPAN_MS, 100 - (100 * value) / top].map((it) => it.toFixed(1)));
+    previous = time;
+  }
+  const description = `${label} in the last minute, at most ${count(peakOf(samples))}`;
+  return shape(
+    "svg",
+    { class: "chart", viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img" },
+    shape("title", {}, description),
+    shape("path", { class: "base", d: "M0 100H100" }),
+    shape("path", { class: "area", d: runs.map((run) => `M${run[0][0]},100L${run.join("L")}V100Z`).join("") }),
+    shape("path", { class: "line", d: runs.map((run) => `M${run.join("L")}`).join("") }),
+  );
+}
+
+export function meter(part, whole, tone = "accent") {
+  const filled = element(`div.${tone}`);
+  filled.style.width = part > 0 ? `max(2px, ${Math.min(100, (100 * part) / whole).toFixed(1)}%)` : "0";
+  return element("div.meter", filled);
+}
+
+export const memoryMeter = ({ bytes, budget }) => meter(bytes, budget, bytes > 0.9 * budget ? "warn" : "accent");

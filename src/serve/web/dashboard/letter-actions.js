@@ -1,0 +1,59 @@
+// The dialogs that redrive and purge dead letters. Each sends the ids that it asked about, and the
+// log that they count in, so a letter that arrives meanwhile is not touched.
+
+import { groupPath, write } from "./api.js";
+import { ask } from "./dialog.js";
+import { element, named } from "./dom.js";
+import { count, plural } from "./format.js";
+import { withQuery } from "./urls.js";
+
+const LISTED = 8;
+
+const whose = (group) => [" of ", named(group.group), " on ", named(group.topic)];
+const notFound = (number) => (number > 0 ? ` ${count(number)} had gone already, or could not be taken.` : "");
+
+// `send` gets the request's body, and resolves to the toast.
+function askAbout({ group, page, letters, isChosen, afterwards }, { verb, tone, effect }, send) {
+  const origins = letters.slice(0, LISTED).map((it) => it.origin).join(", ");
+  const rest = letters.length > LISTED ? ` and ${count(letters.length - LISTED)} more` : "";
+  const which = `Only what ${isChosen ? "you chose" : "is shown"}: ${origins}${rest}.`;
+  const body = { log: page.log, only: letters.map((it) => it.id) };
+  ask({
+    title: [`${verb} ${plural(letters.length, "dead letter")}`, ...whose(group), "?"],
+    content: [element("p", effect), element("p.muted", which)],
+    verb,
+    tone,
+    action: verb.toLowerCase(),
+    ifUnknown: "Look at the list before you try again.",
+    async act() {
+      const outcome = await send(body);
+      afterwards();
+      return outcome;
+    },
+  });
+}
+
+export function askToRedrive(selection) {
+  const { group, letters } = selection;
+  const effect = "A running consumer will put each through its handler. One that fails again becomes a new letter.";
+  askAbout(selection, { verb: "Redrive", effect }, async (body) => {
+    const { redriven, handled, failed_again: failed } = await write("POST", `${groupPath(group)}/redrive`, body);
+    const subject = ["Redrive", ...whose(group)];
+    if (redriven === null) return { message: [...subject, ": still under way."], tone: "warn" };
+    const counts = `: ${count(handled)} handled, ${count(failed)} failed again.`;
+    const tone = handled === letters.length ? "good" : "warn";
+    return { message: [...subject, counts, notFound(letters.length - handled - failed)], tone };
+  });
+}
+
+export function askToPurge(selection) {
+  const { group, page, letters } = selection;
+  const path = withQuery(`${groupPath(group)}/dead-letters`, { dead_letter_topic: page.dead_letter_topic });
+  const effect = "The group will never handle what you purge. This cannot be undone.";
+  askAbout(selection, { verb: "Purge", tone: "danger", effect }, async (body) => {
+    const { purged } = await write("DELETE", path, body);
+    const untouched = letters.length - purged;
+    const message = [`Purged ${plural(purged, "dead letter")}`, ...whose(group), ".", notFound(untouched)];
+    return { message, tone: untouched === 0 ? "good" : "warn" };
+  });
+}

@@ -1,0 +1,110 @@
+// The lists of groups and of topics. Only their first rows are drawn, so thousands cost little.
+
+import { chart, memoryMeter } from "./chart.js";
+import { badge, button, element, link, patch, table } from "./dom.js";
+import { count, plural, sentence, size } from "./format.js";
+import { historyOf, keyOf, rateOf } from "./survey.js";
+import { groupUrl, topicUrl } from "./urls.js";
+
+const MORE_ROWS = 100;
+
+const TONES = {
+  stalled: "bad",
+  "not moving": "bad",
+  ended: "bad",
+  "no consumer": "warn",
+  paused: "warn",
+  working: "good",
+  "caught up": "good",
+};
+
+// For the states that the server gives no reason for.
+const REASONS = {
+  "not moving": "a partition has lag and an owner, but its commit is not moving",
+  unknown: "its consumers are in another process, and no commit has been seen yet",
+};
+
+export const isFailing = (group) => TONES[group.state] === "bad";
+export const reasonOf = (group) => group.reason ?? REASONS[group.state];
+export const letterCount = (group) => `${group.dead_letters_at_most ? "up to " : ""}${count(group.dead_letters)}`;
+
+export function rateText(item) {
+  const rate = rateOf(item);
+  return rate === undefined ? "–" : count(rate);
+}
+
+// A group that has lost records is not shown in green, however well it is doing now.
+export function stateBadges(group) {
+  const tone = TONES[group.state] ?? "muted";
+  const state = badge(group.state, `state.${group.missed > 0 && tone === "good" ? "muted" : tone}`);
+  return element("span.badges", state, group.missed > 0 && badge(`${count(group.missed)} missed`, "bad"));
+}
+
+function list(id, columns, firstRows, contentsOf) {
+  const rows = table(`#${id}.list`, columns);
+  const note = element(`span#${id}-note`);
+  const more = button(`#more-${id}`, "Show more", () => {
+    limit += MORE_ROWS;
+    draw();
+  });
+  let limit = firstRows;
+  let latest;
+
+  function draw() {
+    const { items, unsent, now, ifNone } = latest;
+    const shown = items.slice(0, limit);
+    const total = items.length + unsent;
+    rows.show(shown, keyOf, (item) => contentsOf(item, now));
+    more.hidden = shown.length === items.length;
+    const part = `Showing ${count(shown.length)} of ${count(total)}.${more.hidden ? " Filter to find the rest." : ""}`;
+    patch(note, total === 0 ? ifNone : shown.length < total && part);
+  }
+
+  // `unsent` counts those that the server left out of its reply.
+  function update(items, { unsent = 0, now, ifNone }) {
+    latest = { items, unsent, now, ifNone };
+    draw();
+  }
+
+  more.hidden = true;
+  patch(note, "Loading…");
+  return { node: element("div.card", rows.node, element("div.foot", note, more)), update };
+}
+
+export function groupList(firstRows) {
+  const columns = {
+    name: "Group",
+    condition: "State",
+    "letters.number": "Dead letters",
+    "lag.number": "Lag",
+    trend: "Lag, last minute",
+  };
+  return list("groups", columns, firstRows, (group, now) => [
+    [link(groupUrl(group), group.group), element("div.muted.small", "on ", link(topicUrl(group.topic), group.topic))],
+    [stateBadges(group), reasonOf(group) && element("div.reason.small", sentence(reasonOf(group)))],
+    element(group.dead_letters > 0 ? "span.bad" : "span.muted", letterCount(group)),
+    count(group.lag),
+    chart("Lag", historyOf(group).lags, now),
+  ]);
+}
+
+export function topicList(firstRows) {
+  const columns = {
+    name: "Topic",
+    memory: "Memory",
+    "held.number": "Records held",
+    "rate.number": "Records / s",
+    trend: "Rate, last minute",
+  };
+  const memory = (topic) =>
+    topic.bytes === null || topic.budget === null
+      ? element("span.muted", "kept by the back end")
+      : [size(topic.bytes), element("span.muted", ` of ${size(topic.budget)}`), memoryMeter(topic)];
+  return list("topics", columns, firstRows, (topic, now) => [
+    [link(topicUrl(topic.name), topic.name), element("div.muted.small", plural(topic.partitions, "partition"))],
+    memory(topic),
+    count(topic.records),
+    rateText(topic),
+    chart("Records a second", historyOf(topic).rates, now),
+  ]);
+}

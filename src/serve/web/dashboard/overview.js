@@ -1,0 +1,101 @@
+// The first page: every group, those in trouble first, and every topic.
+
+import { curl } from "./api.js";
+import { element, patch, section, tile } from "./dom.js";
+import { count, plural, sum } from "./format.js";
+import { groupList, topicList } from "./lists.js";
+import { refresh } from "./liveness.js";
+import { isComplete, rateOf, watchSurvey } from "./survey.js";
+import { homeUrl } from "./urls.js";
+
+const FIRST_ROWS = 25;
+
+function firstSteps(isReadOnly) {
+  const steps = isReadOnly
+    ? ['broker.send(CreateTopic::new("orders", 4)).await??;', 'broker.send(Publish::new("orders", "hello")).await??;']
+    : [curl("PUT", "topics/orders", '{"partitions": 4}'), curl("POST", "topics/orders/records", "hello")];
+  const advice = element("p", "Create one and publish to it. It will appear here at once.");
+  return [element("h1", "No topics yet"), advice, element("pre", steps.join("\n"))];
+}
+
+// A sum over only some of the groups or topics is a floor, and says so.
+function totals(groups, topics, isWhole) {
+  const figure = (number) => (isWhole ? count(number) : number > 0 ? `≥ ${count(number)}` : "?");
+  const troubled = groups.filter((it) => it.in_trouble).length;
+  const letters = sum(groups, (it) => it.dead_letters);
+  const isBound = groups.some((it) => it.dead_letters_at_most);
+  const rates = topics.map(rateOf).filter((rate) => rate !== undefined);
+  const remark = (text) => element("span.muted.small", text);
+  const having = (value) => plural(groups.filter((it) => value(it) > 0).length, "group");
+  return [
+    tile(`#troubled${troubled > 0 ? ".bad" : ""}`, "Groups in trouble", figure(troubled),
+      remark(`of ${count(groups.length)}${isWhole ? "" : " seen"}`)),
+    tile("#total-lag", "Lag", figure(sum(groups, (it) => it.lag)), remark(`in ${having((it) => it.lag)}`)),
+    tile("#total-letters", "Dead letters", isBound ? `about ${count(letters)}` : figure(letters),
+      remark(`in ${having((it) => it.dead_letters)}`)),
+    tile("#total-rate", "Records / s", rates.length > 0 ? figure(sum(rates, Number)) : "–",
+      remark(`into ${plural(topics.length, "topic")}`)),
+  ];
+}
+
+export function overviewPage(route, signal) {
+  const filter = element("input#filter", {
+    type: "search",
+    value: route.filter,
+    placeholder: "Filter topics and groups",
+    ariaLabel: "Filter topics and groups",
+    ariaKeyShortcuts: "/",
+  });
+  const [groups, topics] = [groupList(FIRST_ROWS), topicList(FIRST_ROWS)];
+  const tiles = element("div.tiles.figures");
+  const empty = element("div#empty.card.welcome", { hidden: true });
+  const board = element("div#board",
+    element("div.heading.title", element("h1", "Overview"), filter),
+    tiles,
+    section(".figures", "Groups", null, groups.node),
+    section(".figures", "Topics", null, topics.node));
+  let survey;
+
+  const wanted = () => filter.value.trim();
+
+  // The server filters too, but the survey at hand can be narrowed at once.
+  function draw() {
+    if (!survey) return;
+    const isCurrent = survey.filter === wanted();
+    const matches = (...names) => isCurrent || names.some((it) => it.toLowerCase().includes(wanted().toLowerCase()));
+    const shownGroups = survey.groups.filter((it) => matches(it.topic, it.group));
+    const shownTopics = survey.topics.filter((it) => matches(it.name));
+    const ifNone = (noun, advice) => {
+      if (!isCurrent) return "Looking…";
+      if (!isComplete(survey)) return `It is not known whether there are any ${noun}.`;
+      return wanted() ? `No ${noun} match the filter.` : `No ${noun} yet. ${advice}`;
+    };
+    const now = survey.time;
+    const [moreGroups, moreTopics] = isCurrent ? [survey.more_groups, survey.more_topics] : [0, 0];
+    const advice = "Start a consumer, and its lag shows here.";
+    groups.update(shownGroups, { now, unsent: moreGroups, ifNone: ifNone("groups", advice) });
+    topics.update(shownTopics, { now, unsent: moreTopics, ifNone: ifNone("topics", "") });
+    patch(tiles, ...totals(shownGroups, shownTopics, !survey.trouble && survey.more_groups + survey.more_topics === 0));
+
+    board.hidden = isCurrent && !wanted() && isComplete(survey) && survey.topics.length === 0;
+    empty.hidden = !board.hidden;
+    if (board.hidden) patch(empty, ...firstSteps(survey.read_only));
+  }
+
+  function go({ filter: text }) {
+    filter.value = text;
+    draw();
+    refresh();
+  }
+
+  filter.oninput = () => {
+    history.replaceState(null, "", homeUrl(wanted()));
+    draw();
+    refresh();
+  };
+  watchSurvey(signal, wanted, (latest) => {
+    survey = latest;
+    draw();
+  });
+  return { node: element("div", empty, board), go };
+}

@@ -1,0 +1,59 @@
+// How a record looks in a table.
+
+import { button, element, link, table } from "./dom.js";
+import { count, dateTime, plural, recordId } from "./format.js";
+import { recordUrl, topicUrl } from "./urls.js";
+
+const SHORT_CHARS = 240;
+
+// Long text, of which the rest comes on request.
+export function clipped(text, isWhole = false) {
+  if (isWhole || text.length <= SHORT_CHARS) return element("div.text", text);
+  const more = button(".link", `… ${count(text.length - SHORT_CHARS)} more`, () => {
+    node.replaceChildren(text);
+    node.tabIndex = 0;
+    node.focus({ preventScroll: true });
+  });
+  const node = element("div.text", text.slice(0, SHORT_CHARS).toWellFormed(), more);
+  return node;
+}
+
+// A key or a value, whichever of its forms the API gave.
+function bytes(object, name, ifAbsent, isWhole) {
+  const encoded = object[`${name}_base64`];
+  if (encoded) return element("div", element("span.muted", "base64"), clipped(encoded, isWhole));
+  const text = object[name];
+  return text ? clipped(text, isWhole) : element("span.muted", text === "" ? "empty" : ifAbsent);
+}
+
+export function timeCell({ timestamp }) {
+  return element("time", { title: new Date(timestamp).toString() }, dateTime(timestamp));
+}
+
+// A key leads to the other records that have it.
+export function keyCell(topic, record) {
+  const isSearchable = record.key && record.key.length <= SHORT_CHARS;
+  return isSearchable ? link(topicUrl(topic, { key: record.key }), record.key) : bytes(record, "key", "no key");
+}
+
+export function valueCell(record, isWhole = false) {
+  const header = (it) => element("div.header", element("span.muted", it.name), bytes(it, "value", "null"));
+  const summary = element("summary", plural(record.headers.length, "header"));
+  return [
+    bytes(record, "value", "tombstone", isWhole),
+    record.headers.length > 0 && element("details", { open: isWhole }, summary, ...record.headers.map(header)),
+  ];
+}
+
+export function recordTable({ name, log }) {
+  const rows = table("#records.log", { id: "Record", time: "Time", key: "Key", value: "Value" });
+  return {
+    node: rows.node,
+    body: rows.body,
+    row(record, isWhole) {
+      const id = link(recordUrl(name, record, log), recordId(record));
+      return rows.row(id, timeCell(record), keyCell(name, record), valueCell(record, isWhole));
+    },
+    remark: (text) => element("tr.remark", element("td.warn", { colSpan: 4 }, text)),
+  };
+}

@@ -1,0 +1,129 @@
+// A topic's page: its figures, partitions and groups, above its records.
+
+import { read, topicPath } from "./api.js";
+import { chart, memoryMeter } from "./chart.js";
+import { button, element, link, patch, section, table, tile } from "./dom.js";
+import { count, duration, plural, size, sum, upTo } from "./format.js";
+import { groupList, rateText } from "./lists.js";
+import { watch } from "./liveness.js";
+import { askToPublish } from "./publish.js";
+import { recordControls } from "./record-controls.js";
+import { recordPages } from "./record-pages.js";
+import { historyOf, isComplete, watchSurvey } from "./survey.js";
+import { recordTail } from "./tail.js";
+import { topicUrl } from "./urls.js";
+
+const FIRST_GROUPS = 5;
+const REPLACED =
+  "This topic was replaced: it was made again, or the server restarted. The rows of the old log were cleared.";
+
+function retention(topic) {
+  const rules = [
+    topic.max_age_ms !== null && `kept for ${duration(topic.max_age_ms)}`,
+    topic.drop_oldest && "drops the oldest when full",
+    topic.compact && "compacted",
+    topic.replication > 1 && `${topic.replication} copies`,
+  ];
+  return [plural(topic.partitions, "partition"), ...rules.filter(Boolean)].join(" · ");
+}
+
+function figures(topic, now) {
+  const held = sum(topic.offsets, (it) => it.end - it.earliest);
+  const gone = element("span.muted.small", `${count(sum(topic.offsets, (it) => it.earliest))} evicted so far`);
+  const hasMemory = topic.bytes !== null && topic.budget !== null;
+  return [
+    tile("#held", "Records held", `${held > 0 ? upTo(topic) : ""}${count(held)}`, gone),
+    hasMemory && tile("#memory", `Memory, of ${size(topic.budget)}`, size(topic.bytes), memoryMeter(topic)),
+    tile("#rate.wide", "Records / s", rateText(topic), chart("Records a second", historyOf(topic).rates, now)),
+  ];
+}
+
+function partitionList(name) {
+  const columns = { name: "Partition", "earliest.number": "Earliest", "end.number": "End", "held.number": "Held" };
+  const rows = table("#partitions.list", columns);
+  const contentsOf = ({ partition, earliest, end }) => [
+    link(topicUrl(name, { partition }), `p${partition}`),
+    String(earliest),
+    String(end),
+    count(end - earliest),
+  ];
+  return {
+    node: element("details.figures", element("summary", "Offsets of each partition"), element("div.card", rows.node)),
+    update: (topic) => rows.show(topic.offsets, (it) => it.partition, contentsOf),
+  };
+}
+
+export function topicPage(firstRoute, signal) {
+  const name = firstRoute.topic;
+  const [groups, partitions, controls] = [groupList(FIRST_GROUPS), partitionList(name), recordControls(name)];
+  const [summary, tiles, records] = [element("p.muted"), element("div.tiles.figures"), element("div")];
+  const notice = element("p#page-note.notice.warn", { role: "status" });
+  const publish = button("#publish.writes", "Publish…", () => askToPublish(topic));
+  const loading = element("p.foot", "Loading…");
+  const body = element("div", { hidden: true },
+    tiles,
+    partitions.node,
+    section(".figures", "Groups", null, groups.node),
+    section("#records-section", "Records", controls.node, records));
+  let [route, now] = [firstRoute, 0];
+  // The last description, which stays when the topic goes, to tell a successor by.
+  let topic;
+  // The pages or the tail being shown, and what stops them.
+  let view;
+
+  function closeRecords() {
+    view?.stop.abort();
+    view = undefined;
+    records.replaceChildren();
+  }
+
+  function openRecords() {
+    closeRecords();
+    const stop = new AbortController();
+    view = { stop, ...(route.isTail ? recordTail : recordPages)(topic, route, AbortSignal.any([signal, stop.signal])) };
+    controls.show(topic, route);
+    records.append(view.node);
+  }
+
+  function show(latest) {
+    loading.hidden = true;
+    body.hidden = publish.hidden = !latest;
+    if (!latest) {
+      closeRecords();
+      patch(summary);
+      return patch(notice, topic ? "This topic is gone, and its rows were cleared." : "There is no such topic.");
+    }
+    const isReplaced = topic && topic.log !== latest.log;
+    const needsOpening = isReplaced || !view;
+    topic = latest;
+    if (needsOpening) {
+      patch(notice, isReplaced && REPLACED);
+      openRecords();
+    }
+    patch(summary, retention(topic));
+    patch(tiles, ...figures(topic, now));
+    partitions.update(topic);
+    controls.update(topic);
+    view.update(topic);
+  }
+
+  function showGroups(survey) {
+    now = survey.time;
+    const isWhole = isComplete(survey) && survey.more_groups === 0;
+    const ifNone = isWhole ? "No group reads this topic." : "It is not known whether any group reads this topic.";
+    groups.update(survey.groups.filter((it) => it.topic === name), { now, ifNone });
+  }
+
+  function go(next) {
+    route = next;
+    if (!view) return;
+    patch(notice);
+    openRecords();
+  }
+
+  publish.hidden = true;
+  watch(signal, () => read(topicPath(name), signal), show);
+  watchSurvey(signal, () => name, showGroups);
+  const title = element("div.heading.title", element("div", element("h1", name), summary), publish);
+  return { node: element("div", title, notice, loading, body), go };
+}

@@ -1,0 +1,48 @@
+// The page's own addresses. They lie in the fragment, so the server needs to know none of them.
+//
+//   #/?filter=bill
+//   #/topics/orders?partition=2&key=ada     also `text`, or `tail`
+//   #/topics/orders/records/p2:73?log=5f1c
+//   #/topics/orders/groups/billing
+
+import { recordId } from "./format.js";
+
+const PLACE = /^#\/topics\/([^/]+)(?:\/groups\/([^/]+)|\/records\/p(\d+):(\d+))?\/?$/;
+
+// Leaves out the parameters that have no value.
+export function withQuery(path, parameters = {}) {
+  const given = Object.entries(parameters).filter(([, value]) => value !== undefined && value !== null);
+  return given.length > 0 ? `${path}?${new URLSearchParams(given)}` : path;
+}
+
+export const homeUrl = (filter) => withQuery("#/", { filter: filter || null });
+export const topicUrl = (topic, view) => withQuery(`#/topics/${encodeURIComponent(topic)}`, view);
+export const groupUrl = ({ topic, group }) => `${topicUrl(topic)}/groups/${encodeURIComponent(group)}`;
+
+// With its `log`, the link cannot be taken for a record of a later topic of the same name.
+export const recordUrl = (topic, record, log) => withQuery(`${topicUrl(topic)}/records/${recordId(record)}`, { log });
+
+// What the address names, or null if it is none of ours.
+export function currentRoute() {
+  const [, path, search] = location.hash.match(/^([^?]*)(.*)$/s);
+  const query = new URLSearchParams(search);
+  if (["", "#/"].includes(path)) return { filter: query.get("filter") ?? "" };
+  const [, topic, group, recordPartition, offset] = path.match(PLACE) ?? [];
+  const partition = recordPartition ?? query.get("partition");
+  if (!topic || !/^\d*$/.test(partition ?? "")) return null;
+  try {
+    return {
+      topic: decodeURIComponent(topic),
+      group: group && decodeURIComponent(group),
+      partition: partition ? Number(partition) : null,
+      offset: offset ? Number(offset) : null,
+      log: query.get("log"),
+      key: query.get("key"),
+      text: query.get("text"),
+      isTail: query.has("tail"),
+    };
+  } catch {
+    // A stray percent sign.
+    return null;
+  }
+}
