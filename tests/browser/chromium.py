@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 90
 
 FLAGS = [
     "--headless",
@@ -26,16 +26,10 @@ FLAGS = [
     "--lang=en-US",
 ]
 
-# Resolves at the first change to the page after which the condition holds.
-UNTIL = """new Promise((resolve, reject) => {
-  const $ = (selector) => document.querySelector(selector);
-  const text = (selector) => $(selector)?.checkVisibility() ? $(selector).innerText : "";
-  const check = () => (%s) && (observer.disconnect(), resolve(true));
-  const observer = new MutationObserver(check);
-  observer.observe(document, { subtree: true, childList: true, attributes: true, characterData: true });
-  setTimeout(() => reject(new Error("the page still says: " + document.body.innerText)), 40000);
-  check();
-})"""
+HELPERS = (Path(__file__).parent / "helpers.js").read_text()
+
+# Each key's code, and the text that it types.
+KEYS = {"Tab": (9, ""), "Enter": (13, "\r"), "Escape": (27, ""), " ": (32, " "), "/": (191, "/")}
 
 
 class Chromium:
@@ -46,7 +40,8 @@ class Chromium:
 
         def place_pipes() -> None:
             # Chromium expects them at 3 and 4, where either may be already.
-            moved = [fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 10) for end in (their_input, their_output)]
+            ends = (their_input, their_output)
+            moved = [fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 10) for end in ends]
             os.dup2(moved[0], 3)
             os.dup2(moved[1], 4)
 
@@ -56,19 +51,13 @@ class Chromium:
             ["chromium", *FLAGS, *sandbox, f"--user-data-dir={self._profile.name}", "about:blank"],
             stderr=subprocess.DEVNULL,
             close_fds=False,
-            preexec_fn=place_pipes,
+            preexec_fn=place_pipes,  # noqa: PLW1509 - it is started before any thread is
         )
         os.close(their_input)
         os.close(their_output)
         self._buffer = b""
         self._last_id = 0
-        self._tab: dict[str, str] = {}
         self.events: list[dict[str, Any]] = []
-        target = self.call("Target.createTarget", url="about:blank")
-        self._tab = self.call("Target.attachToTarget", flatten=True, **target)
-        for domain in ("Page", "Runtime", "Log", "Network"):
-            self.call(f"{domain}.enable")
-        self.resize(1200, 900)
 
     def close(self) -> None:
         # It exits when its pipe closes.
@@ -80,7 +69,7 @@ class Chromium:
             os.close(self._replies)
             self._profile.cleanup()
 
-    def _receive(self) -> dict[str, Any]:
+    def receive(self) -> dict[str, Any]:
         while b"\0" not in self._buffer:
             is_ready = select.select([self._replies], [], [], PATIENCE_SECONDS)[0]
             chunk = os.read(self._replies, 1 << 20) if is_ready else b""
@@ -93,24 +82,58 @@ class Chromium:
             self.events.append(message)
         return message
 
-    def call(self, method: str, **params: object) -> Any:
+    def call(self, method: str, params: object, session: str | None = None) -> Any:
         self._last_id += 1
-        command = {"id": self._last_id, "method": method, "params": params, **self._tab}
+        command = {"id": self._last_id, "method": method, "params": params}
+        if session:
+            command["sessionId"] = session
         os.write(self._commands, json.dumps(command).encode() + b"\0")
-        while (reply := self._receive()).get("id") != self._last_id:
+        while (reply := self.receive()).get("id") != self._last_id:
             pass
         if "error" in reply:
             raise RuntimeError(f"{method}: {reply['error']}")
         return reply["result"]
 
+
+class Tab:
+    """One tab, used through the mouse and the keyboard. Scripts may call what helpers.js defines."""
+
+    def __init__(self, browser: Chromium) -> None:
+        self._browser = browser
+        self._target = browser.call("Target.createTarget", {"url": "about:blank"})
+        attached = browser.call("Target.attachToTarget", {"flatten": True, **self._target})
+        self._session = attached["sessionId"]
+        for domain in ("Page", "Runtime", "Log", "Network"):
+            self.call(f"{domain}.enable")
+        self.call("Emulation.setFocusEmulationEnabled", enabled=True)
+        self.run_in_every_page(HELPERS)
+        self.resize(1200, 900)
+
+    def close(self) -> None:
+        self._browser.call("Target.closeTarget", self._target)
+        self._browser.events.clear()
+
+    def call(self, method: str, **params: object) -> Any:
+        return self._browser.call(method, params, self._session)
+
     def seen(self, method: str) -> list[Any]:
-        return [event["params"] for event in self.events if event["method"] == method]
+        ours = (it for it in self._browser.events if it.get("sessionId") == self._session)
+        return [event["params"] for event in ours if event["method"] == method]
+
+    def run_in_every_page(self, script: str) -> None:
+        self.call("Page.addScriptToEvaluateOnNewDocument", source=script)
+
+    def _load(self, method: str, **params: object) -> None:
+        loads = len(self.seen("Page.loadEventFired"))
+        self.call(method, **params)
+        while len(self.seen("Page.loadEventFired")) == loads:
+            self._browser.receive()
 
     def open(self, url: str) -> None:
-        self.events.clear()
-        self.call("Page.navigate", url=url)
-        while not self.seen("Page.loadEventFired"):
-            self._receive()
+        self._load("Page.navigate", url=url)
+
+    def reload(self) -> None:
+        self._load("Page.reload")
 
     def evaluate(self, script: str) -> Any:
         reply = self.call("Runtime.evaluate", expression=script, awaitPromise=True, returnByValue=True)
@@ -118,29 +141,68 @@ class Chromium:
             raise AssertionError(f"{script}\n{reply['result'].get('description')}")
         return reply["result"].get("value")
 
+    def _helper(self, name: str, *arguments: object) -> Any:
+        return self.evaluate(f"{name}(...{json.dumps(arguments)})")
+
+    def text(self, selector: str) -> str:
+        return str(self._helper("text", selector))
+
+    def texts(self, selector: str) -> list[str]:
+        return list(self._helper("texts", selector))
+
+    def is_in_view(self, selector: str) -> bool:
+        return bool(self._helper("isInView", selector))
+
     def until(self, condition: str) -> None:
-        """Waits for a JavaScript condition, in which `$(selector)` and `text(selector)` work."""
-        self.evaluate(UNTIL % condition)
+        self.evaluate(f"until(() => {condition})")
 
     def until_text(self, selector: str, words: str) -> None:
         self.until(f"text({json.dumps(selector)}).includes({json.dumps(words)})")
 
+    def until_texts(self, selector: str, wanted: list[str]) -> None:
+        self.until(f"JSON.stringify(texts({json.dumps(selector)})) === JSON.stringify({json.dumps(wanted)})")
+
+    def until_count(self, selector: str, number: int) -> None:
+        self.until(f"texts({json.dumps(selector)}).length === {number}")
+
     def click(self, selector: str) -> None:
         """Clicks with the mouse, so that a hidden or covered element fails as it would for a user."""
+        for _ in range(5):
+            x, y = self._helper("aimAt", selector)
+            for kind in ("mousePressed", "mouseReleased"):
+                self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+            if self._helper("wasHit"):
+                return
+        raise AssertionError(f"{selector} cannot be clicked")
+
+    def press(self, key: str) -> None:
+        code, text = KEYS[key]
+        for kind in ("keyDown", "keyUp"):
+            self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text)
+
+    def tab_to(self, selector: str) -> None:
         self.until(f"$({json.dumps(selector)})?.checkVisibility()")
-        x, y = self.evaluate(
-            f"""{{ const node = document.querySelector({json.dumps(selector)});
-                node.scrollIntoView({{ block: "center", behavior: "instant" }});
-                const box = node.getBoundingClientRect();
-                [box.x + box.width / 2, box.y + box.height / 2] }}"""
-        )
-        for kind in ("mousePressed", "mouseReleased"):
-            self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+        for _ in range(100):
+            if self.evaluate(f"document.activeElement.matches({json.dumps(selector)})"):
+                return
+            self.press("Tab")
+        raise AssertionError(f"Tab does not reach {selector}")
+
+    def type(self, text: str) -> None:
+        self.call("Input.insertText", text=text)
+
+    def fill(self, selector: str, text: str) -> None:
+        self.click(selector)
+        self.evaluate("document.activeElement.select()")
+        self.type(text)
+
+    def choose(self, selector: str, value: str) -> None:
+        """Sets a field whose picker is the browser's own, and so not in the page."""
+        self._helper("choose", selector, value)
 
     def resize(self, width: int, height: int) -> None:
-        self.call(
-            "Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False
-        )
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600}
+        self.call("Emulation.setDeviceMetricsOverride", **size)
 
     def photograph(self, stem: Path) -> None:
         """Saves the window in light and in dark."""

@@ -15,7 +15,7 @@ class Metrics(unittest.TestCase):
         service.request("PUT", f"/partix/topics/{name}", {"partitions": 2})
         service.request("PUT", f"/partix/topics/{name}/groups/{name}")
         service.request("POST", "/orders", {"customer": "ada", "cents": 950})
-        metrics = service.request("GET", "/partix/metrics")
+        metrics = service.request("GET", "metrics")
         self.assertIn('partix_group_members{topic="é \\"a\\\\b\\"} 1 #"', metrics)
         self.assertIn("partix_handler_seconds_total{", metrics)
 

@@ -4,41 +4,101 @@ import http.client
 import json
 import os
 import subprocess
+import threading
+import time
+from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import quote, urlsplit
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
+PATIENCE_SECONDS = 45
+
+
+def eventually(condition: Callable[[], object], what: str) -> None:
+    """For what a server tells only when it is asked."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.05)
+
+
+def topic_path(topic: str) -> str:
+    return f"topics/{quote(topic, safe='')}"
+
+
+def group_path(topic: str, group: str) -> str:
+    return f"{topic_path(topic)}/groups/{quote(group, safe='')}"
 
 
 class Service:
-    def __init__(self, program: str, *arguments: str, token: str = "") -> None:
+    def __init__(self, program: str, *arguments: str, token: str = "", backend: str = "memory://") -> None:
         self._token = token
         self._process = subprocess.Popen(
             [TARGET / "debug" / program, *arguments],
-            env={"PORT": "0", "PARTIX_TOKEN": token},
+            env={"PORT": "0", "PARTIX_TOKEN": token, "PARTIX_URL": backend},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
-        self.url = "http://" + self.says(" on http://")
+        self._lines: list[str] = []
+        self._reader = threading.Thread(target=self._lines.extend, args=[self._process.stdout], daemon=True)
+        self._reader.start()
+        eventually(lambda: self.said(" on http://") or self._process.poll() is not None, f"{program} listens")
+        assert self.said(" on http://"), f"{program} ended: {self._lines}"
+        url = urlsplit("http://" + self.said(" on http://")[0])
+        self.port = url.port or 0
+        self.scope = url.path.rstrip("/")
 
     def close(self) -> None:
         with self._process:
             self._process.kill()
+            self._reader.join()
 
-    def says(self, words: str) -> str:
-        """Skips to `words` in its output, and returns the rest of that line."""
-        for line in self._process.stdout or []:
-            if words in line:
-                return line.split(words, 1)[1].strip()
-        raise AssertionError(f"it ended without saying {words!r}")
+    def said(self, words: str) -> list[str]:
+        """The rest of each line so far that has `words` in it."""
+        return [line.split(words, 1)[1].strip() for line in self._lines.copy() if words in line]
 
-    def request(self, method: str, path: str, body: object = None) -> str:
-        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=60)
+    def send(self, method: str, path: str, body: object = None) -> tuple[int, http.client.HTTPMessage, str]:
+        """A path with no leading slash is within the scope."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=90)
         headers = {"content-type": "application/json", "authorization": f"Bearer {self._token}"}
-        connection.request(method, path, None if body is None else json.dumps(body), headers)
+        whole_path = path if path.startswith("/") else f"{self.scope}/{path}"
+        connection.request(method, whole_path, None if body is None else json.dumps(body), headers)
         response = connection.getresponse()
         text = response.read().decode()
         connection.close()
-        assert response.status < 300, f"{method} {path}: {response.status} {text}"
-        return text
+        return response.status, response.headers, text
+
+    def request(self, method: str, path: str, body: object = None) -> Any:
+        status, headers, text = self.send(method, path, body)
+        assert status < 300, f"{method} {path}: {status} {text}"
+        return json.loads(text) if headers.get_content_type() == "application/json" else text
+
+    def create(self, topic: str, partitions: int = 1, **settings: object) -> None:
+        self.request("PUT", topic_path(topic), {"partitions": partitions, **settings})
+
+    def publish(self, topic: str, values: list[str], **fields: object) -> None:
+        """Every record gets the `fields`, such as a key or a timestamp."""
+        self.request("POST", f"{topic_path(topic)}/batch", {"records": [{"value": it, **fields} for it in values]})
+
+    def commits(self, topic: str, group: str) -> list[int]:
+        return [it["committed"] for it in self.request("GET", group_path(topic, group))["offsets"]]
+
+    def until_caught_up(self, topic: str, group: str) -> None:
+        eventually(lambda: self.request("GET", group_path(topic, group))["lag"] == 0, f"{group} catches up")
+
+    def letters(self, topic: str, group: str) -> list[str]:
+        page = self.request("GET", f"{group_path(topic, group)}/dead-letters?max=1000")
+        return [it["value"] for it in page["dead_letters"]]
+
+
+class App(Service):
+    """The program in app.rs."""
+
+    def __init__(self, backend: str) -> None:
+        super().__init__("examples/browser_app", backend=backend)
+
+    def consume(self, topic: str, group: str, faults: dict[str, str], name: str = "worker", **more: object) -> None:
+        body = {"topic": topic, "group": group, "name": name, "faults": list(faults.items()), **more}
+        self.request("POST", "/consumers", body)

@@ -1,0 +1,133 @@
+"""Dead letters: what is shown is what is acted on, and the outcome is told as it was."""
+
+from case import LETTERS, MARKUP, AppTest, group_row, numbered
+from service import eventually
+
+FAULTS = {"review": "reject", "poison": "reject_always"}
+
+
+class Letters(AppTest):
+    def fail_on(self, values: list[str], topic: str = "") -> None:
+        self.app.publish(topic or self.topic, values)
+        self.app.until_caught_up(topic or self.topic, self.group)
+
+    def start_with(self, values: list[str]) -> None:
+        self.app.create(self.topic)
+        self.app.consume(self.topic, self.group, FAULTS)
+        self.fail_on(values)
+        self.visit(self.group_place)
+        self.page.until_texts(LETTERS, values[:50])
+
+    def confirm_after_two_more_arrive(self, verb: str) -> None:
+        self.start_with([f"review {MARKUP}"])
+        self.page.click(f"#{verb.lower()}")
+        self.page.until_text("#question", f"{verb} 1 dead letter of {self.group} on {self.topic}?")
+        self.fail_on(["review 2", "review 3"])
+        self.page.until_text("#letters-changed", "2 more to show")
+        self.assertEqual(self.page.texts(LETTERS), [f"review {MARKUP}"])
+        self.photograph(verb.lower())
+        self.page.click("#confirm")
+
+    def test_a_purge_spares_letters_that_arrive_while_it_asks(self) -> None:
+        self.confirm_after_two_more_arrive("Purge")
+        self.page.until_text("#toast", "Purged 1 dead letter of")
+        self.page.until_texts(LETTERS, ["review 2", "review 3"])
+        self.assertEqual(self.app.letters(self.topic, self.group), ["review 2", "review 3"])
+
+    def test_a_redrive_spares_letters_that_arrive_while_it_asks(self) -> None:
+        self.confirm_after_two_more_arrive("Redrive")
+        self.page.until_text("#toast", "1 handled, 0 failed again.")
+        self.page.until_texts(LETTERS, ["review 2", "review 3"])
+        eventually(lambda: self.app.said("handled "), "the handler reports")
+        self.assertEqual(self.app.said("handled "), [f"review {MARKUP}"])
+
+    def test_only_the_chosen_letters_are_taken_and_only_after_a_yes(self) -> None:
+        self.start_with(numbered("review", 0, 5))
+        self.page.click("#purge")
+        self.page.click("#cancel")
+        for row in (2, 4):
+            self.page.click(f"#letters tbody tr:nth-child({row}) input")
+        self.page.until_text("#redrive", "Redrive 2 chosen")
+        self.page.click("#redrive")
+        self.page.until_text("#question", "Only what you chose: p0:1, p0:3.")
+        self.page.click("#confirm")
+        self.page.until_texts(LETTERS, ["review 0", "review 2", "review 4"])
+        eventually(lambda: self.app.said("handled ") == ["review 1", "review 3"], "just those two are handled")
+
+        self.page.click("#letters tbody tr:nth-child(2) input")
+        self.page.click("#purge")
+        self.page.click("#confirm")
+        self.page.until_texts(LETTERS, ["review 0", "review 4"])
+        self.page.until_texts("#letter-count b", ["2"])
+
+    def test_a_slow_list_of_another_topic_is_neither_shown_nor_purged(self) -> None:
+        eu, us = f"{self.prefix}-eu", f"{self.prefix}-us"
+        for topic in (eu, us):
+            self.app.create(topic)
+            self.app.consume(topic, self.group, FAULTS)
+            self.fail_on([f"review {topic}"], topic)
+        self.visit(f"topics/{eu}/groups/{self.group}")
+        self.page.until_texts(LETTERS, [f"review {eu}"])
+
+        with self.proxy.holding(f"{us}.*dead-letters"):
+            self.go(f"topics/{us}/groups/{self.group}")
+            self.proxy.until(self.proxy.answered, f"{us}.*dead-letters")
+            self.assertEqual(self.page.texts(f"{LETTERS}, #purge, #redrive"), [])
+            self.go(f"topics/{eu}/groups/{self.group}")
+            self.page.until_texts(LETTERS, [f"review {eu}"])
+        self.until_refreshed()
+        self.assertEqual(self.page.texts(LETTERS), [f"review {eu}"])
+
+        self.page.click("#purge")
+        self.page.until_text("#question", f"of {self.group} on {eu}?")
+        self.page.click("#confirm")
+        self.page.until_text("#letters-note", "No dead letters.")
+        self.assertEqual([self.app.letters(it, self.group) for it in (eu, us)], [[], [f"review {us}"]])
+
+    def test_letters_that_fail_again_are_not_called_a_success(self) -> None:
+        self.start_with(numbered("poison", 0, 3))
+        self.page.click("#redrive")
+        self.page.click("#confirm")
+        self.page.until_text("#toast.warn", "0 handled, 3 failed again.")
+        self.page.until_texts(LETTERS, numbered("poison", 0, 3))
+
+    def test_groups_that_share_a_dead_letter_topic_each_count_their_own(self) -> None:
+        strict, shared = f"{self.prefix}-strict", f"{self.prefix}-letters"
+        self.app.create(self.topic)
+        self.app.create(shared)
+        self.app.consume(self.topic, self.group, {"order 0": "reject"}, dead_letter_topic=shared)
+        self.app.consume(self.topic, strict, {"order": "reject"}, dead_letter_topic=shared)
+        self.fail_on(numbered("order", 0, 5))
+        self.app.until_caught_up(self.topic, strict)
+        self.visit(f"?filter={self.prefix}")
+        self.page.until_texts(f"{group_row(self.topic, self.group)} .letters", ["1"])
+        self.page.until_texts(f"{group_row(self.topic, strict)} .letters", ["5"])
+        self.page.click(f"{group_row(self.topic, self.group)} .name > a")
+        self.page.until_texts(LETTERS, ["order 0"])
+
+    def test_the_101st_letter_is_reached_by_paging_and_purged_alone(self) -> None:
+        values = numbered("review", 0, 101)
+        self.start_with(values)
+        for shown in (values[50:100], values[100:]):
+            self.page.click("#next-letters")
+            self.page.until_texts(LETTERS, shown)
+        self.page.until_text("#letters-note", "101 to 101 of 101")
+        self.page.click("#previous-letters")
+        self.page.until_texts(LETTERS, values[50:100])
+        self.page.click("#next-letters")
+        self.page.until_texts(LETTERS, values[100:])
+        self.page.click("#purge")
+        self.page.click("#confirm")
+        self.page.until_texts(LETTERS, values[50:100])
+        self.assertEqual(self.app.letters(self.topic, self.group), values[:100])
+
+    def test_a_purge_whose_reply_is_cut_may_have_happened(self) -> None:
+        self.start_with(["review 0"])
+        self.page.click("#purge")
+        with self.proxy.cutting("^DELETE"):
+            self.page.click("#confirm")
+            self.page.until_text("#outcome", "The purge may or may not have happened.")
+        self.page.click("#cancel")
+        self.page.until_text("#letters-changed", "1 of these is gone")
+        self.page.click("#letters-changed")
+        self.page.until_text("#letters-note", "No dead letters.")
