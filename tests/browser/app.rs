@@ -1,5 +1,5 @@
-//! The app that the browser tests look at: the scope, and routes that start consumers which fail
-//! as a test tells them to. `PARTIX_URL` names the back end.
+//! The app that the browser tests look at: the scope, a read-only one, and routes that start
+//! consumers which fail as a test tells them to. `PARTIX_URL` names the back end.
 
 use std::future::{pending, ready};
 use std::time::Duration;
@@ -92,13 +92,14 @@ async fn copy(broker: Data<Addr<Broker>>, body: Json<CopyBody>) -> Result<HttpRe
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let broker = Broker::connect(std::env::var("PARTIX_URL")?).await?;
     let web = Web::new(&broker, Access::loopback());
-    let mounted = web.clone();
+    let (mounted, read_only) = (web.clone(), Web::new(&broker, Access::loopback().read_only()));
     let server = HttpServer::new(move || {
         App::new()
             .app_data(Data::new(broker.clone()))
             .route("/consumers", post().to(consume))
             .route("/copiers", post().to(copy))
             .service(mounted.scope("/partix"))
+            .service(read_only.scope("/view"))
     })
     .bind("127.0.0.1:0")?;
     println!("dashboard on http://{}/partix/", server.addrs()[0]);

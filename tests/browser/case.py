@@ -16,6 +16,7 @@ BACKEND = os.environ.get("PARTIX_URL", "memory://")
 UP_TO = "" if BACKEND == "memory://" else "up to "
 MARKUP = "<script>window.ran=1</script><img src=x onerror=window.ran=1>"
 
+SURVEY = r"/overview(\?|$)"
 VALUES = "#records td.value"
 LETTERS = "#letters td.value"
 
@@ -59,7 +60,7 @@ class PageTest(unittest.TestCase):
 
     def until_refreshed(self) -> None:
         """Waits until the page has shown figures from after this call, so that one can tell what it did not do."""
-        self.proxy.until_more(r"/overview(\?|$)", 3)
+        self.proxy.until_more(SURVEY, 3)
 
     def photograph(self, name: str) -> None:
         self.page.photograph(TARGET / "screenshots" / BACKEND.split(":")[0] / name)

@@ -138,7 +138,7 @@ class Tab:
     def evaluate(self, script: str) -> Any:
         reply = self.call("Runtime.evaluate", expression=script, awaitPromise=True, returnByValue=True)
         if "exceptionDetails" in reply:
-            raise AssertionError(f"{script}\n{reply['result'].get('description')}")
+            raise AssertionError(f"{script}\n{reply['exceptionDetails']['exception']['description']}")
         return reply["result"].get("value")
 
     def _helper(self, name: str, *arguments: object) -> Any:

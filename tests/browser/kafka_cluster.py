@@ -67,7 +67,7 @@ class Cluster(AppTest):
         self.assertEqual(self.page.text("#state"), "unknown")
         self.page.until("text('#state') !== 'unknown'")
         self.assertEqual(self.page.text("#state"), "not moving")
-        self.assertRegex(self.page.text("#partitions tbody tr"), r"(?s)far-away.*no commit for \d+ s")
+        self.assertRegex(self.page.text("#partitions tbody tr"), r"(?s)far-away.*no commit for \d+ s.*not known here")
         self.assertIn("1 member in other processes", self.page.text("#consumers-note"))
         self.photograph("elsewhere")
 

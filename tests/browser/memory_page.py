@@ -4,7 +4,7 @@ import time
 from datetime import UTC, datetime
 from urllib.parse import quote
 
-from case import LETTERS, MARKUP, VALUES, AppTest, numbered
+from case import LETTERS, MARKUP, SURVEY, VALUES, AppTest, numbered
 from proxy import matching
 from service import App, group_path, topic_path
 
@@ -105,7 +105,7 @@ class Page(AppTest):
         self.assertEqual(matching(self.proxy.answered, "^POST"), [])
         self.page.tab_to("#confirm")
         self.page.press("Enter")
-        self.page.until_texts(LETTERS, ["review 0", "review 2"])
+        self.page.until_texts(LETTERS, ["review 2", "review 0"])
 
     def test_a_thousand_topics_and_groups_leave_the_page_quick_and_can_be_filtered(self) -> None:
         for number in range(1000):
@@ -124,7 +124,7 @@ class Page(AppTest):
 
         self.page.call("Performance.enable", timeDomain="threadTicks")
         before = seconds_of_work()
-        self.proxy.until_more("/overview", 4)
+        self.proxy.until_more(SURVEY, 4)
         each = (seconds_of_work() - before) / 4
         print(f"{each * 1000:.0f} ms of work for each refresh ... ", end="", flush=True)
         self.assertLess(each, 0.15)
@@ -171,6 +171,19 @@ class Page(AppTest):
         ):
             self.go(place)
             self.page.until_text(selector, words)
+
+    def test_a_read_only_dashboard_offers_no_changes(self) -> None:
+        self.app.create(self.topic)
+        self.app.consume(self.topic, self.group, {"": "reject"})
+        self.app.publish(self.topic, ["review"])
+        self.url = self.url.replace("/partix", "/view")
+        self.visit(self.group_place)
+        self.page.until_texts(f"#read-only, #status, {LETTERS}", ["read-only", "live", "review"])
+        self.assertEqual(self.page.texts("main :is(button, input)"), [])
+        self.photograph("read-only")
+        self.page.click("#trail a")
+        self.page.until_texts(f"#status, {VALUES}", ["live", "review"])
+        self.assertEqual(self.page.texts("main button"), ["Find", "Go", "Live tail"])
 
     def test_the_pages_files_answer_head_as_they_do_get(self) -> None:
         for path in ("/partix", "", "assets/main.js", "assets/style.css"):

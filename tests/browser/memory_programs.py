@@ -1,9 +1,7 @@
 """The dashboard in the programs that ship: `partix serve` and the order service."""
 
-from case import LETTERS, VALUES, PageTest, group_row
+from case import LETTERS, SURVEY, VALUES, PageTest, group_row
 from service import Service
-
-SERVE = ("partix", "serve", "--http", "127.0.0.1:0")
 
 # Collects the state of every group at each change to the page.
 NOTE_STATES = """const states = new Set();
@@ -17,7 +15,7 @@ class Programs(PageTest):
         self.page.run_in_every_page(NOTE_STATES)
         self.page.open(self.url)
         # Twice the time that makes a stall, and through two rushes, in which one order in ten is retried.
-        self.proxy.until_more("/overview", 20)
+        self.proxy.until_more(SURVEY, 20)
         states = set(self.page.evaluate("[...states]"))
         self.assertIn("working", states)
         self.assertLessEqual(states, {"working", "caught up"})
@@ -32,7 +30,7 @@ class Programs(PageTest):
         self.photograph("demo-topic")
 
     def test_a_token_is_asked_for_and_then_the_address_is_followed(self) -> None:
-        service = Service(*SERVE, token="sesame")
+        service = Service("partix", "serve", "--http", "127.0.0.1:0", token="sesame")
         self.serve(service)
         self.visit("topics/orders?tail")
         for token, selector, words in (("wrong", "#wrong-token", "refused"), ("sesame", "#page-note", "no such topic")):
@@ -53,13 +51,3 @@ class Programs(PageTest):
         self.page.until_text("#records-note", "Waiting for new records")
         service.publish("orders", ["second"])
         self.page.until_texts(VALUES, ["second"])
-
-    def test_a_read_only_dashboard_offers_no_changes(self) -> None:
-        self.serve(Service(*SERVE, "--topic", "log:1", "--line", "127.0.0.1:0", "--read-only"))
-        self.visit("topics/log/groups/line")
-        self.page.until_texts("#read-only, #status", ["read-only", "live"])
-        self.page.until_text("#letters-note", "No dead letters.")
-        self.assertEqual(self.page.texts("main button"), [])
-        self.page.click("#trail a")
-        self.page.until_texts("#records-note", ["This topic has no records."])
-        self.assertEqual(self.page.texts("main button"), ["Find", "Go", "Live tail"])

@@ -31,12 +31,12 @@ class Relay:
 
     def _connect(self, client: socket.socket) -> None:
         with client, contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.target)) as server:
-            self._sockets |= {client, server}
+            self._sockets.update((client, server))
             try:
                 self.serve(client, server)
             finally:
                 hang_up(client, server)
-                self._sockets -= {client, server}
+                self._sockets.difference_update((client, server))
 
     def serve(self, client: socket.socket, server: socket.socket) -> None:
         raise NotImplementedError

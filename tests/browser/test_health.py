@@ -3,8 +3,8 @@
 import re
 import time
 
-from case import VALUES, AppTest, group_row, numbered
-from service import group_path
+from case import SURVEY, VALUES, AppTest, group_row, numbered
+from service import eventually, group_path
 
 # The page takes 5 s to give up on a reply. The rest is for a busy machine.
 WITHIN_SECONDS = 12
@@ -34,7 +34,7 @@ class Health(AppTest):
         self.page.until_texts("#status, #doubt", ["live"])
 
     def test_a_server_that_never_answered_is_not_said_to_be_empty(self) -> None:
-        with self.proxy.cutting("overview"):
+        with self.proxy.cutting(SURVEY):
             self.visit()
             self.page.until_texts("#status", ["offline"])
             self.assertNotRegex(self.page.text("main"), "No (groups|topics)")
@@ -50,7 +50,7 @@ class Health(AppTest):
         self.page.until_text("#partitions [data-key='2'] .error", "the ledger is locked")
         self.page.until_text("#state", "stalled")
         self.app.publish(self.topic, ["flaky"], partition=0)
-        self.page.until_text("#partitions [data-key='0'] .error", "since passed")
+        self.page.until_text("#partitions [data-key='0'] .error", "moved on since")
 
         self.assertRegex(self.page.text("#reason"), r"(?i)partition 2.*offset 2.*the ledger is locked")
         passing, none, stalled = self.page.texts("#partitions td.error")
@@ -90,5 +90,10 @@ class Health(AppTest):
         self.page.until_text("#missed", "30 records went from the log before this group read them.")
         self.assertIn("30 missed", self.page.text("#partitions"))
 
+        # A consumer steps over the gap and commits, which must not hide it.
         self.app.consume(self.topic, self.group, {})
-        self.page.until_text("#consumers", "It missed 30 records")
+        eventually(lambda: self.app.commits(self.topic, self.group) == [30], "the gap is committed")
+        self.page.until_texts("#partitions td.committed", ["30"])
+        self.until_refreshed()
+        self.assertEqual(self.page.texts("#state .badge"), ["caught up", "30 missed"])
+        self.assertIn("It missed 30 records.", self.page.text("#consumers"))

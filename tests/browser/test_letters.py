@@ -50,14 +50,15 @@ class Letters(AppTest):
         self.page.until_text("#redrive", "Redrive 2 chosen")
         self.page.click("#redrive")
         self.page.until_text("#question", "Only what you chose: p0:1, p0:3.")
+        self.page.until_text("#question", "move to the end of the list")
         self.page.click("#confirm")
-        self.page.until_texts(LETTERS, ["review 0", "review 2", "review 4"])
+        self.page.until_texts(LETTERS, ["review 4", "review 0", "review 2"])
         eventually(lambda: self.app.said("handled ") == ["review 1", "review 3"], "just those two are handled")
 
         self.page.click("#letters tbody tr:nth-child(2) input")
         self.page.click("#purge")
         self.page.click("#confirm")
-        self.page.until_texts(LETTERS, ["review 0", "review 4"])
+        self.page.until_texts(LETTERS, ["review 2", "review 4"])
         self.page.until_texts("#letter-count b", ["2"])
 
     def test_a_slow_list_of_another_topic_is_neither_shown_nor_purged(self) -> None:
@@ -118,7 +119,7 @@ class Letters(AppTest):
         self.page.until_texts(LETTERS, values[100:])
         self.page.click("#purge")
         self.page.click("#confirm")
-        self.page.until_texts(LETTERS, values[50:100])
+        self.page.until_texts(LETTERS, values[:50])
         self.assertEqual(self.app.letters(self.topic, self.group), values[:100])
 
     def test_a_purge_whose_reply_is_cut_may_have_happened(self) -> None:
@@ -128,6 +129,6 @@ class Letters(AppTest):
             self.page.click("#confirm")
             self.page.until_text("#outcome", "The purge may or may not have happened.")
         self.page.click("#cancel")
-        self.page.until_text("#letters-changed", "1 of these is gone")
+        self.page.until_text("#letters-changed", "1 of these has gone")
         self.page.click("#letters-changed")
         self.page.until_text("#letters-note", "No dead letters.")

@@ -82,7 +82,9 @@ class Rewind(AppTest):
             self.page.until("text('#preview .bad').includes('41') && $('#confirm').disabled")
             self.page.fill("#rewind-offset", "7")
             self.page.until_text("#confirm", "Skip 7 records")
+        self.page.press("Enter")
         self.until_refreshed()
+        self.assertEqual(matching(self.proxy.answered, "^POST"), [])
         self.page.click("#confirm")
         self.page.until_text("#toast", "7 skipped.")
         self.assertEqual(self.app.commits(self.topic, self.group), [7])
@@ -107,10 +109,10 @@ class Rewind(AppTest):
 
     def test_the_outcome_is_told_even_if_the_question_was_closed_while_it_waited(self) -> None:
         self.ask()
-        with self.proxy.cutting("^POST"), self.proxy.holding("^POST"):
-            self.page.click("#confirm")
-            self.proxy.until(self.proxy.answered, "^POST")
-            self.page.press("Escape")
-            self.page.until("!$('#question')")
-            self.proxy.close()
-        self.page.until_text("#toast.bad", "may or may not have happened")
+        with self.proxy.cutting("^POST"):
+            with self.proxy.holding("^POST"):
+                self.page.click("#confirm")
+                self.proxy.until(self.proxy.answered, "^POST")
+                self.page.press("Escape")
+                self.page.until("!$('#question')")
+            self.page.until_text("#toast.bad", "may or may not have happened")

@@ -40,6 +40,16 @@ class Tail(AppTest):
         self.until_rows(403, 603)
         self.assertIn("403 earlier records not shown", self.page.text("#records-note"))
 
+    def test_records_that_expire_while_the_stream_is_down_are_counted(self) -> None:
+        brief = f"{self.prefix}-brief"
+        self.app.create(brief, max_age_ms=1000)
+        self.go(f"topics/{brief}?tail")
+        self.page.until_text("#records-note", "Waiting for new records")
+        with self.proxy.cutting("/events"):
+            self.app.publish(brief, numbered("order", 0, 30))
+            self.page.until_text("#held", "30 evicted so far")
+        self.page.until_text("#records-warning", "30 records went from the log before the tail could read them.")
+
     def test_a_stream_that_is_cut_or_frozen_says_so_and_goes_on_with_no_miss_or_repeat(self) -> None:
         with self.proxy.cutting("/events"):
             self.publish(3, 6)

@@ -69,13 +69,15 @@ export async function readPatiently(path, signal, onRetry) {
   }
 }
 
-// Yields each event's fields. EventSource would not do: it cannot send a token.
+// Yields each event's fields, and none for a part of a long event, as a sign of life.
+// EventSource would not do: it cannot send a token.
 export async function* events(path, signal) {
   try {
     const reader = (await request(path, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
     for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
       const blocks = (rest + chunk.value).split("\n\n");
       rest = blocks.pop();
+      if (blocks.length === 0) yield {};
       for (const block of blocks) {
         yield Object.fromEntries(block.split("\n").map((line) => line.match(/^([^:]*):? ?(.*)$/s).slice(1)));
       }

@@ -63,7 +63,10 @@ export function ask({ title, content, verb, tone = "primary", action, ifUnknown,
 
   dialog.setAttribute("aria-labelledby", heading.id);
   dialog.onclose = () => dialog.remove();
-  // Enter must not confirm a question that has only just appeared.
+  // Enter confirms only on the button: not on a question that has just appeared, nor to finish a field.
+  fields.onkeydown = (event) => {
+    if (event.key === "Enter" && event.target.matches("input")) event.preventDefault();
+  };
   cancel.autofocus = !fields.querySelector("input, select, textarea");
   dismiss();
   document.body.append(dialog);

@@ -9,7 +9,8 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 export const recordId = ({ partition, offset }) => `p${partition}:${offset}`;
 
 // The server's messages are clauses, with no capital and no full stop.
-export const sentence = (clause) => clause.charAt(0).toUpperCase() + clause.slice(1).replace(/\.?$/, ".");
+export const sentence = (clause) =>
+  clause.charAt(0).toUpperCase() + clause.slice(1) + (/[.?!]$/.test(clause) ? "" : ".");
 
 // Offsets count records exactly, unless compaction or Kafka's transactions have left holes in them.
 export const upTo = (topic) => (topic.compact || topic.bytes === null ? "up to " : "");

@@ -42,13 +42,14 @@ function alerts(group) {
 }
 
 // An error that is holding its partition up is red. One that has passed is only history.
-function errorCell(group, { partition, committed, stalled, error }) {
-  if (!error) return null;
+function errorCell(group, { partition, owner, committed, stalled, error }) {
+  const isElsewhere = owner !== null && !group.consumers.some((it) => it.running && it.name === owner);
+  if (!error) return isElsewhere && element("span.muted", "not known here");
   const record = link(recordUrl(group.topic, { partition, offset: error.offset }, group.log), `offset ${error.offset}`);
   const when = ` · ${dateTime(error.time)} · ${duration(group.time - error.time)} ago`;
   return [
     element(stalled ? "div.reason.bad" : "div.reason", error.text),
-    element("div.muted.small", record, when, !stalled && committed > error.offset && " · since passed"),
+    element("div.muted.small", record, when, !stalled && committed > error.offset && " · moved on since"),
   ];
 }
 
@@ -82,7 +83,7 @@ function consumerCells(it) {
     [
       badge(state, `state.${tone}`),
       why && element("div.reason.small", sentence(why)),
-      it.skipped > 0 && element("div.bad.small", `It missed ${plural(it.skipped, "record")}, evicted unread.`),
+      it.skipped > 0 && element("div.bad.small", `It missed ${plural(it.skipped, "record")}.`),
     ],
     count(it.handled),
     count(it.retries),

@@ -8,19 +8,20 @@ import { count, plural } from "./format.js";
 import { withQuery } from "./urls.js";
 
 const LISTED = 8;
+const MOVED = " Letters before these are kept, and move to the end of the list.";
 
 const whose = (group) => [" of ", named(group.group), " on ", named(group.topic)];
-const notFound = (number) => (number > 0 ? ` ${count(number)} had gone already, or could not be taken.` : "");
+const notFound = (number) => (number > 0 ? ` ${count(number)} had already gone or moved, or could not be taken.` : "");
 
 // `send` gets the request's body, and resolves to the toast.
-function askAbout({ group, page, letters, isChosen, afterwards }, { verb, tone, effect }, send) {
+function askAbout({ group, page, letters, isChosen, passesOver, afterwards }, { verb, tone, effect }, send) {
   const origins = letters.slice(0, LISTED).map((it) => it.origin).join(", ");
   const rest = letters.length > LISTED ? ` and ${count(letters.length - LISTED)} more` : "";
   const which = `Only what ${isChosen ? "you chose" : "is shown"}: ${origins}${rest}.`;
   const body = { log: page.log, only: letters.map((it) => it.id) };
   ask({
     title: [`${verb} ${plural(letters.length, "dead letter")}`, ...whose(group), "?"],
-    content: [element("p", effect), element("p.muted", which)],
+    content: [element("p", effect), element("p.muted", which, passesOver && MOVED)],
     verb,
     tone,
     action: verb.toLowerCase(),

@@ -1,4 +1,4 @@
-// One group's dead letters, a page at a time, oldest first.
+// One group's dead letters, a page at a time.
 //
 // The rows change only when the user asks. A change on the server is announced above them, and the
 // buttons act on the rows as they stand.
@@ -33,10 +33,10 @@ function difference(shown, latest) {
   const notIn = (page, other) => page.dead_letters.filter((it) => !other.dead_letters.some(({ id }) => id === it.id));
   const [added, gone] = [notIn(latest, shown).length, notIn(shown, latest).length];
   const changes = [
-    gone > 0 && `${count(gone)} of these ${gone === 1 ? "is" : "are"} gone`,
-    added > 0 ? `${count(added)} more to show` : latest.more && !shown.more && "there is a further page",
+    gone > 0 && `${count(gone)} of these ${gone === 1 ? "has" : "have"} gone or moved`,
+    added > 0 ? `${count(added)} more to show` : latest.more && !shown.more && "a further page to show",
   ];
-  return changes.filter(Boolean).join(", and ");
+  return changes.filter(Boolean).join(" · ");
 }
 
 export function letterPanel(firstGroup, signal) {
@@ -68,7 +68,8 @@ export function letterPanel(firstGroup, signal) {
   function selection() {
     const ids = chosenIds();
     const letters = page.dead_letters.filter((it) => ids.length === 0 || ids.includes(it.id));
-    return { group, page, letters, isChosen: ids.length > 0, afterwards: () => turnTo(trail) };
+    const passesOver = trail.length > 0 || letters.some((it, place) => it !== page.dead_letters[place]);
+    return { group, page, letters, isChosen: ids.length > 0, passesOver, afterwards: () => turnTo([]) };
   }
 
   function showControls() {
@@ -83,7 +84,7 @@ export function letterPanel(firstGroup, signal) {
     previous.hidden = trail.length === 0;
     next.hidden = !page.more;
     const total = lastPlace() > group.dead_letters ? "" : ` of ${letterCount(group)}`;
-    const range = `${count(firstPlace() + 1)} to ${count(lastPlace())}${total}, oldest first.`;
+    const range = `${count(firstPlace() + 1)} to ${count(lastPlace())}${total}`;
     patch(note, shown === 0 ? "No dead letters." : (page.more || trail.length > 0) && range);
   }
 
@@ -142,7 +143,7 @@ export function letterPanel(firstGroup, signal) {
     if (!page?.dead_letters.length) return show(latest);
     if (latest.log && latest.log !== page.log) return startOver();
     const changes = difference(page, latest);
-    patch(changed, `${sentence(changes)} Refresh`);
+    patch(changed, `${changes} · Refresh`);
     changed.hidden = !changes;
   }
 

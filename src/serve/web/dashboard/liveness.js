@@ -35,7 +35,7 @@ function judge({ reply, failure, heardAt }, now) {
   if (failure) return ["offline", `The server cannot be reached: ${failure.message}. ${age}`];
   if (quiet > LATE_MS && now - visibleSince < LATE_MS) return ["updating"];
   if (quiet > LATE_MS) return ["no answer", `The server is not answering. ${age}`];
-  if (reply?.silence) return ["back end silent", `The back end is not answering. ${sentence(reply.silence)} ${age}`];
+  if (reply?.silence) return ["back end silent", `${sentence(reply.silence)} ${age}`];
   if (reply?.trouble) return ["partial", `Some topics or groups are left out. ${sentence(reply.trouble)}`];
   return [reply === undefined ? "connecting" : "live"];
 }

@@ -25,11 +25,11 @@ function totals(groups, topics, isWhole) {
   const letters = sum(groups, (it) => it.dead_letters);
   const isBound = groups.some((it) => it.dead_letters_at_most);
   const rates = topics.map(rateOf).filter((rate) => rate !== undefined);
-  const remark = (text) => element("span.muted.small", text);
+  const remark = (text) => element("span.muted.small", text, !isWhole && " seen");
   const having = (value) => plural(groups.filter((it) => value(it) > 0).length, "group");
   return [
     tile(`#troubled${troubled > 0 ? ".bad" : ""}`, "Groups in trouble", figure(troubled),
-      remark(`of ${count(groups.length)}${isWhole ? "" : " seen"}`)),
+      remark(`of ${count(groups.length)}`)),
     tile("#total-lag", "Lag", figure(sum(groups, (it) => it.lag)), remark(`in ${having((it) => it.lag)}`)),
     tile("#total-letters", "Dead letters", isBound ? `about ${count(letters)}` : figure(letters),
       remark(`in ${having((it) => it.dead_letters)}`)),

@@ -14,12 +14,15 @@ const DRAW_MS = 100;
 const RECONNECT_MS = 1000;
 // A stream that says nothing for this long, although it has reason to, is opened again.
 const SILENT_MS = 5000;
+const OPENING_MS = 20_000;
 
 // Reads the topic's events until `signal`, and goes on from the last one after any break.
 function follow(name, signal, onEvent, onChange) {
   const stream = { isOpen: false, trouble: null, behind: 0, checkAgainst };
   let [lastId, heardAt, connection] = [null, 0, null];
-  let [earlierEnds, reopenedFor] = [[], null];
+  // The topic's ends a refresh ago, which the stream has had time to reach. The other two are such
+  // ends as text: those it was last opened again for, and those known to follow only holes.
+  let [earlierEnds, reopenedFor, emptyUpTo] = [[], null, null];
 
   async function readEvents() {
     [connection, heardAt] = [new AbortController(), performance.now()];
@@ -44,10 +47,10 @@ function follow(name, signal, onEvent, onChange) {
   function checkAgainst(ends) {
     const reached = lastId?.split(":").at(-1).split(",").map(Number) ?? earlierEnds;
     const behind = sum(earlierEnds, (end, partition) => Math.max(0, end - (reached[partition] ?? 0)));
-    const isSilent = performance.now() - heardAt > SILENT_MS;
+    const isSilent = performance.now() - heardAt > (stream.isOpen ? SILENT_MS : OPENING_MS);
     // If a new stream is silent too, those offsets hold no records.
-    const isOnlyHoles = stream.isOpen && isSilent && reopenedFor === String(earlierEnds);
-    stream.behind = isOnlyHoles ? 0 : behind;
+    if (stream.isOpen && isSilent && reopenedFor === String(earlierEnds)) emptyUpTo = reopenedFor;
+    stream.behind = emptyUpTo === String(earlierEnds) ? 0 : behind;
     if (isSilent && (stream.behind > 0 || !stream.isOpen)) {
       reopenedFor = String(earlierEnds);
       connection.abort();
@@ -55,14 +58,16 @@ function follow(name, signal, onEvent, onChange) {
     earlierEnds = ends;
   }
 
-  (async () => {
+  async function keepReading() {
     while (!signal.aborted) {
       await readEvents().catch((error) => (stream.trouble = connection.signal.aborted ? null : error.message));
       stream.isOpen = false;
       onChange();
       await sleep(RECONNECT_MS);
     }
-  })();
+  }
+
+  keepReading();
   return stream;
 }
 

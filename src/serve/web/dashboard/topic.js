@@ -107,8 +107,9 @@ export function topicPage(firstRoute, signal) {
     view.update(topic);
   }
 
-  function showGroups(survey) {
+  function showSurvey(survey) {
     now = survey.time;
+    if (topic) patch(tiles, ...figures(topic, now));
     const isWhole = isComplete(survey) && survey.more_groups === 0;
     const ifNone = isWhole ? "No group reads this topic." : "It is not known whether any group reads this topic.";
     groups.update(survey.groups.filter((it) => it.topic === name), { now, ifNone });
@@ -123,7 +124,7 @@ export function topicPage(firstRoute, signal) {
 
   publish.hidden = true;
   watch(signal, () => read(topicPath(name), signal), show);
-  watchSurvey(signal, () => name, showGroups);
+  watchSurvey(signal, () => name, showSurvey);
   const title = element("div.heading.title", element("div", element("h1", name), summary), publish);
   return { node: element("div", title, notice, loading, body), go };
 }
