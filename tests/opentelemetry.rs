@@ -10,12 +10,13 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use actix::{Actor, Addr, Context, Handler};
+use actix_web::test::{TestRequest, call_service, init_service};
 use actix_web::{App, HttpServer};
 use opentelemetry::trace::{SpanKind, Status, TraceContextExt, TracerProvider};
 use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider, SpanData};
 use partix::{
     Access, Batch, Broker, CaughtUp, Consumer, CreateTopic, Delivery, Error, Nack, Producer,
-    Publish, PublishBatch, Web,
+    Publish, PublishBatch, Search, Web,
 };
 use tracing::level_filters::LevelFilter;
 use tracing::{Instrument, info_span};
@@ -161,5 +162,21 @@ async fn with_the_handle_span_filtered_out_the_handlers_own_span_continues_the_t
 
     let [own] = &spans_of(&topic)[..] else { panic!("{:#?}", spans_of(&topic)) };
     assert_eq!(own.parent_span_id, caller.context().span().span_context().span_id());
+    Ok(())
+}
+
+#[actix::test]
+async fn whole_records_do_not_take_the_trace_of_the_apps_request_span() -> Result<(), Error> {
+    let (broker, [topic]) = broker_with_topics().await?;
+    let web = Web::new(&broker, Access::app_middleware());
+    let app = init_service(App::new().service(web.scope(""))).await;
+    for (route, body) in [("records", "v"), ("batch", r#"{"records": [{"value": "v"}]}"#)] {
+        let request = TestRequest::post().uri(&format!("/topics/{topic}/{route}"));
+        let reply = call_service(&app, request.set_payload(body).to_request());
+        assert_eq!(reply.instrument(info_span!("request")).await.status(), 201);
+    }
+    let found = broker.send(Search::new(&topic)).await??;
+    let traced = Vec::from_iter(found.records.iter().map(|it| it.header("traceparent").is_some()));
+    assert_eq!(traced, [false, true], "newest first");
     Ok(())
 }

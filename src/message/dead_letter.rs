@@ -67,7 +67,7 @@ pub struct DeadLetterPage {
     pub dead_letter_topic: String,
     /// Asks for the next page, if this one stopped before the end.
     pub next: Option<ListDeadLetters>,
-    #[cfg_attr(not(feature = "web"), expect(dead_code))]
+    #[cfg_attr(not(feature = "web"), allow(dead_code))]
     pub(crate) incarnation: u64,
 }
 

@@ -85,6 +85,6 @@ pub struct Found {
     pub searched: u64,
     /// The next step, until the oldest record has been looked at.
     pub next: Option<Search>,
-    #[cfg_attr(not(feature = "web"), expect(dead_code))]
+    #[cfg_attr(not(feature = "web"), allow(dead_code))]
     pub(crate) incarnation: u64,
 }

@@ -66,7 +66,9 @@ pub(super) async fn batch(
     body: Payload,
 ) -> RouteResult {
     Query::of(&request, &[])?;
-    let marks = RequestMarks::of(&request)?;
+    let mut marks = RequestMarks::of(&request)?;
+    // These records are whole, as in a copy of a topic, so they get no trace unless one was sent.
+    marks.trace = marks.trace.filter(|_| request.headers().contains_key(TRACE_HEADER));
     let body = body::of_publish(&web, &request, body).await?;
     let BatchBody { records } = body.json()?;
     within_size("the number of records", records.len(), MOST_RECORDS)?;
