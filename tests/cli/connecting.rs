@@ -143,3 +143,29 @@ async fn a_batch_whose_outcome_is_unknown_is_not_sent_again() {
     publish.feed(b"once\n").await;
     publish.ended().await.assert_one_error("may or may not be stored: no reply came in time");
 }
+
+#[actix::test]
+async fn a_change_whose_reply_is_lost_may_have_happened_and_a_refused_one_has_not() {
+    let topic = r#"{"name": "t", "log": "1", "partitions": 1, "offsets": []}"#;
+    let preview = r#"{"log": "1", "replayed": 1, "skipped": 0, "partitions": []}"#;
+    let groups = r#"{"groups": []}"#;
+    let letters = r#"{"log": "1", "dead_letters":
+        [{"id": "p0:0", "origin": "p0:0", "attempts": 1, "error": "no"}]}"#;
+    for (change, arguments, reads) in [
+        ("deletion", &["topics", "delete", "t"][..], &[topic][..]),
+        ("seek", &["seek", "t", "g", "--to", "0"], &[preview]),
+        ("purge", &["dead-letters", "t", "g", "purge"], &[groups, letters]),
+        ("redrive", &["dead-letters", "t", "g", "redrive"], &[groups, letters]),
+    ] {
+        let doubt = format!("error: the {change} may or may not have happened: ");
+        for (last, words) in [
+            (reply("504 Gateway Timeout", ""), &*doubt),
+            (reply("503 Busy", r#"{"error": "busy", "no_effect": true}"#), "error: busy"),
+            (reply("409 Conflict", r#"{"error": "replaced"}"#), "error: replaced"),
+        ] {
+            let replies = reads.iter().map(|body| reply("200 OK", body)).chain([last]);
+            let url = scripted(replies.collect()).await;
+            run(&[arguments, &["--yes", "--url", &url]].concat()).await.assert_one_error(words);
+        }
+    }
+}

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use ureq::http::Method;
 
 use crate::api::record::Record;
-use crate::api::{Api, Refusal, Route};
+use crate::api::{Api, Refusal, Route, in_doubt};
 use crate::confirm::Confirmation;
 use crate::output::Column::{Number, Text};
 use crate::output::{Output, Table, count, time};
@@ -262,7 +262,8 @@ fn purge(
     struct Purged {
         purged: u64,
     }
-    let reply: Purged = api.parse(api.send(Method::DELETE, &letters_route(arguments), body)?)?;
+    let sent = api.send(Method::DELETE, &letters_route(arguments), body);
+    let reply: Purged = sent.and_then(|it| api.parse(it)).map_err(|it| in_doubt("purge", it))?;
     output.result(&reply, format_args!("Purged {}.", count(reply.purged, "dead letter")))
 }
 
@@ -273,7 +274,9 @@ fn redrive(
     output: &mut Output,
 ) -> Result<()> {
     let route = Route::group(&arguments.topic, &arguments.group).join("redrive");
-    let reply: Redriven = api.parse(api.send(Method::POST, &route, body)?)?;
+    let sent = api.send(Method::POST, &route, body);
+    let reply: Redriven =
+        sent.and_then(|it| api.parse(it)).map_err(|it| in_doubt("redrive", it))?;
     let (Some(handled), Some(failed)) = (reply.handled, reply.failed_again) else {
         let sentence =
             "The redrive is still going on in the app. List the letters to see how far it is.";

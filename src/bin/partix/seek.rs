@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use ureq::http::Method;
 
-use crate::api::{Api, Refusal, Route};
+use crate::api::{Api, Refusal, Route, in_doubt};
 use crate::confirm::Confirmation;
 use crate::output::Column::Number;
 use crate::output::{Output, Table, count};
@@ -77,7 +77,7 @@ pub fn run(arguments: SeekArguments, api: &Api, output: &mut Output) -> Result<(
     if !dry_run {
         // The offsets that were shown, since "latest" or an age means others by now.
         let shown = json!({ "log": preview.log, "partitions": preview.partitions });
-        api.send(Method::POST, &route, &shown).map_err(explain)?;
+        api.send(Method::POST, &route, &shown).map_err(|it| explain(in_doubt("seek", it)))?;
     }
     let sentence = match dry_run {
         true => format!(

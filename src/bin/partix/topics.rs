@@ -10,7 +10,7 @@ use serde_json::json;
 use ureq::http::{Method, StatusCode};
 
 use crate::api::replies::Topic;
-use crate::api::{Api, Route};
+use crate::api::{Api, Route, in_doubt};
 use crate::confirm::Confirmation;
 use crate::output::Column::{Number, Text};
 use crate::output::{Output, Table, count, or_dash};
@@ -172,6 +172,6 @@ fn delete(name: &str, confirmation: &Confirmation, api: &Api, output: &mut Outpu
     let records = count(api.topic(name)?.records(), "record");
     confirmation
         .ask(output, &format!("delete topic {name:?} with its {records} and its groups"))?;
-    api.delete(&Route::topic(name))?;
+    api.delete(&Route::topic(name)).map_err(|error| in_doubt("deletion", error))?;
     output.result(&json!({ "deleted": name }), format_args!("Deleted topic {name:?}."))
 }

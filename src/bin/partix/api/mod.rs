@@ -57,6 +57,14 @@ impl Refusal {
     }
 }
 
+/// Unless the server refused a change outright, it may have been made. `change` is its noun.
+pub fn in_doubt(change: &str, error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref::<Refusal>() {
+        Some(refusal) if refusal.no_effect || refusal.status < 500 => error,
+        _ => anyhow!("the {change} may or may not have happened: {error}"),
+    }
+}
+
 /// A path under the scope, with its query.
 #[derive(Clone)]
 pub struct Route(String);
