@@ -123,6 +123,16 @@ async fn publish_waits_for_room_in_a_full_topic_but_not_for_ever() {
 }
 
 #[actix::test]
+async fn a_misspelt_field_of_a_header_is_refused_and_not_dropped() {
+    let site = target().await;
+    let topic = site.topic(1).await;
+    let line = r#"{"value": "tea", "headers": [{"name": "source", "vaule": "import"}]}"#;
+    let ended = site.pipe(line, &["publish", &topic, "--json"]).await;
+    ended.assert_one_error("line 1 is not a record: unknown field `vaule`");
+    assert!(site.values(&topic).await.is_empty());
+}
+
+#[actix::test]
 async fn publish_and_tail_keep_to_an_apps_lower_limits() {
     let site = app(Limits::default().read_records(30), token(), |web| web.body_bytes(20_000));
     let topic = site.topic(1).await;

@@ -29,6 +29,7 @@ pub struct Record {
 }
 
 #[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
 pub struct Header {
     name: String,
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
