@@ -61,6 +61,15 @@ class Letters(AppTest):
         self.page.until_texts(LETTERS, ["review 2", "review 4"])
         self.page.until_texts("#letter-count b", ["2"])
 
+    def test_a_refresh_keeps_the_choice(self) -> None:
+        self.start_with(numbered("review", 0, 3))
+        self.page.click("#letters tbody tr:nth-child(2) input")
+        self.fail_on(["review 3"])
+        self.page.click("#letters-changed")
+        self.page.until_texts(LETTERS, numbered("review", 0, 4))
+        self.page.click("#purge")
+        self.page.until_text("#question", "Only what you chose: p0:1.")
+
     def test_a_slow_list_of_another_topic_is_neither_shown_nor_purged(self) -> None:
         eu, us = f"{self.prefix}-eu", f"{self.prefix}-us"
         for topic in (eu, us):

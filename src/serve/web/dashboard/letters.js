@@ -44,7 +44,7 @@ export function letterPanel(firstGroup, signal) {
   const columns = { choice: all, id: "Origin", time: "Failed at", key: "Key", value: "Value", error: "Error" };
   const rows = table("#letters.log", columns);
   const [warning, note] = [element("p#letters-warning.strip.warn"), element("span#letters-note", { role: "status" })];
-  const changed = button("#letters-changed.strip", "", () => turnTo(trail));
+  const changed = button("#letters-changed.strip", "", reload);
   const previous = button("#previous-letters", "Previous", () => turnTo(trail.slice(0, -1)));
   const next = button("#next-letters", "Next", () => {
     if (page) turnTo([...trail, { cursor: page.cursor, place: lastPlace() }]);
@@ -130,6 +130,15 @@ export function letterPanel(firstGroup, signal) {
     const latest = await fetchPage();
     if (latest?.dead_letters.length === 0 && trail.length > 0) turnTo(trail.slice(0, -1));
     else if (latest) show(latest);
+  }
+
+  // With its ticks lost, the button that took one letter would take the whole page.
+  async function reload() {
+    const [ids, log] = [chosenIds(), page?.log];
+    await turnTo(trail);
+    if (page?.log !== log) return;
+    for (const box of boxes()) box.checked = ids.includes(box.value);
+    showControls();
   }
 
   function startOver() {
