@@ -90,6 +90,35 @@ async fn a_redrive_of_chosen_letters_fails_if_one_of_them_does() {
 }
 
 #[actix::test]
+async fn a_redrive_tells_of_letters_that_moved_while_it_asked() {
+    let (site, redriven) = (target().await, Journal::new());
+    let topic = site.topic(1).await;
+    site.publish(&topic, 0, &["moved", "purged"]).await;
+    let _consumer = fussy_consumer(&site, &topic, &redriven).await;
+
+    let mut redrive = site.on_terminal(&["dead-letters", &topic, "billing", "redrive"]);
+    redrive.shows("redrive 2 dead letters of").await;
+    site.run(&["dead-letters", &topic, "billing", "purge", "p0:1", "--yes"]).await.success();
+    assert_eq!(redrive.answer("yes").await, Some(0));
+    redrive.shows("2 letters had already gone or moved").await;
+    assert_eq!(site.letter_values(&topic, "billing").await, ["moved"]);
+}
+
+#[actix::test]
+async fn a_topic_that_is_replaced_while_delete_asks_is_spared() {
+    let site = target().await;
+    let topic = site.topic(1).await;
+    let mut delete = site.on_terminal(&["topics", "delete", &topic]);
+    delete.shows("with its 0 records").await;
+    site.run(&["topics", "delete", &topic, "--yes"]).await.success();
+    site.run(&["topics", "create", &topic]).await.success();
+    site.publish(&topic, 0, &["new"]).await;
+    assert_eq!(delete.answer("yes").await, Some(1));
+    delete.shows("has been replaced").await;
+    assert_eq!(site.values(&topic).await, ["new"]);
+}
+
+#[actix::test]
 async fn a_redrive_with_no_consumer_says_so() {
     let site = target().await;
     let (topic, group) = site.topic_with_letters(&["a"]).await;

@@ -132,14 +132,23 @@ pub fn run(mut arguments: DeadLettersArguments, api: &Api, output: &mut Output) 
             shown.letters
         ));
     }
+    let asked = shown.letters;
     match arguments.action {
         Action::List => Ok(()),
         Action::Purge => {
-            purge(&arguments, &confirm("purge", &arguments, shown, output)?, api, output)
+            purge(&arguments, &confirm("purge", &arguments, shown, output)?, asked, api, output)
         }
         Action::Redrive => {
-            redrive(&arguments, &confirm("redrive", &arguments, shown, output)?, api, output)
+            let body = confirm("redrive", &arguments, shown, output)?;
+            redrive(&arguments, &body, asked, api, output)
         }
+    }
+}
+
+fn warn_of_untaken(asked: u64, taken: u64) {
+    if taken < asked {
+        let letters = count(asked - taken, "letter");
+        logging::warn(format_args!("{letters} had already gone or moved, or could not be taken"));
     }
 }
 
@@ -255,6 +264,7 @@ fn confirm(
 fn purge(
     arguments: &DeadLettersArguments,
     body: &Value,
+    asked: u64,
     api: &Api,
     output: &mut Output,
 ) -> Result<()> {
@@ -264,12 +274,14 @@ fn purge(
     }
     let sent = api.send(Method::DELETE, &letters_route(arguments), body);
     let reply: Purged = sent.and_then(|it| api.parse(it)).map_err(|it| in_doubt("purge", it))?;
+    warn_of_untaken(asked, reply.purged);
     output.result(&reply, format_args!("Purged {}.", count(reply.purged, "dead letter")))
 }
 
 fn redrive(
     arguments: &DeadLettersArguments,
     body: &Value,
+    asked: u64,
     api: &Api,
     output: &mut Output,
 ) -> Result<()> {
@@ -282,6 +294,7 @@ fn redrive(
             "The redrive is still going on in the app. List the letters to see how far it is.";
         return output.result(&reply, sentence);
     };
+    warn_of_untaken(asked, handled + failed);
     output.result(&reply, format_args!("{handled} handled, {failed} failed again."))?;
     ensure!(
         failed == 0,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use jiff::SignedDuration;
 use serde_json::json;
@@ -169,9 +169,14 @@ fn create(arguments: CreateArguments, api: &Api, output: &mut Output) -> Result<
 }
 
 fn delete(name: &str, confirmation: &Confirmation, api: &Api, output: &mut Output) -> Result<()> {
-    let records = count(api.topic(name)?.records(), "record");
+    let shown = api.topic(name)?;
+    let records = count(shown.records(), "record");
     confirmation
         .ask(output, &format!("delete topic {name:?} with its {records} and its groups"))?;
+    ensure!(
+        confirmation.yes || api.topic(name)?.log == shown.log,
+        "topic {name:?} has been replaced since the question, so nothing was changed"
+    );
     api.delete(&Route::topic(name)).map_err(|error| in_doubt("deletion", error))?;
     output.result(&json!({ "deleted": name }), format_args!("Deleted topic {name:?}."))
 }
