@@ -186,7 +186,7 @@ impl Limits {
     }
 
     /// The largest record, with room for the headers of a dead letter.
-    #[cfg(feature = "kafka")]
+    #[cfg(any(feature = "kafka", feature = "kafka-server"))]
     pub(crate) fn record_bytes(&self) -> usize {
         let fields = [self.value_bytes, self.key_bytes, self.header_bytes];
         fields.into_iter().fold(16 << 10, usize::saturating_add).clamp(MIB, 1_000_000_000)
