@@ -55,16 +55,15 @@ async fn unfinished_bodies_have_a_total_beyond_which_only_small_ones_get_in() {
     let site = Site::start().await;
     let head =
         format!("POST /partix/topics/t/records HTTP/1.0\r\ncontent-length: {}\r\n\r\n", 4 << 20);
-    let mut unfinished = Vec::new();
-    for _ in 0..16 {
-        let mut stream = TcpStream::connect(&site.http.address).await.unwrap();
-        stream.write_all(&[head.as_bytes(), &vec![0; (4 << 20) - 1]].concat()).await.unwrap();
-        unfinished.push(stream);
-    }
+    let (almost_all, mut unfinished) =
+        ([head.as_bytes(), &vec![0; (4 << 20) - 1]].concat(), Vec::new());
     let publish = async |size| site.http.send("POST /topics/t/records", vec![0; size]).await;
-    // Nothing says when the server has read those bodies.
+    // Nothing says when the server has read a body, and it refuses one that meets the probe.
     let refusal = in_time(async {
         loop {
+            let mut stream = TcpStream::connect(&site.http.address).await.unwrap();
+            let _ = stream.write_all(&almost_all).await;
+            unfinished.push(stream);
             let reply = publish(300_000).await;
             if reply.status != 201 {
                 break reply.json(503).await;
@@ -72,6 +71,7 @@ async fn unfinished_bodies_have_a_total_beyond_which_only_small_ones_get_in() {
         }
     });
     assert_eq!(refusal.await["no_effect"], true);
+    assert!(unfinished.len() >= 16, "it refused after {}", unfinished.len());
     publish(1_000).await.text(201).await;
     drop(unfinished);
     in_time(async { while publish(300_000).await.status != 201 {} }).await;
