@@ -44,6 +44,13 @@ async fn an_address_beyond_loopback_is_refused_without_a_token() {
 }
 
 #[actix::test]
+async fn the_url_of_an_app_is_refused_as_a_back_end_with_the_remedy() {
+    let (variable, serve) =
+        (("PARTIX_URL", "http://127.0.0.1:1"), ["serve", "--http", "127.0.0.1:0"]);
+    Partix::with_env(&[variable], &serve).ended().await.assert_failed(1, "--backend memory://");
+}
+
+#[actix::test]
 async fn the_back_ends_url_is_never_printed() {
     let (url, serve) = ("nonsense://user:hunter2@", ["serve", "--http", "127.0.0.1:0"]);
     let by_option = run(&[&serve[..], &["--backend", url]].concat()).await;

@@ -72,6 +72,10 @@ pub async fn run(options: ServeArguments) -> Result<bool> {
     let stop = signals::stop_requested()?.shared();
     let limits = options.memory.into_iter().fold(options.kafka.limits(), Limits::memory);
     let limits = options.topic_budget.into_iter().fold(limits, Limits::topic_budget);
+    ensure!(
+        !options.backend.starts_with("http://"),
+        "--backend or PARTIX_URL names an app, not a back end; pass --backend memory://"
+    );
     let broker = Broker::builder().limits(limits).connect(&options.backend).await?;
     let is_in_memory = broker.send(DescribeBroker).await??.memory_total.is_some();
     ensure!(
