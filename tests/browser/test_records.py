@@ -73,6 +73,11 @@ class Records(AppTest):
         self.page.click("#find")
         self.page.until_texts(VALUES, ["other 59"])
 
+    def test_a_value_cannot_reorder_itself(self) -> None:
+        self.app.publish(self.topic, ["\u202eabc"], partition=0)
+        self.visit(self.topic_place)
+        self.page.until_texts(VALUES, ["\\u202eabc"])
+
     def test_a_topic_that_is_made_again_loses_its_rows_with_a_note(self) -> None:
         self.app.publish(self.topic, ["old"], partition=0)
         self.visit(self.topic_place)

@@ -6,8 +6,12 @@ import { recordUrl, topicUrl } from "./urls.js";
 
 const SHORT_CHARS = 240;
 
+// These characters would reorder the text after them, so that it reads as something else.
+const inOrder = (text) => text.replace(/[\u202a-\u202e\u2066-\u2069]/g, (it) => `\\u${it.charCodeAt(0).toString(16)}`);
+
 // Long text, of which the rest comes on request.
-export function clipped(text, isWhole = false) {
+export function clipped(given, isWhole = false) {
+  const text = inOrder(given);
   if (isWhole || text.length <= SHORT_CHARS) return element("div.text", text);
   const more = button(".link", `… ${count(text.length - SHORT_CHARS)} more`, () => {
     node.replaceChildren(text);
@@ -33,7 +37,7 @@ export function timeCell({ timestamp }) {
 // A key leads to the other records that have it.
 export function keyCell(topic, record) {
   const isSearchable = record.key && record.key.length <= SHORT_CHARS;
-  return isSearchable ? link(topicUrl(topic, { key: record.key }), record.key) : bytes(record, "key", "no key");
+  return isSearchable ? link(topicUrl(topic, { key: record.key }), inOrder(record.key)) : bytes(record, "key", "no key");
 }
 
 export function valueCell(record, isWhole = false) {

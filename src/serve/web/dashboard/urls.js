@@ -25,7 +25,9 @@ export const recordUrl = (topic, record, log) => withQuery(`${topicUrl(topic)}/r
 // What the address names, or null if it is none of ours.
 export function currentRoute() {
   const [, path, search] = location.hash.match(/^([^?]*)(.*)$/s);
-  const query = new URLSearchParams(search);
+  const given = new URLSearchParams(search);
+  // The tail takes no filter, so none may be shown with it.
+  const query = given.has("tail") ? new URLSearchParams("tail") : given;
   if (["", "#/"].includes(path)) return { filter: query.get("filter") ?? "" };
   const [, topic, group, recordPartition, offset] = path.match(PLACE) ?? [];
   const partition = recordPartition ?? query.get("partition");
