@@ -99,13 +99,13 @@ pub use message::lifecycle::{CaughtUp, DescribeBroker, OnBrokerThread, Shutdown,
 pub use message::publish::{Publish, PublishBatch};
 pub use message::read::{Consume, Fetch, Locate, Poll};
 pub use message::search::{Found, Search};
-pub use message::seek::{PartitionMove, PreviewSeek, Seek, SeekPreview};
+pub use message::seek::{PreviewSeek, Seek, SeekPreview};
 pub use message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
 pub use model::codec::{Codec, Raw};
 pub use model::error::Error;
 pub use model::limits::Limits;
 pub use model::payload::{NewRecord, NoValue, Payload, Tombstone};
-pub use model::position::{MessageId, Position};
+pub use model::position::{MessageId, PartitionMove, Position};
 pub use model::record::{Record, Records};
 pub use model::report::{
     Backlog, BrokerInfo, ConsumerInfo, CursorInfo, Ending, Failure, GroupInfo, LeaseInfo,

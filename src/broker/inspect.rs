@@ -9,9 +9,9 @@ use super::Broker;
 use crate::actor::Deferred;
 use crate::backend::{BackendClient, GroupRequest, TopicRequest};
 use crate::message::search::{Found, Search};
-use crate::message::seek::{PartitionMove, PreviewSeek, Seek, SeekPreview};
+use crate::message::seek::{PreviewSeek, Seek, SeekPreview};
 use crate::model::error::Error;
-use crate::model::position::SeekTarget;
+use crate::model::position::{PartitionMove, SeekTarget};
 use crate::model::report::CursorInfo;
 use crate::search;
 
@@ -56,9 +56,9 @@ async fn preview(client: BackendClient, seek: Seek) -> Result<SeekPreview, Error
         SeekTarget::Position(at) => {
             client.ask_topic(&topic, |reply| TopicRequest::Locate(at, partition, reply)).await?
         }
-        SeekTarget::Previewed { incarnation, offsets } => {
+        SeekTarget::Previewed { incarnation, moves } => {
             held.check_incarnation(Some(incarnation))?;
-            offsets.into_iter().map(|(_, offset)| offset).collect()
+            moves.into_iter().map(|it| it.to).collect()
         }
     };
     let moved = |(it, to): (&CursorInfo, u64)| PartitionMove {

@@ -263,20 +263,8 @@ impl GroupAccess<'_> {
         if must_exist {
             self.describe(true).await?;
         }
-        let located = match to {
-            SeekTarget::Position(at) => {
-                self.cluster.locate(&self.layout, scope.clone(), at).await?
-            }
-            SeekTarget::Previewed { incarnation, .. }
-                if incarnation != self.layout.incarnation() =>
-            {
-                return Err(Error::replaced_topic(self.topic()));
-            }
-            SeekTarget::Previewed { offsets, .. } => {
-                let bounds = self.cluster.bounds(&self.layout, scope.clone()).await?;
-                SeekTarget::fit(self.topic(), &offsets, scope.clone(), bounds)?
-            }
-        };
+        // First, so that a seek that cannot be made disturbs no consumer.
+        let located = self.locate(&to, scope.clone()).await?;
         if self.has_members_elsewhere().await? {
             return Err(self.running("Seek, with some of them in other processes,"));
         }
@@ -285,9 +273,33 @@ impl GroupAccess<'_> {
             let suspended = timeout(CALL_TIME, member.address.send(Suspend(scope.clone())));
             suspensions.push(suspended.await.map_err(|_| Error::Timeout)?);
         }
-        let written = self.write("Seek", self.new_offsets(scope.zip(located))).await;
+        let write = async {
+            let located = match to {
+                SeekTarget::Position(_) => located,
+                // It depends on the commits, which stand still only now.
+                SeekTarget::Previewed { .. } => self.locate(&to, scope.clone()).await?,
+            };
+            self.write("Seek", self.new_offsets(scope.zip(located))).await
+        };
+        let written = write.await;
         suspensions.into_iter().flatten().flatten().for_each(Suspension::resume);
         written
+    }
+
+    async fn locate(&self, to: &SeekTarget, scope: Range<u32>) -> Result<Vec<u64>, Error> {
+        match to {
+            SeekTarget::Position(at) => self.cluster.locate(&self.layout, scope, *at).await,
+            SeekTarget::Previewed { incarnation, .. }
+                if *incarnation != self.layout.incarnation() =>
+            {
+                Err(Error::replaced_topic(self.topic()))
+            }
+            SeekTarget::Previewed { moves, .. } => {
+                let bounds = self.cluster.bounds(&self.layout, scope.clone()).await?;
+                let committed = self.committed_in(scope.clone()).await?;
+                SeekTarget::fit(self.topic(), moves, scope, bounds.into_iter().zip(committed))
+            }
+        }
     }
 
     pub async fn delete(&self) -> Result<(), Error> {

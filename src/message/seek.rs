@@ -1,7 +1,7 @@
 //! Moving a group, and looking first at what that would do.
 
 use crate::model::Name;
-use crate::model::position::{Position, SeekTarget};
+use crate::model::position::{PartitionMove, Position, SeekTarget};
 use crate::model::topic::TopicRef;
 
 replies! {
@@ -42,10 +42,10 @@ impl Seek {
         topic: &str,
         group: &str,
         incarnation: u64,
-        offsets: Vec<(u32, u64)>,
+        moves: Vec<PartitionMove>,
     ) -> Self {
-        let partition = offsets.first().filter(|_| offsets.len() == 1).map(|only| only.0);
-        let to = SeekTarget::Previewed { incarnation, offsets };
+        let partition = moves.first().filter(|_| moves.len() == 1).map(|only| only.partition);
+        let to = SeekTarget::Previewed { incarnation, moves };
         Self { topic: topic.into(), group: group.into(), to, partition, must_exist: true }
     }
 
@@ -107,34 +107,10 @@ impl SeekPreview {
         self.partitions.iter().map(PartitionMove::skipped).sum()
     }
 
-    /// The seek to just these offsets, so that it skips nothing that has arrived since. It fails if
-    /// the group is gone, or the topic is a new one.
+    /// The seek to just these offsets, so that it skips nothing that has arrived since. Where the
+    /// preview replays nothing, a group that has read on past the offset stays where it is. It fails
+    /// if the group is gone, or the topic is a new one.
     pub fn seek(&self) -> Seek {
-        let offsets = self.partitions.iter().map(|it| (it.partition, it.to)).collect();
-        Seek::exact(&self.topic, &self.group, self.incarnation, offsets)
-    }
-}
-
-/// What a seek would do on one partition.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PartitionMove {
-    /// The partition.
-    pub partition: u32,
-    /// The offset that the group would read next as things are.
-    pub from: u64,
-    /// The offset that it would read next after the seek.
-    pub to: u64,
-}
-
-impl PartitionMove {
-    /// How many records the group would handle again.
-    pub fn replayed(&self) -> u64 {
-        self.from.saturating_sub(self.to)
-    }
-
-    /// How many records the group would never handle.
-    pub fn skipped(&self) -> u64 {
-        self.to.saturating_sub(self.from)
+        Seek::exact(&self.topic, &self.group, self.incarnation, self.partitions.clone())
     }
 }

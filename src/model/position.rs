@@ -73,32 +73,58 @@ pub enum Position {
 #[derive(Debug, Clone)]
 pub(crate) enum SeekTarget {
     Position(Position),
-    /// An offset for each partition that the seek covers, in the topic of this incarnation.
+    /// A move for each partition that the seek covers, in the topic of this incarnation.
     Previewed {
         incarnation: u64,
-        offsets: Vec<(u32, u64)>,
+        moves: Vec<PartitionMove>,
     },
 }
 
 impl SeekTarget {
-    /// The previewed `offsets`, if they are those of `partitions` and within their `bounds`. One
-    /// that has been evicted since gives way to the earliest.
+    /// Where the previewed `moves` lead, if they are those of `partitions`, given each one's bounds
+    /// and the group's commit there. An offset that has been evicted since gives way to the earliest.
     pub fn fit(
         topic: &str,
-        offsets: &[(u32, u64)],
+        moves: &[PartitionMove],
         partitions: Range<u32>,
-        bounds: impl IntoIterator<Item = Bounds>,
+        now: impl IntoIterator<Item = (Bounds, Option<u64>)>,
     ) -> Result<Vec<u64>, Error> {
-        if !offsets.iter().map(|it| it.0).eq(partitions) {
+        if !moves.iter().map(|it| it.partition).eq(partitions) {
             return Err(Error::invalid(
                 "seek",
                 "it must name one partition, or all of them in order",
             ));
         }
-        let fit = |(&(partition, offset), bounds): (_, Bounds)| {
-            bounds.start_read(topic, partition, offset, IfEvicted::Skip)
+        let fit = |(moved, (bounds, committed)): (&PartitionMove, (Bounds, Option<u64>))| {
+            let to = bounds.start_read(topic, moved.partition, moved.to, IfEvicted::Skip)?;
+            // The group may have read on, and a move that promised no replay must not cause one.
+            Ok(committed.filter(|_| moved.replayed() == 0).map_or(to, |it| it.max(to)))
         };
-        offsets.iter().zip(bounds).map(fit).collect()
+        moves.iter().zip(now).map(fit).collect()
+    }
+}
+
+/// What a seek would do on one partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionMove {
+    /// The partition.
+    pub partition: u32,
+    /// The offset that the group would read next as things are.
+    pub from: u64,
+    /// The offset that it would read next after the seek.
+    pub to: u64,
+}
+
+impl PartitionMove {
+    /// How many records the group would handle again.
+    pub fn replayed(&self) -> u64 {
+        self.from.saturating_sub(self.to)
+    }
+
+    /// How many records the group would never handle.
+    pub fn skipped(&self) -> u64 {
+        self.to.saturating_sub(self.from)
     }
 }
 

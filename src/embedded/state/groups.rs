@@ -331,10 +331,18 @@ impl TopicState {
             SeekTarget::Previewed { incarnation, .. } if incarnation != self.incarnation => {
                 Err(Error::replaced_topic(self.name()))
             }
-            SeekTarget::Previewed { offsets, .. } => {
-                let bounds = partitions.clone().map(|it| self.holdings.bounds(it));
-                SeekTarget::fit(self.name(), &offsets, partitions.clone(), bounds)
-                    .map(Located::Offsets)
+            SeekTarget::Previewed { moves, .. } => {
+                let id = self.group_ids.get(&group).copied();
+                let now = |it| {
+                    (self.holdings.bounds(it), id.and_then(|id| self.holdings.committed(id, it)))
+                };
+                SeekTarget::fit(
+                    self.name(),
+                    &moves,
+                    partitions.clone(),
+                    partitions.clone().map(now),
+                )
+                .map(Located::Offsets)
             }
         };
         match located {

@@ -10,7 +10,8 @@ use super::groups::GroupPath;
 use super::query::{self, Query};
 use super::refusal::{Refusal, RouteResult};
 use super::{Web, body, bookmark};
-use crate::message::seek::{PartitionMove, Seek};
+use crate::message::seek::Seek;
+use crate::model::position::PartitionMove;
 
 /// A position, or else a preview as it was sent.
 #[derive(Deserialize)]
@@ -31,6 +32,7 @@ struct SeekBody {
 #[derive(Deserialize)]
 struct PreviewedPartition {
     partition: u32,
+    from: u64,
     to: u64,
 }
 
@@ -81,8 +83,10 @@ pub(super) async fn seek(
             partitions: Some(partitions),
             ..
         } => {
-            let offsets = partitions.iter().map(|it| (it.partition, it.to)).collect();
-            Seek::exact(&names.0, &names.1, bookmark::parse_log(&log)?, offsets)
+            let moved =
+                |PreviewedPartition { partition, from, to }| PartitionMove { partition, from, to };
+            let moves = partitions.into_iter().map(moved).collect();
+            Seek::exact(&names.0, &names.1, bookmark::parse_log(&log)?, moves)
         }
         _ => {
             return Err(Refusal::bad_request(

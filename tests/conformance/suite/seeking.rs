@@ -139,3 +139,20 @@ async fn a_preview_moves_nothing_and_its_seek_skips_nothing_that_came_since() ->
     assert!(matches!(revived, Err(Error::UnknownGroup { .. })), "{revived:?}");
     Ok(())
 }
+
+#[actix::test]
+async fn a_previewed_skip_leaves_a_partition_that_has_read_on_where_it_is() -> Result<(), Error> {
+    let f = Fixture::filled(2, 4).await?;
+    let seek = |position| Seek::new(&f.topic, &f.group, position);
+    ask(&f.broker, seek(Position::Offset(2))).await?;
+    let skip = ask(&f.broker, seek(Position::Latest).preview()).await?;
+    let replay = ask(&f.broker, seek(Position::Offset(1)).preview()).await?;
+    f.fill(4..6).await?;
+    ask(&f.broker, seek(Position::Latest).partition(1)).await?;
+
+    ask(&f.broker, skip.seek()).await?;
+    assert_eq!(f.committed().await?, [4, 6]);
+    ask(&f.broker, replay.seek()).await?;
+    assert_eq!(f.committed().await?, [1, 1]);
+    Ok(())
+}

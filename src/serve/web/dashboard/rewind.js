@@ -69,7 +69,7 @@ function describe({ replayed, skipped, partitions }) {
     skipped > 0 && element("p.notice.bad", skips),
     element("p", `Replays ${plural(replayed, "record")}${skipped > 0 ? "" : ", and skips none"}.`),
     element("div.card.scroll", rows.node),
-    element("p.muted.small", "It will move to exactly these offsets, even if it reads on meanwhile."),
+    element("p.muted.small", "It skips nothing beyond these offsets, and goes back only where a replay is shown."),
   ];
 }
 
