@@ -1,6 +1,7 @@
 //! One member of a group, and what it says of itself.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -124,8 +125,12 @@ impl Applicant {
         self.id.is_empty() && self.instance.is_none() && self.version >= 4
     }
 
+    /// Assignors go by the order of ids. So a newcomer's comes last, and takes no partition from a
+    /// member that has only one.
     pub(super) fn new_id(&self) -> Name {
-        smol_str::format_smolstr!("{}-{:032x}", self.client, random_id())
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        let number = ISSUED.fetch_add(1, Ordering::Relaxed);
+        smol_str::format_smolstr!("{}-{number:016x}{:016x}", self.client, random_id() as u64)
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -219,3 +219,9 @@ fn one_member_too_many_is_refused_and_those_in_the_group_can_still_join_again() 
     let _again = [f.join(&leader.member, None), f.join(&follower.member, None)];
     assert_eq!(joined(third).generation, 3);
 }
+
+#[test]
+fn member_ids_sort_in_the_order_of_joining() {
+    let ids = Vec::from_iter((0..50).map(|_| applicant("", None, &["range"]).new_id()));
+    assert!(ids.is_sorted(), "{ids:?}");
+}
