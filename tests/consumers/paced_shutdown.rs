@@ -17,7 +17,7 @@ async fn it_handles_what_is_due_and_reports_the_rest_as_backlog_at_once() {
     let f = Fixture::new(CreateTopic::new(TOPIC, 2)).await;
     f.fill(0, 0..5_000).await;
     f.fill(1, 0..1).await;
-    sleep(10 * SECOND).await;
+    sleep(11 * SECOND).await;
     f.fill(0, 0..3).await;
     let (_, calls) = timed(f.consumer().delay(10 * SECOND), None).await;
     assert_eq!(shut_down(&f).await, Ok(vec![(5_000, 3)]));
