@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::headers::{push_field, take_field};
+use super::position::MessageId;
 use super::record::Record;
 use super::time::Millis;
 
@@ -151,6 +152,11 @@ impl Chunk {
         self.bytes.len() + size_of_val(self.index.as_slice())
     }
 
+    /// The memory that its buffers take.
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity() + self.index.capacity() * size_of::<IndexEntry>()
+    }
+
     #[inline(always)]
     pub fn push(&mut self, parts: RecordParts<'_>) {
         if !parts.is_bare() {
@@ -169,6 +175,12 @@ impl Chunk {
     pub fn value(&self, slot: usize) -> &[u8] {
         let entry = &self.index[slot];
         &self.bytes[entry.value_start as usize..entry.end as usize]
+    }
+
+    #[inline]
+    pub fn key(&self, slot: usize) -> Option<&[u8]> {
+        let prefix = &self.bytes[self.start_of(slot)..self.index[slot].value_start as usize];
+        take_field(&mut prefix.get(1..)?).flatten()
     }
 
     #[inline]
@@ -376,6 +388,7 @@ impl Run {
             .map(|entry| &bytes[entry.value_start as usize..entry.end as usize])
     }
 
+    #[inline]
     pub fn parts(&self) -> impl Iterator<Item = RecordParts<'_>> + Clone {
         self.slots.clone().map(|slot| self.chunk.parts(slot))
     }
@@ -387,12 +400,36 @@ impl Run {
 
     #[inline(always)]
     pub fn record(&self, partition: u32, nth: usize) -> Record {
+        self.record_as(MessageId::new(partition, self.offset + nth as u64), nth)
+    }
+
+    #[inline(always)]
+    pub fn record_as(&self, id: MessageId, nth: usize) -> Record {
         Record::new(
             self.chunk.clone(),
             (self.slots.start + nth) as u32,
-            partition,
-            self.offset + nth as u64,
+            id.partition(),
+            id.offset(),
         )
+    }
+
+    /// Much quicker than a look at them.
+    #[inline]
+    pub fn may_have_headers(&self) -> bool {
+        self.chunk.has_headers()
+    }
+
+    #[inline]
+    pub fn first_key(&self) -> Option<&[u8]> {
+        self.chunk.key(self.slots.start)
+    }
+
+    /// Takes its first record off, as a run of its own.
+    #[inline]
+    pub fn take_first(&mut self) -> Self {
+        let first = Self::single(self.chunk.clone(), self.slots.start, self.offset);
+        self.advance(1);
+        first
     }
 }
 

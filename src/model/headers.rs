@@ -33,7 +33,7 @@ pub(crate) fn last<'a>(packed: &'a [u8], name: &str) -> Option<&'a [u8]> {
     raw(packed).filter(|header| header.0 == name.as_bytes()).last().map(|header| header.1)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn push_field(packed: &mut Vec<u8>, field: Option<&[u8]>) {
     // A field too long for its prefix belongs to a record that the limits refuse.
     let length = field.map_or(NULL, |bytes| bytes.len() as u32);

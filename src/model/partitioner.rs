@@ -19,7 +19,7 @@ impl Partitioner {
         self.partitions
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn choose(
         &mut self,
         topic: &str,
@@ -49,6 +49,7 @@ pub(crate) fn check_partition(topic: &str, partition: u32, partitions: u32) -> R
 }
 
 /// MurmurHash2 with the seed that Kafka's Java client uses.
+#[inline]
 pub(crate) fn murmur2(key: &[u8]) -> u32 {
     const SEED: u32 = 0x9747_b28c;
     const MIX: u32 = 0x5bd1_e995;

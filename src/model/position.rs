@@ -17,6 +17,7 @@ pub struct MessageId {
 }
 
 impl MessageId {
+    #[inline]
     pub(crate) fn new(partition: u32, offset: u64) -> Self {
         Self { partition, offset }
     }
@@ -27,11 +28,13 @@ impl MessageId {
     }
 
     /// The record's partition.
+    #[inline]
     pub fn partition(&self) -> u32 {
         self.partition
     }
 
     /// The record's own offset.
+    #[inline]
     pub fn offset(&self) -> u64 {
         self.offset
     }

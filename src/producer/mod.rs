@@ -107,17 +107,21 @@ impl<T: 'static> Producer<T> {
         self.failures.take()
     }
 
+    /// Not an `async fn`, which would move the record once more as it starts.
     #[inline]
-    async fn push(
+    #[expect(clippy::manual_async_fn)]
+    fn push(
         &self,
         value: impl Payload<T>,
         mut listener: ResultListener<'_>,
-    ) -> Result<(), Error> {
-        if !self.outbox.has_waiters() && self.try_push(&value, &mut listener)? {
-            return Ok(());
+    ) -> impl Future<Output = Result<(), Error>> {
+        async move {
+            if !self.outbox.has_waiters() && self.try_push(&value, &mut listener)? {
+                return Ok(());
+            }
+            // Boxed, to keep the future of the usual case small.
+            Box::pin(self.outbox.in_turn(move || self.try_push(&value, &mut listener))).await
         }
-        // Boxed, to keep the future of the usual case small.
-        Box::pin(self.outbox.in_turn(move || self.try_push(&value, &mut listener))).await
     }
 
     /// `false` if the queue is full.

@@ -32,7 +32,6 @@ pub(super) struct ProducerOutbox {
     pub unreported: Arc<AtomicUsize>,
     partitions: u32,
     needs_keys: bool,
-    queue_bytes: usize,
     /// The callers that found the queue full. They go on in the order they came.
     waiting: AtomicUsize,
     waiting_line: tokio::sync::Mutex<()>,
@@ -97,7 +96,7 @@ impl ProducerOutbox {
             (share.min(QUEUE_BYTES), batch.min(BATCH_BYTES))
         };
         let state = OutboxState {
-            queue: ProducerQueue::new(partitions, batch_bytes),
+            queue: ProducerQueue::new(partitions, batch_bytes, queue_bytes),
             // Short-lived producers would otherwise all begin with partition 0.
             partitioner: Partitioner::new(partitions, fastrand::u32(..)),
             is_closed: false,
@@ -107,7 +106,6 @@ impl ProducerOutbox {
             unreported: Arc::default(),
             partitions,
             needs_keys: topic.is_compacted == Some(true),
-            queue_bytes,
             waiting: AtomicUsize::new(0),
             waiting_line: tokio::sync::Mutex::new(()),
             room_made: Notify::new(),
@@ -156,9 +154,7 @@ impl ProducerOutbox {
         if state.is_closed {
             return Err(Error::Closed);
         }
-        // An empty queue takes a record of any size.
-        let queued = state.queue.bytes();
-        if queued > 0 && queued + record.stored_size() > self.queue_bytes {
+        if !state.queue.has_room_for(record.stored_size()) {
             return Ok(false);
         }
         let partition = state.partitioner.choose(&self.topic, partition, record.routing_key())?;
@@ -182,6 +178,9 @@ impl ProducerOutbox {
                     let stored =
                         client.ask_topic(&outbox.topic, |reply| TopicRequest::Append(batch, reply));
                     sent.push(stored.map(move |stored| (partition, stored)));
+                }
+                if !outbox.has_waiters() {
+                    state.queue.rest();
                 }
                 let is_closed = state.is_closed;
                 drop(state);

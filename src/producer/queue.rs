@@ -14,6 +14,10 @@ use crate::model::error::Error;
 use crate::model::pending::Appended;
 use crate::model::position::MessageId;
 
+/// The buffers that are used again may take this many times the queue's size, and this much at rest.
+const BUFFERS_PER_QUEUE: usize = 3;
+const IDLE_BUFFER_BYTES: usize = 64 << 10;
+
 pub(super) type BatchResult = Result<Appended, Error>;
 
 /// The first failure that one clone of a producer has not been told of yet.
@@ -65,22 +69,30 @@ impl Receipt {
     }
 }
 
+/// Those who want to know how a batch ends.
 #[derive(Default)]
-struct QueuedBatch {
-    /// Taken when it is sent.
-    chunk: Chunk,
-    is_sent: bool,
-    records: usize,
-    bytes: usize,
+struct Listeners {
     result: Arc<SetOnce<BatchResult>>,
     senders: SmallVec<[Arc<Failures>; 1]>,
 }
 
+struct SealedBatch {
+    /// Taken when it is sent.
+    chunk: Chunk,
+    records: usize,
+    bytes: usize,
+    listeners: Listeners,
+}
+
 #[derive(Default)]
 struct PartitionQueue {
-    batches: VecDeque<QueuedBatch>,
-    /// The size of the last batch, which the next is likely to reach too.
-    usual: (usize, usize),
+    sealed: VecDeque<SealedBatch>,
+    /// Where the next batch is packed. It is copied out whole and used again, so it stays in the
+    /// processor's cache. Packing into fresh memory made every unlock wait for that memory.
+    open: Chunk,
+    listeners: Option<Listeners>,
+    /// The size of `open`'s buffers when it was last sealed.
+    buffer_bytes: usize,
 }
 
 pub(super) struct ProducerQueue {
@@ -88,19 +100,29 @@ pub(super) struct ProducerQueue {
     /// The partitions whose first batch is waiting to be sent.
     ready: VecDeque<u32>,
     batch_bytes: usize,
+    queue_bytes: usize,
+    /// The size of all that is queued or with the broker.
     bytes: usize,
+    buffer_bytes: usize,
 }
 
 impl ProducerQueue {
-    pub fn new(partitions: u32, batch_bytes: usize) -> Self {
+    pub fn new(partitions: u32, batch_bytes: usize, queue_bytes: usize) -> Self {
         let partitions = (0..partitions).map(|_| PartitionQueue::default()).collect();
-        Self { partitions, ready: VecDeque::new(), batch_bytes, bytes: 0 }
+        Self {
+            partitions,
+            ready: VecDeque::new(),
+            batch_bytes,
+            queue_bytes,
+            bytes: 0,
+            buffer_bytes: 0,
+        }
     }
 
-    /// The size of all that is queued or with the broker.
+    /// An empty queue takes a record of any size.
     #[inline]
-    pub fn bytes(&self) -> usize {
-        self.bytes
+    pub fn has_room_for(&self, stored_size: usize) -> bool {
+        self.bytes == 0 || self.bytes + stored_size <= self.queue_bytes
     }
 
     /// Returns whether there is now a batch to send that there was not before.
@@ -111,36 +133,26 @@ impl ProducerQueue {
         record: RecordParts<'_>,
         listener: &mut ResultListener<'_>,
     ) -> bool {
-        let PartitionQueue { batches, usual } = &mut self.partitions[partition as usize];
-        let was_idle = batches.is_empty();
-        let fits = |last: &QueuedBatch| {
-            !last.is_sent && last.bytes + record.stored_size() <= self.batch_bytes
-        };
-        if !batches.back().is_some_and(fits) {
-            if let Some(full) = batches.back().filter(|last| !last.is_sent) {
-                *usual = (full.records, full.bytes);
-            }
-            // Only a batch that follows a full one is sized ahead; the slack is not in the budget.
-            let (records, stored_size) = if batches.len() > 1 { *usual } else { (0, 0) };
-            let chunk = Chunk::with_capacity(records, stored_size.min(self.batch_bytes));
-            batches.push_back(QueuedBatch { chunk, ..QueuedBatch::default() });
+        let size = record.stored_size();
+        if self.partitions[partition as usize].open.stored_size() + size > self.batch_bytes {
+            self.seal(partition);
         }
-        let last = batches.len() - 1;
-        let batch = &mut batches[last];
+        let PartitionQueue { sealed, open, listeners, .. } =
+            &mut self.partitions[partition as usize];
+        let was_idle = open.is_empty() && sealed.is_empty();
+        let Listeners { result, senders } = listeners.get_or_insert_default();
         match listener {
             ResultListener::Receipt(receipt) => {
-                **receipt = Some(Receipt(batch.result.clone(), batch.records))
+                **receipt = Some(Receipt(result.clone(), open.len()))
             }
             ResultListener::Later(failures) => {
-                if !batch.senders.iter().rev().take(16).any(|known| Arc::ptr_eq(known, failures)) {
-                    batch.senders.push(Arc::clone(failures));
+                if !senders.iter().rev().take(16).any(|known| Arc::ptr_eq(known, failures)) {
+                    senders.push(Arc::clone(failures));
                 }
             }
         }
-        batch.chunk.push(record);
-        batch.records += 1;
-        batch.bytes += record.stored_size();
-        self.bytes += record.stored_size();
+        open.push(record);
+        self.bytes += size;
         if was_idle {
             self.ready.push_back(partition);
         }
@@ -149,36 +161,91 @@ impl ProducerQueue {
 
     pub fn next_to_send(&mut self) -> Option<(u32, Chunk)> {
         let partition = self.ready.pop_front()?;
-        let batch = self.partitions[partition as usize].batches.front_mut()?;
-        batch.is_sent = true;
+        if self.partitions[partition as usize].sealed.is_empty() {
+            self.seal(partition);
+        }
+        let batch = self.partitions[partition as usize].sealed.front_mut()?;
         Some((partition, std::mem::take(&mut batch.chunk)))
     }
 
     /// Ends the partition's first batch, and all of them if it failed. Returns how many records
     /// that was.
     pub fn settle(&mut self, partition: u32, stored: BatchResult) -> usize {
-        let batches = &mut self.partitions[partition as usize].batches;
-        let count = if stored.is_ok() { batches.len().min(1) } else { batches.len() };
+        if stored.is_err() {
+            self.seal(partition);
+        }
+        let PartitionQueue { sealed, open, .. } = &mut self.partitions[partition as usize];
+        let count = if stored.is_ok() { sealed.len().min(1) } else { sealed.len() };
         let mut records = 0;
-        for (batch, stored) in batches.drain(..count).zip(std::iter::repeat_n(stored, count)) {
+        for (batch, stored) in sealed.drain(..count).zip(std::iter::repeat_n(stored, count)) {
             if let Err(error) = &stored {
-                batch.senders.iter().for_each(|failures| failures.note(error));
+                batch.listeners.senders.iter().for_each(|failures| failures.note(error));
             }
-            let _ = batch.result.set(stored);
+            let _ = batch.listeners.result.set(stored);
             records += batch.records;
             self.bytes -= batch.bytes;
         }
-        if !batches.is_empty() {
+        if !(sealed.is_empty() && open.is_empty()) {
             self.ready.push_back(partition);
         }
         records
     }
 
+    /// Gives large buffers back, if nothing is queued.
+    pub fn rest(&mut self) {
+        if self.bytes == 0 && self.buffer_bytes > IDLE_BUFFER_BYTES {
+            self.partitions.fill_with(PartitionQueue::default);
+            self.buffer_bytes = 0;
+        }
+    }
+
     /// The result of the last batch of each partition, which is known only after all the others.
     pub fn last_results(&self) -> Vec<Arc<SetOnce<BatchResult>>> {
-        self.partitions
-            .iter()
-            .filter_map(|lane| Some(lane.batches.back()?.result.clone()))
-            .collect()
+        let last = |queue: &PartitionQueue| {
+            let sealed = queue.sealed.back().map(|batch| &batch.listeners);
+            Some(queue.listeners.as_ref().or(sealed)?.result.clone())
+        };
+        self.partitions.iter().filter_map(last).collect()
+    }
+
+    #[inline(never)]
+    fn seal(&mut self, partition: u32) {
+        let queue = &mut self.partitions[partition as usize];
+        let Some(listeners) = queue.listeners.take() else { return };
+        let others = self.buffer_bytes - queue.buffer_bytes;
+        let is_reused = others + queue.open.capacity() <= BUFFERS_PER_QUEUE * self.queue_bytes;
+        let chunk = if is_reused { queue.open.clone() } else { std::mem::take(&mut queue.open) };
+        queue.open.clear();
+        queue.buffer_bytes = queue.open.capacity();
+        self.buffer_bytes = others + queue.buffer_bytes;
+        let (records, bytes) = (chunk.len(), chunk.stored_size());
+        queue.sealed.push_back(SealedBatch { chunk, records, bytes, listeners });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_are_bounded_in_sum_and_given_back_at_rest() {
+        let (mut queue, value) = (ProducerQueue::new(100, 128 << 10, 1 << 20), [7; 1000]);
+        let held = |queue: &ProducerQueue| {
+            queue.partitions.iter().map(|it| it.open.capacity()).sum::<usize>()
+        };
+        for partition in 0..100 {
+            for _ in 0..100 {
+                let record = RecordParts { value: Some(&value), ..RecordParts::default() };
+                queue.push(partition, record, &mut ResultListener::Receipt(&mut None));
+            }
+            assert_eq!(
+                queue.next_to_send().map(|(to, chunk)| (to, chunk.len())),
+                Some((partition, 100))
+            );
+            queue.settle(partition, Ok(Appended::InARow(MessageId::new(partition, 0), 100)));
+        }
+        assert!((1 << 20..=3 << 20).contains(&held(&queue)), "{}", held(&queue));
+        queue.rest();
+        assert_eq!(held(&queue), 0);
     }
 }
