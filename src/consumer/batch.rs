@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 
 use super::delivery::{Attempt, Delivery, undecodable};
-use super::handler::HandlerInput;
+use super::handler::{Call, HandlerInput};
 use super::nack::Nack;
 use crate::model::chunk::Run;
 use crate::model::codec::{Format, Raw};
@@ -13,8 +13,9 @@ use crate::model::record::Record;
 /// Records of one partition, in offset order, that a handler acknowledges together.
 /// It is never empty.
 ///
-/// [`values`](Self::values) and [`payloads`](Self::payloads) are the cheapest ways through it.
-/// For keys, offsets and headers, iterate over the batch itself, which gives a [`Delivery`] each.
+/// [`values`](Self::values), [`keys_and_values`](Self::keys_and_values) and
+/// [`payloads`](Self::payloads) are the cheapest ways through it.
+/// For offsets and headers, iterate over the batch itself, which gives a [`Delivery`] each.
 ///
 /// ```
 /// async fn archive(batch: partix::Batch) -> Result<(), partix::Nack> {
@@ -35,14 +36,10 @@ pub struct Batch<T = Raw> {
 impl<T: 'static> HandlerInput for Batch<T> {
     type Payload = T;
 
-    fn decode(
-        format: &Format<T>,
-        first: Record,
-        batch: &[Run],
-        attempt: Attempt,
-    ) -> Result<Self, Nack> {
-        let partition = first.partition();
-        let runs = if batch.is_empty() { vec![first.into_run()] } else { batch.to_vec() };
+    fn decode(format: &Format<T>, call: Call<'_>) -> Result<Self, Nack> {
+        let Call { partition, batch, attempt, .. } = call;
+        let runs =
+            if batch.is_empty() { vec![call.first_record().into_run()] } else { batch.to_vec() };
         let mut payloads = Vec::with_capacity(runs.iter().map(Run::len).sum());
         for run in &runs {
             let before = payloads.len();
@@ -67,6 +64,31 @@ impl<T> Batch<T> {
         self.runs.iter().flat_map(Run::values)
     }
 
+    /// The key and the value of each record. A tombstone's value is empty.
+    ///
+    /// ```
+    /// # use {actix::Actor, partix::*};
+    /// # #[actix::main]
+    /// # async fn main() -> Result<(), Error> {
+    /// # let broker = Broker::default().start();
+    /// # broker.send(CreateTopic::new("prices", 1)).await??;
+    /// let prices = [NewRecord::new("3").key("tea"), NewRecord::new("4")];
+    /// broker.send(PublishBatch::new("prices", prices)).await??;
+    /// let handler = |batch: Batch| async move {
+    ///     let pairs = Vec::from_iter(batch.keys_and_values());
+    ///     assert_eq!(pairs, [(Some(&b"tea"[..]), &b"3"[..]), (None, &b"4"[..])]);
+    ///     Ok(())
+    /// };
+    /// let shop = Consumer::builder(&broker, "prices", "shop").start_batched(10, handler).await?;
+    /// # shop.send(CaughtUp).await??;
+    /// # assert!(broker.send(ListDeadLetters::new("prices", "shop")).await??.letters.is_empty());
+    /// # Ok(()) }
+    /// ```
+    #[inline]
+    pub fn keys_and_values(&self) -> impl Iterator<Item = (Option<&[u8]>, &[u8])> {
+        self.runs.iter().flat_map(Run::parts).map(|it| (it.key, it.value.unwrap_or_default()))
+    }
+
     /// The value of each record, decoded as the [`Topic`](crate::Topic) declares.
     pub fn payloads(&self) -> &[T] {
         &self.payloads
@@ -77,8 +99,7 @@ impl<T> Batch<T> {
         let (partition, attempt) = (self.partition, self.attempt);
         self.runs
             .iter()
-            .flat_map(move |run| run.records(partition))
-            .map(move |it| attempt.place(it))
+            .flat_map(move |run| (0..run.len()).map(move |nth| attempt.record(run, partition, nth)))
     }
 
     /// Which attempt this is, from 1. It starts again for each part of a batch that is split.
@@ -111,10 +132,10 @@ impl<T> Iterator for Deliveries<T> {
     #[inline]
     fn next(&mut self) -> Option<Delivery<T>> {
         let (payload, run) = (self.payloads.next()?, self.runs.front_mut()?);
-        let record = self.attempt.place(run.record(self.partition, 0));
+        let delivery =
+            Delivery::new(self.attempt.record(run, self.partition, 0), payload, self.attempt);
         run.advance(1);
         self.runs.pop_front_if(|run| run.is_empty());
-        let delivery = Delivery::new(record, payload, self.attempt);
         self.attempt.missed = 0;
         Some(delivery)
     }

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::ops::{Deref, Range};
 
-use super::handler::HandlerInput;
+use super::handler::{Call, HandlerInput};
 use super::nack::Nack;
 use crate::dead_letter::format::DeadLetter;
 use crate::model::chunk::Run;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
+use crate::model::position::MessageId;
 use crate::model::record::Record;
 
 /// One attempt at one record. It derefs to the [`Record`], for `value()`, `key()` and the rest.
@@ -32,34 +33,28 @@ pub(crate) struct Attempt {
 }
 
 impl Attempt {
-    /// Gives a redriven record the partition and offset that it first had.
+    /// A record of `run`. One that is redriven has the partition and offset that it first had.
     #[inline(always)]
-    pub fn place(&self, record: Record) -> Record {
-        if self.redriven != 0 { at_origin(record) } else { record }
+    pub fn record(&self, run: &Run, partition: u32, nth: usize) -> Record {
+        let id = MessageId::new(partition, run.offset() + nth as u64);
+        run.record_as(if self.redriven != 0 { origin(run, nth).unwrap_or(id) } else { id }, nth)
     }
 }
 
 #[cold]
-fn at_origin(record: Record) -> Record {
-    match DeadLetter::of(&record).map(|letter| letter.origin) {
-        Some(origin) => record.moved_to(origin),
-        None => record,
-    }
+fn origin(run: &Run, nth: usize) -> Option<MessageId> {
+    DeadLetter::of(&run.record(0, nth)).map(|letter| letter.origin)
 }
 
 impl<T: 'static> HandlerInput for Delivery<T> {
     type Payload = T;
 
     #[inline(always)]
-    fn decode(
-        format: &Format<T>,
-        record: Record,
-        _: &[Run],
-        attempt: Attempt,
-    ) -> Result<Self, Nack> {
-        match format.decode(|| record.value()) {
-            Ok(payload) => Ok(Self::new(attempt.place(record), payload, attempt)),
-            Err(error) => Err(undecodable(record.is_tombstone(), error)),
+    fn decode(format: &Format<T>, call: Call<'_>) -> Result<Self, Nack> {
+        let Call { partition, first, attempt, .. } = call;
+        match format.decode(|| first.values().next().unwrap_or_default()) {
+            Ok(payload) => Ok(Self::new(attempt.record(first, partition, 0), payload, attempt)),
+            Err(error) => Err(undecodable(call.first_record().is_tombstone(), error)),
         }
     }
 }

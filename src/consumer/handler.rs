@@ -12,18 +12,39 @@ use crate::model::chunk::Run;
 use crate::model::codec::Format;
 use crate::model::record::Record;
 
+/// What one call is about. It borrows, so that the record is made only once, where the handler gets
+/// it: moving one that was just made stalls the processor.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    pub partition: u32,
+    /// It begins with the call's first record.
+    pub first: &'a Run,
+    /// Empty, or all the records of the call.
+    pub batch: &'a [Run],
+    pub attempt: Attempt,
+}
+
+impl Call<'_> {
+    #[inline(always)]
+    pub fn first_record(&self) -> Record {
+        self.first.record(self.partition, 0)
+    }
+
+    #[inline]
+    pub fn records(&self) -> usize {
+        self.batch.iter().map(Run::len).sum::<usize>().max(1)
+    }
+}
+
 /// The worker contains a panic in the call as well as in its future.
 pub(crate) trait CallHandler: 'static {
     /// Whether calls wait in a queue before they begin. The handler then counts and times them
     /// itself, and ends one with [`Nack::not_started`] if its worker may start no more.
     const HAS_QUEUE: bool = false;
 
-    /// `batch` is empty, or has all the records of the call, `first` included.
     fn call<'a>(
         &'a self,
-        first: Record,
-        batch: &[Run],
-        attempt: Attempt,
+        call: Call<'_>,
         worker: &'a Rc<WorkerShared>,
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, Self>;
 }
@@ -33,12 +54,7 @@ pub(crate) trait HandlerInput: Sized + 'static {
     type Payload: 'static;
 
     /// A record that does not decode never will, so it is rejected.
-    fn decode(
-        format: &Format<Self::Payload>,
-        first: Record,
-        batch: &[Run],
-        attempt: Attempt,
-    ) -> Result<Self, Nack>;
+    fn decode(format: &Format<Self::Payload>, call: Call<'_>) -> Result<Self, Nack>;
 }
 
 pub(crate) struct ClosureHandler<I: HandlerInput, F>(Format<I::Payload>, RefCell<F>);
@@ -51,14 +67,12 @@ impl<I: HandlerInput, F> ClosureHandler<I, F> {
     #[inline(always)]
     pub(super) fn run<Done, Output>(
         &self,
-        first: Record,
-        batch: &[Run],
-        attempt: Attempt,
+        call: Call<'_>,
     ) -> Either<Done, Ready<Result<Output, Nack>>>
     where
         F: FnMut(I) -> Done,
     {
-        match I::decode(&self.0, first, batch, attempt) {
+        match I::decode(&self.0, call) {
             Ok(input) => Either::Left(self.1.borrow_mut()(input)),
             Err(nack) => Either::Right(ready(Err(nack))),
         }
@@ -73,11 +87,9 @@ where
     #[inline(always)]
     fn call<'a>(
         &'a self,
-        first: Record,
-        batch: &[Run],
-        attempt: Attempt,
+        call: Call<'_>,
         _: &'a Rc<WorkerShared>,
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, I, F, Done> {
-        self.run(first, batch, attempt)
+        self.run(call)
     }
 }

@@ -15,6 +15,7 @@ use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
 use super::delivery::Attempt;
+use super::handler::Call;
 use super::nack::Nack;
 use super::schedule::{Job, JobId, JobKind};
 use super::scope::CallScope;
@@ -22,7 +23,6 @@ use super::shared::WorkerShared;
 use super::time_slice;
 use super::transform::JobSpan;
 use crate::dead_letter::FailedRecord;
-use crate::model::chunk::Run;
 use crate::model::error::Error;
 use crate::model::record::Record;
 use crate::model::time::later;
@@ -40,7 +40,7 @@ pub(super) struct JobSummary {
 
 impl JobSummary {
     #[inline(always)]
-    pub fn of(job: &Job) -> Self {
+    pub fn of(job: &Job<'_>) -> Self {
         Self { id: job.id, offset: job.first.offset(), records: job.size }
     }
 }
@@ -52,7 +52,7 @@ pub(super) type EndedJob = (JobSummary, JobKind, Result<(), Nack>);
 pub(super) struct RunningJobs<'a, C, F> {
     worker: &'a WorkerShared,
     call: C,
-    /// As [`CallHandler::HAS_QUEUE`](super::handler::Call::HAS_QUEUE).
+    /// As [`CallHandler::HAS_QUEUE`](super::handler::CallHandler::HAS_QUEUE).
     has_queue: bool,
     slot: Pin<Box<Option<F>>>,
     waiting: FuturesUnordered<LocalBoxFuture<'a, EndedJob>>,
@@ -68,7 +68,7 @@ impl<C, F> RunningJobs<'_, C, F> {
 
 impl<'a, C, F> RunningJobs<'a, C, F>
 where
-    C: Fn(Record, &[Run], Attempt) -> F,
+    C: Fn(Call<'_>) -> F,
     F: Future<Output = Result<(), Nack>> + 'a,
 {
     pub fn new(worker: &'a WorkerShared, call: C, has_queue: bool) -> Self {
@@ -84,24 +84,19 @@ where
 
     /// Returns the call's result, if that came at once. `missed` is the size of the gap before it.
     #[inline(always)]
-    pub fn start(
-        &mut self,
-        job: Job,
-        batch: &[Run],
-        missed: u64,
-        cx: &mut Context,
-    ) -> Poll<Result<(), Nack>> {
-        let (summary, Job { first, spent, .. }) = (JobSummary::of(&job), job);
+    pub fn start(&mut self, job: Job<'_>, missed: u64, cx: &mut Context) -> Poll<Result<(), Nack>> {
+        let (summary, Job { first, batch, .. }) = (JobSummary::of(&job), job);
         let attempt = Attempt {
-            number: spent.saturating_add(1),
+            number: job.spent().saturating_add(1),
             redriven: self.worker.is_redrive.into(),
             missed,
         };
-        let scope = CallScope::new(self.worker, &first, batch, attempt.number);
+        let call = Call { partition: self.worker.partition, first, batch, attempt };
+        let scope = CallScope::new(self.worker, call);
         let began = (self.untimed.0 == 0).then(Instant::now);
         let first_poll = AssertUnwindSafe(|| {
             let _entered = scope.enter();
-            self.slot.set(Some((self.call)(first, batch, attempt)));
+            self.slot.set(Some((self.call)(call)));
             poll_slot(&mut self.slot, cx)
         });
         let polled = catch_unwind(first_poll);
@@ -126,11 +121,16 @@ where
         Poll::Ready(result)
     }
 
-    pub fn store_dead_letter(&mut self, job: Job, reason: String) {
+    pub fn store_dead_letter(&mut self, job: Job<'_>, reason: String) {
         self.wait_for(
             JobSummary::of(&job),
             JobKind::StoreDeadLetter,
-            store_dead_letter(self.worker, job.first, job.spent, reason),
+            store_dead_letter(
+                self.worker,
+                job.first.record(self.worker.partition, 0),
+                job.spent(),
+                reason,
+            ),
         );
     }
 

@@ -46,7 +46,7 @@ impl Hasher for AlreadyHashed {
     }
 
     fn write(&mut self, _: &[u8]) {
-        unreachable!("a fingerprint writes one number");
+        unreachable!("its keys write one number");
     }
 
     fn write_u64(&mut self, hash: u64) {

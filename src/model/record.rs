@@ -49,7 +49,7 @@ impl Record {
     /// Its key. A missing key is `None`; an empty one is `Some(&[])`.
     #[inline]
     pub fn key(&self) -> Option<&[u8]> {
-        self.parts().key
+        self.chunk.key(self.slot as usize)
     }
 
     /// Its value, which is empty for a tombstone.
@@ -85,19 +85,8 @@ impl Record {
         self.chunk.parts(self.slot as usize)
     }
 
-    /// Much quicker than a look at them.
-    #[inline]
-    pub(crate) fn may_have_headers(&self) -> bool {
-        self.chunk.has_headers()
-    }
-
     pub(crate) fn into_run(self) -> Run {
         Run::single(self.chunk, self.slot as usize, self.offset)
-    }
-
-    /// The same contents under another partition and offset.
-    pub(crate) fn moved_to(self, id: MessageId) -> Self {
-        Self { partition: id.partition(), offset: id.offset(), ..self }
     }
 }
 

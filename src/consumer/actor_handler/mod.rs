@@ -18,14 +18,12 @@ use tokio::sync::RwLock;
 use tokio::time::timeout_at;
 
 use self::instance::{Instance, Offer, TakenCall};
-use super::delivery::{Attempt, Delivery};
-use super::handler::{CallHandler, HandlerInput};
+use super::delivery::Delivery;
+use super::handler::{Call, CallHandler, HandlerInput};
 use super::nack::Nack;
 use super::shared::WorkerShared;
-use crate::model::chunk::Run;
 use crate::model::codec::Format;
 use crate::model::position::MessageId;
-use crate::model::record::Record;
 use crate::model::time::{from_now, later};
 
 const DIED: &str = "the handler actor died";
@@ -51,12 +49,10 @@ where
 
     fn call<'a>(
         &'a self,
-        first: Record,
-        _: &[Run],
-        attempt: Attempt,
+        call: Call<'_>,
         worker: &'a Rc<WorkerShared>,
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, T, A, F> {
-        let delivery = Delivery::decode(&self.format, first, &[], attempt);
+        let delivery = Delivery::decode(&self.format, call);
         async { self.hand_over(delivery?, worker).await }
     }
 }

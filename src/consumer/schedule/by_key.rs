@@ -1,20 +1,23 @@
 //! Several records at a time, oldest first, but one at a time for each key.
+//!
+//! Keys matter only while a job is unfinished. So records are taken into the window only when
+//! another is wanted beside it, and a handler that is done at once pays for none of this.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, BuildHasherDefault, RandomState};
 
 use tokio::time::Instant;
 
 use super::{Job, JobId, JobKind, Schedule, WINDOW_RECORDS, asked_wait, free_window};
 use crate::consumer::retry::RetryState;
 use crate::model::chunk::Run;
-use crate::model::record::Record;
+use crate::model::fingerprint::AlreadyHashed;
 use crate::model::report::Wait;
 use crate::model::time::Now;
 
 struct HeldRecord {
-    record: Record,
+    record: Run,
     /// Two keys with the same hash are handled in order as if they were one, which is harmless.
     key_hash: Option<u64>,
     /// The next record with this key, which waits for this one to finish, retries and all.
@@ -24,32 +27,86 @@ struct HeldRecord {
 }
 
 pub(in crate::consumer) struct ByKey {
-    partition: u32,
     concurrency: usize,
-    /// Every record from the commit point on. A job's id counts the records before it.
+    /// The records from the commit point on. A job's id counts the records before it.
     window: VecDeque<HeldRecord>,
     first_id: JobId,
+    /// Those that follow the window.
+    waiting: VecDeque<Run>,
+    /// Whether the first of those is running, with the window empty.
+    is_running_alone: bool,
+    held: usize,
     held_bytes: usize,
-    /// The last unfinished record of each key.
-    last_of_key: HashMap<u64, JobId>,
+    hasher: RandomState,
+    /// The last unfinished record of each key in the window.
+    last_of_key: HashMap<u64, JobId, BuildHasherDefault<AlreadyHashed>>,
     ready: BinaryHeap<Reverse<JobId>>,
     deferred: BinaryHeap<Reverse<(Instant, JobId, bool)>>,
     busy: usize,
 }
 
 impl ByKey {
-    pub fn new(partition: u32, concurrency: usize) -> Self {
+    pub fn new(concurrency: usize) -> Self {
         Self {
-            partition,
             concurrency,
             window: VecDeque::new(),
             first_id: 0,
+            waiting: VecDeque::new(),
+            is_running_alone: false,
+            held: 0,
             held_bytes: 0,
-            last_of_key: HashMap::new(),
+            hasher: RandomState::new(),
+            last_of_key: HashMap::default(),
             ready: BinaryHeap::new(),
             deferred: BinaryHeap::new(),
             busy: 0,
         }
+    }
+
+    /// Takes the next waiting record into the window. `None` if there is none.
+    fn widen(&mut self) -> Option<()> {
+        let record = self.waiting.front_mut()?.take_first();
+        self.waiting.pop_front_if(|run| run.is_empty());
+        let id = self.first_id + self.window.len() as u64;
+        let key_hash = record.first_key().map(|key| self.hasher.hash_one(key));
+        match key_hash.and_then(|key_hash| self.last_of_key.insert(key_hash, id)) {
+            Some(predecessor) => self.slot(predecessor).successor = Some(id),
+            None if std::mem::take(&mut self.is_running_alone) => {}
+            None => self.ready.push(Reverse(id)),
+        }
+        self.window.push_back(HeldRecord {
+            record,
+            key_hash,
+            successor: None,
+            retry_state: None,
+            is_done: false,
+        });
+        Some(())
+    }
+
+    /// For a job that has not ended at once.
+    fn keep_running_job(&mut self) {
+        if self.is_running_alone {
+            self.widen();
+        }
+    }
+
+    fn finish_in_window(&mut self, id: JobId) -> Option<u64> {
+        let slot = self.slot(id);
+        slot.is_done = true;
+        match (slot.successor, slot.key_hash) {
+            (Some(successor), _) => self.ready.push(Reverse(successor)),
+            (None, Some(key_hash)) => _ = self.last_of_key.remove(&key_hash),
+            (None, None) => {}
+        }
+        let mut point = None;
+        while let Some(HeldRecord { record, .. }) = self.window.pop_front_if(|first| first.is_done)
+        {
+            point = Some(record.end());
+            (self.held, self.held_bytes) = (self.held - 1, self.held_bytes - record.stored_size());
+            self.first_id += 1;
+        }
+        point
     }
 
     fn slot(&mut self, id: JobId) -> &mut HeldRecord {
@@ -65,7 +122,13 @@ impl ByKey {
             self.busy -= usize::from(kept_slot);
             self.ready.push(Reverse(id));
         }
-        self.ready.peek().filter(|_| self.busy < self.concurrency).map(|oldest| oldest.0)
+        if self.busy >= self.concurrency {
+            return None;
+        }
+        while self.ready.is_empty() {
+            self.widen()?;
+        }
+        self.ready.peek().map(|oldest| oldest.0)
     }
 
     fn oldest_retry_state(&self) -> Option<&RetryState> {
@@ -75,31 +138,19 @@ impl ByKey {
 
 impl Schedule for ByKey {
     fn room(&self, window_bytes: usize) -> usize {
-        let free = free_window(self.concurrency, self.window.len(), self.held_bytes < window_bytes);
-        if free >= WINDOW_RECORDS / 4 || self.ready.is_empty() { free } else { 0 }
+        let free = free_window(self.concurrency, self.held, self.held_bytes < window_bytes);
+        let has_work = !self.ready.is_empty() || !self.waiting.is_empty();
+        if free >= WINDOW_RECORDS / 4 || !has_work { free } else { 0 }
     }
 
     fn push(&mut self, run: Run, _: &Now) {
-        self.held_bytes += run.stored_size();
-        for record in run.records(self.partition) {
-            let id = self.first_id + self.window.len() as u64;
-            let key_hash = record.key().map(|key| self.last_of_key.hasher().hash_one(key));
-            match key_hash.and_then(|key_hash| self.last_of_key.insert(key_hash, id)) {
-                Some(predecessor) => self.slot(predecessor).successor = Some(id),
-                None => self.ready.push(Reverse(id)),
-            }
-            self.window.push_back(HeldRecord {
-                record,
-                key_hash,
-                successor: None,
-                retry_state: None,
-                is_done: false,
-            });
-        }
+        (self.held, self.held_bytes) = (self.held + run.len(), self.held_bytes + run.stored_size());
+        self.waiting.push_back(run);
     }
 
+    #[inline]
     fn is_empty(&self) -> bool {
-        self.window.is_empty()
+        self.held == 0
     }
 
     fn peek(&mut self, now: Instant) -> Option<JobKind> {
@@ -107,42 +158,49 @@ impl Schedule for ByKey {
         Some(JobKind::of(self.slot(id).retry_state.as_deref()))
     }
 
-    fn next(&mut self, now: Instant) -> Option<Job> {
+    #[inline(always)]
+    fn next(&mut self, now: Instant) -> Option<Job<'_>> {
+        if self.busy == 0 && self.window.is_empty() {
+            let first = self.waiting.front()?;
+            (self.busy, self.is_running_alone) = (1, true);
+            return Some(Job { id: self.first_id, first, batch: &[], size: 1, retry_state: None });
+        }
         let id = self.oldest_ready(now)?;
         self.ready.pop();
         self.busy += 1;
-        let slot = self.slot(id);
-        Some(Job::new(id, slot.record.clone(), 1, slot.retry_state.as_deref()))
+        let HeldRecord { record, retry_state, .. } = self.slot(id);
+        Some(Job { id, first: record, batch: &[], size: 1, retry_state: retry_state.as_deref() })
     }
 
+    #[inline(always)]
     fn finish(&mut self, id: JobId) -> Option<u64> {
         self.busy -= 1;
-        let slot = self.slot(id);
-        slot.is_done = true;
-        match (slot.successor, slot.key_hash) {
-            (Some(successor), _) => self.ready.push(Reverse(successor)),
-            (None, Some(key_hash)) => _ = self.last_of_key.remove(&key_hash),
-            (None, None) => {}
+        if !std::mem::take(&mut self.is_running_alone) {
+            return self.finish_in_window(id);
         }
-        let mut point = None;
-        while let Some(HeldRecord { record, is_done: true, .. }) = self.window.front() {
-            point = Some(record.offset() + 1);
-            self.held_bytes -= record.parts().stored_size();
-            self.window.pop_front();
-            self.first_id += 1;
-        }
-        point
+        let run = self.waiting.front_mut()?;
+        let size_before = run.stored_size();
+        run.advance(1);
+        (self.held, self.held_bytes) =
+            (self.held - 1, self.held_bytes - (size_before - run.stored_size()));
+        self.first_id += 1;
+        let point = run.offset();
+        self.waiting.pop_front_if(|run| run.is_empty());
+        Some(point)
     }
 
-    fn records(&self, id: JobId) -> Vec<Run> {
-        vec![self.window[(id - self.first_id) as usize].record.clone().into_run()]
+    fn records(&mut self, id: JobId) -> Vec<Run> {
+        self.keep_running_job();
+        vec![self.slot(id).record.clone()]
     }
 
     fn retry_state(&mut self, id: JobId) -> &mut RetryState {
+        self.keep_running_job();
         self.slot(id).retry_state.get_or_insert_default()
     }
 
     fn defer(&mut self, id: JobId, due: Instant, keeps_slot: bool) {
+        self.keep_running_job();
         self.busy -= usize::from(!keeps_slot);
         self.deferred.push(Reverse((due, id, keeps_slot)));
     }

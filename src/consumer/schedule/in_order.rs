@@ -27,7 +27,6 @@ struct HeldRun {
 }
 
 pub(in crate::consumer) struct InOrder {
-    partition: u32,
     batch_size: usize,
     linger: Option<Duration>,
     runs: VecDeque<HeldRun>,
@@ -45,9 +44,8 @@ pub(in crate::consumer) struct InOrder {
 }
 
 impl InOrder {
-    pub fn new(partition: u32, batch_size: usize, linger: Option<Duration>) -> Self {
+    pub fn new(batch_size: usize, linger: Option<Duration>) -> Self {
         Self {
-            partition,
             batch_size,
             linger,
             runs: VecDeque::new(),
@@ -130,11 +128,10 @@ impl Schedule for InOrder {
     }
 
     #[inline(always)]
-    fn next(&mut self, now: Instant) -> Option<Job> {
-        if !self.may_start(now) {
+    fn next(&mut self, now: Instant) -> Option<Job<'_>> {
+        if !self.may_start(now) || self.is_empty() {
             return None;
         }
-        let first = self.runs.front()?.run.record(self.partition, 0);
         if self.size == 0 {
             self.size = self.batch_size.min(self.gaps.front().copied().unwrap_or(self.held));
         }
@@ -142,12 +139,8 @@ impl Schedule for InOrder {
         if self.batch_size > 1 {
             self.batch = self.front();
         }
-        Some(Job::new(first.offset(), first, self.size, self.retry_state.as_ref()))
-    }
-
-    #[inline]
-    fn batch(&self) -> &[Run] {
-        &self.batch
+        let (first, retry_state) = (&self.runs.front()?.run, self.retry_state.as_ref());
+        Some(Job { id: first.offset(), first, batch: &self.batch, size: self.size, retry_state })
     }
 
     #[inline(always)]
@@ -178,7 +171,7 @@ impl Schedule for InOrder {
         point
     }
 
-    fn records(&self, _: JobId) -> Vec<Run> {
+    fn records(&mut self, _: JobId) -> Vec<Run> {
         self.front()
     }
 

@@ -10,7 +10,6 @@ pub(super) use self::by_key::ByKey;
 pub(super) use self::in_order::InOrder;
 use super::retry::RetryState;
 use crate::model::chunk::Run;
-use crate::model::record::Record;
 use crate::model::report::Wait;
 use crate::model::time::Now;
 
@@ -35,17 +34,21 @@ impl JobKind {
 }
 
 /// One call of the handler, or one dead letter to store.
-pub(super) struct Job {
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
     pub id: JobId,
-    pub first: Record,
+    /// It begins with the job's first record.
+    pub first: &'a Run,
+    /// All of its records, if the handler takes batches.
+    pub batch: &'a [Run],
     pub size: usize,
-    pub spent: u32,
+    pub retry_state: Option<&'a RetryState>,
 }
 
-impl Job {
+impl Job<'_> {
     #[inline(always)]
-    fn new(id: JobId, first: Record, size: usize, retry_state: Option<&RetryState>) -> Self {
-        Self { id, first, size, spent: retry_state.map_or(0, |retry_state| retry_state.spent) }
+    pub fn spent(&self) -> u32 {
+        self.retry_state.map_or(0, |retry_state| retry_state.spent)
     }
 }
 
@@ -67,17 +70,12 @@ pub(super) trait Schedule {
     fn peek(&mut self, now: Instant) -> Option<JobKind>;
 
     /// Starts the oldest job that may run.
-    fn next(&mut self, now: Instant) -> Option<Job>;
-
-    /// All the records of the job just started, if the handler takes batches.
-    fn batch(&self) -> &[Run] {
-        &[]
-    }
+    fn next(&mut self, now: Instant) -> Option<Job<'_>>;
 
     /// Ends a job for good. Returns the new commit point, if it has moved.
     fn finish(&mut self, id: JobId) -> Option<u64>;
 
-    fn records(&self, id: JobId) -> Vec<Run>;
+    fn records(&mut self, id: JobId) -> Vec<Run>;
 
     fn retry_state(&mut self, id: JobId) -> &mut RetryState;
 
@@ -127,12 +125,12 @@ mod tests {
     }
 
     fn start_all(schedule: &mut impl Schedule, now: Instant) -> Vec<u64> {
-        std::iter::from_fn(|| schedule.next(now)).map(|job| job.first.offset()).collect()
+        std::iter::from_fn(|| schedule.next(now).map(|job| job.first.offset())).collect()
     }
 
     #[test]
     fn a_key_waits_through_its_retry_while_others_go_on_and_the_commit_waits_too() {
-        let (mut schedule, now) = (holding(ByKey::new(0, 2), "aabc"), Instant::now());
+        let (mut schedule, now) = (holding(ByKey::new(2), "aabc"), Instant::now());
         let due = now + Duration::from_secs(1);
         assert_eq!(start_all(&mut schedule, now), [0, 2]);
         schedule.defer(0, due, false);
@@ -145,8 +143,25 @@ mod tests {
     }
 
     #[test]
+    fn jobs_that_end_at_once_and_jobs_that_do_not_keep_the_order_of_a_key() {
+        let (mut schedule, now) = (holding(ByKey::new(4), "abbcb"), Instant::now());
+        let start_and_end = |schedule: &mut ByKey| {
+            let id = schedule.next(now).unwrap().id;
+            schedule.finish(id)
+        };
+        assert_eq!(start_and_end(&mut schedule), Some(1));
+        assert_eq!(start_all(&mut schedule, now), [1, 3]);
+        assert_eq!([schedule.finish(3), schedule.finish(1)], [None, Some(2)]);
+        assert_eq!(
+            [start_and_end(&mut schedule), start_and_end(&mut schedule)],
+            [Some(4), Some(5)]
+        );
+        assert!(schedule.is_empty());
+    }
+
+    #[test]
     fn a_failed_batch_is_halved_until_the_record_at_fault_is_alone() {
-        let (mut schedule, mut jobs) = (holding(InOrder::new(0, 4, None), "aaaaaa"), Vec::new());
+        let (mut schedule, mut jobs) = (holding(InOrder::new(4, None), "aaaaaa"), Vec::new());
         while let Some(Job { id, first, size, .. }) = schedule.next(Instant::now()) {
             let offsets = first.offset()..first.offset() + size as u64;
             if !(offsets.contains(&2) && schedule.narrow(id)) {
@@ -159,8 +174,8 @@ mod tests {
 
     #[test]
     fn a_window_that_is_full_of_bytes_takes_only_enough_to_keep_its_handlers_busy() {
-        assert_eq!(holding(InOrder::new(0, 5, None), "abc").room(1), 2);
-        assert_eq!(holding(InOrder::new(0, 1, None), "abc").room(1), 0);
-        assert_eq!(holding(InOrder::new(0, 1, None), "abc").room(1 << 20), WINDOW_RECORDS - 3);
+        assert_eq!(holding(InOrder::new(5, None), "abc").room(1), 2);
+        assert_eq!(holding(InOrder::new(1, None), "abc").room(1), 0);
+        assert_eq!(holding(InOrder::new(1, None), "abc").room(1 << 20), WINDOW_RECORDS - 3);
     }
 }

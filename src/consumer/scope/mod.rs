@@ -11,10 +11,10 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::EnteredSpan;
 use tracing::{Level, Span};
 
+use super::handler::Call;
 use super::nack::Nack;
 use super::shared::WorkerShared;
 use crate::model::chunk::Run;
-use crate::model::record::Record;
 use crate::model::trace::{InTrace, TraceParent};
 
 /// Those who export traces expect to see the span without turning on debug output.
@@ -37,19 +37,18 @@ struct Guards {
 }
 
 impl CallScope {
-    /// `batch` is empty, or has all the records of the call.
     #[inline(always)]
-    pub fn new(worker: &WorkerShared, first: &Record, batch: &[Run], attempt: u32) -> Self {
-        if !first.may_have_headers() && LevelFilter::current() < SPAN_LEVEL {
+    pub fn new(worker: &WorkerShared, call: Call<'_>) -> Self {
+        if !call.first.may_have_headers() && LevelFilter::current() < SPAN_LEVEL {
             return Self(None);
         }
-        Self::look_closer(worker, first, batch, attempt)
+        Self::look_closer(worker, call.first, call.batch, call.attempt.number)
     }
 
     #[inline(never)]
-    fn look_closer(worker: &WorkerShared, first: &Record, batch: &[Run], attempt: u32) -> Self {
+    fn look_closer(worker: &WorkerShared, first: &Run, batch: &[Run], attempt: u32) -> Self {
         let trace = match batch {
-            [] => TraceParent::of(&first.parts()),
+            [] => first.parts().next().and_then(|record| TraceParent::of(&record)),
             runs => TraceParent::shared_by(runs),
         };
         let settings = &worker.consumer.settings;
@@ -77,7 +76,7 @@ impl CallScope {
         let span =
             handle_span!(otel.name = format!("process {}", settings.topic), otel.kind = "consumer");
         #[cfg(feature = "opentelemetry")]
-        otel::describe(&span, worker, first, batch, trace);
+        otel::describe(&span, worker, &first.record(worker.partition, 0), batch, trace);
         Self::of(span, trace)
     }
 

@@ -13,15 +13,12 @@ use futures::future::{Either, ready};
 
 pub(super) use self::lease::TransformLease;
 pub(super) use self::staging::{JobSpan, Staging};
-use super::delivery::Attempt;
-use super::handler::{CallHandler, ClosureHandler, HandlerInput};
+use super::handler::{Call, CallHandler, ClosureHandler, HandlerInput};
 use super::nack::Nack;
 use super::shared::WorkerShared;
 use crate::message::publish::Publish;
-use crate::model::chunk::Run;
 use crate::model::error::Error;
 use crate::model::pending::PendingRecord;
-use crate::model::record::Record;
 
 pub(crate) struct TransformHandler<I: HandlerInput, F>(pub ClosureHandler<I, F>);
 
@@ -34,19 +31,14 @@ where
     #[inline]
     fn call<'a>(
         &'a self,
-        first: Record,
-        batch: &[Run],
-        attempt: Attempt,
+        call: Call<'_>,
         worker: &'a Rc<WorkerShared>,
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, I, F, Done, Outputs> {
-        let job = JobSpan {
-            offset: first.offset(),
-            records: batch.iter().map(Run::len).sum::<usize>().max(1),
-        };
+        let job = JobSpan { offset: call.first.offset(), records: call.records() };
         match worker.staging.check_refusal(job) {
-            Ok(()) => Either::Left(
-                self.0.run(first, batch, attempt).map(move |outputs| worker.stage(job, outputs?)),
-            ),
+            Ok(()) => {
+                Either::Left(self.0.run(call).map(move |outputs| worker.stage(job, outputs?)))
+            }
             Err(nack) => Either::Right(ready(Err(nack))),
         }
     }

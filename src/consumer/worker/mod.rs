@@ -15,8 +15,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep};
 
-use super::delivery::Attempt;
-use super::handler::CallHandler;
+use super::handler::{Call, CallHandler};
 use super::nack::Nack;
 use super::pacing::{Delay, Entrance};
 use super::running::{JobSummary, RunningJobs};
@@ -26,9 +25,7 @@ use super::shared::{Finished, Progress, RunState, WorkerOutcome, WorkerShared};
 use super::time_slice::{self, SliceWaiter};
 use super::transform::TransformLease;
 use crate::lease::{Lease, LeaseError};
-use crate::model::chunk::Run;
 use crate::model::error::Error;
-use crate::model::record::Record;
 use crate::model::report::Backlog;
 use crate::model::time::later;
 
@@ -66,11 +63,8 @@ async fn run_once(
     // Dead letters have waited once already, and no more of them will come.
     let linger = linger.filter(|_| !shared.is_redrive);
     match concurrency {
-        1 => {
-            run_with(InOrder::new(shared.partition, batch_size, linger), handler, shared, lease)
-                .await
-        }
-        _ => run_with(ByKey::new(shared.partition, concurrency), handler, shared, lease).await,
+        1 => run_with(InOrder::new(batch_size, linger), handler, shared, lease).await,
+        _ => run_with(ByKey::new(concurrency), handler, shared, lease).await,
     }
 }
 
@@ -81,7 +75,7 @@ async fn run_with<H: CallHandler>(
     lease: &mut dyn Lease,
 ) -> WorkerOutcome {
     let position = shared.progress.get().position;
-    let call = |first, batch: &[Run], attempt| handler.call(first, batch, attempt, shared);
+    let call = |call: Call<'_>| handler.call(call, shared);
     let mut worker = Worker {
         shared,
         lease,
@@ -160,7 +154,7 @@ impl Turn {
 impl<'a, S, C, F> Worker<'a, S, C, F>
 where
     S: Schedule,
-    C: Fn(Record, &[Run], Attempt) -> F,
+    C: Fn(Call<'_>) -> F,
     F: Future<Output = Result<(), Nack>> + 'a,
 {
     fn poll(&mut self, cx: &mut Context, now: Instant) -> Poll<()> {
@@ -212,18 +206,15 @@ where
             && let Some(job) = self.schedule.next(self.turn.now)
         {
             self.in_flight += job.size;
-            if job.spent > 0
-                && let Some(reason) = self.schedule.retry_state(job.id).give_up_reason.clone()
-            {
-                self.running.store_dead_letter(job, reason);
+            if let Some(reason) = job.retry_state.and_then(|it| it.give_up_reason.as_ref()) {
+                self.running.store_dead_letter(job, reason.clone());
                 self.turn.step();
                 continue;
             }
             let summary = JobSummary::of(&job);
             let gap = self.gaps.iter().find(|gap| gap.end == summary.offset);
             let missed = gap.map_or(0, |gap| gap.end - gap.start);
-            if let Poll::Ready(result) = self.running.start(job, self.schedule.batch(), missed, cx)
-            {
+            if let Poll::Ready(result) = self.running.start(job, missed, cx) {
                 self.finish_job(summary, JobKind::Call, result);
             }
             self.turn.step();
