@@ -6,6 +6,7 @@
 //! | manage topics | [`CreateTopic`], [`ListTopics`], [`DescribeTopic`], [`DeleteTopic`], [`Topic`] |
 //! | publish | [`Publish`], [`PublishBatch`], [`Producer`] |
 //! | run a handler | [`Consumer`], [`Delivery`], [`Nack`], [`Retry`] |
+//! | turn records into others, and into state | [`ConsumerBuilder::start_transform`], [`Table`] |
 //! | deal with dead letters | [`ListDeadLetters`], [`Redrive`], [`PurgeDeadLetters`] |
 //! | read by hand | [`Poll`] and [`Commit`], [`Consume`], [`Fetch`] |
 //! | watch or search a topic | [`RecordStream`], [`Search`] |
@@ -13,7 +14,8 @@
 //! | speak the line protocol | [`LineReader`], [`LineServer`] |
 //! | serve Kafka clients | `KafkaServer`, with the feature `kafka-server` |
 //! | serve HTTP, metrics and a dashboard | `Web` and `Access`, with the feature `web` |
-//! | wait and stop | [`CaughtUp`], [`Stop`], [`Shutdown`] |
+//! | make a publish or a commit fail, in a test | [`InjectFault`] |
+//! | wait and stop | [`CaughtUp`], [`WhenCommitted`], [`Stop`], [`Shutdown`] |
 //!
 //! Every reply is a `Result` with an [`Error`], so `broker.send(message).await??` works.
 //! Every position and commit means "the next offset to read".
@@ -104,7 +106,7 @@ pub use message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
 pub use model::codec::{Codec, Raw};
 pub use model::error::Error;
 pub use model::limits::Limits;
-pub use model::payload::{NewRecord, NoValue, Payload, Tombstone};
+pub use model::payload::{NewRecord, Payload, Tombstone};
 pub use model::position::{MessageId, PartitionMove, Position};
 pub use model::record::{Record, Records};
 pub use model::report::{
