@@ -102,10 +102,9 @@ async fn press(broker: &Addr<Broker>) -> Result<()> {
 /// The whole process's peak over the broker's total, while twenty default topics are written and
 /// consumed at once. Four of them have a stream open that stops reading after one record.
 async fn many_topics(bench: &Bench) -> Result<f64> {
-    let (total, each) = (bench.size(256 << 20) as usize, bench.size(100 << 20) as usize);
-    // An unoptimised build, in a brief run's small total, can wait for over the usual second.
-    let limits = Limits::default().memory(total).full_wait(Duration::from_secs(30));
-    let broker = Broker::builder().limits(limits).start()?;
+    // A brief run keeps the total: a smaller one would not let all twenty publishes wait for room.
+    let (total, each) = (256 << 20, bench.size(100 << 20) as usize);
+    let broker = Broker::builder().limits(Limits::default().memory(total)).start()?;
     let sizes = [100, 1_000, 10_000, 1_000_000].into_iter().cycle();
     let fill = |(nth, size)| fill_and_consume(&broker, format!("t{nth}"), size, each, nth < 4);
     let _stalled_streams = try_join_all((0..20).zip(sizes).map(fill)).await?;
