@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::headers::{push_field, take_field};
+use super::headers::{field_length, take_field};
 use super::position::MessageId;
 use super::record::Record;
 use super::time::Millis;
@@ -160,10 +160,13 @@ impl Chunk {
     #[inline(always)]
     pub fn push(&mut self, parts: RecordParts<'_>) {
         if !parts.is_bare() {
-            self.bytes.push(parts.value.is_none().into());
-            push_field(&mut self.bytes, parts.key);
-            self.bytes.extend_from_slice(parts.headers);
-            self.has_headers |= !parts.headers.is_empty();
+            let [a, b, c, d] = field_length(parts.key);
+            self.bytes.extend_from_slice(&[parts.value.is_none().into(), a, b, c, d]);
+            self.bytes.extend_from_slice(parts.key.unwrap_or_default());
+            if !parts.headers.is_empty() {
+                self.bytes.extend_from_slice(parts.headers);
+                self.has_headers = true;
+            }
         }
         let value_start = self.bytes.len() as u32;
         self.bytes.extend_from_slice(parts.value.unwrap_or_default());

@@ -34,11 +34,15 @@ pub(crate) fn last<'a>(packed: &'a [u8], name: &str) -> Option<&'a [u8]> {
 }
 
 #[inline(always)]
-pub(super) fn push_field(packed: &mut Vec<u8>, field: Option<&[u8]>) {
-    // A field too long for its prefix belongs to a record that the limits refuse.
-    let length = field.map_or(NULL, |bytes| bytes.len() as u32);
-    packed.extend_from_slice(&length.to_le_bytes());
+fn push_field(packed: &mut Vec<u8>, field: Option<&[u8]>) {
+    packed.extend_from_slice(&field_length(field));
     packed.extend_from_slice(field.unwrap_or_default());
+}
+
+/// What comes before a field. One that is too long for it belongs to a record that the limits refuse.
+#[inline(always)]
+pub(super) fn field_length(field: Option<&[u8]>) -> [u8; 4] {
+    field.map_or(NULL, |bytes| bytes.len() as u32).to_le_bytes()
 }
 
 /// The outer `None` is the end of the input; the inner one is a null field.

@@ -41,9 +41,9 @@ impl<'a> RecordParts<'a> {
     }
 
     /// What chooses its partition.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn routing_key(&self) -> Option<&'a [u8]> {
-        self.key.or_else(|| self.idempotency_key())
+        if self.key.is_some() { self.key } else { headers::last(self.headers, KEY_HEADER) }
     }
 
     pub(crate) fn publish_time(&self) -> Millis {

@@ -192,12 +192,22 @@ impl Limits {
         fields.into_iter().fold(16 << 10, usize::saturating_add).clamp(MIB, 1_000_000_000)
     }
 
+    #[inline]
     pub(crate) fn accepts_any_value_up_to(&self, bytes: usize) -> bool {
         self.value_chars.is_none() && bytes <= self.value_bytes
     }
 
     #[inline(always)]
     pub(crate) fn check_record(&self, record: &RecordParts<'_>) -> Result<(), Error> {
+        let size = record.stored_size();
+        let is_plain = record.headers.is_empty() && record.timestamp.is_none();
+        if is_plain && size <= self.key_bytes.min(MIB) && self.accepts_any_value_up_to(size) {
+            return Ok(());
+        }
+        self.check_each_field(*record)
+    }
+
+    fn check_each_field(&self, record: RecordParts<'_>) -> Result<(), Error> {
         let value = record.value.unwrap_or_default();
         if let Some(most) = self.value_chars {
             measure(
@@ -211,7 +221,7 @@ impl Limits {
         within_size("the key's size in bytes", record.key.map_or(0, <[u8]>::len), self.key_bytes)?;
         if record.headers.len() > self.header_bytes {
             // A publish that fits must not fail because it was made inside a trace.
-            let trace = TraceParent::of(record).map_or(0, |_| TRACE_HEADER_BYTES);
+            let trace = TraceParent::of(&record).map_or(0, |_| TRACE_HEADER_BYTES);
             within_size(
                 "the headers' size in bytes",
                 record.headers.len() - trace,

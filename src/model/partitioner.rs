@@ -6,13 +6,16 @@ use super::error::Error;
 #[derive(Debug, Clone)]
 pub(crate) struct Partitioner {
     partitions: u32,
+    /// 2^64 over the partition count, rounded up.
+    reciprocal: u64,
     next: u32,
 }
 
 impl Partitioner {
     /// `first` is where records with no key begin.
     pub fn new(partitions: u32, first: u32) -> Self {
-        Self { partitions, next: first % partitions }
+        let reciprocal = (u64::MAX / u64::from(partitions)).wrapping_add(1);
+        Self { partitions, reciprocal, next: first % partitions }
     }
 
     pub fn partitions(&self) -> u32 {
@@ -29,13 +32,20 @@ impl Partitioner {
         match (explicit, key) {
             (Some(partition), _) => check_partition(topic, partition, self.partitions),
             (None, _) if self.partitions == 1 => Ok(0),
-            (None, Some(key)) => Ok((murmur2(key) & 0x7fff_ffff) % self.partitions),
+            (None, Some(key)) => Ok(self.remainder(murmur2(key) & 0x7fff_ffff)),
             (None, None) => {
                 let chosen = self.next;
-                self.next = (chosen + 1) % self.partitions;
+                self.next = self.remainder(chosen + 1);
                 Ok(chosen)
             }
         }
+    }
+
+    /// `number % partitions` by Lemire's method, since a division takes as long as the hash.
+    #[inline(always)]
+    fn remainder(&self, number: u32) -> u32 {
+        let fraction = self.reciprocal.wrapping_mul(number.into());
+        ((u128::from(fraction) * u128::from(self.partitions)) >> 64) as u32
     }
 }
 
@@ -49,7 +59,7 @@ pub(crate) fn check_partition(topic: &str, partition: u32, partitions: u32) -> R
 }
 
 /// MurmurHash2 with the seed that Kafka's Java client uses.
-#[inline]
+#[inline(always)]
 pub(crate) fn murmur2(key: &[u8]) -> u32 {
     const SEED: u32 = 0x9747_b28c;
     const MIX: u32 = 0x5bd1_e995;
@@ -70,6 +80,17 @@ pub(crate) fn murmur2(key: &[u8]) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_quick_remainder_is_the_true_one() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for partitions in (1..300).chain([99_999, 100_000, i32::MAX as u32, u32::MAX]) {
+            let edges = [0, partitions - 1, partitions, i32::MAX as u32, u32::MAX];
+            for number in edges.into_iter().chain((0..100).map(|_| random.u32(..))) {
+                assert_eq!(Partitioner::new(partitions, 0).remainder(number), number % partitions);
+            }
+        }
+    }
 
     #[test]
     fn keys_hash_to_the_values_of_kafkas_java_client() {

@@ -29,9 +29,9 @@ pub(crate) struct RecordOptions {
 }
 
 impl RecordOptions {
-    #[inline]
+    #[inline(always)]
     pub fn set_key(&mut self, key: &[u8]) {
-        self.key = Some(SmallVec::from_slice(key));
+        self.key = Some(owned_key(key));
     }
 
     pub fn add_header(&mut self, name: &str, value: &[u8]) {
@@ -84,6 +84,17 @@ impl RecordOptions {
     }
 }
 
+/// A key of the usual size is put together in registers. If it were copied, the next move of its
+/// record would stall the processor until that copy is in the cache.
+#[inline(always)]
+fn owned_key(key: &[u8]) -> SmallVec<[u8; 16]> {
+    let (Some(head), Some(tail), ..=16) = (key.first_chunk(), key.last_chunk(), key.len()) else {
+        return SmallVec::from_slice(key);
+    };
+    let [head, tail] = [head, tail].map(|word| u128::from(u64::from_le_bytes(*word)));
+    SmallVec::from_buf_and_len((head | tail << (8 * (key.len() - 8))).to_le_bytes(), key.len())
+}
+
 /// One record, owned.
 #[derive(Clone)]
 pub(crate) struct PendingRecord {
@@ -95,7 +106,7 @@ impl PendingRecord {
     #[inline]
     pub fn new(parts: RecordParts<'_>, partition: Option<u32>) -> Self {
         let options = RecordOptions {
-            key: parts.key.map(SmallVec::from_slice),
+            key: parts.key.map(owned_key),
             headers: parts.headers.to_vec(),
             timestamp: parts.timestamp,
             partition,

@@ -33,11 +33,13 @@ impl Failures {
         Arc::new(Self { unreported, is_set: AtomicBool::new(false), first: Mutex::new(None) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&self) -> Result<(), Error> {
-        if !self.is_set.load(Ordering::Acquire) {
-            return Ok(());
-        }
+        if self.is_set.load(Ordering::Acquire) { self.take_first() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn take_first(&self) -> Result<(), Error> {
         let mut first = self.first.lock();
         self.is_set.store(false, Ordering::Release);
         let Some(error) = first.take() else { return Ok(()) };
@@ -74,6 +76,19 @@ impl Receipt {
 struct Listeners {
     result: Arc<SetOnce<BatchResult>>,
     senders: SmallVec<[Arc<Failures>; 1]>,
+}
+
+impl Listeners {
+    #[inline(always)]
+    fn is_last_sender(&self, sender: &Arc<Failures>) -> bool {
+        self.senders.last().is_some_and(|last| Arc::ptr_eq(last, sender))
+    }
+
+    fn add_sender(&mut self, sender: &Arc<Failures>) {
+        if !self.senders.iter().rev().take(16).any(|known| Arc::ptr_eq(known, sender)) {
+            self.senders.push(sender.clone());
+        }
+    }
 }
 
 struct SealedBatch {
@@ -140,16 +155,13 @@ impl ProducerQueue {
         let PartitionQueue { sealed, open, listeners, .. } =
             &mut self.partitions[partition as usize];
         let was_idle = open.is_empty() && sealed.is_empty();
-        let Listeners { result, senders } = listeners.get_or_insert_default();
+        let listeners = listeners.get_or_insert_default();
         match listener {
             ResultListener::Receipt(receipt) => {
-                **receipt = Some(Receipt(result.clone(), open.len()))
+                **receipt = Some(Receipt(listeners.result.clone(), open.len()))
             }
-            ResultListener::Later(failures) => {
-                if !senders.iter().rev().take(16).any(|known| Arc::ptr_eq(known, failures)) {
-                    senders.push(Arc::clone(failures));
-                }
-            }
+            ResultListener::Later(failures) if listeners.is_last_sender(failures) => {}
+            ResultListener::Later(failures) => listeners.add_sender(failures),
         }
         open.push(record);
         self.bytes += size;
