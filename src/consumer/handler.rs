@@ -72,8 +72,10 @@ impl<I: HandlerInput, F> ClosureHandler<I, F> {
     where
         F: FnMut(I) -> Done,
     {
+        // Borrowed first: an input that a panic could drop would have to be built in memory.
+        let mut handler = self.1.borrow_mut();
         match I::decode(&self.0, call) {
-            Ok(input) => Either::Left(self.1.borrow_mut()(input)),
+            Ok(input) => Either::Left(handler(input)),
             Err(nack) => Either::Right(ready(Err(nack))),
         }
     }

@@ -135,9 +135,8 @@ impl<V, T> NewRecord<V, T> {
 
     /// Sets the key. Records with equal keys go to one partition, so they stay in order.
     #[inline]
-    pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
-        self.options.set_key(key.as_ref());
-        self
+    pub fn key(self, key: impl AsRef<[u8]>) -> Self {
+        Self { options: self.options.with_key(key.as_ref()), ..self }
     }
 
     /// Adds a header.

@@ -34,6 +34,13 @@ impl RecordOptions {
         self.key = Some(owned_key(key));
     }
 
+    #[inline(always)]
+    pub fn with_key(self, key: &[u8]) -> Self {
+        let kept = std::mem::ManuallyDrop::new(self);
+        let key = Some(owned_key(key));
+        Self { key, ..std::mem::ManuallyDrop::into_inner(kept) }
+    }
+
     pub fn add_header(&mut self, name: &str, value: &[u8]) {
         if name == TRACE_HEADER && std::mem::take(&mut self.is_trace_inherited) {
             return self.replace_header(name, value);
