@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::time::SystemTime;
 
@@ -34,11 +35,12 @@ impl RecordOptions {
         self.key = Some(owned_key(key));
     }
 
+    /// Options that a panic could drop would have to be in memory, and be copied from there.
     #[inline(always)]
     pub fn with_key(self, key: &[u8]) -> Self {
-        let kept = std::mem::ManuallyDrop::new(self);
+        let kept = ManuallyDrop::new(self);
         let key = Some(owned_key(key));
-        Self { key, ..std::mem::ManuallyDrop::into_inner(kept) }
+        Self { key, ..ManuallyDrop::into_inner(kept) }
     }
 
     pub fn add_header(&mut self, name: &str, value: &[u8]) {
@@ -338,6 +340,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_key_of_any_length_is_kept_as_it_is() {
+        let bytes = Vec::from_iter(1..=20);
+        (0..=20).for_each(|length| assert_eq!(owned_key(&bytes[..length])[..], bytes[..length]));
+    }
 
     proptest! {
         #![proptest_config(crate::seeded(32))]
