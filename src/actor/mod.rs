@@ -30,7 +30,7 @@ use actix::{Actor, Context, MailboxError};
 
 pub(crate) use alarm::{Alarm, Alarmed};
 pub(crate) use outputs::Outputs;
-pub(crate) use reply::{Answer, Deferred, Reply, ask};
+pub(crate) use reply::{Answer, Deferred, Reply, Respond, ask};
 pub(crate) use supervise::{ensure_arbiter, supervise, supervise_on};
 pub(crate) use waiters::{SortedWaiters, Waiters};
 

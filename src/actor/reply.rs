@@ -89,7 +89,7 @@ impl<T: Send + 'static> Reply<T> {
         });
     }
 
-    fn poll_abandoned(&mut self, cx: &mut Context) -> Poll<()> {
+    pub fn poll_abandoned(&mut self, cx: &mut Context) -> Poll<()> {
         match self {
             Self::Direct(sender) => sender.poll_closed(cx),
             Self::Mapped(inner) => inner.poll_abandoned(cx),

@@ -18,7 +18,7 @@ pub(crate) use self::clients::{
 };
 pub(crate) use self::faults::Faults;
 pub(crate) use self::request::{
-    CommitWithOutputs, GroupRequest, OutputsUnderWay, Request, TopicRequest,
+    CommitWithOutputs, GroupRequest, OutputsUnderWay, Request, SinglePublish, TopicRequest,
 };
 use crate::actor::{Answer, Reply};
 use crate::model::Name;

@@ -9,7 +9,7 @@ use crate::message::read::ReadOptions;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::pending::{Appended, PendingBatch};
+use crate::model::pending::{Appended, PendingBatch, PendingRecord};
 use crate::model::position::{MessageId, PinId, Position, SeekTarget};
 use crate::model::record::Records;
 use crate::model::report::{BackendSurvey, GroupInfo, TopicInfo};
@@ -38,6 +38,8 @@ pub(crate) struct OutputsUnderWay(pub Weak<[Name]>);
 /// Where a partition is optional, `None` means all of them.
 pub(crate) enum TopicRequest {
     Append(PendingBatch, Reply<Appended>),
+    /// The same as an append for each, in order.
+    AppendEach(Vec<SinglePublish>),
     /// Waits until every earlier append is stored or refused, and gives each partition's end.
     Flush(Reply<Vec<u64>>),
     Fetch(u64, ReadOptions, Reply<Records>),
@@ -51,6 +53,18 @@ pub(crate) enum TopicRequest {
     Group(Name, GroupRequest),
     #[cfg_attr(not(feature = "kafka-server"), allow(dead_code))]
     Client(ClientRequest),
+}
+
+pub(crate) struct SinglePublish {
+    pub record: PendingRecord,
+    pub reply: Reply<MessageId>,
+}
+
+impl SinglePublish {
+    pub fn into_append(self) -> TopicRequest {
+        let reply = self.reply.via(|appended: Appended| appended.id(0));
+        TopicRequest::Append(PendingBatch::of_one(self.record), reply)
+    }
 }
 
 pub(crate) enum GroupRequest {
@@ -88,7 +102,7 @@ impl Request {
     /// The topic whose consumers it can give more to do, after they have caught up.
     pub fn makes_work_in(&self) -> Option<&Name> {
         match self {
-            Self::Topic(topic, TopicRequest::Append(..))
+            Self::Topic(topic, TopicRequest::Append(..) | TopicRequest::AppendEach(_))
             | Self::Topic(topic, TopicRequest::Group(_, GroupRequest::Seek { .. })) => Some(topic),
             _ => None,
         }
@@ -125,6 +139,7 @@ impl TopicRequest {
     pub fn fail(self, error: Error) {
         match self {
             Self::Append(_, reply) => reply.fail(error),
+            Self::AppendEach(all) => all.into_iter().for_each(|it| it.reply.fail(error.clone())),
             Self::Fetch(_, _, reply) => reply.fail(error),
             Self::Flush(reply) | Self::Locate(_, _, reply) => reply.fail(error),
             Self::Describe(reply) | Self::Pin(_, reply) => reply.fail(error),

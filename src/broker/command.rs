@@ -10,7 +10,7 @@ use tokio::time::timeout_at;
 
 use super::{Broker, BrokerState};
 use crate::actor::Reply;
-use crate::backend::{GroupRequest, Request, TopicRequest};
+use crate::backend::{GroupRequest, Request, SinglePublish, TopicRequest};
 use crate::message::group::{
     Commit, Committed, DeleteGroup, DescribeGroup, Lag, ListGroups, RegisterGroup, WhenCommitted,
 };
@@ -23,7 +23,7 @@ use crate::model::Name;
 use crate::model::codec::Format;
 use crate::model::error::Error;
 use crate::model::limits::within;
-use crate::model::pending::{Appended, PendingBatch};
+use crate::model::pending::Appended;
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
 use crate::model::time::from_now;
@@ -79,11 +79,8 @@ commands! {
         state.delete_topic(this.topic, reply, Broker::client(&ctx.address()));
     };
 
-    Publish => |state, this, reply| match this.record.and_then(|record| record.checked(&state.limits)) {
-        Ok(record) => {
-            let reply = reply.via(|appended: Appended| appended.id(0));
-            state.to_topic(this.topic, TopicRequest::Append(PendingBatch::of_one(record), reply));
-        }
+    Publish => |state, this, reply, ctx| match this.record.and_then(|record| record.checked(&state.limits)) {
+        Ok(record) => state.gather(this.topic, SinglePublish { record, reply }, ctx),
         Err(error) => reply.fail(error),
     };
     PublishBatch => |state, this, reply| match this.batch.and_then(|batch| batch.checked(&state.limits)) {

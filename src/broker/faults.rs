@@ -35,6 +35,7 @@ impl Handler<InjectFault> for Broker {
     type Result = Result<(), Error>;
 
     fn handle(&mut self, fault: InjectFault, _: &mut Context<Self>) -> Self::Result {
+        self.state.submit_gathered();
         self.state.has_had_faults.set(true);
         self.state.faults.add(fault)
     }

@@ -6,6 +6,7 @@ mod command;
 mod dead_letters;
 mod ended;
 mod faults;
+mod gather;
 mod inspect;
 mod locks;
 mod orphans;
@@ -23,6 +24,7 @@ use tokio::sync::watch;
 
 use self::catch_up::ActivityWatchers;
 use self::faults::DelayedRequests;
+use self::gather::GatheredPublishes;
 use self::inspect::MOST_SEARCHES;
 use self::locks::NamedLocks;
 use self::registry::Registry;
@@ -89,6 +91,7 @@ struct BrokerState {
     faults: Arc<Faults>,
     has_had_faults: Cell<bool>,
     delayed: DelayedRequests,
+    gathered: RefCell<GatheredPublishes>,
     phase: Cell<BrokerPhase>,
     /// The same, for other threads.
     announced_phase: watch::Sender<BrokerPhase>,
@@ -114,6 +117,11 @@ impl BrokerState {
 
     #[inline]
     fn submit(self: &Rc<Self>, request: Request) {
+        self.submit_gathered();
+        self.submit_now(request);
+    }
+
+    fn submit_now(self: &Rc<Self>, request: Request) {
         if let Some(topic) = request.makes_work_in() {
             if self.phase.get() == BrokerPhase::Sealed {
                 return request.fail(Error::Closed);
@@ -148,6 +156,7 @@ impl Broker {
             faults: Arc::default(),
             has_had_faults: Cell::new(false),
             delayed: DelayedRequests::default(),
+            gathered: RefCell::default(),
             phase: Cell::new(BrokerPhase::Open),
             announced_phase: watch::Sender::new(BrokerPhase::Open),
             shutdowns: RefCell::new(Waiters::new("callers waiting for this shutdown")),
@@ -184,7 +193,11 @@ impl Actor for Broker {
     }
 }
 
-impl Supervised for Broker {}
+impl Supervised for Broker {
+    fn restarting(&mut self, _: &mut Context<Self>) {
+        self.state.submit_gathered();
+    }
+}
 
 /// For partix's own requests, which the limits do not apply to or were already checked for.
 impl Handler<Request> for Broker {

@@ -142,6 +142,9 @@ impl KafkaShared {
     fn on_topic(self: &Rc<Self>, topic: Name, request: TopicRequest) {
         match request {
             TopicRequest::Append(batch, reply) => self.publisher.send(topic, batch, reply),
+            TopicRequest::AppendEach(all) => {
+                all.into_iter().for_each(|it| self.on_topic(topic.clone(), it.into_append()));
+            }
             TopicRequest::Flush(reply) => {
                 self.on_topic(topic, TopicRequest::Locate(Position::Latest, None, reply));
             }

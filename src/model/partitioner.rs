@@ -29,14 +29,22 @@ impl Partitioner {
         explicit: Option<u32>,
         key: Option<&[u8]>,
     ) -> Result<u32, Error> {
-        match (explicit, key) {
-            (Some(partition), _) => check_partition(topic, partition, self.partitions),
-            (None, _) if self.partitions == 1 => Ok(0),
-            (None, Some(key)) => Ok(self.remainder(murmur2(key) & 0x7fff_ffff)),
-            (None, None) => {
+        match explicit {
+            Some(partition) => check_partition(topic, partition, self.partitions),
+            None => Ok(self.place(key)),
+        }
+    }
+
+    /// For a record that has chosen no partition.
+    #[inline(always)]
+    pub fn place(&mut self, key: Option<&[u8]>) -> u32 {
+        match key {
+            _ if self.partitions == 1 => 0,
+            Some(key) => self.remainder(murmur2(key) & 0x7fff_ffff),
+            None => {
                 let chosen = self.next;
                 self.next = self.remainder(chosen + 1);
-                Ok(chosen)
+                chosen
             }
         }
     }

@@ -9,6 +9,7 @@ mod catching_up;
 mod compaction;
 mod eviction;
 mod fixture;
+mod gathering;
 mod groups;
 mod handles;
 mod idempotency;

@@ -273,7 +273,7 @@ impl TopicState {
         self.fits(bytes, memory)
     }
 
-    fn fits(&self, bytes: usize, memory: &MemoryPool) -> bool {
+    pub(super) fn fits(&self, bytes: usize, memory: &MemoryPool) -> bool {
         self.shortfall(bytes) == 0 && memory.has_room(self.id, self.used_bytes(), bytes)
     }
 

@@ -11,6 +11,7 @@ mod command;
 mod compaction;
 mod cursors;
 mod expiry;
+mod gathered;
 mod groups;
 mod holdings;
 mod reads;
@@ -217,6 +218,7 @@ impl TopicState {
                 };
                 self.offer(batch, admission, true, now, memory);
             }
+            TopicRequest::AppendEach(publishes) => self.offer_each(publishes, now, memory),
             TopicRequest::Flush(reply) => self.flush(reply),
             TopicRequest::Fetch(offset, options, reply) => {
                 self.read(offset, options, None, reply, now);
