@@ -59,9 +59,8 @@ impl Log {
 
     /// Views of the first records at or after `offset`.
     pub fn read(&self, offset: u64, mut size: ReadSize) -> Runs {
-        let first = self.runs.partition_point(|stored| stored.run.end() <= offset);
         let mut runs = Runs::new();
-        for stored in self.runs.range(first..) {
+        for stored in self.runs.range(self.first_past(offset)..) {
             if size.is_used_up() {
                 break;
             }
@@ -111,7 +110,7 @@ impl Log {
         mut goes: impl FnMut(u64, &RecordParts<'_>) -> bool,
     ) -> Option<u64> {
         self.pack_tail();
-        let first = self.runs.partition_point(|stored| stored.run.end() <= offset);
+        let first = self.first_past(offset);
         let (mut kept, mut past, mut records, mut bytes) = (Vec::new(), first, 0, 0);
         // A chunk is freed only if all the views of it are replaced.
         while let Some(StoredRun { run, .. }) = self.runs.get(past)
@@ -132,6 +131,17 @@ impl Log {
             self.runs = runs.into();
         }
         next
+    }
+
+    /// The place of the first run that ends after `offset`. Most readers are at the end, and a
+    /// search would take them through memory that has long left the cache.
+    fn first_past(&self, offset: u64) -> usize {
+        match self.runs.back() {
+            Some(StoredRun { run, .. }) if run.offset() <= offset => {
+                self.runs.len() - usize::from(offset < run.end())
+            }
+            _ => self.runs.partition_point(|stored| stored.run.end() <= offset),
+        }
     }
 
     /// Replaces the small chunks at the end with one of exactly their size.

@@ -23,9 +23,13 @@ use crate::model::partitioner::Partitioner;
 use crate::model::pending::PendingBatch;
 use crate::model::report::TopicInfo;
 
-/// The most that a producer queues, and the most in one batch. Both shrink for a small topic.
+/// What a producer queues, and the most in one batch. Both shrink for a small topic.
 const QUEUE_BYTES: usize = 1 << 20;
 const BATCH_BYTES: usize = 128 << 10;
+
+/// A batch costs a few microseconds whatever its size, so the queue grows to give each partition this
+/// much. It stops at twice its size, beyond which the processor's cache loses more than that gains.
+const PARTITION_BYTES: usize = 32 << 10;
 
 pub(super) struct ProducerOutbox {
     pub topic: Name,
@@ -93,7 +97,8 @@ impl ProducerOutbox {
             let share = (capacity / 8).max(1);
             // A batch of tombstones must fit the room that a full compacted topic keeps for them.
             let batch = if topic.is_compacted == Some(true) { share.div_ceil(8) } else { share };
-            (share.min(QUEUE_BYTES), batch.min(BATCH_BYTES))
+            let queue = PARTITION_BYTES.saturating_mul(partitions as usize);
+            (share.min(queue.clamp(QUEUE_BYTES, 2 * QUEUE_BYTES)), batch.min(BATCH_BYTES))
         };
         let state = OutboxState {
             queue: ProducerQueue::new(partitions, batch_bytes, queue_bytes),
