@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use tokio::time::sleep;
 
 use crate::backend::Faults;
-use crate::lease::{AtomicCommitter, Fetched, Lease, LeaseError};
+use crate::lease::{AtomicCommitter, Fetched, Lease, LeaseError, SentLease};
 use crate::message::fault::{Fault, Operation};
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
@@ -17,7 +17,7 @@ use crate::model::chunk::ReadSize;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct FaultyLease {
-    inner: Box<dyn Lease>,
+    inner: Box<dyn SentLease>,
     faults: Arc<Faults>,
     topic: Name,
     step: Step,
@@ -31,7 +31,11 @@ enum Step {
 }
 
 impl FaultyLease {
-    pub fn around(inner: Box<dyn Lease>, faults: Arc<Faults>, topic: Name) -> Box<dyn Lease> {
+    pub fn around(
+        inner: Box<dyn SentLease>,
+        faults: Arc<Faults>,
+        topic: Name,
+    ) -> Box<dyn SentLease> {
         Box::new(Self { inner, faults, topic, step: Step::Idle })
     }
 }
@@ -51,7 +55,7 @@ impl Lease for FaultyLease {
         offset: u64,
         size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
-        self.inner.poll_fetch(cx, offset, size)
+        self.inner.open().poll_fetch(cx, offset, size)
     }
 
     fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
@@ -63,7 +67,7 @@ impl Lease for FaultyLease {
                 },
                 Step::Waiting(next) => ready!(next.poll_unpin(cx)),
                 Step::Committing(fault) => {
-                    let saved = ready!(self.inner.poll_commit(cx, offset));
+                    let saved = ready!(self.inner.open().poll_commit(cx, offset));
                     if saved.is_err() || fault.is_none_or(|it| it.after(&self.topic).is_ok()) {
                         self.step = Step::Idle;
                         return Poll::Ready(saved);
@@ -74,7 +78,7 @@ impl Lease for FaultyLease {
         }
     }
 
-    fn atomic_committer(&self) -> Option<AtomicCommitter> {
-        self.inner.atomic_committer()
+    fn atomic_committer(&mut self) -> Option<AtomicCommitter> {
+        self.inner.open().atomic_committer()
     }
 }

@@ -47,7 +47,7 @@ use self::settings::ConsumerSettings;
 pub(crate) use self::shared::{BrokerLink, Closing, EndedConsumer};
 use self::shared::{ConsumerShared, Progress, RunState, WorkerOutcome, WorkerShared};
 use crate::actor::Waiters;
-use crate::lease::{Event, Grant, Lease, LeaseId, Source};
+use crate::lease::{Event, Grant, LeaseId, SentLease, Source};
 use crate::model::error::Error;
 use crate::model::report::{Backlog, Ending};
 use crate::model::time::from_now;
@@ -81,8 +81,8 @@ pub struct Consumer {
 /// Runs a worker, with the handler's type erased. It hands the lease back unreleased.
 type RunWorker = dyn Fn(
     Rc<WorkerShared>,
-    Box<dyn Lease>,
-) -> LocalBoxFuture<'static, (WorkerOutcome, Box<dyn Lease>)>;
+    Box<dyn SentLease>,
+) -> LocalBoxFuture<'static, (WorkerOutcome, Box<dyn SentLease>)>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum WorkerId {
@@ -104,7 +104,7 @@ enum ConsumerPhase {
 }
 
 /// Carries the lease, so that it is released only after the actor has seen why the worker ended.
-struct WorkerEnded(WorkerId, WorkerOutcome, Box<dyn Lease>);
+struct WorkerEnded(WorkerId, WorkerOutcome, Box<dyn SentLease>);
 
 struct Left;
 
@@ -118,10 +118,10 @@ impl Consumer {
         broker: Option<BrokerLink>,
     ) -> Self {
         let handler = Rc::new(handler);
-        let run_worker = move |worker: Rc<WorkerShared>, mut lease: Box<dyn Lease>| {
+        let run_worker = move |worker: Rc<WorkerShared>, mut lease: Box<dyn SentLease>| {
             let handler = handler.clone();
             async move {
-                let running = AssertUnwindSafe(worker::run(&*handler, &worker, &mut *lease));
+                let running = AssertUnwindSafe(worker::run(&*handler, &worker, lease.open()));
                 // Users' code can still panic outside a call, in a `Drop` or a `Display`.
                 let outcome = running.catch_unwind().await.unwrap_or_else(|panic| WorkerOutcome {
                     failure: Some(Error::panicked(&*panic)),

@@ -3,6 +3,7 @@
 //! The path of one record is inlined by force. Passing its small structs through memory stalls the
 //! processor, and took most of the time.
 
+use std::borrow::Cow;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
@@ -45,6 +46,15 @@ impl JobSummary {
     }
 }
 
+/// Calls that were made one after another. Telling the schedule of them together saves more than
+/// a quick call takes.
+pub(super) struct Streak {
+    /// How many were acknowledged before the last.
+    pub passed: usize,
+    pub last: JobSummary,
+    pub polled: Poll<Result<(), Nack>>,
+}
+
 pub(super) type EndedJob = (JobSummary, JobKind, Result<(), Nack>);
 
 /// The jobs that a worker has in progress. A call is first polled in a slot that is reused, so a
@@ -82,16 +92,44 @@ where
         }
     }
 
-    /// Returns the call's result, if that came at once. `missed` is the size of the gap before it.
+    /// Starts `job`. If it leads a streak, the records after it follow for as long as each is
+    /// acknowledged at once and `may_go_on`. `missed` is the size of the gap before it.
     #[inline(always)]
-    pub fn start(&mut self, job: Job<'_>, missed: u64, cx: &mut Context) -> Poll<Result<(), Nack>> {
-        let (summary, Job { first, batch, .. }) = (JobSummary::of(&job), job);
-        let attempt = Attempt {
+    pub fn start(
+        &mut self,
+        job: Job<'_>,
+        missed: u64,
+        mut may_go_on: impl FnMut() -> bool,
+        cx: &mut Context,
+    ) -> Streak {
+        let (mut last, Job { batch, leads_streak, .. }) = (JobSummary::of(&job), job);
+        let mut attempt = Attempt {
             number: job.spent().saturating_add(1),
             redriven: self.worker.is_redrive.into(),
             missed,
         };
-        let call = Call { partition: self.worker.partition, first, batch, attempt };
+        let (mut records, mut passed) = (Cow::Borrowed(job.first), 0);
+        loop {
+            let call = Call { partition: self.worker.partition, first: &records, batch, attempt };
+            let polled = self.begin_call(call, last, cx);
+            let is_acknowledged = matches!(polled, Poll::Ready(Ok(())));
+            if !(leads_streak && is_acknowledged && records.len() > 1 && may_go_on()) {
+                return Streak { passed, last, polled };
+            }
+            records.to_mut().advance(1);
+            (last.id, last.offset, attempt.missed) = (last.id + 1, last.offset + 1, 0);
+            passed += 1;
+        }
+    }
+
+    /// Returns the call's result, if that came at once.
+    #[inline(always)]
+    fn begin_call(
+        &mut self,
+        call: Call<'_>,
+        summary: JobSummary,
+        cx: &mut Context,
+    ) -> Poll<Result<(), Nack>> {
         let scope = CallScope::new(self.worker, call);
         let began = (self.untimed.0 == 0).then(Instant::now);
         let first_poll = AssertUnwindSafe(|| {

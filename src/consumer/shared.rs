@@ -199,6 +199,13 @@ impl WorkerShared {
             && !self.fence.is_raised()
     }
 
+    /// Its worker then starts only the job that holds the commit up, and that only when nothing
+    /// else moves.
+    #[inline]
+    pub(super) fn has_full_staging(&self) -> bool {
+        self.staging.is_full(self.consumer.window_bytes.get())
+    }
+
     /// Whether a call that has passed the gate, and then waited in a queue, may still begin.
     pub(super) fn may_start_queued(&self) -> bool {
         self.may_start() && self.consumer.gate.held_until().is_none()

@@ -13,13 +13,15 @@ use std::time::Duration;
 
 use actix::Recipient;
 use futures::future::{BoxFuture, LocalBoxFuture};
+use send_wrapper::SendWrapper;
 use tokio::time::Instant;
 
 pub(crate) use self::table::{LeaseEntry, LeaseTable};
-use crate::model::chunk::{ReadSize, Run, Runs};
+use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
 use crate::model::pending::OutputBatches;
 use crate::model::position::{Bounds, Starts};
+use crate::model::record::Record;
 use crate::model::report::Ending;
 
 /// Never reused by its source.
@@ -70,14 +72,32 @@ pub(crate) struct Grant {
     pub position: u64,
     /// Checked before each handler call, since the event that ends a lease takes time to arrive.
     pub fence: Fence,
-    pub lease: Box<dyn Lease>,
+    pub lease: Box<dyn SentLease>,
+}
+
+/// A lease that can go through a mailbox. One that is bound to its thread goes in a [`SendWrapper`],
+/// whose check is then made once and not for each record.
+pub(crate) trait SentLease: Send {
+    fn open(&mut self) -> &mut dyn Lease;
+}
+
+impl<L: Lease + Send> SentLease for L {
+    fn open(&mut self) -> &mut dyn Lease {
+        self
+    }
+}
+
+impl<L: Lease> SentLease for SendWrapper<L> {
+    fn open(&mut self) -> &mut dyn Lease {
+        &mut **self
+    }
 }
 
 /// The data path. One task drives it, so no record crosses the consumer's mailbox.
 /// The partition is released when it is dropped, so that not even a panic can keep one.
 ///
 /// After `Pending`, a call is repeated with the same offset until it is ready or the lease drops.
-pub(crate) trait Lease: Send {
+pub(crate) trait Lease {
     /// Waits for records from `offset` on. Offsets may have holes.
     fn poll_fetch(
         &mut self,
@@ -90,7 +110,7 @@ pub(crate) trait Lease: Send {
     fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>>;
 
     /// `None` if its fence is all that guards its commits, so that the broker can make them.
-    fn atomic_committer(&self) -> Option<AtomicCommitter> {
+    fn atomic_committer(&mut self) -> Option<AtomicCommitter> {
         None
     }
 }
@@ -115,7 +135,7 @@ pub(crate) enum Fetched {
     /// The log is known to reach `end`.
     Records { runs: Runs, next: u64, end: u64 },
     /// The line protocol's answer. If it begins later than was asked, the offsets between are gone.
-    Run(Run),
+    Record(Record),
     /// The offset asked for is outside these bounds.
     OutOfRange(Bounds),
     /// The log was cut back to this offset, below the lease's start. Newer records may lie between.

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
-use super::{Event, Fence, Grant, Lease, LeaseId};
+use super::{Event, Fence, Grant, LeaseId, SentLease};
 
 /// One lease. `M` names the member that holds it.
 #[derive(Debug, Clone)]
@@ -26,7 +26,7 @@ pub(crate) struct LeaseEntry<M> {
 }
 
 impl<M> LeaseEntry<M> {
-    pub fn assigned(&self, position: u64, lease: Box<dyn Lease>) -> Event {
+    pub fn assigned(&self, position: u64, lease: Box<dyn SentLease>) -> Event {
         let (id, partition, fence) = (self.id, self.partition, self.fence.clone());
         Event::Assigned(Grant { id, partition, position, fence, lease })
     }

@@ -230,7 +230,9 @@ impl Handler<Dialled> for Connection {
         tracing::info!(partition, position, "connected");
         let (counts, follows) = (self.counts.clone(), self.settings.follows);
         let lease =
-            Box::new(LineLease::new(link, ctx.address(), counts, (partition, position), follows));
+            LineLease::new(link.take(), ctx.address(), counts, (partition, position), follows);
+        // The stream need not be `Send`: both actors are on the thread that started the reader.
+        let lease = Box::new(SendWrapper::new(lease));
         self.consumer.do_send(Event::Assigned(Grant {
             id: self.leases.draw(),
             partition,

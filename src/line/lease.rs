@@ -16,7 +16,8 @@ use super::codec::{LineReply, LineRequest};
 use super::connection::{Connection, Drained, LineCounts, ReturnReason, Returned, count};
 use super::link::{Link, LinkFault};
 use crate::lease::{Fetched, Lease, LeaseError};
-use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run};
+use crate::model::chunk::{Chunk, ReadSize, RecordParts};
+use crate::model::record::Record;
 use crate::model::time::Backoff;
 
 /// The protocol has no way to wait for a record, so a follower asks again at these intervals.
@@ -24,8 +25,7 @@ const FOLLOW: Backoff =
     Backoff { first: Duration::from_millis(5), cap: Duration::from_millis(200) };
 
 pub(super) struct LineLease {
-    /// The stream need not be `Send`: both actors are on the thread that started the reader.
-    link: Option<SendWrapper<Link>>,
+    link: Option<Link>,
     connection: Addr<Connection>,
     counts: Arc<LineCounts>,
     partition: u32,
@@ -43,7 +43,7 @@ pub(super) struct LineLease {
 
 impl LineLease {
     pub fn new(
-        link: SendWrapper<Link>,
+        link: Link,
         connection: Addr<Connection>,
         counts: Arc<LineCounts>,
         (partition, saved): (u32, u64),
@@ -86,11 +86,11 @@ impl LineLease {
 }
 
 #[inline(always)]
-fn pack(chunk: &mut Arc<Chunk>, offset: u64, payload: &[u8]) -> Run {
+fn pack(chunk: &mut Arc<Chunk>, partition: u32, offset: u64, payload: &[u8]) -> Record {
     let reused = Arc::make_mut(chunk);
     reused.clear();
     reused.push(RecordParts { value: Some(payload), ..RecordParts::default() });
-    Run::new(chunk.clone(), offset)
+    Record::new(chunk.clone(), 0, partition, offset)
 }
 
 impl Lease for LineLease {
@@ -109,7 +109,7 @@ impl Lease for LineLease {
                 ready!(pause.as_mut().poll(cx));
                 self.pause = None;
             }
-            let Some(link) = self.link.as_deref_mut() else {
+            let Some(link) = &mut self.link else {
                 return Poll::Ready(Err(LeaseError::Fenced));
             };
             if link.is_idle() {
@@ -122,7 +122,8 @@ impl Lease for LineLease {
                 Ok((Some(LineReply::Msg { offset: found, payload }), _)) if found >= offset => {
                     count(&self.counts.fetched);
                     self.empties = 0;
-                    return Poll::Ready(Ok(Fetched::Run(pack(&mut self.chunk, found, &payload))));
+                    let record = pack(&mut self.chunk, self.partition, found, &payload);
+                    return Poll::Ready(Ok(Fetched::Record(record)));
                 }
                 Ok((Some(LineReply::Empty), _)) if self.follows => {
                     self.found_empty();
@@ -140,7 +141,7 @@ impl Lease for LineLease {
     }
 
     fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
-        let Some(link) = self.link.as_deref_mut() else {
+        let Some(link) = &mut self.link else {
             return Poll::Ready(Err(LeaseError::Fenced));
         };
         let request = LineRequest::Commit { partition: self.partition, offset };
@@ -163,7 +164,7 @@ impl Drop for LineLease {
     fn drop(&mut self) {
         self.connection.do_send(Returned {
             partition: self.partition,
-            link: self.link.take(),
+            link: self.link.take().map(SendWrapper::new),
             saved: self.saved,
             has_served: self.has_served,
             why: std::mem::replace(&mut self.why, ReturnReason::Released),

@@ -163,6 +163,9 @@ impl Link {
                 more => self.stage = ExchangeStage::Writing(sent + more),
             }
         }
+        if self.scanned == self.filled {
+            ready!(self.poll_fill(cx))?;
+        }
         loop {
             let unscanned = &self.input[self.scanned..self.filled];
             let end = memchr::memchr(b'\n', unscanned).map(|at| self.scanned + at + 1);

@@ -295,6 +295,7 @@ impl ReadSize {
 }
 
 impl Run {
+    #[inline]
     pub fn single(chunk: Arc<Chunk>, slot: usize, offset: u64) -> Self {
         Self { chunk, slots: slot..slot + 1, offset }
     }

@@ -85,6 +85,7 @@ impl Record {
         self.chunk.parts(self.slot as usize)
     }
 
+    #[inline]
     pub(crate) fn into_run(self) -> Run {
         Run::single(self.chunk, self.slot as usize, self.offset)
     }

@@ -15,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::fact::{Fact, Member};
-use crate::lease::{Event, Fence, Fetched, Grant, Lease, LeaseError, LeaseId};
+use crate::lease::{Event, Fence, Fetched, Grant, Lease, LeaseError, LeaseId, SentLease};
 use crate::model::chunk::ReadSize;
 
 /// Where a message can be held up.
@@ -34,7 +34,7 @@ pub(super) trait Network: 'static {
     fn note(self: Rc<Self>, fact: Fact);
 }
 
-type SharedLease = Rc<RefCell<Box<dyn Lease>>>;
+type SharedLease = Rc<RefCell<Box<dyn SentLease>>>;
 
 /// The leases that have passed through some relays, and their partitions.
 #[derive(Clone, Default)]
@@ -131,7 +131,8 @@ impl RelayedLease {
         let (network, inner) = (self.network.clone(), self.inner.clone());
         network.clone().note(Fact::FetchAsked { lease: self.id, offset, max: size.records });
         Box::pin(async move {
-            let fetched = poll_fn(|cx| inner.borrow_mut().poll_fetch(cx, offset, size)).await;
+            let fetched =
+                poll_fn(|cx| inner.borrow_mut().open().poll_fetch(cx, offset, size)).await;
             network.hold(Leg::FetchReply).await;
             fetched
         })
@@ -145,7 +146,7 @@ impl RelayedLease {
         actix::spawn(async move {
             network.clone().hold(Leg::CommitRequest).await;
             network.clone().note(Fact::CommitSent { lease, offset });
-            let result = poll_fn(move |cx| inner.borrow_mut().poll_commit(cx, offset)).await;
+            let result = poll_fn(move |cx| inner.borrow_mut().open().poll_commit(cx, offset)).await;
             network.clone().note(Fact::CommitAnswered { lease, offset, is_saved: result.is_ok() });
             network.hold(Leg::CommitReply).await;
             result
@@ -161,14 +162,14 @@ impl RelayedLease {
                 Fact::Fetched { lease, records: keys.collect() }
             }
             Fetched::OutOfRange(bounds) => Fact::Evicted { lease, bounds: *bounds },
-            Fetched::Run(_) | Fetched::Truncated(_) | Fetched::End => {
+            Fetched::Record(_) | Fetched::Truncated(_) | Fetched::End => {
                 unreachable!("an embedded group's lease gives none of these")
             }
         });
     }
 }
 
-impl Lease for SendWrapper<RelayedLease> {
+impl Lease for RelayedLease {
     fn poll_fetch(
         &mut self,
         cx: &mut Context,

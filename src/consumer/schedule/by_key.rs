@@ -163,13 +163,22 @@ impl Schedule for ByKey {
         if self.busy == 0 && self.window.is_empty() {
             let first = self.waiting.front()?;
             (self.busy, self.is_running_alone) = (1, true);
-            return Some(Job { id: self.first_id, first, batch: &[], size: 1, retry_state: None });
+            let id = self.first_id;
+            return Some(Job {
+                id,
+                first,
+                batch: &[],
+                size: 1,
+                retry_state: None,
+                leads_streak: true,
+            });
         }
         let id = self.oldest_ready(now)?;
         self.ready.pop();
         self.busy += 1;
         let HeldRecord { record, retry_state, .. } = self.slot(id);
-        Some(Job { id, first: record, batch: &[], size: 1, retry_state: retry_state.as_deref() })
+        let retry_state = retry_state.as_deref();
+        Some(Job { id, first: record, batch: &[], size: 1, retry_state, leads_streak: false })
     }
 
     #[inline(always)]
@@ -178,15 +187,20 @@ impl Schedule for ByKey {
         if !std::mem::take(&mut self.is_running_alone) {
             return self.finish_in_window(id);
         }
-        let run = self.waiting.front_mut()?;
-        let size_before = run.stored_size();
-        run.advance(1);
-        (self.held, self.held_bytes) =
-            (self.held - 1, self.held_bytes - (size_before - run.stored_size()));
-        self.first_id += 1;
-        let point = run.offset();
+        self.move_on(1);
+        let point = self.waiting.front()?.offset();
         self.waiting.pop_front_if(|run| run.is_empty());
         Some(point)
+    }
+
+    #[inline]
+    fn move_on(&mut self, count: usize) {
+        let run = &mut self.waiting[0];
+        let size_before = run.stored_size();
+        run.advance(count);
+        self.held -= count;
+        self.held_bytes -= size_before - run.stored_size();
+        self.first_id += count as u64;
     }
 
     fn records(&mut self, id: JobId) -> Vec<Run> {

@@ -140,7 +140,8 @@ impl Schedule for InOrder {
             self.batch = self.front();
         }
         let (first, retry_state) = (&self.runs.front()?.run, self.retry_state.as_ref());
-        Some(Job { id: first.offset(), first, batch: &self.batch, size: self.size, retry_state })
+        let (id, leads_streak) = (first.offset(), self.batch_size == 1 && retry_state.is_none());
+        Some(Job { id, first, batch: &self.batch, size: self.size, retry_state, leads_streak })
     }
 
     #[inline(always)]
@@ -150,11 +151,10 @@ impl Schedule for InOrder {
             && let Some(HeldRun { run, stored_size, .. }) = self.runs.front_mut()
         {
             let count = left.min(run.len());
-            run.advance(count);
-            left -= count;
-
-            point = Some(run.offset());
-            if run.is_empty() {
+            (left, point) = (left - count, Some(run.offset() + count as u64));
+            if count < run.len() {
+                run.advance(count);
+            } else {
                 self.held_bytes -= *stored_size;
                 self.runs.pop_front();
             }
@@ -169,6 +169,11 @@ impl Schedule for InOrder {
         self.state = JobState::Ready;
         self.narrow_to(self.suspects);
         point
+    }
+
+    fn move_on(&mut self, count: usize) {
+        self.runs[0].run.advance(count);
+        self.held -= count;
     }
 
     fn records(&mut self, _: JobId) -> Vec<Run> {

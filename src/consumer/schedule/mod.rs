@@ -43,6 +43,8 @@ pub(super) struct Job<'a> {
     pub batch: &'a [Run],
     pub size: usize,
     pub retry_state: Option<&'a RetryState>,
+    /// Whether each further record of `first` would be the next job, if the one before it ended.
+    pub leads_streak: bool,
 }
 
 impl Job<'_> {
@@ -74,6 +76,10 @@ pub(super) trait Schedule {
 
     /// Ends a job for good. Returns the new commit point, if it has moved.
     fn finish(&mut self, id: JobId) -> Option<u64>;
+
+    /// Ends `count` jobs of a streak, and has the one after them running, with an id that is as
+    /// much higher. Its record is the new commit point.
+    fn move_on(&mut self, count: usize);
 
     fn records(&mut self, id: JobId) -> Vec<Run>;
 
@@ -157,6 +163,24 @@ mod tests {
             [Some(4), Some(5)]
         );
         assert!(schedule.is_empty());
+    }
+
+    #[test]
+    fn the_record_that_ends_a_streak_is_retried_alone_and_the_commit_follows_it() {
+        fn check(mut schedule: impl Schedule) {
+            let now = Instant::now();
+            assert!(schedule.next(now).is_some_and(|job| job.id == 0 && job.leads_streak));
+            schedule.move_on(2);
+            assert_eq!(schedule.records(2)[0].offset(), 2);
+            schedule.retry_state(2).spent = 1;
+            schedule.defer(2, now, false);
+            let job = schedule.next(now).unwrap();
+            assert_eq!((job.id, job.spent(), job.leads_streak), (2, 1, false));
+            assert_eq!((schedule.finish(2), start_all(&mut schedule, now)), (Some(3), vec![3]));
+            assert_eq!((schedule.finish(3), schedule.is_empty()), (Some(4), true));
+        }
+        check(holding(InOrder::new(1, None), "aaaa"));
+        check(holding(ByKey::new(4), "aaaa"));
     }
 
     #[test]

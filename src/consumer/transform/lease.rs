@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use send_wrapper::SendWrapper;
 use tokio::time::sleep;
 
 use super::staging::{JobSpan, Slice};
@@ -49,14 +48,10 @@ struct Sending {
 }
 
 impl<'a> TransformLease<'a> {
-    pub fn new(
-        inner: &'a mut dyn Lease,
-        worker: Rc<WorkerShared>,
-        broker: Rc<BrokerLink>,
-    ) -> SendWrapper<Self> {
+    pub fn new(inner: &'a mut dyn Lease, worker: Rc<WorkerShared>, broker: Rc<BrokerLink>) -> Self {
         let (inputs, fetched_to, sending, is_suspect, failures, finished) = Default::default();
         let most_outputs = usize::MAX;
-        SendWrapper::new(Self {
+        Self {
             inner,
             worker,
             broker,
@@ -67,7 +62,7 @@ impl<'a> TransformLease<'a> {
             is_suspect,
             failures,
             finished,
-        })
+        }
     }
 
     fn replay(&self, offset: u64, mut size: ReadSize) -> Fetched {
@@ -196,65 +191,62 @@ async fn commit_through_broker(
     broker.client.ask(|reply| Request::CommitWithOutputs(request, reply)).await
 }
 
-impl Lease for SendWrapper<TransformLease<'_>> {
+impl Lease for TransformLease<'_> {
     fn poll_fetch(
         &mut self,
         cx: &mut Context,
         offset: u64,
         size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
-        let lease = &mut **self;
-        if offset < lease.fetched_to && !lease.inputs.is_empty() {
-            return Poll::Ready(Ok(lease.replay(offset, size)));
+        if offset < self.fetched_to && !self.inputs.is_empty() {
+            return Poll::Ready(Ok(self.replay(offset, size)));
         }
         // The worker's window has only what is unfinished, and this one goes back to the commit.
-        let held: usize = lease.inputs.iter().map(Run::stored_size).sum();
-        if held >= 2 * lease.worker.consumer.window_bytes.get() && lease.sending.is_some() {
+        let held: usize = self.inputs.iter().map(Run::stored_size).sum();
+        if held >= 2 * self.worker.consumer.window_bytes.get() && self.sending.is_some() {
             return Poll::Pending;
         }
-        lease.fetched_to = offset;
-        let fetched = ready!(lease.inner.poll_fetch(cx, offset, size));
+        self.fetched_to = offset;
+        let fetched = ready!(self.inner.poll_fetch(cx, offset, size));
         if let Ok(Fetched::Records { runs, next, .. }) = &fetched {
-            lease.inputs.extend(runs.iter().filter(|run| !run.is_empty()).cloned());
-            lease.fetched_to = *next;
+            self.inputs.extend(runs.iter().filter(|run| !run.is_empty()).cloned());
+            self.fetched_to = *next;
         }
         Poll::Ready(fetched)
     }
 
     fn poll_commit(&mut self, cx: &mut Context, target: u64) -> Poll<Result<(), LeaseError>> {
-        let lease = &mut **self;
         loop {
-            let mut sending = match lease.sending.take() {
+            let mut sending = match self.sending.take() {
                 Some(sending) => sending,
-                None => match lease.worker.staging.slice(target, lease.most_outputs) {
-                    Ok(slice) if slice.count > 0 => lease.send(slice),
+                None => match self.worker.staging.slice(target, self.most_outputs) {
+                    Ok(slice) if slice.count > 0 => self.send(slice),
                     Ok(_) => {
-                        ready!(lease.inner.poll_commit(cx, target))?;
-                        lease.note_committed(target, 0);
+                        ready!(self.inner.poll_commit(cx, target))?;
+                        self.note_committed(target, 0);
                         return Poll::Ready(Ok(()));
                     }
                     Err(error) => return Poll::Ready(Err(LeaseError::Fatal(error))),
                 },
             };
             let Poll::Ready(result) = sending.result.poll_unpin(cx) else {
-                lease.sending = Some(sending);
+                self.sending = Some(sending);
                 return Poll::Pending;
             };
             match result {
                 Ok(true) => {
-                    let letters = lease.worker.staging.remove_committed(sending.slice.count);
-                    lease.worker.staging.is_stalled.set(false);
-                    lease.note_committed(sending.slice.offset, letters);
-                    (lease.most_outputs, lease.failures) =
-                        (lease.most_outputs.saturating_mul(2), 0);
-                    lease.is_suspect = false;
+                    let letters = self.worker.staging.remove_committed(sending.slice.count);
+                    self.worker.staging.is_stalled.set(false);
+                    self.note_committed(sending.slice.offset, letters);
+                    (self.most_outputs, self.failures) = (self.most_outputs.saturating_mul(2), 0);
+                    self.is_suspect = false;
                     if sending.slice.offset == target {
                         return Poll::Ready(Ok(()));
                     }
-                    lease.worker.staging.committed_part.set(Some(sending.slice.offset));
+                    self.worker.staging.committed_part.set(Some(sending.slice.offset));
                 }
                 Ok(false) => return Poll::Ready(Err(LeaseError::Fenced)),
-                Err(error) => lease.on_failure(&sending, error)?,
+                Err(error) => self.on_failure(&sending, error)?,
             }
         }
     }

@@ -36,7 +36,8 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
                 self.release_due();
             }
             Poll::Ready(Ok(Fetched::Records { runs, next, .. })) => self.take_in(runs, next),
-            Poll::Ready(Ok(Fetched::Run(run))) => {
+            Poll::Ready(Ok(Fetched::Record(record))) => {
+                let run = record.into_run();
                 if run.offset() > self.position {
                     self.skip_to(run.offset());
                 }

@@ -18,7 +18,7 @@ use tokio::time::{Instant, Sleep};
 use super::handler::{Call, CallHandler};
 use super::nack::Nack;
 use super::pacing::{Delay, Entrance};
-use super::running::{JobSummary, RunningJobs};
+use super::running::{JobSummary, RunningJobs, Streak};
 use super::schedule::{ByKey, InOrder, JobKind, Schedule};
 use super::settings::ConsumerSettings;
 use super::shared::{Finished, Progress, RunState, WorkerOutcome, WorkerShared};
@@ -211,11 +211,24 @@ where
                 self.turn.step();
                 continue;
             }
-            let summary = JobSummary::of(&job);
-            let gap = self.gaps.iter().find(|gap| gap.end == summary.offset);
+            let gap = self.gaps.iter().find(|gap| gap.end == job.first.offset());
             let missed = gap.map_or(0, |gap| gap.end - gap.start);
-            if let Poll::Ready(result) = self.running.start(job, missed, cx) {
-                self.finish_job(summary, JobKind::Call, result);
+            let Self { turn, entrance, shared, .. } = self;
+            let may_go_on = || {
+                turn.step();
+                !turn.is_over
+                    && shared.may_start()
+                    && entrance.is_free()
+                    && !shared.has_full_staging()
+            };
+            let Streak { passed, last, polled } = self.running.start(job, missed, may_go_on, cx);
+            if passed > 0 {
+                self.schedule.move_on(passed);
+                self.finished_to = last.offset;
+                self.count(JobKind::Call, passed);
+            }
+            if let Poll::Ready(result) = polled {
+                self.finish_job(last, JobKind::Call, result);
             }
             self.turn.step();
         }
@@ -231,16 +244,21 @@ where
         if let Err(nack) = result {
             return self.fail(ended.id, ended.offset, kind, &nack);
         }
-        let consumer = &self.shared.consumer;
+        self.count(kind, ended.records);
+        self.finished_to = self.schedule.finish(ended.id).unwrap_or(self.finished_to);
+    }
+
+    /// A transform's records count when they are committed.
+    #[inline(always)]
+    fn count(&mut self, kind: JobKind, records: usize) {
+        let (consumer, records) = (&self.shared.consumer, records as u64);
         if !consumer.settings.is_transform {
-            let records = ended.records as u64;
             let more = match kind {
                 JobKind::Call => Finished { handled: records, dead_letters: 0 },
                 JobKind::StoreDeadLetter => Finished { handled: 0, dead_letters: records },
             };
             consumer.count(more, &mut self.outcome.finished);
         }
-        self.finished_to = self.schedule.finish(ended.id).unwrap_or(self.finished_to);
     }
 
     /// One commit is under way at a time, so a busy worker's commits merge.
@@ -290,19 +308,13 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     fn may_start(&self) -> bool {
         !self.is_lease_over
             && self.shared.may_start()
-            && (!self.has_full_staging() || self.is_idle())
+            && (!self.shared.has_full_staging() || self.is_idle())
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_ready_for_job(&self) -> bool {
         self.may_start()
-            && !(self.has_full_staging() && self.schedule.next_due() > Some(self.turn.now))
-    }
-
-    /// It then starts only the job that holds the commit up, and that only when nothing else moves.
-    #[inline]
-    fn has_full_staging(&self) -> bool {
-        self.shared.staging.is_full(self.shared.consumer.window_bytes.get())
+            && !(self.shared.has_full_staging() && self.schedule.next_due() > Some(self.turn.now))
     }
 
     fn is_idle(&self) -> bool {

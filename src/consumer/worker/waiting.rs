@@ -77,7 +77,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             _ if self.schedule.is_empty() => is_delayed,
             _ if self.schedule.is_stalled() => false,
             Some(JobKind::StoreDeadLetter) => false,
-            Some(JobKind::Call) if !self.has_full_staging() => is_held,
+            Some(JobKind::Call) if !self.shared.has_full_staging() => is_held,
             _ => is_held || self.schedule.next_due() > Some(deadline),
         };
         let takes_no_more =

@@ -149,7 +149,7 @@ impl Lease for KafkaLease {
         Poll::Ready(if is_saved { Ok(()) } else { Err(LeaseError::Fenced) })
     }
 
-    fn atomic_committer(&self) -> Option<AtomicCommitter> {
+    fn atomic_committer(&mut self) -> Option<AtomicCommitter> {
         let (context, entry, log) = (self.context.clone(), self.entry.clone(), self.log.version());
         Some(Box::new(move |commit| context.commit_with(&entry, log, commit).boxed()))
     }

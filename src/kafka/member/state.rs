@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::actor::{Reply, Waiters};
 use crate::kafka::offsets::NewOffset;
-use crate::lease::{Event, Lease, LeaseEntry, LeaseId, LeaseTable};
+use crate::lease::{Event, LeaseEntry, LeaseId, LeaseTable, SentLease};
 use crate::model::error::Error;
 use crate::model::pending::OutputBatches;
 use crate::model::time::later;
@@ -54,7 +54,7 @@ pub(super) struct OpenedLease {
     pub position: u64,
     /// `false` if the commit lies past the end, where it says nothing of what has been handled.
     pub is_in_log: bool,
-    pub lease: Box<dyn Lease>,
+    pub lease: Box<dyn SentLease>,
 }
 
 /// The reply is `false` if the lease is over. After a transient error, ask again.
