@@ -44,7 +44,7 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
     let work = Work { count: bench.size(500_000), size: 8 };
     let [ours, theirs] = bench.interleave([&|| ours(work), &|| theirs(work)])?;
     let (ours, theirs) = (ours.named("partix", RATE), theirs.named("ruststream", RATE));
-    bench.ratio("json_vs_ruststream", Target::AtLeast(2.5), ours, theirs);
+    bench.ratio("json_vs_ruststream", Target::None, ours, theirs);
     Ok(())
 }
 

@@ -26,7 +26,7 @@ struct Cost {
 
 pub fn suite(bench: &mut Bench) -> Result<()> {
     let (time, allocs) =
-        (("line_time_vs_go", Target::AtMost(1.0)), ("line_allocs_vs_go", Target::AtMost(1.0)));
+        (("line_time_vs_go", Target::AtMost(0.9)), ("line_allocs_vs_go", Target::AtMost(1.0)));
     let program = match build_go() {
         Ok(program) => program,
         Err(reason) => {

@@ -42,7 +42,7 @@ fn three_digits(value: f64) -> String {
 
 pub fn table(rows: &[Row]) -> String {
     let line = |Row { key, value, target, figures }: &Row| {
-        let verdict = |is_met: bool| if is_met { "met" } else { "MISSED" };
+        let verdict = |is_met: bool| if is_met { "met" } else { "**missed**" };
         let target = match (*value, *target) {
             (Some(value), Target::AtLeast(least)) => {
                 format!("≥ {least}, {}", verdict(value >= least))
@@ -53,12 +53,12 @@ pub fn table(rows: &[Row]) -> String {
         let value = value.map_or("none".into(), three_digits);
         let figures: Vec<_> = figures.iter().map(Figure::to_string).collect();
         format!(
-            "| {:<31} | {value:>7} | {target:<14} | {} |\n",
+            "| {:<32} | {value:>7} | {target:<18} | {} |\n",
             format!("`{key}`"),
             figures.join("; ")
         )
     };
-    let head = format!("| {:<31} | {:>7} | {:<14} | Median (spread) |\n", "Key", "Value", "Target");
+    let head = format!("| {:<32} | {:>7} | {:<18} | Median (spread) |\n", "Key", "Value", "Target");
     format!("{head}|---|---|---|---|\n{}", rows.iter().map(line).collect::<String>())
 }
 

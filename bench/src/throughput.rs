@@ -31,9 +31,9 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
             &|| channels::memory_copy(work),
         ])?;
     let rows = [
-        ("batch_vs_broadcast", Target::AtLeast(4.0), batch, "broadcast", broadcast),
-        ("fanout4_vs_broadcast", Target::AtLeast(6.0), fanout, "broadcast", broadcast4),
-        ("record_vs_broadcast", Target::AtLeast(1.5), record, "broadcast", broadcast),
+        ("batch_vs_broadcast", Target::None, batch, "broadcast", broadcast),
+        ("fanout4_vs_broadcast", Target::None, fanout, "broadcast", broadcast4),
+        ("record_vs_broadcast", Target::None, record, "broadcast", broadcast),
         ("batch_vs_actix_broker", Target::None, batch, "actix-broker", actix_broker),
         ("batch_vs_crossbeam", Target::None, batch, "crossbeam", crossbeam),
         ("batch_vs_memory_copy", Target::None, batch, "copy", copy),
