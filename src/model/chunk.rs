@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use prefetch_index::prefetch_index;
 use smallvec::{SmallVec, smallvec};
 
 use super::headers::{field_length, take_field};
@@ -172,6 +173,15 @@ impl Chunk {
         self.bytes.extend_from_slice(parts.value.unwrap_or_default());
         let timestamp = parts.timestamp.unwrap_or(UNSTAMPED);
         self.index.push(IndexEntry { value_start, end: self.bytes.len() as u32, timestamp });
+    }
+
+    /// Has the processor fetch the memory that the next small record will be written to.
+    #[inline(always)]
+    pub fn prefetch_room(&self) {
+        for line in 1..=3 {
+            prefetch_index(&self.bytes, self.bytes.len() + 64 * line);
+        }
+        prefetch_index(&self.index, self.index.len() + 4);
     }
 
     #[inline]

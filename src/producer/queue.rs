@@ -164,6 +164,8 @@ impl ProducerQueue {
             ResultListener::Later(failures) => listeners.add_sender(failures),
         }
         open.push(record);
+        // The buffers of many partitions outgrow the cache, and the unlock waits for every miss.
+        open.prefetch_room();
         self.bytes += size;
         if was_idle {
             self.ready.push_back(partition);
