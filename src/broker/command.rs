@@ -79,7 +79,7 @@ commands! {
         state.delete_topic(this.topic, reply, Broker::client(&ctx.address()));
     };
 
-    Publish => |state, this, reply, ctx| match this.record.and_then(|record| record.checked(&state.limits)) {
+    Publish => |state, this, reply, ctx| match this.record.map_err(|it| *it).and_then(|it| it.checked(&state.limits)) {
         Ok(record) => state.gather(this.topic, SinglePublish { record, reply }, ctx),
         Err(error) => reply.fail(error),
     };

@@ -37,7 +37,8 @@ replies! {
 pub struct Publish {
     pub(crate) topic: Name,
     /// A typed value is encoded at once, and any failure is kept for the reply.
-    pub(crate) record: Result<PendingRecord, Error>,
+    /// The error is boxed to keep the message small.
+    pub(crate) record: Result<PendingRecord, Box<Error>>,
 }
 
 impl Publish {
@@ -45,7 +46,7 @@ impl Publish {
     #[inline]
     pub fn new<R: TopicRef>(topic: R, value: impl Payload<R::Payload>) -> Self {
         let mut scratch = Scratch::default();
-        let parts = value.parts(&topic.format(), &mut scratch);
+        let parts = value.parts(&topic.format(), &mut scratch).map_err(Box::new);
         let record = parts.map(|parts| PendingRecord::new(parts, value.chosen_partition(Private)));
         let topic = topic.topic_name();
         Outputs::note(&topic);
@@ -140,5 +141,15 @@ impl PublishBatch {
             batch.partition = Some(partition);
         }
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// With actix's envelope, this is the most that glibc frees without locking the sender's arena.
+    /// Past it, publishing from another thread is a fifth slower.
+    #[test]
+    fn a_publish_is_small() {
+        assert!(size_of::<super::Publish>() <= 104);
     }
 }

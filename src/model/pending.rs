@@ -23,10 +23,28 @@ use super::trace::{TRACE_HEADER, TraceParent};
 #[derive(Clone, Default)]
 pub(crate) struct RecordOptions {
     key: Option<SmallVec<[u8; 16]>>,
+    pub partition: Option<u32>,
+    rare: Option<Box<RareOptions>>,
+}
+
+/// Kept apart, since a record is moved several times on its way, and most have none of these.
+#[derive(Clone, Default)]
+struct RareOptions {
     headers: Vec<u8>,
     timestamp: Option<Millis>,
-    pub partition: Option<u32>,
     is_trace_inherited: bool,
+}
+
+impl RareOptions {
+    #[inline]
+    fn replace_header(&mut self, name: &str, value: &[u8]) {
+        let room = self.headers.len() + name.len() + value.len() + 8;
+        let before = std::mem::replace(&mut self.headers, Vec::with_capacity(room));
+        for (other, value) in headers::iter(&before).filter(|it| it.0 != name) {
+            headers::push(&mut self.headers, other, value);
+        }
+        headers::push(&mut self.headers, name, Some(value));
+    }
 }
 
 impl RecordOptions {
@@ -44,52 +62,44 @@ impl RecordOptions {
     }
 
     pub fn add_header(&mut self, name: &str, value: &[u8]) {
-        if name == TRACE_HEADER && std::mem::take(&mut self.is_trace_inherited) {
-            return self.replace_header(name, value);
+        let rare = self.rare.get_or_insert_default();
+        if name == TRACE_HEADER && std::mem::take(&mut rare.is_trace_inherited) {
+            return rare.replace_header(name, value);
         }
-        headers::push(&mut self.headers, name, Some(value));
+        headers::push(&mut rare.headers, name, Some(value));
     }
 
     /// It takes the place of any that was set before.
     #[inline]
     pub fn set_idempotency_key(&mut self, key: &[u8]) {
-        self.replace_header(KEY_HEADER, key);
-    }
-
-    #[inline]
-    fn replace_header(&mut self, name: &str, value: &[u8]) {
-        let room = self.headers.len() + name.len() + value.len() + 8;
-        let before = std::mem::replace(&mut self.headers, Vec::with_capacity(room));
-        for (other, value) in headers::iter(&before).filter(|it| it.0 != name) {
-            headers::push(&mut self.headers, other, value);
-        }
-        headers::push(&mut self.headers, name, Some(value));
+        self.rare.get_or_insert_default().replace_header(KEY_HEADER, key);
     }
 
     /// Joins the trace of the running code, unless it has or gets a `traceparent` of its own.
     #[inline]
     pub fn inherit_trace(&mut self) {
         if let Some(trace) = TraceParent::current()
-            && headers::last(&self.headers, TRACE_HEADER).is_none()
+            && let rare = self.rare.get_or_insert_default()
+            && headers::last(&rare.headers, TRACE_HEADER).is_none()
         {
-            self.add_header(TRACE_HEADER, trace.as_str().as_bytes());
-            self.is_trace_inherited = true;
+            headers::push(&mut rare.headers, TRACE_HEADER, Some(trace.as_str().as_bytes()));
+            rare.is_trace_inherited = true;
         }
     }
 
     pub fn set_timestamp(&mut self, time: SystemTime) {
-        self.timestamp = Some(to_millis(time));
+        self.rare.get_or_insert_default().timestamp = Some(to_millis(time));
     }
 
     /// `record`, with whatever is set here taking precedence.
     #[inline]
-    pub fn over<'a>(&'a self, record: RecordParts<'a>) -> RecordParts<'a> {
-        RecordParts {
-            key: self.key.as_deref().or(record.key),
-            value: record.value,
-            headers: if self.headers.is_empty() { record.headers } else { &self.headers },
-            timestamp: self.timestamp.or(record.timestamp),
+    pub fn over<'a>(&'a self, mut record: RecordParts<'a>) -> RecordParts<'a> {
+        record.key = self.key.as_deref().or(record.key);
+        if let Some(RareOptions { headers, timestamp, .. }) = self.rare.as_deref() {
+            record.headers = if headers.is_empty() { record.headers } else { headers };
+            record.timestamp = timestamp.or(record.timestamp);
         }
+        record
     }
 }
 
@@ -114,13 +124,15 @@ pub(crate) struct PendingRecord {
 impl PendingRecord {
     #[inline]
     pub fn new(parts: RecordParts<'_>, partition: Option<u32>) -> Self {
-        let options = RecordOptions {
-            key: parts.key.map(owned_key),
-            headers: parts.headers.to_vec(),
-            timestamp: parts.timestamp,
-            partition,
-            is_trace_inherited: false,
-        };
+        let RecordParts { headers, timestamp, .. } = parts;
+        let rare = (!headers.is_empty() || timestamp.is_some()).then(|| {
+            Box::new(RareOptions {
+                headers: headers.to_vec(),
+                timestamp,
+                is_trace_inherited: false,
+            })
+        });
+        let options = RecordOptions { key: parts.key.map(owned_key), partition, rare };
         Self { value: parts.value.map(<[u8]>::to_vec), options }
     }
 
@@ -172,9 +184,8 @@ pub(crate) struct Sequence {
 
 impl PendingBatch {
     pub fn of_one(record: PendingRecord) -> Self {
-        let (is_bare, RecordOptions { partition, timestamp, .. }) =
-            (record.parts().is_bare(), &record.options);
-        let (partition, timestamp) = (*partition, *timestamp);
+        let (parts, partition) = (record.parts(), record.options.partition);
+        let (is_bare, timestamp) = (parts.is_bare(), parts.timestamp);
         let chunk = match record.value {
             Some(value) if is_bare => Chunk::of_value(value, timestamp),
             _ => Chunk::of(std::iter::once(record.parts())),
