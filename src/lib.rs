@@ -7,6 +7,7 @@
 //! | publish | [`Publish`], [`PublishBatch`], [`Producer`] |
 //! | run a handler | [`Consumer`], [`Delivery`], [`Nack`], [`Retry`] |
 //! | turn records into others, and into state | [`ConsumerBuilder::start_transform`], [`Table`] |
+//! | pace a handler | [`ConsumerBuilder::delay`], [`ConsumerBuilder::rate_limit`], [`Nack::after`] |
 //! | deal with dead letters | [`ListDeadLetters`], [`Redrive`], [`PurgeDeadLetters`] |
 //! | read by hand | [`Poll`] and [`Commit`], [`Consume`], [`Fetch`] |
 //! | watch or search a topic | [`RecordStream`], [`Search`] |

@@ -72,7 +72,7 @@ impl Shutdown {
     }
 }
 
-/// Asks a broker for its counts of troubles that no caller hears of.
+/// Asks a broker for its use of memory, and its counts of troubles that no caller hears of.
 #[derive(Debug, Clone, Copy)]
 pub struct DescribeBroker;
 

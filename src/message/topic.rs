@@ -32,7 +32,7 @@ pub struct CreateTopic {
 }
 
 impl CreateTopic {
-    /// A topic with this many partitions. The count never changes.
+    /// A topic with this many partitions. partix never changes the count.
     pub fn new(name: impl AsRef<str>, partitions: u32) -> Self {
         Self {
             topic: Name::new(name),

@@ -243,13 +243,13 @@ pub struct ConsumerInfo {
     pub is_paused: bool,
     /// Whether a record that has failed holds up a commit; `last_error` says why.
     pub is_stalled: bool,
-    /// What it is waiting for. If its partitions differ, this is the last of theirs in [`Wait`].
+    /// What it is waiting for. If its partitions differ, this is the one that [`Wait`] lists last.
     pub waiting_for: Option<Wait>,
     /// Calls of the handler, whatever came of them.
     pub calls: u64,
     /// The time those calls took together. Calls of a few microseconds are sampled.
     pub handler_time: Duration,
-    /// Records that the handler acknowledged. A transform's count once they are committed.
+    /// Records that the handler acknowledged. For a transform, only those that are committed.
     pub handled: u64,
     /// Failed handler calls that are to be, or were, made again.
     pub retries: u64,

@@ -28,6 +28,9 @@ mod world;
 
 use std::collections::BTreeSet;
 use std::panic::catch_unwind;
+use std::thread;
+
+use parking_lot::Mutex;
 
 use self::fact::{CallEnding, Fact, Trace};
 use self::plan::HandlerKind::{ConcurrentActor, SerialActor};
@@ -80,12 +83,24 @@ fn check_every_seed(violation: fn(u64, bool) -> Option<String>) {
     let replay = setting("PARTIX_SEED");
     let count = setting("PARTIX_SEEDS").unwrap_or(DEFAULT_SEEDS);
     assert!(count > 0, "PARTIX_SEEDS must be at least 1");
-    for seed in replay.map_or(0..=count - 1, |seed| seed..=seed) {
-        let violation = catch_unwind(|| violation(seed, replay.is_some()))
-            .unwrap_or_else(|panic| Some(format!("it {}", Error::panicked(&*panic))));
-        if let Some(violation) = violation {
-            panic!("seed {seed}: {violation}\nreplay it with PARTIX_SEED={seed}");
-        }
+    let seeds = Mutex::new(replay.map_or(0..=count - 1, |seed| seed..=seed));
+    let next_seed = || seeds.lock().next();
+    let first_failure = || {
+        let check = |seed| {
+            let violation = catch_unwind(|| violation(seed, replay.is_some()))
+                .unwrap_or_else(|panic| Some(format!("it {}", Error::panicked(&*panic))));
+            Some((seed, violation?))
+        };
+        // Using the seeds up stops the other threads.
+        std::iter::from_fn(next_seed).find_map(check).inspect(|_| _ = seeds.lock().nth(usize::MAX))
+    };
+    let failure = thread::scope(|scope| {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let threads = Vec::from_iter((0..cores).map(|_| scope.spawn(first_failure)));
+        threads.into_iter().filter_map(|thread| thread.join().unwrap()).min()
+    });
+    if let Some((seed, violation)) = failure {
+        panic!("seed {seed}: {violation}\nreplay it with PARTIX_SEED={seed}");
     }
 }
 
