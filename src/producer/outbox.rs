@@ -31,6 +31,10 @@ const BATCH_BYTES: usize = 128 << 10;
 /// much. It stops at twice its size, beyond which the processor's cache loses more than that gains.
 const PARTITION_BYTES: usize = 32 << 10;
 
+/// It grows to no more than this fraction of its topic, where several whole queues can still wait
+/// for room.
+const GROWN_QUEUE_DIVISOR: usize = 128;
+
 pub(super) struct ProducerOutbox {
     pub topic: Name,
     pub unreported: Arc<AtomicUsize>,
@@ -97,7 +101,8 @@ impl ProducerOutbox {
             let share = (capacity / 8).max(1);
             // A batch of tombstones must fit the room that a full compacted topic keeps for them.
             let batch = if topic.is_compacted == Some(true) { share.div_ceil(8) } else { share };
-            let queue = PARTITION_BYTES.saturating_mul(partitions as usize);
+            let wanted = PARTITION_BYTES.saturating_mul(partitions as usize);
+            let queue = wanted.min(capacity / GROWN_QUEUE_DIVISOR);
             (share.min(queue.clamp(QUEUE_BYTES, 2 * QUEUE_BYTES)), batch.min(BATCH_BYTES))
         };
         let state = OutboxState {

@@ -2,7 +2,7 @@
 
 use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
-use partix::{CreateTopic, DeleteTopic, Delivery, Error, NewRecord, Producer, Shutdown};
+use partix::{Batch, CreateTopic, DeleteTopic, Delivery, Error, NewRecord, Producer, Shutdown};
 use tokio::time::Instant;
 
 use crate::common::{Journal, in_time};
@@ -82,6 +82,19 @@ async fn a_slow_consumer_paces_the_producer_and_misses_nothing() {
     }
     producer.flush().await.unwrap();
     assert_eq!(calls.until_len(100).await, Vec::from_iter(0..100));
+}
+
+#[actix::test]
+async fn the_whole_queue_for_many_partitions_can_wait_for_room() -> Result<(), Error> {
+    let log = Fixture::new(CreateTopic::new(TOPIC, 100).budget(16 << 20)).await;
+    let until = Instant::now() + SECOND / 5;
+    let held_up = move |_: Batch| tokio::time::sleep_until(until).map(Ok);
+    log.consumer("slow").start_batched(500, held_up).await?;
+    let producer = open(&log).await;
+    for number in 0..24_000 {
+        producer.enqueue(NewRecord::new(&[0; 1_000]).key(value(number))).await?;
+    }
+    producer.flush().await
 }
 
 #[actix::test]
