@@ -1,7 +1,7 @@
 //! Publishes that are in the broker's mailbox together go on to their topic together.
 //!
 //! This delays none of them: the back end shares the broker's thread, and cannot run before the
-//! mailbox is empty.
+//! broker has ended its turn.
 
 use std::rc::Rc;
 
@@ -21,6 +21,9 @@ pub(super) struct GatheredPublishes {
     topic: Name,
     publishes: Vec<SinglePublish>,
     bytes: usize,
+    /// Whether the broker is to submit them as its turn ends. Each future that it spawns lengthens
+    /// that turn, so with one for every gathering a busy broker would never yield.
+    is_submit_due: bool,
 }
 
 impl BrokerState {
@@ -31,26 +34,30 @@ impl BrokerState {
         publish: SinglePublish,
         ctx: &mut Context<Broker>,
     ) {
-        // A fault is for one publish.
+        // A fault is for one publish, so a broker that has been given any no longer gathers.
         if self.has_had_faults.get() {
             return self.submit(Request::Topic(topic, publish.into_append()));
         }
         let mut gathered = self.gathered.borrow_mut();
         let bytes = publish.record.parts().stored_size();
-        if gathered.publishes.is_empty() {
-            // actix runs this as soon as the mailbox is empty.
-            ctx.spawn(
-                fut::ready(()).map(|(), broker: &mut Broker, _| broker.state.submit_gathered()),
-            );
-        } else if gathered.topic != topic
-            || gathered.publishes.len() == MOST_PUBLISHES
-            || gathered.bytes + bytes > MOST_BYTES
-        {
+        if !std::mem::replace(&mut gathered.is_submit_due, true) {
+            ctx.spawn(fut::ready(()).map(|(), broker: &mut Broker, _| broker.state.end_turn()));
+        }
+        let is_joining = gathered.topic == topic
+            && gathered.publishes.len() < MOST_PUBLISHES
+            && gathered.bytes + bytes <= MOST_BYTES;
+        if !is_joining && !gathered.publishes.is_empty() {
             self.submit_now(gathered.take());
         }
         gathered.topic = topic;
         gathered.bytes += bytes;
         gathered.publishes.push(publish);
+    }
+
+    /// Also for when the broker stops or restarts, which drops the futures that it has spawned.
+    pub(super) fn end_turn(self: &Rc<Self>) {
+        self.gathered.borrow_mut().is_submit_due = false;
+        self.submit_gathered();
     }
 
     #[inline]
@@ -63,6 +70,7 @@ impl BrokerState {
 }
 
 impl GatheredPublishes {
+    /// The list keeps its buffer for the next ones.
     fn take(&mut self) -> Request {
         let is_alone = self.publishes.len() == 1;
         let request = match self.publishes.pop_if(|_| is_alone) {

@@ -191,11 +191,15 @@ impl Actor for Broker {
     fn started(&mut self, ctx: &mut Context<Self>) {
         ctx.set_mailbox_capacity(0);
     }
+
+    fn stopped(&mut self, _: &mut Context<Self>) {
+        self.state.end_turn();
+    }
 }
 
 impl Supervised for Broker {
     fn restarting(&mut self, _: &mut Context<Self>) {
-        self.state.submit_gathered();
+        self.state.end_turn();
     }
 }
 

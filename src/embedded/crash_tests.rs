@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use actix::prelude::*;
+use futures::future::join_all;
 
 use crate::{
     Broker, CaughtUp, Commit, Committed, Consumer, CreateTopic, Delivery, DescribeBroker,
@@ -220,5 +221,30 @@ async fn waiting_reads_and_publishes_still_time_out_after_a_panic() -> Result<()
     assert!(matches!(publish.await?, Err(Error::Full { .. })));
     assert!(read.await??.is_empty());
     assert_eq!(restarts(&broker).await?, 2);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_panic_fails_only_the_publishes_that_share_its_append() -> Result<(), Error> {
+    let broker = broker(CreateTopic::new("t", 4)).await?;
+    for (has_keys, failed) in [(false, 50), (true, 1)] {
+        let publish = |number: u32| {
+            let publish = record(number).partition(number % 4);
+            broker.send(if has_keys {
+                publish.idempotency_key(number.to_string())
+            } else {
+                publish
+            })
+        };
+        arm(IN_APPEND, 1);
+        let outcomes = join_all(Vec::from_iter((0..200).map(publish))).await;
+        let stored =
+            Vec::from_iter((0..).zip(outcomes).filter_map(|it| Some((it.0, it.1.ok()?.ok()?))));
+        assert_eq!(stored.len(), 200 - failed);
+        for (sent, id) in stored {
+            let held = broker.send(Fetch::new("t", id.partition(), id.offset(), 1)).await??;
+            assert_eq!(Vec::from_iter(held.iter().map(|it| number(it.value()))), [sent]);
+        }
+    }
     Ok(())
 }

@@ -1,7 +1,15 @@
 //! Publishes that reach the broker at the same moment each end as they would have alone.
 
+use std::future::poll_fn;
+use std::time::Duration;
+
+use actix::Actor;
+use futures::FutureExt;
 use futures::future::join_all;
-use partix::{CreateTopic, Error, Fault, Fetch, InjectFault, MessageId, Publish};
+use partix::{
+    Broker, CreateTopic, Error, Fault, Fetch, InjectFault, ListTopics, MessageId, Publish,
+    PublishBatch, Shutdown,
+};
 
 use crate::common::values;
 use crate::fixture::*;
@@ -51,7 +59,7 @@ async fn ids_errors_and_logs_are_those_of_publishing_one_by_one() -> Result<(), 
     for (seed, topic) in (0..).zip(topics) {
         let mut results = Vec::new();
         for at_once in [1, 1_000] {
-            let f = Fixture { broker: actix::Actor::start(partix::Broker::default()) };
+            let f = Fixture { broker: Broker::default().start() };
             f.broker.send(topic.clone()).await??;
             f.broker.send(CreateTopic::new("other", 3)).await??;
             let mut outcomes = Vec::new();
@@ -85,4 +93,38 @@ async fn a_fault_takes_one_publish_and_none_that_was_sent_before_it() {
     let after = [f.publish(0, 2), f.publish(0, 3), f.publish(0, 4)];
     let outcomes = join_all(before.into_iter().chain(after)).await;
     assert_eq!(Vec::from_iter(outcomes.iter().map(Result::is_ok)), [true, true, false, true, true]);
+}
+
+#[actix::test]
+async fn other_tasks_run_while_publishes_and_other_requests_take_turns() {
+    let f = Fixture::with_partitions(1).await;
+    let pair = |_| {
+        f.broker.do_send(Publish::new(TOPIC, "x"));
+        f.broker.send(ListTopics)
+    };
+    let answers = Vec::from_iter((0..20_000).map(pair));
+    let count = async { answers.into_iter().filter_map(FutureExt::now_or_never).count() };
+    let answered = actix::spawn(tokio::task::unconstrained(count)).await.unwrap();
+    assert!((1..1_000).contains(&answered), "{answered}");
+}
+
+#[actix::test]
+async fn a_publish_in_the_last_moment_of_a_shutdown_is_answered_as_a_batch_is() {
+    // Real time, since virtual time stands still while a task is always ready.
+    let broker = Broker::default().start();
+    let mut shutdown = broker.send(Shutdown::within(Duration::ZERO)).boxed_local();
+    let mut sent = Vec::new();
+    // A task of its own, so that it sends between every two steps of the shutdown.
+    let sending = poll_fn(move |cx| {
+        sent.push((
+            broker.send(PublishBatch::new("missing", ["x"])),
+            broker.send(Publish::new("missing", "x")),
+        ));
+        cx.waker().wake_by_ref();
+        shutdown.poll_unpin(cx).map(|_| std::mem::take(&mut sent))
+    });
+    for (batch, publish) in actix::spawn(sending).await.unwrap() {
+        let (batch, publish) = (batch.await, publish.await);
+        assert_eq!(publish.ok().map(Result::err), batch.ok().map(Result::err));
+    }
 }

@@ -1,15 +1,15 @@
 //! Single publishes that came together. They share one append for each partition where none of them
-//! can wait or be refused, and otherwise each is offered alone.
+//! can wait, be refused or be a repeat, and otherwise each is offered alone.
 
 use std::task::{Context, Poll};
 
 use super::TopicState;
 use crate::actor::{Reply, Respond};
-use crate::backend::SinglePublish;
+use crate::backend::{SinglePublish, TopicRequest};
 use crate::embedded::memory::MemoryPool;
 use crate::model::chunk::Chunk;
 use crate::model::error::Error;
-use crate::model::pending::{Appended, Route};
+use crate::model::pending::{Appended, PendingBatch, PendingRecord};
 use crate::model::position::MessageId;
 use crate::model::time::Now;
 
@@ -20,41 +20,57 @@ impl TopicState {
         now: &Now,
         memory: &mut MemoryPool,
     ) {
-        if self.admits_at_once(&publishes, memory) {
-            return self.store_together(publishes, now);
+        if self.can_share_appends(&publishes, memory) {
+            self.queue_by_partition(publishes);
+        } else {
+            self.unoffered.extend(publishes.into_iter().map(SinglePublish::into_append));
         }
-        for publish in publishes {
-            self.on_request(publish.into_append(), now, memory);
+        self.offer_queued(now, memory);
+    }
+
+    pub(super) fn offer_queued(&mut self, now: &Now, memory: &mut MemoryPool) {
+        while let Some(append) = self.unoffered.pop_front() {
+            self.on_request(append, now, memory);
             self.settle(now, memory);
         }
     }
 
-    fn admits_at_once(&self, publishes: &[SinglePublish], memory: &MemoryPool) -> bool {
+    fn can_share_appends(&self, publishes: &[SinglePublish], memory: &MemoryPool) -> bool {
+        let is_plain = |record: &PendingRecord| {
+            record.options.partition.is_none_or(|chosen| chosen < self.spec.partitions)
+                && record.parts().repeat_key().is_none()
+        };
         let mut records = publishes.iter().map(|it| &it.record);
         let bytes = records.clone().map(|it| it.parts().stored_size()).sum();
         self.waiting.len() == 0
             && !self.spec.is_compacted
             && self.fits(bytes, memory)
-            && self.seen_keys.ledger.has_room_for(publishes.len())
-            && records.all(|it| it.options.partition < Some(self.spec.partitions))
+            && records.all(is_plain)
     }
 
-    fn store_together(&mut self, mut publishes: Vec<SinglePublish>, now: &Now) {
+    fn queue_by_partition(&mut self, mut publishes: Vec<SinglePublish>) {
         let choose = |(nth, SinglePublish { record, .. }): (usize, &SinglePublish)| {
-            let chosen = record.options.partition;
-            (chosen.unwrap_or_else(|| self.partitioner.place(record.parts().routing_key())), nth)
+            let by_key = || self.partitioner.place(record.parts().routing_key());
+            Place { partition: record.options.partition.unwrap_or_else(by_key), nth }
         };
         let mut places = Vec::from_iter(publishes.iter().enumerate().map(choose));
         places.sort_unstable();
-        for together in places.chunk_by(|a, b| a.0 == b.0) {
-            let records = Chunk::of(together.iter().map(|it| publishes[it.1].record.parts()));
-            let take = |it: &(u32, usize)| {
-                std::mem::replace(&mut publishes[it.1].reply, Reply::Unheard(None))
-            };
+        for together in places.chunk_by(|a, b| a.partition == b.partition) {
+            let records = Chunk::of(together.iter().map(|it| publishes[it.nth].record.parts()));
+            let batch = PendingBatch::routed(records, together[0].partition, self.spec.partitions);
+            let take =
+                |it: &Place| std::mem::replace(&mut publishes[it.nth].reply, Reply::Unheard(None));
             let reply = Reply::Mapped(Box::new(EachCaller(together.iter().map(take).collect())));
-            self.store_once(records, Route::Whole(together[0].0), reply, now);
+            self.unoffered.push_back(TopicRequest::Append(batch, reply));
         }
     }
+}
+
+/// Where the `nth` of the publishes goes.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    partition: u32,
+    nth: usize,
 }
 
 /// The callers of one append, in the order of its records.

@@ -65,6 +65,8 @@ pub(super) struct TopicState {
     /// Each idempotency key with its first record's offset. Their times count from `created`.
     seen_keys: SeenKeys<u64>,
     created: Instant,
+    /// The appends that one command holds. A panic in one leaves the rest for the next command.
+    unoffered: VecDeque<TopicRequest>,
     waiting: WaitingPublishes,
     /// Kafka clients' fetches, each with the ends that it has seen.
     append_waits: Waiters<Vec<(u32, u64)>, ()>,
@@ -96,6 +98,7 @@ impl TopicState {
             compaction: spec.is_compacted.then(|| Compaction::new(spec.partitions, capacity)),
             seen_keys: SeenKeys::new(memory.key_ledger.clone()),
             created: Instant::now(),
+            unoffered: VecDeque::new(),
             waiting: WaitingPublishes::default(),
             append_waits: Waiters::new("fetches waiting on this topic"),
             has_appended: false,
@@ -127,6 +130,7 @@ impl TopicState {
         }
         self.expire(now);
         self.forget_old_keys(now);
+        self.offer_queued(now, memory);
         match command {
             TopicCommand::Request(request) => self.on_request(request, now, memory),
             TopicCommand::OpenLeases { group, leases, reply } => {
