@@ -72,7 +72,7 @@ impl<I: HandlerInput, F> ClosureHandler<I, F> {
     where
         F: FnMut(I) -> Done,
     {
-        // Borrowed first: an input that a panic could drop would have to be built in memory.
+        // A borrow can panic. Done first, it has no input to drop, which then stays in registers.
         let mut handler = self.1.borrow_mut();
         match I::decode(&self.0, call) {
             Ok(input) => Either::Left(handler(input)),

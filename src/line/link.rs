@@ -163,6 +163,7 @@ impl Link {
                 more => self.stage = ExchangeStage::Writing(sent + more),
             }
         }
+        // The usual case, which saves a search of nothing.
         if self.scanned == self.filled {
             ready!(self.poll_fill(cx))?;
         }

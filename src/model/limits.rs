@@ -201,6 +201,7 @@ impl Limits {
     pub(crate) fn check_record(&self, record: &RecordParts<'_>) -> Result<(), Error> {
         let size = record.stored_size();
         let is_plain = record.headers.is_empty() && record.timestamp.is_none();
+        // No field is larger than the whole, and a MiB is far below the limit of a record.
         if is_plain && size <= self.key_bytes.min(MIB) && self.accepts_any_value_up_to(size) {
             return Ok(());
         }

@@ -77,8 +77,8 @@ pub(super) trait Schedule {
     /// Ends a job for good. Returns the new commit point, if it has moved.
     fn finish(&mut self, id: JobId) -> Option<u64>;
 
-    /// Ends `count` jobs of a streak, and has the one after them running, with an id that is as
-    /// much higher. Its record is the new commit point.
+    /// Passes the first `count` records of a streak, which are acknowledged. The running job is
+    /// then the next record's, with an id that is `count` higher, and that is the commit point.
     fn move_on(&mut self, count: usize);
 
     fn records(&mut self, id: JobId) -> Vec<Run>;
