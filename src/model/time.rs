@@ -31,9 +31,11 @@ impl Now {
 pub(crate) fn wall_clock() -> SystemTime {
     thread_local!(static ANCHOR: Cell<ClockAnchor> = Cell::new(ClockAnchor::read()));
     let (now, anchor) = (Instant::now().into_std(), ANCHOR.get());
-    if !anchor.predicts(now, SystemTime::now()) {
-        ANCHOR.set(anchor.corrected_by(ClockAnchor::read()));
+    let time = anchor.time_at(now);
+    if ClockAnchor::agree(time, SystemTime::now()) {
+        return time;
     }
+    ANCHOR.set(anchor.corrected_by(ClockAnchor::read()));
     ANCHOR.get().time_at(now)
 }
 
@@ -55,17 +57,19 @@ impl ClockAnchor {
     }
 
     fn time_at(&self, moment: std::time::Instant) -> SystemTime {
-        let (ahead, behind) = (moment.duration_since(self.0), self.0.duration_since(moment));
-        self.1.checked_add(ahead).and_then(|time| time.checked_sub(behind)).unwrap_or(self.1)
+        let time = match moment.checked_duration_since(self.0) {
+            Some(ahead) => self.1.checked_add(ahead),
+            None => self.1.checked_sub(self.0 - moment),
+        };
+        time.unwrap_or(self.1)
     }
 
-    fn predicts(&self, moment: std::time::Instant, time: SystemTime) -> bool {
-        time.duration_since(self.time_at(moment)).unwrap_or_else(|it| it.duration())
-            < Self::TOLERANCE
+    fn agree(one: SystemTime, other: SystemTime) -> bool {
+        other.duration_since(one).unwrap_or_else(|it| it.duration()) < Self::TOLERANCE
     }
 
     fn corrected_by(self, fresh: Self) -> Self {
-        if self.predicts(fresh.0, fresh.1) { self } else { fresh }
+        if Self::agree(self.time_at(fresh.0), fresh.1) { self } else { fresh }
     }
 }
 
