@@ -25,7 +25,7 @@ use crate::model::report::TopicInfo;
 
 /// What a producer queues, and the most in one batch. Both shrink for a small topic.
 const QUEUE_BYTES: usize = 1 << 20;
-const BATCH_BYTES: usize = 128 << 10;
+const BATCH_BYTES: usize = 192 << 10;
 
 /// A batch costs a few microseconds whatever its size, so the queue grows to give each partition this
 /// much. It stops at twice its size, beyond which the processor's cache loses more than that gains.
@@ -94,7 +94,7 @@ impl ProducerOutbox {
     pub fn new(topic: &TopicInfo, limits: &Limits, capabilities: Capabilities) -> Self {
         let partitions = topic.partitions.len() as u32;
         let (queue_bytes, batch_bytes) = if capabilities.is_remote {
-            (4 * QUEUE_BYTES, 8 * BATCH_BYTES)
+            (4 * QUEUE_BYTES, QUEUE_BYTES)
         } else {
             let capacity =
                 topic.budget.into_iter().chain(limits.memory).min().unwrap_or(usize::MAX);
@@ -188,9 +188,6 @@ impl ProducerOutbox {
                     let stored =
                         client.ask_topic(&outbox.topic, |reply| TopicRequest::Append(batch, reply));
                     sent.push(stored.map(move |stored| (partition, stored)));
-                }
-                if !outbox.has_waiters() {
-                    state.queue.rest();
                 }
                 let is_closed = state.is_closed;
                 drop(state);

@@ -14,9 +14,8 @@ use crate::model::error::Error;
 use crate::model::pending::Appended;
 use crate::model::position::MessageId;
 
-/// The buffers that are used again may take this many times the queue's size, and this much at rest.
-const BUFFERS_PER_QUEUE: usize = 3;
-const IDLE_BUFFER_BYTES: usize = 64 << 10;
+/// The room that is set aside for open batches may take this many times the queue's size.
+const ROOM_PER_QUEUE: usize = 2;
 
 pub(super) type BatchResult = Result<Appended, Error>;
 
@@ -94,20 +93,25 @@ impl Listeners {
 struct SealedBatch {
     /// Taken when it is sent.
     chunk: Chunk,
-    records: usize,
-    bytes: usize,
+    size: BatchSize,
     listeners: Listeners,
 }
 
 #[derive(Default)]
 struct PartitionQueue {
     sealed: VecDeque<SealedBatch>,
-    /// Where the next batch is packed. It is copied out whole and used again, so it stays in the
-    /// processor's cache. Packing into fresh memory made every unlock wait for that memory.
     open: Chunk,
     listeners: Option<Listeners>,
-    /// The size of `open`'s buffers when it was last sealed.
-    buffer_bytes: usize,
+    /// What `open` was given room for.
+    room_bytes: usize,
+    /// The last two batches, since a full one is often followed by a small rest.
+    recent: [BatchSize; 2],
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct BatchSize {
+    bytes: usize,
+    records: usize,
 }
 
 pub(super) struct ProducerQueue {
@@ -118,7 +122,7 @@ pub(super) struct ProducerQueue {
     queue_bytes: usize,
     /// The size of all that is queued or with the broker.
     bytes: usize,
-    buffer_bytes: usize,
+    room_bytes: usize,
 }
 
 impl ProducerQueue {
@@ -130,7 +134,7 @@ impl ProducerQueue {
             batch_bytes,
             queue_bytes,
             bytes: 0,
-            buffer_bytes: 0,
+            room_bytes: 0,
         }
     }
 
@@ -152,6 +156,9 @@ impl ProducerQueue {
         if self.partitions[partition as usize].open.stored_size() + size > self.batch_bytes {
             self.seal(partition);
         }
+        if self.partitions[partition as usize].open.is_empty() {
+            self.begin_batch(partition);
+        }
         let PartitionQueue { sealed, open, listeners, .. } =
             &mut self.partitions[partition as usize];
         let was_idle = open.is_empty() && sealed.is_empty();
@@ -164,7 +171,7 @@ impl ProducerQueue {
             ResultListener::Later(failures) => listeners.add_sender(failures),
         }
         open.push(record);
-        // The buffers of many partitions outgrow the cache, and the unlock waits for every miss.
+        // The buffer is not in the cache, and the unlock would wait for every miss.
         open.prefetch_room();
         self.bytes += size;
         if was_idle {
@@ -196,21 +203,13 @@ impl ProducerQueue {
                 batch.listeners.senders.iter().for_each(|failures| failures.note(error));
             }
             let _ = batch.listeners.result.set(stored);
-            records += batch.records;
-            self.bytes -= batch.bytes;
+            records += batch.size.records;
+            self.bytes -= batch.size.bytes;
         }
         if !(sealed.is_empty() && open.is_empty()) {
             self.ready.push_back(partition);
         }
         records
-    }
-
-    /// Gives large buffers back, if nothing is queued.
-    pub fn rest(&mut self) {
-        if self.bytes == 0 && self.buffer_bytes > IDLE_BUFFER_BYTES {
-            self.partitions.fill_with(PartitionQueue::default);
-            self.buffer_bytes = 0;
-        }
     }
 
     /// The result of the last batch of each partition, which is known only after all the others.
@@ -222,18 +221,31 @@ impl ProducerQueue {
         self.partitions.iter().filter_map(last).collect()
     }
 
+    /// Gives the next batch a little more room than recent ones took, so that it is packed where the
+    /// log will keep it.
+    #[inline(never)]
+    fn begin_batch(&mut self, partition: u32) {
+        let queue = &mut self.partitions[partition as usize];
+        let BatchSize { bytes, records } = queue.recent[0].max(queue.recent[1]);
+        let [records, bytes] = [records, bytes].map(|recent| recent + recent / 16);
+        if self.room_bytes + bytes <= ROOM_PER_QUEUE * self.queue_bytes {
+            (queue.open, queue.room_bytes) = (Chunk::with_capacity(records, bytes), bytes);
+            self.room_bytes += bytes;
+        }
+    }
+
     #[inline(never)]
     fn seal(&mut self, partition: u32) {
         let queue = &mut self.partitions[partition as usize];
         let Some(listeners) = queue.listeners.take() else { return };
-        let others = self.buffer_bytes - queue.buffer_bytes;
-        let is_reused = others + queue.open.capacity() <= BUFFERS_PER_QUEUE * self.queue_bytes;
-        let chunk = if is_reused { queue.open.clone() } else { std::mem::take(&mut queue.open) };
-        queue.open.clear();
-        queue.buffer_bytes = queue.open.capacity();
-        self.buffer_bytes = others + queue.buffer_bytes;
-        let (records, bytes) = (chunk.len(), chunk.stored_size());
-        queue.sealed.push_back(SealedBatch { chunk, records, bytes, listeners });
+        let open = std::mem::take(&mut queue.open);
+        let size = BatchSize { bytes: open.stored_size(), records: open.len() };
+        // Shrinking a buffer that is far too large would leave a hole beside it in the heap.
+        let is_snug = open.capacity() <= size.bytes + size.bytes / 8;
+        let chunk = if is_snug { open } else { open.clone() };
+        self.room_bytes -= std::mem::take(&mut queue.room_bytes);
+        queue.recent = [size, queue.recent[0]];
+        queue.sealed.push_back(SealedBatch { chunk, size, listeners });
     }
 }
 
@@ -241,25 +253,33 @@ impl ProducerQueue {
 mod tests {
     use super::*;
 
+    fn push(queue: &mut ProducerQueue, partition: u32, count: usize) {
+        for _ in 0..count {
+            let record = RecordParts { value: Some(&[7; 1000]), ..RecordParts::default() };
+            queue.push(partition, record, &mut ResultListener::Receipt(&mut None));
+        }
+    }
+
+    fn send_all(queue: &mut ProducerQueue) {
+        while let Some((partition, chunk)) = queue.next_to_send() {
+            assert!(chunk.capacity() <= chunk.stored_size() * 9 / 8, "{}", chunk.capacity());
+            queue.settle(partition, Ok(Appended::InARow(MessageId::new(partition, 0), 1)));
+        }
+    }
+
     #[test]
-    fn buffers_are_bounded_in_sum_and_given_back_at_rest() {
-        let (mut queue, value) = (ProducerQueue::new(100, 128 << 10, 1 << 20), [7; 1000]);
+    fn room_for_open_batches_is_bounded_in_sum_and_none_is_kept_at_rest() {
+        let mut queue = ProducerQueue::new(100, 128 << 10, 1 << 20);
         let held = |queue: &ProducerQueue| {
             queue.partitions.iter().map(|it| it.open.capacity()).sum::<usize>()
         };
         for partition in 0..100 {
-            for _ in 0..100 {
-                let record = RecordParts { value: Some(&value), ..RecordParts::default() };
-                queue.push(partition, record, &mut ResultListener::Receipt(&mut None));
-            }
-            assert_eq!(
-                queue.next_to_send().map(|(to, chunk)| (to, chunk.len())),
-                Some((partition, 100))
-            );
-            queue.settle(partition, Ok(Appended::InARow(MessageId::new(partition, 0), 100)));
+            push(&mut queue, partition, 100);
+            send_all(&mut queue);
         }
-        assert!((1 << 20..=3 << 20).contains(&held(&queue)), "{}", held(&queue));
-        queue.rest();
-        assert_eq!(held(&queue), 0);
+        (0..100).for_each(|partition| push(&mut queue, partition, 1));
+        assert!((1 << 20..9 << 18).contains(&held(&queue)), "{}", held(&queue));
+        send_all(&mut queue);
+        assert_eq!((held(&queue), queue.room_bytes), (0, 0));
     }
 }
