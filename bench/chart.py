@@ -1,23 +1,21 @@
-"""Draws docs/performance.svg from the table in docs/performance.md. Run it from the root."""
+"""Draws docs/performance.svg from the table in bench/README.md. Run it from the root."""
 
 import re
 from pathlib import Path
 
 # A label, the table's key, and which of that row's figures to take.
 BARS: list[tuple[str, str, int]] = [
-    ("partix, batches of 500", "batch_vs_broadcast", 0),
-    ("partix, batches, four groups", "fanout4_vs_broadcast", 0),
-    ("partix, a record at a time", "record_vs_broadcast", 0),
-    ("memory copy", "batch_vs_memory_copy", 1),
-    ("crossbeam-channel", "batch_vs_crossbeam", 1),
-    ("tokio broadcast", "batch_vs_broadcast", 1),
-    ("tokio broadcast, four receivers", "fanout4_vs_broadcast", 1),
-    ("actix-broker", "batch_vs_actix_broker", 1),
-    ("Redis Streams", "batch_vs_redis_streams", 1),
+    ("partix, a handler for batches", "keyed_batch_vs_mpsc", 0),
+    ("partix, a handler for each record", "keyed_record_vs_mpsc", 0),
+    ("partix, with concurrency 64", "concurrent_record_vs_mpsc", 0),
+    ("partix, with 100 partitions", "hundred_partitions_vs_mpsc", 0),
+    ("mpsc", "keyed_record_vs_mpsc", 1),
+    ("partix, awaited from another thread", "awaited_across_threads_vs_mpsc", 0),
+    ("mpsc, awaited from another thread", "awaited_across_threads_vs_mpsc", 1),
 ]
 ROW_HEIGHT = 26
-LABEL_WIDTH = 220
-BAR_WIDTH = 400
+LABEL_WIDTH = 260
+BAR_WIDTH = 370
 
 
 def median(table: str, key: str, nth: int) -> str:
@@ -33,7 +31,7 @@ def draw(bars: list[tuple[str, str]]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="690" height="{height}" '
         'font-family="sans-serif" font-size="13" fill="#1c2030">',
         '<rect width="100%" height="100%" fill="#fff"/>',
-        '<text x="12" y="22" font-weight="bold">Millions of 100-byte records a second</text>',
+        '<text x="12" y="22" font-weight="bold">Millions of keyed records a second</text>',
     ]
     for row, (label, rate) in enumerate(bars):
         top, width = ROW_HEIGHT * row + 38, round(BAR_WIDTH * float(rate) / longest, 1)
@@ -47,6 +45,6 @@ def draw(bars: list[tuple[str, str]]) -> str:
 
 
 if __name__ == "__main__":
-    page = Path("docs/performance.md").read_text()
+    page = Path("bench/README.md").read_text()
     bars = [(label, median(page, key, nth)) for label, key, nth in BARS]
     Path("docs/performance.svg").write_text(draw(bars))
