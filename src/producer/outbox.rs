@@ -25,15 +25,19 @@ use crate::model::report::TopicInfo;
 
 /// What a producer queues, and the most in one batch. Both shrink for a small topic.
 const QUEUE_BYTES: usize = 1 << 20;
-const BATCH_BYTES: usize = 192 << 10;
+const BATCH_BYTES: usize = 128 << 10;
 
 /// A batch costs a few microseconds whatever its size, so the queue grows to give each partition this
 /// much. It stops at twice its size, beyond which the processor's cache loses more than that gains.
 const PARTITION_BYTES: usize = 32 << 10;
 
-/// It grows to no more than this fraction of its topic, where several whole queues can still wait
-/// for room.
+/// Queue and batch grow only in a topic this many times as large as they become, where those of
+/// several producers can still wait for room.
 const GROWN_QUEUE_DIVISOR: usize = 128;
+const GROWN_BATCH_DIVISOR: usize = 1024;
+
+/// With this, eight partitions' even shares of the queue each leave as one batch.
+const GROWN_BATCH_BYTES: usize = 192 << 10;
 
 pub(super) struct ProducerOutbox {
     pub topic: Name,
@@ -90,20 +94,27 @@ impl Drop for WaitingCaller<'_> {
     }
 }
 
+/// The bytes of the queue and of a batch, for a topic in this process's memory.
+fn local_sizes(topic: &TopicInfo, limits: &Limits) -> (usize, usize) {
+    let capacity = topic.budget.into_iter().chain(limits.memory).min().unwrap_or(usize::MAX);
+    let share = (capacity / 8).max(1);
+    let wanted = PARTITION_BYTES.saturating_mul(topic.partitions.len());
+    let queue = wanted.min(capacity / GROWN_QUEUE_DIVISOR).clamp(QUEUE_BYTES, 2 * QUEUE_BYTES);
+    let batch = (capacity / GROWN_BATCH_DIVISOR).clamp(BATCH_BYTES, GROWN_BATCH_BYTES);
+    // A batch must fit the room that a full compacted topic keeps for tombstones, and that a full
+    // broker keeps for handlers.
+    let in_topic = if topic.is_compacted == Some(true) { share.div_ceil(8) } else { share };
+    let in_total = limits.memory.map_or(usize::MAX, |total| total / 16);
+    (queue.min(share), batch.min(in_topic).min(in_total))
+}
+
 impl ProducerOutbox {
     pub fn new(topic: &TopicInfo, limits: &Limits, capabilities: Capabilities) -> Self {
         let partitions = topic.partitions.len() as u32;
         let (queue_bytes, batch_bytes) = if capabilities.is_remote {
             (4 * QUEUE_BYTES, QUEUE_BYTES)
         } else {
-            let capacity =
-                topic.budget.into_iter().chain(limits.memory).min().unwrap_or(usize::MAX);
-            let share = (capacity / 8).max(1);
-            // A batch of tombstones must fit the room that a full compacted topic keeps for them.
-            let batch = if topic.is_compacted == Some(true) { share.div_ceil(8) } else { share };
-            let wanted = PARTITION_BYTES.saturating_mul(partitions as usize);
-            let queue = wanted.min(capacity / GROWN_QUEUE_DIVISOR);
-            (share.min(queue.clamp(QUEUE_BYTES, 2 * QUEUE_BYTES)), batch.min(BATCH_BYTES))
+            local_sizes(topic, limits)
         };
         let state = OutboxState {
             queue: ProducerQueue::new(partitions, batch_bytes, queue_bytes),

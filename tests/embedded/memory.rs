@@ -131,6 +131,30 @@ async fn a_full_total_still_lets_a_handler_publish_and_so_drain() -> Result<(), 
 }
 
 #[actix::test]
+async fn a_producers_batch_fits_the_room_that_a_full_total_keeps() -> Result<(), Error> {
+    let broker = broker(100 * RECORD, &["in", "out"]).await?;
+    assert!(matches!(publish(&broker, "in", 101).await, Err(Error::Full { .. })));
+    Consumer::builder(&broker, "out", "g").start(|_: Delivery| ready(Ok(()))).await?;
+    let producer = Producer::open(&broker, "out").await?;
+    for number in 0..12 {
+        producer.enqueue(value(number)).await?;
+    }
+    producer.flush().await
+}
+
+#[actix::test]
+async fn of_publishes_that_come_together_to_a_full_total_the_first_is_stored() -> Result<(), Error>
+{
+    let broker = broker(100 * RECORD, &["in"]).await?;
+    assert!(matches!(publish(&broker, "in", 101).await, Err(Error::Full { .. })));
+    broker.send(CreateTopic::new("out", 2)).await??;
+    let send = |partition| broker.send(Publish::new("out", value(0)).partition(partition));
+    let outcomes = join_all([1, 0, 0].map(send)).await;
+    assert!(matches!(outcomes[..], [Ok(Ok(_)), Ok(Err(Error::Full { .. })), _]), "{outcomes:?}");
+    Ok(())
+}
+
+#[actix::test]
 async fn several_backlogs_together_leave_their_handlers_room() -> Result<(), Error> {
     let inputs = ["a", "b", "c", "d"];
     let broker = broker(200 * RECORD, &["a", "b", "c", "d", "out"]).await?;

@@ -2,7 +2,9 @@
 
 use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
-use partix::{Batch, CreateTopic, DeleteTopic, Delivery, Error, NewRecord, Producer, Shutdown};
+use partix::{
+    Batch, Consumer, CreateTopic, DeleteTopic, Delivery, Error, NewRecord, Producer, Shutdown,
+};
 use tokio::time::Instant;
 
 use crate::common::{Journal, in_time};
@@ -85,16 +87,23 @@ async fn a_slow_consumer_paces_the_producer_and_misses_nothing() {
 }
 
 #[actix::test]
-async fn the_whole_queue_for_many_partitions_can_wait_for_room() -> Result<(), Error> {
-    let log = Fixture::new(CreateTopic::new(TOPIC, 100).budget(16 << 20)).await;
-    let until = Instant::now() + SECOND / 5;
-    let held_up = move |_: Batch| tokio::time::sleep_until(until).map(Ok);
-    log.consumer("slow").start_batched(500, held_up).await?;
-    let producer = open(&log).await;
-    for number in 0..24_000 {
-        producer.enqueue(NewRecord::new(&[0; 1_000]).key(value(number))).await?;
+async fn all_that_a_few_producers_have_sent_can_wait_for_room() -> Result<(), Error> {
+    let log = Fixture::with_partitions(1).await;
+    for (topic, partitions, producers) in [("wide", 100, 1), ("narrow", 1, 15)] {
+        log.broker.send(CreateTopic::new(topic, partitions).budget(16 << 20)).await??;
+        let until = Instant::now() + SECOND / 5;
+        let held_up = move |_: Batch| tokio::time::sleep_until(until).map(Ok);
+        Consumer::builder(&log.broker, topic, "slow").start_batched(500, held_up).await?;
+        let produce = async |_| {
+            let producer = Producer::open(&log.broker, topic).await?;
+            for number in 0..24_000 / producers {
+                producer.enqueue(NewRecord::new(&[0; 1_000]).key(number.to_string())).await?;
+            }
+            producer.flush().await
+        };
+        try_join_all((0..producers).map(produce)).await?;
     }
-    producer.flush().await
+    Ok(())
 }
 
 #[actix::test]

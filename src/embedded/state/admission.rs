@@ -253,7 +253,7 @@ impl TopicState {
         bytes.saturating_sub(self.budget.saturating_sub(self.used_bytes()))
     }
 
-    fn used_bytes(&self) -> usize {
+    pub(super) fn used_bytes(&self) -> usize {
         self.holdings.bytes() + self.reserved_bytes
     }
 

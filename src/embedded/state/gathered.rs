@@ -45,6 +45,8 @@ impl TopicState {
         self.waiting.len() == 0
             && !self.spec.is_compacted
             && self.fits(bytes, memory)
+            // What a topic must leave free grows with each append.
+            && memory.has_room(self.id, self.used_bytes() + bytes, 0)
             && records.all(is_plain)
     }
 
