@@ -27,9 +27,9 @@ def median(table: str, key: str, nth: int) -> str:
 def draw(bars: list[tuple[str, str]]) -> str:
     longest = max(float(rate) for _, rate in bars)
     height = ROW_HEIGHT * (len(bars) + 2)
+    style = 'font-family="sans-serif" font-size="13" fill="#1c2030"'
     shapes = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="690" height="{height}" '
-        'font-family="sans-serif" font-size="13" fill="#1c2030">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="690" height="{height}" {style}>',
         '<rect width="100%" height="100%" fill="#fff"/>',
         '<text x="12" y="22" font-weight="bold">Millions of keyed records a second</text>',
     ]
