@@ -157,7 +157,7 @@ impl Backend for Embedded {
     fn close(&mut self, deadline: Instant) -> LocalBoxFuture<'static, Leftovers> {
         self.is_closed = true;
         let close = async |topic: Addr<TopicSupervisor>| {
-            let counted = ask(&topic, TopicCommand::CountLeftovers);
+            let counted = ask(&topic, TopicCommand::ShutDown);
             let _ = topic.send(Close::to(&topic, Error::Closed)).await;
             counted.await.unwrap_or_default()
         };

@@ -79,8 +79,8 @@ pub(in crate::embedded) enum TopicCommand {
     Memory(MemoryRequest),
     /// Only the time has changed.
     Tick,
-    /// Says what closing it now would lose.
-    CountLeftovers(Reply<Leftovers>),
+    /// Closes it and says what that loses, in one step, so that no publish gets in uncounted.
+    ShutDown(Reply<Leftovers>),
     /// Fails whoever waits, and every later request, with this error.
     Close(Error),
 }

@@ -172,7 +172,10 @@ impl TopicState {
             TopicCommand::Compacted(partition, step) => self.on_compaction_step(partition, step),
             TopicCommand::Memory(request) => self.on_memory_request(request, memory),
             TopicCommand::Tick => {}
-            TopicCommand::CountLeftovers(reply) => reply.send(Ok(self.leftovers())),
+            TopicCommand::ShutDown(reply) => {
+                reply.send(Ok(self.leftovers()));
+                self.close(Error::Closed, memory);
+            }
             TopicCommand::Close(error) => self.close(error, memory),
         }
         self.settle(now, memory);

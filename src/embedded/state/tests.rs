@@ -161,6 +161,23 @@ fn a_commit_in_one_topic_lets_in_a_publish_that_waits_for_the_total_in_another()
 }
 
 #[test]
+fn a_shutdown_lets_no_publish_in_after_it_has_counted_what_is_left() {
+    let mut rig = Rig::new(usize::MAX, [topic("t", 2)]);
+    rig.register(0, "g");
+    rig.publish(0, 0, 1);
+    // The small one fits as soon as the large one's wait is over.
+    let (_large, small) = (rig.publish(0, 0, 2), rig.publish(0, 0, 1));
+    rig.now += Limits::default().full_wait;
+
+    let (reply, left) = Reply::channel();
+    rig.apply(0, TopicCommand::ShutDown(reply));
+    let left = left.now_or_never().unwrap().unwrap();
+    assert_eq!((left.backlog[0].records, left.publishes), (1, 2));
+    assert_eq!(rig.held(0, 0), 0..1);
+    assert!(matches!(small.now_or_never(), Some(Err(Error::Closed))));
+}
+
+#[test]
 fn a_closed_topic_refuses_what_waited_and_what_follows_and_gives_its_memory_back() {
     let mut rig = Rig::new(usize::MAX, [topic("t", 1)]);
     rig.publish(0, 0, 1);
