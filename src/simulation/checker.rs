@@ -122,6 +122,14 @@ impl Checker {
         self.leases.values().any(|lease| !lease.is_over && !lease.checks.given_up.is_empty())
     }
 
+    /// Whether a record was given up on, and no dead letter of it has been seen.
+    pub fn lacks_a_letter(&self) -> bool {
+        self.leases.values().any(|lease| {
+            let letters = &self.letters[lease.earlier_letters..];
+            lease.checks.given_up.iter().any(|&it| !letters.contains(&(lease.partition, it)))
+        })
+    }
+
     /// Marks the present, for [`check_saved`](Self::check_saved).
     pub fn mark(&self, partition: u32) -> usize {
         self.histories[partition as usize].saved.len() - 1

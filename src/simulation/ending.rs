@@ -142,9 +142,10 @@ impl Scenario {
             Err(Error::Unfinished { left }) if !left.iter().any(is_the_groups) => Ok(()),
             Err(Error::Unfinished { left }) => check_backlog(checker, &world.plan, left),
             Err(error) => {
-                let may_have_waited =
-                    checker.count(&Fact::Dropped) + checker.count(&Fact::SentUnawaited);
-                require!(error.is_transient() && may_have_waited > 0, "the shutdown gave {error}");
+                // A dead letter may still wait for room when its evicted record is in no backlog.
+                let sent = checker.count(&Fact::Dropped) + checker.count(&Fact::SentUnawaited);
+                let may_have_waited = sent > 0 || checker.lacks_a_letter();
+                require!(error.is_transient() && may_have_waited, "the shutdown gave {error}");
                 Ok(())
             }
         });
