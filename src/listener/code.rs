@@ -60,9 +60,10 @@ impl Code {
                 Self::UnknownTopicOrPartition
             }
             Error::OffsetOutOfRange { .. } => Self::OffsetOutOfRange,
-            Error::OutOfBounds { measured: Measured::Argument, .. } | Error::Invalid { .. } => {
-                Self::InvalidRecord
+            Error::OutOfBounds {
+                measured: Measured::Argument | Measured::IdempotencyKey, ..
             }
+            | Error::Invalid { .. } => Self::InvalidRecord,
             Error::OutOfBounds { .. } | Error::TooLarge { .. } => Self::MessageTooLarge,
             Error::Refused { cause: RefusedFor::Sequence, .. } => Self::OutOfOrderSequence,
             Error::Refused { cause: RefusedFor::Epoch, .. } => Self::InvalidProducerEpoch,

@@ -231,10 +231,11 @@ impl Limits {
         }
         within_size("the record's size in bytes", record.stored_size(), MAX_CHUNK_BYTES)?;
         if let Some(key) = record.idempotency_key() {
-            within("the idempotency key's size in bytes", key.len(), 1..=MOST_KEY_BYTES)?;
+            let input = "the idempotency key's size in bytes";
+            measure(Measured::IdempotencyKey, input, key.len(), 1..=MOST_KEY_BYTES)?;
         }
         match record.timestamp {
-            Some(..0) => Err(Error::invalid("timestamp", "it is before 1970")),
+            Some(..0) => Err(Error::invalid_record("timestamp", "it is before 1970")),
             _ => Ok(()),
         }
     }

@@ -10,7 +10,7 @@ use super::{AppendPart, Effect, GroupId, Reserved, TopicState};
 use crate::actor::{Reply, SortedWaiters};
 use crate::embedded::memory::{MemoryPool, MemoryRequest, Spare, Usage};
 use crate::model::chunk::{Chunk, Chunks};
-use crate::model::error::Error;
+use crate::model::error::{Error, FullOf};
 use crate::model::pending::{Appended, ClientBatch, PendingBatch, Route, split};
 use crate::model::time::{Now, later};
 
@@ -418,7 +418,9 @@ impl TopicState {
             self.evicts_for_room() || self.all_partitions().any(is_behind_in)
         };
         let blocker = blocker.filter(is_behind);
+        let has_only_live_keys = self.spec.is_compacted && blocker.is_none();
         Error::Full {
+            of: if has_only_live_keys { FullOf::LiveKeys } else { FullOf::UncommittedRecords },
             is_compacted: self.spec.is_compacted,
             topic: self.name().to_string(),
             group: blocker.and_then(|id| self.groups.get(&id)).map(|group| group.name.to_string()),

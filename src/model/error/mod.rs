@@ -1,9 +1,11 @@
 //! The one error type.
 
+mod full;
 mod text;
 
 use std::fmt;
 
+pub(crate) use self::full::FullOf;
 use super::position::Bounds;
 use super::report::Backlog;
 
@@ -33,6 +35,8 @@ pub enum Error {
         input: &'static str,
         /// What is wrong with it.
         reason: String,
+        #[doc(hidden)]
+        is_of_record: bool,
     },
 
     /// There is no such topic, or the one that a reader was reading is gone.
@@ -42,6 +46,16 @@ pub enum Error {
         topic: String,
         /// Whether another topic has that name now.
         is_replaced: bool,
+    },
+
+    /// [`CreateTopic`](crate::CreateTopic) asked for a setting that the topic of that name lacks.
+    /// The topic is untouched.
+    #[non_exhaustive]
+    TopicDiffers {
+        /// The topic.
+        topic: String,
+        /// What was asked for, and what the topic has.
+        difference: String,
     },
 
     /// The topic has no such partition.
@@ -140,6 +154,18 @@ pub enum Error {
         largest_topic: Option<String>,
         /// Whether the topic is compacted. With no group in the way, it is then full of live keys.
         is_compacted: bool,
+        #[doc(hidden)]
+        of: FullOf,
+    },
+
+    /// A record with another key or value has used this
+    /// [idempotency key](crate::Publish::idempotency_key) within its window.
+    #[non_exhaustive]
+    KeyReused {
+        /// The topic.
+        topic: String,
+        /// The idempotency key.
+        key: Vec<u8>,
     },
 
     /// A record or batch could never fit, however empty the topic.
@@ -173,6 +199,15 @@ pub enum Error {
         action: &'static str,
         /// What the codec said.
         reason: String,
+    },
+
+    /// A [`Table`](crate::Table) can no longer be right, and must be opened again.
+    #[non_exhaustive]
+    TableFailed {
+        /// Its topic.
+        topic: String,
+        /// Why it failed.
+        cause: Box<Error>,
     },
 
     /// A consumer gave up on a record and stopped. Nothing from that record on is committed.
@@ -251,6 +286,8 @@ pub enum Measured {
     Argument,
     /// A size of what is published.
     Size,
+    /// The size of a record's idempotency key.
+    IdempotencyKey,
 }
 
 /// What an [`Error::Refused`] is for, so that no code has to go by its text.
@@ -301,7 +338,12 @@ impl Error {
     }
 
     pub(crate) fn invalid(input: &'static str, reason: impl Into<String>) -> Self {
-        Self::Invalid { input, reason: reason.into() }
+        Self::Invalid { input, reason: reason.into(), is_of_record: false }
+    }
+
+    /// As [`Self::invalid`], where another record would do.
+    pub(crate) fn invalid_record(input: &'static str, reason: impl Into<String>) -> Self {
+        Self::Invalid { input, reason: reason.into(), is_of_record: true }
     }
 
     pub(crate) fn unknown_topic(topic: &str) -> Self {
@@ -322,7 +364,10 @@ impl Error {
     }
 
     pub(crate) fn no_key(topic: &str) -> Self {
-        Self::invalid("record", format!("topic {topic:?} is compacted, so each record needs a key"))
+        Self::invalid_record(
+            "record",
+            format!("topic {topic:?} is compacted, so each record needs a key"),
+        )
     }
 
     pub(crate) fn unknown_group(topic: &str, group: &str) -> Self {

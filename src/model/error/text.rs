@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::Error;
+use super::{Error, full};
 use crate::model::report::Backlog;
 
 impl Display for Error {
@@ -11,7 +11,7 @@ impl Display for Error {
             Self::OutOfBounds { input, given, min, max, .. } => {
                 write!(f, "{input} is {given}, but must be from {min} to {max}")
             }
-            Self::Invalid { input, reason } => write!(f, "invalid {input}: {reason}"),
+            Self::Invalid { input, reason, .. } => write!(f, "invalid {input}: {reason}"),
             Self::UnknownTopic { topic, is_replaced: true } => write!(
                 f,
                 "topic {topic:?} was deleted and made again, so offsets from before no longer \
@@ -52,18 +52,25 @@ impl Display for Error {
                 f,
                 "group {group:?} has no running consumer on topic {topic:?} here; start one first"
             ),
-            Self::Full { topic, group: None, budget, largest_topic: None, is_compacted: true } => {
-                write!(
-                    f,
-                    "topic {topic:?} has filled its budget of {budget} bytes with the newest records of \
-                 its keys; create it with a larger budget"
-                )
-            }
-            Self::Full { topic, group, budget, largest_topic: None, .. } => {
-                full_topic(f, topic, group.as_deref(), *budget)
+            Self::Full { topic, group, budget, largest_topic: None, of, .. } => {
+                full::topic(f, topic, group.as_deref(), *budget, *of)
             }
             Self::Full { topic, group, budget, largest_topic: Some(largest), .. } => {
-                full_broker(f, topic, largest, group.as_deref(), *budget)
+                full::broker(f, topic, largest, group.as_deref(), *budget)
+            }
+            Self::KeyReused { topic, key } => write!(
+                f,
+                "idempotency key {:?} was used in topic {topic:?} for a record with another key or \
+                 value; give each request an idempotency key of its own",
+                String::from_utf8_lossy(key)
+            ),
+            Self::TopicDiffers { topic, difference } => write!(
+                f,
+                "topic {topic:?} exists with other settings: {difference}; change or delete that \
+                 topic, or ask for what it has"
+            ),
+            Self::TableFailed { topic, cause } => {
+                write!(f, "the table of topic {topic:?} has failed: {cause}")
             }
             Self::TooLarge { topic, bytes, budget, is_memory_total: false } => write!(
                 f,
@@ -98,43 +105,6 @@ impl Display for Error {
             Self::Timeout => f.write_str("no reply came in time, so the outcome is unknown"),
         }
     }
-}
-
-fn full_topic(
-    f: &mut Formatter<'_>,
-    topic: &str,
-    group: Option<&str>,
-    budget: usize,
-) -> fmt::Result {
-    write!(f, "topic {topic:?} has filled its budget of {budget} bytes: ")?;
-    match group {
-        Some(group) => write!(
-            f,
-            "group {group:?} has not committed its oldest records. \
-             Let it catch up, seek it forward or delete it"
-        )?,
-        None => f.write_str("no group reads it, so every record is kept. Start a consumer")?,
-    }
-    f.write_str(", or create the topic with a larger budget or drop_oldest")
-}
-
-fn full_broker(
-    f: &mut Formatter<'_>,
-    topic: &str,
-    largest: &str,
-    group: Option<&str>,
-    total: usize,
-) -> fmt::Result {
-    write!(
-        f,
-        "the broker's memory total of {total} bytes has no room for topic {topic:?}: \
-         topic {largest:?} holds the most records that "
-    )?;
-    match group {
-        Some(group) => write!(f, "group {group:?} has not committed")?,
-        None => f.write_str("are not committed")?,
-    }
-    f.write_str(". Have them consumed, or raise the total")
 }
 
 fn unfinished(f: &mut Formatter<'_>, left: &[Backlog]) -> fmt::Result {

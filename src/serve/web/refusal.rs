@@ -14,11 +14,13 @@ impl ResponseError for Error {
     fn status_code(&self) -> StatusCode {
         match self {
             Self::OutOfBounds { measured, given, max, .. }
-                if given > max && *measured != Measured::Argument =>
+                if given > max && *measured == Measured::Size =>
             {
                 StatusCode::PAYLOAD_TOO_LARGE
             }
             _ if self.is_too_large() => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::KeyReused { .. } => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::TopicDiffers { .. } => StatusCode::CONFLICT,
             Self::OutOfBounds { .. } | Self::Invalid { .. } | Self::OffsetOutOfRange { .. } => {
                 StatusCode::BAD_REQUEST
             }
