@@ -67,7 +67,7 @@ async fn main() -> Result<(), Error> {
     }
 
     ledger.borrow_mut().is_mended = true;
-    assert_eq!(broker.send(Redrive::new("payments", "ledger")).await??, 1);
+    assert_eq!(broker.send(Redrive::new("payments", "ledger")).await??.handled, 1);
     assert_eq!(ledger.borrow().accounts[POISON % ACCOUNTS].last(), Some(&POISON));
     println!("After the fix, a redrive booked it.");
 

@@ -92,7 +92,7 @@ pub use dead_letter::format::DeadLetter;
 pub use listener::KafkaServer;
 pub use message::consumer::{DescribeConsumer, ListConsumers, Pause, Resume, WhenEnded};
 pub use message::dead_letter::{
-    DeadLetterPage, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport, RedriveWithReport,
+    DeadLetterPage, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport,
 };
 pub use message::fault::{Fault, InjectFault};
 pub use message::group::{
@@ -107,7 +107,7 @@ pub use message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
 pub use model::codec::{Codec, Raw};
 pub use model::error::Error;
 pub use model::limits::Limits;
-pub use model::payload::{NewRecord, Payload, Tombstone};
+pub use model::payload::{NewRecord, Payload};
 pub use model::position::{MessageId, PartitionMove, Position};
 pub use model::record::{Record, Records};
 pub use model::report::{

@@ -12,7 +12,7 @@ use futures::future::try_join3;
 use partix::{
     Broker, CaughtUp, Commit, Committed, Consume, Consumer, CreateTopic, Delivery, DescribeBroker,
     DescribeTopic, Error, Fetch, Limits, ListGroups, ListTopics, Locate, Poll, Position, Producer,
-    Publish, PublishBatch, RegisterGroup, Retry, Seek, Shutdown, Stop, Tombstone,
+    Publish, PublishBatch, RegisterGroup, Retry, Seek, Shutdown, Stop,
 };
 
 const MIB: usize = 1 << 20;
@@ -221,7 +221,7 @@ async fn a_strict_value_has_1_to_10_000_characters_unless_raised() -> Result<(),
                 }
             }
         }
-        assert_outside(broker.send(Publish::new("t", Tombstone)).await?, "value", 0, 1..=most);
+        assert_outside(broker.send(Publish::tombstone("t", "k")).await?, "value", 0, 1..=most);
         let not_utf8 = Publish::new("t", vec![0xff; most + 1]);
         assert_outside(broker.send(not_utf8).await?, "value", most + 1, 1..=most);
         assert_eq!(stored(&broker).await?, 0);

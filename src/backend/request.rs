@@ -90,7 +90,6 @@ pub(crate) enum GroupRequest {
     Seek {
         to: SeekTarget,
         partition: Option<u32>,
-        must_exist: bool,
         reply: Reply<()>,
     },
     Join(JoinRequest, Reply<Box<dyn Source>>),

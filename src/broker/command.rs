@@ -126,8 +126,8 @@ commands! {
         state.to_group(topic, group, GroupRequest::AwaitCommit(id, passed));
         reply.when(timeout_at(from_now(within), has_passed).map(|it| it.unwrap_or(Err(Error::Timeout))));
     };
-    Seek => |state, Seek { topic, group, to, partition, must_exist }, reply| {
-        state.to_group(topic, group, GroupRequest::Seek { to, partition, must_exist, reply });
+    Seek => |state, Seek { topic, group, to, partition }, reply| {
+        state.to_group(topic, group, GroupRequest::Seek { to, partition, reply });
     };
 }
 

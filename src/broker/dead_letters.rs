@@ -11,7 +11,7 @@ use crate::actor::{Deferred, Reply};
 use crate::consumer::{AwaitRedrive, IsRunning, StartRedrive};
 use crate::dead_letter::{DeadLetterTarget, DeadLetters};
 use crate::message::dead_letter::{
-    DeadLetterPage, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport, RedriveWithReport,
+    DeadLetterPage, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport,
 };
 use crate::model::Name;
 use crate::model::error::Error;
@@ -86,21 +86,11 @@ impl Handler<ListDeadLetters> for Broker {
 }
 
 impl Handler<Redrive> for Broker {
-    type Result = Deferred<u64>;
-
-    fn handle(&mut self, redrive: Redrive, _: &mut Context<Self>) -> Deferred<u64> {
-        let state = self.state.clone();
-        let total = |report: RedriveReport| report.handled + report.failed_again;
-        Deferred::new(move |reply| state.redrive(redrive, reply.via(total)))
-    }
-}
-
-impl Handler<RedriveWithReport> for Broker {
     type Result = Deferred<RedriveReport>;
 
-    fn handle(&mut self, redrive: RedriveWithReport, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, redrive: Redrive, _: &mut Context<Self>) -> Self::Result {
         let state = self.state.clone();
-        Deferred::new(move |reply| state.redrive(redrive.0, reply))
+        Deferred::new(move |reply| state.redrive(redrive, reply))
     }
 }
 

@@ -253,16 +253,9 @@ impl GroupAccess<'_> {
         Ok(true)
     }
 
-    pub async fn seek(
-        &self,
-        to: SeekTarget,
-        partition: Option<u32>,
-        must_exist: bool,
-    ) -> Result<(), Error> {
+    pub async fn seek(&self, to: SeekTarget, partition: Option<u32>) -> Result<(), Error> {
         let scope = self.layout.scope(partition)?;
-        if must_exist {
-            self.describe(true).await?;
-        }
+        self.describe(true).await?;
         // First, so that a seek that cannot be made disturbs no consumer.
         let located = self.locate(&to, scope.clone()).await?;
         if self.has_members_elsewhere().await? {

@@ -221,9 +221,9 @@ impl KafkaShared {
                     it.committed(partition).await
                 });
             }
-            GroupRequest::Seek { to, partition, must_exist, reply } => {
+            GroupRequest::Seek { to, partition, reply } => {
                 self.in_group(topic, group, Read, reply, async move |it| {
-                    it.seek(to, partition, must_exist).await
+                    it.seek(to, partition).await
                 });
             }
             GroupRequest::Join(joining, reply) => {

@@ -9,8 +9,7 @@ use crate::model::topic::TopicRef;
 
 replies! {
     ListDeadLetters => DeadLetterPage,
-    Redrive => u64,
-    RedriveWithReport => RedriveReport,
+    Redrive => RedriveReport,
     PurgeDeadLetters => u64,
 }
 
@@ -23,7 +22,7 @@ replies! {
 /// let page = broker.send(ListDeadLetters::new("orders", "billing")).await??;
 /// let timed_out = |it: &&Record| DeadLetter::of(it).is_some_and(|it| it.error.contains("timed out"));
 /// let chosen = page.letters.iter().filter(timed_out).map(Record::id);
-/// let report = broker.send(Redrive::new("orders", "billing").only(chosen).with_report()).await??;
+/// let report = broker.send(Redrive::new("orders", "billing").only(chosen)).await??;
 /// println!("{} handled, {} failed again", report.handled, report.failed_again);
 /// # Ok(()) }
 /// ```
@@ -98,7 +97,7 @@ impl LetterChoice {
 }
 
 /// Has a running consumer of a group put the group's dead letters through its handler again.
-/// Send it to the broker. The reply comes at the end, and is how many letters there were.
+/// Send it to the broker. The reply comes at the end, and says how the letters fared.
 ///
 /// The consumer reads the dead-letter topic up to its present end and commits there, so no other
 /// group sees a record twice. A letter that fails again becomes a new one.
@@ -127,17 +126,7 @@ impl Redrive {
     pub fn through(self, ids: impl IntoIterator<Item = MessageId>) -> Self {
         Self { choice: LetterChoice::of(ids, true), ..self }
     }
-
-    /// The same redrive, with a reply that says how the letters fared.
-    pub fn with_report(self) -> RedriveWithReport {
-        RedriveWithReport(self)
-    }
 }
-
-/// A [`Redrive`] whose reply is a [`RedriveReport`].
-#[derive(Debug, Clone)]
-#[must_use]
-pub struct RedriveWithReport(pub(crate) Redrive);
 
 /// How the letters of a redrive fared.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

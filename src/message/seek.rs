@@ -14,6 +14,10 @@ replies! {
 /// It works while consumers run. By the time of the reply the records are held back from
 /// eviction, and no handler starts at the old position. Handlers that are running finish first,
 /// and their commits are ignored. If one partition cannot be moved, none is.
+///
+/// A group that does not exist gives [`Error::UnknownGroup`](crate::Error::UnknownGroup). To place
+/// a new one, send [`RegisterGroup`](crate::RegisterGroup) first, or start its consumer with
+/// [`start_from`](crate::ConsumerBuilder::start_from).
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Seek {
@@ -21,23 +25,16 @@ pub struct Seek {
     pub(crate) group: Name,
     pub(crate) to: SeekTarget,
     pub(crate) partition: Option<u32>,
-    pub(crate) must_exist: bool,
 }
 
 impl Seek {
     /// Moves `group` to `position` on every partition.
     pub fn new(topic: impl TopicRef, group: impl AsRef<str>, position: Position) -> Self {
         let (topic, group) = (topic.topic_name(), Name::new(group));
-        Self {
-            topic,
-            group,
-            to: SeekTarget::Position(position),
-            partition: None,
-            must_exist: false,
-        }
+        Self { topic, group, to: SeekTarget::Position(position), partition: None }
     }
 
-    /// Moves a group that exists to the partitions and offsets of a preview.
+    /// Moves a group to the partitions and offsets of a preview.
     pub(crate) fn exact(
         topic: &str,
         group: &str,
@@ -46,7 +43,7 @@ impl Seek {
     ) -> Self {
         let partition = moves.first().filter(|_| moves.len() == 1).map(|only| only.partition);
         let to = SeekTarget::Previewed { incarnation, moves };
-        Self { topic: topic.into(), group: group.into(), to, partition, must_exist: true }
+        Self { topic: topic.into(), group: group.into(), to, partition }
     }
 
     /// Moves it on this partition alone.
@@ -54,14 +51,7 @@ impl Seek {
         Self { partition: Some(partition), ..self }
     }
 
-    /// Fails with [`Error::UnknownGroup`](crate::Error::UnknownGroup) if there is no such group.
-    /// Use it where a person types the name: a seek otherwise creates the group, which then holds
-    /// records back.
-    pub fn must_exist(self) -> Self {
-        Self { must_exist: true, ..self }
-    }
-
-    /// Asks what this seek would replay and skip, and moves nothing. The group must exist.
+    /// Asks what this seek would replay and skip, and moves nothing.
     ///
     /// ```
     /// # async fn rewind(broker: actix::Addr<partix::Broker>, at: std::time::SystemTime) -> Result<(), partix::Error> {

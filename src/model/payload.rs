@@ -12,9 +12,9 @@ use super::pending::RecordOptions;
 
 /// What can be published to a topic of `T`.
 ///
-/// - To a topic named by a string: text, bytes or a [`Tombstone`].
+/// - To a topic named by a string: text or bytes.
 /// - To a [`Topic<T>`](crate::Topic): a `T` or a `&T`.
-/// - To either: a [`NewRecord`] around one of those.
+/// - To either: a [`NewRecord`] around one of those, or a [tombstone](NewRecord::tombstone).
 ///
 /// It cannot be implemented outside partix.
 pub trait Payload<T = Raw> {
@@ -38,16 +38,6 @@ pub struct Scratch(pub(super) Vec<u8>);
 /// Keeps a trait method out of users' reach.
 #[derive(Debug)]
 pub struct Private;
-
-/// The absence of a value, which by convention deletes its key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Tombstone;
-
-impl Payload for Tombstone {
-    fn parts<'a>(&'a self, _: &Format<Raw>, _: &'a mut Scratch) -> Result<RecordParts<'a>, Error> {
-        Ok(RecordParts::default())
-    }
-}
 
 macro_rules! raw_payload {
     ($([$($generics:tt)*] $bytes:ty),* $(,)?) => {$(

@@ -69,7 +69,7 @@ impl Scenario {
             world.broker.send(redrive).await?
         };
         match timeout(CALM_LULLS * LULL, all).await {
-            Ok(Ok(0)) => {}
+            Ok(Ok(report)) if report == crate::RedriveReport::default() => {}
             again => world.fail(format!("a second redrive gave {again:?}")),
         }
         world.read_letters().await?;

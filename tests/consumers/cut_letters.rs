@@ -28,7 +28,7 @@ async fn its_letter_is_cut_and_a_redrive_gives_the_handler_the_whole_record() ->
     let record = letters.iter().next().unwrap();
     assert_eq!((DeadLetter::of(record).unwrap().is_cut, record.value().len()), (true, 1024));
 
-    assert_eq!(in_time(broker.send(Redrive::new("t", "g"))).await??, 1);
+    assert_eq!(in_time(broker.send(Redrive::new("t", "g"))).await??.handled, 1);
     assert_eq!(seen.entries(), vec![(Some(b"k".to_vec()), 50_000); 2]);
     Ok(())
 }

@@ -3,7 +3,7 @@
 use actix::Addr;
 use partix::{
     CaughtUp, Consumer, ConsumerBuilder, CreateTopic, DeadLetter, DeleteTopic, Error, Limits,
-    ListTopics, Nack, Pause, Publish, PurgeDeadLetters, Redrive, Resume, Stop, Tombstone,
+    ListTopics, Nack, Pause, Publish, PurgeDeadLetters, Redrive, Resume, Stop,
 };
 use tokio::time::sleep;
 
@@ -60,13 +60,13 @@ async fn the_largest_record_with_the_longest_names_and_error_still_fits() {
     let letters = f.log(&format!("{topic}.{group}.dlq")).await;
     assert_eq!(letters[0].value().len(), 1 << 20);
     assert_eq!(DeadLetter::of(&letters[0]).unwrap().error, "🦀".repeat(1_024));
-    assert_eq!(ask(&f.broker, Redrive::new(&topic, &group)).await, Ok(1));
+    assert_eq!(ask(&f.broker, Redrive::new(&topic, &group)).await.unwrap().handled, 1);
 }
 
 #[actix::test]
 async fn a_tombstone_stays_one_and_a_missing_key_stays_missing() {
     let f = Fixture::new(CreateTopic::new(TOPIC, 1)).await;
-    ask(&f.broker, Publish::new(TOPIC, Tombstone).key("")).await.unwrap();
+    ask(&f.broker, Publish::tombstone(TOPIC, "")).await.unwrap();
     ask(&f.broker, Publish::new(TOPIC, "")).await.unwrap();
     ask(&reject_all(f.consumer()).await, CaughtUp).await.unwrap();
 
@@ -94,7 +94,7 @@ async fn a_redrive_frees_the_room_of_its_letters() {
     let f = cramped().await;
     let (consumer, _) = second_time_lucky(f.consumer()).await;
     sleep(MINUTE).await;
-    assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await, Ok(2));
+    assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await.unwrap().handled, 2);
     ask(&consumer, CaughtUp).await.unwrap();
     assert_eq!(f.committed().await, 3);
 }
@@ -140,7 +140,7 @@ async fn a_letter_that_fails_again_becomes_a_new_one_with_its_first_origin() {
     let (consumer, _) = judge(f.consumer(), |it| fail_if(it.offset() == 2, Nack::reject)).await;
     ask(&consumer, CaughtUp).await.unwrap();
     for _ in 0..2 {
-        assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await, Ok(1));
+        assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await.unwrap().handled, 1);
     }
     assert_eq!(f.dead().await, [2, 2, 2]);
     assert_eq!(f.log(LETTERS).await[2].headers().count(), 6);
@@ -161,7 +161,7 @@ async fn groups_that_share_a_dead_letter_topic_redrive_and_purge_only_their_own(
 
     ask(&f.broker, PurgeDeadLetters::new(TOPIC, "audit")).await.unwrap();
     for (topic, group, letters) in [(TOPIC, GROUP, 2), (TOPIC, "audit", 0), ("refunds", GROUP, 1)] {
-        assert_eq!(ask(&f.broker, Redrive::new(topic, group)).await, Ok(letters));
+        assert_eq!(ask(&f.broker, Redrive::new(topic, group)).await.unwrap().handled, letters);
     }
 }
 
@@ -210,6 +210,6 @@ async fn a_redrive_cut_short_by_a_stop_fails_and_the_next_one_has_the_rest() {
     assert_eq!(redrive.await, Ok(Err(Error::Closed)));
 
     let (_, calls) = second_time_lucky(f.consumer()).await;
-    assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await, Ok(2));
+    assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await.unwrap().handled, 2);
     assert_eq!(calls.entries(), [1, 2]);
 }

@@ -290,7 +290,7 @@ async fn a_redrive_keeps_the_rate_limit_but_is_not_delayed_again() {
     let (consumer, calls) = timed(builder, Some(Nack::reject("bad"))).await;
     ask(&consumer, CaughtUp).await.unwrap();
     assert_eq!((f.dead().await, calls.now()), (vec![0], 60));
-    assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await, Ok(1));
+    assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await.unwrap().handled, 1);
     assert_eq!(calls.times(), [60, 70]);
 }
 

@@ -25,7 +25,7 @@ async fn two_members() -> Result<(Fixture, Addr<Consumer>, Journal<u64>), Error>
 async fn while_the_old_member_stops_the_new_one_redrives() -> Result<(), Error> {
     let (f, old, calls) = two_members().await?;
     old.do_send(Stop::within(10 * SECOND));
-    assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await, Ok(1));
+    assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await.unwrap().handled, 1);
     assert_eq!(calls.entries(), [0]);
     Ok(())
 }

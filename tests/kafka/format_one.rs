@@ -34,7 +34,7 @@ async fn its_commits_dead_letters_and_cursor_are_read() -> Result<(), Error> {
 
     let (_consumer, seen) = record(Consumer::builder(&broker, &topic, &group)).await?;
     seen.until_len(1).await;
-    assert_eq!(broker.send(Redrive::new(&topic, &group)).await??, 1);
+    assert_eq!(broker.send(Redrive::new(&topic, &group)).await??.handled, 1);
     assert_eq!(seen.entries(), ["next", "waiting"]);
     assert_eq!(broker.send(Lag::new(&letters, &group)).await??, 0);
     Ok(())

@@ -7,8 +7,7 @@ use actix::{Actor, Addr};
 use futures::StreamExt;
 use partix::{
     Broker, CaughtUp, Commit, Committed, Consumer, CreateTopic, Delivery, Error, Fetch, Lag, Nack,
-    OutOfRange, Poll, Position, Publish, PublishBatch, Record, RecordStream, StreamItem, Tombstone,
-    WhenEnded,
+    OutOfRange, Poll, Position, Publish, PublishBatch, Record, RecordStream, StreamItem, WhenEnded,
 };
 
 use crate::backend::{servers, setting, topic, unique};
@@ -36,7 +35,7 @@ async fn java(arguments: &[&str]) -> Vec<String> {
 async fn sample(broker: &Addr<Broker>, topic: &str) {
     let publish = |n| {
         let record = if n % 10 == 0 {
-            Publish::new(topic, Tombstone)
+            Publish::tombstone(topic, format!("key-{n}"))
         } else {
             Publish::new(topic, format!("value-{n}"))
         };

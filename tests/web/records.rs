@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use partix::{Access, CreateTopic, Publish, Tombstone};
+use partix::{Access, CreateTopic, Publish};
 use serde_json::{Value, json};
 
 use crate::fixture::Site;
@@ -51,7 +51,8 @@ async fn a_record_comes_back_as_text_base64_or_null() {
     let id = http.send("POST /topics/t/records?key=%FF&partition=1", b"\xfe").await.json(201).await;
     assert_eq!(id, json!({ "id": "p1:0", "partition": 1, "offset": 0 }));
     http.send("POST /topics/t/records?key=&partition=1", "é").await.json(201).await;
-    let tombstone = Publish::new("t", Tombstone).header("a", "1").header("a", b"\xff").partition(1);
+    let tombstone =
+        Publish::tombstone("t", "gone").header("a", "1").header("a", b"\xff").partition(1);
     broker.send(tombstone.timestamp(UNIX_EPOCH + Duration::from_secs(2))).await.unwrap().unwrap();
 
     let page = http.get("/topics/t/partitions/1/records?offset=0").await.json(200).await;
@@ -60,7 +61,7 @@ async fn a_record_comes_back_as_text_base64_or_null() {
     assert_eq!([&records[1]["key"], &records[1]["value"]], ["", "é"]);
     let headers = json!([{ "name": "a", "value": "1" }, { "name": "a", "value_base64": "/w==" }]);
     let last =
-        json!({ "offset": 2, "timestamp": 2000, "key": null, "value": null, "headers": headers });
+        json!({ "offset": 2, "timestamp": 2000, "key": "gone", "value": null, "headers": headers });
     assert_eq!((&records[2], &page["next"]), (&last, &json!(3)));
 }
 

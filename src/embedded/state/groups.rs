@@ -50,8 +50,7 @@ impl TopicState {
     ) {
         let id = self.group_ids.get(&name).copied();
         match request {
-            GroupRequest::Describe { must_exist: true, .. }
-            | GroupRequest::Seek { must_exist: true, .. }
+            GroupRequest::Describe { must_exist: true, .. } | GroupRequest::Seek { .. }
                 if id.is_none() =>
             {
                 request.fail(Error::unknown_group(self.name(), &name));

@@ -220,10 +220,10 @@ impl Rig {
                 self.commit(topic, group, partition, offset.min(self.held(topic, partition).end));
             }
             Step::Rewind => {
-                let (to, partition, must_exist) =
-                    (SeekTarget::Position(Position::Earliest), None, false);
-                let seek = |reply| GroupRequest::Seek { to, partition, must_exist, reply };
-                self.ask_group(topic, group, seek).unwrap();
+                let to = SeekTarget::Position(Position::Earliest);
+                let seek = |reply| GroupRequest::Seek { to, partition: None, reply };
+                let moved = self.ask_group(topic, group, seek);
+                assert!(matches!(moved, Ok(()) | Err(Error::UnknownGroup { .. })));
             }
             Step::Poll => {
                 let options = ReadOptions::new(partition, 1, IfEvicted::Fail);

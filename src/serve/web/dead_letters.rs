@@ -103,11 +103,11 @@ pub(super) async fn redrive(
 ) -> RouteResult {
     Query::of(&request, &[])?;
     let chosen: Option<ChoiceBody> = body::optional_command(&web, &request, body).await?;
-    let (has_body, choice) = (chosen.is_some(), chosen.unwrap_or_default().into_choice()?);
+    let choice = chosen.unwrap_or_default().into_choice()?;
     let (broker, redrive) =
         (web.broker.clone(), Redrive { choice, ..Redrive::new(&names.0, &names.1) });
     // In a task of its own, since the broker skips a request whose sender has left.
-    let redriving = actix::spawn(async move { broker.send(redrive.with_report()).await? });
+    let redriving = actix::spawn(async move { broker.send(redrive).await? });
     let finished = tokio::select! {
         finished = timeout_at(from_now(web.read_wait), redriving) => finished.ok(),
         () = web.stopping() => None,
@@ -116,11 +116,11 @@ pub(super) async fn redrive(
         return Ok(HttpResponse::Accepted().json(json!({ "redriven": null })));
     };
     let RedriveReport { handled, failed_again } = report.map_err(|_| Error::Closed)??;
-    let mut reply = json!({ "redriven": handled + failed_again });
-    if has_body {
-        (reply["handled"], reply["failed_again"]) = (handled.into(), failed_again.into());
-    }
-    Ok(HttpResponse::Ok().json(reply))
+    Ok(HttpResponse::Ok().json(json!({
+        "redriven": handled + failed_again,
+        "handled": handled,
+        "failed_again": failed_again,
+    })))
 }
 
 pub(super) async fn purge(

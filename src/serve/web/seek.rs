@@ -19,8 +19,6 @@ use crate::model::position::PartitionMove;
 struct SeekBody {
     to: Option<Value>,
     partition: Option<u32>,
-    #[serde(default)]
-    must_exist: bool,
     log: Option<String>,
     partitions: Option<Vec<PreviewedPartition>>,
     #[serde(rename = "replayed")]
@@ -71,10 +69,10 @@ pub(super) async fn seek(
     // Ignoring a `?partition=` would move every partition.
     Query::of(&request, &[])?;
     let seek = match body::command(&web, &request, body).await? {
-        SeekBody { to: Some(to), partition, must_exist, log: None, partitions: None, .. } => {
+        SeekBody { to: Some(to), partition, log: None, partitions: None, .. } => {
             let position =
                 query::position(&to.as_str().map_or_else(|| to.to_string(), Into::into))?;
-            Seek { partition, must_exist, ..Seek::new(&names.0, &names.1, position) }
+            Seek { partition, ..Seek::new(&names.0, &names.1, position) }
         }
         SeekBody {
             to: None,

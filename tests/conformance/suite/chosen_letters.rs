@@ -54,8 +54,7 @@ async fn letters_that_arrive_after_the_list_are_neither_purged_nor_redriven() ->
     let (seen, _) = listed(&f).await?;
     f.fill(3..4).await?;
     ask(&consumer, CaughtUp).await?;
-    let report =
-        ask(&f.broker, Redrive::new(&f.topic, &f.group).through(seen).with_report()).await?;
+    let report = ask(&f.broker, Redrive::new(&f.topic, &f.group).through(seen)).await?;
     assert_eq!((report.handled, report.failed_again, redriven.entries()), (1, 1, vec![1, 2]));
     assert_eq!(listed(&f).await?.1, "m3 m1");
     stop(&consumer).await
@@ -67,7 +66,7 @@ async fn chosen_letters_go_and_all_the_others_stay() -> Result<(), Error> {
     let (consumer, redriven) = reject_all(f.consumer()).await?;
     let (ids, _) = listed(&f).await?;
     let redrive = Redrive::new(&f.topic, &f.group).only([ids[2], ids[3], ids[6]]);
-    let report = ask(&f.broker, redrive.with_report()).await?;
+    let report = ask(&f.broker, redrive).await?;
     assert_eq!((report.handled, report.failed_again, redriven.entries()), (2, 1, vec![2, 3, 6]));
 
     let (ids, values) = listed(&f).await?;

@@ -103,8 +103,8 @@ async fn a_redrive_hands_each_letter_to_its_group_once_and_republishes_nothing()
     let f = Fixture::filled(1, 6).await?;
     let (consumer, redriven) = picky(&f).await?;
 
-    assert_eq!(ask(&f.broker, Redrive::new(&f.topic, &f.group)).await?, 3);
-    assert_eq!(ask(&f.broker, Redrive::new(&f.topic, &f.group)).await?, 0);
+    assert_eq!(ask(&f.broker, Redrive::new(&f.topic, &f.group)).await?.handled, 3);
+    assert_eq!(ask(&f.broker, Redrive::new(&f.topic, &f.group)).await?.handled, 0);
     assert_eq!(redriven.entries(), [1, 3, 5]);
     assert_eq!((f.ends().await?, f.committed().await?), (vec![6], vec![6]));
     stop(&consumer).await
@@ -118,7 +118,7 @@ async fn a_purge_discards_the_letters_so_far_and_no_later_ones() -> Result<(), E
 
     f.fill(4..6).await?;
     ask(&consumer, CaughtUp).await?;
-    assert_eq!(ask(&f.broker, Redrive::new(&f.topic, &f.group)).await?, 1);
+    assert_eq!(ask(&f.broker, Redrive::new(&f.topic, &f.group)).await?.handled, 1);
     assert_eq!(redriven.entries(), [5]);
     stop(&consumer).await
 }

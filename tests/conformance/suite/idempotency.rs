@@ -96,7 +96,7 @@ async fn a_dead_letter_keeps_its_key_and_is_never_a_repeat() -> Result<(), Error
     let consumer = it.consumer().start(|_: Delivery| ready(Err(Nack::reject("no")))).await?;
     ask(&consumer, CaughtUp).await?;
     for _ in 0..2 {
-        assert_eq!(ask(&it.broker, Redrive::new(&it.topic, &it.group)).await?, 1);
+        assert_eq!(ask(&it.broker, Redrive::new(&it.topic, &it.group)).await?.handled, 1);
     }
     let letters = it.letters().await?;
     let keys = Vec::from_iter(letters.iter().map(|letter| letter.header("partix.idempotency-key")));

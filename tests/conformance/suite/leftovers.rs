@@ -29,7 +29,7 @@ async fn a_deleted_topics_letters_never_reach_a_new_topic_of_its_name() -> Resul
         assert!(ask(&f.broker, CreateTopic::new(&f.topic, 1)).await?);
         let builder = letters.iter().fold(f.consumer(), |it, topic| it.dead_letter_topic(topic));
         let consumer = in_time(builder.start(|_: Delivery| ready(Ok(())))).await?;
-        assert_eq!(ask(&f.broker, Redrive::new(&f.topic, &f.group)).await?, 0);
+        assert_eq!(ask(&f.broker, Redrive::new(&f.topic, &f.group)).await?.handled, 0);
         stop(&consumer).await?;
     }
     Ok(())
@@ -50,7 +50,7 @@ async fn a_deleted_topics_letters_can_still_be_purged() -> Result<(), Error> {
 #[actix::test]
 async fn a_seek_that_needs_its_group_to_exist_creates_none() -> Result<(), Error> {
     let f = Fixture::filled(1, 3).await?;
-    let seek = Seek::new(&f.topic, &f.group, Position::Latest).must_exist();
+    let seek = Seek::new(&f.topic, &f.group, Position::Latest);
     let refused = ask(&f.broker, seek.clone()).await;
     assert!(matches!(refused, Err(Error::UnknownGroup { .. })), "{refused:?}");
     assert!(ask(&f.broker, ListGroups::new(&f.topic)).await?.is_empty());

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use partix::{Error, MessageId, NewRecord, Publish, PublishBatch, Tombstone};
+use partix::{Error, MessageId, NewRecord, Publish, PublishBatch};
 
 use super::{Fixture, a_minute_ago, ask};
 use crate::common::text;
@@ -52,9 +52,10 @@ async fn missing_empty_and_filled_keys_and_values_come_back_distinct() -> Result
     let mut sent = Vec::new();
     for key in [None, Some(""), Some("key")] {
         for value in [None, Some(""), Some("value")] {
-            let mut publish = match value {
-                Some(value) => Publish::new(&f.topic, value),
-                None => Publish::new(&f.topic, Tombstone),
+            let mut publish = match (key, value) {
+                (_, Some(value)) => Publish::new(&f.topic, value),
+                (Some(key), None) => Publish::tombstone(&f.topic, key),
+                (None, None) => continue,
             };
             if let Some(key) = key {
                 publish = publish.key(key);

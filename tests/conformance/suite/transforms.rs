@@ -114,7 +114,7 @@ async fn an_output_that_can_never_be_stored_fails_its_own_record_alone_also_in_a
         );
 
         ask(&it.broker, CreateTopic::new(&missing, 1)).await?;
-        assert_eq!(ask(&it.broker, Redrive::new(&it.topic, &it.group)).await?, 4);
+        assert_eq!(ask(&it.broker, Redrive::new(&it.topic, &it.group)).await?.handled, 4);
         assert_eq!(it.values_in(&target).await?, numbered(stored.chain([5, 6, 20])));
         assert_eq!(it.failures().await?.len(), 5);
     }
@@ -142,7 +142,7 @@ async fn a_commit_that_fails_or_is_unconfirmed_stores_no_output_twice() -> Resul
     ask(&consumer, CaughtUp).await?;
     assert_eq!((it.values_in(&target).await?.len(), it.values_in(&letters).await?.len()), (18, 2));
     for expected in [2, 0] {
-        assert_eq!(ask(&it.broker, Redrive::new(&it.topic, &it.group)).await?, expected);
+        assert_eq!(ask(&it.broker, Redrive::new(&it.topic, &it.group)).await?.handled, expected);
     }
     let stored = it.values_in(&target).await?;
     assert_eq!((stored.len(), std::collections::BTreeSet::from_iter(&stored).len()), (20, 20));

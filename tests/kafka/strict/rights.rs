@@ -22,7 +22,7 @@ async fn read_and_write_are_enough_for_the_usual_start_up_and_all_that_follows()
     Producer::open(&app, &topic).await?.send("bad").await?;
     caught_up(&consumer).await?;
     // With no right to make a lasting copy of the cursor, these go on as they did without one.
-    assert_eq!(in_time(app.send(Redrive::new(&topic, &group))).await??, 1);
+    assert_eq!(in_time(app.send(Redrive::new(&topic, &group))).await??.handled, 1);
     assert_eq!(app.send(PurgeDeadLetters::new(&topic, &group)).await??, 1);
     app.send(Seek::new(&topic, &group, Position::Latest)).await??;
     assert_eq!(app.send(ListGroups::new(&topic)).await??, [group]);
