@@ -126,7 +126,7 @@ async fn a_shutdown_lets_a_redrive_finish() {
     ask(&f.consumer().start(handler).await.unwrap(), CaughtUp).await.unwrap();
     let redrive = f.broker.send(partix::Redrive::new(TOPIC, GROUP));
     let report = ask(&f.broker, partix::Shutdown::within(MINUTE)).await.unwrap();
-    assert_eq!((redrive.await, report.backlog), (Ok(Ok(10)), vec![]));
+    assert_eq!((redrive.await.unwrap().unwrap().handled, report.backlog), (10, vec![]));
 }
 
 #[actix::test]

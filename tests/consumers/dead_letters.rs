@@ -108,7 +108,7 @@ async fn a_purge_ends_a_redrive_whose_letters_have_no_room_to_die_again() {
     sleep(MINUTE).await;
 
     assert_eq!(ask(&f.broker, PurgeDeadLetters::new(TOPIC, GROUP)).await, Ok(2));
-    assert_eq!(redrive.await, Ok(Ok(0)));
+    assert_eq!(redrive.await.unwrap().unwrap().handled, 0);
     ask(&consumer, CaughtUp).await.unwrap();
 }
 
@@ -192,7 +192,7 @@ async fn a_redrive_waits_out_a_pause_and_a_second_one_is_refused() {
 
     assert!(matches!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await, Err(Error::Busy { .. })));
     ask(&consumer, Resume).await.unwrap();
-    assert_eq!(first.await, Ok(Ok(200)));
+    assert_eq!(first.await.unwrap().unwrap().handled, 200);
 }
 
 #[actix::test]

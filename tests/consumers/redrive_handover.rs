@@ -40,7 +40,7 @@ async fn a_member_that_is_stopped_before_it_has_begun_passes_the_redrive_on() ->
         old.do_send(Stop::within(10 * SECOND));
         redriven.await?
     });
-    assert_eq!(race.await.unwrap(), Ok(1));
+    assert_eq!(race.await.unwrap().unwrap().handled, 1);
     assert_eq!(calls.entries(), [0]);
     Ok(())
 }
