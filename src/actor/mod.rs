@@ -19,9 +19,11 @@ macro_rules! replies {
 }
 
 mod alarm;
+mod caller;
 mod outputs;
 mod reply;
 mod supervise;
+mod untold;
 mod waiters;
 
 use std::sync::atomic::AtomicU64;
@@ -29,9 +31,11 @@ use std::sync::atomic::AtomicU64;
 use actix::{Actor, Context, MailboxError};
 
 pub(crate) use alarm::{Alarm, Alarmed};
+pub(crate) use caller::Caller;
 pub(crate) use outputs::Outputs;
 pub(crate) use reply::{Answer, Deferred, Reply, Respond, ask};
-pub(crate) use supervise::{ensure_arbiter, supervise, supervise_on};
+pub(crate) use supervise::{can_start_actors, ensure_arbiter, supervise, supervise_on};
+pub(crate) use untold::{Untold, UntoldLosses};
 pub(crate) use waiters::{SortedWaiters, Waiters};
 
 use crate::model::error::Error;
@@ -41,6 +45,7 @@ use crate::model::error::Error;
 pub(crate) struct Counters {
     pub unheard_failures: AtomicU64,
     pub restarts: AtomicU64,
+    pub untold_losses: UntoldLosses,
 }
 
 /// A context whose mailbox never looks full. One that does delays a `send` until its first poll,

@@ -16,6 +16,7 @@ use tracing::Span;
 
 use super::Counters;
 use crate::model::error::Error;
+use crate::model::time::is_clock_paused;
 
 /// An actor may restart this often in [`RESTART_PERIOD`], and then sits out the rest of it.
 /// It is never given up on, because its state is the only copy of what was acknowledged.
@@ -73,11 +74,17 @@ where
 
 /// Fails where starting an actor would panic. `remedy` says what to do instead.
 pub(crate) fn ensure_arbiter(remedy: &str) -> Result<(), Error> {
-    if Handle::try_current().is_ok() && can_spawn() {
+    if can_start_actors() {
         Ok(())
+    } else if is_clock_paused() {
+        Err(Error::paused_clock())
     } else {
         Err(Error::invalid("runtime", format!("actors need an actix system; {remedy}")))
     }
+}
+
+pub(crate) fn can_start_actors() -> bool {
+    Handle::try_current().is_ok() && can_spawn()
 }
 
 /// What counts is a `LocalSet`, and tokio has no way to ask for one but to try and to catch its

@@ -7,20 +7,25 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
 use actix::prelude::*;
 use futures::future::join_all;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::registry::Registration;
-use super::{Broker, BrokerState};
+use super::{Broker, BrokerPhase, BrokerState};
 use crate::actor::{ASKED_AT_ONCE, Deferred};
 use crate::backend::OutputsUnderWay;
-use crate::consumer::{AwaitRedrive, CatchUpOrPark, ListOutputs};
+use crate::consumer::{AwaitRedrive, CatchUpOrPark, Consumer, IsRunning, ListOutputs};
 use crate::message::consumer::WhenEnded;
 use crate::message::lifecycle::CaughtUp;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::time::from_now;
+
+/// How long `CaughtUp` looks for members that may have taken over from one that failed.
+const LOOK_TIME: Duration = Duration::from_secs(10);
 
 /// What has happened during one wait that may give a consumer more to do.
 #[derive(Default)]
@@ -51,9 +56,6 @@ impl ActivityWatchers {
             .retain(|it| it.upgrade().inspect(|it| change(&mut it.borrow_mut())).is_some());
     }
 }
-
-/// Partitions whose next records are not due before the broker closes, by topic and group.
-pub(super) type Parked = BTreeSet<(Name, Name, u32)>;
 
 /// When a wait is over.
 #[derive(Clone, Copy)]
@@ -90,14 +92,13 @@ impl BrokerState {
         flushed.await;
     }
 
-    /// Fails with the first failure of a consumer on the way.
-    pub(super) async fn catch_up(&self, until: Until) -> Result<Parked, Error> {
-        let (activity, mut failure, mut rounds) = (self.watchers.watch(), Ok(()), 0);
+    /// Waits for the consumers that run. It says nothing of those that have ended.
+    pub(super) async fn catch_up(&self, until: Until) -> Result<(), Error> {
+        let (activity, mut rounds) = (self.watchers.watch(), 0);
         let mut outputs = BTreeMap::new();
         loop {
             self.outputs_under_way.borrow().iter().for_each(|topics| self.note_outputs(topics));
-            let mut parked = Parked::new();
-            failure = failure.and(self.round(until, &mut parked).await?);
+            self.round(until).await?;
             let (has_new_work, has_new_members, topics) = {
                 let Activity { topics, has_new_work, has_new_members } =
                     &mut *activity.borrow_mut();
@@ -108,7 +109,7 @@ impl BrokerState {
             }
             rounds += 1;
             if !has_new_work {
-                return failure.map(|()| parked);
+                return Ok(());
             }
             // A chain that is still going after n rounds has published to n topics, unless it loops.
             // A loop has then gone all the way round since the last look.
@@ -118,43 +119,59 @@ impl BrokerState {
                     **count != earlier.get(edge).copied().unwrap_or(0)
                 };
                 if !has_cycle(outputs.iter().filter(is_active).map(|(edge, _)| edge)) {
-                    return failure.map(|()| parked);
+                    return Ok(());
                 }
                 rounds = 0;
             }
         }
     }
 
-    /// The outer error may pass, and ends the wait. The inner one is a consumer's own failure.
-    async fn round(&self, until: Until, parked: &mut Parked) -> Result<Result<(), Error>, Error> {
+    async fn round(&self, until: Until) -> Result<(), Error> {
         self.flush().await;
         let all = self.registry.borrow().consumers();
-        let catch_up = async |it: &Registration| {
-            let _ = it.consumer.send(AwaitRedrive { cancel: false }).await;
-            match until {
-                Until::Quiet => it.consumer.send(CatchUpOrPark).await,
-                Until::ChainsEnd => Ok(it.consumer.send(CaughtUp).await?.map(|()| Vec::new())),
+        let catch_up = async |Registration { consumer, .. }: &Registration| {
+            let _ = consumer.send(AwaitRedrive { cancel: false }).await;
+            let answer = match until {
+                Until::Quiet => consumer.send(CatchUpOrPark).await,
+                Until::ChainsEnd => consumer.send(CaughtUp).await,
+            };
+            match answer.unwrap_or(Err(Error::Closed)) {
+                Ok(()) => Ok(()),
+                Err(error) if error.is_transient() && error != Error::Closed => Err(error),
+                Err(error) => self.await_end(consumer, error).await,
             }
         };
-        let answers: Vec<_> =
-            stream::iter(&all).map(catch_up).buffered(ASKED_AT_ONCE).collect().await;
-        let mut failure = Ok(());
-        for (registration, answer) in all.iter().zip(answers) {
-            match answer.unwrap_or(Err(Error::Closed)) {
-                Ok(partitions) => {
-                    let (topic, group) = (&registration.target.origin, &registration.target.group);
-                    parked.extend(partitions.iter().map(|&it| (topic.clone(), group.clone(), it)));
-                    continue;
-                }
-                Err(Error::Closed) => {}
-                Err(error) if error.is_transient() => return Err(error),
-                Err(error) => failure = failure.and(Err(error)),
-            }
-            // It hands its partitions to others, who may have answered already.
-            let _ = registration.consumer.send(WhenEnded).await;
-        }
+        stream::iter(&all).map(catch_up).buffered(ASKED_AT_ONCE).try_collect::<()>().await?;
         self.flush().await;
-        Ok(failure)
+        Ok(())
+    }
+
+    /// A consumer that ends hands its partitions to others, who may have answered already.
+    async fn await_end(&self, consumer: &Addr<Consumer>, error: Error) -> Result<(), Error> {
+        let is_running = consumer.send(IsRunning).await == Ok(Ok(true));
+        if is_running && !matches!(error, Error::Closed | Error::UnknownTopic { .. }) {
+            return Err(error);
+        }
+        let _ = consumer.send(WhenEnded).await;
+        self.note_consumer_change();
+        Ok(())
+    }
+
+    /// The broker's answer to `CaughtUp`.
+    async fn all_done(&self) -> Result<(), Error> {
+        let told_before = self.last_loss_told.get();
+        self.catch_up(Until::ChainsEnd).await?;
+        // A shutdown stops consumers that have not caught up, and only it knows what they left.
+        match self.phase.get() {
+            BrokerPhase::Open => self.check_failed_groups(from_now(LOOK_TIME)).await?,
+            _ if self.capabilities.is_durable => return Err(Error::Closed),
+            _ => return self.when_shut_down().await.map(drop),
+        }
+        let Some((number, loss)) = self.counters.untold_losses.latest_after(told_before) else {
+            return Ok(());
+        };
+        self.last_loss_told.update(|told| told.max(number));
+        Err(loss)
     }
 
     /// How much consumers have published along each edge.
@@ -214,7 +231,7 @@ impl Handler<CaughtUp> for Broker {
 
     fn handle(&mut self, _: CaughtUp, _: &mut Context<Self>) -> Deferred<()> {
         let state = self.state.clone();
-        Deferred::wait(async move { state.catch_up(Until::ChainsEnd).await.map(drop) })
+        Deferred::wait(async move { state.all_done().await })
     }
 }
 

@@ -79,13 +79,19 @@ commands! {
         state.delete_topic(this.topic, reply, Broker::client(&ctx.address()));
     };
 
-    Publish => |state, this, reply, ctx| match this.record.map_err(|it| *it).and_then(|it| it.checked(&state.limits)) {
-        Ok(record) => state.gather(this.topic, SinglePublish { record, reply }, ctx),
-        Err(error) => reply.fail(error),
+    Publish => |state, this, reply, ctx| {
+        let reply = reply.of_publish_to(&this.topic);
+        match this.record.map_err(|it| *it).and_then(|it| it.checked(&state.limits)) {
+            Ok(record) => state.gather(this.topic, SinglePublish { record, reply }, ctx),
+            Err(error) => reply.fail(error),
+        }
     };
-    PublishBatch => |state, this, reply| match this.batch.and_then(|batch| batch.checked(&state.limits)) {
-        Ok(batch) => state.to_topic(this.topic, TopicRequest::Append(batch, reply.via(Appended::into_ids))),
-        Err(error) => reply.fail(error),
+    PublishBatch => |state, this, reply| {
+        let reply = reply.of_publish_to(&this.topic).via(Appended::into_ids);
+        match this.batch.and_then(|batch| batch.checked(&state.limits)) {
+            Ok(batch) => state.to_topic(this.topic, TopicRequest::Append(batch, reply)),
+            Err(error) => reply.fail(error),
+        }
     };
 
     Consume<T> => |state, this, reply| if let Some(reply) = state.read(this.options, this.format, reply) {
@@ -113,7 +119,13 @@ commands! {
         state.to_group(this.topic, this.group, GroupRequest::Describe { must_exist: false, reply });
     };
     DeleteGroup => |state, this, reply| {
-        state.to_topic(this.topic, TopicRequest::DeleteGroup(this.group, reply));
+        let (deleted, is_deleted) = Reply::channel();
+        state.to_topic(this.topic.clone(), TopicRequest::DeleteGroup(this.group.clone(), deleted));
+        reply.later(async move {
+            is_deleted.await?;
+            state.registry.borrow_mut().failed.forget_group(&this.topic, &this.group);
+            Ok(())
+        });
     };
     Commit => |state, Commit { topic, group, partition, offset, from }, reply| {
         state.to_group(topic, group, GroupRequest::Commit { partition, offset, from, reply });

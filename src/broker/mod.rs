@@ -5,15 +5,17 @@ mod catch_up;
 mod command;
 mod dead_letters;
 mod ended;
+mod failures;
 mod faults;
 mod gather;
 mod inspect;
 mod locks;
 mod orphans;
+mod own_thread;
 mod registry;
 mod shutdown;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fmt;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
@@ -33,7 +35,7 @@ pub(crate) use self::registry::{
 };
 #[cfg(feature = "web")]
 pub(crate) use self::registry::{ConsumerSurvey, SurveyConsumers};
-use crate::actor::{Counters, Deferred, Reply, Waiters, context, supervise};
+use crate::actor::{Counters, Deferred, Reply, Waiters, can_start_actors, context, supervise};
 use crate::backend::{Backend, BackendClient, Capabilities, Faults, Request};
 #[cfg(feature = "web")]
 pub(crate) use crate::consumer::EndedConsumer;
@@ -44,6 +46,7 @@ use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::report::{BrokerInfo, ShutdownReport};
 use crate::model::room::RoomPool;
+use crate::model::time::is_clock_paused;
 
 /// The actor that users hold the address of. Send it [`CreateTopic`](crate::CreateTopic),
 /// [`Publish`](crate::Publish) and the other messages, and start producers and consumers on it.
@@ -96,8 +99,11 @@ struct BrokerState {
     /// The same, for other threads.
     announced_phase: watch::Sender<BrokerPhase>,
     shutdowns: RefCell<Waiters<(), ShutdownReport>>,
+    shutdown_result: OnceCell<Result<ShutdownReport, Error>>,
+    /// The number of the last untold loss that a `CaughtUp` has failed with.
+    last_loss_told: Cell<u64>,
     /// Dropped with the broker, which tells a thread of its own to end.
-    _keeps_thread_alive: Option<Reply<()>>,
+    keeps_thread_alive: Cell<Option<Reply<()>>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -136,12 +142,7 @@ impl BrokerState {
 }
 
 impl Broker {
-    pub(crate) fn new(
-        backend: Box<dyn Backend>,
-        limits: Limits,
-        counters: Arc<Counters>,
-        keeps_thread_alive: Option<Reply<()>>,
-    ) -> Self {
+    pub(crate) fn new(backend: Box<dyn Backend>, limits: Limits, counters: Arc<Counters>) -> Self {
         let state = BrokerState {
             limits,
             counters,
@@ -160,9 +161,16 @@ impl Broker {
             phase: Cell::new(BrokerPhase::Open),
             announced_phase: watch::Sender::new(BrokerPhase::Open),
             shutdowns: RefCell::new(Waiters::new("callers waiting for this shutdown")),
-            _keeps_thread_alive: keeps_thread_alive,
+            shutdown_result: OnceCell::new(),
+            last_loss_told: Cell::new(0),
+            keeps_thread_alive: Cell::new(None),
         };
         Self { state: Rc::new(state) }
+    }
+
+    pub(crate) fn start_here(self) -> Addr<Self> {
+        let counters = self.state.counters.clone();
+        supervise(context(), self, tracing::error_span!("broker"), counters)
     }
 
     pub(crate) fn client(broker: &Addr<Self>) -> BackendClient {
@@ -170,21 +178,30 @@ impl Broker {
     }
 }
 
-/// An embedded broker with the default [`Limits`], all on the arbiter that starts it.
+/// An embedded broker with the default [`Limits`].
 impl Default for Broker {
     fn default() -> Self {
         let (limits, counters) = (Limits::default(), Arc::<Counters>::default());
         let backend = Embedded::new(limits.clone(), counters.clone(), Vec::new());
-        Self::new(Box::new(backend), limits, counters, None)
+        Self::new(Box::new(backend), limits, counters)
     }
 }
 
 impl Actor for Broker {
     type Context = Context<Self>;
 
+    /// Outside an actix system, it runs on a [thread of its own](crate::BrokerBuilder::own_thread).
+    ///
+    /// # Panics
+    ///
+    /// Where that cannot be had, as under a paused clock. [`Broker::builder`] gives an error instead.
     fn start(self) -> Addr<Self> {
-        let counters = self.state.counters.clone();
-        supervise(context(), self, tracing::error_span!("broker"), counters)
+        if can_start_actors() {
+            return self.start_here();
+        }
+        // It cannot leave this thread, but the only broker that users can make is the default.
+        Self::start_on_own_thread(|| Ok(Self::default()))
+            .unwrap_or_else(|error| panic!("partix cannot start its broker: {error}"))
     }
 
     /// For a broker that was started some other way, such as `start_in_arbiter`.
@@ -216,7 +233,7 @@ impl Handler<DescribeBroker> for Broker {
     type Result = Result<BrokerInfo, Error>;
 
     fn handle(&mut self, _: DescribeBroker, _: &mut Context<Self>) -> Self::Result {
-        let Counters { unheard_failures, restarts } = &*self.state.counters;
+        let Counters { unheard_failures, restarts, .. } = &*self.state.counters;
         let memory = self.state.backend.borrow().memory();
         Ok(BrokerInfo {
             memory_bytes: memory.map(|it| it.bytes),
@@ -232,6 +249,9 @@ impl<R: Send + 'static> Handler<OnBrokerThread<R>> for Broker {
     type Result = Deferred<R>;
 
     fn handle(&mut self, run: OnBrokerThread<R>, _: &mut Context<Self>) -> Deferred<R> {
+        if run.is_from_paused_clock && !is_clock_paused() {
+            return Deferred::ready(Err(Error::paused_clock()));
+        }
         Deferred::task(async { (run.make)().await })
     }
 }

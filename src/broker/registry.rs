@@ -9,8 +9,9 @@ use futures::future::{BoxFuture, join_all};
 use tokio::sync::watch;
 
 use super::ended::{ConsumerKey, EndedConsumers};
+use super::failures::FailedGroups;
 use super::{Broker, BrokerPhase, BrokerState};
-use crate::actor::Deferred;
+use crate::actor::{Counters, Deferred};
 use crate::backend::Capabilities;
 use crate::consumer::{BrokerLink, Consumer, EndedConsumer};
 use crate::dead_letter::{DeadLetterTarget, DeadLetterWriter, DeadLetters, KnownTargets};
@@ -26,9 +27,6 @@ use crate::model::report::ConsumerInfo;
 pub(crate) trait Outbox: Send + Sync {
     /// Ready once all that is queued now is stored or refused.
     fn drained(&self) -> BoxFuture<'static, ()>;
-
-    /// Its topic, if records that it accepted have failed and the caller has not been told.
-    fn unreported_loss(&self) -> Option<&str>;
 }
 
 #[derive(Clone)]
@@ -45,6 +43,16 @@ pub(super) struct Registration {
 impl Registration {
     fn key(&self) -> ConsumerKey {
         (self.target.origin.clone(), self.target.group.clone(), self.name.clone())
+    }
+
+    fn note_end_in(&self, failed: &mut FailedGroups) {
+        if let Some(ended) = self.ended.get().filter(|_| !self.topic_deleted.is_raised()) {
+            failed.note_end(ended);
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended.get().is_some()
     }
 
     pub fn has_stored_letters(&self) -> bool {
@@ -66,6 +74,7 @@ pub(crate) struct BackendInfo {
     pub limits: Limits,
     pub capabilities: Capabilities,
     pub key_ledger: Arc<KeyLedger>,
+    pub counters: Arc<Counters>,
     #[cfg_attr(not(feature = "kafka-server"), expect(dead_code))]
     pub phase: watch::Receiver<BrokerPhase>,
 }
@@ -96,6 +105,7 @@ pub(super) struct Registry {
     /// Where consumers that have ended left dead letters.
     pub known_targets: KnownTargets,
     ended: EndedConsumers,
+    pub failed: FailedGroups,
     outboxes: Vec<Weak<dyn Outbox>>,
 }
 
@@ -115,6 +125,12 @@ impl Registry {
             |key: &RegistrationKey| key.0 == *topic && group.is_none_or(|it| key.1 == *it);
         let wanted = self.consumers.range(first..).take_while(|(key, _)| is_wanted(key));
         wanted.map(|(_, it)| it).filter(|it| !it.topic_deleted.is_raised()).cloned().collect()
+    }
+
+    /// With the consumers that have ended, but whose word of that is still on its way.
+    pub fn failed_groups(&mut self) -> &FailedGroups {
+        self.consumers.values().for_each(|it| it.note_end_in(&mut self.failed));
+        &self.failed
     }
 
     pub fn outboxes(&self) -> Vec<Arc<dyn Outbox>> {
@@ -204,9 +220,10 @@ impl Handler<DeregisterConsumer> for Broker {
 
     fn handle(&mut self, DeregisterConsumer(key): DeregisterConsumer, _: &mut Context<Self>) {
         self.state.note_consumer_change();
-        let Registry { consumers, known_targets, ended, .. } =
+        let Registry { consumers, known_targets, ended, failed, .. } =
             &mut *self.state.registry.borrow_mut();
         let Some(gone) = consumers.remove(&key) else { return };
+        gone.note_end_in(failed);
         if gone.has_stored_letters() && !gone.topic_deleted.is_raised() {
             known_targets.insert(&gone.target);
         }
@@ -227,6 +244,7 @@ impl Handler<DescribeBackend> for Broker {
             limits: limits.clone(),
             capabilities: *capabilities,
             key_ledger: backend.borrow().key_ledger(),
+            counters: self.state.counters.clone(),
             phase: self.state.announced_phase.subscribe(),
         })
     }

@@ -5,18 +5,17 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use actix::prelude::*;
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::catch_up::{Parked, Until};
+use super::catch_up::Until;
 use super::registry::Registration;
 use super::{Broker, BrokerPhase, BrokerState};
-use crate::actor::{ASKED_AT_ONCE, Deferred, Reply};
+use crate::actor::{ASKED_AT_ONCE, Answer, Deferred, Reply};
 use crate::backend::Leftovers;
 use crate::consumer::Closing;
 use crate::message::lifecycle::{Shutdown, Stop};
-use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::report::{Backlog, ShutdownReport};
 use crate::model::time::{from_now, later};
@@ -31,31 +30,27 @@ notices!(ShutdownFinished);
 
 impl BrokerState {
     async fn shut_down(&self, mut deadline: Instant) -> Result<ShutdownReport, Error> {
-        let (consumers, outboxes) = {
-            let registry = self.registry.borrow();
-            (registry.consumers(), registry.outboxes())
-        };
+        let consumers = self.registry.borrow().consumers();
         let is_durable = self.capabilities.is_durable;
-        let parked = if is_durable { None } else { self.drain(&mut deadline).await };
-        let is_quiet = parked.is_some();
+        let is_quiet = !is_durable && self.drain(&mut deadline).await;
+        // Beside the stop, so that a back end that does not answer takes none of the consumers' time.
+        let has_no_failed_group = self.check_failed_groups(later(deadline, GRACE));
         // Consumers that may be at work must all be told at once, to have the same time.
         let at_once = if is_quiet { ASKED_AT_ONCE } else { usize::MAX };
-        let unsaved = stop_all(&consumers, at_once, deadline).await;
+        let (failure, unsaved) =
+            join(has_no_failed_group, stop_all(&consumers, at_once, deadline)).await;
         let deadline = later(deadline, 2 * GRACE);
         if !is_quiet {
             let _ = timeout_at(deadline, self.flush()).await;
         }
         self.enter(BrokerPhase::Sealed);
+        let outboxes = self.registry.borrow().outboxes();
         let closed = self.backend.borrow_mut().close(deadline);
         let Leftovers { backlog, publishes } = closed.await;
 
+        failure?;
         // In memory, what they did not commit is now gone, and includes what they had in hand.
-        let mut left = if is_durable { unsaved } else { backlog_of(&consumers, &backlog) };
-        if let Some(parked) = parked {
-            left.retain(|it| {
-                !parked.contains(&(Name::new(&it.topic), Name::new(&it.group), it.partition))
-            });
-        }
+        let left = if is_durable { unsaved } else { backlog_of(&consumers, &backlog) };
         if !left.is_empty() {
             return Err(Error::Unfinished { left });
         }
@@ -65,29 +60,40 @@ impl BrokerState {
         }
         // The back end has nothing of theirs left and the broker refuses the rest, so this is short.
         let _ = timeout(GRACE, join_all(outboxes.iter().map(|outbox| outbox.drained()))).await;
-        if let Some(topic) = outboxes.iter().find_map(|outbox| outbox.unreported_loss()) {
-            let reason =
-                format!("records that a producer had queued for topic {topic:?} were refused");
-            return Err(Error::Unavailable { reason });
+        match self.counters.untold_losses.latest_after(0) {
+            Some((_, loss)) => Err(loss),
+            None => Ok(ShutdownReport { backlog }),
         }
-        Ok(ShutdownReport { backlog })
+    }
+
+    pub(super) fn when_shut_down(&self) -> Answer<ShutdownReport> {
+        let (reply, answer) = Reply::channel();
+        self.answer_when_shut_down(reply);
+        answer
+    }
+
+    fn answer_when_shut_down(&self, reply: Reply<ShutdownReport>) {
+        match self.shutdown_result.get() {
+            Some(result) => reply.send(result.clone()),
+            None => self.shutdowns.borrow_mut().push((), reply),
+        }
     }
 
     /// Lets the consumers handle what would be lost with the memory, and then takes no more
-    /// publishes. `Some` if all that is due is handled.
-    async fn drain(&self, deadline: &mut Instant) -> Option<Parked> {
-        let closing = Closing { since: Instant::now(), deadline: *deadline };
+    /// publishes. `true` if all that falls due in time is handled.
+    async fn drain(&self, deadline: &mut Instant) -> bool {
+        let closing = Closing { deadline: *deadline };
         // Before any wait, since a batch that lingers may be what a publish is waiting for.
         self.registry.borrow().consumers().iter().for_each(|it| it.consumer.do_send(closing));
         let caught_up = timeout_at(*deadline, self.catch_up(Until::Quiet)).await;
-        let parked = caught_up.ok().and_then(Result::ok);
-        if parked.is_none() {
+        let is_quiet = caught_up == Ok(Ok(()));
+        if !is_quiet {
             // If the thread was held past the deadline, the grace still has to be given.
             *deadline = Instant::now().max(*deadline);
             let _ = timeout_at(later(*deadline, GRACE), self.flush()).await;
         }
         self.enter(BrokerPhase::Sealed);
-        parked
+        is_quiet
     }
 }
 
@@ -130,7 +136,7 @@ impl Handler<Shutdown> for Broker {
                 broker.do_send(ShutdownFinished(state.shut_down(deadline).await))
             });
         }
-        Deferred::new(move |reply: Reply<_>| state.shutdowns.borrow_mut().push((), reply))
+        Deferred::new(move |reply| state.answer_when_shut_down(reply))
     }
 }
 
@@ -145,6 +151,7 @@ impl Handler<ShutdownFinished> for Broker {
             Err(error) => tracing::error!(%error, "shut down"),
         }
         self.state.shutdowns.borrow_mut().answer_all(&result);
+        let _ = self.state.shutdown_result.set(result);
         ctx.stop();
     }
 }

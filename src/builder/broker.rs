@@ -3,14 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-use actix::{Actor, Addr, Arbiter, System};
+use actix::{Addr, Arbiter, System};
 
-use crate::actor::{Counters, Reply, ensure_arbiter};
+use crate::actor::{Counters, can_start_actors, ensure_arbiter};
 use crate::backend::Backend;
 use crate::broker::Broker;
 use crate::embedded::Embedded;
 use crate::model::error::Error;
 use crate::model::limits::{Limits, within};
+use crate::model::time::is_clock_paused;
 
 const MOST_ARBITERS: usize = 1024;
 
@@ -78,7 +79,7 @@ impl BrokerBuilder {
     ///
     /// Outside an actix system, it runs on a [thread of its own](Self::own_thread).
     pub async fn connect(mut self, url: impl AsRef<str>) -> Result<Addr<Broker>, Error> {
-        self.own_thread |= !System::is_registered();
+        self.own_thread |= !System::is_registered() && !(is_clock_paused() && can_start_actors());
         match url.as_ref().split_once("://") {
             Some(("memory", "")) => self.start(),
             Some(("kafka", rest)) => self.connect_to_kafka(rest).await,
@@ -93,6 +94,9 @@ impl BrokerBuilder {
         use crate::kafka::{Cluster, Kafka};
         use crate::model::idempotency::KeyLedger;
 
+        if is_clock_paused() {
+            return Err(Error::paused_clock());
+        }
         let settings =
             KafkaSettings::parse(rest, &self.kafka_settings, self.limits.record_bytes())?;
         let cluster = Cluster::connect(settings, KeyLedger::new(&self.limits)).await?;
@@ -113,28 +117,15 @@ impl BrokerBuilder {
     ) -> Result<Addr<Broker>, Error> {
         let limits = self.limits;
         limits.check()?;
-        let start = move |keeps_thread_alive| {
+        let make = move || {
             let counters = Arc::<Counters>::default();
-            Ok(Broker::new(backend(counters.clone())?, limits, counters, keeps_thread_alive)
-                .start())
+            Ok(Broker::new(backend(counters.clone())?, limits, counters))
         };
-        if !self.own_thread {
-            ensure_arbiter("use #[actix::main], or Broker::builder().own_thread()")?;
-            return start(None);
+        if self.own_thread {
+            return Broker::start_on_own_thread(make);
         }
-        let (started, address) = std::sync::mpsc::sync_channel(1);
-        let run = move || {
-            System::new().block_on(async {
-                let (keeps_thread_alive, stopped) = Reply::channel();
-                let _ = started.send(start(Some(keeps_thread_alive)));
-                let _ = stopped.await;
-            });
-        };
-        std::thread::Builder::new()
-            .name("partix-broker".into())
-            .spawn(run)
-            .map_err(Error::no_thread)?;
-        address.recv().map_err(|_| Error::Closed)?
+        ensure_arbiter("use #[actix::main], or Broker::builder().own_thread()")?;
+        make().map(Broker::start_here)
     }
 }
 
@@ -142,6 +133,9 @@ fn spawn_arbiters(count: usize) -> Result<Vec<Arbiter>, Error> {
     within("the number of arbiters", count, 1..=MOST_ARBITERS)?;
     if !System::is_registered() {
         return Err(Error::invalid("runtime", "arbiters need #[actix::main], or own_thread()"));
+    }
+    if is_clock_paused() {
+        return Err(Error::paused_clock());
     }
     let mut arbiters = Vec::new();
     for number in 0..count {

@@ -138,6 +138,8 @@ impl<T: 'static> ConsumerBuilder<T> {
 
     /// Hands over no record sooner than this after its timestamp. Records keep their order, and one
     /// with a timestamp in the future holds its partition up for no longer than the delay.
+    ///
+    /// The start fails unless the topic keeps its records for longer than this.
     pub fn delay(mut self, time: Duration) -> Self {
         self.settings.delay = time;
         self
@@ -155,6 +157,38 @@ impl<T: 'static> ConsumerBuilder<T> {
     pub fn linger(mut self, longest: Duration) -> Self {
         self.settings.linger = Some(longest);
         self
+    }
+
+    /// Gives the handler an `Option` of each payload, which is `None` for a
+    /// [tombstone](Publish::tombstone). Without this, a typed consumer that meets one ends with an
+    /// error, and leaves it uncommitted.
+    ///
+    /// ```
+    /// # async fn start(broker: actix::Addr<partix::Broker>, cities: partix::Topic<String>) -> Result<(), partix::Error> {
+    /// use partix::{Consumer, Delivery};
+    ///
+    /// Consumer::builder(&broker, &cities, "mailer")
+    ///     .with_deletions()
+    ///     .start(|delivery: Delivery<Option<String>>| async move {
+    ///         match delivery.payload() {
+    ///             Some(city) => println!("{:?} lives in {city}", delivery.key()),
+    ///             None => println!("{:?} has left", delivery.key()),
+    ///         }
+    ///         Ok(())
+    ///     })
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn with_deletions(self) -> ConsumerBuilder<Option<T>> {
+        ConsumerBuilder {
+            format: self.format.with_deletions(self.settings.topic.clone()),
+            broker: self.broker,
+            settings: self.settings,
+            start: self.start,
+            dead_letter_topic: self.dead_letter_topic,
+            instance: self.instance,
+            is_in_background: self.is_in_background,
+        }
     }
 
     /// Where dead letters go, instead of `<topic>.<group>.dlq`. It is created on first need.
@@ -211,8 +245,8 @@ impl<T: 'static> ConsumerBuilder<T> {
     /// each record makes its outputs once, through retries, rebalances and crashes.
     ///
     /// They may go to any topics, and leave in the order of their records. One that can never be
-    /// stored makes a dead letter of its record, and a full topic stalls the consumer. `transform`
-    /// itself may run more than once for a record. On Kafka this uses transactions.
+    /// stored makes a dead letter of its record, and a full or missing topic stalls the consumer.
+    /// `transform` itself may run more than once for a record. On Kafka this uses transactions.
     pub async fn start_transform<F, Done, Outputs>(
         mut self,
         transform: F,
@@ -289,6 +323,7 @@ impl<T: 'static> ConsumerBuilder<T> {
         let link = broker.send(register).await??;
         let events = relay(ctx.address().recipient());
         let (name, handover) = (settings.name.clone(), settings.handover());
+        check_delay(&link.client, &settings).await?;
         let starts = find_starts(&link.client, &settings.topic, start).await?;
         let joining = JoinRequest { name, events, starts, handover, instance, is_in_background };
         let join = |reply| GroupRequest::Join(joining, reply);
@@ -296,6 +331,20 @@ impl<T: 'static> ConsumerBuilder<T> {
         link.dead_letters.keep_cursor();
         Ok(ctx.run(Consumer::new(settings, handler, source, Some(link))))
     }
+}
+
+async fn check_delay(client: &BackendClient, settings: &ConsumerSettings) -> Result<(), Error> {
+    let ConsumerSettings { topic, delay, .. } = settings;
+    if delay.is_zero() {
+        return Ok(());
+    }
+    let info = client.ask_topic(topic, TopicRequest::Describe).await?;
+    let Some(age) = info.max_age.filter(|age| age <= delay) else { return Ok(()) };
+    let reason = format!(
+        "topic {topic:?} drops its records after {age:?}, so none would last for {delay:?}; \
+         shorten the delay, or give the topic a longer max_age"
+    );
+    Err(Error::invalid("delay", reason))
 }
 
 /// An offset is checked only where it is used, since a group that has commits may be far past it.

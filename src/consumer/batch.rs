@@ -43,8 +43,8 @@ impl<T: 'static> HandlerInput for Batch<T> {
         let mut payloads = Vec::with_capacity(runs.iter().map(Run::len).sum());
         for run in &runs {
             let before = payloads.len();
-            format.decode_all(run.values(), &mut payloads).map_err(|error| {
-                undecodable(run.record(partition, payloads.len() - before).is_tombstone(), error)
+            format.decode_all(run, &mut payloads).map_err(|error| {
+                undecodable(&run.record(partition, payloads.len() - before), attempt, error)
             })?;
         }
         Ok(Self { partition, runs, payloads, attempt })

@@ -1,5 +1,5 @@
 //! Catching up for a broker that is shutting down. It cuts lingers short, and does not wait for a
-//! partition that is parked: one whose next record is not due.
+//! partition that is parked: one whose next record is not due by the deadline.
 
 use std::pin::pin;
 
@@ -11,13 +11,13 @@ use crate::actor::Deferred;
 use crate::backend::TopicRequest;
 use crate::model::error::Error;
 
-/// As `CaughtUp`, once it has been told of the [`Closing`]. The reply is the parked partitions.
+/// As `CaughtUp`, once it has been told of the [`Closing`].
 pub(crate) struct CatchUpOrPark;
 
-/// Waits for these ends on all partitions but the parked ones. `None` if those have changed.
+/// Waits for these ends on all partitions but the parked ones. `false` if those have changed.
 struct AwaitUnparked(Vec<u64>);
 
-replies!(CatchUpOrPark => Vec<u32>, AwaitUnparked => Option<Vec<u32>>);
+replies!(CatchUpOrPark => (), AwaitUnparked => bool);
 
 notices!(Closing);
 
@@ -31,24 +31,21 @@ impl Handler<Closing> for Consumer {
 }
 
 impl Handler<CatchUpOrPark> for Consumer {
-    type Result = Deferred<Vec<u32>>;
+    type Result = Deferred<()>;
 
     fn handle(&mut self, _: CatchUpOrPark, ctx: &mut Context<Self>) -> Self::Result {
         let (ends, consumer) = (self.ends(TopicRequest::Flush), ctx.address());
         let caught_up = async move {
             let ends = ends.await?;
-            loop {
-                if let Some(parked) = consumer.send(AwaitUnparked(ends.clone())).await?? {
-                    return Ok(parked);
-                }
-            }
+            while !consumer.send(AwaitUnparked(ends.clone())).await?? {}
+            Ok(())
         };
         Self::explaining_interruption(caught_up, ctx)
     }
 }
 
 impl Handler<AwaitUnparked> for Consumer {
-    type Result = Deferred<Option<Vec<u32>>>;
+    type Result = Deferred<bool>;
 
     fn handle(
         &mut self,
@@ -58,21 +55,19 @@ impl Handler<AwaitUnparked> for Consumer {
         let Some(source) = self.running_source() else {
             return Deferred::ready(Err(Error::Closed));
         };
-        let mut parked = Vec::new();
         for (id, slot) in &self.workers {
             if let WorkerId::Partition(partition) = *id
                 && let Some(end) = ends.get_mut(partition as usize)
                 && slot.worker.progress.get().parked_up_to >= Some(*end)
             {
                 *end = 0;
-                parked.push(partition);
             }
         }
         let (caught_up, mut parking) = (source.caught_up(ends), self.shared.parking.subscribe());
         Deferred::wait(async move {
             match select(pin!(parking.changed()), caught_up).await {
-                Either::Left(_) => Ok(None),
-                Either::Right((result, _)) => result.map(|()| Some(parked)),
+                Either::Left(_) => Ok(false),
+                Either::Right((result, _)) => result.map(|()| true),
             }
         })
     }

@@ -48,16 +48,14 @@ impl Consumer {
         OptionFuture::from(asked).map(|ends| ends.unwrap_or(Ok(Vec::new())))
     }
 
-    pub(super) fn explaining_interruption<T: Default + Send + 'static>(
-        wait: impl Future<Output = Result<T, Error>> + 'static,
+    pub(super) fn explaining_interruption(
+        wait: impl Future<Output = Result<(), Error>> + 'static,
         ctx: &Context<Self>,
-    ) -> Deferred<T> {
+    ) -> Deferred<()> {
         let consumer = ctx.address();
         Deferred::wait(async move {
             match wait.await {
-                Err(Error::Closed) => {
-                    consumer.send(ExplainInterruption).await?.map(|()| T::default())
-                }
+                Err(Error::Closed) => consumer.send(ExplainInterruption).await?,
                 result => result,
             }
         })

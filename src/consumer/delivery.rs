@@ -52,20 +52,26 @@ impl<T: 'static> HandlerInput for Delivery<T> {
     #[inline(always)]
     fn decode(format: &Format<T>, call: Call<'_>) -> Result<Self, Nack> {
         let Call { partition, first, attempt, .. } = call;
-        match format.decode(|| first.values().next().unwrap_or_default()) {
+        match format.decode_first(first) {
             Ok(payload) => Ok(Self::new(attempt.record(first, partition, 0), payload, attempt)),
-            Err(error) => Err(undecodable(call.first_record().is_tombstone(), error)),
+            Err(error) => Err(undecodable(&call.first_record(), attempt, error)),
         }
     }
 }
 
-/// A codec sees a tombstone as an empty value, so its error would mislead.
+/// A deletion is a good record that the handler's type has no place for. To pass it by would leave
+/// the key alive in whatever the handler keeps.
 #[cold]
-pub(super) fn undecodable(is_tombstone: bool, error: Error) -> Nack {
-    if !is_tombstone {
+pub(super) fn undecodable(record: &Record, attempt: Attempt, error: Error) -> Nack {
+    let (Error::Codec { topic, .. }, true) = (&error, record.is_tombstone()) else {
         return Nack::reject(error);
+    };
+    let remedy = "build the consumer with with_deletions(), which gives its handler None for one";
+    if record.key().is_none() || attempt.redriven != 0 {
+        return Nack::reject(format!("it has no value to decode; {remedy}"));
     }
-    Nack::reject("a tombstone has no value to decode; read the topic with a table, or by its name")
+    let reason = format!("record {} of topic {topic:?} is a tombstone; {remedy}", record.id());
+    Nack::ending(Error::invalid("consumer", reason))
 }
 
 impl<T> Delivery<T> {

@@ -29,6 +29,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use actix::prelude::*;
 use futures::FutureExt;
@@ -99,7 +100,7 @@ struct WorkerSlot {
 
 enum ConsumerPhase {
     Running,
-    Leaving { result: Result<Ending, Error>, has_left: bool },
+    Leaving { result: Result<Ending, Error>, has_left: bool, end_number: u64 },
     Ended(Result<Ending, Error>),
 }
 
@@ -183,7 +184,9 @@ impl Consumer {
     fn end(&mut self, reason: Result<Ending, Error>, deadline: Instant, ctx: &mut Context<Self>) {
         match &mut self.phase {
             ConsumerPhase::Running => {
-                self.phase = ConsumerPhase::Leaving { result: reason, has_left: false }
+                static ENDS: AtomicU64 = AtomicU64::new(0);
+                let end_number = ENDS.fetch_add(1, Ordering::Relaxed);
+                self.phase = ConsumerPhase::Leaving { result: reason, has_left: false, end_number };
             }
             ConsumerPhase::Leaving { result: result @ Ok(_), .. } if reason.is_err() => {
                 *result = reason
@@ -203,10 +206,13 @@ impl Consumer {
     }
 
     fn end_if_idle(&mut self) {
-        let ConsumerPhase::Leaving { result, has_left: true } = &self.phase else { return };
+        let ConsumerPhase::Leaving { result, has_left: true, end_number } = &self.phase else {
+            return;
+        };
         if !self.workers.is_empty() {
             return;
         }
+        let (failure, end_number) = (result.clone().err(), *end_number);
         let left: Vec<_> = std::mem::take(&mut self.unsaved).into_values().collect();
         let unfinished =
             |ending| if left.is_empty() { Ok(ending) } else { Err(Error::Unfinished { left }) };
@@ -230,7 +236,7 @@ impl Consumer {
         }
         if let Some(broker) = &self.broker {
             let (info, error) = (self.snapshot(&[]), result.as_ref().err().map(Error::to_string));
-            let _ = broker.ended.set(EndedConsumer { info, error });
+            let _ = broker.ended.set(EndedConsumer { info, error, failure, end_number });
         }
         (self.source, self.broker, self.run_worker) = (None, None, None);
         self.watchers.answer_all(&result);

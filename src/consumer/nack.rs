@@ -4,13 +4,18 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::model::BoxError;
-use crate::model::error::{Error, Transient};
+use crate::model::error::{Error, Trouble};
 
 /// A handler's failure, and what should follow from it.
 ///
-/// `?` turns any error into [`Nack::retry`], except that a [transient](Error::is_transient) error
-/// from partix, such as [`Error::Full`], becomes [`Nack::unavailable`]: back-pressure must not
-/// dead-letter good records. That holds however the error is wrapped, in `anyhow::Error` too.
+/// `?` turns an error into [`Nack::retry`], unless it is one of partix's own that says nothing
+/// against the record. Those never make a dead letter, however they are wrapped:
+///
+/// | The error | Then |
+/// |---|---|
+/// | is [transient](Error::is_transient), such as [`Error::Full`] | it is [`Nack::unavailable`] |
+/// | is about the set-up, such as [`Error::UnknownTopic`] | the same, so the consumer goes on once that is mended |
+/// | is [`Error::TableFailed`], or a right that Kafka refuses | the consumer ends, and the record stays uncommitted |
 #[derive(Debug)]
 pub struct Nack(
     // Boxed, so that a handler's result fits in a register.
@@ -31,7 +36,7 @@ pub(super) enum NackKind {
     Unavailable,
     /// The call never began, so nothing has failed.
     NotStarted,
-    /// Its dead letter is refused for good, so there is no way past the record.
+    /// There is no way past the record, although it is not at fault.
     EndsConsumer,
 }
 
@@ -91,8 +96,9 @@ impl Nack {
         Self::new(NackKind::EndsConsumer, refusal)
     }
 
-    pub(super) fn ends_consumer(&self) -> Option<&Error> {
-        self.0.error.downcast_ref().filter(|_| self.kind() == NackKind::EndsConsumer)
+    /// `None` if the error is not partix's own, or is wrapped.
+    pub(super) fn own_error(&self) -> Option<&Error> {
+        self.0.error.downcast_ref()
     }
 
     pub(super) fn kind(&self) -> NackKind {
@@ -103,11 +109,12 @@ impl Nack {
 impl<E: Into<BoxError>> From<E> for Nack {
     fn from(error: E) -> Self {
         let error = error.into();
-        let outermost: &(dyn std::error::Error + 'static) = &*error;
-        let is_transient = std::iter::successors(Some(outermost), |cause| cause.source())
-            .take(32)
-            .any(|cause| cause.is::<Transient>());
-        if is_transient { Self::unavailable(error) } else { Self::retry(error) }
+        let kind = match Trouble::within(&*error) {
+            Trouble::Record => NackKind::Retry,
+            Trouble::Passing | Trouble::SetUp => NackKind::Unavailable,
+            Trouble::Lasting => NackKind::EndsConsumer,
+        };
+        Self::new(kind, error)
     }
 }
 

@@ -23,6 +23,7 @@ use super::scope::CallScope;
 use super::shared::WorkerShared;
 use super::time_slice;
 use super::transform::JobSpan;
+use crate::actor::Caller;
 use crate::dead_letter::FailedRecord;
 use crate::model::error::Error;
 use crate::model::record::Record;
@@ -133,7 +134,7 @@ where
         let scope = CallScope::new(self.worker, call);
         let began = (self.untimed.0 == 0).then(Instant::now);
         let first_poll = AssertUnwindSafe(|| {
-            let _entered = scope.enter();
+            let (_entered, _caller) = (scope.enter(), Caller::enter_call(summary.offset));
             self.slot.set(Some((self.call)(call)));
             poll_slot(&mut self.slot, cx)
         });
@@ -197,7 +198,7 @@ where
     fn keep_running(&mut self, summary: JobSummary, scope: CallScope) {
         let (mut slot, own) = (std::mem::replace(&mut self.slot, Box::pin(None)), scope.clone());
         let step = poll_fn(move |cx| {
-            let _entered = own.enter();
+            let (_entered, _caller) = (own.enter(), Caller::enter_call(summary.offset));
             poll_slot(&mut slot, cx)
         });
         let call = AssertUnwindSafe(step).catch_unwind();

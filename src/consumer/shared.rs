@@ -47,12 +47,15 @@ pub(crate) struct EndedConsumer {
     /// `None` if it was told to stop, and did.
     #[cfg_attr(not(feature = "web"), expect(dead_code))]
     pub error: Option<String>,
+    /// Why it ended, if nobody had told it to.
+    pub failure: Option<Error>,
+    /// Rises with each consumer that begins to end.
+    pub end_number: u64,
 }
 
 /// A shutdown of the broker that has begun.
 #[derive(Clone, Copy)]
 pub(crate) struct Closing {
-    pub since: Instant,
     pub deadline: Instant,
 }
 

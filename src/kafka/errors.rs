@@ -86,6 +86,9 @@ impl<'a> Action<'a> {
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
                 self.refused(RefusedFor::Size, &cause)
             }
+            Code::InvalidRecord | Code::InvalidTimestamp => {
+                self.refused(RefusedFor::Content, &cause)
+            }
             _ if is_final(code) => self.refused(RefusedFor::Other, &cause),
             _ => self.unavailable(&cause),
         }

@@ -8,6 +8,7 @@ use futures::future::LocalBoxFuture;
 
 use crate::model::error::Error;
 use crate::model::report::{BackendSurvey, BrokerInfo, ShutdownReport};
+use crate::model::time::is_clock_paused;
 
 replies! {
     CaughtUp => (),
@@ -24,6 +25,14 @@ replies! {
 /// - A [`Broker`](crate::Broker) replies once its producers have flushed and all its consumers
 ///   have caught up, also with what their handlers published on the way. Others may go on
 ///   publishing meanwhile.
+///
+/// The broker's reply is an error if some of that work will not be done:
+///
+/// - A consumer has failed, and no other member of its group has taken over what it left. The reply
+///   is that consumer's error.
+/// - Since the last such reply, records were lost whose publisher has not heard of it, as with
+///   `do_send` or a producer that was not flushed. The reply is [`Error::Unavailable`].
+/// - A [`Shutdown`] has left records unhandled.
 ///
 /// Consumers that feed one another in a loop are waited for until nothing more is published. The
 /// broker sees such a loop only if the handlers build the publishes themselves, and do not leave
@@ -54,12 +63,17 @@ impl Stop {
 ///
 /// The broker goes on accepting publishes, since handlers make them, until its producers have
 /// flushed and its consumers have caught up. Then it refuses them, stops the consumers and joins
-/// its threads. At the deadline it stops anyway, and the reply is [`Error::Unfinished`].
-/// It is [`Error::Unavailable`] if records that a producer accepted were never stored, and its
-/// caller was never told.
+/// its threads. It cuts a [linger](crate::ConsumerBuilder::linger) short, and waits for delayed
+/// records that fall due by the deadline. On Kafka, where the records stay, it waits only for
+/// running handlers and for publishes.
 ///
-/// It cuts a [linger](crate::ConsumerBuilder::linger) short. It does not wait for records that are
-/// not yet due, and reports them as [backlog](crate::ShutdownReport::backlog).
+/// It stops in any case, and its reply says whether anything was left undone:
+///
+/// | What is left | The error |
+/// |---|---|
+/// | the work of a consumer that failed, which no other member has taken over | that consumer's |
+/// | records that a running consumer could not handle by the deadline | [`Error::Unfinished`] |
+/// | records that were never stored, and whose publisher never heard of it | [`Error::Unavailable`] |
 #[derive(Debug, Clone)]
 pub struct Shutdown {
     pub(crate) within: Duration,
@@ -96,6 +110,7 @@ pub struct DescribeBroker;
 /// ```
 pub struct OnBrokerThread<R> {
     pub(crate) make: Box<dyn FnOnce() -> LocalBoxFuture<'static, Result<R, Error>> + Send>,
+    pub(crate) is_from_paused_clock: bool,
 }
 
 impl<R> OnBrokerThread<R> {
@@ -104,7 +119,7 @@ impl<R> OnBrokerThread<R> {
     where
         F: Future<Output = Result<R, Error>> + 'static,
     {
-        Self { make: Box::new(|| make().boxed_local()) }
+        Self { make: Box::new(|| make().boxed_local()), is_from_paused_clock: is_clock_paused() }
     }
 }
 

@@ -166,7 +166,7 @@ impl fmt::Display for Backlog {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ShutdownReport {
-    /// What groups with no running partix consumer had not read, and what was not yet due for the others.
+    /// What was left unread by groups whose consumers were stopped, or that had none.
     /// It is now lost. On Kafka nothing is lost, and this is empty.
     pub backlog: Vec<Backlog>,
 }

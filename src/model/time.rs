@@ -73,6 +73,16 @@ impl ClockAnchor {
     }
 }
 
+/// Whether `tokio::time::pause` holds for the code that asks. tokio does not say, but its clock
+/// then stands still while the system's moves.
+pub(crate) fn is_clock_paused() -> bool {
+    let (tokios, systems) = (Instant::now(), std::time::Instant::now());
+    while std::time::Instant::now() == systems {
+        std::hint::spin_loop();
+    }
+    Instant::now() == tokios
+}
+
 /// Any time before the epoch comes out as -1.
 pub(crate) fn to_millis(time: SystemTime) -> Millis {
     time.duration_since(UNIX_EPOCH)

@@ -1,17 +1,20 @@
 //! The batching way in.
 
+mod losses;
 mod outbox;
 mod queue;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use actix::Addr;
 
+use self::losses::Sender;
 use self::outbox::{CloseOnDrop, ProducerOutbox};
-use self::queue::{Failures, ResultListener};
-use crate::actor::Outputs;
-use crate::broker::{BackendInfo, Broker, DescribeBackend, Outbox, RegisterProducer};
+use self::queue::ResultListener;
+use crate::actor::{Caller, Outputs};
+use crate::broker::{Broker, DescribeBackend, Outbox, RegisterProducer};
 use crate::message::lifecycle::OnBrokerThread;
 use crate::message::topic::DescribeTopic;
 use crate::model::codec::{Format, Raw};
@@ -47,14 +50,16 @@ use crate::model::trace::TraceParent;
 /// }
 /// ```
 ///
-/// Clones share one queue, but each hears only of its own failures. When a batch fails, so does
+/// Any number of tasks may share it, by reference or by a clone. When a batch fails, so does
 /// everything queued behind it for that partition, so sending them again keeps their order.
-/// What is queued when the last clone is dropped is still sent.
+///
+/// What is queued when the last clone is dropped is still sent. If that fails, the broker's
+/// [`CaughtUp`](crate::CaughtUp) and [`Shutdown`](crate::Shutdown) say so.
 pub struct Producer<T = Raw> {
     outbox: Arc<ProducerOutbox>,
     format: Format<T>,
     limits: Limits,
-    failures: Arc<Failures>,
+    clone_number: u64,
     close_on_drop: Arc<CloseOnDrop>,
 }
 
@@ -66,8 +71,8 @@ impl<T: 'static> Producer<T> {
     ) -> Result<Self, Error> {
         let (name, format) = (topic.topic_name(), topic.format());
         let info = broker.send(DescribeTopic { topic: name }).await??;
-        let BackendInfo { limits, capabilities, .. } = broker.send(DescribeBackend).await??;
-        let outbox = Arc::new(ProducerOutbox::new(&info, &limits, capabilities));
+        let backend = broker.send(DescribeBackend).await??;
+        let outbox = Arc::new(ProducerOutbox::new(&info, &backend));
         let close_on_drop = Arc::new(CloseOnDrop(outbox.clone()));
         let registered: Arc<dyn Outbox> = outbox.clone();
         broker.send(RegisterProducer(Arc::downgrade(&registered))).await??;
@@ -77,8 +82,7 @@ impl<T: 'static> Producer<T> {
             Ok(())
         };
         broker.send(OnBrokerThread::new(start_pump)).await??;
-        let failures = Failures::new(outbox.unreported.clone());
-        Ok(Self { outbox, format, limits, failures, close_on_drop })
+        Ok(Self { outbox, format, limits: backend.limits, clone_number: 0, close_on_drop })
     }
 
     /// Publishes one record and waits for its id. Calls that run at the same time share batches.
@@ -92,19 +96,26 @@ impl<T: 'static> Producer<T> {
 
     /// Queues one record, and waits only if the queue is full.
     ///
-    /// If a record that this clone queued earlier has failed, this queues nothing and returns that
-    /// failure instead, once. Anything queued since the last [`flush`](Self::flush) may then be
-    /// missing.
+    /// If a record that was queued earlier has failed, this queues nothing and returns that failure
+    /// instead, once. Anything queued since the last [`flush`](Self::flush) may then be missing.
     #[inline]
     pub fn enqueue(&self, value: impl Payload<T>) -> impl Future<Output = Result<(), Error>> {
-        self.push(value, ResultListener::Later(&self.failures))
+        self.push(value, ResultListener::Later)
     }
 
-    /// Waits until everything queued so far is stored, or returns the first failure among the
-    /// records that this clone queued.
+    /// Waits until everything enqueued so far is stored, on any clone, and fails if some of it was not.
+    ///
+    /// Flushes go on failing until the producer is given a record again, as when the caller sends
+    /// the lost ones once more. Each task, handler call and clone that lost a record of its own is
+    /// told so by its next flush, whatever the others have done meanwhile. Futures that you join
+    /// within one task count as one caller, unless each has a clone.
     pub async fn flush(&self) -> Result<(), Error> {
-        self.outbox.drained().await;
-        self.failures.take()
+        self.outbox.flush(self.sender()).await
+    }
+
+    #[inline]
+    fn sender(&self) -> Sender {
+        Sender { clone: self.clone_number, caller: Caller::current() }
     }
 
     /// Not an `async fn`: that moves the record once more as it starts, and its body cannot be
@@ -142,17 +153,18 @@ impl<T: 'static> Producer<T> {
             record = trace.added_to(record, &mut headers);
         }
         Outputs::note(&self.outbox.topic);
-        self.outbox.push_if_room(record, value.chosen_partition(Private), listener)
+        self.outbox.push_if_room(record, value.chosen_partition(Private), self.sender(), listener)
     }
 }
 
 impl<T> Clone for Producer<T> {
     fn clone(&self) -> Self {
+        static CLONES: AtomicU64 = AtomicU64::new(1);
         Self {
             outbox: self.outbox.clone(),
             format: self.format.clone(),
             limits: self.limits.clone(),
-            failures: Failures::new(self.outbox.unreported.clone()),
+            clone_number: CLONES.fetch_add(1, Ordering::Relaxed),
             close_on_drop: self.close_on_drop.clone(),
         }
     }

@@ -12,9 +12,10 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::losses::{Losses, Sender};
 use super::queue::{BatchResult, ProducerQueue, ResultListener};
-use crate::backend::{BackendClient, Capabilities, TopicRequest};
-use crate::broker::Outbox;
+use crate::backend::{BackendClient, TopicRequest};
+use crate::broker::{BackendInfo, Outbox};
 use crate::model::Name;
 use crate::model::chunk::RecordParts;
 use crate::model::error::Error;
@@ -41,7 +42,6 @@ const GROWN_BATCH_BYTES: usize = 192 << 10;
 
 pub(super) struct ProducerOutbox {
     pub topic: Name,
-    pub unreported: Arc<AtomicUsize>,
     partitions: u32,
     needs_keys: bool,
     /// The callers that found the queue full. They go on in the order they came.
@@ -55,6 +55,7 @@ pub(super) struct ProducerOutbox {
 struct OutboxState {
     queue: ProducerQueue,
     partitioner: Partitioner,
+    losses: Losses,
     is_closed: bool,
 }
 
@@ -109,7 +110,8 @@ fn local_sizes(topic: &TopicInfo, limits: &Limits) -> (usize, usize) {
 }
 
 impl ProducerOutbox {
-    pub fn new(topic: &TopicInfo, limits: &Limits, capabilities: Capabilities) -> Self {
+    pub fn new(topic: &TopicInfo, backend: &BackendInfo) -> Self {
+        let BackendInfo { limits, capabilities, counters, .. } = backend;
         let partitions = topic.partitions.len() as u32;
         let (queue_bytes, batch_bytes) = if capabilities.is_remote {
             (4 * QUEUE_BYTES, QUEUE_BYTES)
@@ -120,11 +122,11 @@ impl ProducerOutbox {
             queue: ProducerQueue::new(partitions, batch_bytes, queue_bytes),
             // Short-lived producers would otherwise all begin with partition 0.
             partitioner: Partitioner::new(partitions, fastrand::u32(..)),
+            losses: Losses::new(Name::new(&topic.name), counters.clone()),
             is_closed: false,
         };
         Self {
             topic: Name::new(&topic.name),
-            unreported: Arc::default(),
             partitions,
             needs_keys: topic.is_compacted == Some(true),
             waiting: AtomicUsize::new(0),
@@ -161,6 +163,7 @@ impl ProducerOutbox {
         &self,
         record: RecordParts<'_>,
         partition: Option<u32>,
+        sender: Sender,
         listener: &mut ResultListener<'_>,
     ) -> Result<bool, Error> {
         // The topic would refuse the whole batch for it.
@@ -169,8 +172,9 @@ impl ProducerOutbox {
         }
         let mut state = self.state.lock();
         // Checked under the lock, so that no record slips in between a failure and its report.
-        if let ResultListener::Later(failures) = listener {
-            failures.take()?;
+        let has_losses = !state.losses.is_empty();
+        if has_losses && matches!(listener, ResultListener::Later) {
+            state.losses.check_enqueue(sender)?;
         }
         if state.is_closed {
             return Err(Error::Closed);
@@ -179,12 +183,21 @@ impl ProducerOutbox {
             return Ok(false);
         }
         let partition = state.partitioner.choose(&self.topic, partition, record.routing_key())?;
-        let is_news = state.queue.push(partition, record, listener);
+        let is_news = state.queue.push(partition, record, sender, listener);
+        if has_losses {
+            state.losses.go_on(sender);
+        }
         drop(state);
         if is_news {
             self.pump.wake();
         }
         Ok(true)
+    }
+
+    pub async fn flush(&self, sender: Sender) -> Result<(), Error> {
+        let losses_before = self.state.lock().losses.count();
+        self.drained().await;
+        self.state.lock().losses.check_flush(sender, losses_before)
     }
 
     pub fn pump(self: Arc<Self>, client: BackendClient) -> impl Future<Output = ()> + Send {
@@ -213,7 +226,10 @@ impl ProducerOutbox {
 
     fn settle(&self, partition: u32, stored: BatchResult) {
         let error = stored.as_ref().err().cloned();
-        let records = self.state.lock().queue.settle(partition, stored);
+        let records = {
+            let OutboxState { queue, losses, .. } = &mut *self.state.lock();
+            queue.settle(partition, stored, losses)
+        };
         self.room_made.notify_waiters();
         if let Some(error) = error.filter(|_| records > 0) {
             tracing::warn!(topic = self.topic.as_str(), partition, records, %error, "queued records failed");
@@ -222,10 +238,6 @@ impl ProducerOutbox {
 }
 
 impl Outbox for ProducerOutbox {
-    fn unreported_loss(&self) -> Option<&str> {
-        (self.unreported.load(Ordering::Relaxed) > 0).then_some(&self.topic)
-    }
-
     fn drained(&self) -> BoxFuture<'static, ()> {
         let results = self.state.lock().queue.last_results();
         async move {

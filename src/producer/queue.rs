@@ -3,12 +3,11 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::SetOnce;
 
+use super::losses::{Losses, Sender};
 use crate::model::chunk::{Chunk, RecordParts};
 use crate::model::error::Error;
 use crate::model::pending::Appended;
@@ -19,47 +18,10 @@ const ROOM_PER_QUEUE: usize = 2;
 
 pub(super) type BatchResult = Result<Appended, Error>;
 
-/// The first failure that one clone of a producer has not been told of yet.
-pub(super) struct Failures {
-    /// How many of the producer's clones, dropped ones too, have such a failure.
-    unreported: Arc<AtomicUsize>,
-    is_set: AtomicBool,
-    first: Mutex<Option<Error>>,
-}
-
-impl Failures {
-    pub fn new(unreported: Arc<AtomicUsize>) -> Arc<Self> {
-        Arc::new(Self { unreported, is_set: AtomicBool::new(false), first: Mutex::new(None) })
-    }
-
-    #[inline(always)]
-    pub fn take(&self) -> Result<(), Error> {
-        if self.is_set.load(Ordering::Acquire) { self.take_first() } else { Ok(()) }
-    }
-
-    #[cold]
-    fn take_first(&self) -> Result<(), Error> {
-        let mut first = self.first.lock();
-        self.is_set.store(false, Ordering::Release);
-        let Some(error) = first.take() else { return Ok(()) };
-        self.unreported.fetch_sub(1, Ordering::Relaxed);
-        Err(error)
-    }
-
-    fn note(&self, error: &Error) {
-        let mut first = self.first.lock();
-        if first.is_none() {
-            *first = Some(error.clone());
-            self.unreported.fetch_add(1, Ordering::Relaxed);
-        }
-        self.is_set.store(true, Ordering::Release);
-    }
-}
-
 /// How the caller wants to hear whether a record was stored.
 pub(super) enum ResultListener<'a> {
     Receipt(&'a mut Option<Receipt>),
-    Later(&'a Arc<Failures>),
+    Later,
 }
 
 pub(super) struct Receipt(Arc<SetOnce<BatchResult>>, usize);
@@ -74,18 +36,22 @@ impl Receipt {
 #[derive(Default)]
 struct Listeners {
     result: Arc<SetOnce<BatchResult>>,
-    senders: SmallVec<[Arc<Failures>; 1]>,
+    /// Who enqueued the records from each slot on. `None` stands for those who wait for a receipt.
+    senders: SmallVec<[(usize, Option<Sender>); 1]>,
 }
 
 impl Listeners {
     #[inline(always)]
-    fn is_last_sender(&self, sender: &Arc<Failures>) -> bool {
-        self.senders.last().is_some_and(|last| Arc::ptr_eq(last, sender))
+    fn note_sender(&mut self, slot: usize, sender: Option<Sender>) {
+        if self.senders.last().is_none_or(|(_, last)| *last != sender) {
+            self.senders.push((slot, sender));
+        }
     }
 
-    fn add_sender(&mut self, sender: &Arc<Failures>) {
-        if !self.senders.iter().rev().take(16).any(|known| Arc::ptr_eq(known, sender)) {
-            self.senders.push(sender.clone());
+    fn note_losses(&self, stored: &BatchResult, losses: &mut Losses) {
+        let mut senders = self.senders.iter().filter_map(|(_, sender)| *sender).peekable();
+        if let (Err(error), Some(_)) = (stored, senders.peek()) {
+            losses.note(error, senders);
         }
     }
 }
@@ -150,6 +116,7 @@ impl ProducerQueue {
         &mut self,
         partition: u32,
         record: RecordParts<'_>,
+        sender: Sender,
         listener: &mut ResultListener<'_>,
     ) -> bool {
         let size = record.stored_size();
@@ -165,10 +132,10 @@ impl ProducerQueue {
         let listeners = listeners.get_or_insert_default();
         match listener {
             ResultListener::Receipt(receipt) => {
-                **receipt = Some(Receipt(listeners.result.clone(), open.len()))
+                **receipt = Some(Receipt(listeners.result.clone(), open.len()));
+                listeners.note_sender(open.len(), None);
             }
-            ResultListener::Later(failures) if listeners.is_last_sender(failures) => {}
-            ResultListener::Later(failures) => listeners.add_sender(failures),
+            ResultListener::Later => listeners.note_sender(open.len(), Some(sender)),
         }
         open.push(record);
         // The buffer is not in the cache, and the unlock would wait for every miss.
@@ -191,7 +158,7 @@ impl ProducerQueue {
 
     /// Ends the partition's first batch, and all of them if it failed. Returns how many records
     /// that was.
-    pub fn settle(&mut self, partition: u32, stored: BatchResult) -> usize {
+    pub fn settle(&mut self, partition: u32, stored: BatchResult, losses: &mut Losses) -> usize {
         if stored.is_err() {
             self.seal(partition);
         }
@@ -199,9 +166,7 @@ impl ProducerQueue {
         let count = if stored.is_ok() { sealed.len().min(1) } else { sealed.len() };
         let mut records = 0;
         for (batch, stored) in sealed.drain(..count).zip(std::iter::repeat_n(stored, count)) {
-            if let Err(error) = &stored {
-                batch.listeners.senders.iter().for_each(|failures| failures.note(error));
-            }
+            batch.listeners.note_losses(&stored, losses);
             let _ = batch.listeners.result.set(stored);
             records += batch.size.records;
             self.bytes -= batch.size.bytes;
@@ -256,14 +221,16 @@ mod tests {
     fn push(queue: &mut ProducerQueue, partition: u32, count: usize) {
         for _ in 0..count {
             let record = RecordParts { value: Some(&[7; 1000]), ..RecordParts::default() };
-            queue.push(partition, record, &mut ResultListener::Receipt(&mut None));
+            let sender = Sender { clone: 0, caller: crate::actor::Caller::current() };
+            queue.push(partition, record, sender, &mut ResultListener::Receipt(&mut None));
         }
     }
 
     fn send_all(queue: &mut ProducerQueue) {
         while let Some((partition, chunk)) = queue.next_to_send() {
             assert!(chunk.capacity() <= chunk.stored_size() * 9 / 8, "{}", chunk.capacity());
-            queue.settle(partition, Ok(Appended::InARow(MessageId::new(partition, 0), 1)));
+            let stored = Ok(Appended::InARow(MessageId::new(partition, 0), 1));
+            queue.settle(partition, stored, &mut Losses::new("t".into(), Arc::default()));
         }
     }
 

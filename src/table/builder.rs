@@ -151,6 +151,12 @@ fn update<V: Default>(rows: &mut Rows<V>, key: &[u8], update: impl FnOnce(&mut V
 fn check_history(info: &TopicInfo, needs: Needs) -> Result<bool, Error> {
     let refuse =
         |reason: String| Err(Error::invalid("table", format!("topic {:?} {reason}", info.name)));
+    if let Some(age) = info.max_age {
+        return refuse(format!(
+            "drops its records after {age:?}, and no table of it could be opened from then on; \
+             create it with keep_forever() or compact()"
+        ));
+    }
     match (needs, info.is_compacted) {
         (Needs::EveryRecord, Some(true)) => {
             return refuse("is compacted, and a fold needs every record".into());
@@ -160,7 +166,7 @@ fn check_history(info: &TopicInfo, needs: Needs) -> Result<bool, Error> {
                 "may be compacted: this user lacks the DescribeConfigs right on it".into(),
             );
         }
-        (Needs::NewestOfEachKey, Some(true)) if !info.drop_oldest && info.max_age.is_none() => {
+        (Needs::NewestOfEachKey, Some(true)) if !info.drop_oldest => {
             return Ok(true);
         }
         _ => {}

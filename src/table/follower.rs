@@ -141,7 +141,7 @@ impl<T: 'static, V, A: FnMut(&mut Rows<V>, &[u8], T, &Record)> Follower<T, V, A>
         // Under the same lock, so that nobody reads a row that was left half changed.
         applied
             .map_err(|panic| Error::panicked(&*panic))
-            .inspect_err(|error| *rows = Err(error.clone()))
+            .inspect_err(|error| *rows = Err(self.table.failure(error.clone())))
     }
 }
 
@@ -157,10 +157,19 @@ impl<V> TableShared<V> {
         self.read(|_| ())
     }
 
+    /// What its readers are told. The cause alone could pass for a fault of the record that one of
+    /// them is handling.
+    pub(super) fn failure(&self, cause: Error) -> Error {
+        match cause {
+            Error::Closed => cause,
+            _ => Error::TableFailed { topic: self.topic.to_string(), cause: Box::new(cause) },
+        }
+    }
+
     /// The first reason stands.
     fn fail(&self, error: Error) {
         if self.check().is_ok() {
-            *self.rows.write() = Err(error);
+            *self.rows.write() = Err(self.failure(error));
         }
         self.progress.send_modify(|_| ());
         self.changes.send_replace(());

@@ -48,8 +48,9 @@ type Rows<V> = HashMap<Vec<u8>, V>;
 /// # #[cfg(not(feature = "json"))] fn main() {}
 /// ```
 ///
-/// A table that can no longer be right fails, and every method then gives the reason: it has missed
-/// records, one has no key or does not decode, its fold has panicked, or its topic or broker is gone.
+/// A table that can no longer be right fails, and every method then gives [`Error::TableFailed`]: it has missed
+/// records, one has no key or does not decode, its fold has panicked, or its topic is gone.
+/// Once its broker is gone, they give [`Error::Closed`].
 pub struct Table<V> {
     shared: Arc<TableShared<V>>,
     changes: watch::Receiver<()>,
@@ -84,7 +85,7 @@ impl Table<()> {
 impl<V: Send + Sync + 'static> Table<V> {
     /// Each key's newest value. It resolves once it has read all there is.
     ///
-    /// It is refused if the topic has lost records in any way but compaction.
+    /// It is refused if the topic's records expire, or it has lost some in any way but compaction.
     pub async fn latest(broker: &Addr<Broker>, topic: &Topic<V>) -> Result<Self, Error> {
         Table::builder(broker, topic).latest().await
     }
@@ -92,7 +93,7 @@ impl<V: Send + Sync + 'static> Table<V> {
     /// Each key's values, folded in order into a `V` that begins as its default. It resolves once it
     /// has read all there is. `fold` runs on the broker's thread, so keep it quick.
     ///
-    /// It is refused if the topic is compacted or has lost records.
+    /// It is refused if the topic is compacted, its records expire, or it has lost some.
     pub async fn fold<T: 'static>(
         broker: &Addr<Broker>,
         topic: &Topic<T>,
@@ -146,7 +147,7 @@ impl<V> Table<V> {
         self.shared.check()?;
         let info = client.ask_topic(topic, TopicRequest::Describe).await?;
         if info.incarnation != *incarnation {
-            return Err(Error::replaced_topic(topic));
+            return Err(self.shared.failure(Error::replaced_topic(topic)));
         }
         let mut progress = progress.subscribe();
         loop {

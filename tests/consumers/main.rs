@@ -11,6 +11,7 @@ mod cut_letters;
 mod dead_letters;
 mod failures;
 mod fixture;
+mod losses;
 mod out_of_range;
 mod paced_shutdown;
 mod pacing;

@@ -1,27 +1,45 @@
 //! What a shutdown waits for when consumers are waiting too.
 
-use partix::{Consumer, CreateTopic, Delivery, Error, Nack, Publish, Redrive, Shutdown};
+use partix::{
+    Backlog, CaughtUp, Consumer, CreateTopic, Delivery, Error, Nack, Publish, Redrive, Shutdown,
+};
 use tokio::time::sleep;
 
 use crate::fixture::*;
 use crate::pacing::{Timeline, throttled, timed, timed_batches};
 
-/// The commit and the number of records left, for each partition that has any.
-async fn shut_down(f: &Fixture) -> Result<Vec<(u64, u64)>, Error> {
-    let report = ask(&f.broker, Shutdown::within(MINUTE)).await?;
-    Ok(report.backlog.iter().map(|left| (left.committed, left.records)).collect())
+/// The commit and the number of records left, for each partition that has any. They are the error
+/// if they were a running consumer's to handle.
+async fn shut_down(f: &Fixture) -> Result<Vec<(u64, u64)>, Vec<(u64, u64)>> {
+    let sizes = |left: &[Backlog]| left.iter().map(|it| (it.committed, it.records)).collect();
+    match ask(&f.broker, Shutdown::within(MINUTE)).await {
+        Ok(report) => Ok(sizes(&report.backlog)),
+        Err(Error::Unfinished { left, .. }) => Err(sizes(&left)),
+        Err(error) => panic!("{error}"),
+    }
 }
 
 #[actix::test]
-async fn it_handles_what_is_due_and_reports_the_rest_as_backlog_at_once() {
+async fn it_waits_for_a_delayed_record_that_falls_due_in_time() {
+    let f = Fixture::filled(1).await;
+    let (_, calls) = timed(f.consumer().delay(2 * SECOND), None).await;
+    let caught_up = f.broker.send(CaughtUp);
+    assert_eq!((shut_down(&f).await, calls.times()), (Ok(vec![]), vec![2]));
+    assert_eq!(caught_up.await, Ok(Ok(())));
+}
+
+#[actix::test]
+async fn it_handles_what_is_due_and_fails_at_once_for_what_will_not_be() {
     let f = Fixture::new(CreateTopic::new(TOPIC, 2)).await;
     f.fill(0, 0..5_000).await;
     f.fill(1, 0..1).await;
-    sleep(11 * SECOND).await;
+    sleep(11 * MINUTE).await;
     f.fill(0, 0..3).await;
-    let (_, calls) = timed(f.consumer().delay(10 * SECOND), None).await;
-    assert_eq!(shut_down(&f).await, Ok(vec![(5_000, 3)]));
+    let (_, calls) = timed(f.consumer().delay(10 * MINUTE), None).await;
+    let caught_up = f.broker.send(CaughtUp);
+    assert_eq!(shut_down(&f).await, Err(vec![(5_000, 3)]));
     assert_eq!((calls.entries().len(), calls.now()), (5_001, 0));
+    assert!(matches!(caught_up.await, Ok(Err(Error::Unfinished { .. }))));
 }
 
 #[actix::test]
@@ -40,7 +58,7 @@ async fn it_waits_out_a_pause_that_ends_in_time_and_reports_one_that_does_not() 
     let (_, soon) = timed(member("soon"), throttled(5 * SECOND)).await;
     let (_, held) = timed(member("held"), throttled(2 * MINUTE)).await;
     let (_, one_key) = timed(member("one-key"), Some(Nack::retry("later").after(2 * MINUTE))).await;
-    assert_eq!(shut_down(&f).await, Ok(vec![(0, 2), (0, 2)]));
+    assert_eq!(shut_down(&f).await, Err(vec![(0, 2), (0, 2)]));
     assert_eq!([soon.times(), held.times(), one_key.times()], [vec![0, 5, 5], vec![0], vec![0, 0]]);
     assert_eq!(soon.now(), 5);
 }
@@ -49,10 +67,7 @@ async fn it_waits_out_a_pause_that_ends_in_time_and_reports_one_that_does_not() 
 async fn records_that_the_rate_limit_keeps_past_the_deadline_are_unfinished() {
     let f = Fixture::filled(5).await;
     let (_, calls) = timed(f.consumer().rate_limit(1, 25 * SECOND), None).await;
-    let Err(Error::Unfinished { left, .. }) = shut_down(&f).await else {
-        panic!("nothing is left")
-    };
-    assert_eq!((calls.times(), left[0].records), (vec![0, 25, 50], 2));
+    assert_eq!((shut_down(&f).await, calls.times()), (Err(vec![(3, 2)]), vec![0, 25, 50]));
 }
 
 #[actix::test]
@@ -79,7 +94,7 @@ async fn a_hold_that_begins_meanwhile_parks_every_partition_in_line() {
         verdicts.next().unwrap().map_or(Ok(()), Err)
     })
     .await;
-    assert_eq!((shut_down(&f).await.unwrap().iter().map(|it| it.1).sum(), clock.now()), (6, 2));
+    assert_eq!((shut_down(&f).await.unwrap_err().iter().map(|it| it.1).sum(), clock.now()), (6, 2));
 }
 
 #[actix::test]
@@ -104,5 +119,5 @@ async fn a_transform_whose_outputs_are_stuck_behind_such_a_record_is_parked() {
         }
     });
     start.await.unwrap();
-    assert_eq!((shut_down(&f).await, clock.now()), (Ok(vec![(0, 200)]), 0));
+    assert_eq!((shut_down(&f).await, clock.now()), (Err(vec![(0, 200)]), 0));
 }

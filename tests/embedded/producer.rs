@@ -124,10 +124,14 @@ async fn a_failure_reaches_send_and_is_not_repeated_by_flush() {
 }
 
 #[actix::test]
-async fn a_failure_reaches_flush_once() {
-    let (_log, producer) = full_topic(1).await;
+async fn a_failure_reaches_every_flush_until_the_record_is_sent_again() {
+    let (log, producer) = full_topic(1).await;
     producer.enqueue(value(HELD)).await.unwrap();
     assert_eq!(blamed(producer.flush().await).as_deref(), Some("slow"));
+    assert_eq!(blamed(producer.flush().await).as_deref(), Some("slow"));
+
+    log.commit("slow", 0, HELD).await;
+    producer.enqueue(value(HELD)).await.unwrap();
     assert_eq!(producer.flush().await, Ok(()));
 }
 
@@ -140,7 +144,7 @@ async fn a_failure_reaches_an_enqueue_that_waits_for_room_and_it_queues_nothing(
     assert_eq!(blamed(producer.enqueue(value(HELD + 5)).await).as_deref(), Some("slow"));
 
     log.commit("slow", 0, HELD).await;
-    assert_eq!(producer.flush().await, Ok(()));
+    assert!(blamed(producer.flush().await).is_some());
     assert_eq!(log.held(0).await.end, HELD);
 }
 
@@ -175,14 +179,14 @@ async fn a_failure_spares_what_is_queued_for_other_partitions() {
 }
 
 #[actix::test]
-async fn clones_hear_only_of_their_own_failures() {
+async fn the_flush_of_any_clone_covers_them_all() {
     let (_log, first) = full_topic(1).await;
     let (second, bystander) = (first.clone(), first.clone());
     first.enqueue(value(HELD)).await.unwrap();
     second.enqueue(value(HELD + 1)).await.unwrap();
 
-    assert_eq!(bystander.flush().await, Ok(()));
-    assert_eq!(first.clone().flush().await, Ok(()));
+    assert!(blamed(bystander.flush().await).is_some());
+    assert!(blamed(first.clone().flush().await).is_some());
     assert!(blamed(first.flush().await).is_some());
     assert!(blamed(second.flush().await).is_some());
 }

@@ -57,10 +57,10 @@ async fn a_table_is_no_group_and_lets_nothing_be_evicted() -> Result<(), Error> 
 }
 
 #[actix::test]
-async fn what_a_table_has_read_stays_after_it_expires_and_shutdown_fails_it() -> Result<(), Error> {
+async fn a_shutdown_closes_a_table() -> Result<(), Error> {
     tokio::time::pause();
     let broker = Broker::default().start();
-    broker.send(CreateTopic::new("t", 1).max_age(Duration::from_secs(1))).await??;
+    broker.send(CreateTopic::new("t", 1)).await??;
     let mut table = counts(&broker).await?;
     for _ in 0..2 {
         broker.send(Publish::new("t", "v").key("k")).await??;

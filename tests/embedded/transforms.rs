@@ -169,6 +169,6 @@ async fn a_redrive_that_ended_while_its_outputs_waited_for_room_stores_none() ->
     let again = actix::spawn(broker.send(Redrive::new("in", "g")));
     tokio::time::sleep(moment).await;
     broker.send(Commit::new("out", "reader", 0, 1)).await??;
-    assert_eq!((again.await.unwrap()??, end(&broker, "out").await?), (1, 2));
+    assert_eq!((again.await.unwrap()??.handled, end(&broker, "out").await?), (1, 2));
     Ok(())
 }

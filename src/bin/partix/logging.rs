@@ -38,5 +38,12 @@ pub fn warn(line: impl Display) {
 }
 
 pub fn fatal(error: &anyhow::Error) {
-    say(format_args!("error: {error:#}"));
+    say(format_args!("error: {}", explain(error)));
+}
+
+/// An error with its causes. What lies beneath one of partix's own only sorts it.
+pub fn explain(error: &anyhow::Error) -> String {
+    let own = error.chain().position(|cause| cause.is::<partix::Error>());
+    let causes = error.chain().take(own.map_or(usize::MAX, |own| own + 1));
+    Vec::from_iter(causes.map(ToString::to_string)).join(": ")
 }

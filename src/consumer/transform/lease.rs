@@ -19,7 +19,7 @@ use crate::consumer::shared::{BrokerLink, Finished, WorkerShared};
 use crate::lease::{AtomicCommit, Fetched, Lease, LeaseError};
 use crate::message::fault::Operation;
 use crate::model::chunk::{ReadSize, Run, Runs};
-use crate::model::error::{Error, RefusedFor};
+use crate::model::error::{Error, RefusedFor, Trouble};
 use crate::model::time::Backoff;
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(10), cap: Duration::from_secs(1) };
@@ -142,6 +142,7 @@ impl<'a> TransformLease<'a> {
             (_, None) if is_final || matches!(error, Error::Full { .. } | Error::Busy { .. }) => {
                 self.most_outputs = (sent.slice.count.min(self.most_outputs) / 2).max(1);
             }
+            (_, Some((_, false))) if error.trouble() == Trouble::SetUp => self.stall(&error),
             (_, Some((job, is_letter))) if is_final && sent.is_alone => {
                 return Err(self.blame(job, is_letter, error));
             }

@@ -20,8 +20,10 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         let (topic, group) = (consumer.settings.topic.as_str(), consumer.settings.group.as_str());
         let (retry, error, now) = (&consumer.settings.retry, nack.to_string(), Instant::now());
         self.shared.note_failure(offset, self.finished_to, &error);
-        if let Some(refusal) = nack.ends_consumer() {
-            return self.stop_with_error(refusal.clone());
+        if nack.kind() == NackKind::EndsConsumer {
+            let (partition, attempts) = (*partition, self.schedule.retry_state(id).spent + 1);
+            let wrapped = Error::Handler { partition, offset, attempts, reason: error };
+            return self.stop_with_error(nack.own_error().cloned().unwrap_or(wrapped));
         }
         if let Some(time) = nack.asked_hold() {
             self.shared.hold_all_calls(time);

@@ -64,13 +64,12 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         self.take_in(runs, next);
     }
 
-    /// A broker that is closing waits for no record that was not due when it began to. If the worker
-    /// went on to such a record, the broker could close in the middle of the call.
+    /// A broker that is closing waits for no record that falls due after its deadline.
     pub(super) fn next_release(&self) -> Option<Instant> {
         let closing = self.shared.consumer.closing.get();
         self.delay
             .due()
-            .filter(|&due| self.is_working() && closing.is_none_or(|it| due <= it.since))
+            .filter(|&due| self.is_working() && closing.is_none_or(|it| due <= it.deadline))
     }
 
     fn on_out_of_range(&mut self, bounds: Bounds) {

@@ -2,10 +2,10 @@
 
 mod full;
 mod text;
-
-use std::fmt;
+mod trouble;
 
 pub(crate) use self::full::FullOf;
+pub(crate) use self::trouble::Trouble;
 use super::position::Bounds;
 use super::report::Backlog;
 
@@ -295,29 +295,12 @@ pub enum Measured {
 pub enum RefusedFor {
     Right,
     Size,
+    /// Anything else about a record, such as its timestamp.
+    Content,
     /// These two are the listener's, to a Kafka producer.
     Sequence,
     Epoch,
     Other,
-}
-
-/// The source of every transient error. A wrapper such as `anyhow::Error` hides the type of the error
-/// that it holds, but still passes on that error's source.
-#[derive(Debug)]
-pub(crate) struct Transient;
-
-impl fmt::Display for Transient {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("this may pass")
-    }
-}
-
-impl std::error::Error for Transient {}
-
-impl std::error::Error for Error {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.is_transient().then_some(&Transient)
-    }
 }
 
 impl Error {
@@ -325,16 +308,7 @@ impl Error {
     ///
     /// In a handler, `?` turns such an error into [`Nack::unavailable`](crate::Nack::unavailable).
     pub fn is_transient(&self) -> bool {
-        use Error::{Busy, Closed, Full, OutcomeUnknown, Timeout, Unavailable};
-        matches!(
-            self,
-            Full { .. }
-                | Busy { .. }
-                | Unavailable { .. }
-                | OutcomeUnknown { .. }
-                | Closed
-                | Timeout
-        )
+        self.trouble() == Trouble::Passing
     }
 
     pub(crate) fn invalid(input: &'static str, reason: impl Into<String>) -> Self {
@@ -385,6 +359,13 @@ impl Error {
     pub(crate) fn out_of_range(topic: &str, partition: u32, offset: u64, bounds: Bounds) -> Self {
         let Bounds { earliest, end } = bounds;
         Self::OffsetOutOfRange { topic: topic.into(), partition, offset, earliest, end }
+    }
+
+    pub(crate) fn paused_clock() -> Self {
+        let reason = "tokio's clock is paused here, but not on other threads, so their delays and \
+            timeouts would not follow it; use #[actix::test] with tokio::time::pause(), and start \
+            an embedded broker in it with neither own_thread() nor arbiters()";
+        Self::invalid("runtime", reason)
     }
 
     pub(crate) fn no_thread(error: std::io::Error) -> Self {

@@ -20,12 +20,14 @@ mod reading;
 mod refusals;
 mod searching;
 mod seeking;
+mod set_up;
 mod settings;
 mod streams;
 mod tables;
 mod topics;
 mod traces;
 mod transforms;
+mod unfinished;
 mod worked_examples;
 
 use std::ops::Range;

@@ -4,13 +4,13 @@ use std::future::ready;
 
 use actix::Addr;
 use partix::{
-    Broker, CaughtUp, Codec, Consumer, CreateTopic, DeleteTopic, DescribeConsumer, DescribeTopic,
-    Error, NewRecord, Producer, Publish, PublishBatch, Table, Topic,
+    Batch, Broker, CaughtUp, Codec, Consumer, CreateTopic, DeleteTopic, Delivery, DescribeConsumer,
+    DescribeTopic, Error, Lag, NewRecord, Producer, Publish, PublishBatch, Table, Topic,
 };
 
 use super::ask;
 use crate::backend::{broker, unique};
-use crate::common::in_time;
+use crate::common::{Journal, in_time};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -84,7 +84,7 @@ async fn a_record_that_cannot_be_used_fails_the_table_by_name_unless_it_is_to_be
     for (key, value, cause) in
         [(Some("k"), "x", "record p0:1: invalid digit"), (None, "1", "record p0:1 of topic")]
     {
-        let (broker, topic) = numbers(1, |topic| topic).await?;
+        let (broker, topic) = numbers(1, CreateTopic::keep_forever).await?;
         ask(&broker, Publish::new(&topic, 1).key("k")).await?;
         let mut open = sums(&broker, &topic).await?;
         ask(&broker, key.into_iter().fold(Publish::new(topic.name(), value), Publish::key)).await?;
@@ -99,18 +99,23 @@ async fn a_record_that_cannot_be_used_fails_the_table_by_name_unless_it_is_to_be
     Ok(())
 }
 
+fn cause(failure: Result<(), Error>) -> Error {
+    let Err(Error::TableFailed { cause, .. }) = failure else { panic!("{failure:?}") };
+    *cause
+}
+
 #[actix::test]
 async fn a_table_fails_with_its_fold_or_its_topic() -> Result<(), Error> {
-    let (broker, topic) = numbers(1, |topic| topic).await?;
+    let (broker, topic) = numbers(1, CreateTopic::keep_forever).await?;
     let mut bytes = in_time(Table::builder(&broker, topic.name()).latest_bytes()).await?;
     let mut dividing = in_time(Table::fold(&broker, &topic, |it: &mut i64, by| *it /= by)).await?;
     ask(&broker, Publish::new(&topic, 0).key("k")).await?;
-    assert!(matches!(in_time(dividing.changed()).await, Err(Error::Panicked { .. })));
+    assert!(matches!(cause(in_time(dividing.changed()).await), Error::Panicked { .. }));
     in_time(bytes.changed()).await?;
     assert_eq!(bytes.get("k")?, Some(b"0".to_vec()));
 
     ask(&broker, DeleteTopic::new(&topic)).await?;
-    assert!(matches!(in_time(bytes.changed()).await, Err(Error::UnknownTopic { .. })));
+    assert!(matches!(cause(in_time(bytes.changed()).await), Error::UnknownTopic { .. }));
     assert!(bytes.get("k").is_err());
     Ok(())
 }
@@ -130,20 +135,46 @@ async fn a_compacted_topic_refuses_a_fold_and_a_record_with_no_key() -> Result<(
     Ok(())
 }
 
-#[actix::test]
-async fn a_typed_handler_says_that_a_tombstone_is_what_it_cannot_decode() -> Result<(), Error> {
-    let (broker, topic) = numbers(1, |topic| topic).await?;
+/// Key "k" is set and then deleted.
+async fn deleted() -> Result<(Addr<Broker>, Topic<i64>), Error> {
+    let (broker, topic) = numbers(1, CreateTopic::compact).await?;
     ask(&broker, Publish::new(&topic, 1).key("k")).await?;
     ask(&broker, Publish::tombstone(&topic, "k")).await?;
+    Ok((broker, topic))
+}
+
+#[actix::test]
+async fn a_typed_consumer_that_cannot_take_a_deletion_ends_before_it() -> Result<(), Error> {
+    let (broker, topic) = deleted().await?;
     let builder = || Consumer::builder(&broker, &topic, unique("group"));
     for consumer in [
         in_time(builder().start(|_| ready(Ok(())))).await?,
         in_time(builder().start_batched(2, |_| ready(Ok(())))).await?,
     ] {
-        ask(&consumer, CaughtUp).await?;
+        let error = ask(&consumer, CaughtUp).await.unwrap_err().to_string();
+        assert!(error.contains("p0:1") && error.contains("with_deletions"), "{error}");
         let info = ask(&consumer, DescribeConsumer).await?;
-        assert_eq!((info.handled, info.dead_letters), (1, 1));
-        assert!(info.last_error.unwrap().contains("a tombstone has no value"));
+        assert!(info.dead_letters == 0 && ask(&broker, Lag::new(&topic, info.group)).await? > 0);
     }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_typed_consumer_can_be_given_deletions() -> Result<(), Error> {
+    let ((broker, topic), seen) = (deleted().await?, Journal::new());
+    let builder = || Consumer::builder(&broker, &topic, unique("group")).with_deletions();
+    let journal = seen.clone();
+    let each = move |delivery: Delivery<Option<i64>>| {
+        journal.push(vec![delivery.into_payload()]);
+        ready(Ok(()))
+    };
+    ask(&in_time(builder().start(each)).await?, CaughtUp).await?;
+    let journal = seen.clone();
+    let together = move |batch: Batch<Option<i64>>| {
+        journal.push(batch.payloads().to_vec());
+        ready(Ok(()))
+    };
+    ask(&in_time(builder().start_batched(2, together)).await?, CaughtUp).await?;
+    assert_eq!(seen.entries().concat(), [Some(1), None, Some(1), None]);
     Ok(())
 }

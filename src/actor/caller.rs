@@ -1,0 +1,46 @@
+//! Telling apart those who use one shared handle.
+
+use std::cell::Cell;
+
+thread_local! {
+    /// The offset of the record whose handler is running on this thread, if one is.
+    static RUNNING_CALL: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// A task, or one of the handler calls that overlap in a worker's task.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Caller {
+    task: Option<tokio::task::Id>,
+    /// Code outside any task is known by its thread.
+    thread: usize,
+    call: Option<u64>,
+}
+
+/// The call's step ends when this is dropped.
+pub(crate) struct InCall;
+
+impl Caller {
+    #[inline]
+    pub fn current() -> Self {
+        let task = tokio::task::try_id();
+        RUNNING_CALL.with(|call| Self {
+            task,
+            thread: if task.is_none() { std::ptr::from_ref(call).addr() } else { 0 },
+            call: call.get(),
+        })
+    }
+
+    /// Begins a step of the call for the record at `offset`.
+    #[inline]
+    pub fn enter_call(offset: u64) -> InCall {
+        RUNNING_CALL.set(Some(offset));
+        InCall
+    }
+}
+
+impl Drop for InCall {
+    #[inline]
+    fn drop(&mut self) {
+        RUNNING_CALL.set(None);
+    }
+}
