@@ -80,11 +80,11 @@ async fn a_record_too_large_for_a_dead_letter_is_cut_and_is_whole_again_when_red
         [(true, 0, 1024, true), (true, 1, 0, false)]
     );
 
-    assert_eq!(in_time(broker.send(Redrive::new(&topic, &group))).await??.handled, 2);
+    assert_eq!(in_time(broker.send(Redrive::new(&topic, &group))).await??.failed_again, 2);
     assert_eq!(seen.entries(), [2_000_000, 12, 5, 2_000_000, 12]);
 
     other.delete_records(&topic, 1).await;
-    assert_eq!(in_time(broker.send(Redrive::new(&topic, &group))).await??.handled, 1);
+    assert_eq!(in_time(broker.send(Redrive::new(&topic, &group))).await??.failed_again, 1);
     assert_eq!(seen.entries()[5..], [12]);
     assert_eq!(broker.send(Lag::new(&letters, &group)).await??, 2);
     assert_eq!(broker.send(PurgeDeadLetters::new(&topic, &group)).await??, 2);

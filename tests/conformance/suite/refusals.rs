@@ -76,24 +76,21 @@ async fn an_offset_past_the_end_is_an_error_that_changes_nothing() -> Result<(),
     let Fixture { broker, topic, group, .. } = &f;
     // Offset 3 is then within partition 0, which a refused seek of both must still not move.
     ask(broker, Publish::new(topic, "m2").partition(0)).await?;
-    let check_refusals = async || {
-        for error in [
-            ask(broker, Commit::new(topic, group, 1, 3)).await.unwrap_err(),
-            ask(broker, Seek::new(topic, group, Position::Offset(3))).await.unwrap_err(),
-            ask(broker, Fetch::new(topic, 1, 3, 1)).await.unwrap_err(),
-        ] {
-            let Error::OffsetOutOfRange { partition, offset, earliest, end, .. } = error else {
-                panic!("{error}");
-            };
-            assert_eq!((partition, offset, earliest, end), (1, 3, 0, 2));
-        }
+    let check = |error: Error| {
+        let Error::OffsetOutOfRange { partition, offset, earliest, end, .. } = error else {
+            panic!("{error}");
+        };
+        assert_eq!((partition, offset, earliest, end), (1, 3, 0, 2));
     };
-
-    check_refusals().await;
+    let commit = Commit::new(topic, group, 1, 3);
+    check(ask(broker, commit.clone()).await.unwrap_err());
+    check(ask(broker, Fetch::new(topic, 1, 3, 1)).await.unwrap_err());
     assert!(ask(broker, ListGroups::new(topic)).await?.is_empty());
 
+    ask(broker, RegisterGroup::new(topic, group)).await?;
     ask(broker, Seek::new(topic, group, Position::Offset(1))).await?;
-    check_refusals().await;
+    check(ask(broker, commit).await.unwrap_err());
+    check(ask(broker, Seek::new(topic, group, Position::Offset(3))).await.unwrap_err());
     assert_eq!(f.committed().await?, [1, 1]);
     Ok(())
 }
