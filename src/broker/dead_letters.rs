@@ -65,6 +65,9 @@ impl Broker {
             target.check()?;
             let letters = DeadLetters::new(client, target);
             letters.check_origin().await?;
+            if members.is_empty() {
+                letters.check_group().await?;
+            }
             Ok(letters)
         }
     }

@@ -51,6 +51,27 @@ impl DeadLetters {
         }
     }
 
+    /// Refuses a misspelt group, which would seem to have no letters. Letters outlive their group.
+    pub async fn check_group(&self) -> Result<(), Error> {
+        if self.has_had_letters().await? {
+            return Ok(());
+        }
+        let DeadLetterTarget { origin, group, .. } = &self.target;
+        let describe = |reply| GroupRequest::Describe { must_exist: true, reply };
+        self.client.ask_group(origin, group, describe).await.map(drop)
+    }
+
+    /// A default topic is the group's own. In a chosen one, its first letter leaves a cursor.
+    async fn has_had_letters(&self) -> Result<bool, Error> {
+        if self.target.is_chosen() {
+            return Ok(self.cursor(true).await?.is_some());
+        }
+        match self.client.ask_topic(&self.target.topic, TopicRequest::Describe).await {
+            Err(Error::UnknownTopic { .. }) => Ok(false),
+            described => described.map(|_| true),
+        }
+    }
+
     /// Moves the cursor past the chosen letters, and returns how many there were.
     pub async fn purge(&self, choice: LetterChoice) -> Result<u64, Error> {
         let budget = ScanBudget::new(MOST_COUNTED, Instant::now() + COUNTING_TIME);

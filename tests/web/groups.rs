@@ -75,9 +75,26 @@ async fn dead_letters_are_listed_until_they_are_redriven() {
     commit.await.assert_refused(409, "running consumers").await;
 
     let redriven = http.send("POST /topics/t/groups/g/redrive", "").await.json(200).await;
-    assert_eq!(redriven, json!({ "redriven": 2 }));
+    assert_eq!(redriven, json!({ "redriven": 2, "handled": 2, "failed_again": 0 }));
     let page = http.get("/topics/t/groups/g/dead-letters").await.json(200).await;
     assert_eq!(page, json!({ "dead_letters": [], "more": false }));
+}
+
+#[actix::test]
+async fn a_misspelt_group_is_refused_and_not_created() {
+    let site = Site::start().await;
+    site.http.send("PUT /topics/t/groups/billing", "").await.text(201).await;
+    for (request, body, status, words) in [
+        ("POST /topics/t/groups/biling/seek", r#"{"to": "earliest"}"#, 404, "no group"),
+        ("GET /topics/t/groups/biling/dead-letters", "", 404, "no group"),
+        ("DELETE /topics/t/groups/biling/dead-letters", "", 404, "no group"),
+        ("POST /topics/t/groups/biling/redrive", "", 409, "no running consumer"),
+    ] {
+        site.http.send(request, body).await.assert_refused(status, words).await;
+    }
+    let groups = site.http.get("/topics/t/groups").await.json(200).await;
+    assert_eq!(groups, json!({ "groups": ["billing"] }));
+    site.http.get("/topics/t/groups/billing/dead-letters").await.json(200).await;
 }
 
 #[actix::test]

@@ -99,7 +99,6 @@ pub fn run(mut arguments: DeadLettersArguments, api: &Api, output: &mut Output) 
     );
     let summaries = api.groups(Some(group))?.groups;
     let summary = summaries.into_iter().find(|summary| summary.topic == *topic);
-    let is_listed = summary.is_some();
     match (&arguments.dead_letter_topic, summary.and_then(|it| it.dead_letter_topic)) {
         (Some(given), Some(own)) if arguments.action == Action::Redrive && *given != own => {
             bail!("group {group:?} redrives only from its own dead-letter topic, {own:?}")
@@ -109,13 +108,6 @@ pub fn run(mut arguments: DeadLettersArguments, api: &Api, output: &mut Output) 
     }
 
     let shown = show(&arguments, api, output)?;
-    // Letters outlive their group, so only a group with none is taken for a misspelling.
-    if shown.log.is_none()
-        && !is_listed
-        && api.get_if_any::<Value>(&Route::group(topic, group))?.is_none()
-    {
-        return Err(api.missing_group(Some(topic), group));
-    }
     if let Some(id) = shown.missing {
         bail!(
             "group {group:?} has no dead letter {id:?}, so nothing was changed; \
@@ -162,7 +154,8 @@ fn show(arguments: &DeadLettersArguments, api: &Api, output: &mut Output) -> Res
         let route = letters_route(arguments).with("max", room).with_any("cursor", cursor);
         let page = match api.get::<Page>(&route) {
             Err(error) if Refusal::status_of(&error) == Some(404) => {
-                return Err(api.topic(&arguments.topic).err().unwrap_or(error));
+                api.topic(&arguments.topic)?;
+                return Err(api.missing_group(Some(&arguments.topic), &arguments.group));
             }
             page => page?,
         };

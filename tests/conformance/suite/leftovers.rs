@@ -3,8 +3,8 @@
 use std::future::ready;
 
 use partix::{
-    CaughtUp, Committed, CreateTopic, DeleteTopic, Delivery, Error, ListGroups, Nack, Position,
-    PurgeDeadLetters, Redrive, RegisterGroup, Seek,
+    CaughtUp, Committed, CreateTopic, DeleteGroup, DeleteTopic, Delivery, Error, ListDeadLetters,
+    ListGroups, Nack, Position, PurgeDeadLetters, Redrive, RegisterGroup, Seek,
 };
 
 use super::{Fixture, ask, stop};
@@ -48,7 +48,7 @@ async fn a_deleted_topics_letters_can_still_be_purged() -> Result<(), Error> {
 }
 
 #[actix::test]
-async fn a_seek_that_needs_its_group_to_exist_creates_none() -> Result<(), Error> {
+async fn a_seek_of_an_unknown_group_is_refused_and_creates_none() -> Result<(), Error> {
     let f = Fixture::filled(1, 3).await?;
     let seek = Seek::new(&f.topic, &f.group, Position::Latest);
     let refused = ask(&f.broker, seek.clone()).await;
@@ -58,5 +58,29 @@ async fn a_seek_that_needs_its_group_to_exist_creates_none() -> Result<(), Error
     ask(&f.broker, RegisterGroup::new(&f.topic, &f.group)).await?;
     ask(&f.broker, seek).await?;
     assert_eq!(f.committed().await?, [3]);
+    Ok(())
+}
+
+#[actix::test]
+async fn the_letters_of_a_misspelt_group_are_an_error_but_a_deleted_groups_are_not()
+-> Result<(), Error> {
+    for letters in [None, Some(unique("failed"))] {
+        let f = Fixture::filled(1, 2).await?;
+        let letters = letters.unwrap_or(format!("{}.{}.dlq", f.topic, f.group));
+        let list = ListDeadLetters::new(&f.topic, &f.group).dead_letter_topic(&letters);
+        let purge = PurgeDeadLetters::new(&f.topic, &f.group).dead_letter_topic(&letters);
+        let listed = ask(&f.broker, list.clone()).await;
+        assert!(matches!(listed, Err(Error::UnknownGroup { .. })), "{listed:?}");
+        let purged = ask(&f.broker, purge.clone()).await;
+        assert!(matches!(purged, Err(Error::UnknownGroup { .. })), "{purged:?}");
+
+        let builder = f.consumer().dead_letter_topic(&letters);
+        let consumer = in_time(builder.start(|_: Delivery| ready(Err(Nack::reject("no"))))).await?;
+        ask(&consumer, CaughtUp).await?;
+        stop(&consumer).await?;
+        ask(&f.broker, DeleteGroup::new(&f.topic, &f.group)).await?;
+        assert_eq!(ask(&f.broker, list).await?.letters.len(), 2);
+        assert_eq!(ask(&f.broker, purge).await?, 2);
+    }
     Ok(())
 }
