@@ -106,7 +106,7 @@ impl DeadLetterWriter {
         let spec = CreateTopic {
             budget: origin.budget.map(|budget| budget.saturating_add(added)),
             replication: origin.replication,
-            ..CreateTopic::new(&target.topic, 1).keep_forever()
+            ..CreateTopic::new(&target.topic, 1).keep_forever().or_any_existing()
         };
         client.ask(|reply| Request::CreateTopic(spec, reply)).await.map(drop)
     }

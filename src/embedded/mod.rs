@@ -14,6 +14,7 @@ mod atomic;
 mod compactor;
 mod log;
 mod memory;
+mod new_topic;
 mod sequences;
 mod state;
 mod survey;
@@ -21,7 +22,7 @@ mod survey;
 #[cfg(test)]
 mod crash_tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -36,7 +37,7 @@ use self::crash_tests::crash_point;
 use self::memory::MemoryPool;
 use self::state::TopicCommand;
 use self::survey::survey;
-use crate::actor::{ASKED_AT_ONCE, Counters, ask};
+use crate::actor::{ASKED_AT_ONCE, Counters, Reply, ask};
 use crate::backend::{Backend, Capabilities, Leftovers, MemoryUse, Request, TopicRequest};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
@@ -50,6 +51,8 @@ fn crash_point(_: &str) {}
 
 pub(crate) struct Embedded {
     topics: BTreeMap<Name, Addr<TopicSupervisor>>,
+    /// Those that were made with `keep_forever`, which a topic's description does not say.
+    kept_forever: BTreeSet<Name>,
     limits: Limits,
     memory: Rc<SharedMemory>,
     counters: Arc<Counters>,
@@ -65,6 +68,7 @@ impl Embedded {
     pub fn new(limits: Limits, counters: Arc<Counters>, arbiters: Vec<Arbiter>) -> Self {
         Self {
             topics: BTreeMap::new(),
+            kept_forever: BTreeSet::new(),
             memory: SharedMemory::new(MemoryPool::new(&limits)),
             limits,
             counters,
@@ -75,10 +79,26 @@ impl Embedded {
         }
     }
 
-    fn create(&mut self, spec: CreateTopic) -> Result<bool, Error> {
-        if self.topics.contains_key(&spec.topic) {
-            return Ok(false);
+    fn create(&mut self, spec: CreateTopic, reply: Reply<bool>) {
+        let spec = match new_topic::apply_kafka_settings(spec, &self.limits) {
+            Ok(spec) => spec,
+            Err(error) => return reply.fail(error),
+        };
+        match self.topics.get(&spec.topic) {
+            None => reply.send(self.launch(spec).map(|()| true)),
+            Some(_) if spec.takes_any_existing => reply.send(Ok(false)),
+            Some(topic) => {
+                // The topic is asked, since a Kafka client may have changed its policy.
+                let described = ask(topic, |it| TopicCommand::Request(TopicRequest::Describe(it)));
+                let keeps_forever = self.kept_forever.contains(&spec.topic);
+                reply.when(described.map(move |topic| {
+                    new_topic::differences(&spec, &topic?, keeps_forever).into_reply(&spec.topic)
+                }));
+            }
         }
+    }
+
+    fn launch(&mut self, spec: CreateTopic) -> Result<(), Error> {
         within("the number of topics", self.topics.len() + 1, 0..=self.limits.topics)?;
         if let Err(error) = check_kafka_name(&spec.topic)
             && !std::mem::replace(&mut self.has_warned_of_name, true)
@@ -87,11 +107,12 @@ impl Embedded {
         }
         let arbiters = (0..spec.partitions).map(|_| self.choose_arbiter()).collect();
         tracing::info!(topic = spec.topic.as_str(), partitions = spec.partitions, "topic created");
+        self.kept_forever.extend(spec.keeps_forever.then(|| spec.topic.clone()));
         let (name, memory, counters) =
             (spec.topic.clone(), self.memory.clone(), self.counters.clone());
         let topic = TopicSupervisor::launch(spec, arbiters, &self.limits, memory, counters);
         self.topics.insert(name, topic);
-        Ok(true)
+        Ok(())
     }
 
     fn choose_arbiter(&mut self) -> Option<ArbiterHandle> {
@@ -102,6 +123,7 @@ impl Embedded {
 
     fn delete(&mut self, name: &str) -> Result<(), Error> {
         let topic = self.topics.remove(name).ok_or_else(|| Error::unknown_topic(name))?;
+        self.kept_forever.remove(name);
         topic.do_send(Close::to(&topic, Error::unknown_topic(name)));
         tracing::info!(topic = name, "topic deleted");
         Ok(())
@@ -127,7 +149,7 @@ impl Backend for Embedded {
                 Some(topic) => topic.do_send(TopicCommand::Request(request)),
                 None => request.fail(Error::unknown_topic(&name)),
             },
-            Request::CreateTopic(spec, reply) => reply.send(self.create(spec)),
+            Request::CreateTopic(spec, reply) => self.create(spec, reply),
             Request::DeleteTopic(name, reply) => reply.send(self.delete(&name)),
             Request::ListTopics(reply) => {
                 reply.send(Ok(self.topics.keys().map(Name::to_string).collect()));

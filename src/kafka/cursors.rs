@@ -172,6 +172,7 @@ fn spec(copies: &str, letters: &TopicLayout) -> CreateTopic {
         .compact()
         // Compaction leaves the newest segment alone, and every read goes through all of it.
         .kafka_setting("segment.ms", "86400000")
+        .or_any_existing()
 }
 
 fn apply(record: RecordParts, letters: &TopicLayout, found: &mut CursorCopies) -> Option<()> {

@@ -16,6 +16,7 @@ pub(crate) mod report;
 pub(crate) mod room;
 pub(crate) mod time;
 pub(crate) mod topic;
+pub(crate) mod topic_settings;
 pub(crate) mod trace;
 
 /// The name of a topic or group. Short ones need no allocation, and every clone is cheap.

@@ -1,5 +1,7 @@
 //! What docs/kafka.md lists as different, and what a second process changes.
 
+mod topic_settings;
+
 use std::future::ready;
 use std::time::Duration;
 

@@ -130,3 +130,17 @@ async fn a_put_takes_settings_and_says_which_one_differs() {
         .await;
     put(json!({ "partitions": 1, "max_age_ms": 0 })).await.assert_refused(400, "max_age").await;
 }
+
+#[actix::test]
+async fn a_put_is_refused_if_the_topic_lacks_what_it_asks_for() {
+    let site = Site::start().await;
+    let put = async |body: Value| site.http.send("PUT /topics/t", body.to_string()).await;
+    let compacting = json!({ "cleanup.policy": "compact" });
+    for (body, status, words) in [
+        (json!({ "partitions": 2, "keep_forever": true }), 409, "keep_forever was asked for"),
+        (json!({ "partitions": 2, "kafka_settings": compacting }), 409, "is not compacted"),
+        (json!({ "partitions": 2, "kafka_settings": { "retention": "1" } }), 400, "retention"),
+    ] {
+        put(body).await.assert_refused(status, words).await;
+    }
+}

@@ -31,7 +31,7 @@ enum Action {
         #[arg(value_parser = values::name)]
         topic: String,
     },
-    /// Create a topic. One that exists is never changed
+    /// Create a topic. One that exists is never changed, and must have what is asked for
     Create(CreateArguments),
     /// Delete a topic with its records and groups
     Delete {
@@ -64,7 +64,7 @@ struct CreateArguments {
     /// Never drop a record
     #[arg(long)]
     keep_forever: bool,
-    /// How many copies Kafka keeps
+    /// How many copies Kafka keeps. In memory there is one
     #[arg(long, value_name = "N")]
     replication: Option<u32>,
     /// One of Kafka's topic settings; may be given several times
@@ -159,10 +159,13 @@ fn create(arguments: CreateArguments, api: &Api, output: &mut Output) -> Result<
     let is_new = response.status() == StatusCode::CREATED;
     let topic: Topic = api.parse(response)?;
     let (name, partitions) = (&topic.name, count(topic.partitions.into(), "partition"));
-    let sentence = match is_new {
+    let mut sentence = match is_new {
         true => format!("Created topic {name:?} with {partitions}."),
         false => format!("Topic {name:?} already exists with {partitions}, and is unchanged."),
     };
+    if arguments.replication > Some(1) && topic.replication.is_none() {
+        sentence += " It is in memory, where there is one copy.";
+    }
     let mut object = json!(topic);
     object["created"] = is_new.into();
     output.result(&object, sentence)

@@ -10,9 +10,11 @@ use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::limits::Limits;
 use crate::model::report::TopicInfo;
+use crate::model::topic_settings::{
+    CLEANUP_POLICY as POLICY, Cleanup, Policy, RETENTION_BYTES, RETENTION_MS, TIMESTAMP_TYPE,
+    check_in_memory,
+};
 use crate::wire::messages::*;
-
-const POLICY: &str = "cleanup.policy";
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -26,43 +28,28 @@ pub(super) fn apply(
     settings: &[NewSetting],
     limits: &Limits,
 ) -> Result<CreateTopic, Refusal> {
-    let invalid = |name, why: &str| Code::InvalidConfig.because(format_args!("{name} {why}"));
-    let given = |name| {
-        settings
-            .iter()
-            .rfind(|it| it.name == name)
-            .and_then(|it| it.value.as_deref())
-            .map(str::trim)
-    };
-    // A negative number is no limit.
-    let limit = |name| {
-        let number = given(name).map(str::parse::<i64>).transpose();
-        number
-            .map(|it| u64::try_from(it?).ok())
-            .map_err(|_| invalid(name, "must be a whole number"))
-    };
+    let invalid = |reason| Code::InvalidConfig.because(reason);
+    let given = |name: &str| settings.iter().rfind(|it| it.name == name)?.value.as_deref();
+    let Cleanup { millis, bytes, .. } = Cleanup::read(given).map_err(invalid)?;
     let policy = parse_policy(given(POLICY).unwrap_or("delete"))?;
     (spec.is_compacted, spec.drop_oldest) = (policy.compacts, policy.deletes);
-    if given("message.timestamp.type").is_some_and(|kind| kind != "CreateTime") {
-        return Err(invalid("message.timestamp.type", "must be CreateTime"));
+    if let Some(kind) = given(TIMESTAMP_TYPE) {
+        check_in_memory(TIMESTAMP_TYPE, kind, policy.compacts, limits.value_bytes)
+            .map_err(invalid)?;
     }
-    let (millis, bytes) = (limit("retention.ms")?, limit("retention.bytes")?);
     if spec.drop_oldest {
-        spec.max_age = millis.map(|millis| Duration::from_millis(millis.max(1)));
+        spec.max_age = millis.limit().map(|millis| Duration::from_millis(millis.max(1)));
         // Kafka takes a record however small the retention, and a client may not raise the app's budget.
         let budget = |each: u64| (each as usize).saturating_mul(spec.partitions as usize);
         let least = 2 * limits.record_bytes();
-        spec.budget = bytes.map(|each| budget(each).max(least).min(limits.topic_budget));
+        spec.budget = bytes.limit().map(|each| budget(each).max(least).min(limits.topic_budget));
     }
     Ok(spec)
 }
 
 fn parse_policy(list: &str) -> Result<CleanupPolicy, Refusal> {
-    list.split(',').try_fold(CleanupPolicy::default(), |policy, word| match word.trim() {
-        "delete" => Ok(CleanupPolicy { deletes: true, ..policy }),
-        "compact" => Ok(CleanupPolicy { compacts: true, ..policy }),
-        _ => Err(bad_policy()),
-    })
+    let Policy { compacts, deletes } = Policy::parse(list).ok_or_else(bad_policy)?;
+    (compacts || deletes).then_some(CleanupPolicy { compacts, deletes }).ok_or_else(bad_policy)
 }
 
 fn bad_policy() -> Refusal {
@@ -88,10 +75,10 @@ fn in_force(topic: &TopicInfo, limits: &Limits) -> [(&'static str, String, i8); 
     let bytes = share.and_then(|share| i64::try_from(share).ok()).unwrap_or(-1);
     [
         (POLICY, policy.into(), source(policy == "delete")),
-        ("retention.ms", millis.to_string(), source(millis < 0)),
-        ("retention.bytes", bytes.to_string(), source(topic.budget == Some(limits.topic_budget))),
+        (RETENTION_MS, millis.to_string(), source(millis < 0)),
+        (RETENTION_BYTES, bytes.to_string(), source(topic.budget == Some(limits.topic_budget))),
         ("max.message.bytes", limits.value_bytes.min(i32::MAX as usize).to_string(), DEFAULT),
-        ("message.timestamp.type", "CreateTime".into(), DEFAULT),
+        (TIMESTAMP_TYPE, "CreateTime".into(), DEFAULT),
     ]
 }
 

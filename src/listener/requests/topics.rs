@@ -75,7 +75,7 @@ pub(super) async fn create_one(
     if is_dry_run {
         return Ok(None);
     }
-    match service.broker.send(spec).await.map_err(Error::from)? {
+    match service.broker.send(spec.or_any_existing()).await.map_err(Error::from)? {
         Ok(true) => _ = service.created_topics.lock().insert(name.clone(), room),
         Ok(false) => return Err(exists()),
         Err(error @ Error::OutOfBounds { .. }) => return Err(over_limit(error)),

@@ -43,38 +43,19 @@ impl TopicBody {
         }
     }
 
-    /// How a topic differs from this, in what is given here and what the back end says of it.
+    /// How a topic differs from this in what `CreateTopic` does not compare: the partition count,
+    /// and flags that are given as `false`.
     fn difference(&self, info: &TopicInfo) -> Option<String> {
-        fn differ<T: PartialEq + ToString>(
-            name: &str,
-            found: Option<T>,
-            given: Option<T>,
-        ) -> Option<String> {
-            let (found, given) = found.zip(given).filter(|(found, given)| found != given)?;
-            Some(format!("{name} {}, not {}", found.to_string(), given.to_string()))
-        }
         let found = info.partitions.len();
         if found != self.partitions as usize {
             return Some(format!("{found} partitions, not {}", self.partitions));
         }
-        // Kafka hides all of a topic's settings or none, and drops by size only given a budget.
-        let (is_shown, is_embedded) = (info.is_compacted.is_some(), info.budget.is_some());
-        let age = info.max_age.map_or("none".into(), |age| age.as_millis().to_string());
-        let drops = self.drop_oldest.filter(|_| is_embedded || self.budget.is_some());
-        differ("budget", info.budget, self.budget)
-            .or(differ(
-                "max_age_ms",
-                is_shown.then_some(age),
-                self.max_age_ms.map(|it| it.to_string()),
-            ))
-            .or(differ(
-                "keep_forever",
-                is_shown.then_some(info.max_age.is_none()),
-                self.keep_forever.filter(|it| *it),
-            ))
-            .or(differ("drop_oldest", is_shown.then_some(info.drop_oldest), drops))
-            .or(differ("compact", info.is_compacted, self.compact))
-            .or(differ("replication", info.replication, self.replication))
+        let flags = [
+            ("drop_oldest", self.drop_oldest, info.drop_oldest),
+            ("compact", self.compact, info.is_compacted == Some(true)),
+        ];
+        let unwanted = flags.into_iter().find(|&(_, given, is_on)| given == Some(false) && is_on);
+        unwanted.map(|(name, ..)| format!("{name} true, not false"))
     }
 }
 

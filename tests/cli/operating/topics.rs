@@ -26,6 +26,19 @@ async fn a_topic_is_created_with_its_settings_and_never_changed() {
 }
 
 #[actix::test]
+async fn a_topic_that_lacks_a_kafka_setting_is_an_error() {
+    let (site, topic) = (target().await, unique("topic"));
+    let create = |setting| ["topics", "create", &topic, "--kafka-setting", setting];
+    site.run(&create("cleanup.polcy=compact")).await.assert_one_error("cleanup.polcy");
+    for is_new in [true, false] {
+        let made = &site.json(&create("cleanup.policy=compact")).await[0];
+        assert_eq!((&made["created"], &made["compact"]), (&json!(is_new), &json!(true)));
+    }
+    let refused = site.run(&create("cleanup.policy=delete")).await;
+    refused.assert_one_error("cleanup.policy=delete was asked for");
+}
+
+#[actix::test]
 async fn topics_are_listed_and_described() {
     let site = target().await;
     let topic = site.topic(2).await;

@@ -16,6 +16,9 @@ async fn a_topic_setting_that_contradicts_another_or_loses_records_is_refused() 
         (topic().keep_forever().max_age(hour), "contradicts keep_forever"),
         (topic().keep_forever().kafka_setting("retention.ms", "1"), "contradicts keep_forever"),
         (topic().max_age(hour).kafka_setting("retention.ms", "1"), "contradicts max_age"),
+        (topic().keep_forever().drop_oldest(), "contradicts keep_forever"),
+        (topic().max_age(hour).kafka_setting("cleanup.policy", "compact"), "contradicts max_age"),
+        (topic().drop_oldest().kafka_setting("cleanup.policy", ""), "contradicts drop_oldest"),
         (topic().kafka_setting("unclean.leader.election.enable", "TRUE"), "lose records"),
     ] {
         let error = ask(&broker, spec).await.unwrap_err();
@@ -23,6 +26,24 @@ async fn a_topic_setting_that_contradicts_another_or_loses_records_is_refused() 
     }
     assert!(ask(&broker, topic().keep_forever().kafka_setting("min.insync.replicas", "1")).await?);
     assert_eq!(ask(&broker, DescribeTopic::new(&name)).await?.max_age, None);
+    Ok(())
+}
+
+#[actix::test]
+async fn kafkas_settings_for_cleanup_apply() -> Result<(), Error> {
+    let broker = broker().await;
+    let made = async |settings: &[(&str, &str)]| {
+        let name = unique("topic");
+        let spec = CreateTopic::new(&name, 2);
+        ask(&broker, settings.iter().fold(spec, |spec, it| spec.kafka_setting(it.0, it.1))).await?;
+        ask(&broker, DescribeTopic::new(&name)).await
+    };
+    let table = made(&[("cleanup.policy", "compact"), ("retention.ms", "5")]).await?;
+    assert_eq!((table.is_compacted, table.max_age, table.drop_oldest), (Some(true), None, false));
+    let both = made(&[("cleanup.policy", "delete, compact"), ("retention.ms", "9000")]).await?;
+    assert_eq!((both.is_compacted, both.max_age), (Some(true), Some(Duration::from_secs(9))));
+    let feed = made(&[("retention.bytes", "8000000")]).await?;
+    assert!(feed.drop_oldest && feed.budget.is_none_or(|bytes| bytes == 16_000_000), "{feed:?}");
     Ok(())
 }
 

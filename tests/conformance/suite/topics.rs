@@ -1,5 +1,7 @@
 //! Creating, listing, describing and deleting topics.
 
+mod taken_name;
+
 use partix::{Commit, CreateTopic, DeleteTopic, DescribeTopic, Error, ListTopics, Publish};
 
 use super::{Fixture, ask};

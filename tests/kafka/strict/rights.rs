@@ -22,11 +22,20 @@ async fn read_and_write_are_enough_for_the_usual_start_up_and_all_that_follows()
     Producer::open(&app, &topic).await?.send("bad").await?;
     caught_up(&consumer).await?;
     // With no right to make a lasting copy of the cursor, these go on as they did without one.
-    assert_eq!(in_time(app.send(Redrive::new(&topic, &group))).await??.handled, 1);
+    assert_eq!(in_time(app.send(Redrive::new(&topic, &group))).await??.failed_again, 1);
     assert_eq!(app.send(PurgeDeadLetters::new(&topic, &group)).await??, 1);
     app.send(Seek::new(&topic, &group, Position::Latest)).await??;
     assert_eq!(app.send(ListGroups::new(&topic)).await??, [group]);
     assert_eq!(seen.entries(), ["bad", "bad"]);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_setting_that_may_not_be_seen_is_not_taken_on_trust() -> Result<(), Error> {
+    let ((_, topic, _), app) = (app_topic().await?, log_in("app").await);
+    let lack = format!("lacks the DescribeConfigs right on topic {topic:?}");
+    assert_refused(app.send(CreateTopic::new(&topic, 1).keep_forever()).await?, &lack);
+    assert!(!app.send(CreateTopic::new(&topic, 1).replication(1).budget(1 << 20)).await??);
     Ok(())
 }
 

@@ -1,18 +1,22 @@
 //! Creating, describing and deleting topics.
 
+mod existing;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::existing::{retention_budget, share};
 use super::cluster::{Cluster, TopicLayout};
 use super::errors::{Action, Code, Right, code, retry};
 use super::net::{Address, Lane};
-use crate::message::topic::CreateTopic;
+use crate::message::topic::{CreateTopic, millis};
 use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::limits::check_kafka_name;
 use crate::model::position::Bounds;
 use crate::model::report::{PartitionInfo, TopicInfo};
+use crate::model::topic_settings::{CLEANUP_POLICY, RETENTION_BYTES, RETENTION_MS};
 use crate::wire::Request;
 use crate::wire::messages::{
     CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest, NewSetting, NewTopic,
@@ -34,6 +38,22 @@ pub(super) struct TopicLimits {
     retention_millis: Option<u64>,
 }
 
+impl TopicLimits {
+    const SETTINGS: [&str; 4] =
+        ["max.message.bytes", RETENTION_BYTES, RETENTION_MS, CLEANUP_POLICY];
+
+    fn read<'a>(value_of: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let [batch_bytes, bytes, millis, policy] = Self::SETTINGS.map(value_of);
+        let deletes = policy.is_none_or(|policy| policy.contains("delete"));
+        Self {
+            batch_bytes: batch_bytes.and_then(|it| it.parse().ok()),
+            is_compacted: policy.map(|policy| policy.contains("compact")),
+            retention_bytes: bytes.filter(|_| deletes).and_then(|it| it.parse().ok()),
+            retention_millis: millis.filter(|_| deletes).and_then(|it| it.parse().ok()),
+        }
+    }
+}
+
 type Settings = BTreeMap<String, String>;
 
 impl Cluster {
@@ -49,10 +69,9 @@ impl Cluster {
         &self,
         topics: &[Arc<TopicLayout>],
     ) -> Result<HashMap<Name, TopicLimits>, Error> {
-        let names = ["max.message.bytes", "retention.bytes", "retention.ms", "cleanup.policy"];
         let wanted = |topic: &Arc<TopicLayout>| WantedSettings {
             name: topic.name.clone(),
-            settings: Some(names.map(Name::new).into()),
+            settings: Some(TopicLimits::SETTINGS.map(Name::new).into()),
             ..Default::default()
         };
         let visible = topics.iter().filter(|topic| topic.allows(Right::DescribeConfigs));
@@ -63,17 +82,9 @@ impl Cluster {
         let request = DescribeConfigsRequest { resources, ..Default::default() };
         let described = self.brokers().ask_any(&request).await?.1.resources;
         let limits = described.into_iter().filter(|topic| topic.error == 0).map(|topic| {
-            let [batch_bytes, bytes, millis, policy] = names.map(|name| {
-                let setting = topic.settings.iter().find(|setting| setting.name == name);
-                setting.and_then(|setting| setting.value.as_deref())
+            let limits = TopicLimits::read(|name| {
+                topic.settings.iter().find(|setting| setting.name == name)?.value.as_deref()
             });
-            let deletes = policy.is_none_or(|policy| policy.contains("delete"));
-            let limits = TopicLimits {
-                batch_bytes: batch_bytes.and_then(|it| it.parse().ok()),
-                is_compacted: policy.map(|policy| policy.contains("compact")),
-                retention_bytes: bytes.filter(|_| deletes).and_then(|it| it.parse().ok()),
-                retention_millis: millis.filter(|_| deletes).and_then(|it| it.parse().ok()),
-            };
             (topic.name, limits)
         });
         Ok(limits.collect())
@@ -107,7 +118,7 @@ impl Cluster {
             |topic: &TopicLayout| (0..topic.partitions()).all(|it| topic.leader(it).is_ok());
         self.wait_until_all(&spec.topic, |seen| seen.is_some_and(|it| !is_new || is_ready(it)))
             .await;
-        Ok(is_new)
+        if is_new { Ok(true) } else { self.compare_existing(&spec).await }
     }
 
     async fn create_with(&self, spec: &CreateTopic, settings: &Settings) -> Result<bool, Error> {
@@ -197,18 +208,18 @@ pub(super) fn topic_info(
 }
 
 fn chosen_settings(spec: &CreateTopic, record_bytes: usize) -> Settings {
-    let deletes = spec.drop_oldest || spec.max_age.is_some();
-    let policy = spec.is_compacted.then_some(if deletes { "compact,delete" } else { "compact" });
+    let policy =
+        spec.is_compacted.then_some(if spec.deletes() { "compact,delete" } else { "compact" });
     let for_ever = (spec.keeps_forever || spec.is_compacted).then_some(-1);
-    let millis = spec.max_age.map(|age| i64::try_from(age.as_millis().max(1)).unwrap_or(-1));
-    let share = spec.budget.filter(|_| spec.drop_oldest).map(|it| it / spec.partitions as usize);
+    let age = spec.max_age.map(|age| millis(age).unwrap_or(-1));
+    let size = retention_budget(spec).map(|budget| share(budget, spec.partitions).unwrap_or(-1));
     let ours = [
         ("max.message.bytes", Some(record_bytes as i64)),
-        ("retention.ms", millis.or(for_ever)),
-        ("retention.bytes", share.map(|share| i64::try_from(share).unwrap_or(-1)).or(for_ever)),
+        (RETENTION_MS, age.or(for_ever)),
+        (RETENTION_BYTES, size.or(for_ever)),
     ];
     let ours = ours.into_iter().filter_map(|(name, value)| Some((name.into(), value?.to_string())));
-    let policy = policy.map(|policy| ("cleanup.policy".into(), policy.into()));
+    let policy = policy.map(|policy| (CLEANUP_POLICY.into(), policy.into()));
     ours.chain(policy).chain(spec.kafka_settings.iter().cloned()).collect()
 }
 
@@ -219,8 +230,8 @@ fn segment_settings(chosen: &Settings) -> Settings {
     // Kafka takes no segment under 1 MiB, and no batch that is larger than a segment.
     let least_bytes = number("max.message.bytes").unwrap_or(0).max(1 << 20);
     let rolls = [
-        ("segment.ms", number("retention.ms"), 1_000, 7 * 86_400_000),
-        ("segment.bytes", number("retention.bytes"), least_bytes, 1 << 30),
+        ("segment.ms", number(RETENTION_MS), 1_000, 7 * 86_400_000),
+        ("segment.bytes", number(RETENTION_BYTES), least_bytes, 1 << 30),
     ];
     let roll = |(name, kept, least, usual): (&str, Option<u64>, u64, u64)| {
         let each = Some((kept? / SEGMENTS).max(least)).filter(|&each| each < usual)?;

@@ -1,11 +1,20 @@
 //! Creating, listing, describing and deleting topics.
 
+mod differences;
+
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub(crate) use self::differences::Differences;
+#[cfg(feature = "kafka")]
+pub(crate) use self::differences::millis;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::report::TopicInfo;
 use crate::model::topic::{Topic, TopicRef};
+use crate::model::topic_settings::{
+    CLEANUP_POLICY, Cleanup, Policy, RETENTION_BYTES, RETENTION_MS,
+};
 
 replies! {
     CreateTopic => bool,
@@ -15,6 +24,10 @@ replies! {
 }
 
 /// Creates a topic. The reply is `false` if the name is taken, and that topic is left untouched.
+///
+/// If that topic lacks something that a method here asked for, the reply is
+/// [`TopicDiffers`](Error::TopicDiffers). Another partition count is no such difference, nor are
+/// more replicas. On Kafka it takes the DescribeConfigs right to compare settings.
 ///
 /// For a typed topic, use `CreateTopic::from(&topic)`.
 #[derive(Debug, Clone)]
@@ -29,6 +42,7 @@ pub struct CreateTopic {
     pub(crate) is_compacted: bool,
     pub(crate) replication: Option<u32>,
     pub(crate) kafka_settings: Vec<(String, String)>,
+    pub(crate) takes_any_existing: bool,
 }
 
 impl CreateTopic {
@@ -44,6 +58,7 @@ impl CreateTopic {
             is_compacted: false,
             replication: None,
             kafka_settings: Vec::new(),
+            takes_any_existing: false,
         }
     }
 
@@ -74,49 +89,101 @@ impl CreateTopic {
         Self { is_compacted: true, ..self }
     }
 
-    /// Keeps records however old they get. In memory that is so anyway, but Kafka's default is to
-    /// delete them after 7 days, read or not.
+    /// Keeps every record, committed or not, however old it gets. In memory a topic that has used
+    /// up its budget is then [`Full`](Error::Full). It contradicts [`max_age`](Self::max_age) and
+    /// [`drop_oldest`](Self::drop_oldest).
     pub fn keep_forever(self) -> Self {
         Self { keeps_forever: true, ..self }
     }
 
     /// How many copies of each partition Kafka keeps; by default, as many as the cluster chooses.
-    /// The embedded broker ignores it.
+    /// It has no meaning in memory, where there is one node.
     pub fn replication(self, copies: u32) -> Self {
         Self { replication: Some(copies), ..self }
     }
 
-    /// Passes a topic setting on to Kafka, such as `min.insync.replicas`. The embedded broker
-    /// ignores it. Both refuse one that contradicts another of these methods, and
-    /// `unclean.leader.election.enable=true`, which loses acknowledged records.
+    /// One of Kafka's topic settings, such as `min.insync.replicas`. Both back ends refuse one that
+    /// contradicts another of these methods, and `unclean.leader.election.enable=true`, which loses
+    /// acknowledged records.
+    ///
+    /// The embedded broker checks the name and the value as Kafka 4.4 does. Then:
+    ///
+    /// - `cleanup.policy`, `retention.ms` and `retention.bytes` apply.
+    /// - Settings of disks and replicas, such as `segment.bytes`, have no meaning, and are accepted.
+    /// - Any other is refused unless the broker behaves so anyway, as it does for a
+    ///   `max.message.bytes` of at least [`Limits::value_bytes`](crate::Limits::value_bytes).
     pub fn kafka_setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.kafka_settings.push((name.into(), value.into()));
         self
+    }
+
+    /// For a topic that partix needs for itself, where one that a user made beforehand will do.
+    pub(crate) fn or_any_existing(self) -> Self {
+        Self { takes_any_existing: true, ..self }
+    }
+
+    /// Whether it lets records go by their age or for room, live or not.
+    pub(crate) fn deletes(&self) -> bool {
+        self.drop_oldest || self.max_age.is_some()
+    }
+
+    /// Of a setting that is given twice, the last value counts.
+    pub(crate) fn last_kafka_settings(&self) -> BTreeMap<&str, &str> {
+        self.kafka_settings.iter().map(|(name, value)| (&**name, &**value)).collect()
+    }
+
+    pub(crate) fn given(&self, setting: &str) -> Option<&str> {
+        self.kafka_settings.iter().rfind(|(name, _)| name == setting).map(|(_, value)| &**value)
+    }
+
+    pub(crate) fn cleanup(&self) -> Result<Cleanup, String> {
+        Cleanup::read(|name| self.given(name))
+    }
+
+    /// The one that is given as a setting, or else the one that the other methods come to.
+    pub(crate) fn policy(&self) -> Policy {
+        self.given(CLEANUP_POLICY).and_then(Policy::parse).unwrap_or(Policy {
+            compacts: self.is_compacted,
+            deletes: !self.is_compacted || self.deletes(),
+        })
+    }
+
+    pub(crate) fn invalid_setting(&self, reason: String) -> Error {
+        Error::invalid("topic setting", format!("for topic {:?}, {reason}", self.topic))
     }
 
     pub(crate) fn check_retention(&self) -> Result<(), Error> {
         if self.max_age.is_some_and(|age| age.is_zero()) {
             return Err(Error::invalid("max_age", "it must be longer than zero"));
         }
+        let forever = "it contradicts keep_forever; leave out one of the two";
         if self.max_age.is_some() && self.keeps_forever {
-            return Err(Error::invalid("max_age", "it contradicts keep_forever"));
+            return Err(Error::invalid("max_age", forever));
+        }
+        if self.drop_oldest && self.keeps_forever {
+            return Err(Error::invalid("drop_oldest", forever));
         }
         self.kafka_settings.iter().try_for_each(|(name, value)| {
+            let never_deletes = || Policy::parse(value).is_some_and(|policy| !policy.deletes);
             let objection = match name.as_str() {
                 "unclean.leader.election.enable" if value.trim().eq_ignore_ascii_case("true") => {
                     "would let Kafka lose records that it has acknowledged"
                 }
-                "retention.ms" | "retention.bytes" if self.keeps_forever => {
-                    "contradicts keep_forever"
+                RETENTION_MS | RETENTION_BYTES if self.keeps_forever => "contradicts keep_forever",
+                CLEANUP_POLICY if self.is_compacted => "contradicts compact",
+                CLEANUP_POLICY if self.max_age.is_some() && never_deletes() => {
+                    "without delete contradicts max_age"
                 }
-                "cleanup.policy" if self.is_compacted => "contradicts compact",
-                "retention.ms" if self.max_age.is_some() => "contradicts max_age",
-                "retention.bytes" if self.drop_oldest && self.budget.is_some() => {
+                CLEANUP_POLICY if self.drop_oldest && never_deletes() => {
+                    "without delete contradicts drop_oldest"
+                }
+                RETENTION_MS if self.max_age.is_some() => "contradicts max_age",
+                RETENTION_BYTES if self.drop_oldest && self.budget.is_some() => {
                     "contradicts the budget"
                 }
                 _ => return Ok(()),
             };
-            Err(Error::invalid("topic setting", format!("{name} {objection}")))
+            Err(self.invalid_setting(format!("{name} {objection}; leave it out")))
         })
     }
 }
