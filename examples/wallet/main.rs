@@ -48,7 +48,8 @@ async fn open(broker: Addr<Broker>) -> Result<Data<Wallet>, Error> {
     Ok(Data::new(Wallet { broker, transfers, balances }))
 }
 
-/// It answers once the transfer is booked, so that any process then shows it in the balances.
+/// It answers once the transfer is booked, so that any process then shows it in the balances. A
+/// different transfer under a used key gets 422.
 async fn transfer(
     wallet: Data<Wallet>,
     request: HttpRequest,

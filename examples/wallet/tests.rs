@@ -21,6 +21,9 @@ async fn a_transfer_counts_once_through_an_unknown_outcome_and_racing_retries() 
     assert_eq!([send("req-7").await, send("").await], [503, 400]);
     assert_eq!(join_all((0..8).map(|_| send("req-7"))).await, [200; 8]);
     assert_eq!(send("req-8").await, 200);
+    let other = Transfer { from: "eve".into(), to: "bo".into(), cents: 5 };
+    let request = TestRequest::post().uri("/transfers").insert_header(("Idempotency-Key", "req-7"));
+    assert_eq!(call_service(&app, request.set_json(other).to_request()).await.status(), 422);
     let huge = Transfer { from: "ada".into(), to: "b".repeat(70_000), cents: 950 };
     let request = TestRequest::post().uri("/transfers").insert_header(("Idempotency-Key", "req-9"));
     assert_eq!(call_service(&app, request.set_json(huge).to_request()).await.status(), 413);

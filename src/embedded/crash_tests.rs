@@ -2,14 +2,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
 use futures::future::join_all;
 
+use super::Embedded;
+use crate::actor::Counters;
 use crate::{
     Broker, CaughtUp, Commit, Committed, Consumer, CreateTopic, Delivery, DescribeBroker,
-    DescribeTopic, Error, Fetch, Poll, Position, Publish, RegisterGroup, Seek, Stop,
+    DescribeTopic, Error, Fetch, Limits, NewRecord, Poll, Position, Publish, PublishBatch,
+    RegisterGroup, Seek, Stop,
 };
 
 const IN_APPEND: &str = "between an append's offsets and its bytes";
@@ -246,5 +250,98 @@ async fn a_panic_fails_only_the_publishes_that_share_its_append() -> Result<(), 
             assert_eq!(Vec::from_iter(held.iter().map(|it| number(it.value()))), [sent]);
         }
     }
+    Ok(())
+}
+
+/// The numbers of all that the topic holds, sorted.
+async fn held(broker: &Addr<Broker>) -> Result<Vec<u32>, Error> {
+    let mut numbers = Vec::new();
+    for partition in 0..broker.send(DescribeTopic::new("t")).await??.partitions.len() as u32 {
+        let records = broker.send(Fetch::new("t", partition, 0, 10_000)).await??;
+        numbers.extend(records.iter().map(|it| number(it.value())));
+    }
+    numbers.sort();
+    Ok(numbers)
+}
+
+#[actix::test]
+async fn the_retry_of_an_append_that_panicked_is_stored() -> Result<(), Error> {
+    let broker = broker(CreateTopic::new("t", 1)).await?;
+    for (point, number) in [(IN_APPEND, 0), (IN_STORE, 1)] {
+        let publish = || ask(&broker, record(number).idempotency_key(point));
+        arm(point, 0);
+        assert!(publish().await.is_err());
+        assert_eq!(publish().await?, publish().await?);
+    }
+    assert_eq!(held(&broker).await?, [0, 1]);
+    Ok(())
+}
+
+#[actix::test]
+async fn the_retry_of_a_batch_that_a_panic_cut_short_stores_exactly_what_is_missing()
+-> Result<(), Error> {
+    // Each partition's part is several chunks.
+    let once = |it: u32| NewRecord::new(format!("{it:0200}")).idempotency_key(it.to_string());
+    let batch = PublishBatch::new("t", (0..5_000).map(once));
+    for (point, passes) in [(IN_APPEND, 1), (IN_APPEND, 4), (IN_STORE, 1), (IN_STORE, 4)] {
+        let broker = Broker::default().start();
+        broker.send(CreateTopic::new("t", 2)).await??;
+        arm(point, passes);
+        assert!(ask(&broker, batch.clone()).await.is_err());
+        ask(&broker, batch.clone()).await?;
+        assert!(held(&broker).await?.into_iter().eq(0..5_000), "{point}, {passes}");
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_repeat_shares_the_fate_of_a_first_that_is_on_its_way_to_another_thread()
+-> Result<(), Error> {
+    let (limits, counters, thread) =
+        (Limits::default(), Arc::<Counters>::default(), Arbiter::new());
+    let arbiter = thread.handle();
+    let backend = Embedded::new(limits.clone(), counters.clone(), vec![thread]);
+    let broker = Broker::new(Box::new(backend), limits, counters, None).start();
+    broker.send(CreateTopic::new("t", 1)).await??;
+    for (number, is_lost) in [(0, false), (1, true)] {
+        let ((release, released), (say_busy, busy)) =
+            (std::sync::mpsc::channel::<()>(), tokio::sync::oneshot::channel());
+        arbiter.spawn_fn(move || {
+            ARMED.set(is_lost.then_some((IN_STORE, 0)));
+            let _ = say_busy.send(());
+            let _ = released.recv();
+        });
+        busy.await.unwrap();
+        let publish = || broker.send(record(number).idempotency_key(number.to_string()));
+        let (first, repeat) = (publish(), publish());
+        broker.send(DescribeTopic::new("t")).await??;
+        drop(release);
+        assert_eq!([first.await?.is_err(), repeat.await?.is_err()], [is_lost; 2]);
+        publish().await??;
+    }
+    assert_eq!(held(&broker).await?, [0, 1]);
+    Ok(())
+}
+
+#[cfg(feature = "kafka-server")]
+#[actix::test]
+async fn a_kafka_producers_batch_that_a_panic_lost_is_not_acknowledged_when_it_comes_again()
+-> Result<(), Error> {
+    use crate::backend::TopicRequest;
+    use crate::model::chunk::Chunk;
+    use crate::model::pending::{ClientBatch, PendingBatch, Sequence};
+
+    let broker = broker(CreateTopic::new("t", 1)).await?;
+    let send = |first: i32| {
+        let sequence = Some(Sequence { producer: 7, epoch: 0, first });
+        let records = Chunk::of_value(first.to_string().into(), None);
+        let batch = PendingBatch::for_client(records, ClientBatch { partition: 0, sequence });
+        Broker::client(&broker).ask_topic(&"t".into(), |reply| TopicRequest::Append(batch, reply))
+    };
+    arm(IN_STORE, 0);
+    let outcomes = join_all([send(0), send(0), send(1), send(1)]).await;
+    assert_eq!(Vec::from_iter(outcomes.iter().map(Result::is_ok)), [false, false, true, true]);
+    assert!(matches!(send(0).await, Err(Error::Panicked { .. })));
+    assert_eq!(held(&broker).await?, [1]);
     Ok(())
 }

@@ -14,6 +14,7 @@ use super::client::Clients;
 use super::errors::{Action, Code, Right, code, retry};
 use super::io_thread::IoThread;
 use super::net::{Address, Brokers, Lane};
+use super::publisher::SentKeys;
 use super::settings::{ClientRole, KafkaSettings};
 use super::tails::Tails;
 use crate::model::Name;
@@ -41,6 +42,7 @@ struct ClusterShared {
     brokers: Brokers,
     tails: Tails,
     key_ledger: Arc<KeyLedger>,
+    sent_keys: Arc<SentKeys>,
     /// Each with the time that it was last asked for.
     recent: Mutex<HashMap<Name, (Arc<TopicLayout>, Instant)>>,
 }
@@ -133,8 +135,16 @@ impl Cluster {
             .run(async move {
                 let brokers = clients.call(prepare).await?;
                 let (tails, recent) = Default::default();
-                let cluster =
-                    Self(Arc::new(ClusterShared { clients, brokers, tails, key_ledger, recent }));
+                let sent_keys = SentKeys::new(&key_ledger);
+                clients.io.spawn(sent_keys.sweeper());
+                let cluster = Self(Arc::new(ClusterShared {
+                    clients,
+                    brokers,
+                    tails,
+                    key_ledger,
+                    sent_keys,
+                    recent,
+                }));
                 retry(|| cluster.metadata(Some(Vec::new()))).await?;
                 Ok(cluster)
             })
@@ -151,6 +161,10 @@ impl Cluster {
 
     pub(super) fn key_ledger(&self) -> &Arc<KeyLedger> {
         &self.0.key_ledger
+    }
+
+    pub(super) fn sent_keys(&self) -> &Arc<SentKeys> {
+        &self.0.sent_keys
     }
 
     pub(super) fn tails(&self) -> &Tails {

@@ -17,7 +17,7 @@ use super::client::{Clients, Detached, LogContext};
 use super::cluster::Cluster;
 use super::errors::{Action, CALL_TIME, Code, code_of};
 use super::offsets::{NewOffset, offset_list};
-use super::publisher::send_record;
+use super::publisher::{Claim, send_record};
 use super::settings::ClientRole;
 use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
@@ -48,7 +48,8 @@ impl Transactor {
         Self { cluster, group, id, producer: Arc::default() }
     }
 
-    /// After any error but [`Error::OutcomeUnknown`], nothing is stored.
+    /// After any error but [`Error::OutcomeUnknown`], nothing is stored. The outputs' idempotency
+    /// keys are free again even after that, since they are made anew only if they were not stored.
     pub async fn commit(
         &self,
         membership: impl FnOnce(&Clients) -> Result<ConsumerGroupMetadata, Error> + Send + 'static,
@@ -56,23 +57,24 @@ impl Transactor {
         offsets: Vec<NewOffset>,
         batches: OutputBatches,
     ) -> Result<(), Error> {
-        let mut outputs = Vec::new();
+        let (mut outputs, mut claims) = (Vec::new(), Vec::<Claim>::new());
         for (target, batch) in batches {
             let layout = self.cluster.recent_layout(Action::publish(&target), None).await?;
             let route =
                 batch.route(&target, &mut Partitioner::new(layout.partitions(), fastrand::u32(..)));
-            outputs.push((
-                target.clone(),
-                batch,
-                route.inspect_err(|_| self.cluster.forget(&target))?,
-            ));
+            let route = route.inspect_err(|_| self.cluster.forget(&target))?;
+            let incarnation = (target.clone(), layout.id);
+            claims.extend(self.cluster.sent_keys().claim(incarnation, &batch, &route)?);
+            outputs.push((target, batch, route));
         }
         let transactor = self.clone();
         let run = move |clients: &Clients| {
             let explain =
                 |error| clients.explain(Action::commit(&topic, &transactor.group), &error);
             let offsets = offset_list(&topic, offsets).map_err(explain)?;
-            transactor.run(&membership(clients)?, &Transaction { topic, offsets, outputs })
+            transactor.run(&membership(clients)?, &Transaction { topic, offsets, outputs })?;
+            claims.into_iter().for_each(|claim| drop(claim.confirm()));
+            Ok(())
         };
         self.cluster.clients().call(run).await
     }

@@ -63,7 +63,8 @@ impl Code {
             Error::OutOfBounds {
                 measured: Measured::Argument | Measured::IdempotencyKey, ..
             }
-            | Error::Invalid { .. } => Self::InvalidRecord,
+            | Error::Invalid { .. }
+            | Error::KeyReused { .. } => Self::InvalidRecord,
             Error::OutOfBounds { .. } | Error::TooLarge { .. } => Self::MessageTooLarge,
             Error::Refused { cause: RefusedFor::Sequence, .. } => Self::OutOfOrderSequence,
             Error::Refused { cause: RefusedFor::Epoch, .. } => Self::InvalidProducerEpoch,

@@ -64,7 +64,11 @@ impl Publish {
     /// key or partition, `key` chooses the partition.
     ///
     /// An embedded broker stores no repeat, and replies with the first one's id. Kafka stores it,
-    /// and plain reads and streams show it.
+    /// and plain reads and streams show it. [`MessageId::is_repeat`] tells the publisher.
+    ///
+    /// A record with another key or value is a different request, and fails with
+    /// [`Error::KeyReused`], whatever its partition. On Kafka one from another process is stored,
+    /// and if it is in the first one's partition, consumers make a dead letter of it.
     pub fn idempotency_key(self, key: impl AsRef<[u8]>) -> Self {
         self.with_options(|options| options.set_idempotency_key(key.as_ref()))
     }

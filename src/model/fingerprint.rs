@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher, RandomState};
 use std::sync::LazyLock;
 
-use siphasher::sip128::SipHasher13;
+use siphasher::{sip, sip128};
 
 /// A keyed hash, whose key no publisher knows. Among a billion, the chance that any two are alike is
 /// below 1 in 10^20.
@@ -16,19 +16,35 @@ pub(crate) type FingerprintMap<T> = HashMap<Fingerprint, T, BuildHasherDefault<A
 impl Fingerprint {
     #[inline]
     pub fn of(key: &[u8]) -> Self {
-        static HASHER: LazyLock<SipHasher13> = LazyLock::new(|| {
-            let [first, second] = [0, 1].map(|nth| RandomState::new().hash_one(nth));
-            SipHasher13::new_with_keys(first, second)
-        });
+        static HASHER: LazyLock<sip128::SipHasher13> =
+            LazyLock::new(|| sip128::SipHasher13::new_with_keys(secret(), secret()));
         let hash = HASHER.hash(key);
         Self([hash.h1, hash.h2])
     }
 
-    /// One that differs for each partition.
+    /// One that differs for each partition, and from this one.
     #[inline]
     pub fn in_partition(self, partition: u32) -> Self {
-        Self(self.0.map(|half| half ^ u64::from(partition)))
+        Self(self.0.map(|half| half ^ (u64::from(partition) + 1)))
     }
+}
+
+/// A keyed hash of a record's key and value. It is only ever compared with one other, so 8 bytes do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Digest(u64);
+
+impl Digest {
+    #[inline]
+    pub fn of(key: Option<&[u8]>, value: Option<&[u8]>) -> Self {
+        static HASHERS: LazyLock<[sip::SipHasher13; 2]> =
+            LazyLock::new(|| [(); 2].map(|()| sip::SipHasher13::new_with_keys(secret(), secret())));
+        let [for_key, for_value] = &*HASHERS;
+        Self(key.map_or(0, |it| for_key.hash(it)) ^ value.map_or(0, |it| for_value.hash(it)))
+    }
+}
+
+fn secret() -> u64 {
+    RandomState::new().hash_one(())
 }
 
 impl Hash for Fingerprint {

@@ -3,6 +3,10 @@
 /// The length that stands for a header with no value, which Kafka allows.
 const NULL: u32 = u32::MAX;
 
+/// A bit in the length of a header's name. It goes wherever the packed bytes go, but is no part of
+/// the header: nothing shows it or stores it on Kafka, and a copy of the header lacks it.
+const MARK: u32 = 1 << 31;
+
 /// Every dead letter has this header, and no other record.
 pub(crate) const LETTER_GROUP: &str = "partix.group";
 
@@ -10,6 +14,36 @@ pub(crate) const LETTER_GROUP: &str = "partix.group";
 pub(crate) fn push(packed: &mut Vec<u8>, name: &str, value: Option<&[u8]>) {
     push_field(packed, Some(name.as_bytes()));
     push_field(packed, value);
+}
+
+/// As [`push`], with a mark that only [`is_last_marked`] sees.
+#[inline]
+pub(crate) fn push_marked(packed: &mut Vec<u8>, name: &str, value: Option<&[u8]>) {
+    packed.extend_from_slice(&(name.len() as u32 | MARK).to_le_bytes());
+    packed.extend_from_slice(name.as_bytes());
+    push_field(packed, value);
+}
+
+/// Adds the headers of `others` that do not have this name, as they are.
+#[inline]
+pub(super) fn push_all_but(packed: &mut Vec<u8>, others: &[u8], name: &str) {
+    let kept = entries(others).filter(|entry| entry.0 != name.as_bytes());
+    kept.for_each(|(_, entry)| packed.extend_from_slice(entry));
+}
+
+pub(super) fn is_last_marked(packed: &[u8], name: &str) -> bool {
+    let last = entries(packed).filter(|entry| entry.0 == name.as_bytes()).last();
+    let length = last.and_then(|(_, entry)| entry.first_chunk());
+    length.is_some_and(|length| u32::from_le_bytes(*length) & MARK != 0)
+}
+
+/// Each header's name, and all of its packed bytes.
+fn entries(mut packed: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    std::iter::from_fn(move || {
+        let (start, name) = (packed, take_field(&mut packed)??);
+        take_field(&mut packed)?;
+        Some((name, &start[..start.len() - packed.len()]))
+    })
 }
 
 pub(crate) fn iter(mut packed: &[u8]) -> impl Iterator<Item = (&str, Option<&[u8]>)> + Clone {
@@ -52,6 +86,6 @@ pub(super) fn take_field<'a>(packed: &mut &'a [u8]) -> Option<Option<&'a [u8]>> 
     *packed = rest;
     match u32::from_le_bytes(*length) {
         NULL => Some(None),
-        length => packed.split_off(..length as usize).map(Some),
+        length => packed.split_off(..(length & !MARK) as usize).map(Some),
     }
 }

@@ -12,7 +12,7 @@ use super::Name;
 use super::chunk::{Chunk, Chunks, MAX_CHUNK_BYTES, RecordParts};
 use super::error::Error;
 use super::headers;
-use super::idempotency::KEY_HEADER;
+use super::idempotency::{KEY_HEADER, OnReuse, Refusals};
 use super::limits::{Limits, within_size};
 use super::partitioner::Partitioner;
 use super::position::MessageId;
@@ -36,14 +36,12 @@ struct RareOptions {
 }
 
 impl RareOptions {
+    /// Takes out the headers of this name, and leaves room for one with this value.
     #[inline]
-    fn replace_header(&mut self, name: &str, value: &[u8]) {
+    fn make_way_for(&mut self, name: &str, value: &[u8]) {
         let room = self.headers.len() + name.len() + value.len() + 8;
         let before = std::mem::replace(&mut self.headers, Vec::with_capacity(room));
-        for (other, value) in headers::iter(&before).filter(|it| it.0 != name) {
-            headers::push(&mut self.headers, other, value);
-        }
-        headers::push(&mut self.headers, name, Some(value));
+        headers::push_all_but(&mut self.headers, &before, name);
     }
 }
 
@@ -65,15 +63,17 @@ impl RecordOptions {
     pub fn add_header(&mut self, name: &str, value: &[u8]) {
         let rare = self.rare.get_or_insert_default();
         if name == TRACE_HEADER && std::mem::take(&mut rare.is_trace_inherited) {
-            return rare.replace_header(name, value);
+            rare.make_way_for(name, value);
         }
         headers::push(&mut rare.headers, name, Some(value));
     }
 
-    /// It takes the place of any that was set before.
+    /// It takes the place of any that was set before. The mark tells it from a copied header.
     #[inline]
     pub fn set_idempotency_key(&mut self, key: &[u8]) {
-        self.rare.get_or_insert_default().replace_header(KEY_HEADER, key);
+        let rare = self.rare.get_or_insert_default();
+        rare.make_way_for(KEY_HEADER, key);
+        headers::push_marked(&mut rare.headers, KEY_HEADER, Some(key));
     }
 
     /// Joins the trace of the running code, unless it has or gets a `traceparent` of its own.
@@ -164,6 +164,7 @@ pub(crate) struct PendingBatch {
     has_options: bool,
     longest: usize,
     pub from_client: Option<ClientBatch>,
+    pub on_reuse: OnReuse,
 }
 
 /// What a Kafka client says of its batch.
@@ -196,6 +197,12 @@ impl PendingBatch {
 
     pub fn routed(chunk: Chunk, partition: u32, among: u32) -> Self {
         Self { chunk, partition: Some(partition), routed_among: Some(among), ..Self::default() }
+    }
+
+    /// For the records of many callers: one that reuses an idempotency key is refused alone, which
+    /// [`Appended::outcome`] tells.
+    pub fn each_alone(self) -> Self {
+        Self { on_reuse: OnReuse::RefuseRecord, ..self }
     }
 
     #[cfg(feature = "kafka-server")]
@@ -305,9 +312,16 @@ pub(crate) enum Appended {
     /// The first id, and how many there are. Most callers never need the list.
     InARow(MessageId, usize),
     Each(Vec<MessageId>),
+    /// Only for a batch whose records [stand alone](PendingBatch::each_alone).
+    Partly(Box<(Vec<MessageId>, Refusals)>),
 }
 
 impl Appended {
+    /// `ids` has one for each record. That of a refused one means nothing.
+    pub fn except(ids: Vec<MessageId>, refusals: Refusals) -> Self {
+        if refusals.is_empty() { Self::Each(ids) } else { Self::Partly(Box::new((ids, refusals))) }
+    }
+
     /// For records that went to `partitions`, given the offset of each partition's first.
     pub fn of_split(partitions: &[u32], firsts: impl Iterator<Item = (u32, u64)>) -> Self {
         let mut next = BTreeMap::from_iter(firsts);
@@ -318,10 +332,25 @@ impl Appended {
         Self::Each(partitions.iter().map(id).collect())
     }
 
+    pub fn outcome(&self, nth: usize) -> Result<MessageId, Error> {
+        let refusal = self.refusals().and_then(|refusals| refusals.get(&nth));
+        refusal.map_or_else(|| Ok(self.id(nth)), |error| Err(error.clone()))
+    }
+
+    /// `None` if no record was refused.
+    pub fn refusals(&self) -> Option<&Refusals> {
+        match self {
+            Self::InARow(..) | Self::Each(_) => None,
+            Self::Partly(partly) => Some(&partly.1),
+        }
+    }
+
+    /// For a record that was not refused.
     pub fn id(&self, nth: usize) -> MessageId {
         match self {
             Self::InARow(first, _) => first.plus(nth),
             Self::Each(ids) => ids[nth],
+            Self::Partly(partly) => partly.0[nth],
         }
     }
 
@@ -329,6 +358,7 @@ impl Appended {
         match self {
             Self::InARow(first, count) => (0..count).map(|nth| first.plus(nth)).collect(),
             Self::Each(ids) => ids,
+            Self::Partly(partly) => partly.0,
         }
     }
 }

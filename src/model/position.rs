@@ -1,6 +1,8 @@
 //! Places in a partition.
 
+use std::cmp;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -10,16 +12,22 @@ use std::time::SystemTime;
 use super::error::Error;
 
 /// Where a record was stored. It prints as `p<partition>:<offset>`, such as `p0:12`, and parses from that.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy)]
 pub struct MessageId {
     partition: u32,
     offset: u64,
+    is_repeat: bool,
 }
 
 impl MessageId {
     #[inline]
     pub(crate) fn new(partition: u32, offset: u64) -> Self {
-        Self { partition, offset }
+        Self { partition, offset, is_repeat: false }
+    }
+
+    /// The same id, as the answer to a repeat.
+    pub(crate) fn repeated(self) -> Self {
+        Self { is_repeat: true, ..self }
     }
 
     /// The id of the record `count` places further on.
@@ -37,6 +45,55 @@ impl MessageId {
     #[inline]
     pub fn offset(&self) -> u64 {
         self.offset
+    }
+
+    /// Whether the publish that this id answers was a [repeat](crate::Publish::idempotency_key),
+    /// which no handler gets. On Kafka that is known only if this broker stored the first.
+    ///
+    /// Ids are compared and displayed without it.
+    pub fn is_repeat(&self) -> bool {
+        self.is_repeat
+    }
+
+    #[inline]
+    fn place(&self) -> (u32, u64) {
+        (self.partition, self.offset)
+    }
+}
+
+impl PartialEq for MessageId {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.place() == other.place()
+    }
+}
+
+impl Eq for MessageId {}
+
+impl PartialOrd for MessageId {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for MessageId {
+    #[inline]
+    fn cmp(&self, other: &Self) -> cmp::Ordering {
+        self.place().cmp(&other.place())
+    }
+}
+
+impl Hash for MessageId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.place().hash(state);
+    }
+}
+
+impl fmt::Debug for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { partition, offset, .. } = self;
+        f.debug_struct("MessageId").field("partition", partition).field("offset", offset).finish()
     }
 }
 

@@ -1,10 +1,15 @@
 //! Kafka stores a repeat, and readers go by the times that the records carry.
 
+use std::future::ready;
 use std::time::Duration;
 
-use partix::{Broker, Commit, Consumer, Error, Fetch, Limits, Publish, Table};
+use partix::{
+    Broker, Commit, Consumer, Delivery, DescribeBroker, Error, Fetch, Limits, Publish,
+    PublishBatch, Table,
+};
 
 use crate::backend::{servers, topic, unique};
+use crate::common::Journal;
 use crate::others::Other;
 use crate::support::{caught_up, record};
 
@@ -16,16 +21,21 @@ async fn the_window_is_the_readers_and_a_repeat_renews_it_wherever_the_reader_st
     for seconds in [0, 50, 100, 161] {
         let time = ((began + seconds) * 1_000).to_string();
         let headers = [("partix.idempotency-key", "req"), ("partix.idempotency-time", &time)];
-        other.publish(&topic, seconds.to_string().as_bytes(), &headers);
+        other.publish(&topic, b"v", &headers);
     }
     let builder =
         Broker::builder().limits(Limits::default().idempotency_window(Duration::from_secs(60)));
     let broker = builder.connect(format!("kafka://{}", servers())).await?;
-    for (start, expected) in [(0, &["0", "161"][..]), (1, &["161"]), (2, &["161"]), (3, &["161"])] {
+    for (start, expected) in [(0, &[0, 3][..]), (1, &[3]), (2, &[3]), (3, &[3])] {
         let group = unique("group");
         broker.send(Commit::new(&topic, &group, 0, start)).await??;
-        let (consumer, seen) = record(Consumer::builder(&broker, &topic, group)).await?;
-        caught_up(&consumer).await?;
+        let seen = Journal::new();
+        let journal = seen.clone();
+        let handler = move |delivery: Delivery| {
+            journal.push(delivery.offset());
+            ready(Ok(()))
+        };
+        caught_up(&Consumer::builder(&broker, &topic, group).start(handler).await?).await?;
         assert_eq!(seen.entries(), expected, "from {start}");
     }
     assert_eq!(broker.send(Fetch::new(&topic, 0, 0, 10)).await??.len(), 4);
@@ -53,5 +63,42 @@ async fn a_table_with_no_room_for_its_keys_fails_and_does_not_count_a_repeat() -
     let broker = builder.connect(format!("kafka://{}", servers())).await?;
     let refusal = Table::builder(&broker, &topic).fold_records(|(), _| {}).await.unwrap_err();
     assert!(refusal.to_string().contains("raise Limits::idempotency_keys"), "{refusal}");
+    Ok(())
+}
+
+#[actix::test]
+async fn a_table_keeps_the_first_of_two_requests_that_processes_sent_under_one_key()
+-> Result<(), Error> {
+    let ((broker, topic), other) = (topic(1).await, Other::at(servers()));
+    for value in [&b"first"[..], b"second", b"first"] {
+        other.publish(&topic, value, &[("partix.idempotency-key", "req")]);
+    }
+    let append = |all: &mut Vec<u8>, record: &partix::Record| all.extend(record.value());
+    let table = Table::builder(&broker, &topic).fold_records(append).await?;
+    assert_eq!(table.get("k")?, Some(b"first".to_vec()));
+    assert_eq!(broker.send(DescribeBroker).await??.repeats, 1);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_consumer_that_reads_back_in_pieces_remembers_the_first_request_under_a_key()
+-> Result<(), Error> {
+    let (broker, topic) = topic(1).await;
+    let another_process = crate::backend::broker().await;
+    // No search by time finds these.
+    let long_ago = std::time::SystemTime::now() - Duration::from_secs(7_200);
+    let backdated = |value| Publish::new(&topic, value).idempotency_key("req").timestamp(long_ago);
+    let filler = vec![partix::NewRecord::new("filler").timestamp(long_ago); 1_500];
+    broker.send(backdated("first")).await??;
+    broker.send(PublishBatch::new(&topic, filler)).await??;
+    let start = another_process.send(backdated("second")).await??.offset() + 1;
+    broker.send(Publish::new(&topic, "first").idempotency_key("req")).await??;
+
+    let group = unique("group");
+    broker.send(Commit::new(&topic, &group, 0, start)).await??;
+    let (consumer, seen) = record(Consumer::builder(&broker, &topic, group)).await?;
+    caught_up(&consumer).await?;
+    assert!(seen.entries().is_empty());
+    assert_eq!(broker.send(DescribeBroker).await??.repeats, 1);
     Ok(())
 }

@@ -11,6 +11,7 @@ use crate::actor::{Reply, SortedWaiters};
 use crate::embedded::memory::{MemoryPool, MemoryRequest, Spare, Usage};
 use crate::model::chunk::{Chunk, Chunks};
 use crate::model::error::{Error, FullOf};
+use crate::model::idempotency::OnReuse;
 use crate::model::pending::{Appended, ClientBatch, PendingBatch, Route, split};
 use crate::model::time::{Now, later};
 
@@ -27,7 +28,7 @@ const LONGEST_EVICTION: Duration = Duration::from_secs(1);
 
 /// What a publish gets once there is room for it.
 pub(super) enum Admission {
-    Store(Reply<Appended>),
+    Store(OnReuse, Reply<Appended>),
     StoreForClient(ClientBatch, Reply<Appended>),
     Reserve(Reply<Reserved>),
 }
@@ -35,7 +36,7 @@ pub(super) enum Admission {
 impl Admission {
     fn fail(self, error: Error) {
         match self {
-            Self::Store(reply) | Self::StoreForClient(_, reply) => reply.fail(error),
+            Self::Store(_, reply) | Self::StoreForClient(_, reply) => reply.fail(error),
             Self::Reserve(reply) => reply.fail(error),
         }
     }
@@ -125,7 +126,7 @@ impl TopicState {
         if batch.from_client.and_then(|it| self.find_sent_again(it, count, memory)).is_some() {
             return self.admit(batch.chunk, route, 0, reply, now, memory);
         }
-        if let (0, Admission::Store(_)) = (bytes, &reply) {
+        if let (0, Admission::Store(..)) = (bytes, &reply) {
             return self.admit(batch.chunk, Route::Split(Vec::new()), 0, reply, now, memory);
         }
         let has_keys = if self.spec.is_compacted { batch.check_keys(self.name()) } else { Ok(()) };
@@ -303,11 +304,16 @@ impl TopicState {
             return reply.fail(error);
         }
         match reply {
-            Admission::Store(reply) => self.store_once(records, route, reply, now),
+            Admission::Store(on_reuse, reply) => {
+                self.store_once(records, route, on_reuse, reply, now)
+            }
             Admission::StoreForClient(batch, reply) => {
                 self.store_for_client((batch, records), reply, now, memory);
             }
             Admission::Reserve(reply) => {
+                if let Err(error) = self.judge_as_one(&records, &route, now) {
+                    return reply.fail(error);
+                }
                 let is_taken = reply.deliver(Ok(Reserved { records, route, bytes }));
                 self.reserved_bytes += if is_taken { bytes } else { 0 };
             }

@@ -58,8 +58,6 @@ impl TopicState {
         Some(Appended::InARow(MessageId::new(batch.partition, offset), count))
     }
 
-    /// A client counts its records' offsets on from the first. So a repeat of an idempotency key
-    /// takes an offset too, which stays a hole.
     pub(super) fn store_for_client(
         &mut self,
         (batch, records): (ClientBatch, Chunk),
@@ -69,33 +67,19 @@ impl TopicState {
     ) {
         let (partition, count) = (batch.partition, records.len());
         if let Some(ids) = self.find_sent_again(batch, count, memory) {
-            return reply.send(Ok(ids));
+            return self.answer_again(ids, reply);
         }
+        let standings = match self.judge_as_one(&records, &Route::Whole(partition), now) {
+            Ok(standings) => standings,
+            Err(error) => return reply.fail(error),
+        };
         let first = self.holdings.bounds(partition).end;
         if let Some(Err(error)) =
             self.sequenced(batch, count).map(|it| memory.sequences.admit(it, first))
         {
             return reply.fail(error);
         }
-        let is_repeat = self.note_keys_in_place(&records, partition, now);
-        if !is_repeat.contains(&true) {
-            return self.store(records, Route::Whole(partition), reply, now);
-        }
-        let (mut parts, mut slot) = (Vec::new(), 0);
-        for alike in is_repeat.chunk_by(|a, b| a == b) {
-            let slots = slot..slot + alike.len();
-            let part = self.give_offsets(partition, records.copy_to_kept_size(slots.clone()), now);
-            if alike[0] {
-                let sizes = slots.map(|it| records.stored_size_of(it..it + 1));
-                self.holdings.remove(partition, &Vec::from_iter((part.offset..).zip(sizes)), false);
-            } else {
-                parts.push((partition, part));
-            }
-            slot += alike.len();
-        }
-        let ids = Appended::InARow(MessageId::new(partition, first), count);
-        self.effects.push_back(Effect::AppendToEach { parts, ids, reply });
-        self.effects.push_back(Effect::Reached { partition, end: first + count as u64 });
+        self.store_in_place((batch, records), &standings, reply, now);
     }
 
     fn sequenced(&self, batch: ClientBatch, count: usize) -> Option<SequencedBatch> {

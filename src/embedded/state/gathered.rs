@@ -81,7 +81,8 @@ struct EachCaller(Vec<Reply<MessageId>>);
 impl Respond<Appended> for EachCaller {
     fn respond(self: Box<Self>, stored: Result<Appended, Error>) -> bool {
         let tell = |is_heard, (nth, reply): (usize, Reply<MessageId>)| {
-            reply.deliver(stored.as_ref().map(|it| it.id(nth)).map_err(Error::clone)) || is_heard
+            reply.deliver(stored.as_ref().map_err(Error::clone).and_then(|it| it.outcome(nth)))
+                || is_heard
         };
         self.0.into_iter().enumerate().fold(false, tell)
     }

@@ -37,13 +37,13 @@ pub(super) use self::cursors::GroupId;
 use self::expiry::Expiry;
 use self::groups::GroupState;
 use self::holdings::Holdings;
+use self::repeats::SeenKeys;
 use super::memory::{MemoryPool, TopicId};
-use crate::actor::{Reply, Waiters};
+use crate::actor::Waiters;
 use crate::backend::{Leftovers, TopicRequest};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::idempotency::SeenKeys;
 use crate::model::limits::Limits;
 use crate::model::partitioner::{Partitioner, check_partition};
 use crate::model::position::Bounds;
@@ -62,8 +62,7 @@ pub(super) struct TopicState {
     holdings: Holdings,
     expiry: Option<Expiry>,
     compaction: Option<Compaction>,
-    /// Each idempotency key with its first record's offset. Their times count from `created`.
-    seen_keys: SeenKeys<u64>,
+    seen_keys: SeenKeys,
     created: Instant,
     /// The appends that one command holds. A panic in one leaves the rest for the next command.
     unoffered: VecDeque<TopicRequest>,
@@ -160,7 +159,7 @@ impl TopicState {
             }
             TopicCommand::StoreReserved(Reserved { records, route, bytes }) => {
                 self.reserved_bytes -= bytes;
-                self.store_once(records, route, Reply::Unheard(None), now);
+                self.store_outputs(records, route, now);
             }
             TopicCommand::Unreserve(bytes) => self.reserved_bytes -= bytes,
             TopicCommand::AwaitCommits { group, targets, reply } => {
@@ -221,7 +220,7 @@ impl TopicState {
             TopicRequest::Append(batch, reply) => {
                 let admission = match batch.from_client {
                     Some(client_batch) => Admission::StoreForClient(client_batch, reply),
-                    None => Admission::Store(reply),
+                    None => Admission::Store(batch.on_reuse, reply),
                 };
                 self.offer(batch, admission, true, now, memory);
             }

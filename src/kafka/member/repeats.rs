@@ -4,10 +4,9 @@
 use std::ops::Range;
 
 use crate::kafka::log::PartitionLog;
-use crate::model::chunk::{ReadSize, RecordParts, Run};
+use crate::model::chunk::{ReadSize, RecordParts, Runs};
 use crate::model::error::Error;
 use crate::model::idempotency::RepeatFilter;
-use crate::model::time::Millis;
 
 /// Records with old timestamps of their publisher's choosing are not found by time. So the reading
 /// goes further back by this many, for as long as those have a key from within the window.
@@ -23,25 +22,40 @@ pub(super) async fn read_back(
     let since = first.publish_time().saturating_sub(ledger.window);
     let by_timestamp =
         first.timestamp.map_or(since, |own| since.min(own.saturating_sub(ledger.window)));
-    let (mut filter, mut from) =
-        (RepeatFilter::new(ledger), log.offset_at(by_timestamp).await?.min(start));
-    learn(&mut filter, log, from..start, since).await?;
-    while from > 0
-        && learn(&mut filter, log, from.saturating_sub(FURTHER_BACK)..from, since).await?
-    {
-        from = from.saturating_sub(FURTHER_BACK);
+    let is_recent =
+        |record: &RecordParts<'_>| record.repeat_key().is_some() && record.publish_time() >= since;
+    let mut from = log.offset_at(by_timestamp).await?.min(start);
+    while from > 0 {
+        let (before, mut has_recent) = (from.saturating_sub(FURTHER_BACK), false);
+        let look = |record: RecordParts<'_>| {
+            has_recent |= is_recent(&record);
+            Ok(())
+        };
+        read_each(log, before..from, look).await?;
+        if !has_recent {
+            break;
+        }
+        from = before;
     }
+    // In the log's order, since it is the first request under a key that stands.
+    let mut filter = RepeatFilter::new(ledger);
+    let learn = |record: RecordParts<'_>| {
+        if is_recent(&record) {
+            filter.learn(log.topic(), log.partition(), &record)?;
+        }
+        Ok(())
+    };
+    read_each(log, from..start, learn).await?;
     Ok(filter)
 }
 
-/// Returns whether any of these records has a key that was published at `since` or later.
-async fn learn(
-    filter: &mut RepeatFilter,
+/// Gives `take` those of these records that are still held.
+async fn read_each(
     log: &PartitionLog,
     mut offsets: Range<u64>,
-    since: Millis,
-) -> Result<bool, Error> {
-    let (mut log, mut has_any) = (log.clone(), false);
+    mut take: impl FnMut(RecordParts<'_>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut log = log.clone();
     while !offsets.is_empty() {
         let fetched = match log.read(offsets.start, 1 << 20).await {
             Err(Error::OffsetOutOfRange { earliest, .. }) if earliest > offsets.start => {
@@ -50,18 +64,16 @@ async fn learn(
             }
             fetched => fetched?,
         };
-        let note = |run: Run| {
-            for (_, record) in (run.offset()..offsets.end).zip(run.parts()) {
-                if record.repeat_key().is_some() && record.publish_time() >= since {
-                    filter.learn(log.topic(), log.partition(), &record);
-                    has_any = true;
-                }
-            }
-        };
-        match fetched.copy(offsets.start, &mut ReadSize::records(usize::MAX), note) {
-            next if next > offsets.start => offsets.start = next,
-            _ => break,
+        let mut runs = Runs::new();
+        let next =
+            fetched.copy(offsets.start, &mut ReadSize::records(usize::MAX), |run| runs.push(run));
+        for run in runs {
+            (run.offset()..offsets.end).zip(run.parts()).try_for_each(|(_, it)| take(it))?;
         }
+        if next <= offsets.start {
+            break;
+        }
+        offsets.start = next;
     }
-    Ok(has_any)
+    Ok(())
 }

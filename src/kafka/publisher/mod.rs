@@ -2,6 +2,7 @@
 
 mod delivery;
 mod producers;
+mod sent_keys;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -12,6 +13,7 @@ use tokio::time::timeout;
 pub(super) use self::delivery::send_record;
 use self::delivery::{PublishInFlight, produce};
 use self::producers::{Prepared, Producers};
+pub(super) use self::sent_keys::{Claim, SentKeys};
 use super::cluster::Cluster;
 use super::errors::CALL_TIME;
 use crate::actor::Reply;
@@ -108,16 +110,34 @@ async fn publish_in_order(cluster: Cluster, mut queued: mpsc::UnboundedReceiver<
             reason: format!("Kafka did not answer within {CALL_TIME:?}; nothing was sent"),
         };
         match prepared.map_err(late).flatten() {
-            Ok(Prepared { producer, destination, route }) => {
-                let (count, reply) = (batch.chunk.len(), reply.via(Appended::Each));
-                let publish =
-                    PublishInFlight::new(cluster.clone(), destination, count, reply, entry);
-                let partitions = (0..count).map(|nth| route.partition_of(nth));
-                produce(&producer.0, publish, batch.chunk.iter().zip(partitions));
-            }
+            Ok(prepared) => hand_over(&cluster, prepared, &batch, reply, entry),
             Err(error) => reply.fail(error),
         }
     }
+}
+
+/// Gives librdkafka the records that reuse no idempotency key.
+fn hand_over(
+    cluster: &Cluster,
+    Prepared { producer, destination, route }: Prepared,
+    batch: &PendingBatch,
+    reply: Reply<Appended>,
+    entry: UnansweredEntry,
+) {
+    let topic = (destination.topic.clone(), destination.id);
+    let claim = match cluster.sent_keys().claim(topic, batch, &route) {
+        Ok(claim) => claim,
+        Err(error) => return reply.fail(error),
+    };
+    let is_sent = |&slot: &usize| claim.as_ref().is_none_or(|claim| !claim.refuses(slot));
+    let slots = Vec::from_iter((0..batch.chunk.len()).filter(is_sent));
+    let reply = match claim {
+        Some(claim) => claim.answering(reply),
+        None => reply.via(Appended::Each),
+    };
+    let publish = PublishInFlight::new(cluster.clone(), destination, slots.len(), reply, entry);
+    let records = slots.into_iter().map(|it| (batch.chunk.parts(it), route.partition_of(it)));
+    produce(&producer.0, publish, records);
 }
 
 async fn answered_below(mut unanswered: watch::Receiver<Unanswered>, number: u64) {

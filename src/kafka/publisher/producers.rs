@@ -42,7 +42,7 @@ impl Drop for FlushOnDrop {
 /// One topic, as its publishes share it.
 pub(super) struct Destination {
     pub topic: Name,
-    id: u128,
+    pub id: u128,
     /// `None` if this user may not see it.
     limit: Option<usize>,
     is_compacted: bool,

@@ -54,6 +54,10 @@ pub(in crate::listener) async fn produce(
                 }
                 _ => Vec::new(),
             };
+            // Many clients show only the code, which does not say what is wrong with the record.
+            if let Ok(Err(error @ Error::KeyReused { .. })) = &stored {
+                tracing::warn!(topic = name.as_str(), partition, %error, "a batch is refused");
+            }
             let stored = stored.and_then(|stored| Ok(stored?));
             if stored.is_err() {
                 expect_again(call.service, &name, partition, &records);

@@ -82,6 +82,22 @@ async fn a_repeated_idempotency_key_leaves_a_hole_that_every_reader_gets_past() 
 }
 
 #[actix::test]
+async fn a_batch_with_another_request_under_a_used_key_is_refused_for_good() {
+    let site = Site::start().await;
+    let (mut client, mut packed) = (site.connect().await, Vec::new());
+    headers::push(&mut packed, KEY_HEADER, Some(b"req-7"));
+    let [ada, eve] = [b"ada", b"eve"].map(|it| RecordParts { headers: &packed, ..record(it) });
+    let invalid = refused(Code::InvalidRecord);
+    assert_eq!(client.produce("t", batch_of(&[eve, ada])).await, invalid);
+    assert_eq!(client.produce("t", in_sequence(batch_of(&[ada]), 0)).await, Ok(0));
+    for _ in 0..2 {
+        let batch = in_sequence(batch_of(&[record(b"plain"), eve]), 1);
+        assert_eq!(client.produce("t", batch).await, invalid);
+    }
+    assert_eq!(site.ends().await, [1, 0]);
+}
+
+#[actix::test]
 async fn a_fetch_waits_for_its_minimum_over_all_partitions_but_not_when_out_of_range() {
     let site = Site::start().await;
     let mut client = site.connect().await;

@@ -3,10 +3,10 @@
 use std::future::ready;
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use partix::{
-    Broker, CaughtUp, Delivery, DescribeBroker, Error, Limits, Nack, NewRecord, Producer, Publish,
-    PublishBatch, Redrive,
+    Broker, CaughtUp, DeadLetter, Delivery, DescribeBroker, Error, Limits, MessageId, Nack,
+    NewRecord, Producer, Publish, PublishBatch, Redrive,
 };
 
 use super::{Fixture, a_minute_ago, ask, stop};
@@ -29,6 +29,118 @@ impl Fixture {
     async fn publish_once(&self, value: &str) -> Result<(), Error> {
         ask(&self.broker, Publish::new(&self.topic, value).idempotency_key(value)).await.map(drop)
     }
+}
+
+fn is_reused<T>(outcome: &Result<T, Error>) -> bool {
+    matches!(outcome, Err(Error::KeyReused { .. }))
+}
+
+#[actix::test]
+async fn another_key_or_value_under_a_used_key_is_refused_in_any_partition() -> Result<(), Error> {
+    let it = Fixture::new(4).await?;
+    let request = |key, value| Publish::new(&it.topic, value).key(key).idempotency_key("req-7");
+    let first = ask(&it.broker, request("ada", "950")).await?;
+    let others = ["eve", "bo", "cy", "di", "ed", "flo"].map(|key| request(key, "950"));
+    for other in others.into_iter().chain([request("ada", "5"), request("ada9", "50")]) {
+        let refusal = ask(&it.broker, other).await.unwrap_err();
+        assert!(refusal.to_string().contains("key \"req-7\" was used"), "{refusal}");
+        assert!(!refusal.is_transient());
+    }
+    let retry = request("ada", "950").header("attempt", "2").timestamp(a_minute_ago());
+    let repeat = ask(&it.broker, retry).await?;
+    assert_eq!([first.is_repeat(), repeat.is_repeat()], [false, true]);
+    assert_eq!(it.handled().await?, ["950"]);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_tombstone_or_a_missing_key_is_another_request_than_an_empty_one() -> Result<(), Error> {
+    let it = Fixture::new(1).await?;
+    let empty = || Publish::new(&it.topic, "");
+    let send = async |publish: Publish| ask(&it.broker, publish.idempotency_key("req")).await;
+    send(empty().key("")).await?;
+    assert!(is_reused(&send(Publish::tombstone(&it.topic, "")).await));
+    assert!(is_reused(&send(empty()).await));
+    Ok(())
+}
+
+#[actix::test]
+async fn a_batch_with_a_reused_key_stores_and_remembers_nothing() -> Result<(), Error> {
+    let it = Fixture::new(4).await?;
+    let send = async |records: [(&'static str, &str); 2]| {
+        let record = |(value, key)| NewRecord::new(value).key(value).idempotency_key(key);
+        ask(&it.broker, PublishBatch::new(&it.topic, records.map(record))).await
+    };
+    assert!(is_reused(&send([("a", "1"), ("b", "1")]).await));
+    let ids = send([("c", "1"), ("c", "1")]).await?;
+    assert_eq!(Vec::from_iter(ids.iter().map(MessageId::is_repeat)), [false, true]);
+    assert!(is_reused(&send([("d", "2"), ("e", "1")]).await));
+    send([("f", "2"), ("c", "1")]).await?;
+    let mut handled = it.handled().await?;
+    handled.sort();
+    assert_eq!(handled, ["c", "f"]);
+    Ok(())
+}
+
+#[actix::test]
+async fn of_racing_publishes_only_those_that_reuse_a_key_fail() -> Result<(), Error> {
+    let it = Fixture::new(1).await?;
+    let sent = [("a", "1"), ("b", "1"), ("c", "2"), ("a", "1")];
+    let publish =
+        |(value, key)| ask(&it.broker, Publish::new(&it.topic, value).idempotency_key(key));
+    let outcomes = join_all(sent.map(publish)).await;
+    assert_eq!(Vec::from_iter(outcomes.iter().map(is_reused)), [false, true, false, false]);
+    assert_eq!(it.handled().await?, ["a", "c"]);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_reused_key_fails_only_its_own_record_of_a_producers_batch() -> Result<(), Error> {
+    let it = Fixture::new(1).await?;
+    it.publish_once("a").await?;
+    let producer = Producer::open(&it.broker, &it.topic).await?;
+    let sent = [("b", "b"), ("other", "a"), ("c", "c"), ("other", "c"), ("d", "d")];
+    let send = |(value, key)| producer.send(NewRecord::new(value).idempotency_key(key));
+    let outcomes = join_all(sent.map(send)).await;
+    assert_eq!(Vec::from_iter(outcomes.iter().map(is_reused)), [false, true, false, true, false]);
+    assert_eq!(Vec::from_iter(outcomes.iter().flatten().map(MessageId::offset)), [1, 2, 3]);
+    assert_eq!(it.handled().await?, ["a", "b", "c", "d"]);
+    Ok(())
+}
+
+#[actix::test]
+async fn outputs_that_copy_their_inputs_key_as_a_header_may_differ_between_partitions()
+-> Result<(), Error> {
+    let it = Fixture::new(2).await?;
+    let output = |value, partition| {
+        let output = Publish::new(&it.topic, value).partition(partition);
+        ask(&it.broker, output.header("partix.idempotency-key", "req-7"))
+    };
+    output("debit", 0).await?;
+    output("credit", 1).await?;
+    assert!(output("credit", 1).await?.is_repeat());
+    assert!(is_reused(&output("credit", 0).await));
+    assert_eq!(it.handled().await?.len(), 2);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_record_whose_output_reuses_a_key_becomes_a_dead_letter() -> Result<(), Error> {
+    let it = Fixture::filled(1, 3).await?;
+    let target = it.target().await?;
+    let topic = target.clone();
+    let transform = move |input: Delivery| {
+        let key = if input.offset() < 2 { "shared" } else { "own" };
+        ready(Ok([Publish::new(&topic, input.value()).idempotency_key(key)]))
+    };
+    ask(&it.consumer().start_transform(transform).await?, CaughtUp).await?;
+    let outputs = it.records_in(&target).await?;
+    assert_eq!(Vec::from_iter(outputs.iter().map(|it| text(it.value()))), ["m0", "m2"]);
+    let letters = it.records_in(&format!("{}.{}.dlq", it.topic, it.group)).await?;
+    let letters = Vec::from_iter(letters.iter().filter_map(DeadLetter::of));
+    assert_eq!(Vec::from_iter(letters.iter().map(|it| it.origin.offset())), [1]);
+    assert!(letters[0].error.contains("key \"shared\" was used"), "{}", letters[0].error);
+    Ok(())
 }
 
 #[actix::test]
@@ -96,7 +208,7 @@ async fn a_dead_letter_keeps_its_key_and_is_never_a_repeat() -> Result<(), Error
     let consumer = it.consumer().start(|_: Delivery| ready(Err(Nack::reject("no")))).await?;
     ask(&consumer, CaughtUp).await?;
     for _ in 0..2 {
-        assert_eq!(ask(&it.broker, Redrive::new(&it.topic, &it.group)).await?.handled, 1);
+        assert_eq!(ask(&it.broker, Redrive::new(&it.topic, &it.group)).await?.failed_again, 1);
     }
     let letters = it.letters().await?;
     let keys = Vec::from_iter(letters.iter().map(|letter| letter.header("partix.idempotency-key")));

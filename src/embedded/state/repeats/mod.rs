@@ -1,0 +1,305 @@
+//! Dropping repeats, and refusing other requests under their keys. Records are judged at the moment
+//! that their publish is stored, so that those which race, wait for room or share a batch are found
+//! too, and a refused one leaves no trace.
+
+mod under_way;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use self::under_way::{AppendsUnderWay, Promise};
+use super::{Effect, TopicState};
+use crate::actor::Reply;
+use crate::model::chunk::Chunk;
+use crate::model::error::Error;
+use crate::model::idempotency::{KeyLedger, OnReuse, Refusals, Requests};
+use crate::model::pending::{Appended, ClientBatch, Route};
+use crate::model::position::MessageId;
+use crate::model::time::{Millis, Now, later};
+
+/// A repeat comes with the offset of its first.
+type Standing = crate::model::idempotency::Standing<u64>;
+
+/// What a topic remembers so that what is sent again is stored once.
+pub(super) struct SeenKeys {
+    /// Each with its first record's offset.
+    requests: Requests<u64>,
+    /// The appends of those first records.
+    firsts: AppendsUnderWay,
+    /// The batches of Kafka's idempotent producers, each by its first record alone.
+    client_batches: AppendsUnderWay,
+    /// Spares the commands of most topics a look at the clock and at `firsts`.
+    has_had_keys: bool,
+}
+
+impl SeenKeys {
+    pub fn new(ledger: Arc<KeyLedger>) -> Self {
+        Self {
+            requests: Requests::new(ledger),
+            firsts: AppendsUnderWay::default(),
+            client_batches: AppendsUnderWay::default(),
+            has_had_keys: false,
+        }
+    }
+}
+
+impl TopicState {
+    /// What `records` take without their repeats and reused keys.
+    pub(super) fn new_bytes(&self, records: &Chunk, route: &Route, now: &Now) -> usize {
+        let unstored = self.judge(records, route, now).into_iter().enumerate();
+        let unstored = unstored.filter(|(_, it)| it.is_repeat() || it.is_reused());
+        let spared: usize = unstored.map(|(slot, _)| records.stored_size_of(slot..slot + 1)).sum();
+        records.stored_size() - spared
+    }
+
+    pub(super) fn check_room_for_keys(
+        &self,
+        records: &Chunk,
+        route: &Route,
+        now: &Now,
+    ) -> Result<(), Error> {
+        let ledger = self.seen_keys.requests.ledger();
+        if !records.has_headers() || ledger.has_room_for(records.len()) {
+            return Ok(());
+        }
+        match self.judge(records, route, now).iter().filter(|it| it.is_new()).count() {
+            new if new == 0 || ledger.has_room_for(new) => Ok(()),
+            _ => {
+                let (topic, limit) = (self.name().as_str(), ledger.most_keys);
+                tracing::warn!(
+                    topic,
+                    limit,
+                    "a publish is refused; raise Limits::idempotency_keys"
+                );
+                Err(Error::Busy { what: "idempotency keys within their window", limit })
+            }
+        }
+    }
+
+    /// Fails if any record reuses a key. It is empty if none has one.
+    pub(super) fn judge_as_one(
+        &self,
+        records: &Chunk,
+        route: &Route,
+        now: &Now,
+    ) -> Result<Vec<Standing>, Error> {
+        let standings = self.judge(records, route, now);
+        OnReuse::RefuseBatch.refusals(self.name(), records, &standings).map(|_| standings)
+    }
+
+    /// Stores the records that are no repeats. A repeat is answered with the id of the first, once
+    /// that is stored.
+    pub(super) fn store_once(
+        &mut self,
+        records: Chunk,
+        route: Route,
+        on_reuse: OnReuse,
+        reply: Reply<Appended>,
+        now: &Now,
+    ) {
+        let standings = self.judge(&records, &route, now);
+        match on_reuse.refusals(self.name(), &records, &standings) {
+            Ok(refusals) => self.store_judged(records, route, &standings, refusals, reply, now),
+            Err(error) => reply.fail(error),
+        }
+    }
+
+    /// Stores a transform's outputs, whose commit has been made. So one whose key was taken while
+    /// its room was reserved can no longer be refused, and is stored beside the other request.
+    pub(super) fn store_outputs(&mut self, records: Chunk, route: Route, now: &Now) {
+        let mut standings = self.judge(&records, &route, now);
+        standings.iter_mut().filter(|it| it.is_reused()).for_each(|it| *it = Standing::Unkeyed);
+        self.store_judged(records, route, &standings, Refusals::new(), Reply::Unheard(None), now);
+    }
+
+    /// A Kafka client counts its records' offsets on from the first. So a repeat takes an offset
+    /// too, which stays a hole.
+    pub(super) fn store_in_place(
+        &mut self,
+        (batch, records): (ClientBatch, Chunk),
+        standings: &[Standing],
+        mut reply: Reply<Appended>,
+        now: &Now,
+    ) {
+        let (partition, route) = (batch.partition, Route::Whole(batch.partition));
+        let first = self.next_id(partition);
+        let ids = Appended::InARow(first, records.len());
+        if batch.sequence.is_some() {
+            let promise = Promise::new(self.name(), reply, ids.clone());
+            reply = self.seen_keys.client_batches.watch(first, first, &promise);
+            promise.keep();
+        }
+        if standings.is_empty() {
+            return self.store(records, route, reply, now);
+        }
+        let promise = Promise::new(self.name(), reply, ids);
+        self.note_repeats(standings, &route, &promise, now);
+        let mut slot = 0;
+        for alike in standings.chunk_by(|a, b| a.is_repeat() == b.is_repeat()) {
+            let slots = slot..slot + alike.len();
+            let chunks = records.copy_to_kept_size(slots.clone());
+            if alike[0].is_repeat() {
+                let holes = self.give_offsets(partition, chunks, now).offset..;
+                let sizes = slots.map(|it| records.stored_size_of(it..it + 1));
+                self.holdings.remove(partition, &Vec::from_iter(holes.zip(sizes)), false);
+            } else {
+                self.append_firsts(partition, chunks, alike.iter(), &promise, now);
+            }
+            slot += alike.len();
+        }
+        let end = self.next_id(partition).offset();
+        self.effects.push_back(Effect::Reached { partition, end });
+        promise.keep();
+    }
+
+    /// For a batch that a Kafka producer has sent before, and that then got these `ids`.
+    pub(super) fn answer_again(&self, ids: Appended, reply: Reply<Appended>) {
+        let (first, batches) = (ids.id(0), &self.seen_keys.client_batches);
+        // Its producer's later batches may be stored, so it cannot take its place any more.
+        if batches.is_lost(first) {
+            let topic = self.name();
+            let reason = format!("a batch for topic {topic:?} was lost; send its records anew");
+            return reply.fail(Error::Panicked { reason });
+        }
+        let promise = Promise::new(self.name(), reply, ids);
+        batches.share_outcome(first, &promise);
+        promise.keep();
+    }
+
+    /// Those of lost appends too. That is done only between commands, so that a record which was
+    /// given no room for being a repeat is still one when it is stored.
+    pub(super) fn forget_old_keys(&mut self, now: &Now) {
+        if !self.seen_keys.has_had_keys {
+            return;
+        }
+        let time = self.key_time(now);
+        let SeenKeys { requests, firsts, .. } = &mut self.seen_keys;
+        if let Some(lost) = firsts.take_lost() {
+            requests.forget_all(|partition, it| lost.contains(MessageId::new(partition, it)));
+        }
+        requests.sweep_if_due(time);
+    }
+
+    pub(super) fn next_key_sweep(&self) -> Option<Instant> {
+        let due = self.seen_keys.requests.next_sweep()?;
+        Some(later(self.created, std::time::Duration::from_millis(due as u64)))
+    }
+
+    fn judge(&self, records: &Chunk, route: &Route, now: &Now) -> Vec<Standing> {
+        // Most publishes are spared a look at the clock.
+        if !records.has_headers() {
+            return Vec::new();
+        }
+        self.seen_keys.requests.judge(records, route, self.key_time(now))
+    }
+
+    fn store_judged(
+        &mut self,
+        mut records: Chunk,
+        route: Route,
+        standings: &[Standing],
+        refusals: Refusals,
+        reply: Reply<Appended>,
+        now: &Now,
+    ) {
+        if !standings.iter().any(Standing::is_keyed) {
+            return self.store(records, route, reply, now);
+        }
+        let (ids, stored) = self.place(standings, &route);
+        let promise = Promise::new(self.name(), reply, Appended::except(ids, refusals));
+        self.note_repeats(standings, &route, &promise, now);
+        for (partition, slots) in stored {
+            let chunks = if slots.len() == standings.len() {
+                std::mem::take(&mut records).into_kept_size()
+            } else {
+                records.copy_to_kept_size(slots.iter().copied())
+            };
+            let standings = slots.iter().map(|&slot| &standings[slot]);
+            self.append_firsts(partition, chunks, standings, &promise, now);
+        }
+        promise.keep();
+    }
+
+    /// Each record's id, and for each partition the places of those that it is to store.
+    fn place(
+        &self,
+        standings: &[Standing],
+        route: &Route,
+    ) -> (Vec<MessageId>, BTreeMap<u32, Vec<usize>>) {
+        let mut ids = Vec::<MessageId>::with_capacity(standings.len());
+        let mut stored = BTreeMap::<u32, Vec<usize>>::new();
+        for (partition, slots) in route.stretches(standings.len()) {
+            let (first, stored) = (self.next_id(partition), stored.entry(partition).or_default());
+            for slot in slots {
+                let next = first.plus(stored.len());
+                ids.push(match standings[slot] {
+                    Standing::Repeat(_, offset) => MessageId::new(partition, offset).repeated(),
+                    Standing::RepeatInBatch(earlier) => ids[earlier].repeated(),
+                    Standing::Reused => next,
+                    Standing::Unkeyed | Standing::New(_) => {
+                        stored.push(slot);
+                        next
+                    }
+                });
+            }
+        }
+        (ids, stored)
+    }
+
+    /// Each repeat renews its key, and makes `promise` depend on its first.
+    fn note_repeats(
+        &mut self,
+        standings: &[Standing],
+        route: &Route,
+        promise: &Promise,
+        now: &Now,
+    ) {
+        let time = self.key_time(now);
+        let SeenKeys { requests, firsts, .. } = &mut self.seen_keys;
+        for (slot, standing) in standings.iter().enumerate() {
+            if let Standing::Repeat(entry, offset) = *standing {
+                requests.renew(entry, time);
+                firsts.share_outcome(MessageId::new(route.partition_of(slot), offset), promise);
+            }
+        }
+        requests.ledger().count_repeats(standings.iter().filter(|it| it.is_repeat()).count());
+    }
+
+    /// Each chunk is an append of its own. A log stores a chunk whole or not at all, so after a
+    /// panic exactly the keys of what is missing are forgotten.
+    fn append_firsts<'a>(
+        &mut self,
+        partition: u32,
+        chunks: impl IntoIterator<Item = Chunk>,
+        mut standings: impl Iterator<Item = &'a Standing>,
+        promise: &Promise,
+        now: &Now,
+    ) {
+        let time = self.key_time(now);
+        self.seen_keys.has_had_keys = true;
+        for chunk in chunks {
+            let first = self.next_id(partition);
+            let SeenKeys { requests, firsts, .. } = &mut self.seen_keys;
+            let reply = firsts.watch(first, first.plus(chunk.len() - 1), promise);
+            for (slot, standing) in (0..chunk.len()).zip(&mut standings) {
+                if let Standing::New(entry) = *standing {
+                    let offset = first.plus(slot).offset();
+                    requests.note(entry, &chunk.parts(slot), partition, time, offset);
+                }
+            }
+            requests.report();
+            self.store(chunk, Route::Whole(partition), reply, now);
+        }
+    }
+
+    fn next_id(&self, partition: u32) -> MessageId {
+        MessageId::new(partition, self.holdings.bounds(partition).end)
+    }
+
+    /// Keys' times count from when the topic was made.
+    fn key_time(&self, now: &Now) -> Millis {
+        now.get().duration_since(self.created).as_millis() as Millis
+    }
+}
