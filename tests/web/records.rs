@@ -181,3 +181,17 @@ async fn a_waiting_read_is_answered_by_the_next_record() {
     });
     assert_eq!(reply.json(200).await["records"][0]["value"], "late");
 }
+
+#[actix::test]
+async fn json_of_any_depth_is_taken_as_a_line_and_refused_as_a_record() {
+    let Site { http, .. } = Site::start().await;
+    let deep = format!("{}1{}", r#"{"a":["#.repeat(100_000), "]}".repeat(100_000));
+    let lines = http.with("Content-Type", NDJSON);
+    lines.send("POST /topics/t/records", deep.clone()).await.json(201).await;
+    let cut_short = lines.send("POST /topics/t/records", deep[..500_000].to_owned()).await;
+    cut_short.assert_refused(400, "line 1 is not JSON").await;
+    for field in ["value", "headers", "offset"] {
+        let body = format!(r#"{{"records": [{{"{field}": {deep}}}]}}"#);
+        http.send("POST /topics/t/batch", body).await.assert_refused(400, "record 1").await;
+    }
+}

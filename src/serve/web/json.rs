@@ -11,6 +11,7 @@ use super::refusal::Refusal;
 use crate::dead_letter::tally::LetterTally;
 use crate::model::chunk::RecordParts;
 use crate::model::headers;
+use crate::model::idempotency::KEY_HEADER;
 use crate::model::pending::PendingRecord;
 use crate::model::record::Record;
 use crate::model::report::{CursorInfo, GroupInfo, TopicInfo};
@@ -83,13 +84,16 @@ pub(super) fn parse_record(text: &str) -> Result<PendingRecord, Refusal> {
             "give `value` or `value_base64`; a tombstone's value is null",
         ));
     }
+    // The idempotency keys in a copy of a topic may be those that outputs took over from one input.
+    let is_copy = given.partition.is_some() || given.timestamp.is_some();
     let mut packed = Vec::new();
     for GivenHeader { name, value, value_base64 } in given.headers.unwrap_or_default() {
-        headers::push(
-            &mut packed,
-            &name,
-            parse_bytes("a header's value", value, value_base64)?.as_deref(),
-        );
+        let value = parse_bytes("a header's value", value, value_base64)?;
+        if name == KEY_HEADER && !is_copy {
+            headers::push_marked(&mut packed, &name, value.as_deref());
+        } else {
+            headers::push(&mut packed, &name, value.as_deref());
+        }
     }
     let key = parse_bytes("the key", given.key, given.key_base64)?;
     let value = parse_bytes("the value", given.value.flatten(), given.value_base64)?;

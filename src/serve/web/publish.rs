@@ -55,8 +55,12 @@ pub(super) async fn records(
     let publish =
         Publish { topic: topic.as_str().into(), record: Ok(marks.put_on(record(&body), None)) };
     let id = web.broker.send(publish).await??;
-    let id = json!({ "id": id.to_string(), "partition": id.partition(), "offset": id.offset() });
-    Ok(HttpResponse::Created().json(id))
+    let mut reply =
+        json!({ "id": id.to_string(), "partition": id.partition(), "offset": id.offset() });
+    if id.is_repeat() {
+        reply["repeat"] = true.into();
+    }
+    Ok(HttpResponse::Created().json(reply))
 }
 
 pub(super) async fn batch(
@@ -106,8 +110,12 @@ async fn publish_all(
         })?;
     }
     let ids = web.broker.send(PublishBatch { topic: topic.into(), batch: Ok(batch) }).await??;
-    let ids: Vec<_> = ids.iter().map(ToString::to_string).collect();
-    Ok(HttpResponse::Created().json(json!({ "ids": ids })))
+    let mut reply = json!({ "ids": Vec::from_iter(ids.iter().map(ToString::to_string)) });
+    let repeats = Vec::from_iter((0..ids.len()).filter(|&nth| ids[nth].is_repeat()));
+    if !repeats.is_empty() {
+        reply["repeats"] = repeats.into();
+    }
+    Ok(HttpResponse::Created().json(reply))
 }
 
 impl<'a> RequestMarks<'a> {

@@ -70,6 +70,56 @@ async fn a_key_field_may_be_nested_or_have_a_dot_in_its_name() {
 }
 
 #[actix::test]
+async fn a_key_field_is_found_among_other_fields_of_any_kind_and_the_last_of_a_name_counts() {
+    let site = target().await;
+    let topic = site.topic(1).await;
+    let input = [
+        r#" { "n" : -1e999 , "a" : { "s" : "}\",{" , "b" : 7 } , "z" : [ { "b" : 0 } ] } "#,
+        r#"{"a":{"b":1},"a":{},"a":{"b":2,"b":3}}"#,
+        r#"{"a":5,"a\u002eb":false}"#,
+        r#"{"a":{"b":1},"a":null}"#,
+    ];
+    let ended = site.pipe(input.join("\n"), &["publish", &topic, "--key-field", "a.b"]).await;
+    ended.assert_one_error(r#"line 4 has no field "a.b""#);
+    assert_eq!(keys(&site, &topic).await, ["7", "3", "false"]);
+}
+
+#[actix::test]
+async fn a_key_field_leads_128_levels_deep_and_the_rest_of_a_line_to_any_depth() {
+    let site = target().await;
+    let topic = site.topic(1).await;
+    let nested = |levels, inmost: &str| r#"{"a":"#.repeat(levels) + inmost + &"}".repeat(levels);
+    let publish = async |line: String, levels| {
+        let (file, name) = (ScratchFile::new("txt", line), vec!["a"; levels].join("."));
+        site.run(&["publish", &topic, file.path(), "--key-field", &name]).await
+    };
+    let deep = nested(20_000, "1");
+    publish(deep.clone(), 20_000).await.assert_one_error("at most 128 levels");
+    publish(deep.clone(), 128).await.assert_one_error("has an object");
+    publish(nested(127, &format!(r#"{{"b":{deep},"a":7}}"#)), 128).await.success();
+    assert_eq!(keys(&site, &topic).await, ["7"]);
+    let record = format!(r#"{{"value":{deep}}}"#);
+    site.pipe(record, &["publish", &topic, "--json"]).await.assert_one_error("is not a record");
+}
+
+#[actix::test]
+async fn repeats_are_counted_apart_and_a_different_line_under_their_key_is_named() {
+    let site = target().await;
+    let publish = async |topic: &str, input: &str| {
+        let key = "partix.idempotency-key=req-7";
+        site.pipe(input, &["publish", topic, "-H", key, "--key-field", "id"]).await
+    };
+    let (topic, [ada, eve]) = (site.topic(4).await, ["{\"id\": \"ada\"}\n", "{\"id\": \"eve\"}\n"]);
+    assert_eq!(
+        publish(&topic, &ada.repeat(3)).await.success(),
+        format!("Published 1 record to topic {topic:?}, not counting 2 repeats.\n")
+    );
+    let ended = publish(&site.topic(4).await, &[ada, ada, eve, ada].concat()).await;
+    ended.assert_one_error(r#"line 3 was refused: idempotency key "req-7" was used"#);
+    ended.assert_one_error("; 1 record before it was published, not counting 1 repeat");
+}
+
+#[actix::test]
 async fn a_bad_line_is_named_by_number_and_exactly_those_before_it_are_published() {
     let site = target().await;
     let too_large = format!(r#"{{"id": 1, "text": "{}"}}"#, "x".repeat(3 << 19));

@@ -162,3 +162,19 @@ async fn no_record_or_error_reaches_the_output_with_a_control_character() {
         assert!(!(table + &json).contains(|it| CONTROLS.contains(it)));
     }
 }
+
+#[actix::test]
+async fn a_copy_has_records_that_share_a_key_between_partitions_and_counts_repeats_apart() {
+    let site = target().await;
+    let (from, to) = (site.topic(2).await, site.topic(2).await);
+    for (value, partition) in [("debit", 0), ("credit", 1)] {
+        let output = Publish::new(&from, value).header("partix.idempotency-key", "req-7");
+        site.broker.send(output.partition(partition)).await.unwrap().unwrap();
+    }
+    let lines = site.run(&["tail", &from, "--json"]).await.success();
+    let result = site.pipe(lines.repeat(2), &["publish", &to, "--json"]).await.success();
+    assert_eq!(objects(&result), [serde_json::json!({ "published": 2, "repeats": 2 })]);
+    for (value, partition) in [(&b"debit"[..], 0), (b"credit", 1)] {
+        assert_eq!(site.records(&to, partition).await[0].value(), value);
+    }
+}

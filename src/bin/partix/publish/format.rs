@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::PublishArguments;
+use super::{PublishArguments, field};
 use crate::api::record::{Header, Record};
 
 const RECORD_HINT: &str = "leave out --json to publish each line as a value";
@@ -132,8 +132,8 @@ fn fields(json: &str) -> Result<Fields<'_>, Fault> {
 
 /// A string gives its text. A number stays as it is written, so that a long id keeps every digit.
 fn key(json: &str, name: &str) -> Result<String, Fault> {
-    let fields = fields(json)?;
-    let Some(value) = find(&fields, name).map(RawValue::get) else {
+    let Some(value) = field::find(json, name) else {
+        let fields = fields(json)?;
         let names = Vec::from_iter(fields.keys().take(8).map(|name| format!("{name:?}")));
         let more = if fields.len() > names.len() { ", …" } else { "" };
         let known = if names.is_empty() { "none".into() } else { names.join(", ") };
@@ -147,14 +147,6 @@ fn key(json: &str, name: &str) -> Result<String, Fault> {
         b'[' => Err(unfit("an array")),
         _ => Ok(value.into()),
     }
-}
-
-/// A field of exactly this name, or else one that the name's dots lead to.
-fn find<'a>(object: &Fields<'a>, name: &str) -> Option<&'a RawValue> {
-    object.get(name).copied().or_else(|| {
-        let (outer, inner) = name.split_once('.')?;
-        find(&fields(object.get(outer)?.get()).ok()?, inner)
-    })
 }
 
 fn whole_record(json: &str) -> Result<Record, Fault> {

@@ -1,5 +1,6 @@
 //! `partix publish`. One thread reads the input while this one sends what it has read so far.
 
+mod field;
 mod format;
 mod lines;
 mod queue;
@@ -60,6 +61,7 @@ pub fn run(arguments: PublishArguments, api: &Api, output: &mut Output) -> Resul
         !output.is_json || arguments.key_field.is_none(),
         "--key-field is not for --json, where each line has its own \"key\""
     );
+    arguments.key_field.as_deref().map(field::check_depth).transpose()?;
     let file = arguments.file.as_deref().filter(|path| *path != Path::new("-"));
     let (input, length) = open(file)?;
     let topic = api.topic(&arguments.topic)?;
@@ -77,9 +79,13 @@ pub fn run(arguments: PublishArguments, api: &Api, output: &mut Output) -> Resul
     progress.finish_and_clear();
     let records = count(sender.published, "record");
     let verb = if sender.published == 1 { "was" } else { "were" };
-    sent.map_err(|error| anyhow!("{error:#}; {records} before it {verb} published"))?;
-    let sentence = format_args!("Published {records} to topic {:?}.", topic.name);
-    output.result(&json!({ "published": sender.published }), sentence)
+    let (mut result, mut repeats) = (json!({ "published": sender.published }), String::new());
+    if sender.repeats > 0 {
+        result["repeats"] = sender.repeats.into();
+        repeats = format!(", not counting {}", count(sender.repeats, "repeat"));
+    }
+    sent.map_err(|error| anyhow!("{error:#}; {records} before it {verb} published{repeats}"))?;
+    output.result(&result, format_args!("Published {records} to topic {:?}{repeats}.", topic.name))
 }
 
 /// Also gives the length, if that is known.

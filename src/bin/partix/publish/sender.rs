@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 use ureq::http::Method;
 
@@ -15,6 +16,12 @@ use crate::output::count;
 /// The server has itself waited for room before it refuses.
 const FULL_PAUSE: Duration = Duration::from_millis(100);
 
+#[derive(Deserialize)]
+struct BatchReply {
+    #[serde(default)]
+    repeats: Vec<IgnoredAny>,
+}
+
 pub struct Sender<'a> {
     api: &'a Api,
     route: Route,
@@ -23,7 +30,9 @@ pub struct Sender<'a> {
     /// Lowered each time that a batch is refused, and raised again slowly.
     most_records: usize,
     has_warned: bool,
+    /// Without the repeats.
     pub published: u64,
+    pub repeats: u64,
 }
 
 impl<'a> Sender<'a> {
@@ -42,6 +51,7 @@ impl<'a> Sender<'a> {
             most_records: usize::MAX,
             has_warned: false,
             published: 0,
+            repeats: 0,
         }
     }
 
@@ -57,15 +67,16 @@ impl<'a> Sender<'a> {
         let mut last_progress = Instant::now();
         while !records.is_empty() {
             let (batch, rest) = records.split_at(self.most_records.min(records.len()));
-            let Err(error) = self.post(batch) else {
-                self.published += batch.len() as u64;
-                self.progress.set_message(count(self.published, "record"));
-                self.most_records = self.most_records.saturating_add(self.most_records.div_ceil(8));
-                (records, last_progress) = (rest, Instant::now());
-                continue;
+            let error = match self.post(batch) {
+                Ok(reply) => {
+                    self.note_stored(batch.len(), reply.repeats.len());
+                    (records, last_progress) = (rest, Instant::now());
+                    continue;
+                }
+                Err(error) => error,
             };
             match error.downcast_ref::<Refusal>() {
-                Some(Refusal { status: 400 | 413, .. }) if batch.len() > 1 => {
+                Some(Refusal { status: 400 | 413 | 422, .. }) if batch.len() > 1 => {
                     self.most_records = batch.len() / 2;
                 }
                 Some(refusal)
@@ -87,7 +98,14 @@ impl<'a> Sender<'a> {
         Ok(())
     }
 
-    fn post(&self, batch: &[QueuedRecord]) -> Result<IgnoredAny> {
+    fn note_stored(&mut self, records: usize, repeats: usize) {
+        self.published += records.saturating_sub(repeats) as u64;
+        self.repeats += repeats as u64;
+        self.progress.set_message(count(self.published, "record"));
+        self.most_records = self.most_records.saturating_add(self.most_records.div_ceil(8));
+    }
+
+    fn post(&self, batch: &[QueuedRecord]) -> Result<BatchReply> {
         let records = Vec::from_iter(batch.iter().map(|record| &record.json[..])).join(&b',');
         let body = [br#"{"records":["#, &records[..], b"]}"].concat();
         self.api.parse(self.api.send_bytes(Method::POST, &self.route, &body)?)
