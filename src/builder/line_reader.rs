@@ -18,6 +18,7 @@ use crate::consumer::handler::ClosureHandler;
 use crate::consumer::nack::Nack;
 use crate::consumer::retry::Retry;
 use crate::consumer::settings::ConsumerSettings;
+use crate::line::census::MOST_PARTITIONS;
 use crate::line::connection::{Connection, Dial, LineCounts, LineSettings};
 use crate::line::link::LinkLimits;
 use crate::message::consumer::WhenEnded;
@@ -76,7 +77,13 @@ impl LineReader {
         let link = LinkLimits { reply_timeout: Duration::from_secs(10), line_bytes: 2 << 20 };
         LineReaderBuilder {
             dial: Box::new(move || dial().map_ok(|stream| Box::pin(stream) as _).boxed_local()),
-            settings: LineSettings { partitions, follows: false, dial_attempts: None, link },
+            settings: LineSettings {
+                partitions,
+                asks_for_partitions: false,
+                follows: false,
+                dial_attempts: None,
+                link,
+            },
             consumer: ConsumerSettings::new("line".into(), "line".into()),
         }
     }
@@ -116,6 +123,13 @@ impl LineReader {
 }
 
 impl LineReaderBuilder {
+    /// Asks the server how many partitions it has, and reads any beyond the count given too.
+    /// That takes one more request. Of a server that does not know it, the count given is read.
+    pub fn all_partitions(mut self) -> Self {
+        self.settings.asks_for_partitions = true;
+        self
+    }
+
     /// Waits for more records at the end of the log, instead of ending there.
     pub fn follow(mut self) -> Self {
         self.settings.follows = true;
@@ -162,7 +176,7 @@ impl LineReaderBuilder {
         Done: Future<Output = Result<(), Nack>>,
     {
         let Self { dial, settings, consumer } = self;
-        within("the partition count", settings.partitions as usize, 1..=10_000)?;
+        within("the partition count", settings.partitions as usize, 1..=MOST_PARTITIONS as usize)?;
         within("the line limit in bytes", settings.link.line_bytes, 1..=MAX_CHUNK_BYTES)?;
         within(
             "the number of dial attempts",

@@ -15,12 +15,19 @@ pub(crate) enum LineRequest {
     Committed { partition: u32 },
     Fetch { partition: u32, offset: u64 },
     Commit { partition: u32, offset: u64 },
+    Partitions,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum LineReply<'a> {
     Position(u64),
-    Msg { offset: u64, payload: Cow<'a, [u8]> },
+    /// A tombstone has no payload.
+    Msg {
+        offset: u64,
+        payload: Option<Cow<'a, [u8]>>,
+    },
+    /// It has a word of its own, so that no other server's reply to an unknown line passes for it.
+    Partitions(u32),
     Empty,
     Revoked,
     Ok,
@@ -40,30 +47,27 @@ impl LineRequest {
         } else if verb.eq_ignore_ascii_case(b"COMMIT") {
             let partition = argument("partition", words.next())?;
             Self::Commit { partition, offset: argument("offset", words.next())? }
+        } else if verb.eq_ignore_ascii_case(b"PARTITIONS") {
+            Self::Partitions
         } else {
-            return Err(format!("unknown verb {}; use COMMITTED, FETCH or COMMIT", quote(verb)));
+            let verb = quote(verb);
+            return Err(format!("unknown verb {verb}; use COMMITTED, FETCH, COMMIT or PARTITIONS"));
         };
         words
             .next()
             .map_or(Ok(request), |extra| Err(format!("unexpected {} at the end", quote(extra))))
     }
 
-    pub fn partition(&self) -> u32 {
-        let (Self::Committed { partition }
-        | Self::Fetch { partition, .. }
-        | Self::Commit { partition, .. }) = *self;
-        partition
-    }
-
     #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
-        let (verb, offset): (&[u8], _) = match *self {
-            Self::Committed { .. } => (b"COMMITTED ", None),
-            Self::Fetch { offset, .. } => (b"FETCH ", Some(offset)),
-            Self::Commit { offset, .. } => (b"COMMIT ", Some(offset)),
+        let (verb, partition, offset): (&[u8], _, _) = match *self {
+            Self::Committed { partition } => (b"COMMITTED ", partition, None),
+            Self::Fetch { partition, offset } => (b"FETCH ", partition, Some(offset)),
+            Self::Commit { partition, offset } => (b"COMMIT ", partition, Some(offset)),
+            Self::Partitions => return out.extend_from_slice(b"PARTITIONS\n"),
         };
         out.extend_from_slice(verb);
-        write_number(out, self.partition().into());
+        write_number(out, partition.into());
         if let Some(offset) = offset {
             out.push(b' ');
             write_number(out, offset);
@@ -84,12 +88,14 @@ impl<'a> LineReply<'a> {
             (verb @ (b"MSG" | b"MSG64"), rest) => {
                 let (offset, payload) = first_word(rest);
                 let payload = match verb {
-                    b"MSG" => Cow::Borrowed(payload),
-                    _ => Cow::Owned(BASE64.decode(payload).ok()?),
+                    _ if offset.len() == rest.len() => None,
+                    b"MSG" => Some(Cow::Borrowed(payload)),
+                    _ => Some(Cow::Owned(BASE64.decode(payload).ok()?)),
                 };
                 // The offset after it must exist, to be committed.
                 Self::Msg { offset: number(offset).filter(|&offset| offset < u64::MAX)?, payload }
             }
+            (b"PARTITIONS", count) => Self::Partitions(number(count)?.try_into().ok()?),
             (position, []) => Self::Position(number(position)?),
             _ => return None,
         })
@@ -99,7 +105,15 @@ impl<'a> LineReply<'a> {
         let is_line_ending = |byte: &u8| matches!(byte, b'\n' | b'\r');
         match self {
             Self::Position(offset) => write_number(out, *offset),
-            Self::Msg { offset, payload } => {
+            Self::Partitions(count) => {
+                out.extend_from_slice(b"PARTITIONS ");
+                write_number(out, (*count).into());
+            }
+            Self::Msg { offset, payload: None } => {
+                out.extend_from_slice(b"MSG ");
+                write_number(out, *offset);
+            }
+            Self::Msg { offset, payload: Some(payload) } => {
                 let encoded = payload.iter().any(is_line_ending).then(|| BASE64.encode(payload));
                 out.extend_from_slice(if encoded.is_some() { b"MSG64 " } else { b"MSG " });
                 write_number(out, *offset);
@@ -171,16 +185,18 @@ mod tests {
     use super::*;
 
     fn request() -> impl Strategy<Value = LineRequest> {
-        any::<(u8, u32, u64)>().prop_map(|(verb, partition, offset)| match verb % 3 {
+        any::<(u8, u32, u64)>().prop_map(|(verb, partition, offset)| match verb % 4 {
             0 => LineRequest::Committed { partition },
             1 => LineRequest::Fetch { partition, offset },
-            _ => LineRequest::Commit { partition, offset },
+            2 => LineRequest::Commit { partition, offset },
+            _ => LineRequest::Partitions,
         })
     }
 
     /// Pieces of the protocol among random bytes, which get much further than random bytes alone.
     fn near_miss() -> impl Strategy<Value = Vec<u8>> {
-        let piece = "MSG|MSG64|ERR|OK|EMPTY|FETCH|commit|COMMITTED| | |\r|-|\\+|=|[0-9]{1,21}";
+        let piece =
+            "MSG|MSG64|ERR|OK|EMPTY|FETCH|commit|COMMITTED|PARTITIONS| | |\r|-|\\+|=|[0-9]{1,21}";
         let piece = prop_oneof![4 => piece.prop_map(String::into_bytes), 1 => any::<u8>().prop_map(|byte| vec![byte])];
         prop::collection::vec(piece, 0..7).prop_map(|pieces| pieces.concat())
     }
@@ -204,8 +220,8 @@ mod tests {
         }
 
         #[test]
-        fn any_payload_reads_back(offset in 0..u64::MAX, payload in prop_oneof![near_miss(), any::<Vec<u8>>()]) {
-            let reply = LineReply::Msg { offset, payload: payload.into() };
+        fn any_payload_reads_back(offset in 0..u64::MAX, payload in prop::option::of(prop_oneof![near_miss(), any::<Vec<u8>>()])) {
+            let reply = LineReply::Msg { offset, payload: payload.map(Cow::Owned) };
             let line = written(|out| reply.write(out));
             prop_assert_eq!(LineReply::parse(&line), Some(reply));
         }

@@ -17,6 +17,7 @@ use send_wrapper::SendWrapper;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::census::Census;
 use super::codec::{LineReply, LineRequest};
 use super::lease::LineLease;
 use super::link::{ByteStream, Link, LinkFault, LinkLimits};
@@ -37,6 +38,7 @@ pub(crate) type Dial =
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct LineSettings {
     pub partitions: u32,
+    pub asks_for_partitions: bool,
     pub follows: bool,
     pub dial_attempts: Option<u32>,
     pub link: LinkLimits,
@@ -61,6 +63,7 @@ pub(crate) struct Connection {
     settings: LineSettings,
     counts: Arc<LineCounts>,
     consumer: Recipient<Event>,
+    census: Rc<Census>,
     partitions: Vec<PartitionLink>,
     /// The partitions that are not done with, each under the last round in which it was empty.
     open: BTreeSet<(u64, u32)>,
@@ -116,8 +119,9 @@ impl Connection {
             settings,
             counts,
             consumer,
-            partitions: (0..settings.partitions).map(|_| PartitionLink::default()).collect(),
-            open: (0..settings.partitions).map(|partition| (0, partition)).collect(),
+            census: Rc::new(Census::new(settings.partitions, settings.asks_for_partitions)),
+            partitions: Vec::new(),
+            open: BTreeSet::new(),
             was_revoked: false,
             leases: LeaseId::default(),
             catching_up: Waiters::new("callers waiting for this reader to catch up"),
@@ -125,8 +129,17 @@ impl Connection {
         Box::new(LineSource(context().run(connection)))
     }
 
+    fn dial_new_partitions(&mut self, ctx: &mut Context<Self>) {
+        for partition in self.partitions.len() as u32..self.census.partitions() {
+            self.partitions.push(PartitionLink::default());
+            self.open.insert((0, partition));
+            self.dial(partition, Duration::ZERO, ctx);
+        }
+    }
+
     fn dial(&mut self, partition: u32, delay: Duration, ctx: &mut Context<Self>) {
         let (dial, limits, connection) = (self.dial.clone(), self.settings.link, ctx.address());
+        let census = self.census.clone();
         let open = async move {
             let dialling = dial.borrow_mut()();
             let late =
@@ -137,6 +150,7 @@ impl Connection {
                 if let LineReply::Position(saved) = answer { Some(saved) } else { None }
             };
             let saved = link.ask(LineRequest::Committed { partition }, position).await?;
+            census.ask_if_due(partition, &mut link).await?;
             Ok((SendWrapper::new(link), saved))
         };
         let task = actix::spawn(async move {
@@ -154,15 +168,17 @@ impl Connection {
 
     /// The one place where a fault is sorted into a reaction.
     fn recover(&mut self, partition: u32, fault: LinkFault, ctx: &mut Context<Self>) {
+        let fault = self.census.note_fault(partition, fault);
+        self.dial_new_partitions(ctx);
         let state = &mut self.partitions[partition as usize];
         match fault {
             LinkFault::Revoked => return self.finish(partition, Ending::Revoked),
-            LinkFault::Garbled(_) => state.garbled += 1,
-            LinkFault::Broken(_) => {}
+            LinkFault::Garbled(_) | LinkFault::StrayCount(_) => state.garbled += 1,
+            LinkFault::Broken(_) | LinkFault::Unavailable(_) => {}
         }
         state.failures = state.failures.saturating_add(1);
         // What a server sent may hold a payload, so only the caller is shown it.
-        let why = if let LinkFault::Broken(why) = &fault {
+        let why = if let LinkFault::Broken(why) | LinkFault::Unavailable(why) = &fault {
             why.clone()
         } else {
             "a reply broke the protocol".into()
@@ -214,8 +230,7 @@ impl Actor for Connection {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        (0..self.settings.partitions)
-            .for_each(|partition| self.dial(partition, Duration::ZERO, ctx));
+        self.dial_new_partitions(ctx);
     }
 }
 
@@ -228,6 +243,7 @@ impl Handler<Dialled> for Connection {
             Err(fault) => return self.recover(partition, fault, ctx),
         };
         tracing::info!(partition, position, "connected");
+        self.dial_new_partitions(ctx);
         let (counts, follows) = (self.counts.clone(), self.settings.follows);
         let lease =
             LineLease::new(link.take(), ctx.address(), counts, (partition, position), follows);
@@ -249,6 +265,7 @@ impl Handler<Returned> for Connection {
     fn handle(&mut self, returned: Returned, ctx: &mut Context<Self>) {
         let Returned { partition, link, saved, has_served, why } = returned;
         if has_served {
+            self.census.note_served(partition);
             let state = &mut self.partitions[partition as usize];
             (state.failures, state.garbled) = (0, 0);
         }

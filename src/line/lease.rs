@@ -86,10 +86,10 @@ impl LineLease {
 }
 
 #[inline(always)]
-fn pack(chunk: &mut Arc<Chunk>, partition: u32, offset: u64, payload: &[u8]) -> Record {
+fn pack(chunk: &mut Arc<Chunk>, partition: u32, offset: u64, value: Option<&[u8]>) -> Record {
     let reused = Arc::make_mut(chunk);
     reused.clear();
-    reused.push(RecordParts { value: Some(payload), ..RecordParts::default() });
+    reused.push(RecordParts { value, ..RecordParts::default() });
     Record::new(chunk.clone(), 0, partition, offset)
 }
 
@@ -122,7 +122,7 @@ impl Lease for LineLease {
                 Ok((Some(LineReply::Msg { offset: found, payload }), _)) if found >= offset => {
                     count(&self.counts.fetched);
                     self.empties = 0;
-                    let record = pack(&mut self.chunk, self.partition, found, &payload);
+                    let record = pack(&mut self.chunk, self.partition, found, payload.as_deref());
                     return Poll::Ready(Ok(Fetched::Record(record)));
                 }
                 Ok((Some(LineReply::Empty), _)) if self.follows => {

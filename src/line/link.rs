@@ -22,8 +22,12 @@ impl<S: AsyncRead + AsyncWrite> ByteStream for S {}
 pub(super) enum LinkFault {
     /// Dialling again may cure it.
     Broken(String),
+    /// The server says to try later.
+    Unavailable(String),
     /// The server makes no sense. Dialling again may cure that too, but not for ever.
     Garbled(String),
+    /// A partition count came in place of another reply.
+    StrayCount(u32),
     Revoked,
 }
 
@@ -40,8 +44,9 @@ impl LinkFault {
             Some(LineReply::Revoked) => Self::Revoked,
             Some(LineReply::Err(reason)) if reason.starts_with(ERR_REVOKED) => Self::Revoked,
             Some(LineReply::Err(reason)) if reason.starts_with(ERR_UNAVAILABLE) => {
-                Self::Broken(answer())
+                Self::Unavailable(answer())
             }
+            Some(LineReply::Partitions(count)) => Self::StrayCount(count),
             _ => Self::Garbled(answer()),
         }
     }
@@ -49,7 +54,11 @@ impl LinkFault {
     pub fn into_error(self, partition: u32) -> Error {
         match self {
             Self::Garbled(reason) => Error::Protocol { partition, reason },
-            Self::Broken(reason) => {
+            Self::StrayCount(count) => {
+                let reason = format!("the server sent \"PARTITIONS {count}\" out of turn");
+                Error::Protocol { partition, reason }
+            }
+            Self::Broken(reason) | Self::Unavailable(reason) => {
                 Error::Unavailable { reason: format!("partition {partition}: {reason}") }
             }
             Self::Revoked => Error::Closed,
@@ -110,6 +119,13 @@ impl Link {
 
     pub fn is_idle(&self) -> bool {
         self.stage == ExchangeStage::Idle
+    }
+
+    /// Lets the next request go out. If the awaited line comes after all, it is read as that one's reply.
+    pub fn stop_waiting(&mut self) {
+        if self.stage == ExchangeStage::Reading {
+            self.stage = ExchangeStage::Idle;
+        }
     }
 
     /// Sends `request`, unless it is already under way, and waits for one whole line.

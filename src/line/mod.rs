@@ -1,5 +1,6 @@
 //! The line protocol, and the reader's side of it as a source of leases.
 
+pub(crate) mod census;
 pub(crate) mod codec;
 pub(crate) mod connection;
 mod lease;

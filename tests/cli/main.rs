@@ -9,6 +9,7 @@ mod client;
 
 mod app;
 mod connecting;
+mod conversation;
 mod http;
 mod memory;
 mod operating;

@@ -1,7 +1,7 @@
 //! `partix read`, against a server in this process so that its commits can be seen.
 
 use actix::{Actor, Addr};
-use partix::{Broker, Committed, CreateTopic, LineServer, PublishBatch};
+use partix::{Broker, Committed, CreateTopic, LineServer, NewRecord, Publish, PublishBatch};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 
@@ -22,12 +22,12 @@ struct Log {
 
 impl Log {
     async fn new(values: &[&str]) -> Self {
-        Self::with_partitions(2, values).await
+        Self::of(CreateTopic::new("log", 2), values).await
     }
 
-    async fn with_partitions(partitions: u32, values: &[&str]) -> Self {
+    async fn of(topic: CreateTopic, values: &[&str]) -> Self {
         let broker = Broker::default().start();
-        broker.send(CreateTopic::new("log", partitions)).await.unwrap().unwrap();
+        broker.send(topic).await.unwrap().unwrap();
         let (listener, address) = listener().await;
         let server = LineServer::open(&broker, "log", "line").await.unwrap();
         actix::spawn(server.run_until(listener, std::future::pending()));
@@ -66,24 +66,28 @@ async fn it_prints_each_payload_once_and_then_its_counts() {
 }
 
 #[actix::test]
-async fn it_says_that_there_are_records_in_partitions_that_it_does_not_read() {
-    let log = Log::with_partitions(4, &["one"]).await;
-    log.publish(2, &["two"]).await;
-    let part = log.read(&[]).await;
-    assert_eq!((&*part.success(), part.last_line()), ("one\n", "fetched=1 committed=1"));
-    assert!(part.stderr.contains("has 4 partitions") && part.stderr.contains("--partitions 4"));
-
-    let whole = log.read(&["--partitions", "4"]).await;
-    assert_eq!((&*whole.success(), &*whole.stderr), ("two\n", "fetched=1 committed=1\n"));
+async fn with_no_option_it_reads_every_partition() {
+    let log = Log::of(CreateTopic::new("log", 4), &["same"]).await;
+    log.publish(3, &["same"]).await;
+    let ended = log.read(&[]).await;
+    assert_eq!((&*ended.success(), &*ended.stderr), ("same\nsame\n", "fetched=2 committed=2\n"));
 }
 
 #[actix::test]
-async fn a_follower_says_so_when_another_partition_gets_its_first_record() {
+async fn with_a_partition_count_it_reads_just_those() {
+    let log = Log::new(&["one"]).await;
+    log.publish(1, &["two"]).await;
+    let ended = log.read(&["--partitions", "1"]).await;
+    assert_eq!((&*ended.success(), &*ended.stderr), ("one\n", "fetched=1 committed=1\n"));
+}
+
+#[actix::test]
+async fn a_follower_prints_the_first_record_of_another_partition() {
     let log = Log::new(&["one"]).await;
     let mut reader = log.start(&["--follow"]);
     reader.assert_prints(b"one\n").await;
     log.publish(1, &["two"]).await;
-    reader.says("pass --partitions 2").await;
+    reader.assert_prints(b"two\n").await;
 }
 
 #[actix::test]
@@ -140,7 +144,7 @@ async fn it_says_why_it_waits_and_a_signal_ends_the_wait() {
 
 #[actix::test]
 async fn a_revoked_reader_exits_0_and_the_next_repeats_nothing() {
-    let log = Log::new(&["one"]).await;
+    let log = Log::of(CreateTopic::new("log", 1), &["one"]).await;
     let mut first = log.start(&["--follow"]);
     first.assert_prints(b"one\n").await;
     assert_eq!(log.read(&[]).await.success(), "");
@@ -220,6 +224,56 @@ async fn a_command_that_is_missing_or_hangs_commits_nothing() {
     let hanging = ["--attempts", "1", "--timeout", "1", "--", "sleep", "100"];
     log.read(&hanging).await.assert_failed(1, "gave up on offset 0");
     assert_eq!(log.saved().await, 0);
+}
+
+#[actix::test]
+async fn a_command_can_tell_a_tombstone_from_an_empty_value() {
+    let log = Log::new(&[""]).await;
+    let tombstone = Publish::new("log", NewRecord::tombstone("key")).partition(0);
+    log.broker.send(tombstone).await.unwrap().unwrap();
+    let ended = log.read(&["--", "sh", "-c", "echo ${PARTIX_TOMBSTONE-unset}"]).await;
+    assert_eq!(ended.success(), "unset\n1\n");
+}
+
+#[actix::test]
+async fn a_command_is_told_of_records_that_were_evicted_unread() {
+    let value = "x".repeat(10_000);
+    let log = Log::of(CreateTopic::new("log", 1).budget(25_000).drop_oldest(), &[&value]).await;
+    for _ in 1..5 {
+        log.publish(0, &[&value]).await;
+    }
+    let ended = log.read(&["--", "sh", "-c", "echo $PARTIX_OFFSET ${PARTIX_GAP-unset}"]).await;
+    assert_eq!(ended.success(), "3 3\n4 unset\n");
+}
+
+/// A process that was left would hold standard output open, and so the test would run out of time.
+#[actix::test]
+async fn a_command_that_is_cut_short_leaves_no_process_behind() {
+    let log = Log::new(&["a"]).await;
+    let timed = ["--attempts", "1", "--timeout", "1", "--", "sh", "-c", "sleep 100 & wait"];
+    log.read(&timed).await.assert_failed(1, "gave up on offset 0");
+    let stopped = log.read(&["--", "sh", "-c", "sleep 100 & kill -TERM $PPID; wait"]).await;
+    assert_eq!((stopped.code, stopped.last_line()), (Some(1), "fetched=1 committed=0"));
+}
+
+#[actix::test]
+async fn a_command_that_dies_of_a_pipe_of_its_own_has_failed() {
+    let log = Log::new(&["a"]).await;
+    let ended = log.read(&["--attempts", "2", "--", "sh", "-c", "cat; kill -PIPE $$"]).await;
+    ended.assert_failed(1, "SIGPIPE");
+    assert_eq!((&*ended.stdout, log.saved().await), (&b"aa"[..], 0));
+}
+
+#[actix::test]
+async fn a_command_that_dies_of_the_closed_output_ends_it_quietly() {
+    for command in [&["--", "yes"][..], &["--", "sh", "-c", "yes; exit $?"]] {
+        let log = Log::new(&["a"]).await;
+        let mut reader = log.start(command);
+        reader.assert_prints(b"y\n").await;
+        drop(reader.child.stdout.take());
+        let ended = reader.ended().await;
+        assert_eq!((ended.code, &*ended.stderr), (Some(0), "fetched=1 committed=0\n"));
+    }
 }
 
 #[actix::test]

@@ -4,6 +4,7 @@
 mod common;
 
 mod bad_replies;
+mod counting;
 mod fixture;
 mod reading;
 mod redial;

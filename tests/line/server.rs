@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use actix::{Actor, Addr};
-use partix::{Broker, Committed, CreateTopic, LineServer, PublishBatch};
+use partix::{Broker, Committed, CreateTopic, LineServer, NewRecord, Publish, PublishBatch};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{advance, pause, resume};
@@ -176,6 +176,19 @@ async fn only_a_payload_with_a_line_ending_is_sent_in_base64() {
     {
         assert_eq!(client.ask(format!("FETCH 0 {offset}\n")).await, reply);
     }
+}
+
+#[actix::test]
+async fn it_says_how_many_partitions_it_has() {
+    assert_eq!(Served::new().await.client().await.ask("PARTITIONS\n").await, "PARTITIONS 2\n");
+}
+
+#[actix::test]
+async fn a_tombstone_has_no_payload_and_no_space_before_one() {
+    let served = Served::new().await;
+    let tombstone = Publish::new("log", NewRecord::tombstone("key")).partition(0);
+    served.broker.send(tombstone).await.unwrap().unwrap();
+    assert_eq!(served.client().await.ask("FETCH 0 3\n").await, "MSG 3\n");
 }
 
 #[actix::test]

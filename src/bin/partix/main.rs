@@ -12,6 +12,7 @@ mod logging;
 mod output;
 mod publish;
 mod read;
+mod record_command;
 mod seek;
 mod serve;
 #[path = "../../serve/web/signals.rs"]
@@ -19,7 +20,6 @@ mod signals;
 mod stdin;
 mod tail;
 mod topics;
-mod unread;
 mod values;
 
 use std::time::Duration;

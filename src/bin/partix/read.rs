@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::io::{ErrorKind, IsTerminal};
-use std::process::{ExitStatus, Stdio};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use tokio::io::{AsyncWriteExt, Stdout};
 use tokio::sync::Mutex;
 
 use crate::output::escape;
-use crate::unread::UnreadPartitions;
+use crate::record_command::{self, died_of_closed_output};
 use crate::{logging, signals};
 
 /// How long the record in hand may take after a signal.
@@ -28,20 +27,21 @@ pub struct ReadArguments {
     /// The line server, as HOST:PORT
     #[arg(value_name = "ADDR", value_parser = host_and_port)]
     address: String,
-    /// Read partitions 0 to N-1
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    partitions: u32,
+    /// Read partitions 0 to N-1 [default: all, or one if the server cannot say how many it has]
+    #[arg(long, value_name = "N")]
+    partitions: Option<u32>,
     /// Wait for more records at the end of the log
     #[arg(long)]
     follow: bool,
     /// Run COMMAND at most this often for one record, and then fail
     #[arg(long, value_name = "N", default_value_t = 5)]
     attempts: u32,
-    /// Kill a COMMAND that runs longer than this, which spends an attempt
+    /// Kill a COMMAND that runs longer than this, and all that it started. That spends an attempt
     #[arg(long, value_name = "SECONDS", default_value_t = 30)]
     timeout: u64,
     /// Run once for each record, through no shell, with the payload on standard input and
-    /// PARTIX_PARTITION and PARTIX_OFFSET set. Exit 0 is the acknowledgement
+    /// PARTIX_PARTITION and PARTIX_OFFSET set. PARTIX_GAP counts any offsets that are gone just
+    /// before it, and PARTIX_TOMBSTONE marks a deletion. Exit 0 is the acknowledgement
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -86,9 +86,11 @@ async fn read(options: ReadArguments, started: &mut Option<LineReader>) -> Resul
     } else {
         Duration::from_secs(options.timeout)
     };
-    let mut unread = UnreadPartitions::new(&options.address, options.partitions);
-    let builder = LineReader::tcp(options.address, options.partitions).timeout(timeout);
-    let builder = builder.retry(Retry::attempts(options.attempts));
+    let builder = match options.partitions {
+        Some(partitions) => LineReader::tcp(options.address, partitions),
+        None => LineReader::tcp(options.address, 1).all_partitions(),
+    };
+    let builder = builder.timeout(timeout).retry(Retry::attempts(options.attempts));
     let builder = if options.follow { builder.follow() } else { builder };
 
     let sink = Rc::new(Sink {
@@ -103,22 +105,20 @@ async fn read(options: ReadArguments, started: &mut Option<LineReader>) -> Resul
     let ended = tokio::select! {
         ending = reader.ended() => ending.map(drop),
         () = stop_requested => reader.consumer().send(Stop::within(STOP_TIME)).await?,
-        never = unread.watch() => match never {},
     };
-    if ended.is_ok() && !options.follow {
-        unread.check().await;
-    }
     if sink.is_pipe_closed.get() { Ok(()) } else { Ok(ended?) }
 }
 
 impl Sink {
     async fn take(self: Rc<Self>, delivery: Delivery) -> Result<(), Nack> {
         match self.command.split_first() {
-            Some((program, arguments)) => match run_command(program, arguments, &delivery).await? {
-                status if status.success() => Ok(()),
-                status if died_of_closed_pipe(status) => Err(self.pipe_closed()),
-                status => Err(Nack::retry(format!("{program:?} ended with {status}"))),
-            },
+            Some((program, arguments)) => {
+                match record_command::run(program, arguments, &delivery).await? {
+                    status if status.success() => Ok(()),
+                    status if died_of_closed_output(status) => Err(self.pipe_closed()),
+                    status => Err(Nack::retry(format!("{program:?} ended with {status}"))),
+                }
+            }
             None if self.is_terminal => self.print(escape::text(delivery.value()).as_bytes()).await,
             None => self.print(delivery.value()).await,
         }
@@ -142,35 +142,4 @@ impl Sink {
         logging::mute();
         Nack::reject("standard output is closed")
     }
-}
-
-async fn run_command(
-    program: &OsString,
-    arguments: &[OsString],
-    delivery: &Delivery,
-) -> Result<ExitStatus, Nack> {
-    let mut child = tokio::process::Command::new(program)
-        .args(arguments)
-        .env("PARTIX_PARTITION", delivery.partition().to_string())
-        .env("PARTIX_OFFSET", delivery.offset().to_string())
-        .stdin(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
-        .map_err(|error| Nack::reject(format!("cannot run {program:?}: {error}")))?;
-    if let Some(mut stdin) = child.stdin.take() {
-        // A command need not read its input; its exit status alone is the verdict.
-        let _ = stdin.write_all(delivery.value()).await;
-    }
-    Ok(child.wait().await?)
-}
-
-#[cfg(unix)]
-fn died_of_closed_pipe(status: ExitStatus) -> bool {
-    const SIGPIPE: i32 = 13;
-    std::os::unix::process::ExitStatusExt::signal(&status) == Some(SIGPIPE)
-}
-
-#[cfg(not(unix))]
-fn died_of_closed_pipe(_: ExitStatus) -> bool {
-    false
 }

@@ -79,14 +79,26 @@ impl Session {
 
     async fn answer(&mut self, request: LineRequest) {
         let server = self.server.clone();
+        let partitions = server.owners.len() as u32;
+        let owner = |partition| {
+            check_partition(&server.topic, partition, partitions)
+                .map(|partition| &server.owners[partition as usize])
+        };
         let answered = async {
-            let partition =
-                check_partition(&server.topic, request.partition(), server.owners.len() as u32)?;
-            let owner = &server.owners[partition as usize];
             match request {
-                LineRequest::Committed { .. } => self.committed(owner, partition).await,
-                LineRequest::Fetch { offset, .. } => self.fetch(owner, partition, offset).await,
-                LineRequest::Commit { offset, .. } => self.commit(owner, partition, offset).await,
+                LineRequest::Committed { partition } => {
+                    self.committed(owner(partition)?, partition).await
+                }
+                LineRequest::Fetch { partition, offset } => {
+                    self.fetch(owner(partition)?, partition, offset).await
+                }
+                LineRequest::Commit { partition, offset } => {
+                    self.commit(owner(partition)?, partition, offset).await
+                }
+                LineRequest::Partitions => {
+                    LineReply::Partitions(partitions).write(&mut self.reply);
+                    Ok(())
+                }
             }
         };
         match answered.await {
@@ -130,7 +142,7 @@ impl Session {
             _ => match self.record_from(partition, offset).await? {
                 Some(record) => LineReply::Msg {
                     offset: record.offset(),
-                    payload: record.value().to_vec().into(),
+                    payload: record.parts().value.map(|value| value.to_vec().into()),
                 },
                 None => self.check_position(partition).await.map(|()| LineReply::Empty)?,
             },
