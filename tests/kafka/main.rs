@@ -15,6 +15,7 @@ mod differences;
 mod footprint;
 mod foreign_records;
 mod format_one;
+mod formats;
 mod interop;
 mod logins;
 mod membership;
