@@ -270,10 +270,11 @@ async fn a_read_waits_up_to_an_hour_unless_raised() -> Result<(), Error> {
 async fn the_largest_partition_and_offset_are_errors_not_panics() -> Result<(), Error> {
     let broker = start(Limits::default()).await?;
     broker.send(Publish::new("t", "v")).await??;
+    broker.send(RegisterGroup::new("t", "known")).await??;
     let last = Position::Offset(u64::MAX);
     for reply in [
         broker.send(Commit::new("t", "g", 0, u64::MAX)).await?,
-        broker.send(Seek::new("t", "g", last)).await?,
+        broker.send(Seek::new("t", "known", last)).await?,
         broker.send(Locate::new("t", last)).await?.map(drop),
         broker.send(Fetch::new("t", 0, u64::MAX, 10_000)).await?.map(drop),
     ] {
@@ -284,14 +285,14 @@ async fn the_largest_partition_and_offset_are_errors_not_panics() -> Result<(), 
     }
     for reply in [
         broker.send(Commit::new("t", "g", u32::MAX, u64::MAX)).await?,
-        broker.send(Seek::new("t", "g", last).partition(u32::MAX)).await?,
+        broker.send(Seek::new("t", "known", last).partition(u32::MAX)).await?,
         broker.send(Committed::new("t", "g", u32::MAX)).await?.map(drop),
         broker.send(PublishBatch::new("t", ["v"]).partition(u32::MAX)).await?.map(drop),
     ] {
         let is_right = matches!(reply, Err(Error::UnknownPartition { partition: u32::MAX, .. }));
         assert!(is_right, "{reply:?}");
     }
-    assert!(broker.send(ListGroups::new("t")).await??.is_empty());
+    assert_eq!(broker.send(ListGroups::new("t")).await??, ["known"]);
     assert_eq!((stored(&broker).await?, restarts(&broker).await?), (1, 0));
     Ok(())
 }
@@ -311,6 +312,7 @@ async fn a_timestamp_starts_at_1970_but_any_time_can_be_looked_up() -> Result<()
     let times: Vec<_> = read.iter().map(|record| record.timestamp()).collect();
     assert!(times[0] == UNIX_EPOCH && times[1] > SystemTime::now(), "{times:?}");
 
+    broker.send(RegisterGroup::new("t", "g")).await??;
     for (time, offset) in [(far, 1), (before, 0)] {
         broker.send(Seek::new("t", "g", Position::Time(time))).await??;
         assert_eq!(broker.send(Committed::new("t", "g", 0)).await??, offset);

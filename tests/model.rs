@@ -150,6 +150,8 @@ impl ModelTopic {
                 Answer::Offsets(self.locate(place, partition)?.into_values().collect())
             }
             Op::Seek(place, partition) => {
+                partition.map(|it| self.index(it)).transpose()?;
+                known.ok_or(Fault::Group)?;
                 self.locate(place, partition)?.into_iter().for_each(|(p, to)| cursors[p] = to);
                 Answer::Done
             }

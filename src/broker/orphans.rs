@@ -79,6 +79,7 @@ impl BrokerState {
         let answers = join_all(consumers.iter().map(|it| it.consumer.send(IsRunning)));
         let _ = timeout(CONSUMER_ANSWER_TIME, answers).await;
 
+        self.registry.borrow_mut().failed.forget_topic(topic);
         let known = &mut self.registry.borrow_mut().known_targets;
         known.forget_stored_in(topic);
         consumers

@@ -8,6 +8,7 @@ use super::handler::{Call, HandlerInput};
 use super::nack::Nack;
 use crate::model::chunk::Run;
 use crate::model::codec::{Format, Raw};
+use crate::model::gap::Gap;
 use crate::model::record::Record;
 
 /// Records of one partition, in offset order, that a handler acknowledges together.
@@ -136,7 +137,7 @@ impl<T> Iterator for Deliveries<T> {
             Delivery::new(self.attempt.record(run, self.partition, 0), payload, self.attempt);
         run.advance(1);
         self.runs.pop_front_if(|run| run.is_empty());
-        self.attempt.missed = 0;
+        self.attempt.gap = Gap::default();
         Some(delivery)
     }
 

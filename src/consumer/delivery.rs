@@ -9,6 +9,7 @@ use crate::dead_letter::format::DeadLetter;
 use crate::model::chunk::Run;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
+use crate::model::gap::Gap;
 use crate::model::position::MessageId;
 use crate::model::record::Record;
 
@@ -28,8 +29,7 @@ pub(crate) struct Attempt {
     pub number: u32,
     /// 1 or 0.
     pub redriven: u32,
-    /// How many offsets just before this one were evicted unread.
-    pub missed: u64,
+    pub gap: Gap,
 }
 
 impl Attempt {
@@ -102,10 +102,10 @@ impl<T> Delivery<T> {
         self.context.redriven != 0
     }
 
-    /// The offsets just before this one that were evicted before the group read them, if any.
+    /// The offsets that were evicted before the group read them, if this is the first delivery since.
+    /// If that happened more than once, it runs from the first of them to the last.
     pub fn gap(&self) -> Option<Range<u64>> {
-        let offset = self.record.offset();
-        (self.context.missed > 0).then(|| offset - self.context.missed..offset)
+        self.context.gap.offsets()
     }
 }
 

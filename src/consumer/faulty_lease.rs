@@ -13,6 +13,7 @@ use crate::lease::{AtomicCommitter, Fetched, Lease, LeaseError, SentLease};
 use crate::message::fault::{Fault, Operation};
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
+use crate::model::gap::Place;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -58,7 +59,7 @@ impl Lease for FaultyLease {
         self.inner.open().poll_fetch(cx, offset, size)
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
+    fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
         loop {
             self.step = match &mut self.step {
                 Step::Idle => match self.faults.take(&self.topic, Operation::Commit) {
@@ -67,7 +68,7 @@ impl Lease for FaultyLease {
                 },
                 Step::Waiting(next) => ready!(next.poll_unpin(cx)),
                 Step::Committing(fault) => {
-                    let saved = ready!(self.inner.open().poll_commit(cx, offset));
+                    let saved = ready!(self.inner.open().poll_commit(cx, place));
                     if saved.is_err() || fault.is_none_or(|it| it.after(&self.topic).is_ok()) {
                         self.step = Step::Idle;
                         return Poll::Ready(saved);

@@ -11,6 +11,7 @@ mod closing;
 mod control;
 pub(crate) mod delivery;
 mod faulty_lease;
+mod gaps;
 pub(crate) mod handler;
 pub(crate) mod nack;
 pub(crate) mod pacing;

@@ -26,6 +26,7 @@ use super::transform::JobSpan;
 use crate::actor::Caller;
 use crate::dead_letter::FailedRecord;
 use crate::model::error::Error;
+use crate::model::gap::Gap;
 use crate::model::record::Record;
 use crate::model::time::later;
 
@@ -94,12 +95,12 @@ where
     }
 
     /// Starts `job`. If it leads a streak, the records after it follow for as long as each is
-    /// acknowledged at once and `may_go_on`. `missed` is the size of the gap before it.
+    /// acknowledged at once and `may_go_on`. `gap` is for the job to tell.
     #[inline(always)]
     pub fn start(
         &mut self,
         job: Job<'_>,
-        missed: u64,
+        gap: Gap,
         mut may_go_on: impl FnMut() -> bool,
         cx: &mut Context,
     ) -> Streak {
@@ -107,7 +108,7 @@ where
         let mut attempt = Attempt {
             number: job.spent().saturating_add(1),
             redriven: self.worker.is_redrive.into(),
-            missed,
+            gap,
         };
         let (mut records, mut passed) = (Cow::Borrowed(job.first), 0);
         loop {
@@ -118,7 +119,7 @@ where
                 return Streak { passed, last, polled };
             }
             records.to_mut().advance(1);
-            (last.id, last.offset, attempt.missed) = (last.id + 1, last.offset + 1, 0);
+            (last.id, last.offset, attempt.gap) = (last.id + 1, last.offset + 1, Gap::default());
             passed += 1;
         }
     }
@@ -131,6 +132,10 @@ where
         summary: JobSummary,
         cx: &mut Context,
     ) -> Poll<Result<(), Nack>> {
+        if let Some(refusal) = self.worker.refusal_of(call) {
+            drop(self.worker.permit.take());
+            return Poll::Ready(Err(Nack::reject(refusal)));
+        }
         let scope = CallScope::new(self.worker, call);
         let began = (self.untimed.0 == 0).then(Instant::now);
         let first_poll = AssertUnwindSafe(|| {

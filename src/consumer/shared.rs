@@ -1,6 +1,7 @@
 //! What the consumer actor shares with its workers. They are all on one thread.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -10,6 +11,8 @@ use futures::task::AtomicWaker;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
+use super::gaps::Gaps;
+use super::handler::Call;
 use super::pacing::{Gate, Permit};
 use super::settings::ConsumerSettings;
 use super::time_slice;
@@ -153,6 +156,9 @@ pub(crate) struct WorkerShared {
     pub(super) failure: RefCell<Option<Failure>>,
     pub(super) waker: AtomicWaker,
     pub(super) staging: Staging,
+    pub(super) gaps: RefCell<Gaps>,
+    /// The uncommitted records that the lease has refused for the handler, by offset.
+    pub(super) refusals: RefCell<VecDeque<(u64, Error)>>,
     pub(super) fence: Fence,
     /// For the call that is being made. A handler with a queue takes it along.
     pub(super) permit: Cell<Option<Permit>>,
@@ -172,9 +178,13 @@ impl WorkerShared {
         let (Grant { partition, position, .. }, fence) = (grant, grant.fence.clone());
         let progress =
             Progress { position: *position, committed: *position, ..Progress::default() };
+        let mut gaps = Gaps::default();
+        gaps.add(grant.untold);
         Self {
             consumer,
             broker,
+            gaps: RefCell::new(gaps),
+            refusals: RefCell::default(),
             partition: *partition,
             is_redrive,
             progress: Cell::new(progress),
@@ -207,6 +217,21 @@ impl WorkerShared {
     #[inline]
     pub(super) fn has_full_staging(&self) -> bool {
         self.staging.is_full(self.consumer.window_bytes.get())
+    }
+
+    #[inline]
+    pub(super) fn refusal_of(&self, call: Call<'_>) -> Option<Error> {
+        let refusals = Some(self.refusals.borrow()).filter(|it| !it.is_empty())?;
+        let (first, end) = (call.first.offset(), call.batch.last().map(|run| run.end()));
+        let (offset, error) = refusals.get(refusals.partition_point(|it| it.0 < first))?;
+        (*offset < end.unwrap_or(first + 1)).then(|| error.clone())
+    }
+
+    /// Drops what was kept for the records below this offset.
+    #[inline]
+    pub(super) fn note_committed(&self, offset: u64) {
+        self.gaps.borrow_mut().forget_told_below(offset);
+        while self.refusals.borrow_mut().pop_front_if(|it| it.0 < offset).is_some() {}
     }
 
     /// Whether a call that has passed the gate, and then waited in a queue, may still begin.

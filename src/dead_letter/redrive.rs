@@ -15,6 +15,8 @@ use crate::lease::{Fetched, Grant, Lease, LeaseError, LeaseId};
 use crate::message::dead_letter::LetterChoice;
 use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run, Runs};
 use crate::model::error::Error;
+use crate::model::gap::Gap;
+use crate::model::gap::Place;
 use crate::model::pending::PendingRecord;
 use crate::model::record::Record;
 use crate::reader::PartitionReader;
@@ -33,6 +35,7 @@ impl DeadLetterWriter {
                 id: LeaseId::default(),
                 partition,
                 position: start,
+                untold: Gap::default(),
                 fence,
                 lease: Box::new(lease),
             }
@@ -120,7 +123,11 @@ impl Lease for RedriveLease {
         Poll::Ready(fetched.map_err(LeaseError::Broken))
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
+    fn poll_commit(
+        &mut self,
+        cx: &mut Context,
+        Place { offset, .. }: Place,
+    ) -> Poll<Result<(), LeaseError>> {
         if self.writer.origin_deleted.is_raised() {
             return Poll::Ready(Err(LeaseError::Fenced));
         }

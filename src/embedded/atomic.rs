@@ -45,7 +45,7 @@ pub(super) fn commit(
 ) {
     let find = |name: &Name| topics.get(name).cloned();
     let CommitWithOutputs { topic, group, partition, fence, commit } = request;
-    let (source, offset, may_wait) = (find(&topic), commit.offset, commit.may_wait);
+    let (source, place, may_wait) = (find(&topic), commit.place, commit.may_wait);
     let target =
         |(name, batch)| Ok((find(&name).ok_or_else(|| Error::unknown_topic(&name))?, batch));
     let targets: Result<Vec<_>, Error> = commit.outputs.into_iter().map(target).collect();
@@ -64,7 +64,7 @@ pub(super) fn commit(
         let commit = |reply| TopicCommand::CommitWithOutputs {
             group,
             partition,
-            offset,
+            place,
             fence,
             outputs,
             reply,

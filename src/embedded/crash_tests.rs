@@ -27,6 +27,8 @@ const IN_EFFECTS: &str = "between two effects";
 const IN_REBALANCE: &str = "in the middle of a rebalance";
 const IN_GRANT: &str = "before a lease is granted";
 
+pub(crate) const APPEND_POINTS: [&str; 2] = [IN_APPEND, IN_STORE];
+
 thread_local! {
     /// Where to panic next, and how often to pass there first.
     static ARMED: Cell<Option<(&'static str, u32)>> = const { Cell::new(None) };
@@ -41,6 +43,15 @@ pub(super) fn crash_point(point: &str) {
         Some((armed, passes)) => ARMED.set(Some((armed, passes - 1))),
         None => {}
     }
+}
+
+/// For the simulation, in which a panic may never come.
+pub(crate) fn rearm(point: &'static str, passes: u32) {
+    ARMED.set(Some((point, passes)));
+}
+
+pub(crate) fn disarm() {
+    ARMED.set(None);
 }
 
 fn arm(point: &'static str, passes: u32) {
@@ -301,7 +312,7 @@ async fn a_repeat_shares_the_fate_of_a_first_that_is_on_its_way_to_another_threa
         (Limits::default(), Arc::<Counters>::default(), Arbiter::new());
     let arbiter = thread.handle();
     let backend = Embedded::new(limits.clone(), counters.clone(), vec![thread]);
-    let broker = Broker::new(Box::new(backend), limits, counters, None).start();
+    let broker = Broker::new(Box::new(backend), limits, counters).start();
     broker.send(CreateTopic::new("t", 1)).await??;
     for (number, is_lost) in [(0, false), (1, true)] {
         let ((release, released), (say_busy, busy)) =

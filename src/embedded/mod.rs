@@ -20,7 +20,7 @@ mod state;
 mod survey;
 
 #[cfg(test)]
-mod crash_tests;
+pub(crate) mod crash_tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;

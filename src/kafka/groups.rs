@@ -30,6 +30,7 @@ use crate::lease::{JoinRequest, Source};
 use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::gap::{Gap, Place};
 use crate::model::position::{Bounds, MessageId, Position, SeekTarget, Starts};
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
@@ -174,29 +175,23 @@ impl GroupAccess<'_> {
     }
 
     pub async fn committed(&self, partition: u32) -> Result<u64, Error> {
-        Ok(self.place(partition).await?.0)
+        let saved = self.saved_in(self.layout.scope(Some(partition))?).await?[0];
+        Ok(self.place(partition, saved).await?.offset)
     }
 
     /// The group comes to exist. The wait for records does not hold up its other requests.
     pub async fn poll(self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
-        let (offset, is_committed) = self.place(options.partition).await?;
-        if !is_committed && self.begin_at(vec![(options.partition, offset)]).await? {
-            warn_if_late_start(self.topic(), &self.group, options.partition, offset);
-        }
+        let Place { offset, untold } = self.place_to_read(options.partition).await?;
         drop(self.guard);
-        reads.fetch_in(self.layout, offset, options).await
+        Ok(reads.fetch_in(self.layout, offset, options).await?.with_gap(untold))
     }
 
     pub async fn consume(&self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
-        let (partition, (offset, is_committed)) =
-            (options.partition, self.place(options.partition).await?);
+        let Place { offset, untold } = self.place_to_read(options.partition).await?;
         let records = reads.fetch_in(self.layout.clone(), offset, options).await?;
-        let next = NewOffset::in_layout(&self.layout, partition, records.next_offset());
+        let next = NewOffset::in_layout(&self.layout, options.partition, records.next_offset());
         self.write_if_idle("Consume", vec![next]).await?;
-        if !is_committed {
-            warn_if_late_start(self.topic(), &self.group, partition, offset);
-        }
-        Ok(records)
+        Ok(records.with_gap(untold))
     }
 
     pub async fn commit(
@@ -242,12 +237,12 @@ impl GroupAccess<'_> {
             .known
             .transactor
             .get_or_init(|| Transactor::new(self.cluster.clone(), self.group.clone()));
-        let offsets = self.new_offsets([(partition, commit.offset)]);
+        let offsets = self.new_offsets([(partition, commit.place.offset)]);
         transactor.commit(membership, self.layout.name.clone(), offsets, commit.outputs).await?;
         // The outputs are stored, so this may not fail the commit. The next look at the cursor copies it.
         if let Some(cursors) = self.cursors {
             let _ = cursors
-                .write(&self.layout, (self.group.clone(), partition), Some(commit.offset))
+                .write(&self.layout, (self.group.clone(), partition), Some(commit.place.offset))
                 .await;
         }
         Ok(true)
@@ -334,10 +329,21 @@ impl GroupAccess<'_> {
         joined.await
     }
 
-    /// Where the group goes on, and whether it has a commit.
-    async fn place(&self, partition: u32) -> Result<(u64, bool), Error> {
-        let Some(saved) = self.saved_in(self.layout.scope(Some(partition))?).await?[0] else {
-            return Ok((self.cluster.bounds_of(&self.layout, partition).await?.earliest, false));
+    /// The group gets a commit in every partition, since only that shows what it misses there.
+    async fn place_to_read(&self, partition: u32) -> Result<Place, Error> {
+        self.layout.scope(Some(partition))?;
+        let mut saved = self.saved_in(self.all()).await?;
+        if saved.contains(&None) {
+            self.register(&Starts::default()).await?;
+            saved = self.saved_in(self.all()).await?;
+        }
+        self.place(partition, saved[partition as usize]).await
+    }
+
+    /// Where the group goes on.
+    async fn place(&self, partition: u32, saved: Option<SavedOffset>) -> Result<Place, Error> {
+        let Some(saved) = saved else {
+            return Ok(self.cluster.bounds_of(&self.layout, partition).await?.earliest.into());
         };
         let truncation = self.cluster.truncation_below(&self.layout, partition, saved).await?;
         if let Some(to) = truncation {
@@ -351,7 +357,7 @@ impl GroupAccess<'_> {
                 "the log was cut short below a commit"
             );
         }
-        Ok((truncation.unwrap_or(saved.offset), true))
+        Ok(Place { offset: truncation.unwrap_or(saved.offset), untold: saved.untold })
     }
 
     /// Saves a group's first offsets. It is `false` if running consumers do that for themselves.
@@ -384,6 +390,7 @@ impl GroupAccess<'_> {
                     *saved = copies.get(&key).map(|&offset| SavedOffset {
                         offset,
                         log,
+                        untold: Gap::default(),
                         kind: SavedAs::Copy,
                     })
                 }

@@ -13,6 +13,7 @@ use super::log::PartitionLog;
 use super::net::{Address, Lane};
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::gap::{Gap, Place};
 use crate::model::position::LogVersion;
 use crate::wire::messages::{
     CommitPartition, CommitTopic, CommittedPartition, CommittedTopic, OffsetCommitRequest,
@@ -27,18 +28,22 @@ const DELETED: &str = "partix:deleted";
 /// takes a commit by the topic's name, so it may be of an earlier topic, or of a log since cut short.
 const LOG: &str = "partix:log";
 
+/// May follow that, with the start and the end of a gap that no delivery has told yet.
+const GAP: &str = "gap";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct SavedOffset {
     pub offset: u64,
     /// The log that it counts in, as far as that is known.
     pub log: LogVersion,
+    pub untold: Gap,
     pub kind: SavedAs,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum SavedAs {
     NotedCommit,
-    /// By another client, or by the first release.
+    /// With no note, as by another client.
     PlainCommit,
     /// Kafka has forgotten the commit of this dead-letter cursor.
     Copy,
@@ -53,9 +58,13 @@ pub(super) struct NewOffset {
 }
 
 impl NewOffset {
-    pub fn new(cluster_id: &str, log: LogVersion, partition: u32, offset: u64) -> Self {
+    pub fn new(cluster_id: &str, log: LogVersion, partition: u32, place: impl Into<Place>) -> Self {
+        let Place { offset, untold } = place.into();
         let (incarnation, epoch) = (log.incarnation, log.epoch.unwrap_or(-1));
-        let note = format!("{LOG} {cluster_id} {incarnation:x} {epoch} {offset}");
+        let mut note = format!("{LOG} {cluster_id} {incarnation:x} {epoch} {offset}");
+        if !untold.is_empty() {
+            note += &format!(" {GAP} {} {}", untold.start, untold.end);
+        }
         Self { partition, offset, note }
     }
 
@@ -94,15 +103,17 @@ pub(super) fn saved_in(
 ) -> Vec<Option<SavedOffset>> {
     let mut offsets = vec![None; scope.len()];
     for saved in saved.iter().filter(|it| is_commit(it) && scope.contains(&it.partition)) {
-        let (incarnation, noted) = (layout.incarnation(), noted_log(saved, &layout.cluster_id));
+        let (incarnation, noted) = (layout.incarnation(), read_note(saved, &layout.cluster_id));
         let theirs =
             LogVersion { incarnation, epoch: Some(saved.leader_epoch).filter(|&it| it >= 0) };
-        let (offset, log) = (saved.offset as u64, noted.unwrap_or(theirs));
+        let (offset, (log, untold)) =
+            (saved.offset as u64, noted.unwrap_or((theirs, Gap::default())));
         // A topic that is older than ids gets one when its cluster is upgraded.
         offsets[(saved.partition - scope.start) as usize] =
             [0, incarnation].contains(&log.incarnation).then_some(SavedOffset {
                 offset,
                 log,
+                untold,
                 kind: noted.map_or(SavedAs::PlainCommit, |_| SavedAs::NotedCommit),
             });
     }
@@ -110,14 +121,19 @@ pub(super) fn saved_in(
 }
 
 /// A tool that moves or mirrors offsets may copy the note, which then says nothing of its commit.
-fn noted_log(saved: &CommittedPartition, cluster_id: &str) -> Option<LogVersion> {
+fn read_note(saved: &CommittedPartition, cluster_id: &str) -> Option<(LogVersion, Gap)> {
     let fields = Vec::from_iter(saved.note.split(' '));
-    let [LOG, cluster, incarnation, epoch, offset] = fields[..] else { return None };
+    let [LOG, cluster, incarnation, epoch, offset, ref rest @ ..] = fields[..] else { return None };
+    let untold = match *rest {
+        [] => Gap::default(),
+        [GAP, start, end] => Gap { start: start.parse().ok()?, end: end.parse().ok()? },
+        _ => return None,
+    };
     let log = LogVersion {
         incarnation: u64::from_str_radix(incarnation, 16).ok()?,
         epoch: Some(epoch.parse().ok()?).filter(|&epoch| epoch >= 0),
     };
-    (cluster == cluster_id && offset.parse() == Ok(saved.offset)).then_some(log)
+    (cluster == cluster_id && offset.parse() == Ok(saved.offset)).then_some((log, untold))
 }
 
 /// Kafka forgets the offsets of a group that has been stopped for long, and it then looks new.
@@ -264,6 +280,9 @@ mod tests {
         let log = LogVersion { incarnation: 0xab, epoch: Some(3) };
         assert_eq!(NewOffset::new("c", log, 0, 5).note, "partix:log c ab 3 5");
         assert_eq!(read("partix:log c ab 3 5"), Some((5, Some(3))));
+        let after_gap = NewOffset::new("c", log, 0, Place { offset: 5, untold: (1..4).into() });
+        assert_eq!(after_gap.note, "partix:log c ab 3 5 gap 1 4");
+        assert_eq!(read(&after_gap.note), Some((5, Some(3))));
         assert_eq!([read("partix:deleted"), read("partix:log c cd 3 5")], [None, None]);
         for foreign in ["", "theirs", "partix:log mirrored cd 3 5", "partix:log c cd 3 4"] {
             assert_eq!(read(foreign), Some((5, None)), "{foreign}");

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run};
+use crate::model::error::Error;
+use crate::model::idempotency::{RepeatFilter, Verdict};
 use crate::wire::Malformed;
 use crate::wire::batch::RecordBatch;
 use crate::wire::messages::FetchedPartition;
@@ -22,6 +24,8 @@ pub(super) struct FetchedRuns {
     pub stable_end: u64,
     pub bytes: usize,
     pub has_headers: bool,
+    /// The records that are a different request under a used idempotency key.
+    pub refusals: Vec<(u64, Error)>,
 }
 
 impl FetchedRuns {
@@ -29,11 +33,26 @@ impl FetchedRuns {
         self.runs.iter().flat_map(Run::parts)
     }
 
-    /// The others become holes.
-    pub fn retain(&mut self, mut keep: impl FnMut(&RecordParts<'_>) -> bool) {
+    /// Leaves holes for the repeats, and notes the refusals.
+    pub fn judge(
+        &mut self,
+        filter: &mut RepeatFilter,
+        topic: &str,
+        partition: u32,
+    ) -> Result<(), Error> {
         for run in std::mem::take(&mut self.runs) {
-            run.kept(|_, record| keep(record), &mut self.runs);
+            let mut is_repeat = Vec::with_capacity(run.len());
+            for (offset, record) in (run.offset()..).zip(run.parts()) {
+                let verdict = filter.judge(topic, partition, &record)?;
+                if verdict == Verdict::DifferentRequest {
+                    self.refusals.push((offset, record.key_reused(topic)));
+                }
+                is_repeat.push(verdict == Verdict::Repeat);
+            }
+            let mut is_repeat = is_repeat.into_iter();
+            run.kept(|_, _| is_repeat.next() == Some(false), &mut self.runs);
         }
+        Ok(())
     }
 
     /// Gives `take` the records from `offset` on, counts them against `size`, and returns where to
@@ -90,7 +109,8 @@ pub(super) fn unpack(
     }
     packer.seal();
     let RunPacker { runs, next, bytes, has_headers, .. } = packer;
-    Ok(FetchedRuns { runs, next, bytes, has_headers, stable_end: fetched.stable_end.max(0) as u64 })
+    let stable_end = fetched.stable_end.max(0) as u64;
+    Ok(FetchedRuns { runs, next, bytes, has_headers, stable_end, refusals: Vec::new() })
 }
 
 /// Copies records out of the response, which one small record could otherwise keep alive.

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 pub(crate) use self::table::{LeaseEntry, LeaseTable};
 use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
+use crate::model::gap::{Gap, Place};
 use crate::model::pending::OutputBatches;
 use crate::model::position::{Bounds, Starts};
 use crate::model::record::Record;
@@ -70,6 +71,8 @@ pub(crate) struct Grant {
     pub partition: u32,
     /// The saved offset, where reading starts.
     pub position: u64,
+    /// The gap that was saved with it.
+    pub untold: Gap,
     /// Checked before each handler call, since the event that ends a lease takes time to arrive.
     pub fence: Fence,
     pub lease: Box<dyn SentLease>,
@@ -106,8 +109,8 @@ pub(crate) trait Lease {
         size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>>;
 
-    /// Saves `offset` as the next one to read.
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>>;
+    /// Saves where to go on. A source that cannot keep a gap saves only the offset.
+    fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>>;
 
     /// `None` if its fence is all that guards its commits, so that the broker can make them.
     fn atomic_committer(&mut self) -> Option<AtomicCommitter> {
@@ -121,7 +124,7 @@ pub(crate) type AtomicCommitter =
 
 /// A commit and outputs that are stored together, or not at all.
 pub(crate) struct AtomicCommit {
-    pub offset: u64,
+    pub place: Place,
     pub outputs: OutputBatches,
     /// Whether it may wait for room. One that can be split does not.
     pub may_wait: bool,
@@ -134,6 +137,10 @@ pub(crate) enum Fetched {
     /// `next` is where to go on. It may lie beyond the last record, past offsets that hold none.
     /// The log is known to reach `end`.
     Records { runs: Runs, next: u64, end: u64 },
+    /// Records that are about to come, and must not reach the handler, each with the reason. The
+    /// same offset is to be fetched again.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    Refusals(Vec<(u64, Error)>),
     /// The line protocol's answer. If it begins later than was asked, the offsets between are gone.
     Record(Record),
     /// The offset asked for is outside these bounds.

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::time::Instant;
 
 use super::{Event, Fence, Grant, LeaseId, SentLease};
+use crate::model::gap::Place;
 
 /// One lease. `M` names the member that holds it.
 #[derive(Debug, Clone)]
@@ -26,9 +27,16 @@ pub(crate) struct LeaseEntry<M> {
 }
 
 impl<M> LeaseEntry<M> {
-    pub fn assigned(&self, position: u64, lease: Box<dyn SentLease>) -> Event {
+    pub fn assigned(&self, place: Place, lease: Box<dyn SentLease>) -> Event {
         let (id, partition, fence) = (self.id, self.partition, self.fence.clone());
-        Event::Assigned(Grant { id, partition, position, fence, lease })
+        Event::Assigned(Grant {
+            id,
+            partition,
+            position: place.offset,
+            untold: place.untold,
+            fence,
+            lease,
+        })
     }
 
     pub fn revoked(&self, deadline: Instant) -> Event {

@@ -24,6 +24,7 @@ use super::link::{ByteStream, Link, LinkFault, LinkLimits};
 use crate::actor::{Reply, Waiters, ask, context};
 use crate::lease::{Event, Fence, Grant, LeaseId, Source};
 use crate::model::error::Error;
+use crate::model::gap::Gap;
 use crate::model::report::Ending;
 use crate::model::time::Backoff;
 
@@ -253,6 +254,7 @@ impl Handler<Dialled> for Connection {
             id: self.leases.draw(),
             partition,
             position,
+            untold: Gap::default(),
             fence: Fence::default(),
             lease,
         }));

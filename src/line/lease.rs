@@ -17,6 +17,7 @@ use super::connection::{Connection, Drained, LineCounts, ReturnReason, Returned,
 use super::link::{Link, LinkFault};
 use crate::lease::{Fetched, Lease, LeaseError};
 use crate::model::chunk::{Chunk, ReadSize, RecordParts};
+use crate::model::gap::Place;
 use crate::model::record::Record;
 use crate::model::time::Backoff;
 
@@ -140,7 +141,11 @@ impl Lease for LineLease {
         }
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
+    fn poll_commit(
+        &mut self,
+        cx: &mut Context,
+        Place { offset, .. }: Place,
+    ) -> Poll<Result<(), LeaseError>> {
         let Some(link) = &mut self.link else {
             return Poll::Ready(Err(LeaseError::Fenced));
         };

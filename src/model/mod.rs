@@ -4,6 +4,7 @@ pub(crate) mod chunk;
 pub(crate) mod codec;
 pub(crate) mod error;
 pub(crate) mod fingerprint;
+pub(crate) mod gap;
 pub(crate) mod headers;
 pub(crate) mod idempotency;
 pub(crate) mod limits;

@@ -111,7 +111,9 @@ impl FromStr for MessageId {
             let (partition, offset) = text.strip_prefix('p')?.split_once(':')?;
             Some(Self::new(partition.parse().ok()?, offset.parse().ok()?))
         };
-        parse().ok_or_else(|| Error::invalid("id", format!("{text:?} is not of the form p0:12")))
+        parse().ok_or_else(|| {
+            Error::invalid_record("id", format!("{text:?} is not of the form p0:12"))
+        })
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use super::chunk::{Chunk, RecordParts, Run};
 use super::codec::{Format, Raw};
 use super::error::Error;
+use super::gap::Gap;
 use super::position::{LogVersion, MessageId};
 use super::{headers, time};
 
@@ -106,7 +107,7 @@ impl fmt::Debug for Record {
 pub struct Records<T = Raw> {
     records: Vec<Record>,
     next_offset: u64,
-    gap: Option<Range<u64>>,
+    gap: Gap,
     /// Set by a back end whose logs can change under a reader.
     pub(crate) log: Option<LogVersion>,
     format: Format<T>,
@@ -114,11 +115,12 @@ pub struct Records<T = Raw> {
 
 impl Records {
     pub(crate) fn new(records: Vec<Record>, next_offset: u64) -> Self {
-        Self { records, next_offset, gap: None, log: None, format: Format::RAW }
+        Self { records, next_offset, gap: Gap::default(), log: None, format: Format::RAW }
     }
 
-    pub(crate) fn with_gap(self, gap: Range<u64>) -> Self {
-        Self { gap: Some(gap).filter(|gap| !gap.is_empty()), ..self }
+    /// Adds to any gap that it has.
+    pub(crate) fn with_gap(self, gap: impl Into<Gap>) -> Self {
+        Self { gap: self.gap.joined(gap.into()), ..self }
     }
 
     /// Leaves out the records from `next_offset` on, which is then where to go on.
@@ -161,7 +163,7 @@ impl<T: 'static> Records<T> {
 
     /// The offsets that were evicted before the group read them, if it missed any.
     pub fn gap(&self) -> Option<Range<u64>> {
-        self.gap.clone()
+        self.gap.offsets()
     }
 }
 
@@ -171,7 +173,7 @@ impl<T> Clone for Records<T> {
         Self {
             records: records.clone(),
             next_offset: *next_offset,
-            gap: gap.clone(),
+            gap: *gap,
             log: *log,
             format: format.clone(),
         }
@@ -183,7 +185,7 @@ impl<T> fmt::Debug for Records<T> {
         f.debug_struct("Records")
             .field("len", &self.records.len())
             .field("next_offset", &self.next_offset)
-            .field("gap", &self.gap)
+            .field("gap", &self.gap.offsets())
             .finish_non_exhaustive()
     }
 }

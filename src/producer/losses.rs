@@ -66,7 +66,12 @@ impl Losses {
         self.latest.as_ref().map_or(0, |(number, _)| *number)
     }
 
+    /// With no sender, the records were those of `send`, which tells its caller itself.
     pub fn note(&mut self, error: &Error, senders: impl IntoIterator<Item = Sender>) {
+        let mut senders = senders.into_iter().peekable();
+        if senders.peek().is_none() {
+            return;
+        }
         let (number, shared) = (self.count() + 1, Arc::new(error.clone()));
         let note = || Note { number, error: shared.clone(), told: Told::Not };
         for sender in senders {

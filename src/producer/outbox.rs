@@ -208,7 +208,8 @@ impl ProducerOutbox {
             loop {
                 let mut state = outbox.state.lock();
                 while let Some((partition, chunk)) = state.queue.next_to_send() {
-                    let batch = PendingBatch::routed(chunk, partition, outbox.partitions);
+                    let batch =
+                        PendingBatch::routed(chunk, partition, outbox.partitions).each_alone();
                     let stored =
                         client.ask_topic(&outbox.topic, |reply| TopicRequest::Append(batch, reply));
                     sent.push(stored.map(move |stored| (partition, stored)));

@@ -28,7 +28,7 @@ pub(super) struct Receipt(Arc<SetOnce<BatchResult>>, usize);
 
 impl Receipt {
     pub async fn id(self) -> Result<MessageId, Error> {
-        self.0.wait().await.as_ref().map(|appended| appended.id(self.1)).map_err(Error::clone)
+        self.0.wait().await.as_ref().map_err(Error::clone)?.outcome(self.1)
     }
 }
 
@@ -49,9 +49,13 @@ impl Listeners {
     }
 
     fn note_losses(&self, stored: &BatchResult, losses: &mut Losses) {
-        let mut senders = self.senders.iter().filter_map(|(_, sender)| *sender).peekable();
-        if let (Err(error), Some(_)) = (stored, senders.peek()) {
-            losses.note(error, senders);
+        let appended = match stored {
+            Ok(appended) => appended,
+            Err(error) => return losses.note(error, self.senders.iter().filter_map(|it| it.1)),
+        };
+        for (&slot, refusal) in appended.refusals().into_iter().flatten() {
+            let begun = self.senders.partition_point(|&(first, _)| first <= slot);
+            losses.note(refusal, self.senders[begun - 1].1);
         }
     }
 }

@@ -13,6 +13,7 @@ use super::partition_checks::PartitionChecks;
 use super::plan::{MemberPlan, Plan};
 use super::redrive_checks::RedriveChecks;
 use crate::lease::LeaseId;
+use crate::model::gap::Place;
 
 struct LeaseHistory {
     member: Member,
@@ -166,8 +167,8 @@ impl Checker {
         self.member_plans[member]
     }
 
-    pub fn may_have_records_not_due(&self) -> bool {
-        self.pacing.has_asked_to_wait() || self.member_plans.iter().any(|it| !it.delay.is_zero())
+    pub fn has_had_member_that_stops(&self) -> bool {
+        self.member_plans.iter().any(|it| it.then_stop)
     }
 
     pub fn check_letters_redriven(&self) -> Checked {
@@ -223,9 +224,15 @@ impl Checker {
             }
             Fact::Seeking { partition, offset } => self.begin_seek(partition, offset),
             Fact::Sought { partition, has_moved } => self.end_seek(partition, has_moved),
-            Fact::Granted { lease, member, partition, position, is_fenced, live } => {
+            Fact::Granted { lease, member, partition, position, untold, is_fenced, live } => {
                 require!(live <= 1, "partition {partition} has {live} live leases");
-                return self.grant(lease, member, partition, position, is_fenced);
+                return self.grant(
+                    lease,
+                    member,
+                    partition,
+                    Place { offset: position, untold },
+                    is_fenced,
+                );
             }
             Fact::Revoked { lease, .. }
             | Fact::Lost { lease }
@@ -306,9 +313,10 @@ impl Checker {
         id: LeaseId,
         member: Member,
         partition: u32,
-        position: u64,
+        place: Place,
         is_fenced: bool,
     ) -> Checked {
+        let position = place.offset;
         // Two relays may report in either order, but ids rise in the order of granting.
         let earlier = self.leases.range_mut(..id).filter(|(_, other)| other.partition == partition);
         earlier.for_each(|(_, other)| other.is_over = true);
@@ -317,7 +325,7 @@ impl Checker {
         let lease = LeaseHistory {
             member,
             partition,
-            checks: LeaseChecks::new(self.member_plans[member], position),
+            checks: LeaseChecks::new(self.member_plans[member], place),
             deadline: None,
             is_over,
             is_sought: false,

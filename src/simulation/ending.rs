@@ -63,7 +63,9 @@ impl Scenario {
     async fn redrive_all(&self) -> Result<(), Error> {
         let (world, redrive) = (&self.world, Redrive::new(TOPIC, GROUP));
         let all = async {
-            // This waits for a redrive that is still under way.
+            // This waits for a redrive that is still under way. The first may tell of unawaited
+            // publishes that were refused.
+            let _ = world.broker.send(CaughtUp).await?;
             world.broker.send(CaughtUp).await??;
             world.broker.send(redrive.clone()).await??;
             world.broker.send(redrive).await?
@@ -132,15 +134,17 @@ impl Scenario {
                 let stays = |(member, _): &(_, _)| !checker.member_plan(*member).then_stop;
                 let has_backlog = report.backlog.iter().any(is_the_groups);
                 require!(
-                    !has_backlog
-                        || checker.may_have_records_not_due()
-                        || !self.members.iter().any(stays),
+                    !has_backlog || !self.members.iter().any(stays),
                     "{report:?} is no success"
                 );
                 check_backlog(checker, &world.plan, &report.backlog)
             }
             Err(Error::Unfinished { left }) if !left.iter().any(is_the_groups) => Ok(()),
             Err(Error::Unfinished { left }) => check_backlog(checker, &world.plan, left),
+            Err(Error::Handler { .. }) => {
+                require!(checker.has_had_member_that_stops(), "no member ends on a failure");
+                Ok(())
+            }
             Err(error) => {
                 // A dead letter may still wait for room when its evicted record is in no backlog.
                 let sent = checker.count(&Fact::Dropped) + checker.count(&Fact::SentUnawaited);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::plan::MemberPlan;
 use crate::lease::LeaseId;
+use crate::model::gap::Gap;
 use crate::model::position::Bounds;
 
 pub(super) type Trace = Vec<(Duration, Fact)>;
@@ -71,6 +72,7 @@ pub(super) enum Fact {
         member: Member,
         partition: u32,
         position: u64,
+        untold: Gap,
         /// A seek came between looking up the position and the grant.
         is_fenced: bool,
         live: usize,

@@ -16,6 +16,8 @@ use crate::consumer::settings::ConsumerSettings;
 use crate::lease::{Event, Fence, Fetched, Grant, Lease, LeaseError, LeaseId, Source};
 use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run};
 use crate::model::codec::Format;
+use crate::model::gap::Gap;
+use crate::model::gap::Place;
 use crate::model::position::Bounds;
 use crate::{Consumer, Delivery, Error};
 
@@ -42,8 +44,8 @@ impl Lease for Sparse {
         Poll::Ready(Ok(Fetched::Records { runs, next: 10, end: 10 }))
     }
 
-    fn poll_commit(&mut self, _: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
-        self.commits.lock().push(offset);
+    fn poll_commit(&mut self, _: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
+        self.commits.lock().push(place.offset);
         Poll::Ready(Ok(()))
     }
 }
@@ -82,6 +84,7 @@ async fn the_commit_crosses_holes_in_the_offsets_but_never_an_unfinished_record(
             id,
             partition: 0,
             position: 0,
+            untold: Gap::default(),
             fence: Fence::default(),
             lease,
         }));
@@ -118,7 +121,7 @@ impl Lease for Overtaken {
         }
     }
 
-    fn poll_commit(&mut self, _: &mut Context, _: u64) -> Poll<Result<(), LeaseError>> {
+    fn poll_commit(&mut self, _: &mut Context, _: Place) -> Poll<Result<(), LeaseError>> {
         Poll::Ready(Ok(()))
     }
 }
@@ -145,6 +148,7 @@ async fn a_batch_handler_is_told_of_an_eviction_just_after_records_that_it_alrea
         id,
         partition: 0,
         position: 0,
+        untold: Gap::default(),
         fence: Fence::default(),
         lease,
     }));

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::fact::{CallEnding, Delivered};
 use super::plan::{HandlerKind, MemberPlan, WINDOW};
+use crate::model::gap::Place;
 use crate::model::position::Bounds;
 
 /// `Err` says which guarantee was broken.
@@ -44,12 +45,26 @@ pub(super) struct LeaseChecks {
     /// consumer blames a record for that only if it was alone.
     suspects: BTreeMap<u64, OrderScope>,
     pub gaps: Vec<Range<u64>>,
+    /// The gap that came with the lease.
+    inherited: Option<Range<u64>>,
+    /// The gaps that no delivery has told yet.
+    untold: Vec<Range<u64>>,
 }
 
 impl LeaseChecks {
-    pub fn new(member_plan: MemberPlan, position: u64) -> Self {
-        let (window, unfinished, calls, given_up, suspects, gaps) = Default::default();
-        Self { member_plan, next: position, window, unfinished, calls, given_up, suspects, gaps }
+    pub fn new(member_plan: MemberPlan, place: Place) -> Self {
+        Self {
+            member_plan,
+            next: place.offset,
+            window: BTreeMap::new(),
+            unfinished: BTreeSet::new(),
+            calls: BTreeMap::new(),
+            given_up: BTreeSet::new(),
+            suspects: BTreeMap::new(),
+            gaps: Vec::new(),
+            inherited: place.untold.offsets(),
+            untold: Vec::from_iter(place.untold.offsets()),
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -89,6 +104,7 @@ impl LeaseChecks {
             Some(gap) if gap.end == self.next => gap.end = to,
             _ => self.gaps.push(self.next..to),
         }
+        self.untold.push(self.next..to);
         self.next = to;
         Ok(())
     }
@@ -111,12 +127,26 @@ impl LeaseChecks {
         let &scope = scope.ok_or_else(|| format!("{first} is finished already, or not fetched"))?;
         self.suspects.retain(|_, other| *other != scope);
         let mut due = self.unfinished.range((scope, 0)..=(scope, u64::MAX)).map(|(_, due)| *due);
-        for Delivered { offset, gap, .. } in delivered {
+        for Delivered { offset, .. } in delivered {
             let due = due.next().ok_or_else(|| format!("{offset} was not fetched"))?;
             require!(due == *offset, "order is broken: {offset} began before {due} had finished");
-            let missed = self.gaps.iter().find(|gap| gap.end == *offset);
-            require!(gap.as_ref() == missed, "{offset} reports the gap {gap:?}, not {missed:?}");
         }
+        delivered.iter().try_for_each(|it| self.check_gap(it.offset, it.gap.clone()))
+    }
+
+    /// A delivery tells only of real gaps. One that is next to finish tells all that lie before it,
+    /// unless another has.
+    fn check_gap(&mut self, offset: u64, told: Option<Range<u64>>) -> Checked {
+        if let Some(told) = &told {
+            let mut known = self.gaps.iter().chain(&self.inherited);
+            let is_real = known.clone().any(|gap| gap.contains(&told.start))
+                && known.any(|gap| gap.contains(&(told.end - 1)));
+            require!(is_real && told.end <= offset, "{offset} tells of {told:?}, which is no gap");
+            self.untold.retain(|gap| gap.start < told.start || gap.end > told.end);
+        }
+        let is_next = offset == self.first_unfinished() || self.member_plan.concurrency == 1;
+        let missed = self.untold.iter().find(|gap| is_next && gap.end <= offset);
+        require!(missed.is_none(), "{offset} tells of {told:?}, and not of {missed:?}");
         Ok(())
     }
 

@@ -7,7 +7,8 @@
 //!
 //! A [`plan`] is drawn from the seed, and the [`scenario`] acts on it. The [`relay`] and the
 //! [`handler`] add faults and report [`fact`]s, which the [`checker`] judges.
-//! The [`pipeline`] is a scenario of its own, judged by its end state.
+//! The [`pipeline`] is a scenario of its own, judged by its end state. So is [`replies`], judged by
+//! what each `Ok` covers.
 
 mod checker;
 mod ending;
@@ -23,6 +24,7 @@ mod plan;
 mod races;
 mod redrive_checks;
 mod relay;
+mod replies;
 mod scenario;
 mod world;
 

@@ -40,10 +40,6 @@ impl PacingChecks {
         self.holds.push(Hold { member, lease, from, until });
     }
 
-    pub fn has_asked_to_wait(&self) -> bool {
-        !self.retry_times.is_empty()
-    }
-
     pub fn call(
         &mut self,
         (member, plan): (Member, &MemberPlan),

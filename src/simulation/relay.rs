@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use super::fact::{Fact, Member};
 use crate::lease::{Event, Fence, Fetched, Grant, Lease, LeaseError, LeaseId, SentLease};
 use crate::model::chunk::ReadSize;
+use crate::model::gap::Place;
 
 /// Where a message can be held up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,7 +76,7 @@ impl Relay {
         relay.start().recipient()
     }
 
-    fn wrap(&self, Grant { id, partition, position, fence, lease }: Grant) -> Grant {
+    fn wrap(&self, Grant { id, partition, position, untold, fence, lease }: Grant) -> Grant {
         let (network, inner) = (self.network.clone(), Rc::new(RefCell::new(lease)));
         let (member, live) = (self.member, self.granted.add(partition, &fence));
         let is_fenced = fence.is_raised();
@@ -84,11 +85,12 @@ impl Relay {
             member,
             partition,
             position,
+            untold,
             is_fenced,
             live,
         });
         let relayed = RelayedLease { id, network, inner, fetching: None, committing: None };
-        Grant { id, partition, position, fence, lease: Box::new(SendWrapper::new(relayed)) }
+        Grant { id, partition, position, untold, fence, lease: Box::new(SendWrapper::new(relayed)) }
     }
 }
 
@@ -140,13 +142,14 @@ impl RelayedLease {
 
     /// A task of its own, so that a held commit still arrives after the consumer has given up on
     /// it. The release follows it, as it would on a connection.
-    fn commit(&self, offset: u64) -> JoinHandle<Result<(), LeaseError>> {
+    fn commit(&self, place: Place) -> JoinHandle<Result<(), LeaseError>> {
+        let offset = place.offset;
         let (lease, network, inner) = (self.id, self.network.clone(), self.inner.clone());
         network.clone().note(Fact::CommitAsked { lease, offset });
         actix::spawn(async move {
             network.clone().hold(Leg::CommitRequest).await;
             network.clone().note(Fact::CommitSent { lease, offset });
-            let result = poll_fn(move |cx| inner.borrow_mut().open().poll_commit(cx, offset)).await;
+            let result = poll_fn(move |cx| inner.borrow_mut().open().poll_commit(cx, place)).await;
             network.clone().note(Fact::CommitAnswered { lease, offset, is_saved: result.is_ok() });
             network.hold(Leg::CommitReply).await;
             result
@@ -162,7 +165,7 @@ impl RelayedLease {
                 Fact::Fetched { lease, records: keys.collect() }
             }
             Fetched::OutOfRange(bounds) => Fact::Evicted { lease, bounds: *bounds },
-            Fetched::Record(_) | Fetched::Truncated(_) | Fetched::End => {
+            Fetched::Record(_) | Fetched::Refusals(_) | Fetched::Truncated(_) | Fetched::End => {
                 unreachable!("an embedded group's lease gives none of these")
             }
         });
@@ -182,8 +185,8 @@ impl Lease for RelayedLease {
         Poll::Ready(fetched.inspect(|fetched| self.note_fetched(fetched)))
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
-        let committing = self.committing.take().unwrap_or_else(|| self.commit(offset));
+    fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
+        let committing = self.committing.take().unwrap_or_else(|| self.commit(place));
         let result = ready!(self.committing.insert(committing).poll_unpin(cx));
         self.committing = None;
         Poll::Ready(result.expect("the commit's task panicked"))

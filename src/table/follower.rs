@@ -13,7 +13,7 @@ use super::{Rows, TableShared};
 use crate::backend::{BackendClient, TopicRequest};
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::idempotency::{KeyLedger, RepeatFilter};
+use crate::model::idempotency::{KeyLedger, RepeatFilter, Verdict};
 use crate::model::position::PinId;
 use crate::model::record::Record;
 use crate::stream::{RecordStream, StreamItem};
@@ -102,14 +102,8 @@ impl<T: 'static, V, A: FnMut(&mut Rows<V>, &[u8], T, &Record)> Follower<T, V, A>
             self.filters
                 .resize_with(self.records.offsets().len(), || RepeatFilter::new(ledger.clone()));
             let filter = &mut self.filters[partition as usize];
-            if filter.drops(topic, partition, &record.parts()) {
+            if filter.judge(topic, partition, &record.parts())? != Verdict::New {
                 return Ok(false);
-            }
-            if filter.has_forgotten_early {
-                let reason = format!(
-                    "it has no room to tell the repeats in topic {topic:?}; raise Limits::idempotency_keys"
-                );
-                return Err(Error::invalid("table", reason));
             }
         }
         match self.apply_to_rows(&record) {

@@ -180,8 +180,10 @@ async fn tail_says_which_offsets_are_gone() {
         site.publish("small", 0, &[&"x".repeat(1_000)]).await;
     }
     let ended = site.run(&["tail", "small", "--from", "1", "--json"]).await;
-    assert_eq!(objects(&ended.success())[0]["offset"], 3);
-    assert_eq!(ended.stderr, "warning: offsets 1 to 2 of partition 0 are no longer held\n");
+    assert_eq!(objects(str::from_utf8(&ended.stdout).unwrap())[0]["offset"], 3);
+    let said = "warning: offsets 1 to 2 of partition 0 are no longer held\n\
+        error: 2 offsets were evicted before they were read\n";
+    assert_eq!((ended.code, ended.stderr.as_str()), (Some(1), said));
 }
 
 #[actix::test]

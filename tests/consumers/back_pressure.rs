@@ -52,9 +52,9 @@ async fn a_full_topic_stalls_the_handler_and_costs_no_record() -> Result<(), Err
 }
 
 #[actix::test]
-async fn a_wrapped_error_that_will_not_pass_is_still_a_failure() -> Result<(), Error> {
+async fn a_wrapped_error_about_the_record_is_still_a_failure() -> Result<(), Error> {
     let f = Fixture::filled(WRAPPERS.len() as u64).await;
-    let error = ask(&f.broker, Publish::new("missing", "x")).await.unwrap_err();
+    let error = ask(&f.broker, Publish::new(TOPIC, vec![0; 2 << 20])).await.unwrap_err();
     let fail = move |it: Delivery| ready(Err(WRAPPERS[it.offset() as usize](error.clone())));
     ask(&f.consumer().start(fail).await?, CaughtUp).await?;
     assert_eq!(f.dead().await, [0, 1, 2, 3, 4, 5]);

@@ -133,6 +133,7 @@ async fn a_shutdown_lets_a_redrive_finish() {
 async fn a_purge_aimed_at_an_ordinary_topic_leaves_no_group_on_it() {
     let f = Fixture::filled(3).await;
     ask(&f.broker, partix::CreateTopic::new("other", 1)).await.unwrap();
+    ask(&f.broker, partix::RegisterGroup::new("other", GROUP)).await.unwrap();
     let purge = |topic| partix::PurgeDeadLetters::new(topic, GROUP).dead_letter_topic(TOPIC);
     assert_eq!(ask(&f.broker, purge("other")).await, Ok(0));
     assert!(

@@ -140,7 +140,7 @@ async fn a_letter_that_fails_again_becomes_a_new_one_with_its_first_origin() {
     let (consumer, _) = judge(f.consumer(), |it| fail_if(it.offset() == 2, Nack::reject)).await;
     ask(&consumer, CaughtUp).await.unwrap();
     for _ in 0..2 {
-        assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await.unwrap().handled, 1);
+        assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await.unwrap().failed_again, 1);
     }
     assert_eq!(f.dead().await, [2, 2, 2]);
     assert_eq!(f.log(LETTERS).await[2].headers().count(), 6);
@@ -169,7 +169,7 @@ async fn groups_that_share_a_dead_letter_topic_redrive_and_purge_only_their_own(
 async fn a_redrive_needs_a_running_consumer_and_a_purge_does_not() {
     let f = Fixture::filled(2).await;
     let purge = PurgeDeadLetters::new(TOPIC, GROUP);
-    assert_eq!(ask(&f.broker, purge.clone()).await, Ok(0));
+    assert!(matches!(ask(&f.broker, purge.clone()).await, Err(Error::UnknownGroup { .. })));
     let consumer = reject_all(f.consumer().dead_letter_topic("failed")).await;
     ask(&consumer, CaughtUp).await.unwrap();
     ask(&consumer, Stop::within(SECOND)).await.unwrap();

@@ -140,6 +140,7 @@ async fn a_partition_that_returns_before_its_release_repeats_nothing() {
 async fn a_rewind_stands_however_it_falls_against_a_commit() {
     let log = Fixture::with_partitions(1).await;
     log.fill(0, 0..6).await;
+    log.register(GROUP).await;
     // Each turn of the scheduler takes the seek one mailbox further before the handler returns.
     for head_start in 0..12 {
         seek(&log, Position::Offset(5)).await;

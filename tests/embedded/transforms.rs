@@ -116,7 +116,7 @@ async fn records_that_go_through_again_after_a_refusal_are_counted_once() -> Res
     let broker = start(100, 1 << 20).await?;
     let transform = |input: Delivery| {
         ready(match input.offset() % 10 {
-            3 => Ok([Publish::new("missing", "x")]),
+            3 => Ok([Publish::new("out", "x").partition(9)]),
             7 => Err(Nack::reject("no")),
             _ => Ok([Publish::new("out", "x")]),
         })

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use partix::{
-    Committed, Consumer, CreateTopic, DeleteTopic, DescribeConsumer, Error, Fetch, Lag, Poll,
-    Position, Producer, Publish, PublishBatch, RecordStream, RegisterGroup, Stop,
+    Committed, Consumer, CreateTopic, DeleteTopic, Delivery, DescribeConsumer, Error, Fetch, Lag,
+    Poll, Position, Producer, Publish, PublishBatch, RecordStream, RegisterGroup, Stop,
 };
 
 use crate::backend::{broker, servers, topic, unique};
-use crate::common::{PATIENCE, in_time, values};
+use crate::common::{Journal, PATIENCE, in_time, values};
 use crate::others::Other;
 use crate::proxy::{OFFSET_COMMIT, Proxy, Way};
 use crate::support::{caught_up, connect, failure_of, next_value, record, serve, until};
@@ -195,5 +195,42 @@ async fn a_publisher_is_never_told_that_a_topic_is_gone_when_a_smaller_one_has_i
         "{results:?}"
     );
     assert!(results[3].is_ok(), "{results:?}");
+    Ok(())
+}
+
+#[actix::test]
+async fn a_gap_that_no_delivery_has_told_outlasts_its_process() -> Result<(), Error> {
+    let ((first, topic), group) = (topic(1).await, unique("group"));
+    first.send(RegisterGroup::new(&topic, &group)).await??;
+    first.send(PublishBatch::new(&topic, ["lost"; 3])).await??;
+    Other::at(servers()).delete_records(&topic, 3).await;
+    let (consumer, _) = record(Consumer::builder(&first, &topic, &group)).await?;
+    caught_up(&consumer).await?;
+    consumer.send(Stop::within(PATIENCE)).await??;
+
+    let (second, told) = (broker().await, Journal::new());
+    assert_eq!(second.send(Committed::new(&topic, &group, 0)).await??, 3);
+    second.send(PublishBatch::new(&topic, ["kept"; 2])).await??;
+    assert_eq!(second.send(Poll::new(&topic, &group, 0, 1)).await??.gap(), Some(0..3));
+    let journal = told.clone();
+    let handler = move |delivery: Delivery| {
+        journal.push(delivery.gap());
+        async { Ok(()) }
+    };
+    let consumer = Consumer::builder(&second, &topic, &group).start(handler).await?;
+    caught_up(&consumer).await?;
+    consumer.send(Stop::within(PATIENCE)).await??;
+    assert_eq!(told.entries(), [Some(0..3), None]);
+    assert_eq!(second.send(Poll::new(&topic, &group, 0, 1)).await??.gap(), None);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_group_that_has_polled_one_partition_is_told_what_went_in_another() -> Result<(), Error> {
+    let ((broker, topic), group) = (topic(2).await, unique("group"));
+    broker.send(Poll::new(&topic, &group, 1, 1)).await??;
+    broker.send(PublishBatch::new(&topic, ["v"; 5]).partition(0)).await??;
+    Other::at(servers()).delete_records(&topic, 3).await;
+    assert_eq!(broker.send(Poll::new(&topic, &group, 0, 1)).await??.gap(), Some(0..3));
     Ok(())
 }

@@ -114,6 +114,7 @@ async fn a_group_is_moved_and_deleted_on_one_topic_while_it_runs_on_another() ->
     }
     in_time(idle_consumer(&broker, &running, &group).await?.send(CaughtUp)).await??;
     broker.send(Commit::new(&idle, &group, 0, 1)).await??;
+    broker.send(partix::RegisterGroup::new(&idle, &group)).await??;
     broker.send(Seek::new(&idle, &group, Position::Offset(2))).await??;
     assert_eq!(broker.send(Committed::new(&idle, &group, 0)).await??, 2);
 

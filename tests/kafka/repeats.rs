@@ -13,6 +13,14 @@ use crate::common::Journal;
 use crate::others::Other;
 use crate::support::{caught_up, record};
 
+/// A topic that a table can be opened on.
+async fn lasting_topic() -> (actix::Addr<Broker>, String) {
+    let (broker, topic) = (crate::backend::broker().await, unique("topic"));
+    let create = partix::CreateTopic::new(&topic, 1).keep_forever();
+    assert_eq!(broker.send(create).await, Ok(Ok(true)));
+    (broker, topic)
+}
+
 #[actix::test]
 async fn the_window_is_the_readers_and_a_repeat_renews_it_wherever_the_reader_starts()
 -> Result<(), Error> {
@@ -44,7 +52,7 @@ async fn the_window_is_the_readers_and_a_repeat_renews_it_wherever_the_reader_st
 
 #[actix::test]
 async fn no_table_opens_over_records_that_an_operator_deleted() -> Result<(), Error> {
-    let (broker, topic) = topic(1).await;
+    let (broker, topic) = lasting_topic().await;
     broker.send(Publish::new(&topic, "v").key("k")).await??;
     Other::at(servers()).delete_records(&topic, 1).await;
     let refusal = Table::builder(&broker, &topic).fold_records(|(), _| {}).await.unwrap_err();
@@ -55,7 +63,7 @@ async fn no_table_opens_over_records_that_an_operator_deleted() -> Result<(), Er
 #[actix::test]
 async fn a_table_with_no_room_for_its_keys_fails_and_does_not_count_a_repeat() -> Result<(), Error>
 {
-    let (publisher, topic) = topic(1).await;
+    let (publisher, topic) = lasting_topic().await;
     for request in ["a", "b", "c", "a"] {
         publisher.send(Publish::new(&topic, "v").key("k").idempotency_key(request)).await??;
     }
@@ -69,7 +77,7 @@ async fn a_table_with_no_room_for_its_keys_fails_and_does_not_count_a_repeat() -
 #[actix::test]
 async fn a_table_keeps_the_first_of_two_requests_that_processes_sent_under_one_key()
 -> Result<(), Error> {
-    let ((broker, topic), other) = (topic(1).await, Other::at(servers()));
+    let ((broker, topic), other) = (lasting_topic().await, Other::at(servers()));
     for value in [&b"first"[..], b"second", b"first"] {
         other.publish(&topic, value, &[("partix.idempotency-key", "req")]);
     }
@@ -100,5 +108,45 @@ async fn a_consumer_that_reads_back_in_pieces_remembers_the_first_request_under_
     caught_up(&consumer).await?;
     assert!(seen.entries().is_empty());
     assert_eq!(broker.send(DescribeBroker).await??.repeats, 1);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_different_request_from_another_process_is_kept_as_a_dead_letter() -> Result<(), Error> {
+    let ((broker, topic), other) = (topic(1).await, Other::at(servers()));
+    for (value, key) in [("first", "req"), ("second", "req"), ("first", "req"), ("third", "new")] {
+        other.publish(&topic, value.as_bytes(), &[("partix.idempotency-key", key)]);
+    }
+    for batch_size in [1, 10] {
+        let (group, seen) = (unique("group"), crate::common::Journal::new());
+        let journal = seen.clone();
+        let note = move |batch: partix::Batch| {
+            batch.values().for_each(|value| journal.push(value.to_vec()));
+            async { Ok(()) }
+        };
+        let builder = Consumer::builder(&broker, &topic, &group);
+        caught_up(&builder.start_batched(batch_size, note).await?).await?;
+        assert_eq!(seen.entries(), [b"first", b"third"]);
+
+        let letters = broker.send(partix::ListDeadLetters::new(&topic, &group)).await??.letters;
+        let [letter] = &letters[..] else { panic!("{letters:?}") };
+        let error = partix::DeadLetter::of(letter).unwrap().error;
+        assert!(letter.value() == b"second" && error.contains(r#"key "req" was used"#), "{error}");
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_consumer_with_no_room_for_its_keys_ends_and_handles_no_repeat() -> Result<(), Error> {
+    let (publisher, topic) = topic(1).await;
+    for request in ["a", "b", "c", "a"] {
+        publisher.send(Publish::new(&topic, request).idempotency_key(request)).await??;
+    }
+    let builder = Broker::builder().limits(Limits::default().idempotency_keys(2));
+    let broker = builder.connect(format!("kafka://{}", servers())).await?;
+    let (consumer, seen) = record(Consumer::builder(&broker, &topic, unique("group"))).await?;
+    let error = caught_up(&consumer).await.unwrap_err();
+    assert!(error.to_string().contains("raise Limits::idempotency_keys"), "{error}");
+    assert!(seen.entries().len() < 4);
     Ok(())
 }

@@ -20,6 +20,7 @@ use crate::lease::{AtomicCommit, Fetched, Lease, LeaseError};
 use crate::message::fault::Operation;
 use crate::model::chunk::{ReadSize, Run, Runs};
 use crate::model::error::{Error, RefusedFor, Trouble};
+use crate::model::gap::Place;
 use crate::model::time::Backoff;
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(10), cap: Duration::from_secs(1) };
@@ -87,7 +88,7 @@ impl<'a> TransformLease<'a> {
         let topics: Arc<[_]> = Arc::from_iter(outputs.iter().map(|(topic, _)| topic.clone()));
         self.broker.watchers.do_send(OutputsUnderWay(Arc::downgrade(&topics)));
         let commit = AtomicCommit {
-            offset: slice.offset,
+            place: self.worker.gaps.borrow().place_at(slice.offset),
             outputs,
             may_wait: slice.only_job.is_some(),
             is_alone,
@@ -216,14 +217,15 @@ impl Lease for TransformLease<'_> {
         Poll::Ready(fetched)
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, target: u64) -> Poll<Result<(), LeaseError>> {
+    fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
+        let target = place.offset;
         loop {
             let mut sending = match self.sending.take() {
                 Some(sending) => sending,
                 None => match self.worker.staging.slice(target, self.most_outputs) {
                     Ok(slice) if slice.count > 0 => self.send(slice),
                     Ok(_) => {
-                        ready!(self.inner.poll_commit(cx, target))?;
+                        ready!(self.inner.poll_commit(cx, place))?;
                         self.note_committed(target, 0);
                         return Poll::Ready(Ok(()));
                     }

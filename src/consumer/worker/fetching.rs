@@ -44,6 +44,9 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
                 self.position = run.end();
                 self.schedule.push(run, &Now::default());
             }
+            Poll::Ready(Ok(Fetched::Refusals(more))) => {
+                self.shared.refusals.borrow_mut().extend(more)
+            }
             Poll::Ready(Ok(Fetched::OutOfRange(bounds))) => self.on_out_of_range(bounds),
             Poll::Ready(Ok(Fetched::Truncated(end))) => self.on_truncation(end),
             Poll::Ready(Ok(Fetched::End)) => self.is_exhausted = true,
@@ -54,8 +57,14 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
 
     #[inline]
     fn take_in(&mut self, runs: Runs, next: u64) {
-        let (filled, now) = (runs.into_iter().filter(|run| !run.is_empty()), Now::default());
-        filled.for_each(|run| self.schedule.push(run, &now));
+        let now = Now::default();
+        for run in runs.into_iter().filter(|run| !run.is_empty()) {
+            if self.shared.gaps.borrow().any_ends_within(self.position, run.offset()) {
+                self.schedule.mark_gap();
+            }
+            self.position = run.end();
+            self.schedule.push(run, &now);
+        }
         self.position = next;
     }
 
@@ -119,10 +128,10 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             "the offset is no longer in the log"
         );
         consumer.skipped.update(|skipped| skipped.saturating_add(to.saturating_sub(from)));
-        match self.gaps.back_mut() {
-            _ if to < from => self.gaps.clear(),
-            Some(gap) if gap.end == from => gap.end = to,
-            _ => self.gaps.push_back(from..to),
+        if to < from {
+            self.shared.gaps.borrow_mut().cut_at(to);
+        } else {
+            self.shared.gaps.borrow_mut().add((from..to).into());
         }
         self.schedule.mark_gap();
         self.position = to;

@@ -5,9 +5,7 @@ mod failure;
 mod fetching;
 mod waiting;
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::ops::Range;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -50,6 +48,7 @@ pub(super) async fn run(
             return WorkerOutcome { finished: lease.finished, ..outcome };
         };
         shared.staging.start_over();
+        shared.gaps.borrow_mut().hand_on(|by| by >= position);
         shared.progress.update(|progress| Progress { position, in_flight: 0, ..progress });
     }
 }
@@ -92,7 +91,6 @@ async fn run_with<H: CallHandler>(
         finished_to: position,
         committing: None,
         committed: position,
-        gaps: VecDeque::new(),
         is_exhausted: false,
         is_lease_over: false,
         turn: Turn::begin(Instant::now()),
@@ -118,8 +116,6 @@ struct Worker<'a, S, C, F> {
     finished_to: u64,
     committing: Option<u64>,
     committed: u64,
-    /// Evicted offsets that the next delivery after each is to be told of.
-    gaps: VecDeque<Range<u64>>,
     is_exhausted: bool,
     is_lease_over: bool,
     turn: Turn,
@@ -207,12 +203,13 @@ where
         {
             self.in_flight += job.size;
             if let Some(reason) = job.retry_state.and_then(|it| it.give_up_reason.as_ref()) {
+                // If the record did not decode, the handler has not heard of a gap before it.
+                self.shared.gaps.borrow_mut().hand_on(|by| by == job.first.offset());
                 self.running.store_dead_letter(job, reason.clone());
                 self.turn.step();
                 continue;
             }
-            let gap = self.gaps.iter().find(|gap| gap.end == job.first.offset());
-            let missed = gap.map_or(0, |gap| gap.end - gap.start);
+            let gap = self.shared.gaps.borrow_mut().tell_with(job.first.offset());
             let Self { turn, entrance, shared, .. } = self;
             let may_go_on = || {
                 turn.step();
@@ -221,7 +218,7 @@ where
                     && entrance.is_free()
                     && !shared.has_full_staging()
             };
-            let Streak { passed, last, polled } = self.running.start(job, missed, may_go_on, cx);
+            let Streak { passed, last, polled } = self.running.start(job, gap, may_go_on, cx);
             if passed > 0 {
                 self.schedule.move_on(passed);
                 self.finished_to = last.offset;
@@ -270,16 +267,15 @@ where
             return false;
         }
         let offset = *self.committing.get_or_insert(self.finished_to);
-        let saved = self.lease.poll_commit(cx, offset);
+        let place = self.shared.gaps.borrow().place_at(offset);
+        let saved = self.lease.poll_commit(cx, place);
         self.committed = self.shared.staging.committed_part.take().unwrap_or(self.committed);
         match saved {
             Poll::Pending => return false,
             Poll::Ready(Ok(())) => (self.committing, self.committed) = (None, offset),
             Poll::Ready(Err(reason)) => self.lease_ended(reason),
         }
-        while self.gaps.front().is_some_and(|gap| gap.end < offset) {
-            self.gaps.pop_front();
-        }
+        self.shared.note_committed(self.committed);
         true
     }
 

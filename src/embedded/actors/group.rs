@@ -18,6 +18,7 @@ use crate::embedded::state::{CountedMember, GroupId, TopicCommand};
 use crate::lease::{Event, JoinRequest, LeaseEntry, LeaseId, LeaseTable, Source};
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::gap::Place;
 use crate::model::report::GroupInfo;
 use crate::model::time::from_now;
 
@@ -196,8 +197,8 @@ impl Group {
         let open = |reply| TopicCommand::OpenLeases { group: self.id, leases, reply };
         let positions = ask(&link.supervisor, open);
         ctx.wait(positions.into_actor(self).map(move |positions, group, ctx| {
-            for (lease, &position) in opening.iter().zip(positions.iter().flatten()) {
-                group.grant(lease, position, &link);
+            for (lease, &place) in opening.iter().zip(positions.iter().flatten()) {
+                group.grant(lease, place, &link);
             }
             // If the topic dropped the question, this has it asked again.
             opening.iter().for_each(|lease| group.leases.cancel_opening(lease.partition));
@@ -205,14 +206,14 @@ impl Group {
         }));
     }
 
-    fn grant(&mut self, lease: &LeaseEntry<MemberId>, position: u64, link: &GroupLink) {
+    fn grant(&mut self, lease: &LeaseEntry<MemberId>, place: Place, link: &GroupLink) {
         crash_point("before a lease is granted");
         if let Some(lease) = self.leases.lend(lease.partition, lease.id) {
             let lent = Box::new(EmbeddedLease::new(&lease, link.clone()));
-            self.tell(lease.member, lease.assigned(position, lent));
+            self.tell(lease.member, lease.assigned(place, lent));
             let (topic, group, partition) =
                 (self.topic.as_str(), self.name.as_str(), lease.partition);
-            tracing::debug!(topic, group, partition, position, "partition granted");
+            tracing::debug!(topic, group, partition, position = place.offset, "partition granted");
         }
     }
 

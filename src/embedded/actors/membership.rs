@@ -16,6 +16,7 @@ use crate::embedded::state::{GroupId, ReadResult, TopicCommand};
 use crate::lease::{Fence, Fetched, Lease, LeaseEntry, LeaseError, LeaseId, Source};
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
+use crate::model::gap::Place;
 use crate::model::position::Bounds;
 
 /// The two actors that a member talks to: the group for leases, the topic for records and offsets.
@@ -121,12 +122,12 @@ impl Lease for EmbeddedLease {
         })
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
+    fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
         let (group, partition) = (self.link.id, self.partition);
         let commit = |reply| TopicCommand::CommitForLease {
             group,
             partition,
-            offset,
+            place,
             fence: self.fence.clone(),
             reply,
         };

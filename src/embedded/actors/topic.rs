@@ -219,7 +219,13 @@ impl TopicSupervisor {
             if let Ok(offset) = read.as_ref().map(Records::next_offset) {
                 let (fence, reply) = (Fence::default(), Reply::Unheard(None));
                 topic.run(
-                    TopicCommand::CommitForLease { group, partition, offset, fence, reply },
+                    TopicCommand::CommitForLease {
+                        group,
+                        partition,
+                        place: offset.into(),
+                        fence,
+                        reply,
+                    },
                     ctx,
                 );
             }

@@ -15,6 +15,7 @@ use crate::lease::{Fence, JoinRequest, Source};
 use crate::model::Name;
 use crate::model::chunk::{Chunk, Chunks, ReadSize, Runs};
 use crate::model::error::Error;
+use crate::model::gap::Place;
 use crate::model::pending::{Appended, PendingBatch, Route};
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
@@ -27,7 +28,7 @@ pub(in crate::embedded) enum TopicCommand {
     OpenLeases {
         group: GroupId,
         leases: Vec<(u32, Fence)>,
-        reply: Reply<Vec<u64>>,
+        reply: Reply<Vec<Place>>,
     },
     /// Waits for records for as long as it takes.
     ReadForLease {
@@ -40,7 +41,7 @@ pub(in crate::embedded) enum TopicCommand {
     CommitForLease {
         group: GroupId,
         partition: u32,
-        offset: u64,
+        place: Place,
         fence: Fence,
         reply: Reply<bool>,
     },
@@ -48,7 +49,7 @@ pub(in crate::embedded) enum TopicCommand {
     CommitWithOutputs {
         group: Name,
         partition: u32,
-        offset: u64,
+        place: Place,
         fence: Fence,
         outputs: Vec<Reservation>,
         reply: Reply<bool>,

@@ -14,6 +14,7 @@ use crate::lease::{Fence, JoinRequest, Source};
 use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::gap::{Gap, Place};
 use crate::model::limits::within;
 use crate::model::position::{SeekTarget, Starts};
 use crate::model::record::Records;
@@ -28,6 +29,11 @@ pub(super) struct GroupState {
     pub name: Name,
     members: CountedMember,
     pub clients: ClientSide,
+    /// Where each partition began when the group first read any by hand. It holds no records back
+    /// where it has not read, so this is what shows that it has missed some.
+    first_offsets: Vec<u64>,
+    /// The gaps that were saved with its commits.
+    untold: BTreeMap<u32, Gap>,
     /// The fence of each partition's latest lease.
     fences: BTreeMap<u32, Fence>,
     /// Each waits under the first of its targets that is not reached.
@@ -68,10 +74,10 @@ impl TopicState {
                 }
             }
             GroupRequest::Consume(options, reply) => self.consume(&name, options, reply, now),
-            GroupRequest::Poll(options, reply) => match self.use_group(&name, partitions) {
+            GroupRequest::Poll(options, reply) => match self.use_group_to_read(&name, partitions) {
                 Ok(id) => {
-                    let offset = self.position(Some(id), options.partition);
-                    self.read(offset, options, Some(id), reply, now);
+                    let Place { offset, untold } = self.saved_place(id, options.partition);
+                    self.read(offset, options, Some(id), telling(untold, reply), now);
                 }
                 Err(error) => reply.fail(error),
             },
@@ -123,14 +129,20 @@ impl TopicState {
         }
     }
 
-    pub(super) fn open_leases(&mut self, id: GroupId, leases: Vec<(u32, Fence)>) -> Vec<u64> {
-        let positions = leases.iter().map(|&(partition, _)| self.position(Some(id), partition));
-        let positions = positions.collect();
+    pub(super) fn open_leases(&mut self, id: GroupId, leases: Vec<(u32, Fence)>) -> Vec<Place> {
+        let places = leases.iter().map(|&(partition, _)| self.saved_place(id, partition)).collect();
         self.groups.entry(id).and_modify(|group| group.fences.extend(leases));
-        positions
+        places
     }
 
-    pub(super) fn set_committed(&mut self, id: GroupId, partition: u32, offset: u64) {
+    pub(super) fn set_committed(&mut self, id: GroupId, partition: u32, place: impl Into<Place>) {
+        let Place { offset, untold } = place.into();
+        if let Some(group) = self.groups.get_mut(&id) {
+            match untold.is_empty() {
+                true => group.untold.remove(&partition),
+                false => group.untold.insert(partition, untold),
+            };
+        }
         self.holdings.commit(id, partition, offset);
         let reached = (partition, 0)..=(partition, offset);
         while let Some(group) = self.groups.get_mut(&id)
@@ -193,10 +205,23 @@ impl TopicState {
         }
     }
 
-    /// Where a group reads next: its last commit, or else the earliest record.
+    /// Where a group reads next: where it is known to be, or else at the earliest record.
     fn position(&self, id: Option<GroupId>, partition: u32) -> u64 {
         let committed = id.and_then(|id| self.holdings.committed(id, partition));
-        committed.unwrap_or_else(|| self.holdings.bounds(partition).earliest)
+        let known = committed.or_else(|| self.first_offset(id, partition));
+        known.unwrap_or_else(|| self.holdings.bounds(partition).earliest)
+    }
+
+    fn first_offset(&self, id: Option<GroupId>, partition: u32) -> Option<u64> {
+        self.groups.get(&id?)?.first_offsets.get(partition as usize).copied()
+    }
+
+    fn saved_place(&self, id: GroupId, partition: u32) -> Place {
+        let untold = self.groups.get(&id).and_then(|group| group.untold.get(&partition));
+        Place {
+            offset: self.position(Some(id), partition),
+            untold: untold.copied().unwrap_or_default(),
+        }
     }
 
     pub(super) fn member_count(&self, id: GroupId) -> usize {
@@ -226,6 +251,15 @@ impl TopicState {
         self.use_group_from(name, partitions, &Starts::default())
     }
 
+    fn use_group_to_read(&mut self, name: &Name, partitions: Range<u32>) -> Result<GroupId, Error> {
+        let id = self.use_group(name, partitions)?;
+        let earliest = self.all_partitions().map(|it| self.holdings.bounds(it).earliest);
+        if let Some(group) = self.groups.get_mut(&id).filter(|it| it.first_offsets.is_empty()) {
+            group.first_offsets = earliest.collect();
+        }
+        Ok(id)
+    }
+
     fn use_group_from(
         &mut self,
         name: &Name,
@@ -234,7 +268,10 @@ impl TopicState {
     ) -> Result<GroupId, Error> {
         let known = self.group_ids.get(name).copied();
         let is_new = |it: &u32| known.and_then(|id| self.holdings.committed(id, *it)).is_none();
-        let start = |it| Ok((it, starts.in_partition(self.name(), it, self.holdings.bounds(it))?));
+        let start = |it| {
+            let chosen = || starts.in_partition(self.name(), it, self.holdings.bounds(it));
+            Ok((it, self.first_offset(known, it).map_or_else(chosen, Ok)?))
+        };
         let new = partitions.filter(is_new).map(start).collect::<Result<Vec<_>, Error>>()?;
         let id = known.map_or_else(|| self.create_group(name), Ok)?;
         new.into_iter().for_each(|(partition, start)| self.holdings.commit(id, partition, start));
@@ -247,6 +284,8 @@ impl TopicState {
             name: name.clone(),
             members: Arc::default(),
             clients: ClientSide::default(),
+            first_offsets: Vec::new(),
+            untold: BTreeMap::new(),
             fences: BTreeMap::new(),
             commit_waits: SortedWaiters::new("callers waiting for this group to catch up"),
         };
@@ -277,15 +316,15 @@ impl TopicState {
     fn consume(&mut self, name: &Name, options: ReadOptions, reply: Reply<Records>, now: &Now) {
         let partition = options.partition;
         let idle = self.check_idle(name, "Consume");
-        let id = match idle.and_then(|()| self.use_group(name, partition..partition + 1)) {
+        let id = match idle.and_then(|()| self.use_group_to_read(name, partition..partition + 1)) {
             Ok(id) => id,
             Err(error) => return reply.fail(error),
         };
         if reply.is_abandoned() {
             return;
         }
-        let (offset, bounds) =
-            (self.position(Some(id), partition), self.holdings.bounds(partition));
+        let Place { offset, untold } = self.saved_place(id, partition);
+        let (bounds, reply) = (self.holdings.bounds(partition), telling(untold, reply));
         // Only the partition knows where compaction has left holes.
         if self.compaction.is_some() {
             let (inner, read) = Reply::channel();
@@ -373,4 +412,8 @@ impl TopicState {
             Err(error) => reply.fail(error),
         }
     }
+}
+
+fn telling(gap: Gap, reply: Reply<Records>) -> Reply<Records> {
+    if gap.is_empty() { reply } else { reply.via(move |read: Records| read.with_gap(gap)) }
 }

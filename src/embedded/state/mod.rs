@@ -138,19 +138,19 @@ impl TopicState {
             TopicCommand::ReadForLease { partition, offset, size, reply } => {
                 self.read_for_lease(partition, offset, size, reply);
             }
-            TopicCommand::CommitForLease { group, partition, offset, fence, reply } => {
+            TopicCommand::CommitForLease { group, partition, place, fence, reply } => {
                 let is_live = !fence.is_raised();
                 if is_live {
-                    self.set_committed(group, partition, offset);
+                    self.set_committed(group, partition, place);
                 }
                 reply.send(Ok(is_live));
             }
-            TopicCommand::CommitWithOutputs { group, partition, offset, fence, outputs, reply } => {
+            TopicCommand::CommitWithOutputs { group, partition, place, fence, outputs, reply } => {
                 let id = self.group_ids.get(&group).copied().filter(|_| !fence.is_raised());
                 if let Some(id) = id {
                     // First, so that a panic cannot leave the commit without them.
                     self.effects.push_back(Effect::StoreOutputs(outputs));
-                    self.set_committed(id, partition, offset);
+                    self.set_committed(id, partition, place);
                 }
                 reply.send(Ok(id.is_some()));
             }

@@ -14,6 +14,7 @@ use crate::kafka::unpack::FetchedRuns;
 use crate::lease::{AtomicCommitter, Fetched, Lease, LeaseEntry, LeaseError};
 use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
+use crate::model::gap::Place;
 use crate::model::idempotency::RepeatFilter;
 use crate::model::position::Bounds;
 
@@ -74,8 +75,7 @@ impl KafkaLease {
                     filter = Some(context.retry_while_leased(&entry, learn).await?);
                 }
                 if let Some(filter) = filter.as_mut().filter(|_| fetched.has_headers) {
-                    fetched
-                        .retain(|record| !filter.drops(newer.topic(), newer.partition(), record));
+                    fetched.judge(filter, newer.topic(), newer.partition())?;
                 }
                 if fetched.next > offset {
                     return Ok((fetched, newer, filter));
@@ -129,17 +129,20 @@ impl Lease for KafkaLease {
             self.fetching =
                 Some(self.fetch(self.held.next, Some(self.held.stable_end), size, filter));
         }
+        if !self.held.refusals.is_empty() {
+            return Poll::Ready(Ok(Fetched::Refusals(std::mem::take(&mut self.held.refusals))));
+        }
         let mut runs = Runs::new();
         let next = self.held.copy(offset, &mut size, |run| runs.push(run));
         Poll::Ready(Ok(Fetched::Records { runs, next, end: self.held.stable_end }))
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, offset: u64) -> Poll<Result<(), LeaseError>> {
+    fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
         let commit = || {
             let (context, entry, log) =
                 (self.context.clone(), self.entry.clone(), self.log.version());
             async move {
-                context.retry_while_leased(&entry, || context.commit(&entry, log, offset)).await
+                context.retry_while_leased(&entry, || context.commit(&entry, log, place)).await
             }
             .boxed()
         };

@@ -19,6 +19,7 @@ use crate::kafka::offsets::{NewOffset, SavedAs, warn_if_late_start};
 use crate::lease::{AtomicCommit, LeaseEntry, Source};
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::gap::Place;
 use crate::model::position::{LogVersion, Starts};
 use crate::model::time::Backoff;
 
@@ -97,14 +98,17 @@ impl MemberContext {
         let is_in_log = truncation.is_none() && position <= bounds.end;
         // Saved with its note, so that the group hears of it if the log changes under this offset.
         if is_in_log && !saved.is_some_and(|saved| saved.kind == SavedAs::NotedCommit) {
-            self.commit(lease, layout.version(partition), position).await?;
+            self.commit(lease, layout.version(partition), position.into()).await?;
         }
         if saved.is_none() {
             warn_if_late_start(self.topic(), &self.group, partition, position);
         }
         let log = PartitionLog::new(cluster, layout, partition);
         Ok(OpenedLease {
-            position,
+            place: Place {
+                offset: position,
+                untold: saved.map(|it| it.untold).unwrap_or_default(),
+            },
             is_in_log,
             lease: Box::new(KafkaLease::new(self.clone(), lease.clone(), log, truncation)),
         })
@@ -115,9 +119,9 @@ impl MemberContext {
         &self,
         lease: &LeaseEntry<()>,
         log: LogVersion,
-        offset: u64,
+        place: Place,
     ) -> Result<bool, Error> {
-        let commit = AtomicCommit { offset, outputs: Vec::new(), may_wait: true, is_alone: false };
+        let commit = AtomicCommit { place, outputs: Vec::new(), may_wait: true, is_alone: false };
         self.commit_with(lease, log, commit).await
     }
 
@@ -127,8 +131,8 @@ impl MemberContext {
         log: LogVersion,
         commit: AtomicCommit,
     ) -> Answer<bool> {
-        let AtomicCommit { offset, outputs, is_alone, .. } = commit;
-        let offset = NewOffset::new(&self.layout.cluster_id, log, lease.partition, offset);
+        let AtomicCommit { place, outputs, is_alone, .. } = commit;
+        let offset = NewOffset::new(&self.layout.cluster_id, log, lease.partition, place);
         ask(&self.member, |reply| {
             Command::Commit(LeaseCommit { lease: lease.id, offset, outputs, is_alone, reply })
         })

@@ -11,6 +11,7 @@ use crate::actor::{Reply, Waiters};
 use crate::kafka::offsets::NewOffset;
 use crate::lease::{Event, LeaseEntry, LeaseId, LeaseTable, SentLease};
 use crate::model::error::Error;
+use crate::model::gap::Place;
 use crate::model::pending::OutputBatches;
 use crate::model::time::later;
 
@@ -51,7 +52,7 @@ pub(super) enum Effect {
 }
 
 pub(super) struct OpenedLease {
-    pub position: u64,
+    pub place: Place,
     /// `false` if the commit lies past the end, where it says nothing of what has been handled.
     pub is_in_log: bool,
     pub lease: Box<dyn SentLease>,
@@ -174,10 +175,10 @@ impl MemberState {
 
     fn lend(&mut self, partition: u32, id: LeaseId, opened: Result<OpenedLease, Error>) {
         match opened {
-            Ok(OpenedLease { position, is_in_log, lease }) => {
+            Ok(OpenedLease { place, is_in_log, lease }) => {
                 if let Some(entry) = self.leases.lend(partition, id) {
-                    self.set_committed(partition, is_in_log.then_some(position));
-                    self.effects.push(Effect::Tell(entry.assigned(position, lease)));
+                    self.set_committed(partition, is_in_log.then_some(place.offset));
+                    self.effects.push(Effect::Tell(entry.assigned(place, lease)));
                 }
             }
             Err(error) if self.is_live(partition, id) => self.end(error),

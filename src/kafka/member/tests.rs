@@ -13,6 +13,7 @@ use crate::kafka::offsets::NewOffset;
 use crate::lease::{Event, Fetched, Lease, LeaseError, LeaseId};
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
+use crate::model::gap::Place;
 
 const HANDOVER: Duration = Duration::from_secs(35);
 const NOTHING: [&str; 0] = [];
@@ -29,7 +30,7 @@ impl Lease for IdleLease {
         Poll::Pending
     }
 
-    fn poll_commit(&mut self, _: &mut Context, _: u64) -> Poll<Result<(), LeaseError>> {
+    fn poll_commit(&mut self, _: &mut Context, _: Place) -> Poll<Result<(), LeaseError>> {
         Poll::Pending
     }
 }
@@ -96,7 +97,8 @@ impl Member {
     }
 
     fn opened(&mut self, partition: u32, position: u64, is_in_log: bool) -> Vec<String> {
-        let opened = OpenedLease { position, is_in_log, lease: Box::new(IdleLease) };
+        let opened =
+            OpenedLease { place: Place::from(position), is_in_log, lease: Box::new(IdleLease) };
         self.run(Command::Opened(partition, self.leases[&partition], Ok(opened)))
     }
 

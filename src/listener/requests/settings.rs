@@ -11,8 +11,8 @@ use crate::model::Name;
 use crate::model::limits::Limits;
 use crate::model::report::TopicInfo;
 use crate::model::topic_settings::{
-    CLEANUP_POLICY as POLICY, Cleanup, Policy, RETENTION_BYTES, RETENTION_MS, TIMESTAMP_TYPE,
-    check_in_memory,
+    CLEANUP_POLICY as POLICY, Cleanup, Policy, RETENTION_BYTES, RETENTION_MS, Retention,
+    TIMESTAMP_TYPE, check_in_memory,
 };
 use crate::wire::messages::*;
 
@@ -32,7 +32,9 @@ pub(super) fn apply(
     let given = |name: &str| settings.iter().rfind(|it| it.name == name)?.value.as_deref();
     let Cleanup { millis, bytes, .. } = Cleanup::read(given).map_err(invalid)?;
     let policy = parse_policy(given(POLICY).unwrap_or("delete"))?;
-    (spec.is_compacted, spec.drop_oldest) = (policy.compacts, policy.deletes);
+    spec.keeps_forever = [millis, bytes] == [Retention::Unlimited; 2];
+    (spec.is_compacted, spec.drop_oldest) =
+        (policy.compacts, policy.deletes && !spec.keeps_forever);
     if let Some(kind) = given(TIMESTAMP_TYPE) {
         check_in_memory(TIMESTAMP_TYPE, kind, policy.compacts, limits.value_bytes)
             .map_err(invalid)?;

@@ -133,6 +133,7 @@ async fn a_kafka_group_holds_records_back_only_with_members_or_once_registered()
     let site = Site::with(Broker::builder().limits(limits).start().unwrap(), |it| it).await;
     let (broker, mut client) = (&site.broker, site.connect().await);
     // Another group, which has always read everything.
+    broker.send(RegisterGroup::new("t", "quick")).await.unwrap().unwrap();
     let fits = async || {
         broker.send(Seek::new("t", "quick", Position::Latest)).await.unwrap().unwrap();
         broker.send(Publish::new("t", [7; 60]).partition(0)).await.unwrap().is_ok()

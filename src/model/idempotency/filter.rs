@@ -29,8 +29,6 @@ pub(crate) enum Verdict {
 pub(crate) struct RepeatFilter {
     ledger: Arc<KeyLedger>,
     keys: Arc<Mutex<ReadKeys>>,
-    /// Set once [`Self::drops`] has let a record through that it had no room to judge.
-    pub has_forgotten_early: bool,
 }
 
 struct ReadKeys {
@@ -45,18 +43,7 @@ impl RepeatFilter {
         let keys = ReadKeys { seen: SeenKeys::new(ledger.clone()), freed_until: None };
         let keys = Arc::new(Mutex::new(keys));
         ledger.readers.add(&keys);
-        Self { ledger, keys, has_forgotten_early: false }
-    }
-
-    /// Whether the record is anything but new.
-    pub fn drops(&mut self, topic: &str, partition: u32, record: &RecordParts<'_>) -> bool {
-        let verdict = self.judge(topic, partition, record);
-        if let Err(error) = &verdict
-            && !std::mem::replace(&mut self.has_forgotten_early, true)
-        {
-            tracing::error!(topic, partition, %error, "repeats may be handled");
-        }
-        verdict.is_ok_and(|verdict| verdict != Verdict::New)
+        Self { ledger, keys }
     }
 
     /// As [`Self::learn`], and a repeat is counted.

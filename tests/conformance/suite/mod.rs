@@ -37,7 +37,7 @@ use actix::dev::ToEnvelope;
 use actix::{Actor, Addr, Handler, Message};
 use partix::{
     Broker, Committed, Consumer, ConsumerBuilder, CreateTopic, Delivery, DescribeTopic, Error,
-    Fetch, PublishBatch, Record, Retry, Stop,
+    Fetch, PublishBatch, Record, RegisterGroup, Retry, Stop,
 };
 
 use crate::backend::{broker, unique};
@@ -102,6 +102,10 @@ impl Fixture {
             ask(&self.broker, batch.partition(partition)).await?;
         }
         Ok(())
+    }
+
+    async fn register(&self) -> Result<bool, Error> {
+        ask(&self.broker, RegisterGroup::new(&self.topic, &self.group)).await
     }
 
     async fn ends(&self) -> Result<Vec<u64>, Error> {

@@ -14,6 +14,7 @@ use crate::common::offsets;
 #[actix::test]
 async fn seek_moves_an_idle_group_on_every_partition_or_on_one() -> Result<(), Error> {
     let f = Fixture::filled(2, 4).await?;
+    f.register().await?;
     let seek = |position| Seek::new(&f.topic, &f.group, position);
     for (step, expected) in [
         (seek(Position::Latest), [4, 4]),
@@ -33,6 +34,7 @@ async fn seek_moves_an_idle_group_on_every_partition_or_on_one() -> Result<(), E
 #[actix::test]
 async fn a_time_finds_the_first_record_at_or_after_it_however_batched() -> Result<(), Error> {
     let (f, base) = (Fixture::new(3).await?, a_minute_ago());
+    f.register().await?;
     let at = |millis| base + Duration::from_millis(millis);
     let records = [100, 300, 200, 400].map(|millis| NewRecord::new("v").timestamp(at(millis)));
     for record in records.clone() {
@@ -122,7 +124,7 @@ async fn a_preview_moves_nothing_and_its_seek_skips_nothing_that_came_since() ->
     let seek = |position| Seek::new(&f.topic, &f.group, position);
     let unknown = ask(&f.broker, seek(Position::Latest).preview()).await;
     assert!(matches!(unknown, Err(Error::UnknownGroup { .. })), "{unknown:?}");
-    ask(&f.broker, seek(Position::Earliest)).await?;
+    f.register().await?;
     ask(&f.broker, seek(Position::Latest).partition(1)).await?;
 
     let preview = ask(&f.broker, seek(Position::Offset(1)).preview()).await?;
@@ -144,6 +146,7 @@ async fn a_preview_moves_nothing_and_its_seek_skips_nothing_that_came_since() ->
 async fn a_previewed_skip_leaves_a_partition_that_has_read_on_where_it_is() -> Result<(), Error> {
     let f = Fixture::filled(2, 4).await?;
     let seek = |position| Seek::new(&f.topic, &f.group, position);
+    f.register().await?;
     ask(&f.broker, seek(Position::Offset(2))).await?;
     let skip = ask(&f.broker, seek(Position::Latest).preview()).await?;
     let replay = ask(&f.broker, seek(Position::Offset(1)).preview()).await?;

@@ -86,13 +86,12 @@ async fn an_output_that_can_never_be_stored_fails_its_own_record_alone_also_in_a
 -> Result<(), Error> {
     for batch_size in [1, 16] {
         let it = Fixture::filled(1, 40).await?;
-        let (target, compacted, missing) =
-            (it.target().await?, unique("compacted"), unique("missing"));
+        let (target, compacted) = (it.target().await?, unique("compacted"));
         ask(&it.broker, CreateTopic::new(&compacted, 1).compact()).await?;
-        let (good, late) = (target.clone(), missing.clone());
+        let good = target.clone();
         let outputs = move |delivery: Delivery| {
             let bad = match (delivery.offset(), delivery.is_redriven()) {
-                (5, _) => Some(Publish::new(&late, "v")),
+                (5, false) => Some(Publish::new(&good, "v").partition(8)),
                 (6, false) => Some(Publish::new(&good, "v").partition(9)),
                 (20, false) => Some(Publish::new(&compacted, "v")),
                 (30, _) => Some(Publish::new(&good, vec![0; 2 << 20])),
@@ -109,12 +108,12 @@ async fn an_output_that_can_never_be_stored_fails_its_own_record_alone_also_in_a
         let failures = it.failures().await?;
         assert_eq!(Vec::from_iter(failures.iter().map(|it| it.0)), [5, 6, 20, 30]);
         assert!(
-            failures[0].1.contains(&missing) && failures[1].1.contains("no partition 9"),
+            failures[0].1.contains("no partition 8") && failures[1].1.contains("no partition 9"),
             "{failures:?}"
         );
 
-        ask(&it.broker, CreateTopic::new(&missing, 1)).await?;
-        assert_eq!(ask(&it.broker, Redrive::new(&it.topic, &it.group)).await?.handled, 4);
+        let report = ask(&it.broker, Redrive::new(&it.topic, &it.group)).await?;
+        assert_eq!((report.handled, report.failed_again), (3, 1));
         assert_eq!(it.values_in(&target).await?, numbered(stored.chain([5, 6, 20])));
         assert_eq!(it.failures().await?.len(), 5);
     }

@@ -65,6 +65,7 @@ async fn redriven_after_expiry(case: Case) -> Result<Vec<String>, Error> {
             broker.send(partix::DescribeGroup::new(&topic, &group)).await.unwrap().is_err()
         })
         .await;
+        broker.send(partix::RegisterGroup::new(&topic, &group)).await??;
         broker.send(Seek::new(&topic, &group, Position::Latest)).await??;
         (consumer, seen) = start().await?;
     }

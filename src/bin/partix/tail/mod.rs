@@ -60,6 +60,9 @@ pub fn run(arguments: TailArguments, api: &Api, output: &mut Output) -> Result<(
             let next = ranges.iter().map(|range| range.start.max(range.end)).collect();
             follow::print(api, &topic.name, id, next, &mut printer).and(printer.flush())
         }
+        _ if printer.missed > 0 => {
+            bail!("{} offsets were evicted before they were read", printer.missed)
+        }
         _ => Ok(()),
     }
 }
@@ -101,6 +104,7 @@ struct Printer<'a> {
     table: Table<6>,
     held_bytes: usize,
     printed: u64,
+    missed: u64,
 }
 
 impl<'a> Printer<'a> {
@@ -113,7 +117,7 @@ impl<'a> Printer<'a> {
             Text("VALUE"),
             Text("HEADERS"),
         ]);
-        Self { arguments, output, table, held_bytes: 0, printed: 0 }
+        Self { arguments, output, table, held_bytes: 0, printed: 0, missed: 0 }
     }
 
     fn wants(&self, partition: u32) -> bool {
@@ -146,6 +150,7 @@ impl<'a> Printer<'a> {
     }
 
     fn gap(&mut self, partition: u32, offsets: Range<u64>) -> Result<()> {
+        self.missed += offsets.end - offsets.start;
         let (first, last) = (offsets.start, offsets.end - 1);
         self.warn(&format!("offsets {first} to {last} of partition {partition} are no longer held"))
     }
