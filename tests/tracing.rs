@@ -96,7 +96,8 @@ async fn events_name_their_topic_partition_and_group_and_never_show_a_payload() 
     fail_a_handler(&broker).await;
     miss_a_handover_and_delete(&broker).await;
     overfill(&broker).await;
-    broker.send(Shutdown::within(SECOND)).await.unwrap().unwrap();
+    // It tells of the publish that nobody waited for.
+    broker.send(Shutdown::within(SECOND)).await.unwrap().unwrap_err();
 
     let logged = journal.entries();
     for (level, message, fields) in [

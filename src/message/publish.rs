@@ -23,7 +23,8 @@ replies! {
 /// [`Error::Full`].
 ///
 /// If you stop waiting for the reply, the record may or may not be stored. Sent with `do_send`, a
-/// publish has no back-pressure, and its failure is only logged and counted. Under load, use a
+/// publish has no back-pressure, and its failure comes from the broker's
+/// [`CaughtUp`](crate::CaughtUp) and [`Shutdown`](crate::Shutdown). Under load, use a
 /// [`Producer`](crate::Producer).
 ///
 /// ```

@@ -113,7 +113,9 @@ impl MemberPlan {
             skips_to_end: chance(15),
             timeout: Duration::from_millis(pick([100, 500])),
             handover: Duration::from_millis(pick([0, 10, 100, 2000])),
-            delay: if is_set() { millis(pick([1, 30, 300, 2000])) } else { Duration::ZERO },
+            delay: (is_set().then(|| millis(pick([1, 30, 300, 2000]))))
+                .filter(|&delay| plan.max_age.is_none_or(|age| delay < age))
+                .unwrap_or_default(),
             rate: is_set().then(|| pick([(1, millis(20)), (3, millis(100)), (10, millis(500))])),
             linger: (batch_size > 1 && is_set()).then(|| millis(pick([5, 100, 1000]))),
         }

@@ -102,7 +102,8 @@ async fn a_group_counts_only_on_partitions_it_has_used_until_it_is_registered() 
 
     log.register("audit").await;
     assert_eq!(blamed(log.publish(0, 5).await).as_deref(), Some("audit"));
-    assert_eq!(log.committed("audit", 0).await, 1);
+    let late = log.broker.send(Poll::new(TOPIC, "audit", 0, 1)).await.unwrap().unwrap();
+    assert_eq!((late.gap(), offsets(&late)), (Some(0..1), vec![1]));
 }
 
 #[actix::test]

@@ -229,7 +229,7 @@ impl Rig {
                 let options = ReadOptions::new(partition, 1, IfEvicted::Fail);
                 let polled = self.ask_group(topic, group, |it| GroupRequest::Poll(options, it));
                 // The model drops the reply of a read that was let through.
-                assert!(matches!(polled, Err(Error::Closed)));
+                assert!(matches!(polled, Err(Error::Closed | Error::OffsetOutOfRange { .. })));
             }
             Step::DeleteGroup => {
                 self.ask(topic, |reply| TopicRequest::DeleteGroup(group.into(), reply));
@@ -248,7 +248,10 @@ proptest! {
     ) {
         let total = 30 * RECORD_BYTES;
         let mut rig = Rig::new(total, [topic("small", 12), topic("large", 28)]);
+        // A group that has polled one partition may come late to another, and then has a gap there.
+        let (mut has_polled, mut came_late) = (false, BTreeMap::new());
         for (step, topic, group, partition) in steps {
+            has_polled |= matches!(step, Step::Poll);
             rig.take(step, topic, &group, partition);
             let mut sum = 0;
             for (state, held) in &rig.topics {
@@ -260,8 +263,10 @@ proptest! {
                     let Bounds { earliest, end } = state.holdings.bounds(partition);
                     prop_assert_eq!(&(earliest..end), held);
                     for &group in state.groups.keys() {
-                        let committed = state.holdings.committed(group, partition);
-                        prop_assert!(committed.is_none_or(|it| (earliest..=end).contains(&it)));
+                        let Some(committed) = state.holdings.committed(group, partition) else { continue };
+                        let first_use = came_late.entry((state.id, group, partition));
+                        let is_late = *first_use.or_insert(has_polled && committed < earliest);
+                        prop_assert!(committed <= end && (is_late || committed >= earliest));
                     }
                 }
             }
