@@ -7,8 +7,9 @@ use std::time::Duration;
 use actix::{Actor, Addr};
 use futures::StreamExt;
 use partix::{
-    Broker, CaughtUp, Commit, Consumer, CreateTopic, Delivery, DescribeConsumer, Error, Fetch,
-    Limits, Position, Publish, PublishBatch, RecordStream,
+    Broker, CaughtUp, Commit, Consumer, CreateTopic, DeleteTopic, Delivery, DescribeConsumer,
+    DescribeTopic, Error, Fetch, Limits, NewRecord, Position, Publish, PublishBatch, RecordStream,
+    RegisterGroup,
 };
 
 const MIB: usize = 1 << 20;
@@ -129,5 +130,87 @@ async fn a_million_delayed_records_take_nothing_beyond_the_log() -> Result<(), E
     // A timer for each record would take over 100 MB.
     let allocated = ALLOCATED.get() - allocated;
     assert!(allocated < 4 * MIB, "{allocated} bytes were allocated for them");
+    Ok(())
+}
+
+/// One record for each key, with a value of `bytes`.
+async fn update(
+    broker: &Addr<Broker>,
+    keys: impl Iterator<Item = u64>,
+    bytes: usize,
+) -> Result<(), Error> {
+    let value = vec![7; bytes];
+    let records = keys.map(|key| NewRecord::new(&value[..]).key(key.to_le_bytes()));
+    broker.send(PublishBatch::new("t", records)).await?.map(drop)
+}
+
+#[actix::test]
+async fn a_sparse_compacted_topic_keeps_little_more_than_is_counted() -> Result<(), Error> {
+    // Of each so many records one has a key of its own, and the rest share one.
+    for (partitions, stride, budget) in [(1, 2, MIB), (1, 10, MIB / 4), (10, 2, MIB)] {
+        let broker = broker(CreateTopic::new("t", partitions).compact().budget(budget)).await?;
+        let key = |number| if number % stride == 0 { number } else { 1 };
+        update(&broker, 0..1, 8).await?;
+        let (empty, mut first) = (live(), 0);
+        while update(&broker, (first..first + 400).map(key), 8).await.is_ok() {
+            first += 400;
+        }
+        let counted = broker.send(DescribeTopic::new("t")).await??.bytes.unwrap();
+        let kept = live() - empty;
+        assert!(counted > budget / 4 * 3 && kept < counted / 4 * 5, "{kept} bytes for {counted}");
+        broker.send(DeleteTopic::new("t")).await??;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::resume();
+    }
+    Ok(())
+}
+
+/// What is allocated while a full compacted topic takes in its size again, as a group makes room.
+async fn allocated_under_a_slow_group(budget: usize) -> Result<usize, Error> {
+    let broker = broker(CreateTopic::new("t", 1).compact().budget(budget)).await?;
+    broker.send(RegisterGroup::new("t", "slow")).await??;
+    let keys = budget as u64 / 2_000;
+    let publish = |first: u64| update(&broker, (first..first + 10).map(|it| it % keys), 500);
+    let mut end = 0;
+    while publish(end).await.is_ok() {
+        end += 10;
+    }
+    let before = ALLOCATED.get();
+    for first in (0..end).step_by(10) {
+        broker.send(Commit::new("t", "slow", 0, first + 10)).await??;
+        publish(end + first).await?;
+    }
+    tokio::time::resume();
+    Ok(ALLOCATED.get() - before)
+}
+
+#[actix::test]
+async fn a_full_compacted_topic_is_not_gone_through_for_each_commit() -> Result<(), Error> {
+    let small = allocated_under_a_slow_group(MIB).await?;
+    let large = allocated_under_a_slow_group(10 * MIB).await?;
+    assert!(large < 15 * small, "{large} bytes against {small}");
+    Ok(())
+}
+
+#[actix::test]
+async fn a_topic_nearly_full_of_live_keys_is_not_gone_through_for_each_update() -> Result<(), Error>
+{
+    let broker = broker(CreateTopic::new("t", 1).compact().budget(8 * MIB)).await?;
+    let mut keys = 0;
+    while update(&broker, keys..keys + 1, 1_000).await.is_ok() {
+        keys += 1;
+    }
+    // Keys are removed one by one, until updates go through.
+    let mut stored = 0;
+    while stored < 500 {
+        keys -= 1;
+        broker.send(Publish::tombstone("t", keys.to_le_bytes())).await??;
+        let before = ALLOCATED.get();
+        while stored < 500 && update(&broker, stored..stored + 1, 1_000).await.is_ok() {
+            stored += 1;
+        }
+        let allocated = ALLOCATED.get() - before;
+        assert!(allocated < 8 * MIB, "{allocated} bytes for {stored} updates");
+    }
     Ok(())
 }

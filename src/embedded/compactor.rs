@@ -1,101 +1,198 @@
-//! One partition's compaction. A pass first learns the newest offset of each key that has come since
-//! the last, and then goes through the log from its start and removes what those supersede.
+//! One partition's compaction. A pass learns the newest offset of each key that has come since the
+//! last, and then goes through the whole log and marks what those supersede. Marked records and
+//! tombstones are removed as the readers pass them, with no new pass.
 
-use super::log::Log;
-use crate::model::chunk::{ReadSize, RecordParts};
+use super::log::{HeldRecord, Log};
+use crate::model::chunk::ReadSize;
 use crate::model::fingerprint::{Fingerprint, FingerprintMap};
 
 const STEP: ReadSize = ReadSize { records: 4096, bytes: 256 << 10 };
 
-/// A pass learns no more keys than this, which take about 12 MiB. The rest are for the next.
-const MOST_KEYS: usize = 450_000;
-
-/// The offsets below which records may go.
+/// How far a step may go.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct CompactionFloors {
+    /// The offsets below which records may be removed.
     pub superseded: u64,
     pub tombstones: u64,
+    /// The offset below which keys are to be learnt.
+    pub learn_to: u64,
+}
+
+/// The bytes that are known to go once the readers have passed them. Until the next pass it includes
+/// those that have been evicted.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Waste {
+    pub superseded: usize,
+    pub tombstones: usize,
+}
+
+impl Waste {
+    pub fn bytes(&self) -> usize {
+        self.superseded + self.tombstones
+    }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct CompactionStep {
-    /// The offset and the size of each record that went, in order.
+    /// The offset and the size of each record that went.
     pub removed: Vec<(u64, usize)>,
+    pub waste: Waste,
+    /// Whether all is done that its floors allow.
     pub is_last: bool,
-    /// Whether the pass got as far as it could, but had more keys before it than it could learn.
-    pub has_left_keys: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Compactor {
-    /// Below this offset, no key has two records.
-    clean_to: u64,
+    /// All that the records below this offset supersede is marked.
+    learnt_to: u64,
+    /// No marked record is left below the first of these, and no tombstone below the second.
+    superseded_from: u64,
+    tombstones_from: u64,
+    waste: Waste,
     pass: Option<Pass>,
 }
 
-#[derive(Default)]
 struct Pass {
     newest: FingerprintMap<u64>,
+    most_keys: usize,
     learnt_to: u64,
-    /// `None` while it is learning.
-    removed_to: Option<u64>,
-    /// The log's end when it began, so that new records cannot keep it going.
+    /// Where it stops learning, so that new records cannot keep it going.
     end: u64,
+    marked_to: u64,
+    waste: Waste,
 }
 
 impl Compactor {
     pub fn step(&mut self, log: &mut Log, floors: CompactionFloors) -> CompactionStep {
-        let begin = || Pass { learnt_to: self.clean_to, end: log.end(), ..Pass::default() };
+        let (mut removed, mut is_last) = (Vec::new(), false);
         // Taken out, so that a panic ends the pass.
-        let mut pass = self.pass.take().unwrap_or_else(begin);
-        let mut step = CompactionStep::default();
-        match pass.removed_to {
-            None => pass.learn(log),
-            Some(from) => {
-                let floor = floors.superseded.min(pass.learnt_to);
-                let reached = log.remove(from, STEP, |offset, record| {
-                    let goes = offset < floor && pass.may_go(offset, record, floors);
-                    step.removed.extend(goes.then_some((offset, record.stored_size())));
-                    goes
-                });
-                pass.removed_to = reached.filter(|&reached| reached < floor);
-                step.is_last = pass.removed_to.is_none();
-                if step.is_last {
-                    step.has_left_keys = pass.learnt_to < pass.end && floor == pass.learnt_to;
-                    self.clean_to = self.clean_to.max(floor);
-                }
-            }
+        if let Some(pass) = self.pass.take().filter(|pass| pass.end <= floors.learn_to) {
+            self.go_on(pass, log);
+        } else if self.remove_superseded(log, floors, &mut removed)
+            && self.remove_tombstones(log, floors, &mut removed)
+        {
+            is_last = self.learnt_to >= floors.learn_to;
+            self.pass = (!is_last).then(|| Pass::new(self.learnt_to, floors.learn_to, log));
         }
-        self.pass = (!step.is_last).then_some(pass);
-        step
+        CompactionStep { removed, waste: self.waste, is_last }
+    }
+
+    fn go_on(&mut self, mut pass: Pass, log: &mut Log) {
+        if pass.learnt_to < pass.end {
+            pass.learn(log);
+        } else {
+            pass.mark(log, &mut self.superseded_from);
+        }
+        if pass.marked_to < pass.end {
+            self.pass = Some(pass);
+        } else {
+            (self.learnt_to, self.waste) = (pass.end, pass.waste);
+        }
+    }
+
+    /// Takes a step, and returns whether no more can go.
+    fn remove_superseded(
+        &mut self,
+        log: &mut Log,
+        floors: CompactionFloors,
+        removed: &mut Vec<(u64, usize)>,
+    ) -> bool {
+        let floor = floors.superseded.min(self.learnt_to);
+        if self.superseded_from < floor {
+            let goes = |record: &HeldRecord<'_>| record.is_superseded;
+            self.superseded_from = log.remove(self.superseded_from..floor, STEP, goes, removed);
+            self.waste.superseded = self.waste.superseded.saturating_sub(size_of_all(removed));
+        }
+        self.superseded_from >= floor
+    }
+
+    /// A tombstone goes only after its key's older records. The last record stays, so that a log
+    /// with records never looks empty to a reader that is behind.
+    fn remove_tombstones(
+        &mut self,
+        log: &mut Log,
+        floors: CompactionFloors,
+        removed: &mut Vec<(u64, usize)>,
+    ) -> bool {
+        let floor = floors.tombstones.min(self.superseded_from).min(log.end().saturating_sub(1));
+        if self.tombstones_from < floor {
+            let (offsets, earlier) = (self.tombstones_from..floor, removed.len());
+            self.tombstones_from = log.remove(offsets, STEP, is_tombstone, removed);
+            let freed = size_of_all(&removed[earlier..]);
+            self.waste.tombstones = self.waste.tombstones.saturating_sub(freed);
+        }
+        self.tombstones_from >= floor
     }
 }
 
 impl Pass {
-    fn learn(&mut self, log: &Log) {
-        let runs = log.read(self.learnt_to, STEP);
-        for run in &runs {
-            let keys = run.parts().map(|record| key_of(&record));
-            self.newest.extend(keys.zip(run.offset()..).filter_map(|(key, at)| Some((key?, at))));
-        }
-        self.learnt_to = runs.last().map_or(self.end.max(self.learnt_to), |last| last.end());
-        if self.learnt_to >= self.end || self.newest.len() >= MOST_KEYS {
-            self.removed_to = Some(0);
+    fn new(learnt_to: u64, end: u64, log: &Log) -> Self {
+        Self {
+            newest: FingerprintMap::default(),
+            most_keys: most_keys(log.count_bytes()),
+            learnt_to,
+            end,
+            marked_to: 0,
+            waste: Waste::default(),
         }
     }
 
-    /// A tombstone goes only after its key's older records, since the pass goes upwards. The last
-    /// record stays, so that a log with records never looks empty to a reader that is behind.
-    fn may_go(&self, offset: u64, record: &RecordParts<'_>, floors: CompactionFloors) -> bool {
-        let is_spent =
-            record.value.is_none() && offset < floors.tombstones && offset + 1 < self.end;
-        key_of(record).is_some_and(|key| is_spent || self.newest.get(&key) > Some(&offset))
+    /// If there are too many keys, it leaves the rest for the next pass.
+    fn learn(&mut self, log: &Log) {
+        let mut bytes = 0;
+        for (nth, record) in log.records(self.learnt_to).enumerate() {
+            if self.newest.len() == self.most_keys {
+                self.end = self.end.min(record.offset);
+            }
+            if record.offset >= self.end {
+                break;
+            }
+            if nth == STEP.records || bytes >= STEP.bytes {
+                self.learnt_to = record.offset;
+                return;
+            }
+            if let Some(key) = key_of(&record) {
+                self.newest.insert(key, record.offset);
+            }
+            bytes += record.parts.stored_size();
+        }
+        self.learnt_to = self.end;
+    }
+
+    /// `lowest` is lowered to each offset that it marks.
+    fn mark(&mut self, log: &mut Log, lowest: &mut u64) {
+        self.marked_to = log.mark(self.marked_to..self.end, STEP, |record| {
+            let is_superseded = record.is_superseded
+                || key_of(record).is_some_and(|key| self.newest.get(&key) > Some(&record.offset));
+            if is_superseded {
+                *lowest = record.offset.min(*lowest);
+                self.waste.superseded += record.parts.stored_size();
+            } else if is_tombstone(record) {
+                self.waste.tombstones += record.parts.stored_size();
+            }
+            is_superseded
+        });
     }
 }
 
+/// As many as fill a hash table that takes at most a tenth of what the log does. No budget counts
+/// the table, and a fixed size would make the number of passes grow with the log.
+fn most_keys(log_bytes: usize) -> usize {
+    let places = (log_bytes / 10 / size_of::<(Fingerprint, u64)>()).max(1024);
+    (1 << places.ilog2()) / 8 * 7
+}
+
 /// A record from before the topic was compacted may have none. It stays.
-fn key_of(record: &RecordParts<'_>) -> Option<Fingerprint> {
-    record.key.map(Fingerprint::of)
+fn key_of(record: &HeldRecord<'_>) -> Option<Fingerprint> {
+    record.parts.key.map(Fingerprint::of)
+}
+
+fn is_tombstone(record: &HeldRecord<'_>) -> bool {
+    record.parts.key.is_some() && record.parts.value.is_none()
+}
+
+fn size_of_all(removed: &[(u64, usize)]) -> usize {
+    removed.iter().map(|&(_, bytes)| bytes).sum()
 }
 
 #[cfg(test)]
@@ -105,7 +202,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::chunk::Chunk;
+    use crate::model::chunk::{Chunk, RecordParts};
 
     /// Each offset's key, and whether it has a value.
     fn held(log: &Log) -> BTreeMap<u64, (u8, bool)> {
@@ -124,11 +221,25 @@ mod tests {
             .collect()
     }
 
+    #[test]
+    fn more_keys_than_a_pass_can_learn_are_left_for_the_next() {
+        let (mut log, mut compactor) = (Log::default(), Compactor::default());
+        for offset in 0..10_000u64 {
+            let key = (offset % 5_000).to_le_bytes();
+            let record = RecordParts { key: Some(&key), value: Some(b"v"), ..Default::default() };
+            log.append(offset, Chunk::of(std::iter::once(record)), 0);
+        }
+        assert!(most_keys(log.count_bytes()) < 5_000);
+        let floors = CompactionFloors { superseded: 10_000, tombstones: 0, learn_to: 10_000 };
+        while !compactor.step(&mut log, floors).is_last {}
+        assert!(log.records(0).map(|record| record.offset).eq(5_000..10_000));
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(64))]
 
         #[test]
-        fn no_step_changes_a_keys_latest_value_or_passes_its_floor_and_two_passes_leave_one_record_each(
+        fn no_step_changes_a_keys_latest_value_or_passes_its_floor_and_the_last_leaves_one_record_each(
             rounds in prop::collection::vec(
                 (prop::collection::vec((0..12u8, prop::bool::weighted(0.8)), 0..12), 0..30u64, 0..30u64),
                 1..60,
@@ -143,9 +254,9 @@ mod tests {
                     all.insert(all.len() as u64, (key, is_live));
                 }
                 let superseded = (all.len() as u64).saturating_sub(back);
-                let floors = CompactionFloors { superseded, tombstones: superseded.saturating_sub(further_back) };
+                let floors = CompactionFloors { superseded, tombstones: superseded.saturating_sub(further_back), learn_to: log.end() };
                 let mut expected = held(&log);
-                for (offset, _) in compactor.step(&mut log, floors).removed {
+                for (offset, _) in (0..3).flat_map(|_| compactor.step(&mut log, floors).removed) {
                     let (key, _) = expected.remove(&offset).unwrap();
                     let is_newest = all.range(offset + 1..).all(|(_, later)| later.0 != key);
                     let floor = if is_newest { floors.tombstones } else { superseded };
@@ -154,10 +265,8 @@ mod tests {
                 prop_assert_eq!(&held(&log), &expected);
                 prop_assert_eq!(latest(&expected), latest(&all));
             }
-            let floors = CompactionFloors { superseded: u64::MAX, tombstones: u64::MAX };
-            for _ in 0..2 {
-                while !compactor.step(&mut log, floors).is_last {}
-            }
+            let floors = CompactionFloors { superseded: u64::MAX, tombstones: u64::MAX, learn_to: log.end() };
+            while !compactor.step(&mut log, floors).is_last {}
             let last_tombstone = all.last_key_value().filter(|(_, (_, is_live))| !is_live);
             prop_assert_eq!(held(&log).len(), latest(&all).len() + last_tombstone.iter().len());
         }

@@ -1,11 +1,16 @@
-//! One partition's records, as a deque of shared chunks. The log is told each record's offset, and
-//! there may be holes between them.
+//! One partition's records, as a deque of segments. The log is told each record's offset, and there
+//! may be holes between them.
+
+mod offsets;
+mod segment;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::ops::Range;
 
+pub(super) use self::segment::HeldRecord;
+use self::segment::Segment;
 use super::crash_point;
-use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run, Runs};
+use crate::model::chunk::{Chunk, ReadSize, Runs};
 use crate::model::time::Millis;
 
 /// A smaller chunk has too much overhead to be kept as it is.
@@ -16,16 +21,13 @@ const SMALL_BYTES: usize = 4 << 10;
 const TAIL_BYTES: usize = 32 << 10;
 const TAIL_CHUNKS: usize = 128;
 
-struct StoredRun {
-    run: Run,
-    /// Its latest timestamp, which lets a search by time skip it.
-    latest: Millis,
-}
+/// Compaction packs a smaller segment together with its neighbours.
+const LEFTOVER_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct Log {
-    runs: VecDeque<StoredRun>,
-    /// How many of the last runs are small and wait to be packed. There is no hole between them.
+    segments: VecDeque<Segment>,
+    /// How many of the last segments are small and wait to be packed.
     tail_chunks: usize,
     tail_bytes: usize,
 }
@@ -36,125 +38,173 @@ impl Log {
     pub fn append(&mut self, offset: u64, mut chunk: Chunk, now: Millis) {
         let (latest, bytes) = (chunk.stamp(now), chunk.stored_size());
         let is_small = bytes < SMALL_BYTES;
-        let follows_on = self.runs.back().is_some_and(|last| last.run.end() == offset);
-        if !(is_small && follows_on)
-            || self.tail_bytes >= TAIL_BYTES
-            || self.tail_chunks >= TAIL_CHUNKS
-        {
+        if !is_small || self.tail_bytes >= TAIL_BYTES || self.tail_chunks >= TAIL_CHUNKS {
             self.pack_tail();
         }
         crash_point("before a chunk is stored");
         self.tail_bytes += if is_small { bytes } else { 0 };
-        if self.tail_chunks > 0
-            && let Some(last) = self.runs.back_mut()
-            && last.run.try_extend(&chunk)
-        {
-            last.latest = last.latest.max(latest);
+        let tail = self.segments.back_mut().filter(|_| self.tail_chunks > 0);
+        if chunk.is_empty() || tail.is_some_and(|last| last.try_extend(offset, &chunk, latest)) {
             return;
         }
         chunk.shrink_to_fit();
-        self.runs.push_back(StoredRun { run: Run::new(Arc::new(chunk), offset), latest });
+        self.segments.push_back(Segment::new(chunk, offset, latest));
         self.tail_chunks += usize::from(is_small);
     }
 
     /// Views of the first records at or after `offset`.
     pub fn read(&self, offset: u64, mut size: ReadSize) -> Runs {
         let mut runs = Runs::new();
-        for stored in self.runs.range(self.first_past(offset)..) {
+        for segment in self.segments.range(self.first_past(offset)..) {
             if size.is_used_up() {
                 break;
             }
-            let mut run = stored.run.clone();
-            run.advance(offset.saturating_sub(run.offset()) as usize);
-            size.take_from(&mut run);
-            runs.push(run);
+            segment.read(offset, &mut size, &mut runs);
         }
         runs
     }
 
     /// The first offset whose timestamp is at or after `time`.
     pub fn find(&self, time: Millis) -> Option<u64> {
-        let mut candidates = self.runs.iter().filter(|stored| stored.latest >= time);
-        candidates.find_map(|StoredRun { run, .. }| {
-            let nth = run.parts().position(|record| record.timestamp >= Some(time))?;
-            Some(run.offset() + nth as u64)
-        })
+        self.segments.iter().find_map(|segment| segment.find(time))
     }
 
     /// Drops every record below `offset`.
     pub fn evict(&mut self, offset: u64) {
-        while self.runs.pop_front_if(|first| first.run.end() <= offset).is_some() {
-            self.tail_chunks = self.tail_chunks.min(self.runs.len());
+        while self.segments.pop_front_if(|first| first.range().end <= offset).is_some() {
+            self.tail_chunks = self.tail_chunks.min(self.segments.len());
             crash_point("while chunks are dropped");
         }
-        if let Some(StoredRun { run, .. }) = self.runs.front_mut() {
-            run.advance(offset.saturating_sub(run.offset()) as usize);
-            // Evicted records are no longer counted, so they may not keep much memory.
-            if run.unused_size() > SMALL_BYTES.max(run.stored_size() / 4) {
-                *run = Run::new(Arc::new(Chunk::of(run.parts())), run.offset());
-            }
+        if let Some(first) = self.segments.front_mut() {
+            first.evict(offset);
         }
+        self.release_spare_places();
     }
 
     /// The offset after its last record.
     pub fn end(&self) -> u64 {
-        self.runs.back().map_or(0, |last| last.run.end())
+        self.segments.back().map_or(0, |last| last.range().end)
     }
 
-    /// Goes through about `size` of the records from `offset` on, and removes those for which `goes`
-    /// holds. Returns where to go on, or `None` at the end.
+    /// The size of its records. It looks at every segment.
+    pub fn count_bytes(&self) -> usize {
+        self.segments.iter().map(|segment| segment.size().bytes).sum()
+    }
+
+    /// Its records from `offset` on.
+    pub fn records(&self, offset: u64) -> impl Iterator<Item = HeldRecord<'_>> {
+        let records = self.segments.range(self.first_past(offset)..).flat_map(Segment::records);
+        records.skip_while(move |record| record.offset < offset)
+    }
+
+    /// Goes through about `size` of the records at `offsets`, and marks those for which
+    /// `is_superseded` holds. Returns the offset that it has reached.
+    pub fn mark(
+        &mut self,
+        offsets: Range<u64>,
+        size: ReadSize,
+        mut is_superseded: impl FnMut(&HeldRecord<'_>) -> bool,
+    ) -> u64 {
+        let (places, reached) = self.choose_step(&offsets, size);
+        for segment in self.segments.range_mut(places) {
+            segment.mark(|record| offsets.contains(&record.offset) && is_superseded(record));
+        }
+        reached
+    }
+
+    /// As [`Self::mark`], and removes those for which `goes` holds. Their offsets and sizes are added
+    /// to `removed`.
     pub fn remove(
         &mut self,
-        offset: u64,
+        offsets: Range<u64>,
         size: ReadSize,
-        mut goes: impl FnMut(u64, &RecordParts<'_>) -> bool,
-    ) -> Option<u64> {
-        self.pack_tail();
-        let first = self.first_past(offset);
-        let (mut kept, mut past, mut records, mut bytes) = (Vec::new(), first, 0, 0);
-        // A chunk is freed only if all the views of it are replaced.
-        while let Some(StoredRun { run, .. }) = self.runs.get(past)
-            && (past == first
-                || (records < size.records && bytes + run.stored_size() <= size.bytes)
-                || run.shares_chunk_with(&self.runs[past - 1].run))
-        {
-            run.kept(|offset, record| !goes(offset, record), &mut kept);
-            (past, records, bytes) = (past + 1, records + run.len(), bytes + run.stored_size());
+        goes: impl Fn(&HeldRecord<'_>) -> bool,
+        removed: &mut Vec<(u64, usize)>,
+    ) -> u64 {
+        let goes = |record: &HeldRecord<'_>| offsets.contains(&record.offset) && goes(record);
+        let is_leftover = |segment: &Segment| segment.size().bytes < LEFTOVER_BYTES;
+        let (mut places, reached) = self.choose_step(&offsets, size);
+        if places.start > 0 && is_leftover(&self.segments[places.start - 1]) {
+            places.start -= 1;
         }
-        let next = self.runs.get(past).map(|next| next.run.offset());
-        if kept.iter().map(Run::len).sum::<usize>() < records {
-            let latest =
-                self.runs.range(first..past).map(|it| it.latest).max().unwrap_or(Millis::MIN);
-            Run::repack(&mut kept);
-            let mut runs = Vec::from(std::mem::take(&mut self.runs));
-            runs.splice(first..past, kept.into_iter().map(|run| StoredRun { run, latest }));
-            self.runs = runs.into();
+        let (mut segments, mut loose) = (Vec::new(), Vec::new());
+        for segment in self.segments.range(places.clone()) {
+            if is_leftover(segment) || segment.records().any(|record| goes(&record)) {
+                for record in segment.records() {
+                    if goes(&record) {
+                        removed.push((record.offset, record.parts.stored_size()));
+                    } else {
+                        loose.push(record);
+                    }
+                }
+            } else {
+                segments.extend(Segment::repack(&loose).chain([segment.clone()]));
+                loose.clear();
+            }
         }
-        next
+        segments.extend(Segment::repack(&loose));
+        self.replace(places, segments);
+        reached
     }
 
-    /// The place of the first run that ends after `offset`. Most readers are at the end, and a
+    /// The places of the first segments with some of `offsets`, about `size` of them, and the offset
+    /// that they reach. None of them is in the tail.
+    fn choose_step(&mut self, offsets: &Range<u64>, size: ReadSize) -> (Range<usize>, u64) {
+        let tail = self.segments.get(self.segments.len() - self.tail_chunks);
+        if tail.is_some_and(|first| first.range().start < offsets.end) {
+            self.pack_tail();
+        }
+        let first = self.first_past(offsets.start);
+        let (mut past, mut records, mut bytes) = (first, 0, 0);
+        while let Some(next) = self.segments.get(past).filter(|it| it.range().start < offsets.end) {
+            if records >= size.records || bytes >= size.bytes {
+                return (first..past, next.range().start);
+            }
+            records += next.size().records;
+            bytes += next.size().bytes;
+            past += 1;
+        }
+        (first..past, offsets.end)
+    }
+
+    /// Moves the other segments only if their number changes.
+    fn replace(&mut self, mut places: Range<usize>, segments: Vec<Segment>) {
+        for (place, segment) in (places.start..).zip(segments) {
+            match places.next() {
+                Some(_) => self.segments[place] = segment,
+                None => self.segments.insert(place, segment),
+            }
+        }
+        self.segments.drain(places);
+        self.release_spare_places();
+    }
+
+    /// Or else each log would keep the places for the most that it has ever held.
+    fn release_spare_places(&mut self) {
+        if self.segments.capacity() > 4 * self.segments.len() + TAIL_CHUNKS {
+            self.segments.shrink_to(2 * self.segments.len());
+        }
+    }
+
+    /// The place of the first segment that ends after `offset`. Most readers are at the end, and a
     /// search would take them through memory that has long left the cache.
     fn first_past(&self, offset: u64) -> usize {
-        match self.runs.back() {
-            Some(StoredRun { run, .. }) if run.offset() <= offset => {
-                self.runs.len() - usize::from(offset < run.end())
+        match self.segments.back().map(Segment::range) {
+            Some(last) if last.start <= offset => {
+                self.segments.len() - usize::from(offset < last.end)
             }
-            _ => self.runs.partition_point(|stored| stored.run.end() <= offset),
+            _ => self.segments.partition_point(|segment| segment.range().end <= offset),
         }
     }
 
     /// Replaces the small chunks at the end with one of exactly their size.
     fn pack_tail(&mut self) {
-        let first = self.runs.len() - self.tail_chunks;
+        let first = self.segments.len() - self.tail_chunks;
         if self.tail_chunks > 0 {
-            let tail = self.runs.range(first..);
-            let packed = Chunk::of(tail.clone().flat_map(|stored| stored.run.parts()));
-            let latest = tail.map(|stored| stored.latest).max().unwrap_or(Millis::MIN);
-            let run = Run::new(Arc::new(packed), self.runs[first].run.offset());
+            let packed = Segment::join(self.segments.range(first..));
             crash_point("while the tail is packed");
-            self.runs.truncate(first);
-            self.runs.push_back(StoredRun { run, latest });
+            self.segments.truncate(first);
+            self.segments.push_back(packed);
         }
         (self.tail_chunks, self.tail_bytes) = (0, 0);
     }
@@ -165,6 +215,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::chunk::RecordParts;
 
     fn record(value: &[u8]) -> RecordParts<'_> {
         RecordParts { value: Some(value), ..RecordParts::default() }
@@ -175,10 +226,24 @@ mod tests {
     }
 
     #[test]
-    fn single_appends_do_not_leave_a_chunk_for_each_record() {
+    fn single_appends_do_not_leave_a_chunk_for_each_record_even_with_holes_between_them() {
+        for stride in [1, 2] {
+            let mut log = Log::default();
+            (0..10_000).for_each(|nth| log.append(nth * stride, chunk(1, &[7; 100]), 0));
+            let chunks = log.segments.len();
+            assert!(chunks <= 10_000 / TAIL_CHUNKS + TAIL_CHUNKS, "{chunks} chunks");
+        }
+    }
+
+    #[test]
+    fn removing_a_little_at_a_time_does_not_leave_a_chunk_for_each_record() {
         let mut log = Log::default();
-        (0..10_000).for_each(|offset| log.append(offset, chunk(1, &[7; 100]), 0));
-        assert!(log.runs.len() <= 10_000 / TAIL_CHUNKS + TAIL_CHUNKS, "{} chunks", log.runs.len());
+        for first in (0..2_000).step_by(2) {
+            log.append(first, chunk(2, &[7; 100]), 0);
+            log.remove(first..first + 1, ReadSize::records(1), |_| true, &mut Vec::new());
+        }
+        assert_eq!(log.records(0).count(), 1_000);
+        assert!(log.segments.len() <= 8, "{} chunks", log.segments.len());
     }
 
     #[test]
@@ -195,6 +260,8 @@ mod tests {
         Read { back: u64, records: usize, bytes: usize },
         Evict { back: u64 },
         Find { time: Millis },
+        MarkEvery { nth: u64 },
+        RemoveMarked { back: u64 },
     }
 
     fn step() -> impl Strategy<Value = Step> {
@@ -207,6 +274,8 @@ mod tests {
                 .prop_map(|(back, records, bytes)| Step::Read { back, records, bytes }),
             1 => (0..300u64).prop_map(|back| Step::Evict { back }),
             1 => (0..120i64).prop_map(|time| Step::Find { time }),
+            1 => (1..6u64).prop_map(|nth| Step::MarkEvery { nth }),
+            1 => (0..300u64).prop_map(|back| Step::RemoveMarked { back }),
         ]
     }
 
@@ -216,6 +285,8 @@ mod tests {
         #[test]
         fn the_log_agrees_with_a_plain_list(steps in prop::collection::vec(step(), 1..120)) {
             let (mut log, mut plain, mut end) = (Log::default(), Vec::new(), 0);
+            let mut marked = std::collections::BTreeSet::new();
+            let step_size = ReadSize::records(50);
             for (now, step) in (0..).zip(steps) {
                 match step {
                     Step::Append { hole, count, size } => {
@@ -240,6 +311,22 @@ mod tests {
                     Step::Evict { back } => {
                         log.evict(end.saturating_sub(back));
                         plain.retain(|held| held.0 + back >= end);
+                    }
+                    Step::MarkEvery { nth } => {
+                        let mut from = 0;
+                        while from < end {
+                            from = log.mark(from..end, step_size, |it| it.offset % nth == 0);
+                        }
+                        marked.extend((0..end).step_by(nth as usize));
+                    }
+                    Step::RemoveMarked { back } => {
+                        let (mut from, below, mut removed) = (0, end.saturating_sub(back), Vec::new());
+                        while from < below {
+                            from = log.remove(from..below, step_size, |it| it.is_superseded, &mut removed);
+                        }
+                        let gone = plain.extract_if(.., |held| held.0 < below && marked.contains(&held.0));
+                        let gone = gone.map(|held| (held.0, record(&held.1).stored_size()));
+                        prop_assert_eq!(removed, Vec::from_iter(gone));
                     }
                     Step::Find { time } => {
                         let expected = plain.iter().find(|held| held.2 >= time);

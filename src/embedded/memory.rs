@@ -1,20 +1,20 @@
 //! The broker's memory total. Each topic reports what it uses, and the pool says which topic must
 //! act next. It holds no records and sends nothing.
 
+mod process;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::OnceLock;
 
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-
+use self::process::DefaultTotal;
 use super::sequences::Sequences;
 use crate::backend::MemoryUse;
 use crate::model::Name;
-use crate::model::error::Error;
+use crate::model::error::FullOf;
 use crate::model::idempotency::KeyLedger;
 use crate::model::limits::Limits;
 
-/// How much of a hard total a topic that holds `held` bytes must leave free.
+/// How much of the total a topic that holds `held` bytes must leave free.
 ///
 /// A handler that publishes or stores a dead letter needs room before it can commit. So a sixteenth
 /// of the total is kept for topics that are nearly empty, and each may take only a ninth of the rest
@@ -32,6 +32,8 @@ pub(super) struct TopicId(u64);
 pub(super) enum Spare {
     #[default]
     Nothing,
+    /// Whatever compaction finds where little is new. That is much work, so it is the last resort.
+    FewSuperseded,
     /// Records that are not committed, of a topic that drops its oldest.
     Unread,
     /// Whatever a pass of compaction finds, which may be nothing.
@@ -43,10 +45,14 @@ pub(super) enum Spare {
 pub(super) struct Usage {
     pub bytes: usize,
     pub spare: Spare,
+    /// Why it keeps the rest.
+    pub keeps: FullOf,
     /// The memory of its publishes that wait for room.
     pub waiting_bytes: usize,
     /// The size of the first of them, if only the total is in its way.
     pub blocked_bytes: Option<usize>,
+    /// Whether that one is about to be refused.
+    pub is_late: bool,
 }
 
 impl Usage {
@@ -57,9 +63,9 @@ impl Usage {
         Some((self.spare, self.bytes >> dropped_bits << dropped_bits))
     }
 
-    /// The bytes that it is certain not to evict.
+    /// The bytes that it is not expected to give up.
     fn pinned(&self) -> usize {
-        if self.spare == Spare::Nothing { self.bytes } else { 0 }
+        if self.spare < Spare::Unread { self.bytes } else { 0 }
     }
 
     /// How much of the total must be free for its blocked publish, once it has evicted all it can.
@@ -78,8 +84,8 @@ pub(super) enum MemoryRequest {
 
 pub(super) struct MemoryPool {
     total: usize,
-    /// Whether publishes wait for the total. If not, it only has committed records evicted.
-    is_hard: bool,
+    /// Unless the app has set the total.
+    default_total: Option<DefaultTotal>,
     used: usize,
     /// The part of that in topics that have nothing to evict.
     pinned: usize,
@@ -98,27 +104,27 @@ pub(super) struct MemoryPool {
 
 impl MemoryPool {
     pub fn new(limits: &Limits) -> Self {
-        let pool =
-            Self::with_total(limits.memory.unwrap_or_else(default_total), limits.memory.is_some());
-        Self { key_ledger: KeyLedger::new(limits), ..pool }
+        let mut default_total = DefaultTotal::new();
+        let key_ledger = KeyLedger::new(&limits.with_keys_scaled_to(default_total.most));
+        let total = limits.memory.unwrap_or_else(|| default_total.look(0));
+        let default_total = limits.memory.is_none().then_some(default_total);
+        Self { key_ledger, default_total, ..Self::with_total(total) }
     }
 
-    pub fn with_total(total: usize, is_hard: bool) -> Self {
-        let (topics, by_spare, by_need, asked) = Default::default();
-        let (used, pinned, waiting_bytes, last_id) = (0, 0, 0, 0);
+    pub fn with_total(total: usize) -> Self {
         Self {
-            sequences: Sequences::default(),
             total,
-            is_hard,
-            used,
-            pinned,
-            waiting_bytes,
-            topics,
-            by_spare,
-            by_need,
-            asked,
-            last_id,
+            default_total: None,
+            used: 0,
+            pinned: 0,
+            waiting_bytes: 0,
+            topics: BTreeMap::new(),
+            by_spare: BTreeSet::new(),
+            by_need: BTreeSet::new(),
+            asked: None,
+            last_id: 0,
             key_ledger: KeyLedger::new(&Limits::default()),
+            sequences: Sequences::default(),
         }
     }
 
@@ -126,8 +132,9 @@ impl MemoryPool {
         MemoryUse { bytes: self.used, total: self.total }
     }
 
-    pub fn hard_total(&self) -> Option<usize> {
-        self.is_hard.then_some(self.total)
+    /// The most that the total can ever be.
+    pub fn largest_total(&self) -> usize {
+        self.default_total.as_ref().map_or(self.total, |it| it.most)
     }
 
     pub fn waiting_bytes(&self) -> usize {
@@ -139,29 +146,24 @@ impl MemoryPool {
         self.asked.is_some()
     }
 
-    /// The largest of the topics that have nothing to evict.
-    pub fn largest_unread(&self) -> Option<&Name> {
-        let (.., id) = self.by_spare.range(..(Spare::Unread, 0, TopicId(0))).next_back()?;
-        self.topics.get(id).map(|(name, _)| name)
+    /// The largest of the topics that have nothing to evict, and why.
+    pub fn largest_kept(&self) -> Option<(&Name, FullOf)> {
+        let kinds = [Spare::Nothing, Spare::FewSuperseded, Spare::Superseded];
+        let largest = kinds.into_iter().filter_map(|it| self.topics.get(&self.largest_of(it)?));
+        let (name, usage) = largest.max_by_key(|(_, usage)| usage.bytes)?;
+        Some((name, usage.keeps))
     }
 
     /// Whether a topic that now holds `held` bytes may take `more`.
     pub fn has_room(&self, id: TopicId, held: usize, more: usize) -> bool {
-        if !self.is_hard {
-            return true;
-        }
-        let others = self.used - self.topics.get(&id).map_or(0, |(_, usage)| usage.bytes);
-        (others + held + headroom(self.total, held)).saturating_add(more) <= self.total
+        self.shortfall(id, held, more) == 0
     }
 
-    /// A soft total refuses nothing of the app's own. But anyone who reaches a listener can make
-    /// topics and fill them, so that ends a quarter beyond it.
-    pub fn check_room_for_clients(&self) -> Result<(), Error> {
-        let limit = self.total.saturating_add(self.total / 4);
-        if self.used > limit {
-            return Err(Error::Busy { what: "bytes that all topics hold", limit });
-        }
-        Ok(())
+    /// How far the total is from having that room.
+    pub fn shortfall(&self, id: TopicId, held: usize, more: usize) -> usize {
+        let others = self.used - self.topics.get(&id).map_or(0, |(_, usage)| usage.bytes);
+        let wanted = (others + held + headroom(self.total, held)).saturating_add(more);
+        wanted.saturating_sub(self.total)
     }
 
     pub fn add_topic(&mut self, name: Name) -> TopicId {
@@ -195,6 +197,20 @@ impl MemoryPool {
             self.by_need.remove(&(need, id));
         }
         self.by_need.extend(new.least_need(self.total).map(|need| (need, id)));
+        self.revise_default_total(old.blocked_bytes.is_none() && new.blocked_bytes.is_some());
+    }
+
+    /// A publish that is newly blocked has it revised too, since the process may have shrunk.
+    fn revise_default_total(&mut self, is_newly_blocked: bool) {
+        let Some(default_total) = &mut self.default_total else { return };
+        if !is_newly_blocked && !default_total.is_due_for_a_look(self.used) {
+            return;
+        }
+        let total = default_total.look(self.used);
+        if std::mem::replace(&mut self.total, total) != total {
+            let need = |&(_, id)| Some((self.topics.get(&id)?.1.least_need(total)?, id));
+            self.by_need = self.by_need.iter().filter_map(need).collect();
+        }
     }
 
     /// What a topic must do now. There is no other request until it calls [`Self::request_done`].
@@ -202,23 +218,7 @@ impl MemoryPool {
         if self.asked.is_some() {
             return None;
         }
-        // Nothing is evicted for a publish that would not fit even then.
-        let blocked = self
-            .by_need
-            .first()
-            .filter(|(least, _)| least.saturating_add(self.pinned) <= self.total);
-        let need = blocked.and_then(|(_, id)| {
-            let (_, usage) = self.topics.get(id)?;
-            Some(usage.blocked_bytes? + headroom(self.total, usage.bytes))
-        });
-        let wanted = self.used.saturating_add(need.unwrap_or(0));
-        let (id, request) = if wanted <= self.total {
-            (blocked?.1, MemoryRequest::Retry)
-        } else {
-            let least = if self.is_hard { Spare::Unread } else { Spare::Committed };
-            let &(spare, _, id) = self.by_spare.last().filter(|(spare, ..)| *spare >= least)?;
-            (id, MemoryRequest::Evict(wanted - self.total, spare))
-        };
+        let (id, request) = self.make_room().or_else(|| self.last_resort())?;
         self.asked = Some(id);
         Some((id, request))
     }
@@ -226,37 +226,35 @@ impl MemoryPool {
     pub fn request_done(&mut self, id: TopicId) {
         self.asked.take_if(|asked| *asked == id);
     }
-}
 
-/// Half of what the process may use: the least of its cgroup's limit, its own limit on address
-/// space, and the machine's memory.
-fn default_total() -> usize {
-    static TOTAL: OnceLock<usize> = OnceLock::new();
-    *TOTAL.get_or_init(|| {
-        let known = [cgroup_limit(), address_space_limit(), machine_memory()];
-        let least = known.into_iter().flatten().filter(|&bytes| bytes > 0).min();
-        usize::try_from(least.unwrap_or(u64::MAX)).unwrap_or(usize::MAX) / 2
-    })
-}
+    fn make_room(&self) -> Option<(TopicId, MemoryRequest)> {
+        // Nothing is evicted for a publish that would not fit even then.
+        let blocked = self
+            .by_need
+            .first()
+            .filter(|(least, _)| least.saturating_add(self.pinned) <= self.total);
+        let usage = blocked.and_then(|(_, id)| self.topics.get(id)).map(|(_, usage)| usage);
+        let need = usage.and_then(|it| Some(it.blocked_bytes? + headroom(self.total, it.bytes)));
+        let wanted = self.used.saturating_add(need.unwrap_or(0));
+        if wanted <= self.total {
+            return Some((blocked?.1, MemoryRequest::Retry));
+        }
+        let &(spare, _, id) = self.by_spare.last().filter(|(spare, ..)| *spare >= Spare::Unread)?;
+        Some((id, MemoryRequest::Evict(wanted - self.total, spare)))
+    }
 
-fn machine_memory() -> Option<u64> {
-    let mut system = System::new().ok()?;
-    system.refresh_memory();
-    Some(system.total_memory())
-}
+    fn last_resort(&self) -> Option<(TopicId, MemoryRequest)> {
+        let (need, blocked) = self.by_need.first()?;
+        self.topics.get(blocked).filter(|(_, usage)| usage.is_late)?;
+        let id = self.largest_of(Spare::FewSuperseded)?;
+        let shortfall = self.used.saturating_add(*need).saturating_sub(self.total);
+        Some((id, MemoryRequest::Evict(shortfall, Spare::FewSuperseded)))
+    }
 
-fn cgroup_limit() -> Option<u64> {
-    let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
-    let (this, nothing) = (ProcessesToUpdate::Some(&[pid]), ProcessRefreshKind::nothing());
-    system.refresh_processes_specifics(this, false, nothing.without_tasks());
-    Some(system.process(pid)?.cgroup_limits()?.total_memory)
-}
-
-fn address_space_limit() -> Option<u64> {
-    #[cfg(target_os = "linux")]
-    return rlimit::Resource::AS.get_soft().ok();
-    #[cfg(not(target_os = "linux"))]
-    None
+    fn largest_of(&self, spare: Spare) -> Option<TopicId> {
+        let all = (spare, 0, TopicId(0))..=(spare, usize::MAX, TopicId(u64::MAX));
+        self.by_spare.range(all).next_back().map(|&(.., id)| id)
+    }
 }
 
 #[cfg(test)]
@@ -264,11 +262,8 @@ mod tests {
     use super::MemoryRequest::{Evict, Retry};
     use super::*;
 
-    fn pool<const N: usize>(
-        is_hard: bool,
-        topics: [(usize, Spare); N],
-    ) -> (MemoryPool, [TopicId; N]) {
-        let mut pool = MemoryPool::with_total(1_000, is_hard);
+    fn pool<const N: usize>(topics: [(usize, Spare); N]) -> (MemoryPool, [TopicId; N]) {
+        let mut pool = MemoryPool::with_total(1_000);
         let ids = topics.map(|(bytes, spare)| {
             let id = pool.add_topic(bytes.to_string().into());
             pool.report(id, Usage { bytes, spare, ..Usage::default() });
@@ -282,30 +277,37 @@ mod tests {
     }
 
     #[test]
-    fn a_soft_total_refuses_nothing_and_evicts_only_committed_records_largest_topic_first() {
-        let (mut pool, [_, large, small]) =
-            pool(false, [(1_100, Spare::Unread), (300, Spare::Committed), (200, Spare::Committed)]);
-        assert!(pool.has_room(small, 200, usize::MAX));
-        for (id, shortfall) in [(large, 600), (small, 300)] {
+    fn the_largest_topic_evicts_first_and_one_at_a_time() {
+        let (mut pool, [_, large, small, publisher]) = pool([
+            (500, Spare::Unread),
+            (300, Spare::Committed),
+            (200, Spare::Committed),
+            (0, Spare::Nothing),
+        ]);
+        pool.report(publisher, blocked(400));
+        for (id, shortfall) in [(large, 400), (small, 100)] {
             assert_eq!(pool.next_request(), Some((id, Evict(shortfall, Spare::Committed))));
-            assert_eq!(pool.next_request(), None, "one request at a time");
+            assert_eq!(pool.next_request(), None);
             pool.report(id, Usage::default());
             pool.request_done(id);
         }
-        assert_eq!((pool.next_request(), pool.usage().bytes), (None, 1_100));
+        assert_eq!(pool.next_request(), Some((publisher, Retry)));
     }
 
     #[test]
-    fn kafka_clients_are_refused_a_quarter_beyond_a_soft_total() {
-        let has_room =
-            |used| pool(false, [(used, Spare::Unread)]).0.check_room_for_clients().is_ok();
-        assert_eq!([has_room(1_250), has_room(1_251)], [true, false]);
+    fn a_topic_with_little_new_is_compacted_only_for_a_publish_that_is_about_to_be_refused() {
+        let (mut pool, [compacted, publisher]) =
+            pool([(900, Spare::FewSuperseded), (0, Spare::Nothing)]);
+        pool.report(publisher, blocked(150));
+        assert_eq!(pool.next_request(), None);
+        pool.report(publisher, Usage { is_late: true, ..blocked(150) });
+        assert_eq!(pool.next_request(), Some((compacted, Evict(50, Spare::FewSuperseded))));
     }
 
     #[test]
-    fn a_hard_total_takes_from_a_feed_after_committed_records_and_then_wakes_the_publisher() {
+    fn the_total_takes_from_a_feed_after_committed_records_and_then_wakes_the_publisher() {
         let (mut pool, [feed, read, publisher]) =
-            pool(true, [(900, Spare::Unread), (100, Spare::Committed), (0, Spare::Nothing)]);
+            pool([(900, Spare::Unread), (100, Spare::Committed), (0, Spare::Nothing)]);
         pool.report(publisher, blocked(150));
         assert_eq!(pool.next_request(), Some((read, Evict(150, Spare::Committed))));
         pool.remove_topic(read);
@@ -319,7 +321,7 @@ mod tests {
     #[test]
     fn nothing_is_evicted_for_a_publish_that_would_not_fit_even_then() {
         let (mut pool, [_, feed, publisher]) =
-            pool(true, [(600, Spare::Nothing), (300, Spare::Unread), (0, Spare::Nothing)]);
+            pool([(600, Spare::Nothing), (300, Spare::Unread), (0, Spare::Nothing)]);
         pool.report(publisher, blocked(401));
         assert_eq!(pool.next_request(), None);
         pool.report(publisher, blocked(400));
@@ -328,11 +330,11 @@ mod tests {
 
     #[test]
     fn a_large_topic_leaves_room_that_a_small_one_may_take() {
-        let (mut pool, [large, small]) = pool(true, [(940, Spare::Nothing), (0, Spare::Nothing)]);
+        let (mut pool, [large, small]) = pool([(940, Spare::Nothing), (0, Spare::Nothing)]);
         assert!(!pool.has_room(large, 940, 10) && pool.has_room(small, 0, 60));
         assert!(pool.has_room(small, 6, 6) && !pool.has_room(small, 7, 1));
         pool.report(small, blocked(61));
         assert_eq!(pool.next_request(), None, "unread records are never asked for");
-        assert_eq!((pool.largest_unread().unwrap().as_str(), pool.waiting_bytes()), ("940", 61));
+        assert_eq!((pool.largest_kept().unwrap().0.as_str(), pool.waiting_bytes()), ("940", 61));
     }
 }

@@ -355,11 +355,15 @@ impl Run {
         self.chunk.stored_size() - self.stored_size()
     }
 
-    pub fn shares_chunk_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.chunk, &other.chunk)
+    /// A view of the records at these places in it, the first of them at `offset`.
+    #[inline]
+    pub fn part(&self, places: Range<usize>, offset: u64) -> Self {
+        let slots = self.slots.start + places.start..self.slots.start + places.end;
+        Self { chunk: self.chunk.clone(), slots, offset }
     }
 
     /// Views of the stretches of records for which `keep` holds. It is given each offset and record.
+    #[cfg(feature = "kafka")]
     pub fn kept(&self, mut keep: impl FnMut(u64, &RecordParts<'_>) -> bool, out: &mut Vec<Self>) {
         let first = out.len();
         for (offset, slot) in (self.offset..).zip(self.slots.clone()) {
@@ -372,18 +376,11 @@ impl Run {
         }
     }
 
-    /// The same records at the same offsets, copied into one chunk that holds nothing else.
-    pub fn repack(runs: &mut [Self]) {
-        let (chunk, mut slot) = (Arc::new(Chunk::of(runs.iter().flat_map(Self::parts))), 0);
-        for run in runs {
-            (run.chunk, run.slots) = (chunk.clone(), slot..slot + run.len());
-            slot = run.slots.end;
-        }
-    }
-
     /// Copies `more` onto its end, if nothing else has a view of its chunk.
     pub fn try_extend(&mut self, more: &Chunk) -> bool {
         let Some(chunk) = Arc::get_mut(&mut self.chunk) else { return false };
+        reserve_sparingly(&mut chunk.bytes, more.bytes.len());
+        reserve_sparingly(&mut chunk.index, more.index.len());
         more.iter().for_each(|record| chunk.push(record));
         self.slots.end = chunk.len();
         true
@@ -444,6 +441,13 @@ impl Run {
         let first = Self::single(self.chunk.clone(), self.slots.start, self.offset);
         self.advance(1);
         first
+    }
+}
+
+/// Grows by a quarter and not twofold, since every partition has such room and no budget counts it.
+fn reserve_sparingly<T>(buffer: &mut Vec<T>, more: usize) {
+    if buffer.capacity() - buffer.len() < more {
+        buffer.reserve_exact(more + buffer.len() / 4);
     }
 }
 

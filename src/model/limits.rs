@@ -13,6 +13,10 @@ const MIB: usize = 1 << 20;
 /// Each partition is an actor, so a count beyond any real use could exhaust memory at a stroke.
 const MOST_PARTITIONS: u32 = 100_000;
 
+/// The bytes of the default total for each idempotency key. A key takes about 60, and up to three
+/// times that while its table grows.
+const TOTAL_PER_KEY: usize = 512;
+
 /// The bounds on what a broker accepts. Each method sets one of them.
 ///
 /// ```
@@ -39,6 +43,7 @@ pub struct Limits {
     pub(crate) full_wait: Duration,
     pub(crate) idempotency_window: Duration,
     pub(crate) idempotency_keys: usize,
+    is_key_limit_set: bool,
 }
 
 impl Default for Limits {
@@ -59,6 +64,7 @@ impl Default for Limits {
             full_wait: Duration::from_secs(1),
             idempotency_window: Duration::from_secs(600),
             idempotency_keys: 3_500_000,
+            is_key_limit_set: false,
         }
     }
 }
@@ -131,8 +137,8 @@ impl Limits {
     /// then the oldest records of topics that [drop them](crate::CreateTopic::drop_oldest). If that
     /// is not enough, a publish waits and fails with [`Error::Full`], as for a full topic.
     ///
-    /// With no total set, the broker aims for half of the memory that the process may use. It then
-    /// evicts only committed records, and refuses no publish for the total's sake.
+    /// By default it is half of the memory that the process may use. On Linux it is less where the
+    /// records would otherwise leave less than a quarter of that memory free.
     pub fn memory(self, bytes: usize) -> Self {
         Self { memory: Some(bytes), ..self }
     }
@@ -149,10 +155,17 @@ impl Limits {
     }
 
     /// The most idempotency keys that a broker remembers: 3.5 million by default, which take about
-    /// 140 MB. Beyond that, an embedded broker refuses a new key with [`Error::Busy`]. On Kafka a
+    /// 200 MB, or in an embedded broker one for each KiB that the process may use, if that is fewer.
+    /// Beyond that, an embedded broker refuses a new key with [`Error::Busy`]. On Kafka a
     /// reader forgets the older half of its keys, and logs an error.
     pub fn idempotency_keys(self, most: usize) -> Self {
-        Self { idempotency_keys: most, ..self }
+        Self { idempotency_keys: most, is_key_limit_set: true, ..self }
+    }
+
+    /// Keys take memory outside the total, so a small process gets fewer by default.
+    pub(crate) fn with_keys_scaled_to(&self, default_total: usize) -> Self {
+        let most = if self.is_key_limit_set { usize::MAX } else { default_total / TOTAL_PER_KEY };
+        Self { idempotency_keys: self.idempotency_keys.min(most), ..self.clone() }
     }
 
     /// Refuses limits that no broker could work under.
@@ -288,4 +301,17 @@ fn printable(input: &'static str, name: &str) -> Result<(), Error> {
 
 fn count_chars(value: &[u8]) -> usize {
     value.utf8_chunks().map(|part| part.valid().chars().count() + part.invalid().len()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_default_limit_on_keys_shrinks_with_the_default_total() {
+        let keys = |limits: Limits, total| limits.with_keys_scaled_to(total).idempotency_keys;
+        assert_eq!(keys(Limits::default(), 256 * MIB), 524_288);
+        assert_eq!(keys(Limits::default(), 2048 * MIB), 3_500_000);
+        assert_eq!(keys(Limits::default().idempotency_keys(3_500_000), MIB), 3_500_000);
+    }
 }

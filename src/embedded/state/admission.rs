@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::compaction::Effort;
 use super::cursors::WaitFor;
-use super::{AppendPart, Effect, GroupId, Reserved, TopicState};
+use super::{AppendPart, Effect, Reserved, TopicState};
 use crate::actor::{Reply, SortedWaiters};
 use crate::embedded::memory::{MemoryPool, MemoryRequest, Spare, Usage};
 use crate::model::chunk::{Chunk, Chunks};
-use crate::model::error::{Error, FullOf};
+use crate::model::error::Error;
 use crate::model::idempotency::OnReuse;
 use crate::model::pending::{Appended, ClientBatch, PendingBatch, Route, split};
 use crate::model::time::{Now, later};
@@ -99,7 +100,12 @@ impl WaitingPublishes {
         &mut self,
         end: fn(&mut VecDeque<WaitingPublish>) -> Option<WaitingPublish>,
     ) -> Option<WaitingPublish> {
-        end(&mut self.queue).inspect(|it| self.bytes -= it.records.stored_size() + WAITING_OVERHEAD)
+        let publish = end(&mut self.queue)?;
+        self.bytes -= publish.records.stored_size() + WAITING_OVERHEAD;
+        if self.queue.is_empty() {
+            self.queue.shrink_to(16);
+        }
+        Some(publish)
     }
 }
 
@@ -133,11 +139,8 @@ impl TopicState {
         if let Err(error) = has_keys.and_then(|()| self.check_size(bytes, memory)) {
             return reply.fail(error);
         }
-        if let Some(Err(error)) = batch.from_client.map(|_| memory.check_room_for_clients()) {
-            return reply.fail(error);
-        }
         let is_first = self.waiting.queue.is_empty();
-        let kept = self.room_kept_for_tombstones(&batch.chunk);
+        let kept = self.room_kept_for_compaction(&batch.chunk);
         if is_first && self.fits(bytes + kept, memory) {
             return self.admit(batch.chunk, route, bytes, reply, now, memory);
         }
@@ -146,7 +149,7 @@ impl TopicState {
             return self.admit(batch.chunk, route, bytes, reply, now, memory);
         }
         if !may_wait {
-            return reply.fail(self.full(memory));
+            return reply.fail(self.full(self.first_room().unwrap_or(bytes + kept), memory));
         }
         let (number, others_wait) = (self.waiting.next_number, memory.waiting_bytes() > 0);
         self.waiting.push(batch.chunk, route, later(now.get(), self.full_wait), reply);
@@ -154,13 +157,11 @@ impl TopicState {
 
         let is_waiting = self.waiting.queue.back().is_some_and(|last| last.number == number);
         let is_over_own = self.waiting.len() > 1 && self.waiting.bytes > most_waiting(self.budget);
-        let is_over_sum = others_wait
-            && memory
-                .hard_total()
-                .is_some_and(|total| memory.waiting_bytes() > most_waiting(total));
+        let is_over_sum =
+            others_wait && memory.waiting_bytes() > most_waiting(memory.usage().total);
         // While room is being made the queue is about to move, so it takes all comers.
         if is_waiting && (is_over_own || is_over_sum) && !self.is_room_coming(memory) {
-            let error = self.full(memory);
+            let error = self.full(self.first_room().unwrap_or(bytes + kept), memory);
             if let Some(newest) = self.waiting.pop(VecDeque::pop_back) {
                 newest.reply.fail(error);
             }
@@ -182,15 +183,17 @@ impl TopicState {
     }
 
     pub(super) fn on_memory_request(&mut self, request: MemoryRequest, memory: &mut MemoryPool) {
+        // The pool would go on to records that are wanted, so it waits for compaction to end.
+        self.is_compacting_for_pool = match request {
+            MemoryRequest::Evict(_, Spare::Superseded) => self.compact(self.effort_for_total()),
+            MemoryRequest::Evict(_, Spare::FewSuperseded) => self.compact(Effort::LearnAll),
+            _ => false,
+        };
         match request {
             MemoryRequest::Evict(bytes, Spare::Committed) => self.evict(WaitFor::AllGroups, bytes),
-            MemoryRequest::Evict(_, Spare::Superseded) => self.compact_if_due(true),
             MemoryRequest::Evict(bytes, Spare::Unread) => self.evict(WaitFor::Nobody, bytes),
-            MemoryRequest::Evict(_, Spare::Nothing) | MemoryRequest::Retry => {}
+            _ => {}
         }
-        // The pool would go on to records that are wanted, so it waits for the end of the pass.
-        self.is_compacting_for_pool =
-            matches!(request, MemoryRequest::Evict(_, Spare::Superseded)) && self.is_compacting();
         if !self.is_compacting_for_pool {
             memory.request_done(self.id);
         }
@@ -206,7 +209,7 @@ impl TopicState {
         loop {
             while let Some(first) = self.waiting.queue.front()
                 && let bytes = self.new_bytes(&first.records, &first.route, now)
-                && let room = bytes + self.room_kept_for_tombstones(&first.records)
+                && let room = bytes + self.room_kept_for_compaction(&first.records)
                 && (bytes == 0
                     || self.make_room(
                         room,
@@ -217,8 +220,11 @@ impl TopicState {
             {
                 self.admit(first.records, first.route, bytes, first.reply, now, memory);
             }
-            self.compact_if_due(!self.waiting.queue.is_empty());
-            memory.report(self.id, self.usage(memory));
+            let is_late = self.waiting.queue.front().map(|first| first.deadline <= now.get());
+            self.compact(
+                is_late.map_or(Effort::Routine, |is_late| self.effort_for_publish(is_late)),
+            );
+            memory.report(self.id, self.usage(is_late == Some(true)));
             match memory.next_request() {
                 Some((topic, request)) if topic == self.id => {
                     self.on_memory_request(request, memory)
@@ -241,16 +247,16 @@ impl TopicState {
 
     /// Refuses what could never fit.
     fn check_size(&self, bytes: usize, memory: &MemoryPool) -> Result<(), Error> {
-        let total = memory.hard_total().filter(|&total| total < self.budget);
-        let (budget, is_memory_total) = (total.unwrap_or(self.budget), total.is_some());
+        let budget = self.capacity(memory);
         if bytes <= budget {
             return Ok(());
         }
+        let is_memory_total = budget < self.budget;
         Err(Error::TooLarge { topic: self.name().to_string(), bytes, budget, is_memory_total })
     }
 
     /// How far the topic's own budget is from having room for `bytes`.
-    fn shortfall(&self, bytes: usize) -> usize {
+    pub(super) fn shortfall(&self, bytes: usize) -> usize {
         bytes.saturating_sub(self.budget.saturating_sub(self.used_bytes()))
     }
 
@@ -262,7 +268,8 @@ impl TopicState {
     /// broker's total. Even a topic that drops its oldest gives up committed records first.
     fn make_room(&mut self, bytes: usize, is_late: bool, memory: &MemoryPool) -> bool {
         // Evicting could take live keys, so compaction has its chance first.
-        if self.shortfall(bytes) > 0 && !is_late && (self.is_compacting() || self.can_compact()) {
+        let may_drop = self.shortfall(bytes) > 0 && self.spec.drop_oldest;
+        if may_drop && !is_late && self.compact(Effort::LearnAll) {
             return false;
         }
         if self.shortfall(bytes) > 0 && self.evicts_for_room() {
@@ -279,8 +286,8 @@ impl TopicState {
     }
 
     /// A compacted topic's oldest records may be live, whoever has committed them.
-    pub(super) fn evicts_for_room(&self) -> bool {
-        !self.spec.is_compacted || self.spec.drop_oldest
+    fn evicts_for_room(&self) -> bool {
+        self.spec.drop_oldest || !(self.spec.is_compacted || self.spec.keeps_forever)
     }
 
     fn evict(&mut self, wait_for: WaitFor, bytes: usize) {
@@ -356,16 +363,20 @@ impl TopicState {
         }
         part.chunks.iter().for_each(|chunk| self.holdings.append(partition, chunk));
         if let Some(compaction) = &mut self.compaction {
-            compaction.note_size(partition, self.holdings.bytes_in(partition));
+            compaction.note_append(partition, part.chunks.iter().map(Chunk::stored_size).sum());
         }
         part
     }
 
-    /// The size of the first waiting publish, if only the broker's total is in its way.
-    fn blocked_by_total(&self) -> Option<usize> {
+    /// The room that the first waiting publish needs.
+    fn first_room(&self) -> Option<usize> {
         let first = &self.waiting.queue.front()?.records;
-        Some(first.stored_size() + self.room_kept_for_tombstones(first))
-            .filter(|&bytes| self.shortfall(bytes) == 0)
+        Some(first.stored_size() + self.room_kept_for_compaction(first))
+    }
+
+    /// That room, if only the broker's total is in its way.
+    fn blocked_by_total(&self) -> Option<usize> {
+        self.first_room().filter(|&bytes| self.shortfall(bytes) == 0)
     }
 
     fn is_room_coming(&self, memory: &MemoryPool) -> bool {
@@ -373,19 +384,26 @@ impl TopicState {
             || (self.spec.drop_oldest && self.is_compacting())
     }
 
-    fn usage(&self, memory: &MemoryPool) -> Usage {
-        let spare = if memory.hard_total().is_some() && (self.is_compacting() || self.can_compact())
-        {
+    fn usage(&self, is_late: bool) -> Usage {
+        let spare = if self.is_compacting() || self.can_compact(self.effort_for_total()) {
             Spare::Superseded
         } else if self.evicts_for_room() && self.holdings.can_evict(WaitFor::AllGroups) {
             Spare::Committed
         } else if self.spec.drop_oldest && self.holdings.can_evict(WaitFor::Nobody) {
             Spare::Unread
+        } else if self.can_compact(Effort::LearnAll) {
+            Spare::FewSuperseded
         } else {
             Spare::Nothing
         };
-        let (bytes, waiting_bytes) = (self.used_bytes(), self.waiting.bytes);
-        Usage { bytes, spare, waiting_bytes, blocked_bytes: self.blocked_by_total() }
+        Usage {
+            bytes: self.used_bytes(),
+            spare,
+            keeps: self.keeps(),
+            waiting_bytes: self.waiting.bytes,
+            blocked_bytes: self.blocked_by_total(),
+            is_late,
+        }
     }
 
     fn refuse_first_if_late(&mut self, now: &Now, memory: &MemoryPool) -> bool {
@@ -398,7 +416,7 @@ impl TopicState {
         if later(first.deadline, grace) > now.get() {
             return false;
         }
-        let error = self.full(memory);
+        let error = self.full(self.first_room().unwrap_or_default(), memory);
         if let Some(first) = self.waiting.pop(VecDeque::pop_front) {
             first.reply.fail(error.clone());
         }
@@ -406,32 +424,5 @@ impl TopicState {
             tracing::warn!(topic = self.name().as_str(), group, %error, "a publish found no room");
         }
         true
-    }
-
-    /// Says what is in the way of the first waiting publish.
-    fn full(&mut self, memory: &MemoryPool) -> Error {
-        let total = memory.hard_total().filter(|_| self.blocked_by_total().is_some());
-        let largest = total.map(|_| memory.largest_unread().unwrap_or(self.name()).to_string());
-        let blocker = match &largest {
-            None => self.holdings.blocker(WaitFor::GroupsThatHoldBack),
-            Some(largest) if largest == self.name() => self.holdings.blocker(WaitFor::AllGroups),
-            Some(_) => None,
-        };
-        // A group that is at the end is not what keeps a compacted topic full.
-        let is_behind = |&id: &GroupId| {
-            let is_behind_in =
-                |it| self.holdings.committed(id, it) < Some(self.holdings.bounds(it).end);
-            self.evicts_for_room() || self.all_partitions().any(is_behind_in)
-        };
-        let blocker = blocker.filter(is_behind);
-        let has_only_live_keys = self.spec.is_compacted && blocker.is_none();
-        Error::Full {
-            of: if has_only_live_keys { FullOf::LiveKeys } else { FullOf::UncommittedRecords },
-            is_compacted: self.spec.is_compacted,
-            topic: self.name().to_string(),
-            group: blocker.and_then(|id| self.groups.get(&id)).map(|group| group.name.to_string()),
-            budget: total.unwrap_or(self.budget),
-            largest_topic: largest,
-        }
     }
 }

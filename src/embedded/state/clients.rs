@@ -111,13 +111,15 @@ impl TopicState {
     ) {
         if !deletes {
             (self.spec.drop_oldest, self.spec.max_age, self.expiry) = (false, None, None);
-        } else if self.spec.is_compacted && self.spec.max_age.is_none() {
+        } else if self.spec.is_compacted && self.spec.max_age.is_none() && !self.spec.keeps_forever
+        {
             self.spec.drop_oldest = true;
         }
         self.spec.is_compacted = compacts;
         if compacts && self.compaction.is_none() {
-            let capacity = self.budget.min(memory.usage().total);
-            self.compaction = Some(Compaction::new(self.spec.partitions, capacity));
+            let capacity = self.capacity(memory);
+            self.compaction =
+                Some(Compaction::new(self.spec.partitions, capacity, &mut self.holdings));
         }
         tracing::info!(topic = self.name().as_str(), compacts, deletes, "cleanup policy changed");
     }

@@ -1,129 +1,248 @@
-//! When a compacted topic's partitions are gone through. One is at a time, a step at a time, and
-//! each step is told anew how far the groups allow it to go.
+//! When a compacted topic's partitions are compacted. One is at a time, a step at a time, and each
+//! step is told anew how far the readers allow it to go.
+//!
+//! Learning what is superseded costs the whole partition, so it waits for enough new records to pay
+//! for it. Removing what is known costs only the offsets that the readers have passed since.
 
 use std::collections::BTreeSet;
 
+use super::holdings::Holdings;
 use super::{Effect, TopicState};
-use crate::embedded::compactor::{CompactionFloors, CompactionStep};
+use crate::embedded::compactor::{CompactionFloors, CompactionStep, Waste};
+use crate::message::topic::CreateTopic;
 use crate::model::chunk::Chunk;
 
-/// A pass costs the whole partition, so it waits until that has doubled, and grown by this much or
-/// by a quarter of its share of the topic.
+/// A partition that is in nobody's way waits until it has doubled, and grown by this much or by a
+/// quarter of its share of the topic. Learning about less than this is always cheap.
 const WORTHWHILE_BYTES: usize = 1 << 20;
+
+/// How much work is wanted for room. Each includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Effort {
+    /// Learn about a partition that has doubled.
+    Routine,
+    /// Remove the known waste that readers have passed.
+    RemoveKnown,
+    /// Learn about a partition of which a sixteenth is new.
+    LearnMuch,
+    /// Learn about any new record.
+    LearnAll,
+}
 
 pub(super) struct Compaction {
     least_growth: usize,
-    last_passes: Vec<LastPass>,
-    grown: BTreeSet<u32>,
-    running: Option<u32>,
+    partitions: Vec<Knowledge>,
+    /// The sums of the partitions'.
+    new_bytes: usize,
+    waste_bytes: usize,
+    /// The partitions that have work, each with the least effort that includes some.
+    by_effort: BTreeSet<(Effort, u32)>,
+    running: Option<Running>,
     /// Where the search for the next begins, so that partitions take turns.
     next: u32,
 }
 
+/// What is known of one partition.
 #[derive(Clone, Copy, Default)]
-struct LastPass {
-    /// The partition's end and floors when it began.
-    began_at: (u64, CompactionFloors),
-    left_bytes: usize,
+pub(super) struct Knowledge {
+    /// The size of the records that have not been learnt.
+    pub new_bytes: usize,
+    pub waste: Waste,
+    /// What its last step was told.
+    floors: CompactionFloors,
+    effort: Option<Effort>,
+}
+
+#[derive(Clone, Copy)]
+struct Running {
+    partition: u32,
+    learn_to: u64,
+    /// The part of the partition's new bytes that lies below that.
+    learnt_bytes: usize,
 }
 
 impl Compaction {
-    /// `capacity` is the most bytes that the topic may hold.
-    pub fn new(partitions: u32, capacity: usize) -> Self {
+    /// `capacity` is the most bytes that the topic may hold. All that it holds counts as new.
+    pub fn new(partitions: u32, capacity: usize, holdings: &mut Holdings) -> Self {
+        holdings.watch_changes();
+        let unknown = |it| Knowledge { new_bytes: holdings.bytes_in(it), ..Knowledge::default() };
         Self {
             least_growth: (capacity / 4 / partitions as usize).min(WORTHWHILE_BYTES),
-            last_passes: vec![LastPass::default(); partitions as usize],
-            grown: BTreeSet::new(),
+            partitions: (0..partitions).map(unknown).collect(),
+            new_bytes: holdings.bytes(),
+            waste_bytes: 0,
+            by_effort: BTreeSet::new(),
             running: None,
             next: 0,
         }
     }
 
-    pub fn note_size(&mut self, partition: u32, bytes: usize) {
-        let left = self.last_passes[partition as usize].left_bytes;
-        if bytes >= left + left.max(self.least_growth) {
-            self.grown.insert(partition);
+    pub fn note_append(&mut self, partition: u32, bytes: usize) {
+        self.partitions[partition as usize].new_bytes += bytes;
+        self.new_bytes += bytes;
+    }
+
+    pub fn knowledge(&self, partition: u32) -> Knowledge {
+        self.partitions[partition as usize]
+    }
+
+    /// How much of the `held` bytes is known to be the newest values of keys.
+    pub fn live_bytes(&self, held: usize) -> usize {
+        held.saturating_sub(self.new_bytes + self.waste_bytes)
+    }
+
+    /// The least effort that includes learning about the partition.
+    fn effort_to_learn(
+        &self,
+        partition: u32,
+        holdings: &Holdings,
+        spec: &CreateTopic,
+    ) -> Option<Effort> {
+        let new = Some(self.knowledge(partition).new_bytes).filter(|&bytes| bytes > 0)?;
+        let held = holdings.bytes_in(partition);
+        let may_remove =
+            holdings.compaction_floors(partition).superseded > holdings.bounds(partition).earliest;
+        if !may_remove {
+            // That frees nothing yet, but tells whom a refusal should name.
+            (!spec.drop_oldest).then_some(Effort::LearnAll)
+        } else if new >= held.saturating_sub(new).max(self.least_growth) {
+            Some(Effort::Routine)
+        } else if new >= held / 16 {
+            Some(Effort::LearnMuch)
+        } else {
+            Some(Effort::LearnAll)
         }
     }
 
-    fn is_running(&self) -> bool {
-        self.running.is_some()
+    fn rank(&mut self, partition: u32, holdings: &Holdings, spec: &CreateTopic) {
+        let Knowledge { waste, floors: last, .. } = self.knowledge(partition);
+        let floors = holdings.compaction_floors(partition);
+        let has_passed_waste = (waste.superseded > 0 && floors.superseded > last.superseded)
+            || (waste.tombstones > 0 && floors.tombstones > last.tombstones);
+        let to_remove = has_passed_waste.then_some(Effort::RemoveKnown);
+        let effort =
+            self.effort_to_learn(partition, holdings, spec).into_iter().chain(to_remove).min();
+        let old = std::mem::replace(&mut self.partitions[partition as usize].effort, effort);
+        if old != effort {
+            if let Some(old) = old {
+                self.by_effort.remove(&(old, partition));
+            }
+            self.by_effort.extend(effort.map(|effort| (effort, partition)));
+        }
+    }
+
+    /// The partition whose turn it is, among those that take the least effort.
+    fn next_within(&self, effort: Effort) -> Option<u32> {
+        let &(least, first) = self.by_effort.first().filter(|(least, _)| *least <= effort)?;
+        let in_turn = self.by_effort.range((least, self.next)..=(least, u32::MAX)).next();
+        Some(in_turn.map_or(first, |&(_, partition)| partition))
     }
 }
 
 impl TopicState {
-    /// Begins a pass if one is due, or if a publish waits for room and one may free some.
-    pub(super) fn compact_if_due(&mut self, needs_room: bool) {
-        let Some(Compaction { running: None, last_passes, grown, next, .. }) = &self.compaction
-        else {
-            return;
-        };
-        let in_turn = (*next..self.spec.partitions).chain(0..*next).take_while(|_| needs_room);
-        let mut candidates = grown.iter().copied().chain(in_turn);
-        let due = candidates.find(|&it| self.pass_may_free(it, last_passes));
-        let due = due.map(|partition| (partition, self.pass_start(partition)));
-        let Some(compaction) = &mut self.compaction else { return };
-        let Some((partition, start)) = due else { return compaction.grown.clear() };
-        compaction.last_passes[partition as usize].began_at = start;
-        (compaction.running, compaction.next) = (Some(partition), partition + 1);
-        self.take_compaction_step(partition);
+    /// Begins on a partition, if none is under way and `effort` finds work. Returns whether one is
+    /// under way now.
+    pub(super) fn compact(&mut self, effort: Effort) -> bool {
+        let Some(compaction) = &mut self.compaction else { return false };
+        while let Some(partition) = self.holdings.pop_changed() {
+            compaction.rank(partition, &self.holdings, &self.spec);
+        }
+        if self.spec.is_compacted
+            && compaction.running.is_none()
+            && let Some(partition) = compaction.next_within(effort)
+        {
+            let known = compaction.knowledge(partition);
+            let running = if known.effort == Some(Effort::RemoveKnown) {
+                Running { partition, learn_to: 0, learnt_bytes: 0 }
+            } else {
+                let learn_to = self.holdings.bounds(partition).end;
+                Running { partition, learn_to, learnt_bytes: known.new_bytes }
+            };
+            (compaction.running, compaction.next) = (Some(running), partition + 1);
+            self.take_compaction_step(running);
+        }
+        self.is_compacting()
     }
 
     pub(super) fn is_compacting(&self) -> bool {
-        self.compaction.as_ref().is_some_and(Compaction::is_running)
+        self.compaction.as_ref().is_some_and(|it| it.running.is_some())
     }
 
-    /// Whether a pass that began now might free something.
-    pub(super) fn can_compact(&self) -> bool {
-        let idle = self.compaction.as_ref().filter(|it| !it.is_running());
-        idle.is_some_and(|it| self.all_partitions().any(|p| self.pass_may_free(p, &it.last_passes)))
-    }
-
-    /// Values leave some room, or else a topic that is full of live keys could never lose one.
-    pub(super) fn room_kept_for_tombstones(&self, records: &Chunk) -> usize {
-        let has_values = || (0..records.len()).any(|slot| records.parts(slot).value.is_some());
-        if !self.evicts_for_room() && has_values() { self.holdings.bytes() / 16 } else { 0 }
-    }
-
-    fn pass_start(&self, partition: u32) -> (u64, CompactionFloors) {
-        (self.holdings.bounds(partition).end, self.holdings.compaction_floors(partition))
-    }
-
-    fn pass_may_free(&self, partition: u32, last_passes: &[LastPass]) -> bool {
-        let (end, floors) = self.pass_start(partition);
+    /// Whether `effort` would have found work at the last call of [`Self::compact`].
+    pub(super) fn can_compact(&self, effort: Effort) -> bool {
         self.spec.is_compacted
-            && (end, floors) != last_passes[partition as usize].began_at
-            && floors.superseded > self.holdings.bounds(partition).earliest
+            && self.compaction.as_ref().is_some_and(|it| it.next_within(effort).is_some())
+    }
+
+    /// What a waiting publish of this topic is worth. While readers hold back more waste than there
+    /// are new records, it waits for them. Nothing is refused or dropped with work left undone.
+    pub(super) fn effort_for_publish(&self, is_late: bool) -> Effort {
+        let has_much_waste =
+            self.compaction.as_ref().is_some_and(|it| it.waste_bytes > it.new_bytes);
+        if has_much_waste && !is_late && !self.spec.drop_oldest {
+            Effort::RemoveKnown
+        } else {
+            Effort::LearnAll
+        }
+    }
+
+    /// What room in the broker's total is worth, until a publish is about to be refused.
+    pub(super) fn effort_for_total(&self) -> Effort {
+        if self.spec.drop_oldest { Effort::LearnAll } else { Effort::LearnMuch }
+    }
+
+    /// The room that must be free beyond what `records` take.
+    ///
+    /// Values leave some for tombstones, or else a topic that is full of live keys could never lose
+    /// one. What compaction cannot free also leaves some for new records, or else a nearly full
+    /// topic would be gone through for each publish.
+    pub(super) fn room_kept_for_compaction(&self, records: &Chunk) -> usize {
+        let Some(compaction) = self.compaction.as_ref().filter(|_| self.spec.is_compacted) else {
+            return 0;
+        };
+        let held = self.holdings.bytes();
+        let with_room_for_new = |bytes: usize| bytes + bytes.saturating_sub(WORTHWHILE_BYTES) / 64;
+        if self.spec.drop_oldest {
+            with_room_for_new(held.saturating_sub(compaction.new_bytes)).saturating_sub(held)
+        } else if records.iter().any(|record| record.value.is_some()) {
+            let wanted = with_room_for_new(compaction.live_bytes(held)).max(held);
+            wanted + wanted / 16 - held
+        } else {
+            0
+        }
     }
 
     pub(super) fn on_compaction_step(&mut self, partition: u32, step: CompactionStep) {
-        self.holdings.remove(partition, &step.removed, step.is_last);
+        self.holdings.remove(partition, &step.removed);
+        let Some(compaction) = &mut self.compaction else { return };
+        let known = &mut compaction.partitions[partition as usize];
+        compaction.waste_bytes = compaction.waste_bytes - known.waste.bytes() + step.waste.bytes();
+        known.waste = step.waste;
+        let Some(running) = compaction.running.filter(|it| it.partition == partition) else {
+            return;
+        };
         if !step.is_last {
-            return self.take_compaction_step(partition);
+            return self.take_compaction_step(running);
         }
-        if let Some(compaction) = &mut self.compaction {
-            let pass = &mut compaction.last_passes[partition as usize];
-            pass.left_bytes = self.holdings.bytes_in(partition);
-            if step.has_left_keys {
-                pass.began_at = Default::default();
-            }
-            compaction.grown.remove(&partition);
-            compaction.running = None;
-        }
+        known.new_bytes -= running.learnt_bytes;
+        compaction.new_bytes -= running.learnt_bytes;
+        compaction.running = None;
     }
 
     /// After a panic, the step in hand may never be answered.
-    pub(super) fn recover_compaction(&mut self) {
+    pub(super) fn recover_compaction(&mut self, capacity: usize) {
         if let Some(compaction) = &mut self.compaction {
-            compaction.last_passes.fill(LastPass::default());
-            compaction.running = None;
+            *compaction = Compaction::new(self.spec.partitions, capacity, &mut self.holdings);
         }
     }
 
-    fn take_compaction_step(&mut self, partition: u32) {
-        // If compaction has been turned off meanwhile, floors of 0 end the pass.
-        let floors = self.spec.is_compacted.then(|| self.holdings.compaction_floors(partition));
-        let floors = floors.unwrap_or_default();
+    fn take_compaction_step(&mut self, Running { partition, learn_to, .. }: Running) {
+        let floors = CompactionFloors { learn_to, ..self.holdings.compaction_floors(partition) };
+        // If compaction has been turned off meanwhile, floors of 0 end the work.
+        let floors = if self.spec.is_compacted { floors } else { CompactionFloors::default() };
+        if let Some(compaction) = &mut self.compaction {
+            compaction.partitions[partition as usize].floors = floors;
+        }
         self.effects.push_back(Effect::Compact { partition, floors });
     }
 }

@@ -3,44 +3,78 @@
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use super::cursors::{Cursors, GroupId, WaitFor};
+use super::pins::Pins;
 use super::sizes::Sizes;
 use crate::embedded::compactor::CompactionFloors;
 use crate::embedded::crash_point;
 use crate::model::chunk::Chunk;
 use crate::model::position::{Bounds, PinId};
 
-/// The spans of all partitions together are at most this fraction of what the topic may hold. That
-/// is how much committed data can be stuck in a span with records that are not committed.
+/// One span of each partition comes to about this fraction of what the topic may hold. That is how
+/// much committed data can be stuck in a span with records that are not committed.
 const SPAN_DIVISOR: usize = 1024;
 const LARGEST_SPAN: usize = 32 << 10;
+
+/// Where there are many partitions, smaller spans would take much memory beside small records.
+const SMALL_SPAN: usize = 2 << 10;
+
+/// Who keeps records from going.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Holder {
+    Nobody,
+    Table,
+    Group(GroupId),
+}
+
+/// When a partition's oldest records may go.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rule {
+    /// If so, not until a table has read them.
+    is_pinned: bool,
+    /// The strictest under which the groups let them go.
+    wait_for: WaitFor,
+}
 
 pub(super) struct Holdings {
     sizes: Vec<Sizes>,
     cursors: Cursors,
-    /// For each, the offset in each partition from which nothing may go.
-    pins: BTreeMap<PinId, Vec<u64>>,
+    pins: Pins,
     // The rest is derived from those, to keep each step's cost apart from the topic's size.
     bytes: usize,
-    /// For each partition with records, the strictest rule under which its oldest may go.
-    rules: Vec<Option<WaitFor>>,
-    by_rule: BTreeSet<(WaitFor, u32)>,
+    /// For each partition with records.
+    rules: Vec<Option<Rule>>,
+    by_rule: BTreeSet<(Rule, u32)>,
     /// The last answer of [`Self::blocker`], while it holds.
-    blocker: Option<(WaitFor, Option<GroupId>)>,
+    blocker: Option<(WaitFor, Holder)>,
+    /// The partitions whose size or floors may have changed, if anyone watches that.
+    changed: Option<BTreeSet<u32>>,
 }
 
 impl Holdings {
     /// `capacity` is the most bytes that the topic may hold.
     pub fn new(partitions: u32, capacity: usize) -> Self {
-        let span_bytes = (capacity / SPAN_DIVISOR / partitions as usize).clamp(1, LARGEST_SPAN);
+        let share = capacity / partitions as usize;
+        let least = SMALL_SPAN.min(capacity / SPAN_DIVISOR).min(share / 32);
+        let span_bytes = (share / SPAN_DIVISOR).max(least).clamp(1, LARGEST_SPAN);
         Self {
             sizes: (0..partitions).map(|_| Sizes::new(span_bytes)).collect(),
             cursors: Cursors::new(partitions),
-            pins: BTreeMap::new(),
+            pins: Pins::new(partitions),
             bytes: 0,
             rules: vec![None; partitions as usize],
             by_rule: BTreeSet::new(),
             blocker: None,
+            changed: None,
         }
+    }
+
+    /// At first every partition counts as changed.
+    pub fn watch_changes(&mut self) {
+        self.changed = Some((0..self.sizes.len() as u32).collect());
+    }
+
+    pub fn pop_changed(&mut self) -> Option<u32> {
+        self.changed.as_mut()?.pop_first()
     }
 
     pub fn bytes(&self) -> usize {
@@ -60,7 +94,14 @@ impl Holdings {
     }
 
     pub fn can_evict(&self, wait_for: WaitFor) -> bool {
-        self.by_rule.first().is_some_and(|&(rule, _)| rule <= wait_for)
+        self.by_rule.first().is_some_and(|&(rule, _)| rule <= Rule { is_pinned: false, wait_for })
+    }
+
+    /// Whether a table keeps records that `wait_for` would let go.
+    pub fn is_pinned(&self, wait_for: WaitFor) -> bool {
+        let pinned = |wait_for| Rule { is_pinned: true, wait_for };
+        let partitions = (pinned(WaitFor::AllGroups), 0)..=(pinned(wait_for), u32::MAX);
+        self.by_rule.range(partitions).next().is_some()
     }
 
     pub fn append(&mut self, partition: u32, chunk: &Chunk) {
@@ -69,8 +110,9 @@ impl Holdings {
         sizes.append(chunk);
         crash_point("between an append's offsets and its bytes");
         self.bytes += chunk.stored_size();
-        self.blocker = None;
-        if sizes.first_span_end() != first_span_end {
+        if sizes.first_span_end() == first_span_end {
+            self.note_change(partition);
+        } else {
             self.update_index(partition);
         }
     }
@@ -111,46 +153,56 @@ impl Holdings {
 
     /// It begins at each partition's earliest record.
     pub fn pin(&mut self, pin: PinId) {
-        self.pins.insert(pin, self.sizes.iter().map(|it| it.bounds().earliest).collect());
+        self.pins.add(pin, self.sizes.iter().map(|it| it.bounds().earliest).collect());
         self.update_whole_index();
     }
 
     pub fn move_pin(&mut self, pin: PinId, partition: u32, offset: u64) {
-        self.pins.entry(pin).and_modify(|offsets| offsets[partition as usize] = offset);
-        self.update_index(partition);
+        if self.pins.set(pin, partition, offset) {
+            self.update_index(partition);
+        }
     }
 
     pub fn unpin(&mut self, pin: PinId) {
-        self.pins.remove(&pin);
+        self.pins.remove(pin);
         self.update_whole_index();
     }
 
     /// Unlike eviction, compaction goes on where there is no group: what it takes is superseded.
     pub fn compaction_floors(&self, partition: u32) -> CompactionFloors {
-        let most = self.bounds(partition).end.min(self.pinned_from(partition));
+        let most = self.bounds(partition).end.min(self.pins.floor(partition));
         let floor =
             |rule| self.cursors.slowest(partition, rule).map_or(most, |(at, _)| at.min(most));
         CompactionFloors {
             superseded: floor(WaitFor::GroupsThatHoldBack),
             tombstones: floor(WaitFor::AllGroups),
+            learn_to: 0,
+        }
+    }
+
+    /// Who is furthest from the partition's end, of the tables and the groups that `wait_for` names.
+    pub fn last_reader(&self, partition: u32, wait_for: WaitFor) -> Holder {
+        let (end, pinned_from) = (self.bounds(partition).end, self.pins.floor(partition));
+        match self.cursors.slowest(partition, wait_for) {
+            Some((offset, group)) if offset < end && offset <= pinned_from => Holder::Group(group),
+            _ if pinned_from < end => Holder::Table,
+            _ => Holder::Nobody,
         }
     }
 
     /// Notes the offsets and sizes that a step of compaction has removed.
-    pub fn remove(&mut self, partition: u32, records: &[(u64, usize)], is_last_step: bool) {
+    pub fn remove(&mut self, partition: u32, records: &[(u64, usize)]) {
         let sizes = &mut self.sizes[partition as usize];
         self.bytes -=
             records.iter().map(|&(offset, bytes)| sizes.remove(offset, bytes)).sum::<usize>();
-        if is_last_step {
-            sizes.drop_empty_spans();
-        }
+        sizes.join_thin_spans();
         self.update_index(partition);
     }
 
     /// Frees `wanted` bytes, or all that `wait_for` allows, and returns the partitions that gave.
     /// The largest give first, so that quiet ones keep their history.
     pub fn evict(&mut self, wait_for: WaitFor, wanted: usize) -> Vec<u32> {
-        let candidates = self.by_rule.range(..=(wait_for, u32::MAX));
+        let candidates = self.by_rule.range(..=(Rule { is_pinned: false, wait_for }, u32::MAX));
         let mut by_size: BinaryHeap<_> =
             candidates.map(|&(_, it)| (self.sizes[it as usize].bytes(), it)).collect();
         let (target, mut givers) = (self.bytes.saturating_sub(wanted), Vec::new());
@@ -176,17 +228,23 @@ impl Holdings {
         self.sizes[partition as usize].begin_at(below);
     }
 
-    /// The group that holds back the most bytes; `None` if partitions with no group hold more.
-    pub fn blocker(&mut self, wait_for: WaitFor) -> Option<GroupId> {
+    /// Who holds back the most bytes. A partition with no group is held by nobody.
+    pub fn blocker(&mut self, wait_for: WaitFor) -> Holder {
         if let Some((_, known)) = self.blocker.filter(|(asked, _)| *asked == wait_for) {
             return known;
         }
-        let mut held = BTreeMap::<Option<GroupId>, usize>::new();
-        for &(_, partition) in &self.by_rule {
-            let group = self.cursors.slowest(partition, wait_for).map(|(_, group)| group);
-            *held.entry(group).or_default() += self.sizes[partition as usize].bytes();
+        let mut held = BTreeMap::<Holder, usize>::new();
+        for &(rule, partition) in &self.by_rule {
+            let holder = if rule.is_pinned && rule.wait_for <= wait_for {
+                Holder::Table
+            } else {
+                let slowest = self.cursors.slowest(partition, wait_for);
+                slowest.map_or(Holder::Nobody, |(_, group)| Holder::Group(group))
+            };
+            *held.entry(holder).or_default() += self.sizes[partition as usize].bytes();
         }
-        let blocker = held.into_iter().max_by_key(|(_, bytes)| *bytes).and_then(|(group, _)| group);
+        let most = held.into_iter().max_by_key(|&(_, bytes)| bytes);
+        let blocker = most.map_or(Holder::Nobody, |(holder, _)| holder);
         self.blocker = Some((wait_for, blocker));
         blocker
     }
@@ -199,11 +257,14 @@ impl Holdings {
     }
 
     fn floor(&self, partition: u32, wait_for: WaitFor) -> u64 {
-        self.cursors.floor(partition, wait_for).min(self.pinned_from(partition))
+        self.cursors.floor(partition, wait_for).min(self.pins.floor(partition))
     }
 
-    fn pinned_from(&self, partition: u32) -> u64 {
-        self.pins.values().map(|offsets| offsets[partition as usize]).min().unwrap_or(u64::MAX)
+    fn note_change(&mut self, partition: u32) {
+        self.blocker = None;
+        if let Some(changed) = &mut self.changed {
+            changed.insert(partition);
+        }
     }
 
     fn update_whole_index(&mut self) {
@@ -211,10 +272,12 @@ impl Holdings {
     }
 
     fn update_index(&mut self, partition: u32) {
-        self.blocker = None;
+        self.note_change(partition);
         let rule = self.sizes[partition as usize].first_span_end().and_then(|end| {
             let rules = [WaitFor::AllGroups, WaitFor::GroupsThatHoldBack, WaitFor::Nobody];
-            rules.into_iter().find(|&rule| end <= self.floor(partition, rule))
+            let wait_for =
+                rules.into_iter().find(|&it| end <= self.cursors.floor(partition, it))?;
+            Some(Rule { is_pinned: end > self.pins.floor(partition), wait_for })
         });
         let old = std::mem::replace(&mut self.rules[partition as usize], rule);
         if old != rule {
@@ -275,12 +338,12 @@ mod tests {
     fn the_blocker_is_whoever_holds_back_the_most_now() {
         let mut holdings = holding([2, 2, 3]);
         let [first, second] = [(); 2].map(|()| holdings.add_group());
-        assert_eq!(holdings.blocker(WaitFor::AllGroups), None);
+        assert_eq!(holdings.blocker(WaitFor::AllGroups), Holder::Nobody);
         (0..2).for_each(|partition| holdings.commit(first, partition, 1));
-        assert_eq!(holdings.blocker(WaitFor::AllGroups), Some(first));
+        assert_eq!(holdings.blocker(WaitFor::AllGroups), Holder::Group(first));
         (1..3).for_each(|partition| holdings.commit(second, partition, 0));
-        assert_eq!(holdings.blocker(WaitFor::AllGroups), Some(second));
+        assert_eq!(holdings.blocker(WaitFor::AllGroups), Holder::Group(second));
         holdings.remove_group(second);
-        assert_eq!(holdings.blocker(WaitFor::AllGroups), Some(first));
+        assert_eq!(holdings.blocker(WaitFor::AllGroups), Holder::Group(first));
     }
 }

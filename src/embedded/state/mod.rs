@@ -14,7 +14,9 @@ mod expiry;
 mod gathered;
 mod groups;
 mod holdings;
+mod pins;
 mod reads;
+mod refusal;
 mod repeats;
 mod sizes;
 #[cfg(test)]
@@ -83,7 +85,10 @@ pub(super) struct TopicState {
 impl TopicState {
     pub fn new(spec: CreateTopic, limits: &Limits, memory: &mut MemoryPool) -> Self {
         let budget = spec.budget.unwrap_or(limits.topic_budget);
-        let capacity = budget.min(memory.usage().total);
+        let capacity = budget.min(memory.largest_total());
+        let mut holdings = Holdings::new(spec.partitions, capacity);
+        let compaction =
+            spec.is_compacted.then(|| Compaction::new(spec.partitions, capacity, &mut holdings));
         Self {
             id: memory.add_topic(spec.topic.clone()),
             budget,
@@ -92,9 +97,9 @@ impl TopicState {
             // Not from `fastrand`, which an app may have seeded.
             incarnation: RandomState::new().hash_one(&spec.topic),
             partitioner: Partitioner::new(spec.partitions, 0),
-            holdings: Holdings::new(spec.partitions, capacity),
+            holdings,
             expiry: spec.max_age.map(|age| Expiry::new(age, spec.partitions)),
-            compaction: spec.is_compacted.then(|| Compaction::new(spec.partitions, capacity)),
+            compaction,
             seen_keys: SeenKeys::new(memory.key_ledger.clone()),
             created: Instant::now(),
             unoffered: VecDeque::new(),
@@ -207,7 +212,7 @@ impl TopicState {
             let Bounds { end, .. } = self.holdings.bounds(partition);
             self.effects.push_back(Effect::Reached { partition, end });
         }
-        self.recover_compaction();
+        self.recover_compaction(self.capacity(memory));
         self.recover_groups();
     }
 
@@ -248,6 +253,11 @@ impl TopicState {
             }
             TopicRequest::Client(request) => self.on_client_request(request, memory),
         }
+    }
+
+    /// The most bytes that it could ever hold.
+    fn capacity(&self, memory: &MemoryPool) -> usize {
+        self.budget.min(memory.largest_total())
     }
 
     fn all_partitions(&self) -> Range<u32> {

@@ -5,7 +5,11 @@ use std::collections::VecDeque;
 use crate::model::chunk::Chunk;
 use crate::model::position::Bounds;
 
+/// A joined span may be as large as this many new ones, so that a join at least halves their number.
+const JOINED_SPANS: usize = 4;
+
 /// Neighbouring records, which are evicted together.
+#[derive(Clone, Copy)]
 struct SizeSpan {
     /// The offset after its last record.
     end: u64,
@@ -22,11 +26,20 @@ pub(super) struct Sizes {
     span_bytes: usize,
     /// What the last span may still take.
     room: usize,
+    /// The offsets at which an eviction must be able to stop, in order.
+    stops: VecDeque<u64>,
 }
 
 impl Sizes {
     pub fn new(span_bytes: usize) -> Self {
-        Self { earliest: 0, spans: VecDeque::new(), bytes: 0, span_bytes, room: 0 }
+        Self {
+            earliest: 0,
+            spans: VecDeque::new(),
+            bytes: 0,
+            span_bytes,
+            room: 0,
+            stops: VecDeque::new(),
+        }
     }
 
     pub fn bounds(&self) -> Bounds {
@@ -64,6 +77,7 @@ impl Sizes {
     /// Makes the present end a place where an eviction can stop.
     pub fn end_span(&mut self) {
         self.room = 0;
+        self.stops.push_back(self.bounds().end);
     }
 
     /// Notes that compaction has taken a record out, and returns how many counted bytes that was.
@@ -77,10 +91,30 @@ impl Sizes {
         bytes
     }
 
-    /// Each becomes a part of the next. The last stays, since it has the partition's end.
-    pub fn drop_empty_spans(&mut self) {
+    /// Joins the spans that compaction has thinned out, once there are enough to pay for the look.
+    /// The last stays, since it has the partition's end and its room.
+    pub fn join_thin_spans(&mut self) {
         let end = self.bounds().end;
-        self.spans.retain(|span| span.bytes > 0 || span.end == end);
+        while self.spans.pop_front_if(|first| first.bytes == 0 && first.end < end).is_some() {}
+        if self.spans.len() <= self.bytes / self.span_bytes + 4 * (self.stops.len() + 1) {
+            return;
+        }
+        let mut joined = VecDeque::<SizeSpan>::new();
+        for span in self.spans.iter().filter(|span| span.bytes > 0 || span.end == end) {
+            // A stop can lie in the empty spans after a span, as well as at its end.
+            let next_stop = |from| self.stops.get(self.stops.partition_point(|&stop| stop < from));
+            match joined.back_mut() {
+                Some(last)
+                    if last.bytes + span.bytes <= JOINED_SPANS * self.span_bytes
+                        && span.end < end
+                        && next_stop(last.end).is_none_or(|&stop| stop >= span.end) =>
+                {
+                    *last = SizeSpan { end: span.end, bytes: last.bytes + span.bytes };
+                }
+                _ => joined.push_back(*span),
+            }
+        }
+        self.spans = joined;
     }
 
     /// Drops the oldest records until `wanted` bytes are freed, but none from `floor` on.
@@ -92,6 +126,10 @@ impl Sizes {
             freed += span.bytes;
             self.bytes -= span.bytes;
             self.earliest = span.end;
+        }
+        self.stops.drain(..self.stops.partition_point(|&stop| stop <= self.earliest));
+        if self.spans.capacity() > 4 * (self.spans.len() + 1) {
+            self.spans.shrink_to(2 * self.spans.len());
         }
         freed
     }
@@ -108,6 +146,20 @@ mod tests {
 
     use super::*;
     use crate::model::chunk::RecordParts;
+
+    #[test]
+    fn thin_spans_are_joined_but_not_across_a_stop() {
+        let record = RecordParts { value: Some(&[0; 84]), ..RecordParts::default() };
+        let mut sizes = Sizes::new(10_000);
+        for _ in 0..2 {
+            sizes.append(&Chunk::of(std::iter::repeat_n(record, 5_000)));
+            sizes.end_span();
+        }
+        (0..10_000).filter(|offset| offset % 100 != 0).for_each(|it| _ = sizes.remove(it, 100));
+        sizes.join_thin_spans();
+        assert_eq!(sizes.spans.len(), 3);
+        assert_eq!((sizes.evict(5_000, usize::MAX), sizes.bounds().earliest), (5_000, 5_000));
+    }
 
     proptest! {
         #![proptest_config(crate::seeded(128))]

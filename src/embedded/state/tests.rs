@@ -24,7 +24,7 @@ struct Rig {
 
 impl Rig {
     fn new(total: usize, specs: impl IntoIterator<Item = CreateTopic>) -> Self {
-        let mut memory = MemoryPool::with_total(total, true);
+        let mut memory = MemoryPool::with_total(total);
         let topic = |spec| (TopicState::new(spec, &Limits::default(), &mut memory), [0..0, 0..0]);
         Self { topics: specs.into_iter().map(topic).collect(), memory, now: Instant::now() }
     }

@@ -3,10 +3,16 @@
 use std::fmt::{self, Formatter};
 
 /// What keeps a topic from making room.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FullOf {
+    #[default]
     UncommittedRecords,
+    UncommittedTombstones,
+    RecordsThatATableNeeds,
+    RecordsKeptForever,
     LiveKeys,
+    UncompactedRecords,
+    ReservedRoom,
 }
 
 pub(super) fn topic(
@@ -16,23 +22,19 @@ pub(super) fn topic(
     budget: usize,
     of: FullOf,
 ) -> fmt::Result {
+    write!(f, "topic {topic:?} has filled its budget of {budget} bytes")?;
     if of == FullOf::LiveKeys {
-        return write!(
-            f,
-            "topic {topic:?} has filled its budget of {budget} bytes with the newest records of \
-             its keys; create it with a larger budget"
-        );
+        return f.write_str(" with the newest records of its keys; create it with a larger budget");
     }
-    write!(f, "topic {topic:?} has filled its budget of {budget} bytes: ")?;
-    match group {
-        Some(group) => write!(
-            f,
-            "group {group:?} has not committed its oldest records. \
-             Let it catch up, seek it forward or delete it"
-        )?,
-        None => f.write_str("no group reads it, so every record is kept. Start a consumer")?,
+    f.write_str(": ")?;
+    match (of, group) {
+        (FullOf::UncommittedRecords, None) => {
+            f.write_str("no group reads it, so every record is kept. Start a consumer")?;
+        }
+        _ => obstacle(f, of, group)?,
     }
-    f.write_str(", or create the topic with a larger budget or drop_oldest")
+    f.write_str(", or create the topic with a larger budget")?;
+    f.write_str(if of == FullOf::UncommittedRecords { " or drop_oldest" } else { "" })
 }
 
 pub(super) fn broker(
@@ -41,15 +43,48 @@ pub(super) fn broker(
     largest: &str,
     group: Option<&str>,
     total: usize,
+    of: FullOf,
 ) -> fmt::Result {
     write!(
         f,
         "the broker's memory total of {total} bytes has no room for topic {topic:?}: \
-         topic {largest:?} holds the most records that "
+         topic {largest:?} holds the most, and "
     )?;
-    match group {
-        Some(group) => write!(f, "group {group:?} has not committed")?,
-        None => f.write_str("are not committed")?,
+    obstacle(f, of, group)?;
+    f.write_str(", or raise the total with Limits::memory")
+}
+
+/// What is in the way, and then what would clear it.
+fn obstacle(f: &mut Formatter<'_>, of: FullOf, group: Option<&str>) -> fmt::Result {
+    if let Some(group) = group {
+        let records = match of {
+            FullOf::UncommittedTombstones => "its tombstones, which stay until every group has",
+            _ => "its oldest records",
+        };
+        return write!(
+            f,
+            "group {group:?} has not committed {records}. \
+             Let it catch up, seek it forward or delete it"
+        );
     }
-    f.write_str(". Have them consumed, or raise the total")
+    f.write_str(match of {
+        FullOf::UncommittedRecords | FullOf::UncommittedTombstones => {
+            "its records are not committed. Have them consumed"
+        }
+        FullOf::RecordsThatATableNeeds => {
+            "an open table has not read its oldest records. Let the table catch up or drop it"
+        }
+        FullOf::RecordsKeptForever => {
+            "it was created with keep_forever, so no record is evicted. Use Kafka for such a history"
+        }
+        FullOf::LiveKeys => "those are the newest records of its keys. Remove some keys",
+        FullOf::UncompactedRecords => {
+            "compaction has not yet removed its older records. Try again once any readers have \
+             caught up"
+        }
+        FullOf::ReservedRoom => {
+            "its room is reserved for the outputs of transforms that have not yet committed. \
+             Try again"
+        }
+    })
 }

@@ -1,0 +1,157 @@
+//! One chunk of a log, with its records' offsets and what compaction has learnt of them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::SMALL_BYTES;
+use super::offsets::Offsets;
+use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run, Runs};
+use crate::model::time::Millis;
+
+/// The most that compaction packs into one segment. A read goes through its holes one by one, and
+/// removing one record copies the rest.
+const REPACKED: ReadSize = ReadSize { records: 1024, bytes: 64 << 10 };
+
+#[derive(Clone, Copy)]
+pub(in crate::embedded) struct HeldRecord<'a> {
+    pub offset: u64,
+    pub parts: RecordParts<'a>,
+    /// Whether it is known that its key has a newer record.
+    pub is_superseded: bool,
+}
+
+/// It is never empty.
+#[derive(Clone)]
+pub(super) struct Segment {
+    /// Its records end to end, as if there were no holes between them.
+    records: Run,
+    offsets: Offsets,
+    /// A bit for each record, as far as any is set.
+    superseded: Vec<u8>,
+    /// Its latest timestamp, which lets a search by time skip it.
+    latest: Millis,
+}
+
+impl Segment {
+    /// The records have consecutive offsets from `offset` on.
+    pub fn new(chunk: Chunk, offset: u64, latest: Millis) -> Self {
+        let offsets = Offsets::without_holes(offset..offset + chunk.len() as u64);
+        Self::at(offsets, chunk, latest)
+    }
+
+    /// One copy of neighbouring segments, in which no record is marked as superseded.
+    pub fn join<'a>(segments: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let chunk = Chunk::of(segments.clone().flat_map(|it| it.records.parts()));
+        let offsets = Offsets::of(segments.clone().flat_map(|it| it.offsets.stretches()));
+        Self::at(offsets, chunk, segments.map(|it| it.latest).max().unwrap_or(Millis::MIN))
+    }
+
+    /// Copies the records into as few segments as will take them.
+    pub fn repack(mut records: &[HeldRecord<'_>]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let mut bytes = 0;
+            let fits = |record: &&HeldRecord<'_>| {
+                bytes += record.parts.stored_size();
+                bytes <= REPACKED.bytes
+            };
+            let count = records.iter().take(REPACKED.records).take_while(fits).count();
+            records.split_off(..count.max(1)).map(Self::of)
+        })
+    }
+
+    fn of(records: &[HeldRecord<'_>]) -> Self {
+        let chunk = Chunk::of(records.iter().map(|it| it.parts));
+        let offsets = Offsets::of(records.iter().map(|it| it.offset..it.offset + 1));
+        let latest = records.iter().filter_map(|it| it.parts.timestamp).max();
+        let mut segment = Self::at(offsets, chunk, latest.unwrap_or(Millis::MIN));
+        for (nth, _) in records.iter().enumerate().filter(|(_, it)| it.is_superseded) {
+            segment.mark_nth(nth);
+        }
+        segment
+    }
+
+    fn at(offsets: Offsets, chunk: Chunk, latest: Millis) -> Self {
+        let records = Run::new(Arc::new(chunk), offsets.range.start);
+        Self { records, offsets, superseded: Vec::new(), latest }
+    }
+
+    /// From its first record's offset to the one after its last's.
+    pub fn range(&self) -> &Range<u64> {
+        &self.offsets.range
+    }
+
+    pub fn size(&self) -> ReadSize {
+        ReadSize { records: self.records.len(), bytes: self.records.stored_size() }
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = HeldRecord<'_>> {
+        let placed = self.offsets.stretches().flatten().zip(self.records.parts());
+        placed.enumerate().map(|(nth, (offset, parts))| {
+            let bits = self.superseded.get(nth / 8);
+            let is_superseded = bits.is_some_and(|bits| bits & (1 << (nth % 8)) != 0);
+            HeldRecord { offset, parts, is_superseded }
+        })
+    }
+
+    /// Adds views of its records from `offset` on, as far as `size` allows.
+    pub fn read(&self, offset: u64, size: &mut ReadSize, runs: &mut Runs) {
+        let mut past = 0;
+        for stretch in self.offsets.stretches() {
+            past += (stretch.end - stretch.start) as usize;
+            let start = stretch.start.max(offset);
+            if size.is_used_up() {
+                return;
+            } else if start < stretch.end {
+                let mut run = self.records.part(past - (stretch.end - start) as usize..past, start);
+                size.take_from(&mut run);
+                runs.push(run);
+            }
+        }
+    }
+
+    /// The first offset whose timestamp is at or after `time`.
+    pub fn find(&self, time: Millis) -> Option<u64> {
+        if self.latest < time {
+            return None;
+        }
+        self.records().find(|it| it.parts.timestamp >= Some(time)).map(|it| it.offset)
+    }
+
+    /// Copies `chunk` onto its end, if that is at `offset` and no reader has a view of it.
+    pub fn try_extend(&mut self, offset: u64, chunk: &Chunk, latest: Millis) -> bool {
+        let is_extended = self.offsets.range.end == offset && self.records.try_extend(chunk);
+        if is_extended {
+            self.offsets.range.end += chunk.len() as u64;
+            self.latest = self.latest.max(latest);
+        }
+        is_extended
+    }
+
+    /// Drops its records below `offset`, which is below its end.
+    pub fn evict(&mut self, offset: u64) {
+        if offset <= self.offsets.range.start {
+            return;
+        }
+        if self.offsets.has_holes() || !self.superseded.is_empty() {
+            *self = Self::of(&Vec::from_iter(self.records().filter(|it| it.offset >= offset)));
+            return;
+        }
+        self.records.advance((offset - self.offsets.range.start) as usize);
+        self.offsets.range.start = offset;
+        // Evicted records are no longer counted, so they may not keep much memory.
+        if self.records.unused_size() > SMALL_BYTES.max(self.records.stored_size() / 4) {
+            *self = Self::join(std::iter::once(&*self));
+        }
+    }
+
+    /// Marks as superseded each record for which `is_superseded` holds.
+    pub fn mark(&mut self, mut is_superseded: impl FnMut(&HeldRecord<'_>) -> bool) {
+        let found = self.records().enumerate().filter(|(_, record)| is_superseded(record));
+        Vec::from_iter(found.map(|(nth, _)| nth)).into_iter().for_each(|nth| self.mark_nth(nth));
+    }
+
+    fn mark_nth(&mut self, nth: usize) {
+        self.superseded.resize(self.records.len().div_ceil(8), 0);
+        self.superseded[nth / 8] |= 1 << (nth % 8);
+    }
+}
