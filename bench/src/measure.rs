@@ -1,6 +1,8 @@
 //! Taking turns at measuring, and summing the samples up.
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
 
 use crate::report::{Figure, Row, Target};
 
@@ -87,4 +89,12 @@ impl Bench {
 /// Runs `run` on an actix system of its own, which is gone before the next run begins.
 pub fn on_new_system<T>(run: impl Future<Output = Result<T>>) -> Result<T> {
     actix::System::new().block_on(run)
+}
+
+/// The CPU time that this thread has used.
+pub async fn thread_cpu_nanos() -> Result<f64> {
+    // The kernel brings its figure up to date when the thread sleeps.
+    tokio::time::sleep(Duration::from_millis(5)).await;
+    let statistics = std::fs::read_to_string("/proc/thread-self/schedstat")?;
+    Ok(statistics.split(' ').next().context("no figure")?.parse()?)
 }

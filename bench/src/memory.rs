@@ -9,8 +9,8 @@ use clap::ValueEnum;
 use futures::StreamExt;
 use futures::future::try_join_all;
 use partix::{
-    Broker, CaughtUp, Consumer, CreateTopic, Delivery, DescribeConsumer, Error, Limits, Position,
-    Producer, PublishBatch, RecordStream, RegisterGroup,
+    Broker, CaughtUp, Consumer, CreateTopic, Delivery, DescribeBroker, DescribeConsumer, Error,
+    Limits, NewRecord, Position, Producer, PublishBatch, RecordStream, RegisterGroup,
 };
 
 use crate::measure::{Bench, on_new_system};
@@ -24,6 +24,7 @@ pub enum Probe {
     Singly,
     Stalled,
     Total,
+    Sparse,
 }
 
 pub fn suite(bench: &mut Bench) -> Result<()> {
@@ -34,11 +35,12 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(String::from_utf8(output.stdout)?.trim().parse()?)
     };
-    let [batched, singly, stalled, total] = bench.interleave([
+    let [batched, singly, stalled, total, sparse] = bench.interleave([
         &|| take("batched"),
         &|| take("singly"),
         &|| take("stalled"),
         &|| take("total"),
+        &|| take("sparse"),
     ])?;
     let worse = match batched.median > singly.median {
         true => batched.named("batched", "B/B"),
@@ -47,6 +49,7 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
     bench.single("bytes_per_payload_byte", Target::AtMost(1.25), worse);
     bench.single("stalled_memory_vs_budget", Target::AtMost(1.3), stalled.named("peak", "B/B"));
     bench.single("memory_vs_total", Target::AtMost(1.3), total.named("peak", "B/B"));
+    bench.single("sparse_memory_vs_total", Target::AtMost(1.3), sparse.named("peak", "B/B"));
     Ok(())
 }
 
@@ -57,6 +60,7 @@ pub fn print_reading(probe: Probe, bench: &Bench) -> Result<()> {
             Probe::Batched | Probe::Singly => per_payload_byte(probe, work).await,
             Probe::Stalled => stalled(bench.size(256 << 20) as usize).await,
             Probe::Total => many_topics(bench).await,
+            Probe::Sparse => sparse(bench.size(64 << 20) as usize).await,
         }
     })?;
     println!("{reading}");
@@ -134,6 +138,24 @@ async fn fill_and_consume(
     let handled = consumer.send(DescribeConsumer).await??.handled;
     ensure!(handled == (batches * batch) as u64, "{handled} records of {topic} were handled");
     Ok(stream)
+}
+
+/// The whole process's peak over the broker's total, while a compacted topic fills with small
+/// records. Every second one has a key of its own, so each that stays lies between two holes.
+async fn sparse(total: usize) -> Result<f64> {
+    let broker = Broker::builder().limits(Limits::default().memory(total)).start()?;
+    broker.send(CreateTopic::new("bench", 1).compact()).await??;
+    let key = |number: u64| if number.is_multiple_of(2) { number } else { 1 };
+    let record = |number| NewRecord::new([b'x'; 8]).key(key(number).to_le_bytes());
+    for first in (0..).step_by(500) {
+        match broker.send(PublishBatch::new("bench", (first..first + 500).map(record))).await? {
+            Err(Error::Full { .. }) => break,
+            stored => _ = stored?,
+        }
+    }
+    let held = broker.send(DescribeBroker).await??.memory_bytes;
+    ensure!(held > Some(total / 4 * 3), "it was refused at {held:?} bytes");
+    Ok(status_bytes("self", "VmHWM:")? / total as f64)
 }
 
 pub fn status_bytes(process: &str, field: &str) -> Result<f64> {

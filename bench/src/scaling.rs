@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use actix::Addr;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use partix::{Broker, CaughtUp, Consumer, CreateTopic, Delivery, Poll, Producer};
 
-use crate::measure::{Bench, on_new_system};
+use crate::measure::{Bench, on_new_system, thread_cpu_nanos};
 use crate::report::Target;
 use crate::throughput::{RATE, Reader, broker_with_topic, publish_batches, tally_batches};
 use crate::work::{Tally, Work};
@@ -107,17 +107,11 @@ fn on_arbiters(work: Work, arbiters: usize) -> Result<f64> {
 }
 
 fn idle_percent(quiet: Duration) -> Result<f64> {
-    let busy_nanos = || -> Result<f64> {
-        let statistics = std::fs::read_to_string("/proc/thread-self/schedstat")?;
-        Ok(statistics.split(' ').next().context("no figure")?.parse()?)
-    };
     on_new_system(async {
         let broker = broker_with_topic(100).await?;
         start_idle(&broker, 1000).await?;
-        // The kernel brings its figure up to date when the thread sleeps.
-        tokio::time::sleep(Duration::from_millis(5)).await;
-        let before = busy_nanos()?;
+        let before = thread_cpu_nanos().await?;
         broker.send(Poll::new("bench", "waiting", 0, 1).wait(quiet)).await??;
-        Ok(100.0 * (busy_nanos()? - before) / quiet.as_nanos() as f64)
+        Ok(100.0 * (thread_cpu_nanos().await? - before) / quiet.as_nanos() as f64)
     })
 }
