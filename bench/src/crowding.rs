@@ -6,8 +6,8 @@ use std::time::Duration;
 use actix::{Actor, Addr};
 use anyhow::{Result, ensure};
 use partix::{
-    Broker, Commit, CreateTopic, Error, Limits, NewRecord, Poll, Publish, PublishBatch,
-    RegisterGroup, Table, Topic,
+    Broker, Commit, CreateTopic, Error, Limits, NewRecord, Poll, PublishBatch, RegisterGroup,
+    Table, Topic,
 };
 
 use crate::measure::{Bench, on_new_system, thread_cpu_nanos};
@@ -25,11 +25,13 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
     let (large, small) = (large.named("64 MiB", "ms"), small.named("a tenth", "ms"));
     bench.ratio("full_compacted_at_10x", Target::AtMost(15.0), large, small);
 
-    let (tables, records) = (bench.size(1_000), bench.size(1_000));
-    let followed = |tables| on_new_system(followed_by(tables, records));
-    let [many, few] = bench.interleave([&|| followed(tables), &|| followed(tables / 10)])?;
-    let (many, few) = (many.named("1,000 tables", "ms"), few.named("a tenth", "ms"));
-    bench.ratio("tables_at_10x", Target::AtMost(15.0), many, few);
+    let tables = bench.size(1_000);
+    for (key, publishes, batch) in [("tables_at_10x", 20, 500), ("tables_singly_at_10x", 100, 1)] {
+        let followed = |tables| on_new_system(followed_by(tables, publishes, batch));
+        let [many, few] = bench.interleave([&|| followed(tables), &|| followed(tables / 10)])?;
+        let (many, few) = (many.named("1,000 tables", "ms"), few.named("a tenth", "ms"));
+        bench.ratio(key, Target::AtMost(15.0), many, few);
+    }
     Ok(())
 }
 
@@ -72,16 +74,18 @@ async fn publish(
     broker.send(PublishBatch::new("bench", numbers.map(record))).await?.map(drop)
 }
 
-/// Opens the tables, and has each follow every record as it comes.
-async fn followed_by(count: u64, records: u64) -> Result<f64> {
+/// Opens the tables, and has each follow the publishes as they come.
+async fn followed_by(count: u64, publishes: u64, batch: u64) -> Result<f64> {
     let (broker, topic) = (Broker::default().start(), Topic::<u64>::json("bench", 4));
     broker.send(CreateTopic::from(&topic)).await??;
     let (began, mut tables) = (thread_cpu_nanos().await?, Vec::new());
     for _ in 0..count {
         tables.push(Table::fold(&broker, &topic, |sum: &mut u64, more| *sum += more).await?);
     }
-    for number in 0..records {
-        broker.send(Publish::new(&topic, 1).key((number % BUSY_KEYS).to_le_bytes())).await??;
+    let records = publishes * batch;
+    let record = |number: u64| NewRecord::new(1).key((number % BUSY_KEYS).to_le_bytes());
+    for first in (0..records).step_by(batch as usize) {
+        broker.send(PublishBatch::new(&topic, (first..first + batch).map(record))).await??;
     }
     for table in tables {
         table.sync().await?;
