@@ -121,7 +121,7 @@ async fn events_name_their_topic_partition_and_group_and_never_show_a_payload() 
         (Level::WARN, "a message sent with do_send failed", ""),
         (Level::WARN, "queued records failed", "topic=tiny partition=0 records=1"),
         (Level::INFO, "shutting down", ""),
-        (Level::INFO, "shut down", "partitions_with_backlog=2"),
+        (Level::ERROR, "shut down", "were not stored"),
     ] {
         let wanted = fields.split(' ').filter_map(|field| field.split_once('='));
         let wanted = Vec::from_iter(wanted.chain([("message", message)]));

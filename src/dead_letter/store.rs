@@ -106,7 +106,9 @@ impl DeadLetterWriter {
         let spec = CreateTopic {
             budget: origin.budget.map(|budget| budget.saturating_add(added)),
             replication: origin.replication,
-            ..CreateTopic::new(&target.topic, 1).keep_forever().or_any_existing()
+            // In memory the cursor keeps the letters, and those behind it must give way.
+            keeps_forever: self.capabilities.is_durable,
+            ..CreateTopic::new(&target.topic, 1).or_any_existing()
         };
         client.ask(|reply| Request::CreateTopic(spec, reply)).await.map(drop)
     }

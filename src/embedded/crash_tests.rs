@@ -356,3 +356,18 @@ async fn a_kafka_producers_batch_that_a_panic_lost_is_not_acknowledged_when_it_c
     assert_eq!(held(&broker).await?, [1]);
     Ok(())
 }
+
+#[actix::test]
+async fn outputs_that_a_panic_loses_after_their_commit_fail_the_brokers_wait() -> Result<(), Error>
+{
+    let broker = broker(CreateTopic::new("t", 1)).await?;
+    ask(&broker, CreateTopic::new("out", 1)).await?;
+    ask(&broker, record(0)).await?;
+    arm(IN_STORE, 0);
+    let copy = |input: Delivery| async move { Ok([Publish::new("out", input.value())]) };
+    // The input is stored first, so the panic meets the output.
+    Consumer::builder(&broker, "t", "g").start_transform(copy).await?;
+    let error = ask(&broker, CaughtUp).await.unwrap_err();
+    assert!(error.to_string().contains(r#"topic "out" were not stored"#), "{error}");
+    Ok(())
+}

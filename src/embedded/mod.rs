@@ -155,7 +155,7 @@ impl Backend for Embedded {
                 reply.send(Ok(self.topics.keys().map(Name::to_string).collect()));
             }
             Request::CommitWithOutputs(request, reply) => {
-                atomic::commit(*request, &self.topics, reply)
+                atomic::commit(*request, &self.topics, self.counters.clone(), reply)
             }
             Request::Survey(reply) => {
                 reply.when(survey(self.topics.values().cloned().collect()).map(Ok))

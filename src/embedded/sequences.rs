@@ -122,7 +122,7 @@ mod tests {
     use crate::embedded::memory::MemoryPool;
 
     fn batch(producer: i64, epoch: i16, first: i32) -> SequencedBatch {
-        let topic = MemoryPool::with_total(1, false).add_topic("t".into());
+        let topic = MemoryPool::with_total(1).add_topic("t".into());
         SequencedBatch {
             topic,
             partition: 0,

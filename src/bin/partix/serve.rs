@@ -29,7 +29,7 @@ pub struct ServeArguments {
     #[arg(default_value = "memory://")]
     backend: String,
     /// The most memory for the records of all topics, such as 256MiB. Past it, publishes wait and
-    /// then fail [default: half of what the process may use, and no publish is refused for it]
+    /// then fail [default: half of what the process may use]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory: Option<usize>,
     /// The most memory for the records of one topic [default: 256MiB]

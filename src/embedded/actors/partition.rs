@@ -62,8 +62,9 @@ impl Partition {
             next += chunk.len() as u64;
             self.log.append(first, chunk, now);
         }
-        self.wake_readers(next);
+        // First, so that a panic cannot make records that are stored look lost.
         reply.send(Ok(Appended::InARow(MessageId::new(self.number, offset), count)));
+        self.wake_readers(next);
     }
 
     fn read(&mut self, read: Read, reply: Reply<ReadResult>, ctx: &mut Context<Self>) {

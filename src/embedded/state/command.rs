@@ -60,7 +60,7 @@ pub(in crate::embedded) enum TopicCommand {
         may_wait: bool,
         reply: Reply<Reserved>,
     },
-    StoreReserved(Reserved),
+    StoreReserved(Reserved, Reply<Appended>),
     Unreserve(usize),
     /// Waits until the group has committed each partition up to the offset beside it.
     AwaitCommits {

@@ -150,9 +150,9 @@ pub enum Error {
         group: Option<String>,
         /// The limit that was reached, in bytes: the topic's budget, or else the broker's total.
         budget: usize,
-        /// Set if it is the broker's total that is full: the topic with the most unread records.
+        /// Set if it is the broker's total that is full: the topic that holds the most that cannot go.
         largest_topic: Option<String>,
-        /// Whether the topic is compacted. With no group in the way, it is then full of live keys.
+        /// Whether the topic is compacted.
         is_compacted: bool,
         #[doc(hidden)]
         of: FullOf,

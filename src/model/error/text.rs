@@ -55,8 +55,8 @@ impl Display for Error {
             Self::Full { topic, group, budget, largest_topic: None, of, .. } => {
                 full::topic(f, topic, group.as_deref(), *budget, *of)
             }
-            Self::Full { topic, group, budget, largest_topic: Some(largest), .. } => {
-                full::broker(f, topic, largest, group.as_deref(), *budget)
+            Self::Full { topic, group, budget, largest_topic: Some(largest), of, .. } => {
+                full::broker(f, topic, largest, group.as_deref(), *budget, *of)
             }
             Self::KeyReused { topic, key } => write!(
                 f,

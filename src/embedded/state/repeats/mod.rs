@@ -108,10 +108,16 @@ impl TopicState {
 
     /// Stores a transform's outputs, whose commit has been made. So one whose key was taken while
     /// its room was reserved can no longer be refused, and is stored beside the other request.
-    pub(super) fn store_outputs(&mut self, records: Chunk, route: Route, now: &Now) {
+    pub(super) fn store_outputs(
+        &mut self,
+        records: Chunk,
+        route: Route,
+        reply: Reply<Appended>,
+        now: &Now,
+    ) {
         let mut standings = self.judge(&records, &route, now);
         standings.iter_mut().filter(|it| it.is_reused()).for_each(|it| *it = Standing::Unkeyed);
-        self.store_judged(records, route, &standings, Refusals::new(), Reply::Unheard(None), now);
+        self.store_judged(records, route, &standings, Refusals::new(), reply, now);
     }
 
     /// A Kafka client counts its records' offsets on from the first. So a repeat takes an offset
@@ -143,7 +149,7 @@ impl TopicState {
             if alike[0].is_repeat() {
                 let holes = self.give_offsets(partition, chunks, now).offset..;
                 let sizes = slots.map(|it| records.stored_size_of(it..it + 1));
-                self.holdings.remove(partition, &Vec::from_iter(holes.zip(sizes)), false);
+                self.holdings.remove(partition, &Vec::from_iter(holes.zip(sizes)));
             } else {
                 self.append_firsts(partition, chunks, alike.iter(), &promise, now);
             }
