@@ -30,6 +30,10 @@ impl Caller {
         })
     }
 
+    pub fn is_handler_call(&self) -> bool {
+        self.call.is_some()
+    }
+
     /// Begins a step of the call for the record at `offset`.
     #[inline]
     pub fn enter_call(offset: u64) -> InCall {

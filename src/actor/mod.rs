@@ -26,7 +26,7 @@ mod supervise;
 mod untold;
 mod waiters;
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use actix::{Actor, Context, MailboxError};
 
@@ -40,12 +40,14 @@ pub(crate) use waiters::{SortedWaiters, Waiters};
 
 use crate::model::error::Error;
 
-/// Troubles that no caller hears of, counted for one broker.
+/// What is counted for one broker from any thread: mostly troubles that no caller hears of.
 #[derive(Debug, Default)]
 pub(crate) struct Counters {
     pub unheard_failures: AtomicU64,
     pub restarts: AtomicU64,
     pub untold_losses: UntoldLosses,
+    /// What its producers may queue together.
+    pub producer_queue_bytes: AtomicUsize,
 }
 
 /// A context whose mailbox never looks full. One that does delays a `send` until its first poll,

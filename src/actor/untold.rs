@@ -19,7 +19,7 @@ pub(crate) struct UntoldLosses(Mutex<Ledger>);
 #[derive(Debug, Default)]
 struct Ledger {
     /// By a number that rises with each loss.
-    losses: BTreeMap<u64, (Name, Error)>,
+    losses: BTreeMap<u64, (Name, Arc<Error>)>,
     last_number: u64,
     /// Of the losses whose callers are gone, the latest stands for all.
     abandoned: Option<u64>,
@@ -30,22 +30,23 @@ struct Ledger {
 pub(crate) struct Untold(Option<(Arc<Counters>, u64)>);
 
 impl UntoldLosses {
-    /// The latest loss after the one numbered `since`, with its number.
-    pub fn latest_after(&self, since: u64) -> Option<(u64, Error)> {
+    /// Fails with the latest of them.
+    pub fn check(&self) -> Result<(), Error> {
         let ledger = self.0.lock();
-        let (&number, (topic, cause)) = ledger.losses.range(since + 1..).next_back()?;
-        let reason = format!(
-            "records for topic {topic:?} were not stored, and their publisher never heard: {cause}"
-        );
-        Some((number, Error::Unavailable { reason }))
+        let Some((_, (topic, cause))) = ledger.losses.last_key_value() else { return Ok(()) };
+        let is_unknown = matches!(**cause, Error::OutcomeUnknown { .. });
+        let fate = if is_unknown { "may be lost" } else { "were not stored" };
+        let reason =
+            format!("records for topic {topic:?} {fate}, and their publisher never heard: {cause}");
+        Err(Error::Unavailable { reason })
     }
 }
 
 impl Untold {
-    pub fn note(counters: &Arc<Counters>, topic: &Name, cause: &Error) -> Self {
+    pub fn note(counters: &Arc<Counters>, topic: &Name, cause: Arc<Error>) -> Self {
         let ledger = &mut *counters.untold_losses.0.lock();
         ledger.last_number += 1;
-        ledger.losses.insert(ledger.last_number, (topic.clone(), cause.clone()));
+        ledger.losses.insert(ledger.last_number, (topic.clone(), cause));
         Self(Some((counters.clone(), ledger.last_number)))
     }
 
@@ -102,10 +103,10 @@ impl<T> Respond<T> for UnawaitedPublish {
 
 impl Drop for UnawaitedPublish {
     fn drop(&mut self) {
-        let Some(error) = &self.failure else { return };
+        let Some(error) = self.failure.take() else { return };
         tracing::warn!(%error, "a message sent with do_send failed");
         self.counters.unheard_failures.fetch_add(1, Ordering::Relaxed);
-        drop(Untold::note(&self.counters, &self.topic, error));
+        drop(Untold::note(&self.counters, &self.topic, Arc::new(error)));
     }
 }
 
@@ -116,13 +117,13 @@ mod tests {
     #[test]
     fn a_loss_stays_until_it_is_told_and_abandoned_ones_take_no_more_room() {
         let (counters, topic) = (Arc::<Counters>::default(), Name::new("t"));
-        let lose = || Untold::note(&counters, &topic, &Error::Timeout);
-        let latest = |since| counters.untold_losses.latest_after(since).map(|it| it.0);
+        let lose = || Untold::note(&counters, &topic, Arc::new(Error::Timeout));
+        let kept = || Vec::from_iter(counters.untold_losses.0.lock().losses.keys().copied());
         let (first, second) = (lose(), lose());
         second.told();
-        assert_eq!([latest(0), latest(1)], [Some(1), None]);
+        assert_eq!(kept(), [1]);
         (0..100).for_each(|_| drop(lose()));
         drop(first);
-        assert_eq!((latest(0), counters.untold_losses.0.lock().losses.len()), (Some(102), 1));
+        assert_eq!(kept(), [102]);
     }
 }

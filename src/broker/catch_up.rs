@@ -159,7 +159,6 @@ impl BrokerState {
 
     /// The broker's answer to `CaughtUp`.
     async fn all_done(&self) -> Result<(), Error> {
-        let told_before = self.last_loss_told.get();
         self.catch_up(Until::ChainsEnd).await?;
         // A shutdown stops consumers that have not caught up, and only it knows what they left.
         match self.phase.get() {
@@ -167,11 +166,7 @@ impl BrokerState {
             _ if self.capabilities.is_durable => return Err(Error::Closed),
             _ => return self.when_shut_down().await.map(drop),
         }
-        let Some((number, loss)) = self.counters.untold_losses.latest_after(told_before) else {
-            return Ok(());
-        };
-        self.last_loss_told.update(|told| told.max(number));
-        Err(loss)
+        self.counters.untold_losses.check()
     }
 
     /// How much consumers have published along each edge.

@@ -1,7 +1,7 @@
 //! Groups whose consumer has failed. Until another member takes over, the broker has not done their
 //! work, however quiet it is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::{Instant, timeout_at};
 
@@ -15,31 +15,28 @@ use crate::model::error::Error;
 
 /// By topic and group.
 #[derive(Default)]
-pub(super) struct FailedGroups(BTreeMap<(Name, Name), FailedMember>);
+pub(super) struct FailedGroups(BTreeMap<(Name, Name), GroupEnds>);
 
-#[derive(Clone)]
-struct FailedMember {
-    name: String,
-    end_number: u64,
-    error: Error,
+#[derive(Clone, Default)]
+struct GroupEnds {
+    /// The last member to begin its end, if that failed, with its end's number.
+    failure: Option<(u64, Error)>,
+    /// Static members stay in their Kafka group after their end, and take nothing over.
+    static_ids: BTreeSet<String>,
 }
 
 impl FailedGroups {
-    /// The member that was the last to begin its end speaks for the group. One that was told to
-    /// stop had taken over until then.
-    pub fn note_end(&mut self, ended: &EndedConsumer) {
+    /// A member that was told to stop after the failure had taken over until then.
+    pub fn note_end(&mut self, ended: &EndedConsumer, static_id: Option<&String>) {
         let EndedConsumer { info, end_number, failure, .. } = ended;
         let key = (Name::new(&info.topic), Name::new(&info.group));
-        if self.0.get(&key).is_some_and(|known| known.end_number > *end_number) {
-            return;
+        let ends = self.0.entry(key.clone()).or_default();
+        ends.static_ids.extend(static_id.cloned());
+        if ends.failure.as_ref().is_none_or(|(known, _)| known <= end_number) {
+            ends.failure = failure.clone().map(|error| (*end_number, error));
         }
-        match failure.clone() {
-            Some(error) => {
-                let member =
-                    FailedMember { name: info.name.clone(), end_number: *end_number, error };
-                self.0.insert(key, member);
-            }
-            None => _ = self.0.remove(&key),
+        if ends.failure.is_none() && ends.static_ids.is_empty() {
+            self.0.remove(&key);
         }
     }
 
@@ -56,29 +53,24 @@ impl FailedGroups {
 
 impl BrokerState {
     /// Fails with the error of a consumer that has left work, unless another member is seen to do it
-    /// by the deadline. The members in this process are those at the time of the call.
-    pub(super) fn check_failed_groups(
-        &self,
-        deadline: Instant,
-    ) -> impl Future<Output = Result<(), Error>> {
-        let registry = &mut *self.registry.borrow_mut();
-        let mut failed = registry.failed_groups().0.clone();
-        failed.retain(|(topic, group), _| {
-            registry.consumers_of(topic, Some(group)).iter().all(Registration::has_ended)
-        });
-        async move {
-            for ((topic, group), member) in failed {
-                let is_looked_after = self.is_looked_after(topic, group, &member.name);
-                if timeout_at(deadline, is_looked_after).await != Ok(true) {
-                    return Err(member.error);
-                }
+    /// by the deadline.
+    pub(super) async fn check_failed_groups(&self, deadline: Instant) -> Result<(), Error> {
+        let groups = self.registry.borrow_mut().failed_groups().0.clone();
+        for ((topic, group), GroupEnds { failure, static_ids }) in groups {
+            let Some((_, error)) = failure else { continue };
+            let members_here = self.registry.borrow().consumers_of(&topic, Some(&group));
+            let is_looked_after = self.is_looked_after(topic, group, &static_ids);
+            if members_here.iter().all(Registration::has_ended)
+                && timeout_at(deadline, is_looked_after).await != Ok(true)
+            {
+                return Err(error);
             }
-            Ok(())
         }
+        Ok(())
     }
 
     /// Whether the group has a member in another process, or nothing left to do.
-    async fn is_looked_after(&self, topic: Name, group: Name, failed_member: &str) -> bool {
+    async fn is_looked_after(&self, topic: Name, group: Name, ended: &BTreeSet<String>) -> bool {
         let (reply, described) = Reply::channel();
         let describe = GroupRequest::Describe { must_exist: true, reply };
         self.backend
@@ -86,8 +78,8 @@ impl BrokerState {
             .submit(Request::Topic(topic, TopicRequest::Group(group, describe)));
         match described.await {
             Ok(group) => {
-                // A static member stays in its Kafka group after its end.
-                group.members.iter().any(|name| name != failed_member)
+                let gone = group.static_ids.iter().filter(|&id| ended.contains(id)).count();
+                group.members.len() > gone
                     || group.partitions.iter().all(|it| it.committed >= it.end)
             }
             Err(error) => matches!(error, Error::UnknownTopic { .. } | Error::UnknownGroup { .. }),

@@ -100,8 +100,6 @@ struct BrokerState {
     announced_phase: watch::Sender<BrokerPhase>,
     shutdowns: RefCell<Waiters<(), ShutdownReport>>,
     shutdown_result: OnceCell<Result<ShutdownReport, Error>>,
-    /// The number of the last untold loss that a `CaughtUp` has failed with.
-    last_loss_told: Cell<u64>,
     /// Dropped with the broker, which tells a thread of its own to end.
     keeps_thread_alive: Cell<Option<Reply<()>>>,
 }
@@ -162,7 +160,6 @@ impl Broker {
             announced_phase: watch::Sender::new(BrokerPhase::Open),
             shutdowns: RefCell::new(Waiters::new("callers waiting for this shutdown")),
             shutdown_result: OnceCell::new(),
-            last_loss_told: Cell::new(0),
             keeps_thread_alive: Cell::new(None),
         };
         Self { state: Rc::new(state) }

@@ -36,6 +36,7 @@ pub(super) struct Registration {
     pub consumer: Addr<Consumer>,
     pub topic_deleted: Fence,
     name: String,
+    static_id: Option<String>,
     has_stored_letters: Arc<AtomicBool>,
     ended: Arc<OnceLock<EndedConsumer>>,
 }
@@ -47,7 +48,7 @@ impl Registration {
 
     fn note_end_in(&self, failed: &mut FailedGroups) {
         if let Some(ended) = self.ended.get().filter(|_| !self.topic_deleted.is_raised()) {
-            failed.note_end(ended);
+            failed.note_end(ended, self.static_id.as_ref());
         }
     }
 
@@ -64,6 +65,7 @@ impl Registration {
 pub(crate) struct RegisterConsumer {
     pub target: DeadLetterTarget,
     pub name: String,
+    pub static_id: Option<String>,
     pub consumer: Addr<Consumer>,
 }
 
@@ -75,6 +77,8 @@ pub(crate) struct BackendInfo {
     pub capabilities: Capabilities,
     pub key_ledger: Arc<KeyLedger>,
     pub counters: Arc<Counters>,
+    /// `None` if the records are not in this process.
+    pub memory_total: Option<usize>,
     #[cfg_attr(not(feature = "kafka-server"), expect(dead_code))]
     pub phase: watch::Receiver<BrokerPhase>,
 }
@@ -160,7 +164,7 @@ impl BrokerState {
 
     fn register(
         &self,
-        RegisterConsumer { target, name, consumer }: RegisterConsumer,
+        RegisterConsumer { target, name, static_id, consumer }: RegisterConsumer,
         broker: Addr<Broker>,
     ) -> BrokerLink {
         self.note_consumer_change();
@@ -181,6 +185,7 @@ impl BrokerState {
             consumer,
             topic_deleted,
             name,
+            static_id,
             has_stored_letters,
             ended: ended.clone(),
         };
@@ -245,6 +250,7 @@ impl Handler<DescribeBackend> for Broker {
             capabilities: *capabilities,
             key_ledger: backend.borrow().key_ledger(),
             counters: self.state.counters.clone(),
+            memory_total: backend.borrow().memory().map(|memory| memory.total),
             phase: self.state.announced_phase.subscribe(),
         })
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use actix::prelude::*;
-use futures::future::{join, join_all};
+use futures::future::{OptionFuture, join, join_all};
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -33,16 +33,12 @@ impl BrokerState {
         let consumers = self.registry.borrow().consumers();
         let is_durable = self.capabilities.is_durable;
         let is_quiet = !is_durable && self.drain(&mut deadline).await;
-        // Beside the stop, so that a back end that does not answer takes none of the consumers' time.
-        let has_no_failed_group = self.check_failed_groups(later(deadline, GRACE));
         // Consumers that may be at work must all be told at once, to have the same time.
         let at_once = if is_quiet { ASKED_AT_ONCE } else { usize::MAX };
-        let (failure, unsaved) =
-            join(has_no_failed_group, stop_all(&consumers, at_once, deadline)).await;
+        let unsaved = stop_all(&consumers, at_once, deadline).await;
         let deadline = later(deadline, 2 * GRACE);
-        if !is_quiet {
-            let _ = timeout_at(deadline, self.flush()).await;
-        }
+        let flushed = OptionFuture::from((!is_quiet).then(|| timeout_at(deadline, self.flush())));
+        let (failure, _) = join(self.check_failed_groups(deadline), flushed).await;
         self.enter(BrokerPhase::Sealed);
         let outboxes = self.registry.borrow().outboxes();
         let closed = self.backend.borrow_mut().close(deadline);
@@ -60,10 +56,8 @@ impl BrokerState {
         }
         // The back end has nothing of theirs left and the broker refuses the rest, so this is short.
         let _ = timeout(GRACE, join_all(outboxes.iter().map(|outbox| outbox.drained()))).await;
-        match self.counters.untold_losses.latest_after(0) {
-            Some((_, loss)) => Err(loss),
-            None => Ok(ShutdownReport { backlog }),
-        }
+        self.counters.untold_losses.check()?;
+        Ok(ShutdownReport { backlog })
     }
 
     pub(super) fn when_shut_down(&self) -> Answer<ShutdownReport> {

@@ -160,8 +160,8 @@ impl<T: 'static> ConsumerBuilder<T> {
     }
 
     /// Gives the handler an `Option` of each payload, which is `None` for a
-    /// [tombstone](Publish::tombstone). Without this, a typed consumer that meets one ends with an
-    /// error, and leaves it uncommitted.
+    /// [tombstone](Publish::tombstone). Without this, the codec is given an empty value. If it refuses
+    /// that, as JSON does, the consumer ends with an error and leaves the deletion uncommitted.
     ///
     /// ```
     /// # async fn start(broker: actix::Addr<partix::Broker>, cities: partix::Topic<String>) -> Result<(), partix::Error> {
@@ -318,8 +318,12 @@ impl<T: 'static> ConsumerBuilder<T> {
 
         // What the source says before the actor runs waits in its mailbox.
         let ctx = context::<Consumer>();
-        let register =
-            RegisterConsumer { target, name: settings.name.clone(), consumer: ctx.address() };
+        let register = RegisterConsumer {
+            target,
+            name: settings.name.clone(),
+            static_id: instance.clone(),
+            consumer: ctx.address(),
+        };
         let link = broker.send(register).await??;
         let events = relay(ctx.address().recipient());
         let (name, handover) = (settings.name.clone(), settings.handover());

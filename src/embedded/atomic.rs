@@ -14,6 +14,7 @@ use crate::actor::{Counters, Reply, ask};
 use crate::backend::CommitWithOutputs;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::limits::Limits;
 use crate::model::pending::PendingBatch;
 
 /// Room in one topic, with the records that it is for. Dropping it gives the room back.
@@ -46,6 +47,7 @@ impl Drop for Reservation {
 pub(super) fn commit(
     request: CommitWithOutputs,
     topics: &BTreeMap<Name, Addr<TopicSupervisor>>,
+    limits: &Limits,
     counters: Arc<Counters>,
     reply: Reply<bool>,
 ) {
@@ -53,7 +55,7 @@ pub(super) fn commit(
     let CommitWithOutputs { topic, group, partition, fence, commit } = request;
     let (source, place, may_wait) = (find(&topic), commit.place, commit.may_wait);
     let target =
-        |(name, batch)| Ok((find(&name).ok_or_else(|| Error::unknown_topic(&name))?, name, batch));
+        |(name, batch)| Ok((find(&name).ok_or_else(|| limits.missing_topic(&name))?, name, batch));
     let targets: Result<Vec<_>, Error> = commit.outputs.into_iter().map(target).collect();
     actix::spawn(async move {
         let Some(source) = source.filter(|_| !fence.is_raised()) else {

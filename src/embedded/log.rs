@@ -22,7 +22,7 @@ const TAIL_BYTES: usize = 32 << 10;
 const TAIL_CHUNKS: usize = 128;
 
 /// Compaction packs a smaller segment together with its neighbours.
-const LEFTOVER_BYTES: usize = 16 << 10;
+const LEFTOVER_BYTES: usize = 4 << 10;
 
 #[derive(Default)]
 pub(super) struct Log {

@@ -23,6 +23,10 @@ fn headroom(total: usize, held: usize) -> usize {
     (total / 16).min(held.saturating_mul(8))
 }
 
+/// A partition takes about 2 KiB that no total counts, so there may be one for this much of the
+/// default total.
+const TOTAL_PER_PARTITION: usize = 16 << 10;
+
 /// Never reused by a broker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct TopicId(u64);
@@ -80,7 +84,12 @@ pub(super) enum MemoryRequest {
     Evict(usize, Spare),
     /// There is room for your blocked publish now.
     Retry,
+    /// Say what keeps you from freeing this many bytes for another topic's publish.
+    Explain(usize),
 }
+
+/// What keeps a topic from making room, and the group that is to blame.
+pub(super) type Obstacle = (FullOf, Option<Name>);
 
 pub(super) struct MemoryPool {
     total: usize,
@@ -100,6 +109,10 @@ pub(super) struct MemoryPool {
     /// These two have limits of their own.
     pub key_ledger: Arc<KeyLedger>,
     pub sequences: Sequences,
+    pub most_partitions: usize,
+    /// Whether a publish has been blocked since the largest topic last said what holds it.
+    wants_explanation: bool,
+    explanation: Option<(TopicId, Obstacle)>,
 }
 
 impl MemoryPool {
@@ -107,8 +120,9 @@ impl MemoryPool {
         let mut default_total = DefaultTotal::new();
         let key_ledger = KeyLedger::new(&limits.with_keys_scaled_to(default_total.most));
         let total = limits.memory.unwrap_or_else(|| default_total.look(0));
+        let most_partitions = default_total.most / TOTAL_PER_PARTITION;
         let default_total = limits.memory.is_none().then_some(default_total);
-        Self { key_ledger, default_total, ..Self::with_total(total) }
+        Self { key_ledger, default_total, most_partitions, ..Self::with_total(total) }
     }
 
     pub fn with_total(total: usize) -> Self {
@@ -125,6 +139,9 @@ impl MemoryPool {
             last_id: 0,
             key_ledger: KeyLedger::new(&Limits::default()),
             sequences: Sequences::default(),
+            most_partitions: usize::MAX,
+            wants_explanation: false,
+            explanation: None,
         }
     }
 
@@ -147,11 +164,21 @@ impl MemoryPool {
     }
 
     /// The largest of the topics that have nothing to evict, and why.
-    pub fn largest_kept(&self) -> Option<(&Name, FullOf)> {
+    pub fn largest_kept(&self) -> Option<(&Name, Obstacle)> {
+        let id = self.largest_kept_id()?;
+        let (name, usage) = self.topics.get(&id)?;
+        let explained = self.explanation.clone().filter(|(of, _)| *of == id);
+        Some((name, explained.map_or((usage.keeps, None), |(_, obstacle)| obstacle)))
+    }
+
+    fn largest_kept_id(&self) -> Option<TopicId> {
         let kinds = [Spare::Nothing, Spare::FewSuperseded, Spare::Superseded];
-        let largest = kinds.into_iter().filter_map(|it| self.topics.get(&self.largest_of(it)?));
-        let (name, usage) = largest.max_by_key(|(_, usage)| usage.bytes)?;
-        Some((name, usage.keeps))
+        let largest = kinds.into_iter().filter_map(|kind| self.largest_of(kind));
+        largest.max_by_key(|id| self.topics.get(id).map(|(_, usage)| usage.bytes))
+    }
+
+    pub fn explain(&mut self, id: TopicId, obstacle: Obstacle) {
+        self.explanation = Some((id, obstacle));
     }
 
     /// Whether a topic that now holds `held` bytes may take `more`.
@@ -197,7 +224,9 @@ impl MemoryPool {
             self.by_need.remove(&(need, id));
         }
         self.by_need.extend(new.least_need(self.total).map(|need| (need, id)));
-        self.revise_default_total(old.blocked_bytes.is_none() && new.blocked_bytes.is_some());
+        let is_newly_blocked = old.blocked_bytes.is_none() && new.blocked_bytes.is_some();
+        self.wants_explanation |= is_newly_blocked || (new.is_late && !old.is_late);
+        self.revise_default_total(is_newly_blocked);
     }
 
     /// A publish that is newly blocked has it revised too, since the process may have shrunk.
@@ -218,7 +247,8 @@ impl MemoryPool {
         if self.asked.is_some() {
             return None;
         }
-        let (id, request) = self.make_room().or_else(|| self.last_resort())?;
+        let (id, request) =
+            self.make_room().or_else(|| self.last_resort()).or_else(|| self.ask_why())?;
         self.asked = Some(id);
         Some((id, request))
     }
@@ -249,6 +279,17 @@ impl MemoryPool {
         let id = self.largest_of(Spare::FewSuperseded)?;
         let shortfall = self.used.saturating_add(*need).saturating_sub(self.total);
         Some((id, MemoryRequest::Evict(shortfall, Spare::FewSuperseded)))
+    }
+
+    /// Finding the group takes a search, so a topic does it only when another's refusal may name it.
+    fn ask_why(&mut self) -> Option<(TopicId, MemoryRequest)> {
+        let &(need, blocked) = self.by_need.first().filter(|_| self.wants_explanation)?;
+        self.wants_explanation = false;
+        let id = self.largest_kept_id().filter(|&id| id != blocked)?;
+        Some((
+            id,
+            MemoryRequest::Explain(self.used.saturating_add(need).saturating_sub(self.total)),
+        ))
     }
 
     fn largest_of(&self, spare: Spare) -> Option<TopicId> {

@@ -53,6 +53,9 @@ pub(crate) struct Embedded {
     topics: BTreeMap<Name, Addr<TopicSupervisor>>,
     /// Those that were made with `keep_forever`, which a topic's description does not say.
     kept_forever: BTreeSet<Name>,
+    /// Each topic's count, and their sum.
+    partitions: BTreeMap<Name, usize>,
+    all_partitions: usize,
     limits: Limits,
     memory: Rc<SharedMemory>,
     counters: Arc<Counters>,
@@ -68,6 +71,8 @@ impl Embedded {
     pub fn new(limits: Limits, counters: Arc<Counters>, arbiters: Vec<Arbiter>) -> Self {
         Self {
             topics: BTreeMap::new(),
+            partitions: BTreeMap::new(),
+            all_partitions: 0,
             kept_forever: BTreeSet::new(),
             memory: SharedMemory::new(MemoryPool::new(&limits)),
             limits,
@@ -100,6 +105,9 @@ impl Embedded {
 
     fn launch(&mut self, spec: CreateTopic) -> Result<(), Error> {
         within("the number of topics", self.topics.len() + 1, 0..=self.limits.topics)?;
+        let partitions = self.all_partitions + spec.partitions as usize;
+        let most = self.memory.pool.borrow().most_partitions;
+        within("the number of partitions in all topics", partitions, 0..=most)?;
         if let Err(error) = check_kafka_name(&spec.topic)
             && !std::mem::replace(&mut self.has_warned_of_name, true)
         {
@@ -107,6 +115,8 @@ impl Embedded {
         }
         let arbiters = (0..spec.partitions).map(|_| self.choose_arbiter()).collect();
         tracing::info!(topic = spec.topic.as_str(), partitions = spec.partitions, "topic created");
+        self.partitions.insert(spec.topic.clone(), spec.partitions as usize);
+        self.all_partitions = partitions;
         self.kept_forever.extend(spec.keeps_forever.then(|| spec.topic.clone()));
         let (name, memory, counters) =
             (spec.topic.clone(), self.memory.clone(), self.counters.clone());
@@ -124,6 +134,7 @@ impl Embedded {
     fn delete(&mut self, name: &str) -> Result<(), Error> {
         let topic = self.topics.remove(name).ok_or_else(|| Error::unknown_topic(name))?;
         self.kept_forever.remove(name);
+        self.all_partitions -= self.partitions.remove(name).unwrap_or(0);
         topic.do_send(Close::to(&topic, Error::unknown_topic(name)));
         tracing::info!(topic = name, "topic deleted");
         Ok(())
@@ -147,7 +158,7 @@ impl Backend for Embedded {
             _ if self.is_closed => request.fail(Error::Closed),
             Request::Topic(name, request) => match self.topics.get(&name) {
                 Some(topic) => topic.do_send(TopicCommand::Request(request)),
-                None => request.fail(Error::unknown_topic(&name)),
+                None => request.fail(self.limits.missing_topic(&name)),
             },
             Request::CreateTopic(spec, reply) => self.create(spec, reply),
             Request::DeleteTopic(name, reply) => reply.send(self.delete(&name)),
@@ -155,7 +166,7 @@ impl Backend for Embedded {
                 reply.send(Ok(self.topics.keys().map(Name::to_string).collect()));
             }
             Request::CommitWithOutputs(request, reply) => {
-                atomic::commit(*request, &self.topics, self.counters.clone(), reply)
+                atomic::commit(*request, &self.topics, &self.limits, self.counters.clone(), reply)
             }
             Request::Survey(reply) => {
                 reply.when(survey(self.topics.values().cloned().collect()).map(Ok))

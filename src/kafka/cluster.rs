@@ -202,7 +202,7 @@ impl Cluster {
         action: Action<'_>,
         incarnation: Option<u64>,
     ) -> Result<Arc<TopicLayout>, Error> {
-        check_kafka_name(action.topic).map_err(|_| Error::unknown_topic(action.topic))?;
+        check_kafka_name(action.topic).map_err(|_| Error::impossible_topic(action.topic))?;
         let is_wanted =
             |it: &TopicLayout| incarnation.is_none_or(|it_is| it_is == it.incarnation());
         let (asked, metadata) = self.metadata(wanted(action.topic)).await?;

@@ -21,7 +21,7 @@ pub(super) struct GroupDescription {
 
 pub(super) struct MemberDescription {
     pub name: Name,
-    instance: Option<Name>,
+    pub instance: Option<Name>,
     /// `None` during a classic rebalance, when the coordinator withholds it.
     topics: Option<Vec<Name>>,
     assignment: Vec<TopicPartitions>,

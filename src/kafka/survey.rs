@@ -100,6 +100,10 @@ pub(super) fn group_info(
         topic: topic.into(),
         group: group.into(),
         members: description.members_on(topic).map(|member| member.name.to_string()).collect(),
+        static_ids: description
+            .members_on(topic)
+            .filter_map(|it| Some(it.instance.as_ref()?.to_string()))
+            .collect(),
         partitions: (0..).zip(committed.iter().zip(bounds).zip(owners)).map(cursor).collect(),
     }
 }

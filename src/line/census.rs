@@ -66,6 +66,11 @@ impl Census {
         Ok(())
     }
 
+    /// Whether the next line on the partition's connection may yet be the answer to the question.
+    pub fn awaits_answer(&self, partition: u32) -> bool {
+        partition == 0 && self.question.get() == Question::Unanswered { has_broken: false }
+    }
+
     /// A server that serves a fetch has passed over the question for good.
     pub fn note_served(&self, partition: u32) {
         if partition == 0 {

@@ -95,6 +95,7 @@ pub(super) struct Returned {
     pub link: Option<SendWrapper<Link>>,
     pub saved: u64,
     pub has_served: bool,
+    pub has_committed: bool,
     pub why: ReturnReason,
 }
 
@@ -265,7 +266,12 @@ impl Handler<Returned> for Connection {
     type Result = ();
 
     fn handle(&mut self, returned: Returned, ctx: &mut Context<Self>) {
-        let Returned { partition, link, saved, has_served, why } = returned;
+        let Returned { partition, link, saved, has_served, has_committed, why } = returned;
+        let is_empty_at_once = matches!(why, ReturnReason::Empty) && !has_committed;
+        if is_empty_at_once && self.census.awaits_answer(partition) {
+            let doubt = "EMPTY may have been the late answer to PARTITIONS".into();
+            return self.recover(partition, LinkFault::Broken(doubt), ctx);
+        }
         if has_served {
             self.census.note_served(partition);
             let state = &mut self.partitions[partition as usize];

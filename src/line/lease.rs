@@ -39,6 +39,7 @@ pub(super) struct LineLease {
     /// The last catch-up round that began before the fetch under way, and the last one answered.
     round: (u64, u64),
     has_served: bool,
+    has_committed: bool,
     why: ReturnReason,
 }
 
@@ -62,6 +63,7 @@ impl LineLease {
             empties: 0,
             round: (0, 0),
             has_served: false,
+            has_committed: false,
             why: ReturnReason::Released,
         }
     }
@@ -153,7 +155,7 @@ impl Lease for LineLease {
         let fault = match ready!(link.poll_ask(cx, request)) {
             Ok(line) if matches!(LineReply::parse(line), Some(LineReply::Ok)) => {
                 count(&self.counts.committed);
-                (self.saved, self.has_served) = (offset, true);
+                (self.saved, self.has_served, self.has_committed) = (offset, true, true);
                 return Poll::Ready(Ok(()));
             }
             Ok(line) => LinkFault::from_line(request, line),
@@ -172,6 +174,7 @@ impl Drop for LineLease {
             link: self.link.take().map(SendWrapper::new),
             saved: self.saved,
             has_served: self.has_served,
+            has_committed: self.has_committed,
             why: std::mem::replace(&mut self.why, ReturnReason::Released),
         });
     }

@@ -30,7 +30,7 @@ replies! {
 ///
 /// - A consumer has failed, and no other member of its group has taken over what it left. The reply
 ///   is that consumer's error.
-/// - Since the last such reply, records were lost whose publisher has not heard of it, as with
+/// - Records were lost whose publisher has not heard of it, as with
 ///   `do_send` or a producer that was not flushed. The reply is [`Error::Unavailable`].
 /// - A [`Shutdown`] has left records unhandled.
 ///

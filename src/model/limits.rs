@@ -186,6 +186,14 @@ impl Limits {
         printable("topic name", name)
     }
 
+    /// The error for a name that no topic has.
+    pub(crate) fn missing_topic(&self, name: &str) -> Error {
+        match self.check_topic_name(name) {
+            Ok(()) => Error::unknown_topic(name),
+            Err(_) => Error::impossible_topic(name),
+        }
+    }
+
     pub(crate) fn check_group_name(&self, name: &str) -> Result<(), Error> {
         let most = self.name_chars.max(255);
         within("the length of the group name", name.chars().count(), 1..=most)?;

@@ -72,6 +72,8 @@ pub struct GroupInfo {
     pub members: Vec<String>,
     /// Where it stands on each partition, in order.
     pub partitions: Vec<CursorInfo>,
+    /// The ids of those of its members that are static ones in Kafka.
+    pub(crate) static_ids: Vec<String>,
 }
 
 impl GroupInfo {

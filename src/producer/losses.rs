@@ -3,7 +3,8 @@
 //! A flush covers all that was enqueued before it, by anyone. So a loss fails every flush until one
 //! has reported it and the producer is given a record again, which is how a caller says that it
 //! has dealt with the loss. Others who share the producer may do that first, so each caller whose
-//! own record was lost has a note of its own, under the same rule.
+//! own record was lost has a note of its own, under the same rule. Only that caller can send the
+//! record again, so the loss counts as untold until it has heard.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use crate::actor::{Caller, Counters, Untold};
 use crate::model::Name;
 use crate::model::error::{Error, Trouble};
 
-/// A caller that has ended leaves its note behind, so only this many of the latest are kept.
+/// A caller that has ended leaves its notes behind, so only this many of the latest are kept.
 const MOST_NOTES: usize = 100_000;
 
 /// A caller, on one clone of the producer.
@@ -22,11 +23,22 @@ pub(super) struct Sender {
     pub caller: Caller,
 }
 
+/// Whom a note is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Addressee {
+    Sender(Sender),
+    /// The sender's caller, which may flush on another clone.
+    Caller(Caller),
+    Anyone,
+}
+
 struct Note {
     /// Counts the producer's losses, from 1.
     number: u64,
     error: Arc<Error>,
     told: Told,
+    /// Only for a sender.
+    untold: Option<Untold>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,26 +51,30 @@ enum Told {
 pub(super) struct Losses {
     topic: Name,
     counters: Arc<Counters>,
-    /// The latest loss, until it is dealt with.
-    open: Option<Note>,
-    by_sender: HashMap<Sender, Note>,
-    /// The notes of `by_sender` by age, among others that are gone.
-    oldest_first: VecDeque<(u64, Sender)>,
+    notes: HashMap<Addressee, Note>,
+    /// The notes by age, among others that are gone.
+    oldest_first: VecDeque<(u64, Addressee)>,
     latest: Option<(u64, Arc<Error>)>,
-    untold: Option<Untold>,
+}
+
+impl Sender {
+    /// The notes that concern it, its own first.
+    fn addressees(self) -> [Addressee; 3] {
+        [Addressee::Sender(self), Addressee::Caller(self.caller), Addressee::Anyone]
+    }
+}
+
+impl Note {
+    fn tell(&mut self, how: Told) -> Arc<Error> {
+        self.told = how;
+        self.untold.take().into_iter().for_each(Untold::told);
+        self.error.clone()
+    }
 }
 
 impl Losses {
     pub fn new(topic: Name, counters: Arc<Counters>) -> Self {
-        Self {
-            topic,
-            counters,
-            open: None,
-            by_sender: HashMap::new(),
-            oldest_first: VecDeque::new(),
-            latest: None,
-            untold: None,
-        }
+        Self { topic, counters, notes: HashMap::new(), oldest_first: VecDeque::new(), latest: None }
     }
 
     /// How many there have been.
@@ -68,92 +84,81 @@ impl Losses {
 
     /// With no sender, the records were those of `send`, which tells its caller itself.
     pub fn note(&mut self, error: &Error, senders: impl IntoIterator<Item = Sender>) {
-        let mut senders = senders.into_iter().peekable();
-        if senders.peek().is_none() {
-            return;
-        }
-        let (number, shared) = (self.count() + 1, Arc::new(error.clone()));
-        let note = || Note { number, error: shared.clone(), told: Told::Not };
-        for sender in senders {
-            self.by_sender.insert(sender, note());
-            self.oldest_first.push_back((number, sender));
+        let (number, error) = (self.count() + 1, Arc::new(error.clone()));
+        for addressee in senders.into_iter().flat_map(Sender::addressees) {
+            let is_sender = matches!(addressee, Addressee::Sender(_));
+            let untold =
+                is_sender.then(|| Untold::note(&self.counters, &self.topic, error.clone()));
+            let note = Note { number, error: error.clone(), told: Told::Not, untold };
+            // The new note stands for the one before it too.
+            let earlier = self.notes.insert(addressee, note).and_then(|earlier| earlier.untold);
+            earlier.into_iter().for_each(Untold::told);
+            self.oldest_first.push_back((number, addressee));
             self.forget_beyond_limit();
+            self.latest = Some((number, error.clone()));
         }
-        self.open = Some(note());
-        self.latest = Some((number, shared));
-        self.tell_somebody();
-        self.untold = Some(Untold::note(&self.counters, &self.topic, error));
     }
 
     /// Whether an enqueue has nothing to report or to clear.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.open.is_none() && self.by_sender.is_empty()
+        self.notes.is_empty()
     }
 
     /// Fails once for each loss, so that no later record overtakes the lost ones unnoticed.
     #[cold]
     pub fn check_enqueue(&mut self, sender: Sender) -> Result<(), Error> {
-        let tell = |note: Option<&mut Note>| {
-            let note = note.filter(|note| note.told == Told::Not)?;
-            note.told = Told::ByEnqueue;
-            Some(note.error.clone())
-        };
-        let (own, anyones) = (tell(self.by_sender.get_mut(&sender)), tell(self.open.as_mut()));
-        self.report(own, anyones)
+        let [own, callers, anyones] = sender.addressees().map(|addressee| {
+            let note = self.notes.get_mut(&addressee).filter(|note| note.told == Told::Not)?;
+            Some(note.tell(Told::ByEnqueue))
+        });
+        report(own, callers.or(anyones))
     }
 
     /// The sender has queued a record, so it has dealt with what a flush told it.
     #[cold]
     pub fn go_on(&mut self, sender: Sender) {
-        self.open.take_if(|note| note.told == Told::ByFlush);
-        if self.by_sender.get(&sender).is_some_and(|note| note.told == Told::ByFlush) {
-            self.by_sender.remove(&sender);
+        for addressee in sender.addressees() {
+            if self.notes.get(&addressee).is_some_and(|note| note.told == Told::ByFlush) {
+                self.notes.remove(&addressee);
+            }
         }
     }
 
     /// `count_before` is the count of losses when the flush began.
     pub fn check_flush(&mut self, sender: Sender, count_before: u64) -> Result<(), Error> {
-        let tell = |note: &mut Note| {
-            note.told = Told::ByFlush;
-            note.error.clone()
-        };
-        let own = self.by_sender.get_mut(&sender).map(tell);
+        let [own, callers, anyones] = sender.addressees().map(|addressee| {
+            let note = self.notes.get_mut(&addressee)?;
+            // A record that was refused is not sent again, and a handler that enqueues nothing
+            // would wait for ever for someone who does.
+            let is_told_once = note.error.trouble() == Trouble::Record
+                || (addressee == Addressee::Anyone && sender.caller.is_handler_call());
+            (note.told != Told::ByFlush || !is_told_once).then(|| note.tell(Told::ByFlush))
+        });
         let meanwhile = self.latest.clone().filter(|(number, _)| *number > count_before);
-        let anyones = self.open.as_mut().map(tell).or(meanwhile.map(|(_, error)| error));
-        self.report(own, anyones)
-    }
-
-    fn report(
-        &mut self,
-        own: Option<Arc<Error>>,
-        anyones: Option<Arc<Error>>,
-    ) -> Result<(), Error> {
-        let error = match (own, anyones) {
-            (None, None) => return Ok(()),
-            (Some(own), _) => Error::clone(&own),
-            // As it is, it would count against the record that this caller is handling.
-            (None, Some(others)) if others.trouble() == Trouble::Record => {
-                let reason = format!("another caller's record was not stored: {others}");
-                Error::Unavailable { reason }
-            }
-            (None, Some(others)) => Error::clone(&others),
-        };
-        self.tell_somebody();
-        Err(error)
-    }
-
-    fn tell_somebody(&mut self) {
-        self.untold.take().into_iter().for_each(Untold::told);
+        report(own, callers.or(anyones).or(meanwhile.map(|(_, error)| error)))
     }
 
     fn forget_beyond_limit(&mut self) {
         if self.oldest_first.len() > MOST_NOTES
-            && let Some((number, sender)) = self.oldest_first.pop_front()
-            && self.by_sender.get(&sender).is_some_and(|note| note.number == number)
+            && let Some((number, addressee)) = self.oldest_first.pop_front()
+            && addressee != Addressee::Anyone
+            && self.notes.get(&addressee).is_some_and(|note| note.number == number)
         {
-            self.by_sender.remove(&sender);
+            self.notes.remove(&addressee);
         }
+    }
+}
+
+fn report(own: Option<Arc<Error>>, others: Option<Arc<Error>>) -> Result<(), Error> {
+    match (own, others) {
+        (None, None) => Ok(()),
+        // As it is, it would count against the record that this caller is handling.
+        (None, Some(others)) if others.trouble() == Trouble::Record => {
+            let reason = format!("another caller's record was not stored: {others}");
+            Err(Error::Unavailable { reason })
+        }
+        (Some(error), _) | (None, Some(error)) => Err(Error::clone(&error)),
     }
 }
 
@@ -161,37 +166,35 @@ impl Losses {
 mod tests {
     use super::*;
 
-    fn sender(clone: u64) -> Sender {
-        Sender { clone, caller: Caller::current() }
+    const LOST: Result<(), Error> = Err(Error::Timeout);
+
+    fn sender(number: u64) -> Sender {
+        let _call = Caller::enter_call(number);
+        Sender { clone: 0, caller: Caller::current() }
     }
 
     #[test]
-    fn a_loss_fails_its_senders_flush_although_another_has_dealt_with_it() {
-        let (mut losses, [a, b, c]) =
-            (Losses::new("t".into(), Arc::default()), [1, 2, 3].map(sender));
+    fn a_loss_is_its_senders_to_hear_although_another_has_dealt_with_it() {
+        let (counters, [a, b, c]) = (Arc::<Counters>::default(), [1, 2, 3].map(sender));
+        let mut losses = Losses::new("t".into(), counters.clone());
         losses.note(&Error::Timeout, [a, b]);
-        assert_eq!(
-            [losses.check_flush(a, 1), losses.check_flush(c, 1)],
-            [const { Err(Error::Timeout) }; 2]
-        );
+        assert_eq!([losses.check_flush(a, 1), losses.check_flush(a, 1)], [LOST, LOST]);
         losses.go_on(a);
         assert_eq!([losses.check_flush(a, 1), losses.check_flush(c, 1)], [Ok(()), Ok(())]);
-        assert_eq!(losses.check_flush(c, 0), Err(Error::Timeout));
+        assert_eq!(losses.check_flush(c, 0), LOST);
+        assert!(counters.untold_losses.check().is_err());
 
-        assert_eq!(
-            [losses.check_enqueue(b), losses.check_enqueue(b)],
-            [Err(Error::Timeout), Ok(())]
-        );
+        assert_eq!([losses.check_enqueue(b), losses.check_enqueue(b)], [LOST, Ok(())]);
         losses.go_on(b);
-        assert_eq!(losses.check_flush(b, 1), Err(Error::Timeout));
+        assert_eq!(losses.check_flush(b, 1), LOST);
         losses.go_on(b);
-        assert!(losses.is_empty());
+        assert!(losses.is_empty() && counters.untold_losses.check().is_ok());
     }
 
     #[test]
     fn the_notes_of_callers_that_never_return_are_bounded() {
         let mut losses = Losses::new("t".into(), Arc::default());
-        losses.note(&Error::Timeout, (0..MOST_NOTES as u64 + 10).map(sender));
-        assert_eq!((losses.by_sender.len(), losses.oldest_first.len()), (MOST_NOTES, MOST_NOTES));
+        losses.note(&Error::Timeout, (0..MOST_NOTES as u64).map(sender));
+        assert!(losses.notes.len() <= MOST_NOTES && losses.oldest_first.len() == MOST_NOTES);
     }
 }

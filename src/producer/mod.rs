@@ -3,6 +3,7 @@
 mod losses;
 mod outbox;
 mod queue;
+mod sizes;
 
 use std::fmt;
 use std::sync::Arc;
@@ -106,9 +107,9 @@ impl<T: 'static> Producer<T> {
     /// Waits until everything enqueued so far is stored, on any clone, and fails if some of it was not.
     ///
     /// Flushes go on failing until the producer is given a record again, as when the caller sends
-    /// the lost ones once more. Each task, handler call and clone that lost a record of its own is
-    /// told so by its next flush, whatever the others have done meanwhile. Futures that you join
-    /// within one task count as one caller, unless each has a clone.
+    /// the lost ones once more. A caller that lost a record of its own is told so by its next
+    /// flush, whatever the others have done meanwhile. Each task, each handler call and each clone is
+    /// a caller.
     pub async fn flush(&self) -> Result<(), Error> {
         self.outbox.flush(self.sender()).await
     }

@@ -14,31 +14,15 @@ use tokio::sync::Notify;
 
 use super::losses::{Losses, Sender};
 use super::queue::{BatchResult, ProducerQueue, ResultListener};
+use super::sizes::Sizes;
 use crate::backend::{BackendClient, TopicRequest};
 use crate::broker::{BackendInfo, Outbox};
 use crate::model::Name;
 use crate::model::chunk::RecordParts;
 use crate::model::error::Error;
-use crate::model::limits::Limits;
 use crate::model::partitioner::Partitioner;
 use crate::model::pending::PendingBatch;
 use crate::model::report::TopicInfo;
-
-/// What a producer queues, and the most in one batch. Both shrink for a small topic.
-const QUEUE_BYTES: usize = 1 << 20;
-const BATCH_BYTES: usize = 128 << 10;
-
-/// A batch costs a few microseconds whatever its size, so the queue grows to give each partition this
-/// much. It stops at twice its size, beyond which the processor's cache loses more than that gains.
-const PARTITION_BYTES: usize = 32 << 10;
-
-/// Queue and batch grow only in a topic this many times as large as they become, where those of
-/// several producers can still wait for room.
-const GROWN_QUEUE_DIVISOR: usize = 128;
-const GROWN_BATCH_DIVISOR: usize = 1024;
-
-/// With this, eight partitions' even shares of the queue each leave as one batch.
-const GROWN_BATCH_BYTES: usize = 192 << 10;
 
 pub(super) struct ProducerOutbox {
     pub topic: Name,
@@ -50,6 +34,7 @@ pub(super) struct ProducerOutbox {
     room_made: Notify,
     state: Mutex<OutboxState>,
     pump: AtomicWaker,
+    _sizes: Sizes,
 }
 
 struct OutboxState {
@@ -95,34 +80,15 @@ impl Drop for WaitingCaller<'_> {
     }
 }
 
-/// The bytes of the queue and of a batch, for a topic in this process's memory.
-fn local_sizes(topic: &TopicInfo, limits: &Limits) -> (usize, usize) {
-    let capacity = topic.budget.into_iter().chain(limits.memory).min().unwrap_or(usize::MAX);
-    let share = (capacity / 8).max(1);
-    let wanted = PARTITION_BYTES.saturating_mul(topic.partitions.len());
-    let queue = wanted.min(capacity / GROWN_QUEUE_DIVISOR).clamp(QUEUE_BYTES, 2 * QUEUE_BYTES);
-    let batch = (capacity / GROWN_BATCH_DIVISOR).clamp(BATCH_BYTES, GROWN_BATCH_BYTES);
-    // A batch must fit the room that a full compacted topic keeps for tombstones, and that a full
-    // broker keeps for handlers.
-    let in_topic = if topic.is_compacted == Some(true) { share.div_ceil(8) } else { share };
-    let in_total = limits.memory.map_or(usize::MAX, |total| total / 16);
-    (queue.min(share), batch.min(in_topic).min(in_total))
-}
-
 impl ProducerOutbox {
     pub fn new(topic: &TopicInfo, backend: &BackendInfo) -> Self {
-        let BackendInfo { limits, capabilities, counters, .. } = backend;
         let partitions = topic.partitions.len() as u32;
-        let (queue_bytes, batch_bytes) = if capabilities.is_remote {
-            (4 * QUEUE_BYTES, QUEUE_BYTES)
-        } else {
-            local_sizes(topic, limits)
-        };
+        let sizes = Sizes::take(topic, backend);
         let state = OutboxState {
-            queue: ProducerQueue::new(partitions, batch_bytes, queue_bytes),
+            queue: ProducerQueue::new(partitions, sizes.batch_bytes, sizes.queue_bytes),
             // Short-lived producers would otherwise all begin with partition 0.
             partitioner: Partitioner::new(partitions, fastrand::u32(..)),
-            losses: Losses::new(Name::new(&topic.name), counters.clone()),
+            losses: Losses::new(Name::new(&topic.name), backend.counters.clone()),
             is_closed: false,
         };
         Self {
@@ -134,6 +100,7 @@ impl ProducerOutbox {
             room_made: Notify::new(),
             state: Mutex::new(state),
             pump: AtomicWaker::new(),
+            _sizes: sizes,
         }
     }
 

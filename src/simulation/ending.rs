@@ -63,10 +63,12 @@ impl Scenario {
     async fn redrive_all(&self) -> Result<(), Error> {
         let (world, redrive) = (&self.world, Redrive::new(TOPIC, GROUP));
         let all = async {
-            // This waits for a redrive that is still under way. The first may tell of unawaited
+            // This waits for a redrive that is still under way. It may then tell of unawaited
             // publishes that were refused.
-            let _ = world.broker.send(CaughtUp).await?;
-            world.broker.send(CaughtUp).await??;
+            match world.broker.send(CaughtUp).await? {
+                Ok(()) | Err(Error::Unavailable { .. }) => {}
+                Err(error) => return Err(error),
+            }
             world.broker.send(redrive.clone()).await??;
             world.broker.send(redrive).await?
         };

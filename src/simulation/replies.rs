@@ -35,10 +35,10 @@ struct Fate {
     is_stored: bool,
     /// It was acknowledged, or given up on and so kept as a dead letter.
     is_finished: bool,
-    /// An error that may be about it has come from its producer; from a flush of that; from `CaughtUp`.
+    /// The caller that enqueued it has since had an error from the producer.
     is_reported: bool,
+    /// Anyone's flush of its producer has failed since.
     has_failed_a_flush: bool,
-    has_failed_a_wait: bool,
 }
 
 /// A producer, with all that it was given.
@@ -139,6 +139,7 @@ impl Run {
 
     /// One task, which publishes in one way.
     async fn call(self: Rc<Self>, shared: Outlet) {
+        let mut on_shared = Vec::new();
         for _ in 0..fastrand::u8(1..4) {
             sleep(a_while(300)).await;
             match fastrand::u8(..10) {
@@ -146,13 +147,14 @@ impl Run {
                 1 => self.publish_unawaited(),
                 2 => {
                     let Ok(own) = self.open_outlet().await else { return };
-                    self.enqueue_and_flush(&own).await;
+                    self.enqueue_and_flush(&own, &mut Vec::new()).await;
                 }
                 3 | 4 => {
                     let producer = Rc::new(Producer::clone(&shared.producer));
-                    self.enqueue_and_flush(&Outlet { producer, ..shared.clone() }).await;
+                    self.enqueue_and_flush(&Outlet { producer, ..shared.clone() }, &mut Vec::new())
+                        .await;
                 }
-                _ => self.enqueue_and_flush(&shared).await,
+                _ => self.enqueue_and_flush(&shared, &mut on_shared).await,
             }
         }
     }
@@ -177,8 +179,12 @@ impl Run {
         self.broker.do_send(Publish::new(TOPIC, value));
     }
 
-    async fn enqueue_and_flush(&self, Outlet { producer, enqueued }: &Outlet) {
-        let mut own = Vec::new();
+    /// `own` is what this caller has enqueued on this clone since it last flushed it.
+    async fn enqueue_and_flush(
+        &self,
+        Outlet { producer, enqueued }: &Outlet,
+        own: &mut Vec<Number>,
+    ) {
         for _ in 0..fastrand::u8(..4) {
             let (record, value) = self.new_record();
             if producer.enqueue(value).await.is_ok() {
@@ -187,7 +193,7 @@ impl Run {
                 enqueued.borrow_mut().push(record);
             } else {
                 self.note("failed enqueue");
-                self.mark(&enqueued.borrow(), |fate| fate.is_reported = true);
+                self.mark(own, |fate| fate.is_reported = true);
             }
             if chance(50) {
                 sleep(a_while(200)).await;
@@ -196,15 +202,14 @@ impl Run {
         if chance(25) {
             return;
         }
-        let everyones = enqueued.borrow().clone();
+        let (own, everyones) = (std::mem::take(own), enqueued.borrow().clone());
         if producer.flush().await.is_ok() {
             self.require_stored("its caller's flush", &own, |_| false).await;
             self.require_stored("a flush", &everyones, |fate| fate.has_failed_a_flush).await;
         } else {
             self.note("failed flush");
-            self.mark(&enqueued.borrow(), |it| {
-                (it.is_reported, it.has_failed_a_flush) = (true, true)
-            });
+            self.mark(&own, |fate| fate.is_reported = true);
+            self.mark(&enqueued.borrow(), |fate| fate.has_failed_a_flush = true);
         }
     }
 
@@ -218,15 +223,10 @@ impl Run {
             Ok(()) => {
                 self.note("caught up");
                 self.require("CaughtUp", &stored, |fate| fate.is_finished);
-                self.require("CaughtUp", &accepted, |fate| {
-                    fate.is_finished || fate.is_reported || fate.has_failed_a_wait
-                });
+                self.require("CaughtUp", &accepted, |fate| fate.is_finished || fate.is_reported);
             }
             Err(Error::Handler { .. }) => self.note("not caught up: a consumer failed"),
-            Err(Error::Unavailable { .. }) => {
-                self.note("not caught up: records were lost");
-                self.mark(&self.accepted(), |fate| fate.has_failed_a_wait = true);
-            }
+            Err(Error::Unavailable { .. }) => self.note("not caught up: records were lost"),
             Err(error) => return Err(error),
         }
         Ok(())

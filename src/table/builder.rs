@@ -154,7 +154,7 @@ fn check_history(info: &TopicInfo, needs: Needs) -> Result<bool, Error> {
     if let Some(age) = info.max_age {
         return refuse(format!(
             "drops its records after {age:?}, and no table of it could be opened from then on; \
-             create it with keep_forever() or compact()"
+             create it with keep_forever() or compact(), or on Kafka set its retention.ms to -1"
         ));
     }
     match (needs, info.is_compacted) {

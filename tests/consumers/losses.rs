@@ -5,12 +5,12 @@ use std::rc::Rc;
 use actix::{Actor, Addr};
 use futures::join;
 use partix::{
-    Broker, CaughtUp, Consumer, CreateTopic, Delivery, Error, Fault, Fetch, InjectFault, Producer,
-    Publish, PublishBatch, Shutdown,
+    Broker, CaughtUp, Consumer, CreateTopic, Delivery, Error, Fault, Fetch, InjectFault, NewRecord,
+    Producer, Publish, PublishBatch, Shutdown,
 };
 
 use crate::common::{Gate, PATIENCE, values};
-use crate::fixture::{SECOND, settle};
+use crate::fixture::{Fixture, SECOND, ask, settle};
 
 /// The next publish to "t" fails.
 async fn failing() -> Result<(Addr<Broker>, Producer), Error> {
@@ -102,7 +102,7 @@ async fn the_broker_tells_of_what_a_dropped_producer_lost() -> Result<(), Error>
     drop(producer);
     settle().await;
     assert_names_the_loss(broker.send(CaughtUp).await?);
-    broker.send(CaughtUp).await??;
+    assert_names_the_loss(broker.send(CaughtUp).await?);
     assert_names_the_loss(broker.send(Shutdown::within(PATIENCE)).await?);
     Ok(())
 }
@@ -113,7 +113,46 @@ async fn the_broker_tells_of_a_publish_that_nobody_awaited() -> Result<(), Error
     broker.do_send(Publish::new("t", "a"));
     assert_names_the_loss(broker.send(CaughtUp).await?);
     broker.do_send(PublishBatch::new("t", ["b"]).partition(7));
+    let error = broker.send(Shutdown::within(PATIENCE)).await?.unwrap_err();
+    assert!(error.to_string().contains("no partition 7"), "{error}");
+    Ok(())
+}
+
+#[actix::test]
+async fn a_loss_that_only_another_call_has_heard_of_is_still_untold() -> Result<(), Error> {
+    let (broker, producer) = failing().await?;
+    broker.send(CreateTopic::new("in", 1)).await??;
+    broker.send(PublishBatch::new("in", ["a", "b"])).await??;
+    let forward = move |delivery: Delivery| {
+        let producer = producer.clone();
+        async move {
+            settle().await;
+            Ok(producer.enqueue(delivery.value()).await?)
+        }
+    };
+    Consumer::builder(&broker, "in", "g").start(forward).await?;
     assert_names_the_loss(broker.send(CaughtUp).await?);
-    assert_names_the_loss(broker.send(Shutdown::within(PATIENCE)).await?);
+    assert_eq!(values(&broker.send(Fetch::new("t", 0, 0, 10)).await??), ["b"]);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_record_that_is_refused_holds_up_no_later_call_that_only_flushes() -> Result<(), Error> {
+    let f = Fixture::filled(3).await;
+    f.broker.send(CreateTopic::new("t", 1)).await??;
+    f.broker.send(Publish::new("t", "first").idempotency_key("req")).await??;
+    let producer = Rc::new(Producer::open(&f.broker, "t").await?);
+    let forward = move |delivery: Delivery| {
+        let producer = producer.clone();
+        async move {
+            if delivery.offset() == 0 {
+                producer.enqueue(NewRecord::new("second").idempotency_key("req")).await?;
+            }
+            Ok(producer.flush().await?)
+        }
+    };
+    f.consumer().start(forward).await?;
+    ask(&f.broker, CaughtUp).await?;
+    assert_eq!((f.dead().await, f.committed().await), (vec![0], 3));
     Ok(())
 }

@@ -155,3 +155,14 @@ async fn one_removed_key_gives_its_room_to_another_topic_before_that_is_refused(
     broker.send(Publish::tombstone("t", "large")).await??;
     large().await?.map(drop)
 }
+
+#[actix::test]
+async fn a_refusal_names_the_group_that_keeps_another_topic_full() -> Result<(), Error> {
+    let [_, broker] = brokers(|topic| topic).await?;
+    broker.send(RegisterGroup::new("t", "idle")).await??;
+    broker.send(CreateTopic::new("other", 1)).await??;
+    fill(&broker, update).await;
+    let (_, error) = fill(&broker, |_| Publish::new("other", [0; 100])).await;
+    assert!(error.to_string().contains(r#"topic "t" holds the most, and group "idle""#), "{error}");
+    Ok(())
+}

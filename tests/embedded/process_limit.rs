@@ -96,3 +96,29 @@ fn idempotency_keys_are_limited_to_what_fits_beside_full_topics() {
         fill(&broker).await.map(drop)
     });
 }
+
+#[test]
+fn many_producers_get_full_and_many_partitions_a_refusal() {
+    under_limits(&[512], async {
+        tokio::time::pause();
+        let broker = Broker::default().start();
+        let create = async |name: String| broker.send(CreateTopic::new(name, 100)).await?;
+        create("t".into()).await?;
+        let produce = async |_| {
+            let producer = partix::Producer::open(&broker, "t").await.unwrap();
+            loop {
+                if let Err(error) = producer.enqueue(&[0; 10_000]).await {
+                    return matches!(error, Error::Full { .. });
+                }
+            }
+        };
+        assert!(!futures::future::join_all((0..400).map(produce)).await.contains(&false));
+        for number in 0..10_000 {
+            if let Err(error) = create(number.to_string()).await {
+                assert!(error.to_string().contains("partitions in all topics"), "{error}");
+                return Ok(());
+            }
+        }
+        panic!("no topic was refused");
+    });
+}

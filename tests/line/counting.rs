@@ -144,3 +144,15 @@ async fn a_count_out_of_range_is_a_failure_that_gives_it() {
         assert!(server.finished(0).is_empty());
     }
 }
+
+#[actix::test]
+async fn a_late_empty_is_not_taken_for_the_end_of_the_log() {
+    pause();
+    let server = Server::new(1, 2).script(|connection, request| match (connection, request) {
+        (1, "PARTITIONS") => Act::Ignore,
+        (1, "FETCH 0 0") => say("EMPTY\n"),
+        _ => Act::Serve,
+    });
+    assert_eq!(read_all(&server).await, Ok(Ending::CaughtUp));
+    assert_eq!((server.finished(0), questions(&server)), (vec![0, 1], 1));
+}

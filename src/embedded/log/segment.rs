@@ -9,8 +9,9 @@ use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run, Runs};
 use crate::model::time::Millis;
 
 /// The most that compaction packs into one segment. A read goes through its holes one by one, and
-/// removing one record copies the rest.
-const REPACKED: ReadSize = ReadSize { records: 1024, bytes: 64 << 10 };
+/// removing one record copies the rest. A larger one would not fit where the allocator has just
+/// freed a batch, which with 100 partitions made the process half as large again as its records.
+const REPACKED: ReadSize = ReadSize { records: 1024, bytes: 8 << 10 };
 
 #[derive(Clone, Copy)]
 pub(in crate::embedded) struct HeldRecord<'a> {

@@ -192,6 +192,9 @@ impl TopicState {
         match request {
             MemoryRequest::Evict(bytes, Spare::Committed) => self.evict(WaitFor::AllGroups, bytes),
             MemoryRequest::Evict(bytes, Spare::Unread) => self.evict(WaitFor::Nobody, bytes),
+            MemoryRequest::Explain(bytes) => {
+                memory.explain(self.id, self.obstacle(WaitFor::AllGroups, bytes));
+            }
             _ => {}
         }
         if !self.is_compacting_for_pool {

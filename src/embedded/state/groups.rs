@@ -107,6 +107,7 @@ impl TopicState {
             topic: self.name().to_string(),
             group: name.into(),
             members: Vec::new(),
+            static_ids: Vec::new(),
             partitions: self.all_partitions().map(cursor).collect(),
         };
         id.and_then(|id| self.groups.get(&id)).inspect(|it| it.clients.add_members_to(&mut info));

@@ -6,31 +6,28 @@ use super::TopicState;
 use super::compaction::Compaction;
 use super::cursors::WaitFor;
 use super::holdings::Holder;
-use crate::embedded::memory::MemoryPool;
+use crate::embedded::memory::{MemoryPool, Obstacle};
 use crate::model::error::{Error, FullOf};
 
 impl TopicState {
     /// The error for a publish that finds no `room`.
     pub(super) fn full(&mut self, room: usize, memory: &MemoryPool) -> Error {
         let (mut budget, mut largest_topic) = (self.budget, None);
-        let (of, holder) = if self.shortfall(room) > 0 {
+        let (of, group) = if self.shortfall(room) > 0 {
             self.obstacle(WaitFor::GroupsThatHoldBack, self.shortfall(room))
         } else {
-            let other = memory.largest_kept().filter(|&(name, _)| name != self.name());
+            let other = memory.largest_kept().filter(|(name, _)| *name != self.name());
             budget = memory.usage().total;
-            largest_topic = Some(other.map_or(self.name(), |(name, _)| name).to_string());
+            largest_topic = Some(other.as_ref().map_or(self.name(), |(name, _)| name).to_string());
             match other {
-                Some((_, of)) => (of, Holder::Nobody),
+                Some((_, obstacle)) => obstacle,
                 None => {
                     let shortfall = memory.shortfall(self.id, self.used_bytes(), room);
                     self.obstacle(WaitFor::AllGroups, shortfall)
                 }
             }
         };
-        let group = match holder {
-            Holder::Group(id) => self.groups.get(&id).map(|group| group.name.to_string()),
-            Holder::Table | Holder::Nobody => None,
-        };
+        let group = group.map(String::from);
         let (topic, is_compacted) = (self.name().to_string(), self.spec.is_compacted);
         Error::Full { topic, group, budget, largest_topic, is_compacted, of }
     }
@@ -56,7 +53,7 @@ impl TopicState {
     }
 
     /// What keeps it from freeing `shortfall` bytes, and who.
-    fn obstacle(&mut self, wait_for: WaitFor, shortfall: usize) -> (FullOf, Holder) {
+    pub(super) fn obstacle(&mut self, wait_for: WaitFor, shortfall: usize) -> Obstacle {
         let keeps = self.keeps();
         let (of, holder) = if keeps == FullOf::ReservedRoom {
             (keeps, Holder::Nobody)
@@ -67,7 +64,11 @@ impl TopicState {
         } else {
             (FullOf::UncommittedRecords, self.holdings.blocker(self.eviction_rule(wait_for)))
         };
-        (if holder == Holder::Table { FullOf::RecordsThatATableNeeds } else { of }, holder)
+        match holder {
+            Holder::Group(id) => (of, self.groups.get(&id).map(|group| group.name.clone())),
+            Holder::Table => (FullOf::RecordsThatATableNeeds, None),
+            Holder::Nobody => (of, None),
+        }
     }
 
     /// A reader is blamed only if there could be room once the readers had caught up.

@@ -18,7 +18,7 @@ impl Differences {
         let is_compacted = topic.is_compacted == Some(true);
         if asked.keeps_forever {
             let mut losses = unwanted_losses(asked, topic);
-            if is_compacted && !asked.is_compacted {
+            if is_compacted && !asked.policy().compacts {
                 losses.push("is compacted".into());
             }
             if losses.is_empty() && evicts_committed {

@@ -89,7 +89,8 @@ impl CreateTopic {
         Self { is_compacted: true, ..self }
     }
 
-    /// Keeps every record, committed or not, however old it gets. In memory a topic that has used
+    /// Keeps records, committed or not, however old they get: only [compaction](Self::compact) removes
+    /// any. In memory a topic that has used
     /// up its budget is then [`Full`](Error::Full). It contradicts [`max_age`](Self::max_age) and
     /// [`drop_oldest`](Self::drop_oldest).
     pub fn keep_forever(self) -> Self {

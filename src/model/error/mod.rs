@@ -46,6 +46,8 @@ pub enum Error {
         topic: String,
         /// Whether another topic has that name now.
         is_replaced: bool,
+        #[doc(hidden)]
+        can_exist: bool,
     },
 
     /// [`CreateTopic`](crate::CreateTopic) asked for a setting that the topic of that name lacks.
@@ -321,11 +323,16 @@ impl Error {
     }
 
     pub(crate) fn unknown_topic(topic: &str) -> Self {
-        Self::UnknownTopic { topic: topic.into(), is_replaced: false }
+        Self::UnknownTopic { topic: topic.into(), is_replaced: false, can_exist: true }
+    }
+
+    /// For a name that is not allowed.
+    pub(crate) fn impossible_topic(topic: &str) -> Self {
+        Self::UnknownTopic { topic: topic.into(), is_replaced: false, can_exist: false }
     }
 
     pub(crate) fn replaced_topic(topic: &str) -> Self {
-        Self::UnknownTopic { topic: topic.into(), is_replaced: true }
+        Self::UnknownTopic { topic: topic.into(), is_replaced: true, can_exist: true }
     }
 
     pub(crate) fn truncated(topic: &str, partition: u32, offset: u64, end: u64) -> Self {

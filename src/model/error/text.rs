@@ -12,12 +12,15 @@ impl Display for Error {
                 write!(f, "{input} is {given}, but must be from {min} to {max}")
             }
             Self::Invalid { input, reason, .. } => write!(f, "invalid {input}: {reason}"),
-            Self::UnknownTopic { topic, is_replaced: true } => write!(
+            Self::UnknownTopic { topic, is_replaced: true, .. } => write!(
                 f,
                 "topic {topic:?} was deleted and made again, so offsets from before no longer \
                  count; start anew"
             ),
-            Self::UnknownTopic { topic, is_replaced: false } => {
+            Self::UnknownTopic { topic, can_exist: false, .. } => {
+                write!(f, "topic {topic:?} does not exist, and no topic may have that name")
+            }
+            Self::UnknownTopic { topic, .. } => {
                 write!(f, "topic {topic:?} does not exist; create it with CreateTopic")
             }
             Self::UnknownPartition { topic, partition, partitions } => {

@@ -100,3 +100,18 @@ async fn a_missing_topic_stalls_a_handler_or_a_transform_until_it_is_there() -> 
     }
     Ok(())
 }
+
+#[actix::test]
+async fn a_record_that_names_an_impossible_topic_is_at_fault() -> Result<(), Error> {
+    let f = Fixture::new(1).await?;
+    let names = [String::new(), "a\nb".into(), "x".repeat(400)];
+    ask(&f.broker, partix::PublishBatch::new(&f.topic, names)).await?;
+    let broker = f.broker.clone();
+    let reply = move |delivery: Delivery| {
+        let sent = broker.send(Publish::new(&crate::common::text(delivery.value()), "reply"));
+        async { Ok(sent.await?.map(drop)?) }
+    };
+    ask(&in_time(f.consumer().retry(quickly(1)).start(reply)).await?, CaughtUp).await?;
+    assert_eq!(f.letters().await?.len(), 3);
+    Ok(())
+}

@@ -9,7 +9,7 @@ use partix::{
 };
 
 use super::{Fixture, ask, stop};
-use crate::common::{PATIENCE, in_time};
+use crate::common::{Gate, Journal, PATIENCE, in_time};
 
 /// A consumer has ended at the first of three records.
 async fn failed() -> Result<(Fixture, Error), Error> {
@@ -70,5 +70,43 @@ async fn every_flush_over_a_lost_record_fails_and_so_does_a_shutdown_with_none()
     assert_eq!(in_time(f.ends()).await?, [1]);
     let error = ask(&f.broker, Shutdown::within(PATIENCE / 2)).await.unwrap_err();
     assert!(error.to_string().contains(&f.topic), "{error}");
+    Ok(())
+}
+
+#[actix::test]
+async fn a_static_member_that_has_ended_takes_nothing_over() -> Result<(), Error> {
+    let f = Fixture::new(2).await?;
+    let mut members = Vec::new();
+    for id in ["a", "b"] {
+        let builder = f.consumer().static_member(id).retry(Retry::attempts(1).then_stop());
+        members.push(in_time(builder.start(|_: Delivery| ready(Err(Nack::reject("no"))))).await?);
+    }
+    ask(&f.broker, CaughtUp).await?;
+    f.fill(0..1).await?;
+    for member in &members {
+        ask(member, WhenEnded).await.unwrap_err();
+    }
+    assert!(matches!(ask(&f.broker, CaughtUp).await, Err(Error::Handler { .. })));
+    Ok(())
+}
+
+#[actix::test]
+async fn a_consumer_that_fails_during_a_shutdown_fails_that() -> Result<(), Error> {
+    let (f, calls, gate) = (Fixture::filled(1, 1).await?, Journal::new(), Gate::default());
+    let (journal, held) = (calls.clone(), gate.clone());
+    let refuse = move |_: Delivery| {
+        let held = held.clone();
+        journal.push(());
+        async move {
+            held.passed().await;
+            Err(Nack::reject("no"))
+        }
+    };
+    in_time(f.consumer().retry(Retry::attempts(1).then_stop()).start(refuse)).await?;
+    calls.until_len(1).await;
+    let shutdown = f.broker.send(Shutdown::within(PATIENCE / 2));
+    ask(&f.broker, partix::DescribeBroker).await?;
+    gate.open();
+    assert!(matches!(in_time(shutdown).await?, Err(Error::Handler { .. })));
     Ok(())
 }
