@@ -25,6 +25,7 @@ pub enum Probe {
     Stalled,
     Total,
     Sparse,
+    SparseAndWide,
 }
 
 pub fn suite(bench: &mut Bench) -> Result<()> {
@@ -35,12 +36,13 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(String::from_utf8(output.stdout)?.trim().parse()?)
     };
-    let [batched, singly, stalled, total, sparse] = bench.interleave([
+    let [batched, singly, stalled, total, sparse, wide] = bench.interleave([
         &|| take("batched"),
         &|| take("singly"),
         &|| take("stalled"),
         &|| take("total"),
         &|| take("sparse"),
+        &|| take("sparse-and-wide"),
     ])?;
     let worse = match batched.median > singly.median {
         true => batched.named("batched", "B/B"),
@@ -50,6 +52,7 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
     bench.single("stalled_memory_vs_budget", Target::AtMost(1.3), stalled.named("peak", "B/B"));
     bench.single("memory_vs_total", Target::AtMost(1.3), total.named("peak", "B/B"));
     bench.single("sparse_memory_vs_total", Target::AtMost(1.3), sparse.named("peak", "B/B"));
+    bench.single("wide_sparse_memory_vs_total", Target::AtMost(1.3), wide.named("peak", "B/B"));
     Ok(())
 }
 
@@ -61,6 +64,7 @@ pub fn print_reading(probe: Probe, bench: &Bench) -> Result<()> {
             Probe::Stalled => stalled(bench.size(256 << 20) as usize).await,
             Probe::Total => many_topics(bench).await,
             Probe::Sparse => sparse(bench.size(64 << 20) as usize).await,
+            Probe::SparseAndWide => sparse_and_wide(bench.size(64 << 20) as usize).await,
         }
     })?;
     println!("{reading}");
@@ -151,6 +155,23 @@ async fn sparse(total: usize) -> Result<f64> {
         match broker.send(PublishBatch::new("bench", (first..first + 500).map(record))).await? {
             Err(Error::Full { .. }) => break,
             stored => _ = stored?,
+        }
+    }
+    let held = broker.send(DescribeBroker).await??.memory_bytes;
+    ensure!(held > Some(total / 4 * 3), "it was refused at {held:?} bytes");
+    Ok(status_bytes("self", "VmHWM:")? / total as f64)
+}
+
+/// The same through a producer and 100 partitions, whose batches leave small holes in the heap.
+async fn sparse_and_wide(total: usize) -> Result<f64> {
+    let broker = Broker::builder().limits(Limits::default().memory(total)).start()?;
+    broker.send(CreateTopic::new("bench", 100).compact()).await??;
+    let producer = Producer::open(&broker, "bench").await?;
+    for number in 0u64.. {
+        let key = if number.is_multiple_of(2) { number } else { number % 2_000 };
+        match producer.enqueue(NewRecord::new([b'x'; 100]).key(key.to_le_bytes())).await {
+            Err(Error::Full { .. }) => break,
+            stored => stored?,
         }
     }
     let held = broker.send(DescribeBroker).await??.memory_bytes;

@@ -243,7 +243,8 @@ mod tests {
             log.remove(first..first + 1, ReadSize::records(1), |_| true, &mut Vec::new());
         }
         assert_eq!(log.records(0).count(), 1_000);
-        assert!(log.segments.len() <= 8, "{} chunks", log.segments.len());
+        let most = log.count_bytes() / LEFTOVER_BYTES + 2;
+        assert!(log.segments.len() <= most, "{} chunks", log.segments.len());
     }
 
     #[test]

@@ -313,6 +313,15 @@ mod tests {
         (pool, ids)
     }
 
+    /// The next request that would change anything.
+    fn next_action(pool: &mut MemoryPool) -> Option<(TopicId, MemoryRequest)> {
+        match pool.next_request()? {
+            (id, MemoryRequest::Explain(_)) => pool.request_done(id),
+            request => return Some(request),
+        }
+        pool.next_request()
+    }
+
     fn blocked(bytes: usize) -> Usage {
         Usage { blocked_bytes: Some(bytes), waiting_bytes: bytes, ..Usage::default() }
     }
@@ -340,7 +349,7 @@ mod tests {
         let (mut pool, [compacted, publisher]) =
             pool([(900, Spare::FewSuperseded), (0, Spare::Nothing)]);
         pool.report(publisher, blocked(150));
-        assert_eq!(pool.next_request(), None);
+        assert_eq!(next_action(&mut pool), None);
         pool.report(publisher, Usage { is_late: true, ..blocked(150) });
         assert_eq!(pool.next_request(), Some((compacted, Evict(50, Spare::FewSuperseded))));
     }
@@ -364,7 +373,7 @@ mod tests {
         let (mut pool, [_, feed, publisher]) =
             pool([(600, Spare::Nothing), (300, Spare::Unread), (0, Spare::Nothing)]);
         pool.report(publisher, blocked(401));
-        assert_eq!(pool.next_request(), None);
+        assert_eq!(next_action(&mut pool), None);
         pool.report(publisher, blocked(400));
         assert_eq!(pool.next_request(), Some((feed, Evict(300, Spare::Unread))));
     }
@@ -375,7 +384,7 @@ mod tests {
         assert!(!pool.has_room(large, 940, 10) && pool.has_room(small, 0, 60));
         assert!(pool.has_room(small, 6, 6) && !pool.has_room(small, 7, 1));
         pool.report(small, blocked(61));
-        assert_eq!(pool.next_request(), None, "unread records are never asked for");
+        assert_eq!(next_action(&mut pool), None, "unread records are never asked for");
         assert_eq!((pool.largest_kept().unwrap().0.as_str(), pool.waiting_bytes()), ("940", 61));
     }
 }
