@@ -22,7 +22,7 @@ const TAIL_BYTES: usize = 32 << 10;
 const TAIL_CHUNKS: usize = 128;
 
 /// Compaction packs a smaller segment together with its neighbours.
-const LEFTOVER_BYTES: usize = 4 << 10;
+const LEFTOVER_BYTES: usize = SMALL_BYTES / 2;
 
 #[derive(Default)]
 pub(super) struct Log {
@@ -127,6 +127,10 @@ impl Log {
         if places.start > 0 && is_leftover(&self.segments[places.start - 1]) {
             places.start -= 1;
         }
+        // Segments of the old ones' size fit the room that those leave in the heap. With one fixed
+        // size, the process grew to as much as one and a half times its records.
+        let all_bytes: usize = self.segments.range(places.clone()).map(|it| it.size().bytes).sum();
+        let usual_bytes = all_bytes / places.len().max(1);
         let (mut segments, mut loose) = (Vec::new(), Vec::new());
         for segment in self.segments.range(places.clone()) {
             if is_leftover(segment) || segment.records().any(|record| goes(&record)) {
@@ -138,11 +142,11 @@ impl Log {
                     }
                 }
             } else {
-                segments.extend(Segment::repack(&loose).chain([segment.clone()]));
+                segments.extend(Segment::repack(&loose, usual_bytes).chain([segment.clone()]));
                 loose.clear();
             }
         }
-        segments.extend(Segment::repack(&loose));
+        segments.extend(Segment::repack(&loose, usual_bytes));
         self.replace(places, segments);
         reached
     }

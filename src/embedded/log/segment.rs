@@ -9,9 +9,8 @@ use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run, Runs};
 use crate::model::time::Millis;
 
 /// The most that compaction packs into one segment. A read goes through its holes one by one, and
-/// removing one record copies the rest. A larger one would not fit where the allocator has just
-/// freed a batch, which with 100 partitions made the process half as large again as its records.
-const REPACKED: ReadSize = ReadSize { records: 1024, bytes: 8 << 10 };
+/// removing one record copies the rest.
+const REPACKED: ReadSize = ReadSize { records: 1024, bytes: 64 << 10 };
 
 #[derive(Clone, Copy)]
 pub(in crate::embedded) struct HeldRecord<'a> {
@@ -47,13 +46,17 @@ impl Segment {
         Self::at(offsets, chunk, segments.map(|it| it.latest).max().unwrap_or(Millis::MIN))
     }
 
-    /// Copies the records into as few segments as will take them.
-    pub fn repack(mut records: &[HeldRecord<'_>]) -> impl Iterator<Item = Self> {
+    /// Copies the records into segments of about `wanted_bytes`.
+    pub fn repack(
+        mut records: &[HeldRecord<'_>],
+        wanted_bytes: usize,
+    ) -> impl Iterator<Item = Self> {
+        let most_bytes = wanted_bytes.clamp(SMALL_BYTES, REPACKED.bytes);
         std::iter::from_fn(move || {
             let mut bytes = 0;
             let fits = |record: &&HeldRecord<'_>| {
                 bytes += record.parts.stored_size();
-                bytes <= REPACKED.bytes
+                bytes <= most_bytes
             };
             let count = records.iter().take(REPACKED.records).take_while(fits).count();
             records.split_off(..count.max(1)).map(Self::of)
