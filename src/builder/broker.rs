@@ -79,7 +79,8 @@ impl BrokerBuilder {
     ///
     /// Outside an actix system, it runs on a [thread of its own](Self::own_thread).
     pub async fn connect(mut self, url: impl AsRef<str>) -> Result<Addr<Broker>, Error> {
-        self.own_thread |= !System::is_registered() && !(is_clock_paused() && can_start_actors());
+        let stays_here = System::is_registered() || (is_clock_paused() && can_start_actors());
+        self.own_thread |= !stays_here;
         match url.as_ref().split_once("://") {
             Some(("memory", "")) => self.start(),
             Some(("kafka", rest)) => self.connect_to_kafka(rest).await,
