@@ -125,7 +125,7 @@ async fn outputs_that_copy_their_inputs_key_as_a_header_may_differ_between_parti
 }
 
 #[actix::test]
-async fn a_record_whose_output_reuses_a_key_becomes_a_dead_letter() -> Result<(), Error> {
+async fn a_transforms_output_that_reuses_a_key_makes_a_dead_letter() -> Result<(), Error> {
     let it = Fixture::filled(1, 3).await?;
     let target = it.target().await?;
     let topic = target.clone();
