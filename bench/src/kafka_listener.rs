@@ -37,7 +37,7 @@ const START_KAFKA: &str = r#"
     fetch_kafka >&2
     port=$(free_ports 2)
     start_broker 1 "1@127.0.0.1:$((port + 1))" "PLAINTEXT://127.0.0.1:$port,CONTROLLER://127.0.0.1:$((port + 1))" \
-        <<<offsets.topic.replication.factor=1
+        <<<"$one_node"$'\n'"$nimble"
     echo "127.0.0.1:$port $(pid_of 1)"
 "#;
 const START_LISTENER: &str = r#"

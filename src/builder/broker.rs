@@ -23,6 +23,7 @@ pub struct BrokerBuilder {
     arbiters: Option<usize>,
     own_thread: bool,
     kafka_settings: Vec<(String, String)>,
+    kafka_may_forget_groups: bool,
 }
 
 impl Broker {
@@ -62,6 +63,15 @@ impl BrokerBuilder {
         self
     }
 
+    /// Lets groups run where this user may not keep a copy of their commits, which takes rights on
+    /// the topic `<topic>.partix-cursors`. By default that is an error.
+    ///
+    /// Kafka forgets such a group once it has been stopped for 7 days, and it then starts as a new
+    /// one. The embedded broker forgets no group.
+    pub fn kafka_may_forget_groups(self) -> Self {
+        Self { kafka_may_forget_groups: true, ..self }
+    }
+
     /// Starts an embedded broker.
     pub fn start(self) -> Result<Addr<Broker>, Error> {
         let (limits, arbiters) = (self.limits.clone(), self.arbiters);
@@ -98,8 +108,9 @@ impl BrokerBuilder {
         if is_clock_paused() {
             return Err(Error::paused_clock());
         }
-        let settings =
+        let mut settings =
             KafkaSettings::parse(rest, &self.kafka_settings, self.limits.record_bytes())?;
+        settings.may_forget_groups = self.kafka_may_forget_groups;
         let cluster = Cluster::connect(settings, KeyLedger::new(&self.limits)).await?;
         self.launch(|_| Ok(Box::new(Kafka::new(cluster))))
     }

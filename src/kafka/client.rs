@@ -37,6 +37,22 @@ pub(super) struct Clients {
 /// Passes a client's logs and errors on to `tracing`.
 pub(super) struct LogContext(Clients);
 
+/// Makes `$context` the context of a client, by way of the [`LogContext`] in its `$field`.
+macro_rules! client_context {
+    ($context:ty, $field:tt) => {
+        impl rdkafka::ClientContext for $context {
+            fn log(&self, level: rdkafka::config::RDKafkaLogLevel, facility: &str, message: &str) {
+                self.$field.log(level, facility, message);
+            }
+
+            fn error(&self, error: rdkafka::error::KafkaError, reason: &str) {
+                self.$field.error(error, reason);
+            }
+        }
+    };
+}
+pub(super) use client_context;
+
 /// A client, or anything else whose drop can block. It is dropped on a thread of its own.
 pub(super) struct Detached<T: Send + 'static>(Option<(T, watch::Receiver<()>)>);
 

@@ -289,8 +289,9 @@ fn wanted(topic: &str) -> Option<Vec<WantedTopic>> {
     Some(vec![WantedTopic { name: topic.into(), id: 0 }])
 }
 
+/// By default a broker creates a topic that it is asked about.
 fn metadata_request(topics: Option<Vec<WantedTopic>>) -> MetadataRequest {
-    MetadataRequest { topics, wants_topic_rights: true, ..Default::default() }
+    MetadataRequest { topics, may_create: false, wants_topic_rights: true, ..Default::default() }
 }
 
 fn layout_in(metadata: &MetadataResponse, action: Action) -> Result<Option<TopicLayout>, Error> {

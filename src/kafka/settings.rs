@@ -76,6 +76,8 @@ pub(crate) struct KafkaSettings {
     pub(super) session: Duration,
     /// The limit on a response, and on what one batch in it decompresses to.
     pub(super) response_bytes: usize,
+    /// Whether a group may do without a copy of its commits, where the cluster refuses one.
+    pub may_forget_groups: bool,
 }
 
 impl KafkaSettings {
@@ -124,6 +126,7 @@ impl KafkaSettings {
             fetch_wait: Duration::ZERO,
             session: Duration::ZERO,
             response_bytes: 0,
+            may_forget_groups: false,
         };
         settings.fetch_bytes = settings.number("max.partition.fetch.bytes").min(1 << 20);
         // A partition that is new to the long poll waits this long to get into it.

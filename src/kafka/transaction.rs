@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::TopicPartitionList;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::{DeliveryResult, Message};
 use rdkafka::producer::{Producer as _, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientContext, TopicPartitionList};
 
-use super::client::{Clients, Detached, LogContext};
+use super::client::{Clients, Detached, LogContext, client_context};
 use super::cluster::Cluster;
 use super::errors::{Action, CALL_TIME, Code, code_of};
 use super::offsets::{NewOffset, offset_list};
@@ -190,15 +189,7 @@ impl Deliveries {
     }
 }
 
-impl ClientContext for Deliveries {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.log_context.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.log_context.error(error, reason);
-    }
-}
+client_context!(Deliveries, log_context);
 
 impl ProducerContext for Deliveries {
     type DeliveryOpaque = ();

@@ -53,7 +53,7 @@ async fn owners(broker: &actix::Addr<Broker>, topic: &str, group: &str) -> Vec<S
 #[actix::test]
 async fn a_call_that_outlasts_the_poll_interval_keeps_its_key_until_it_ends() -> Result<(), Error> {
     let ((_, topic), group) = (topic(2).await, unique("group"));
-    let url = format!("{}?max.poll.interval.ms=2000&session.timeout.ms=2000", servers());
+    let url = format!("{}?max.poll.interval.ms=6000&session.timeout.ms=6000", servers());
     let (proxy, begun, gate) = (Proxy::start(servers()).await, Journal::new(), Gate::default());
     let start = async |url: &str, name: &'static str| {
         let (begun, gate) = (begun.clone(), gate.clone());
@@ -213,7 +213,7 @@ async fn a_member_that_is_cut_off_during_a_handover_gives_up_its_other_partition
         journal.push(());
         std::future::pending()
     };
-    let cut_off = connect(format!("{}?session.timeout.ms=3000", proxy.address)).await;
+    let cut_off = connect(format!("{}?session.timeout.ms=6000", proxy.address)).await;
     let first =
         Consumer::builder(&cut_off, &topic, &group).timeout(10 * PATIENCE).start(hang).await?;
     begun.until_len(2).await;

@@ -18,7 +18,8 @@ pub type OtherProducer = ThreadedProducer<DefaultProducerContext>;
 
 impl Other {
     pub fn at(servers: impl Into<String>) -> Self {
-        Self(ClientConfig::new().set("bootstrap.servers", servers).clone())
+        let config = ClientConfig::new().set("bootstrap.servers", servers).clone();
+        Self(config).with("allow.auto.create.topics", "false")
     }
 
     pub fn with(&self, name: &str, value: &str) -> Self {

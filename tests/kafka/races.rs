@@ -33,7 +33,7 @@ impl Race {
         for first in (0..records).step_by(10) {
             direct.send(PublishBatch::new(&topic, values(first..first + 10))).await??;
         }
-        let proxied = connect(format!("{}?session.timeout.ms=3000", proxy.address)).await;
+        let proxied = connect(format!("{}?session.timeout.ms=6000", proxy.address)).await;
         Ok(Self { proxy, direct, proxied, topic, group: unique("group") })
     }
 

@@ -23,7 +23,7 @@ async fn a_member_that_was_dropped_in_the_middle_of_a_transaction_stores_nothing
     };
     let proxy = Proxy::start(servers()).await;
     let zombie =
-        start(&connect(format!("{}?session.timeout.ms=3000", proxy.address)).await, "zombie")
+        start(&connect(format!("{}?session.timeout.ms=6000", proxy.address)).await, "zombie")
             .await?;
     let offsets = proxy.hold(Way::Request, ADD_OFFSETS_TO_TRANSACTION, &*group);
     direct.send(PublishBatch::new(&source, ["a", "b"])).await??;

@@ -9,13 +9,12 @@ use std::time::Duration;
 use actix::WeakAddr;
 use futures::future::OptionFuture;
 use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{
     BaseConsumer, CommitMode, Consumer as _, ConsumerContext, ConsumerGroupMetadata,
 };
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, TopicPartitionList};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 
@@ -23,7 +22,7 @@ use super::KafkaMember;
 use super::membership::MemberContext;
 use super::state::Command;
 use crate::actor::{Answer, Reply};
-use crate::kafka::client::{Clients, Detached, LogContext};
+use crate::kafka::client::{Clients, Detached, LogContext, client_context};
 use crate::kafka::errors::{Action, Code, Right, code_of, is_final};
 use crate::kafka::offsets::{NewOffset, offset_list};
 use crate::kafka::settings::ClientRole;
@@ -222,15 +221,7 @@ impl ConsumerContext for Rebalancer {
     }
 }
 
-impl ClientContext for Rebalancer {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.log_context.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.log_context.error(error, reason);
-    }
-}
+client_context!(Rebalancer, log_context);
 
 /// It is the last part of its client to go.
 impl Drop for Rebalancer {

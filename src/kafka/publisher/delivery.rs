@@ -4,8 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
-use rdkafka::ClientContext;
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::message::{DeliveryResult, Header, Headers, Message, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, ProducerContext, ThreadedProducer};
@@ -13,7 +11,7 @@ use rdkafka::producer::{BaseRecord, ProducerContext, ThreadedProducer};
 use super::UnansweredEntry;
 use super::producers::Destination;
 use crate::actor::Reply;
-use crate::kafka::client::LogContext;
+use crate::kafka::client::{LogContext, client_context};
 use crate::kafka::cluster::Cluster;
 use crate::kafka::errors::{Action, Code, code_of, is_final};
 use crate::model::chunk::RecordParts;
@@ -147,15 +145,7 @@ fn is_gone(code: Code) -> bool {
 
 pub(super) struct DeliveryReports(pub LogContext);
 
-impl ClientContext for DeliveryReports {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.0.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.0.error(error, reason);
-    }
-}
+client_context!(DeliveryReports, 0);
 
 impl ProducerContext for DeliveryReports {
     type DeliveryOpaque = Box<(Arc<PublishInFlight>, usize)>;
