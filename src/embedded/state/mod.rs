@@ -289,6 +289,7 @@ impl TopicState {
             max_age: self.spec.max_age,
             is_compacted: Some(self.spec.is_compacted),
             replication: None,
+            tombstone_time: None,
             incarnation: self.incarnation,
         }
     }

@@ -23,6 +23,8 @@ use crate::wire::messages::{
     WantedSettings,
 };
 
+const TOMBSTONE_MS: &str = "delete.retention.ms";
+
 /// How long the cluster may take over a change. Its answer must come within a call's time.
 const CHANGE_MILLIS: i32 = 9_000;
 
@@ -34,20 +36,26 @@ const SEGMENTS: u64 = 8;
 pub(super) struct TopicLimits {
     pub batch_bytes: Option<usize>,
     pub is_compacted: Option<bool>,
+    pub tombstone_time: Option<Duration>,
     retention_bytes: Option<u64>,
     retention_millis: Option<u64>,
 }
 
 impl TopicLimits {
-    const SETTINGS: [&str; 4] =
-        ["max.message.bytes", RETENTION_BYTES, RETENTION_MS, CLEANUP_POLICY];
+    const SETTINGS: [&str; 5] =
+        ["max.message.bytes", RETENTION_BYTES, RETENTION_MS, CLEANUP_POLICY, TOMBSTONE_MS];
 
     fn read<'a>(value_of: impl Fn(&str) -> Option<&'a str>) -> Self {
-        let [batch_bytes, bytes, millis, policy] = Self::SETTINGS.map(value_of);
+        let [batch_bytes, bytes, millis, policy, tombstone_millis] = Self::SETTINGS.map(value_of);
         let deletes = policy.is_none_or(|policy| policy.contains("delete"));
+        let is_compacted = policy.map(|policy| policy.contains("compact"));
+        let tombstone_millis = tombstone_millis.filter(|_| is_compacted == Some(true));
         Self {
             batch_bytes: batch_bytes.and_then(|it| it.parse().ok()),
-            is_compacted: policy.map(|policy| policy.contains("compact")),
+            is_compacted,
+            tombstone_time: tombstone_millis
+                .and_then(|it| it.parse().ok())
+                .map(Duration::from_millis),
             retention_bytes: bytes.filter(|_| deletes).and_then(|it| it.parse().ok()),
             retention_millis: millis.filter(|_| deletes).and_then(|it| it.parse().ok()),
         }
@@ -203,6 +211,7 @@ pub(super) fn topic_info(
         max_age: limits.retention_millis.map(Duration::from_millis),
         is_compacted: limits.is_compacted,
         replication: Some(layout.replication),
+        tombstone_time: limits.tombstone_time,
         incarnation: layout.incarnation(),
     }
 }
