@@ -17,6 +17,7 @@ use super::net::{Address, Brokers, Lane};
 use super::publisher::SentKeys;
 use super::settings::{ClientRole, KafkaSettings};
 use super::tails::Tails;
+use super::topics::SizeRight;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::idempotency::KeyLedger;
@@ -41,6 +42,7 @@ struct ClusterShared {
     clients: Clients,
     brokers: Brokers,
     tails: Tails,
+    size_right: SizeRight,
     key_ledger: Arc<KeyLedger>,
     sent_keys: Arc<SentKeys>,
     /// Each with the time that it was last asked for.
@@ -134,16 +136,16 @@ impl Cluster {
             .clone()
             .run(async move {
                 let brokers = clients.call(prepare).await?;
-                let (tails, recent) = Default::default();
                 let sent_keys = SentKeys::new(&key_ledger);
                 clients.io.spawn(sent_keys.sweeper());
                 let cluster = Self(Arc::new(ClusterShared {
                     clients,
                     brokers,
-                    tails,
+                    tails: Tails::default(),
+                    size_right: SizeRight::default(),
                     key_ledger,
                     sent_keys,
-                    recent,
+                    recent: Mutex::default(),
                 }));
                 retry(|| cluster.metadata(Some(Vec::new()))).await?;
                 Ok(cluster)
@@ -169,6 +171,10 @@ impl Cluster {
 
     pub(super) fn tails(&self) -> &Tails {
         &self.0.tails
+    }
+
+    pub(super) fn size_right(&self) -> &SizeRight {
+        &self.0.size_right
     }
 
     /// From any broker, on these topics or on all.

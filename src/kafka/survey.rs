@@ -17,7 +17,7 @@ use super::topics::topic_info;
 use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::position::Bounds;
-use crate::model::report::{BackendSurvey, CursorInfo, GroupInfo};
+use crate::model::report::{BackendSurvey, CursorInfo, GroupInfo, TopicInfo};
 use crate::wire::messages::{CommittedTopic, ListGroupsRequest, OffsetFetchRequest};
 
 /// Few enough that other questions to the same broker do not wait long behind them.
@@ -67,13 +67,18 @@ pub(super) async fn survey(cluster: &Cluster, cursors: &Cursors) -> Result<Backe
         found.note(added);
     }
     let scopes = Vec::from_iter(topics.iter().map(|it| (it.clone(), 0..it.partitions())));
-    let (bounds, limits) = futures::join!(cluster.bounds_of_all(&scopes), cluster.limits(&topics));
+    let (bounds, limits, sizes) = futures::join!(
+        cluster.bounds_of_all(&scopes),
+        cluster.limits(&topics),
+        cluster.sizes(&topics)
+    );
     let (mut survey, limits) = (BackendSurvey::default(), found.note(limits).unwrap_or_default());
     let no_members = GroupDescription::default();
     for (layout, bounds) in topics.iter().zip(bounds) {
         let Some(bounds) = found.note(bounds) else { continue };
         let limits = limits.get(&layout.name).copied().unwrap_or_default();
-        survey.topics.push(topic_info(layout, &bounds, limits));
+        let bytes = sizes.get(&layout.name).copied();
+        survey.topics.push(TopicInfo { bytes, ..topic_info(layout, &bounds, limits) });
         let groups = places.range((layout.name.clone(), Name::default())..);
         for ((topic, group), committed) in groups.take_while(|(key, _)| key.0 == layout.name) {
             let description = found.groups.get(group).map_or(&no_members, |(it, _)| it);

@@ -14,9 +14,10 @@ pub struct TopicInfo {
     pub name: String,
     /// Its partitions, in order.
     pub partitions: Vec<PartitionInfo>,
-    /// The memory its records take, if the broker is embedded.
+    /// The memory its records take. On Kafka it is the disk that one copy of them takes, and `None`
+    /// unless this user has the Describe right on the cluster.
     pub bytes: Option<usize>,
-    /// The most memory they may take, if the broker is embedded.
+    /// The most that they may take. On Kafka only a topic that drops its oldest records has one.
     pub budget: Option<usize>,
     /// Whether it makes room by dropping records that are not committed yet.
     pub drop_oldest: bool,

@@ -1,12 +1,14 @@
 //! Creating, describing and deleting topics.
 
 mod existing;
+mod sizes;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::existing::{retention_budget, share};
+pub(super) use self::sizes::SizeRight;
 use super::cluster::{Cluster, TopicLayout};
 use super::errors::{Action, Code, Right, code, retry};
 use super::net::{Address, Lane};
@@ -68,8 +70,10 @@ impl Cluster {
     pub(super) async fn describe(&self, topic: &str) -> Result<TopicInfo, Error> {
         let layout = self.layout(Action::look_up(topic)).await?;
         let bounds = self.bounds(&layout, 0..layout.partitions()).await?;
-        let limits = retry(|| self.limits(std::slice::from_ref(&layout))).await?;
-        Ok(topic_info(&layout, &bounds, limits.get(topic).copied().unwrap_or_default()))
+        let topics = std::slice::from_ref(&layout);
+        let (limits, sizes) = futures::join!(retry(|| self.limits(topics)), self.sizes(topics));
+        let limits = limits?.get(topic).copied().unwrap_or_default();
+        Ok(TopicInfo { bytes: sizes.get(topic).copied(), ..topic_info(&layout, &bounds, limits) })
     }
 
     /// Leaves out the topics whose settings this user may not see.
@@ -206,7 +210,9 @@ pub(super) fn topic_info(
         name: layout.name.to_string(),
         partitions: (0..).zip(bounds).map(partition).collect(),
         bytes: None,
-        budget: None,
+        budget: limits
+            .retention_bytes
+            .map(|each| (each as usize).saturating_mul(layout.partitions() as usize)),
         drop_oldest: limits.retention_bytes.is_some(),
         max_age: limits.retention_millis.map(Duration::from_millis),
         is_compacted: limits.is_compacted,

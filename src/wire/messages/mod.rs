@@ -56,6 +56,7 @@ requests! {
     22: InitProducerIdRequest => InitProducerIdResponse, 0..=4, 2;
     23: OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse, 2..=4, 4;
     32: DescribeConfigsRequest => DescribeConfigsResponse, 1..=4, 4;
+    35: DescribeLogDirsRequest => DescribeLogDirsResponse, 1..=4, 2;
     36: SaslAuthenticateRequest => SaslAuthenticateResponse, 0..=1, 2;
     37: CreatePartitionsRequest => CreatePartitionsResponse, 0..=3, 2;
     42: DeleteGroupsRequest => DeleteGroupsResponse, 0..=2, 2;

@@ -1,5 +1,6 @@
 //! Looking up, creating and deleting topics.
 
+use super::TopicPartitions;
 use crate::model::Name;
 
 /// In place of a set of rights that was not asked for.
@@ -158,6 +159,33 @@ structs! {
         error_text: Option<Name>,
         kind: i8,
         name: Name,
+    }
+
+    DescribeLogDirsRequest {
+        topics: Option<Vec<TopicPartitions>>,
+    }
+    DescribeLogDirsResponse {
+        throttle_ms: i32,
+        error: i16 [3..],
+        folders: Vec<LogFolder>,
+    }
+    LogFolder {
+        error: i16,
+        path: Name,
+        topics: Vec<TopicOnDisk>,
+        total_bytes: i64 [4..] = -1,
+        usable_bytes: i64 [4..] = -1,
+    }
+    TopicOnDisk {
+        name: Name,
+        partitions: Vec<PartitionOnDisk>,
+    }
+    PartitionOnDisk {
+        partition: u32,
+        bytes: i64,
+        lag: i64,
+        /// Whether it is a copy on its way to this folder.
+        is_future: bool,
     }
 
     DescribeConfigsRequest {
