@@ -48,6 +48,8 @@ pub(crate) enum TopicRequest {
     /// Describes the topic and, where the back end can, keeps all that it holds until it is read.
     Pin(PinId, Reply<TopicInfo>),
     Unpin(PinId, Reply<()>),
+    /// Sees to it that this topic, if there is one, lets no dead letter go by a default.
+    KeepLetters(Reply<()>),
     ListGroups(Reply<Vec<String>>),
     DeleteGroup(Name, Reply<()>),
     Group(Name, GroupRequest),
@@ -143,7 +145,9 @@ impl TopicRequest {
             Self::Flush(reply) | Self::Locate(_, _, reply) => reply.fail(error),
             Self::Describe(reply) | Self::Pin(_, reply) => reply.fail(error),
             Self::ListGroups(reply) => reply.fail(error),
-            Self::DeleteGroup(_, reply) | Self::Unpin(_, reply) => reply.fail(error),
+            Self::DeleteGroup(_, reply) | Self::Unpin(_, reply) | Self::KeepLetters(reply) => {
+                reply.fail(error)
+            }
             Self::Group(_, request) => request.fail(error),
             Self::Client(request) => request.fail(error),
         }

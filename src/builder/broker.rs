@@ -111,6 +111,7 @@ impl BrokerBuilder {
         let mut settings =
             KafkaSettings::parse(rest, &self.kafka_settings, self.limits.record_bytes())?;
         settings.may_forget_groups = self.kafka_may_forget_groups;
+        settings.topic_budget = self.limits.topic_budget;
         let cluster = Cluster::connect(settings, KeyLedger::new(&self.limits)).await?;
         self.launch(|_| Ok(Box::new(Kafka::new(cluster))))
     }

@@ -59,6 +59,9 @@ impl DeadLetterWriter {
             tracing::warn!(topic, group, %origin, "a dead letter is cut to fit its topic");
         }
         self.register_cursor().await.map_err(name_rights)?;
+        if !self.has_stored.load(Ordering::Relaxed) {
+            self.check_topic().await?;
+        }
         self.has_stored.store(true, Ordering::Relaxed);
         let letter = DeadLetter { topic, group, origin, attempts, error, is_cut: false };
         Ok((target.topic.clone(), letter.attach_to(record, extent)))
@@ -69,12 +72,24 @@ impl DeadLetterWriter {
         (&self.letters.target.topic, &self.letters.target.cursor)
     }
 
-    /// Has the back end look at the cursor, which is when it makes a lasting copy of an older one.
-    pub fn keep_cursor(&self) {
-        if self.capabilities.forgets_offsets {
-            let letters = self.letters.clone();
-            actix::spawn(async move { letters.cursor(false).await });
+    /// Sees to it that the letters stay, where a back end would by default let them or their
+    /// cursor go. An outage is no failure here, since the first letter does this again.
+    pub async fn keep_letters(&self) -> Result<(), Error> {
+        if !self.capabilities.forgets_offsets {
+            return Ok(());
         }
+        let letters = self.letters.clone();
+        // A look at the cursor is when the back end makes a lasting copy of it.
+        actix::spawn(async move { letters.cursor(false).await });
+        match self.check_topic().await {
+            Err(error) if error.is_transient() => Ok(()),
+            checked => checked,
+        }
+    }
+
+    async fn check_topic(&self) -> Result<(), Error> {
+        let DeadLetters { client, target } = &self.letters;
+        client.ask_topic(&target.topic, TopicRequest::KeepLetters).await
     }
 
     pub(super) async fn append(&self, letter: PendingRecord) -> Result<(), Error> {
@@ -106,8 +121,6 @@ impl DeadLetterWriter {
         let spec = CreateTopic {
             budget: origin.budget.map(|budget| budget.saturating_add(added)),
             replication: origin.replication,
-            // In memory the cursor keeps the letters, and those behind it must give way.
-            keeps_forever: self.capabilities.is_durable,
             ..CreateTopic::new(&target.topic, 1).or_any_existing()
         };
         client.ask(|reply| Request::CreateTopic(spec, reply)).await.map(drop)

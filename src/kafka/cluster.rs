@@ -11,13 +11,14 @@ use rdkafka::producer::{BaseProducer, DefaultProducerContext};
 use tokio::time::timeout;
 
 use super::client::Clients;
+use super::cursors::CursorLogs;
 use super::errors::{Action, Code, Right, code, retry};
 use super::io_thread::IoThread;
 use super::net::{Address, Brokers, Lane};
 use super::publisher::SentKeys;
 use super::settings::{ClientRole, KafkaSettings};
 use super::tails::Tails;
-use super::topics::SizeRight;
+use super::topics::{RecentLimits, SizeRight};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::idempotency::KeyLedger;
@@ -43,6 +44,8 @@ struct ClusterShared {
     brokers: Brokers,
     tails: Tails,
     size_right: SizeRight,
+    known_limits: RecentLimits,
+    cursor_logs: CursorLogs,
     key_ledger: Arc<KeyLedger>,
     sent_keys: Arc<SentKeys>,
     /// Each with the time that it was last asked for.
@@ -143,6 +146,8 @@ impl Cluster {
                     brokers,
                     tails: Tails::default(),
                     size_right: SizeRight::default(),
+                    known_limits: RecentLimits::default(),
+                    cursor_logs: CursorLogs::default(),
                     key_ledger,
                     sent_keys,
                     recent: Mutex::default(),
@@ -175,6 +180,14 @@ impl Cluster {
 
     pub(super) fn size_right(&self) -> &SizeRight {
         &self.0.size_right
+    }
+
+    pub(super) fn known_limits(&self) -> &RecentLimits {
+        &self.0.known_limits
+    }
+
+    pub(super) fn cursor_logs(&self) -> &CursorLogs {
+        &self.0.cursor_logs
     }
 
     /// From any broker, on these topics or on all.

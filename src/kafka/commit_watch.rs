@@ -10,6 +10,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use super::cluster::{Cluster, TopicLayout};
+use super::errors::Right;
 use super::offsets::SavedOffset;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -58,8 +59,8 @@ impl CommitWatch {
                 sleep_until(look.began + BETWEEN_LOOKS).await;
             }
             let began = Instant::now();
-            *last =
-                Some(Look { began, found: cluster.finished_commits(layout, &self.group).await });
+            let found = cluster.finished_commits(layout, &self.group, Right::Describe).await;
+            *last = Some(Look { began, found });
         }
         let Some(Look { found, .. }) = &*last else { return Ok(None) };
         let saved = found.as_ref().map_err(Error::clone)?.get(partition as usize);

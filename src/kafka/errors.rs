@@ -26,6 +26,7 @@ pub(super) enum Right {
     Delete = 6,
     Describe = 8,
     DescribeConfigs = 10,
+    AlterConfigs = 11,
 }
 
 /// What partix is trying to do, and the right that it takes on its topic and its group.
@@ -105,6 +106,10 @@ impl<'a> Action<'a> {
     /// For a response that leaves out what was asked about, as a throttled one does.
     pub fn unanswered(&self) -> Error {
         self.unavailable("the broker left it out of its answer")
+    }
+
+    pub fn late(&self) -> Error {
+        self.unavailable(&format!("there was no answer within {CALL_TIME:?}"))
     }
 
     fn failed(&self, reason: &str) -> String {

@@ -2,6 +2,7 @@
 //! so Kafka itself refuses one that would go on in a new topic, or past a change of leader that may
 //! have cut the log short.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,10 +15,18 @@ use super::unpack::{FetchedRuns, unpack};
 use crate::model::error::{Error, RefusedFor};
 use crate::model::position::{LogVersion, Position};
 use crate::model::time::{Millis, from_millis, from_now};
+use crate::wire::Malformed;
+use crate::wire::batch::RecordBatch;
 use crate::wire::messages::{
     EpochPartition, EpochTopic, FetchPartition, FetchRequest, FetchResponse, FetchTopic,
-    OffsetForLeaderEpochRequest, READ_COMMITTED,
+    FetchedPartition, OffsetForLeaderEpochRequest, READ_COMMITTED, READ_UNCOMMITTED,
 };
+
+/// Kafka 3.6 and 3.7 give tiered storage as long as a fetch may wait. A fetch that asks for no
+/// least size waits for nothing else.
+const TIERED_READ_TIME: Duration = Duration::from_secs(5);
+
+const SCAN_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(super) struct PartitionLog {
@@ -55,17 +64,36 @@ impl PartitionLog {
 
     /// What can be read from `offset` on, with no wait. It waits out a change of leader.
     pub async fn read(&mut self, offset: u64, bytes: usize) -> Result<FetchedRuns, Error> {
-        let (deadline, mut failures) = (from_now(CALL_TIME), 0);
-        let mut fetched = self.fetch(offset, bytes).await;
-        while fetched.as_ref().is_err_and(Error::is_transient) && Instant::now() < deadline {
-            sleep(LOOK_AGAIN.delay(failures, fastrand::f64())).await;
-            failures += 1;
-            fetched = match self.find_leader(offset).await {
-                Ok(()) => self.fetch(offset, bytes).await,
-                Err(error) => Err(error),
+        let brought = self.cluster.tails().brought(&self.layout, self.partition, offset);
+        let found = match brought {
+            Some(found) => found,
+            None => self.fetch_from_leader(offset, bytes, READ_COMMITTED).await?,
+        };
+        let most_bytes = self.cluster.clients().settings.response_bytes;
+        unpack(found, offset, most_bytes).map_err(|why| self.unreadable(offset, why))
+    }
+
+    /// Gives `take` the batches that hold these offsets, as far as the log goes, with markers and
+    /// whatever their transactions come to. Returns the offset after the last.
+    pub async fn scan(
+        &mut self,
+        Range { start: mut next, mut end }: Range<u64>,
+        mut take: impl FnMut(&RecordBatch<'_>) -> Result<(), Malformed>,
+    ) -> Result<u64, Error> {
+        while next < end {
+            let found = self.fetch_from_leader(next, SCAN_BYTES, READ_UNCOMMITTED).await?;
+            end = end.min(found.end.max(0) as u64);
+            let mut batches = found.records.as_deref().unwrap_or_default();
+            let mut take_all = || {
+                while let Some(batch) = RecordBatch::take(&mut batches)? {
+                    take(&batch)?;
+                    next = next.max(batch.end);
+                }
+                Ok(())
             };
+            take_all().map_err(|why| self.unreadable(next, why))?;
         }
-        fetched
+        Ok(next)
     }
 
     /// Ready when a read may find more than it did up to `stable_end`.
@@ -92,6 +120,25 @@ impl PartitionLog {
         }
     }
 
+    async fn fetch_from_leader(
+        &mut self,
+        offset: u64,
+        bytes: usize,
+        isolation: i8,
+    ) -> Result<FetchedPartition, Error> {
+        let (deadline, mut failures) = (from_now(CALL_TIME), 0);
+        let mut fetched = self.fetch(offset, bytes, isolation).await;
+        while fetched.as_ref().is_err_and(Error::is_transient) && Instant::now() < deadline {
+            sleep(LOOK_AGAIN.delay(failures, fastrand::f64())).await;
+            failures += 1;
+            fetched = match self.find_leader(offset).await {
+                Ok(()) => self.fetch(offset, bytes, isolation).await,
+                Err(error) => Err(error),
+            };
+        }
+        fetched
+    }
+
     async fn find_leader(&mut self, offset: u64) -> Result<(), Error> {
         let (action, known) = (Action::read(&self.layout.name), self.version());
         let layout = self.cluster.look_up(action, Some(known.incarnation)).await?;
@@ -104,11 +151,18 @@ impl PartitionLog {
         Ok(())
     }
 
-    async fn fetch(&self, offset: u64, bytes: usize) -> Result<FetchedRuns, Error> {
+    async fn fetch(
+        &self,
+        offset: u64,
+        bytes: usize,
+        isolation: i8,
+    ) -> Result<FetchedPartition, Error> {
         let (layout, partition) = (&self.layout, self.partition);
         let (action, leader) = (Action::read(&layout.name), layout.leader(partition)?);
         let wanted = [FetchFrom { layout: layout.clone(), partition, offset }];
-        let mut answer = send_fetch(&self.cluster, leader, &wanted, bytes, Duration::ZERO).await?;
+        let mut answer =
+            send_fetch(&self.cluster, leader, &wanted, bytes, Fetching::AtOnce { isolation })
+                .await?;
         action.check(answer.error)?;
         let found = answer.topics.pop().and_then(|mut topic| topic.partitions.pop());
         let found = found.ok_or_else(|| action.unanswered())?;
@@ -121,16 +175,31 @@ impl PartitionLog {
             }
         }
         action.check(found.error)?;
-        let most_bytes = self.cluster.clients().settings.response_bytes;
-        let fetched = unpack(found, offset, most_bytes).map_err(|why| {
-            let reason = format!("the batch at offset {offset} of partition {partition}: {why}");
-            action.refused(RefusedFor::Other, &reason)
-        })?;
-        if fetched.next == offset && offset < fetched.stable_end {
+        let readable_end = if isolation == READ_COMMITTED { found.stable_end } else { found.end };
+        if (offset as i64) < readable_end && end_of_batches(&found) <= Some(offset) {
             return Err(action.unanswered());
         }
-        Ok(fetched)
+        Ok(found)
     }
+
+    fn unreadable(&self, offset: u64, why: Malformed) -> Error {
+        let reason = format!("the batch at offset {offset} of partition {}: {why}", self.partition);
+        Action::read(&self.layout.name).refused(RefusedFor::Other, &reason)
+    }
+}
+
+/// The offset after the last batch that is all there. One that cannot be read is for `unpack` to tell.
+pub(super) fn end_of_batches(found: &FetchedPartition) -> Option<u64> {
+    RecordBatch::end_of_last(found.records.as_deref()?)
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Fetching {
+    AtOnce {
+        isolation: i8,
+    },
+    /// The answer comes at the first committed record, or after this long.
+    Waiting(Duration),
 }
 
 /// A partition, and the offset to fetch from.
@@ -140,13 +209,13 @@ pub(super) struct FetchFrom {
     pub offset: u64,
 }
 
-/// The answer has `bytes` of records, or else one batch. With a `wait`, it comes at the first record.
+/// The answer has `bytes` of records, or else one batch.
 pub(super) async fn send_fetch(
     cluster: &Cluster,
     leader: &Address,
     wanted: &[FetchFrom],
     bytes: usize,
-    wait: Duration,
+    fetching: Fetching,
 ) -> Result<FetchResponse, Error> {
     let max_bytes = bytes.min(1 << 30) as i32;
     let partition = |from: &FetchFrom| FetchPartition {
@@ -163,16 +232,19 @@ pub(super) async fn send_fetch(
     };
     let is_same_topic =
         |a: &FetchFrom, b: &FetchFrom| a.layout.name == b.layout.name && a.layout.id == b.layout.id;
+    let (lane, wait, min_bytes, isolation) = match fetching {
+        Fetching::AtOnce { isolation } => (Lane::Records, TIERED_READ_TIME, 0, isolation),
+        Fetching::Waiting(wait) => (Lane::Waiting, wait, 1, READ_COMMITTED),
+    };
     let request = FetchRequest {
         max_wait_ms: wait.as_millis() as i32,
-        min_bytes: 1,
+        min_bytes,
         max_bytes,
-        isolation: READ_COMMITTED,
+        isolation,
         topics: wanted.chunk_by(is_same_topic).map(topic).collect(),
         ..Default::default()
     };
     // Version 13 has ids in place of names.
     let version = if wanted.iter().any(|from| from.layout.id == 0) { 12 } else { i16::MAX };
-    let lane = if wait.is_zero() { Lane::Records } else { Lane::Waiting };
     cluster.brokers().ask_up_to(version, leader, lane, &request).await
 }

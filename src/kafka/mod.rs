@@ -22,6 +22,7 @@ mod log;
 mod member;
 mod net;
 mod offsets;
+mod order;
 mod publisher;
 mod reads;
 pub(crate) mod settings;
@@ -41,9 +42,10 @@ use futures::future::{LocalBoxFuture, OptionFuture};
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::cluster::Cluster;
-use self::cursors::{Cursors, holds_copies};
+use self::cursors::holds_copies;
 use self::errors::{Action, Right};
 use self::groups::{GroupAccess, Groups};
+use self::order::{Barriers, Earlier};
 use self::publisher::Publisher;
 use self::reads::Reads;
 use self::settings::TOPIC_CHECK_INTERVAL;
@@ -55,7 +57,7 @@ use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::idempotency::KeyLedger;
 use crate::model::limits::check_kafka_name;
-use crate::model::position::{Position, Starts};
+use crate::model::position::{Position, SeekTarget};
 use crate::model::time::from_now;
 
 /// The most requests that may be under way, publishes apart.
@@ -72,18 +74,19 @@ struct KafkaShared {
     publisher: Publisher,
     reads: Reads,
     groups: Groups,
+    barriers: Barriers,
     requests: Cell<usize>,
 }
 
 impl Kafka {
     pub fn new(cluster: Cluster) -> Self {
         let publisher = Publisher::start(cluster.clone());
-        let cursors = Cursors::new(cluster.clone(), publisher.clone());
         let key_ledger = cluster.key_ledger().clone();
         let shared = Some(Rc::new(KafkaShared {
             publisher,
             reads: Reads::new(cluster.clone()),
-            groups: Groups::new(cluster.clone(), cursors),
+            groups: Groups::new(cluster.clone()),
+            barriers: Barriers::default(),
             requests: Cell::new(0),
             cluster,
         }));
@@ -139,9 +142,46 @@ impl KafkaShared {
         }
     }
 
+    /// The changes of the topic that are under way, and the publishes to it.
+    fn earlier(&self, topic: &Name) -> Earlier {
+        self.barriers.earlier(topic).and(self.publisher.flush_topic(topic))
+    }
+
+    /// As [`Self::answer`], after all that was sent about `topic` and before all that will be.
+    fn change<T: Send + 'static>(
+        self: &Rc<Self>,
+        topic: &Name,
+        reply: Reply<T>,
+        work: impl AsyncFnOnce(&Self) -> Result<T, Error> + 'static,
+    ) {
+        let (earlier, later) = (self.earlier(topic), self.barriers.raise(topic));
+        self.answer(reply, async move |it| {
+            let _later = later;
+            earlier.over().await?;
+            work(it).await
+        });
+    }
+
+    /// As [`Self::answer`], after all that was sent about `topic`.
+    fn look<T: Send + 'static>(
+        self: &Rc<Self>,
+        topic: Name,
+        reply: Reply<T>,
+        work: impl AsyncFnOnce(&Cluster, &Name) -> Result<T, Error> + 'static,
+    ) {
+        let earlier = self.earlier(&topic);
+        self.answer(reply, async move |it| {
+            earlier.over().await?;
+            work(&it.cluster, &topic).await
+        });
+    }
+
     fn on_topic(self: &Rc<Self>, topic: Name, request: TopicRequest) {
         match request {
-            TopicRequest::Append(batch, reply) => self.publisher.send(topic, batch, reply),
+            TopicRequest::Append(batch, reply) => {
+                let earlier = self.barriers.earlier(&topic);
+                self.publisher.send(topic, earlier, batch, reply);
+            }
             TopicRequest::AppendEach(all) => {
                 all.into_iter().for_each(|it| self.on_topic(topic.clone(), it.into_append()));
             }
@@ -149,12 +189,19 @@ impl KafkaShared {
                 self.on_topic(topic, TopicRequest::Locate(Position::Latest, None, reply));
             }
             TopicRequest::Fetch(offset, options, reply) => {
-                self.read(reply, async move |it| it.reads.fetch(&topic, offset, options).await);
+                // A reader that follows the log comes to every record anyway.
+                let earlier =
+                    options.log.map_or_else(|| self.earlier(&topic), |_| Earlier::default());
+                self.read(reply, async move |it| {
+                    earlier.over().await?;
+                    it.reads.fetch(&topic, offset, options).await
+                });
             }
             TopicRequest::Locate(position, partition, reply) => {
-                // The end must count the publishes that were sent before this request.
-                let flushed = self.publisher.flush();
+                // The end must count earlier publishes, for however long they take.
+                let (changed, flushed) = (self.barriers.earlier(&topic), self.publisher.flush());
                 self.answer(reply, async move |it| {
+                    changed.over().await?;
                     flushed.await;
                     let layout = it.cluster.layout(Action::look_up(&topic)).await?;
                     it.cluster.locate(&layout, layout.scope(partition)?, position).await
@@ -162,11 +209,16 @@ impl KafkaShared {
             }
             TopicRequest::Unpin(_, reply) => reply.send(Ok(())),
             TopicRequest::Describe(reply) | TopicRequest::Pin(_, reply) => {
-                self.answer(reply, async move |it| it.cluster.describe(&topic).await)
+                self.look(topic, reply, async |cluster, topic| cluster.describe(topic).await);
             }
-            TopicRequest::ListGroups(reply) => self.answer(reply, async move |it| {
-                survey::list_groups(&it.cluster, &it.groups.cursors, &topic).await
-            }),
+            TopicRequest::KeepLetters(reply) => {
+                self.look(topic, reply, async |cluster, topic| cluster.keep_letters(topic).await);
+            }
+            TopicRequest::ListGroups(reply) => {
+                self.look(topic, reply, async |cluster, topic| {
+                    survey::list_groups(cluster, topic).await
+                });
+            }
             TopicRequest::DeleteGroup(group, reply) => {
                 self.in_group(topic, group, Right::Read, reply, async |it| it.delete().await);
             }
@@ -186,28 +238,40 @@ impl KafkaShared {
         reply: Reply<T>,
         work: impl AsyncFnOnce(GroupAccess) -> Result<T, Error> + 'static,
     ) {
-        self.answer(reply, async move |it| work(it.groups.lock(&topic, group, right).await?).await);
+        let earlier = self.earlier(&topic);
+        self.answer(reply, async move |it| {
+            work(it.groups.lock(&topic, group, right, earlier).await?).await
+        });
     }
 
     fn on_group(self: &Rc<Self>, topic: Name, group: Name, request: GroupRequest) {
         use Right::{Describe, Read};
         match request {
             GroupRequest::Register { reply, .. } => {
-                self.in_group(topic, group, Read, reply, async |it| {
-                    it.register(&Starts::default()).await
-                });
+                self.in_group(topic, group, Read, reply, async |it| it.register().await);
             }
             GroupRequest::Describe { must_exist, reply } => {
                 self.in_group(topic, group, Describe, reply, async move |it| {
                     it.describe(must_exist).await
                 });
             }
-            GroupRequest::Consume(options, reply) => self.answer(reply, async move |it| {
-                it.groups.lock(&topic, group, Read).await?.consume(&it.reads, options).await
-            }),
-            GroupRequest::Poll(options, reply) => self.read(reply, async move |it| {
-                it.groups.lock(&topic, group, Read).await?.poll(&it.reads, options).await
-            }),
+            GroupRequest::Consume(options, reply) => {
+                let earlier = self.earlier(&topic);
+                self.answer(reply, async move |it| {
+                    let access = it.groups.lock(&topic, group, Read, earlier).await?;
+                    access.consume(&it.reads, options).await
+                });
+            }
+            GroupRequest::Poll(options, reply) => {
+                let earlier = self.earlier(&topic);
+                self.read(reply, async move |it| {
+                    it.groups
+                        .lock(&topic, group, Read, earlier)
+                        .await?
+                        .poll(&it.reads, options)
+                        .await
+                });
+            }
             GroupRequest::Commit { partition, offset, from, reply } => {
                 self.in_group(topic, group, Read, reply, async move |it| {
                     it.commit(partition, offset, from).await
@@ -222,8 +286,15 @@ impl KafkaShared {
                 });
             }
             GroupRequest::Seek { to, partition, reply } => {
-                self.in_group(topic, group, Read, reply, async move |it| {
-                    it.seek(to, partition).await
+                let earlier = self.earlier(&topic);
+                let is_to_end = matches!(to, SeekTarget::Position(Position::Latest));
+                let later = is_to_end.then(|| self.barriers.raise(&topic));
+                self.answer(reply, async move |it| {
+                    it.groups
+                        .lock(&topic, group, Read, earlier)
+                        .await?
+                        .seek(to, partition, later)
+                        .await
                 });
             }
             GroupRequest::Join(joining, reply) => {
@@ -250,7 +321,9 @@ impl Backend for Kafka {
         match request {
             Request::Topic(topic, request) => shared.on_topic(topic, request),
             Request::CreateTopic(spec, reply) => {
-                shared.answer(reply, async move |it| it.cluster.create(spec).await)
+                shared.change(&spec.topic.clone(), reply, async move |it| {
+                    it.cluster.create(spec).await
+                })
             }
             Request::ListTopics(reply) => shared.answer(reply, async |it| {
                 let names = it.cluster.layouts().await?.into_iter().map(|it| it.name.to_string());
@@ -263,15 +336,17 @@ impl Backend for Kafka {
                 });
             }
             Request::Survey(reply) => {
-                shared.read(reply, async |it| survey::survey(&it.cluster, &it.groups.cursors).await)
+                shared.read(reply, async |it| survey::survey(&it.cluster).await)
             }
-            Request::DeleteTopic(topic, reply) => shared.answer(reply, async move |it| {
-                it.cluster.delete(&topic).await?;
-                it.reads.forget(&topic);
-                it.groups.end_members(&topic);
-                it.groups.cursors.delete_copies_of(&topic).await;
-                Ok(())
-            }),
+            Request::DeleteTopic(topic, reply) => {
+                shared.change(&topic.clone(), reply, async move |it| {
+                    it.cluster.delete(&topic).await?;
+                    it.reads.forget(&topic);
+                    it.groups.end_members(&topic);
+                    it.cluster.delete_copies_of(&topic).await;
+                    Ok(())
+                })
+            }
         }
     }
 

@@ -2,14 +2,14 @@
 //! Users have these notes stored, so their text may never change.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::time::Duration;
 
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
+use tokio::time::timeout;
 
 use super::cluster::{Cluster, TopicLayout};
 use super::errors::{Action, Code, Right, code, retry};
-use super::log::PartitionLog;
 use super::net::{Address, Lane};
 use crate::model::Name;
 use crate::model::error::Error;
@@ -31,6 +31,8 @@ const LOG: &str = "partix:log";
 /// May follow that, with the start and the end of a gap that no delivery has told yet.
 const GAP: &str = "gap";
 
+const SETTLING_TIME: Duration = Duration::from_secs(1);
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct SavedOffset {
     pub offset: u64,
@@ -45,7 +47,7 @@ pub(super) enum SavedAs {
     NotedCommit,
     /// With no note, as by another client.
     PlainCommit,
-    /// Kafka has forgotten the commit of this dead-letter cursor.
+    /// Kafka has forgotten the commit.
     Copy,
 }
 
@@ -55,6 +57,12 @@ pub(super) struct NewOffset {
     pub partition: u32,
     pub offset: u64,
     pub note: String,
+}
+
+impl SavedOffset {
+    pub fn place(&self) -> Place {
+        Place { offset: self.offset, untold: self.untold }
+    }
 }
 
 impl NewOffset {
@@ -70,6 +78,11 @@ impl NewOffset {
 
     pub fn in_layout(layout: &TopicLayout, partition: u32, offset: u64) -> Self {
         Self::new(&layout.cluster_id, layout.version(partition), partition, offset)
+    }
+
+    /// The same commit once more.
+    pub fn again(layout: &TopicLayout, partition: u32, saved: SavedOffset) -> Self {
+        Self::new(&layout.cluster_id, saved.log, partition, saved.place())
     }
 
     pub fn deletion(partition: u32, offset: u64) -> Self {
@@ -103,7 +116,8 @@ pub(super) fn saved_in(
 ) -> Vec<Option<SavedOffset>> {
     let mut offsets = vec![None; scope.len()];
     for saved in saved.iter().filter(|it| is_commit(it) && scope.contains(&it.partition)) {
-        let (incarnation, noted) = (layout.incarnation(), read_note(saved, &layout.cluster_id));
+        let incarnation = layout.incarnation();
+        let noted = read_note(&saved.note, saved.offset as u64, &layout.cluster_id);
         let theirs =
             LogVersion { incarnation, epoch: Some(saved.leader_epoch).filter(|&it| it >= 0) };
         let (offset, (log, untold)) =
@@ -121,8 +135,8 @@ pub(super) fn saved_in(
 }
 
 /// A tool that moves or mirrors offsets may copy the note, which then says nothing of its commit.
-fn read_note(saved: &CommittedPartition, cluster_id: &str) -> Option<(LogVersion, Gap)> {
-    let fields = Vec::from_iter(saved.note.split(' '));
+pub(super) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<(LogVersion, Gap)> {
+    let fields = Vec::from_iter(note.split(' '));
     let [LOG, cluster, incarnation, epoch, offset, ref rest @ ..] = fields[..] else { return None };
     let untold = match *rest {
         [] => Gap::default(),
@@ -133,25 +147,13 @@ fn read_note(saved: &CommittedPartition, cluster_id: &str) -> Option<(LogVersion
         incarnation: u64::from_str_radix(incarnation, 16).ok()?,
         epoch: Some(epoch.parse().ok()?).filter(|&epoch| epoch >= 0),
     };
-    (cluster == cluster_id && offset.parse() == Ok(saved.offset)).then_some((log, untold))
-}
-
-/// Kafka forgets the offsets of a group that has been stopped for long, and it then looks new.
-pub(super) fn warn_if_late_start(topic: &str, group: &str, partition: u32, start: u64) {
-    if start > 0 {
-        tracing::warn!(
-            topic,
-            group,
-            partition,
-            earliest = start,
-            "a group with no commit starts above offset 0; if Kafka forgot it, it has missed records"
-        );
-    }
+    (cluster == cluster_id && offset.parse() == Ok(committed)).then_some((log, untold))
 }
 
 impl Cluster {
-    /// `right` is the one to name if this is refused. Any on the group implies the one it takes.
-    pub(super) async fn saved_offsets(
+    /// For whoever goes on from them: it waits for the transactions that hold any. `right` is the
+    /// one to name if this is refused. Any on the group implies the one it takes.
+    pub(super) async fn settled_commits(
         &self,
         layout: &TopicLayout,
         group: &str,
@@ -161,13 +163,29 @@ impl Cluster {
         self.read_offsets(layout, group, right, scope, true).await
     }
 
-    /// For all partitions, and with no wait for open transactions: a busy transform always has one.
+    /// For whoever only looks. A commit shows a moment after its transaction is confirmed, so this
+    /// waits that long, but not for a transaction that stays open.
+    pub(super) async fn latest_commits(
+        &self,
+        layout: &TopicLayout,
+        group: &str,
+        right: Right,
+    ) -> Result<Vec<Option<SavedOffset>>, Error> {
+        let settled = self.settled_commits(layout, group, right, 0..layout.partitions());
+        match timeout(SETTLING_TIME, settled).await {
+            Ok(settled) => settled,
+            Err(_) => self.finished_commits(layout, group, right).await,
+        }
+    }
+
+    /// With no wait for open transactions: a busy transform always has one.
     pub(super) async fn finished_commits(
         &self,
         layout: &TopicLayout,
         group: &str,
+        right: Right,
     ) -> Result<Vec<Option<SavedOffset>>, Error> {
-        self.read_offsets(layout, group, Right::Describe, 0..layout.partitions(), false).await
+        self.read_offsets(layout, group, right, 0..layout.partitions(), false).await
     }
 
     async fn read_offsets(
@@ -208,24 +226,6 @@ impl Cluster {
             .flat_map(|it| &it.partitions)
             .try_for_each(|it| action.check(it.error))?;
         Ok(answer.topics)
-    }
-
-    /// Where the log was cut short, if that was below `saved` and after it was committed.
-    pub(super) async fn truncation_below(
-        &self,
-        layout: &Arc<TopicLayout>,
-        partition: u32,
-        saved: SavedOffset,
-    ) -> Result<Option<u64>, Error> {
-        let check = |layout| async move {
-            PartitionLog::new(self, layout, partition)
-                .check_continues(saved.log, saved.offset)
-                .await
-        };
-        match self.at_leaders(layout, check).await {
-            Err(Error::Truncated { end, .. }) => Ok(Some(end)),
-            checked => checked.map(|()| None),
-        }
     }
 
     /// Commits from outside the group. The answer is `false` if it has members, and so refuses.

@@ -78,6 +78,8 @@ pub(crate) struct KafkaSettings {
     pub(super) response_bytes: usize,
     /// Whether a group may do without a copy of its commits, where the cluster refuses one.
     pub may_forget_groups: bool,
+    /// The budget of a topic that drops its oldest records, if it has none of its own.
+    pub topic_budget: usize,
 }
 
 impl KafkaSettings {
@@ -127,6 +129,7 @@ impl KafkaSettings {
             session: Duration::ZERO,
             response_bytes: 0,
             may_forget_groups: false,
+            topic_budget: 0,
         };
         settings.fetch_bytes = settings.number("max.partition.fetch.bytes").min(1 << 20);
         // A partition that is new to the long poll waits this long to get into it.

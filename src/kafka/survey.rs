@@ -8,7 +8,7 @@ use futures::future::join_all;
 use futures::{StreamExt, stream};
 
 use super::cluster::{Cluster, TopicLayout};
-use super::cursors::{Cursors, holds_copies, topic_of_copies};
+use super::cursors::{holds_copies, topic_of_copies};
 use super::description::{GroupDescription, describing};
 use super::errors::{Action, Right, retry};
 use super::net::{Address, Lane};
@@ -33,11 +33,7 @@ struct FoundGroups {
 /// By topic and group, the commit of each partition.
 type Places = BTreeMap<(Name, Name), Vec<Option<u64>>>;
 
-pub(super) async fn list_groups(
-    cluster: &Cluster,
-    cursors: &Cursors,
-    topic: &str,
-) -> Result<Vec<String>, Error> {
+pub(super) async fn list_groups(cluster: &Cluster, topic: &str) -> Result<Vec<String>, Error> {
     let layout = cluster.layout(Action::look_up(topic)).await?;
     let find = || async {
         let found = find_groups(cluster).await;
@@ -48,23 +44,26 @@ pub(super) async fn list_groups(
     // Asking for a topic that this user may not see would be logged as a denial.
     let copies = topic_of_copies(topic);
     if let Some(copies) = cluster.layouts().await?.into_iter().find(|it| it.name == copies) {
-        add_copies(&mut places, cursors, copies, &layout).await?;
+        add_copies(&mut places, &layout, copies_in(cluster, &layout, &copies).await?);
     }
     Ok(places.into_keys().map(|(_, group)| group.into()).collect())
 }
 
 /// What cannot be learnt is left out, and the reason noted.
-pub(super) async fn survey(cluster: &Cluster, cursors: &Cursors) -> Result<BackendSurvey, Error> {
+pub(super) async fn survey(cluster: &Cluster) -> Result<BackendSurvey, Error> {
     let all = cluster.layouts().await?;
     let by_name: HashMap<_, _> = all.iter().map(|it| (it.name.clone(), it.clone())).collect();
     let topics = Vec::from_iter(all.into_iter().filter(|it| !holds_copies(&it.name)));
     // The commits come before the ends, so that none lies beyond them.
     let mut found = find_groups(cluster).await;
     let mut places = places(&found, &by_name);
-    for letters in &topics {
-        let Some(copies) = by_name.get(&topic_of_copies(&letters.name)) else { continue };
-        let added = add_copies(&mut places, cursors, copies.clone(), letters).await;
-        found.note(added);
+    let with_copies = async |topic: &Arc<TopicLayout>| {
+        let copies = by_name.get(&topic_of_copies(&topic.name))?;
+        Some((topic.clone(), copies_in(cluster, topic, copies).await))
+    };
+    let copied = stream::iter(&topics).map(with_copies).buffer_unordered(ASKED_AT_ONCE);
+    for (topic, copies) in copied.collect::<Vec<_>>().await.into_iter().flatten() {
+        add_copies(&mut places, &topic, found.note(copies).unwrap_or_default());
     }
     let scopes = Vec::from_iter(topics.iter().map(|it| (it.clone(), 0..it.partitions())));
     let (bounds, limits, sizes) = futures::join!(
@@ -133,23 +132,25 @@ fn places(found: &FoundGroups, topics: &HashMap<Name, Arc<TopicLayout>>) -> Plac
     places
 }
 
-async fn add_copies(
-    places: &mut Places,
-    cursors: &Cursors,
-    copies: Arc<TopicLayout>,
-    letters: &TopicLayout,
-) -> Result<(), Error> {
-    if !copies.allows(Right::Read) {
-        return Ok(());
+async fn copies_in(
+    cluster: &Cluster,
+    topic: &TopicLayout,
+    copies: &Arc<TopicLayout>,
+) -> Result<Vec<(Name, u32, u64)>, Error> {
+    match copies.allows(Right::Read) {
+        true => cluster.cursors(topic).of_all(copies).await,
+        false => Ok(Vec::new()),
     }
-    for ((group, partition), offset) in cursors.read_from(copies, letters).await? {
-        let vacant = || vec![None; letters.partitions() as usize];
-        let committed = places.entry((letters.name.clone(), group)).or_insert_with(vacant);
+}
+
+fn add_copies(places: &mut Places, topic: &TopicLayout, copies: Vec<(Name, u32, u64)>) {
+    for (group, partition, offset) in copies {
+        let vacant = || vec![None; topic.partitions() as usize];
+        let committed = places.entry((topic.name.clone(), group)).or_insert_with(vacant);
         if let Some(committed) = committed.get_mut(partition as usize) {
             committed.get_or_insert(offset);
         }
     }
-    Ok(())
 }
 
 /// Each broker lists the groups that it coordinates.

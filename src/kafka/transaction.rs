@@ -16,7 +16,7 @@ use super::client::{Clients, Detached, LogContext, client_context};
 use super::cluster::Cluster;
 use super::errors::{Action, CALL_TIME, Code, code_of};
 use super::offsets::{NewOffset, offset_list};
-use super::publisher::{Claim, send_record};
+use super::publisher::{Claim, check_records, send_record};
 use super::settings::ClientRole;
 use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
@@ -59,6 +59,8 @@ impl Transactor {
         let (mut outputs, mut claims) = (Vec::new(), Vec::<Claim>::new());
         for (target, batch) in batches {
             let layout = self.cluster.recent_layout(Action::publish(&target), None).await?;
+            let is_compacted = self.cluster.recent_limits(&layout).await?.is_compacted;
+            check_records(&target, &batch, is_compacted == Some(true))?;
             let route =
                 batch.route(&target, &mut Partitioner::new(layout.partitions(), fastrand::u32(..)));
             let route = route.inspect_err(|_| self.cluster.forget(&target))?;

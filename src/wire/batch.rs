@@ -13,6 +13,9 @@ const HAS_APPEND_TIME: i16 = 1 << 3;
 const IS_TRANSACTIONAL: i16 = 1 << 4;
 const IS_MARKER: i16 = 1 << 5;
 
+/// After the length come the epoch, the format, the checksum and the attributes.
+const LAST_STEP_AT: usize = 11;
+
 const CUT_SHORT: Malformed = Malformed("a record in it is cut short");
 
 impl From<TryGetError> for Malformed {
@@ -67,6 +70,20 @@ impl<'a> RecordBatch<'a> {
             count: batch.try_get_u32()?,
             records: batch,
         }))
+    }
+
+    /// The offset after the last whole batch in `bytes`, by its header alone. A damaged header counts
+    /// as a batch with no end, so that its reader goes on to find the damage.
+    pub fn end_of_last(mut bytes: &[u8]) -> Option<u64> {
+        let mut end = None;
+        while let (Ok(first_offset), Ok(length)) = (bytes.try_get_u64(), bytes.try_get_u32())
+            && let Some(batch) = bytes.split_off(..length as usize)
+        {
+            let last_step = batch.get(LAST_STEP_AT..).and_then(|mut rest| rest.try_get_u32().ok());
+            let after = last_step.and_then(|step| first_offset.checked_add(u64::from(step) + 1));
+            end = end.max(after.or(Some(u64::MAX)));
+        }
+        end
     }
 
     pub fn is_transactional(&self) -> bool {

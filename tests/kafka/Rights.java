@@ -16,7 +16,7 @@ public class Rights {
         allow("service", TOPIC, "*", READ, WRITE, CREATE, DELETE, DESCRIBE_CONFIGS);
         allow("service", GROUP, "*", READ);
         allow("service", TRANSACTIONAL_ID, "partix-*", WRITE);
-        for (var user : List.of("app", "reader", "lister", "narrow")) {
+        for (var user : List.of("app", "reader", "lister", "narrow", "viewer", "mender")) {
             allow(user, GROUP, "app-*", READ);
         }
         allow("app", TOPIC, "app-*", READ, WRITE);
@@ -25,7 +25,10 @@ public class Rights {
         allow("writer", TOPIC, "app-*", WRITE);
         allow("lister", TOPIC, "app-*", READ);
         allow("lister", CLUSTER, "kafka-cluster", DESCRIBE);
+        allow("viewer", TOPIC, "app-*", READ, WRITE, CREATE, DESCRIBE_CONFIGS);
+        allow("mender", TOPIC, "app-*", READ, WRITE, CREATE, ALTER_CONFIGS);
         allow("narrow", TOPIC, "narrow", READ);
+        allow("narrow", TOPIC, "narrow.partix-cursors", READ, WRITE);
         try (var admin = Admin.create(Map.of("bootstrap.servers", args[0]))) {
             admin.createAcls(rules).all().get();
         }

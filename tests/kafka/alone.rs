@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use partix::{
-    Commit, Consumer, CreateTopic, Error, OutOfRange, Poll, Position, Publish, PublishBatch,
-    RecordStream, RegisterGroup,
+    Commit, Consumer, CreateTopic, Error, Poll, Position, Publish, PublishBatch, RecordStream,
+    RegisterGroup,
 };
 
 use crate::backend::{servers, setting, topic, unique};
@@ -81,7 +81,7 @@ async fn a_survey_takes_one_request_more_for_each_group_and_none_for_a_topic() -
 /// The broker is killed and comes back with a shorter log, which is what a reader sees when a
 /// replica that was behind is made leader.
 #[actix::test]
-async fn readers_that_were_past_the_place_where_the_log_was_cut_miss_none_of_the_new_records()
+async fn readers_that_were_past_the_place_where_the_log_was_cut_fail_and_go_on_after_a_seek()
 -> Result<(), Error> {
     let (proxy, files) = (Proxy::start(strict::servers()).await, setting("PARTIX_STRICT_FILES"));
     let (broker, topic) = (connect(&proxy.address).await, unique("topic"));
@@ -92,15 +92,12 @@ async fn readers_that_were_past_the_place_where_the_log_was_cut_miss_none_of_the
     let kept_bytes = std::fs::metadata(&segment).unwrap().len();
     broker.send(PublishBatch::new(&topic, ["lost"; 2])).await??;
 
-    let (running, seen) = record(Consumer::builder(&broker, &topic, unique("group"))).await?;
-    let (failing, _) =
-        record(Consumer::builder(&broker, &topic, unique("group")).out_of_range(OutOfRange::Fail))
-            .await?;
+    let (running, _) = record(Consumer::builder(&broker, &topic, unique("group"))).await?;
     let mut stream = RecordStream::open(&broker, &topic, Position::Earliest).await?;
     for _ in 0..4 {
         next_value(&mut stream).await?;
     }
-    caught_up(&running).await.and(caught_up(&failing).await)?;
+    caught_up(&running).await?;
     for group in [&stopped, &polled] {
         broker.send(Commit::new(&topic, group, 0, 4)).await??;
     }
@@ -114,24 +111,26 @@ async fn readers_that_were_past_the_place_where_the_log_was_cut_miss_none_of_the
         else {
             return false;
         };
-        direct
-            .send(Poll::new(&topic, &polled, 0, 1))
-            .await
-            .unwrap()
-            .is_ok_and(|it| it.next_offset() == 2)
+        let polled = direct.send(Poll::new(&topic, &polled, 0, 1)).await.unwrap();
+        matches!(polled, Err(Error::Truncated { .. }))
     })
     .await;
     let new = ["new 2", "new 3", "new 4"];
     connect(strict::servers()).await.send(PublishBatch::new(&topic, new)).await??;
     proxy.set_cut(false);
 
-    assert_eq!(seen.until_len(7).await[4..], new);
-    for error in [failure_of(&failing).await, next_value(&mut stream).await.unwrap_err()] {
+    let (restarted, _) = record(Consumer::builder(&broker, &topic, &stopped)).await?;
+    let poll = async || broker.send(Poll::new(&topic, &polled, 0, 10)).await.unwrap();
+    let errors = [
+        failure_of(&running).await,
+        failure_of(&restarted).await,
+        next_value(&mut stream).await.unwrap_err(),
+        poll().await.unwrap_err(),
+    ];
+    for error in errors {
         assert!(matches!(error, Error::Truncated { offset: 4, end: 2, .. }), "{error}");
     }
-    assert_eq!(values(&broker.send(Poll::new(&topic, &polled, 0, 10)).await??), new);
-    let (restarted, seen) = record(Consumer::builder(&broker, &topic, &stopped)).await?;
-    caught_up(&restarted).await?;
-    assert_eq!(seen.entries(), new);
+    broker.send(partix::Seek::new(&topic, &polled, Position::Offset(2))).await??;
+    assert_eq!(values(&poll().await?), new);
     Ok(())
 }

@@ -7,18 +7,23 @@ mod common;
 #[path = "../conformance/suite/mod.rs"]
 mod suite;
 
+mod afterwards;
 mod alone;
 mod certificates;
 mod changes;
 mod command;
+mod defaults;
 mod differences;
+mod fetches;
 mod footprint;
 mod foreign_records;
 mod format_one;
 mod formats;
+mod groups;
 mod interop;
 mod logins;
 mod membership;
+mod order;
 mod others;
 mod outage;
 mod proxy;

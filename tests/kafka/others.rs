@@ -1,8 +1,12 @@
 //! What operators and other programs do to a cluster, done with a client that is not partix.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, ConfigResourceResult, ConfigSource, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::message::{Header, OwnedHeaders};
@@ -11,6 +15,9 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::common::PATIENCE;
 use crate::support::until;
+
+/// It changes nothing. A topic that a broker creates when it is asked about has no setting of its own.
+const MADE_ON_PURPOSE: (&str, &str) = ("preallocate", "false");
 
 pub struct Other(ClientConfig);
 
@@ -36,9 +43,54 @@ impl Other {
 
     pub async fn create(&self, topic: &str, settings: &[(&str, &str)]) {
         let new = NewTopic::new(topic, 1, TopicReplication::Fixed(1));
+        let new = new.set(MADE_ON_PURPOSE.0, MADE_ON_PURPOSE.1);
         let new = settings.iter().fold(new, |new, (name, value)| new.set(name, value));
         self.admin().create_topics([&new], &Default::default()).await.unwrap().remove(0).unwrap();
         self.until_it_has(topic, 1).await;
+    }
+
+    /// As a broker does that is allowed to, with its defaults.
+    pub async fn create_by_asking(&self, topic: &str) {
+        let client = self.with("allow.auto.create.topics", "true").producer();
+        client.client().fetch_metadata(Some(topic), PATIENCE).unwrap();
+        self.until_it_has(topic, 1).await;
+    }
+
+    pub async fn delete(&self, topic: &str) {
+        self.admin().delete_topics(&[topic], &Default::default()).await.unwrap().remove(0).unwrap();
+        until(async || !self.topics().iter().any(|it| it == topic)).await;
+    }
+
+    pub fn topics(&self) -> Vec<String> {
+        let metadata = self.producer().client().fetch_metadata(None, PATIENCE).unwrap();
+        metadata.topics().iter().map(|topic| topic.name().to_owned()).collect()
+    }
+
+    /// For each topic, the settings that it does not take from the cluster.
+    pub async fn own_settings(&self, topics: &[String]) -> Vec<BTreeMap<String, String>> {
+        let wanted = Vec::from_iter(topics.iter().map(|it| ResourceSpecifier::Topic(it)));
+        let described = self.admin().describe_configs(&wanted, &Default::default()).await.unwrap();
+        let own = |topic: ConfigResourceResult| {
+            let all = topic.unwrap().entries.into_iter();
+            let own = all.filter(|it| it.source == ConfigSource::DynamicTopic);
+            own.map(|it| (it.name, it.value.unwrap_or_default())).collect()
+        };
+        described.into_iter().map(own).collect()
+    }
+
+    /// Begins a transaction that commits `offset` in partition 0, and leaves it open.
+    pub fn commit_in_open_transaction(
+        &self,
+        topic: &str,
+        group: &str,
+        offset: i64,
+    ) -> OtherProducer {
+        let producer = self.with("transactional.id", group).producer();
+        producer.init_transactions(PATIENCE).unwrap();
+        producer.begin_transaction().unwrap();
+        let outsider = self.consumer(group).group_metadata().unwrap();
+        producer.send_offsets_to_transaction(&at(topic, offset, ""), &outsider, PATIENCE).unwrap();
+        producer
     }
 
     pub async fn add_partitions(&self, topic: &str, count: usize) {

@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, watch};
 
 use crate::common::{Gate, in_time};
 
+pub const PRODUCE: i16 = 0;
 pub const FETCH: i16 = 1;
 pub const METADATA: i16 = 3;
 pub const OFFSET_COMMIT: i16 = 8;
@@ -100,6 +101,24 @@ impl Proxy {
             }
             None
         });
+    }
+
+    pub fn watch_requests(&self, mut watch: impl FnMut(i16, &[u8]) + Send + 'static) {
+        self.add(move |way, key, frame| {
+            if way == Way::Request {
+                watch(key, frame);
+            }
+            None
+        });
+    }
+
+    /// The bytes of the answers to fetches from now on.
+    pub fn count_fetched_bytes(&self) -> watch::Receiver<usize> {
+        let (bytes, counted) = watch::channel(0);
+        self.change_replies(move |key, reply| {
+            bytes.send_modify(|bytes| *bytes += if key == FETCH { reply.len() } else { 0 });
+        });
+        counted
     }
 
     /// The number of requests that have been answered from now on.

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::Worker;
 use crate::consumer::schedule::Schedule;
-use crate::consumer::settings::{ConsumerSettings, OutOfRange};
+use crate::consumer::settings::OutOfRange;
 use crate::consumer::shared::WorkerShared;
 use crate::lease::Fetched;
 use crate::model::chunk::{ReadSize, Runs};
@@ -48,7 +48,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
                 self.shared.refusals.borrow_mut().extend(more)
             }
             Poll::Ready(Ok(Fetched::OutOfRange(bounds))) => self.on_out_of_range(bounds),
-            Poll::Ready(Ok(Fetched::Truncated(end))) => self.on_truncation(end),
+            Poll::Ready(Ok(Fetched::Truncated(_))) => {}
             Poll::Ready(Ok(Fetched::End)) => self.is_exhausted = true,
             Poll::Ready(Err(reason)) => self.lease_ended(reason),
         }
@@ -94,23 +94,6 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
                     bounds,
                 ));
             }
-        }
-    }
-
-    /// Even `Latest` goes back, since what lies beyond the cut is new to the group.
-    #[cold]
-    fn on_truncation(&mut self, end: u64) {
-        let ConsumerSettings { topic, out_of_range, .. } = &self.shared.consumer.settings;
-        match out_of_range {
-            OutOfRange::Fail => {
-                self.stop_with_error(Error::truncated(
-                    topic,
-                    self.shared.partition,
-                    self.position,
-                    end,
-                ));
-            }
-            _ => self.skip_to(end),
         }
     }
 

@@ -240,6 +240,7 @@ impl TopicState {
                 self.holdings.pin(pin);
                 reply.send(Ok(self.describe()));
             }
+            TopicRequest::KeepLetters(reply) => reply.send(Ok(())),
             TopicRequest::Unpin(pin, reply) => {
                 self.holdings.unpin(pin);
                 reply.send(Ok(()));

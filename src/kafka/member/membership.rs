@@ -15,7 +15,7 @@ use crate::actor::{Answer, Reply, ask};
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::errors::{Action, LOOK_AGAIN, Right, retry};
 use crate::kafka::log::PartitionLog;
-use crate::kafka::offsets::{NewOffset, SavedAs, warn_if_late_start};
+use crate::kafka::offsets::{NewOffset, SavedAs};
 use crate::lease::{AtomicCommit, LeaseEntry, Source};
 use crate::model::Name;
 use crate::model::error::Error;
@@ -85,33 +85,28 @@ impl MemberContext {
         let behind =
             |_| Action::read(self.topic()).unavailable("a new partition does not show yet");
         let scope = layout.scope(Some(partition)).map_err(behind)?;
-        let saved = cluster.saved_offsets(&layout, &self.group, Right::Read, scope).await?[0];
+        let cursors = cluster.cursors(&layout);
+        let saved =
+            match cluster.settled_commits(&layout, &self.group, Right::Read, scope).await?[0] {
+                None => cursors.of_group(&self.group).await?[partition as usize].map(|it| it.saved),
+                committed => committed,
+            };
         let bounds = cluster.bounds_of(&layout, partition).await?;
-        let truncation = match saved {
-            Some(saved) => cluster.truncation_below(&layout, partition, saved).await?,
-            None => None,
+        let place = match saved {
+            Some(saved) => {
+                cluster.check_place(&layout, &self.group, partition, saved).await?;
+                saved.place()
+            }
+            None => self.starts.in_partition(self.topic(), partition, bounds)?.into(),
         };
-        let position = match saved {
-            Some(saved) => saved.offset,
-            None => self.starts.in_partition(self.topic(), partition, bounds)?,
-        };
-        let is_in_log = truncation.is_none() && position <= bounds.end;
+        let is_in_log = place.offset <= bounds.end;
         // Saved with its note, so that the group hears of it if the log changes under this offset.
         if is_in_log && !saved.is_some_and(|saved| saved.kind == SavedAs::NotedCommit) {
-            self.commit(lease, layout.version(partition), position.into()).await?;
+            self.commit(lease, layout.version(partition), place).await?;
         }
-        if saved.is_none() {
-            warn_if_late_start(self.topic(), &self.group, partition, position);
-        }
-        let log = PartitionLog::new(cluster, layout, partition);
-        Ok(OpenedLease {
-            place: Place {
-                offset: position,
-                untold: saved.map(|it| it.untold).unwrap_or_default(),
-            },
-            is_in_log,
-            lease: Box::new(KafkaLease::new(self.clone(), lease.clone(), log, truncation)),
-        })
+        let log = PartitionLog::new(cluster, layout.clone(), partition);
+        let lease = Box::new(KafkaLease::new(self.clone(), lease.clone(), log, None));
+        Ok(OpenedLease { place, is_in_log, lease })
     }
 
     /// The answer is `false` if the lease is over.
@@ -148,7 +143,7 @@ impl MemberContext {
         None
     }
 
-    async fn layout_now(&self) -> Result<Arc<TopicLayout>, Error> {
+    pub async fn layout_now(&self) -> Result<Arc<TopicLayout>, Error> {
         let incarnation = Some(self.layout.incarnation());
         retry(|| self.cluster.look_up(Action::read(self.topic()), incarnation)).await
     }

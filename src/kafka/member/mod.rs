@@ -2,6 +2,7 @@
 //! [`state`] decides. It stops once it has left the group.
 
 mod client;
+mod copier;
 mod lease;
 mod membership;
 mod repeats;
@@ -12,6 +13,7 @@ mod watch;
 mod tests;
 
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,15 +21,18 @@ use actix::prelude::*;
 use tokio::time::{Instant, timeout};
 
 use self::client::{GroupClient, LeftGroup, Poller};
+use self::copier::Copier;
 use self::membership::{KafkaMembership, MemberContext};
 use self::state::{Command, Effect, MemberState};
 use super::cluster::{Cluster, TopicLayout};
+use super::offsets::NewOffset;
 use super::settings::LONGEST_HANDOVER;
 use super::transaction::Transactor;
 use crate::actor::{Alarm, Alarmed, Deferred, Reply};
 use crate::lease::{Event, JoinRequest, Source};
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::pending::OutputBatches;
 
 /// A join may have to wait out another member's handover, or a dead one's session.
 const JOIN_TIME: Duration = Duration::from_secs(90);
@@ -48,6 +53,7 @@ pub(super) struct KafkaMember {
     events: Recipient<Event>,
     client: GroupClient,
     transactor: Transactor,
+    copier: Rc<Copier>,
     /// Taken to leave the group.
     poller: Option<Poller>,
     alarm: Alarm,
@@ -104,6 +110,7 @@ impl KafkaMember {
             (KafkaMembership(context.clone()), Reply::channel());
         ctx.run(Self {
             transactor: Transactor::new(context.cluster.clone(), context.group.clone()),
+            copier: Copier::start(context.clone()),
             context,
             state: MemberState::new(joining.handover, joined),
             events: joining.events,
@@ -128,23 +135,55 @@ impl KafkaMember {
                 Effect::Open(lease) => _ = actix::spawn(self.context.clone().open(lease)),
                 Effect::Tell(event) => self.tell(event),
                 Effect::Commit(offsets, outputs) => {
-                    let (client, topic) = (self.client.clone(), self.context.layout.name.clone());
-                    let (transactor, member) = (self.transactor.clone(), ctx.address());
+                    let (commit, member) = (self.commit(offsets, outputs), ctx.address());
+                    actix::spawn(
+                        async move { member.do_send(Command::CommitFinished(commit.await)) },
+                    );
+                }
+                Effect::LeaveGroup => {
+                    let Some(poller) = self.poller.take() else { continue };
+                    let copier = self.copier.clone();
                     actix::spawn(async move {
-                        member.do_send(Command::CommitFinished(match outputs.is_empty() {
-                            true => client.commit(topic, offsets).await,
-                            false => {
-                                transactor
-                                    .commit(move |_| client.membership(), topic, offsets, outputs)
-                                    .await
-                            }
-                        }));
+                        copier.let_go(|_| true).await;
+                        poller.leave_group();
                     });
                 }
-                Effect::LeaveGroup => self.poller.take().into_iter().for_each(Poller::leave_group),
             }
         }
         self.ring_at(self.state.next_deadline(), ctx);
+    }
+
+    fn commit(
+        &self,
+        offsets: Vec<NewOffset>,
+        outputs: OutputBatches,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
+        let (client, topic) = (self.client.clone(), self.context.layout.name.clone());
+        let (transactor, copier) = (self.transactor.clone(), self.copier.clone());
+        async move {
+            if outputs.is_empty() {
+                let partitions = Vec::from_iter(offsets.iter().map(|it| it.partition));
+                let committed = client.commit(topic, offsets).await;
+                // Even one that failed may have taken effect.
+                copier.note(partitions);
+                return committed;
+            }
+            let (membership, committed) = (move |_: &_| client.membership(), offsets.clone());
+            let transaction =
+                async |all| transactor.commit(membership, topic, committed, all).await;
+            copier.with_copies(&offsets, outputs, transaction).await
+        }
+    }
+
+    /// Gives a reply that answers `released` once the last commits of these partitions are copied.
+    fn after_copying(&self, partitions: Vec<u32>, released: Reply<()>) -> Reply<()> {
+        let ((committed, is_committed), copier) = (Reply::channel(), self.copier.clone());
+        actix::spawn(async move {
+            let ended = is_committed.await;
+            copier.let_go(|partition| partitions.contains(&partition)).await;
+            released.send(ended);
+        });
+        committed
     }
 
     fn tell(&self, event: Event) {
@@ -181,17 +220,25 @@ impl Handler<Command> for KafkaMember {
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
         let MemberContext { layout, group, name: member, .. } = &self.context;
         let (topic, group) = (layout.name.as_str(), group.as_str());
-        match &command {
-            Command::Assigned(partitions) => {
+        let command = match command {
+            Command::Assigned(ref partitions) => {
                 tracing::info!(topic, group, member, ?partitions, "partitions assigned");
+                command
             }
-            Command::Revoked { partitions, are_lost, .. } => {
+            Command::Revoked { partitions, are_lost, released } => {
                 tracing::info!(topic, group, member, ?partitions, are_lost, "partitions revoked");
                 // Kafka tells a member that its topic is gone only by taking the partitions away.
                 actix::spawn(self.context.clone().check_topic());
+                let released = self.after_copying(partitions.clone(), released);
+                Command::Revoked { partitions, are_lost, released }
             }
-            _ => {}
-        }
+            // Its last owner may have died with a commit that it had not copied.
+            Command::Opened(partition, _, Ok(_)) => {
+                self.copier.note([partition]);
+                command
+            }
+            _ => command,
+        };
         self.run(command, ctx);
     }
 }
@@ -201,6 +248,7 @@ impl Handler<Suspend> for KafkaMember {
 
     fn handle(&mut self, Suspend(scope): Suspend, ctx: &mut Context<Self>) -> Self::Result {
         let ((quiet, is_quiet), suspension) = (Reply::channel(), Suspension(ctx.address()));
+        let quiet = self.after_copying(scope.clone().collect(), quiet);
         self.run(Command::Suspend(scope, quiet), ctx);
         Deferred::task(async {
             let _ = is_quiet.await;

@@ -14,10 +14,12 @@ use crate::actor::Reply;
 use crate::kafka::client::{LogContext, client_context};
 use crate::kafka::cluster::Cluster;
 use crate::kafka::errors::{Action, Code, code_of, is_final};
+use crate::model::Name;
 use crate::model::chunk::RecordParts;
 use crate::model::error::Error;
 use crate::model::headers;
 use crate::model::idempotency::TIME_HEADER;
+use crate::model::pending::PendingBatch;
 use crate::model::position::MessageId;
 use crate::model::time::to_millis;
 
@@ -36,6 +38,19 @@ pub(super) fn produce<'a>(
             return publish.note_failure(&error, true);
         }
     }
+}
+
+/// Refuses a batch that Kafka would refuse in part, or would not store as it is.
+pub(in crate::kafka) fn check_records(
+    topic: &str,
+    batch: &PendingBatch,
+    is_compacted: bool,
+) -> Result<(), Error> {
+    if batch.chunk.iter().any(|record| record.timestamp == Some(0)) {
+        let reason = "it is the very start of 1970, which Kafka's client takes for the present";
+        return Err(Error::invalid_record("timestamp", reason));
+    }
+    if is_compacted { batch.check_keys(topic) } else { Ok(()) }
 }
 
 pub(in crate::kafka) fn send_record<C: ProducerContext + 'static>(
@@ -79,6 +94,8 @@ struct Confirmations {
     stored: usize,
     failure: Option<KafkaError>,
     is_doubtful: bool,
+    /// Whether a record was acknowledged with no offset.
+    lacks_id: bool,
 }
 
 impl PublishInFlight {
@@ -90,8 +107,14 @@ impl PublishInFlight {
         entry: UnansweredEntry,
     ) -> Arc<Self> {
         let ids = vec![MessageId::new(0, 0); count];
-        let confirmations =
-            Confirmations { reply: Some(reply), ids, stored: 0, failure: None, is_doubtful: false };
+        let confirmations = Confirmations {
+            reply: Some(reply),
+            ids,
+            stored: 0,
+            failure: None,
+            is_doubtful: false,
+            lacks_id: false,
+        };
         Arc::new(Self {
             cluster,
             destination,
@@ -110,7 +133,7 @@ impl PublishInFlight {
 
 impl Drop for PublishInFlight {
     fn drop(&mut self) {
-        let Confirmations { reply, ids, stored, failure, is_doubtful } =
+        let Confirmations { reply, ids, stored, failure, is_doubtful, lacks_id } =
             self.confirmations.get_mut();
         let topic = &self.destination.topic;
         let result = match failure {
@@ -124,8 +147,11 @@ impl Drop for PublishInFlight {
                 Err(self.cluster.clients().explain(Action::publish(topic), error))
             }
             failure => {
-                let cause =
-                    failure.as_ref().map_or("the producer closed".into(), ToString::to_string);
+                let cause = match failure {
+                    Some(error) => error.to_string(),
+                    None if *lacks_id => "Kafka acknowledged others with no offset".into(),
+                    None => "the producer closed".into(),
+                };
                 let reason = format!("{stored} of {} records were confirmed; {cause}", ids.len());
                 Err(Error::OutcomeUnknown { topic: topic.to_string(), reason })
             }
@@ -143,9 +169,33 @@ fn is_gone(code: Code) -> bool {
     matches!(code, Code::UnknownTopic | Code::UnknownPartition | Code::UnknownTopicOrPartition)
 }
 
-pub(super) struct DeliveryReports(pub LogContext);
+pub(super) struct DeliveryReports {
+    log_context: LogContext,
+    /// The id that would come next in a batch that was stored at no known offset.
+    next_false_id: Mutex<Option<(Name, i32, i64)>>,
+}
 
-client_context!(DeliveryReports, 0);
+impl DeliveryReports {
+    pub fn new(log_context: LogContext) -> Self {
+        Self { log_context, next_false_id: Mutex::default() }
+    }
+
+    /// `None` if Kafka did not say where the record is. librdkafka then counts its batch up from
+    /// below zero, so the later ones look true. No true offset can follow on from those, since the
+    /// batch itself has taken more.
+    fn id(&self, topic: &Name, partition: i32, offset: i64) -> Option<MessageId> {
+        let mut next_false = self.next_false_id.lock();
+        let follows =
+            next_false.take().is_some_and(|it| (&it.0, it.1, it.2) == (topic, partition, offset));
+        if offset < 0 || follows {
+            *next_false = Some((topic.clone(), partition, offset + 1));
+            return None;
+        }
+        Some(MessageId::new(partition as u32, offset as u64))
+    }
+}
+
+client_context!(DeliveryReports, log_context);
 
 impl ProducerContext for DeliveryReports {
     type DeliveryOpaque = Box<(Arc<PublishInFlight>, usize)>;
@@ -154,10 +204,15 @@ impl ProducerContext for DeliveryReports {
         let (publish, slot) = *ticket;
         match result {
             Ok(message) => {
+                let id = self.id(&publish.destination.topic, message.partition(), message.offset());
                 let mut confirmations = publish.confirmations.lock();
-                confirmations.ids[slot] =
-                    MessageId::new(message.partition() as u32, message.offset().max(0) as u64);
-                confirmations.stored += 1;
+                match id {
+                    Some(id) => {
+                        confirmations.ids[slot] = id;
+                        confirmations.stored += 1;
+                    }
+                    None => (confirmations.lacks_id, confirmations.is_doubtful) = (true, true),
+                }
             }
             Err((error, message)) => {
                 if matches!(code_of(error), Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)

@@ -4,18 +4,19 @@ mod delivery;
 mod producers;
 mod sent_keys;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-pub(super) use self::delivery::send_record;
 use self::delivery::{PublishInFlight, produce};
+pub(super) use self::delivery::{check_records, send_record};
 use self::producers::{Prepared, Producers};
 pub(super) use self::sent_keys::{Claim, SentKeys};
 use super::cluster::Cluster;
 use super::errors::CALL_TIME;
+use super::order::Earlier;
 use crate::actor::Reply;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -37,6 +38,7 @@ pub(super) struct Publisher {
 #[derive(Default)]
 struct Unanswered {
     open: BTreeSet<u64>,
+    by_topic: HashMap<Name, BTreeSet<u64>>,
     issued: u64,
     bytes: usize,
 }
@@ -44,6 +46,7 @@ struct Unanswered {
 /// Counts one publish as unanswered for as long as it lives.
 struct UnansweredEntry {
     unanswered: watch::Sender<Unanswered>,
+    topic: Name,
     number: u64,
     bytes: usize,
 }
@@ -53,12 +56,16 @@ impl Drop for UnansweredEntry {
         self.unanswered.send_modify(|unanswered| {
             unanswered.open.remove(&self.number);
             unanswered.bytes -= self.bytes;
+            let of_topic = unanswered.by_topic.get_mut(&self.topic);
+            if of_topic.is_some_and(|open| open.remove(&self.number) && open.is_empty()) {
+                unanswered.by_topic.remove(&self.topic);
+            }
         });
     }
 }
 
 struct QueuedPublish {
-    topic: Name,
+    earlier: Earlier,
     batch: PendingBatch,
     reply: Reply<Appended>,
     entry: UnansweredEntry,
@@ -72,7 +79,7 @@ impl Publisher {
         Self { queue, unanswered: watch::Sender::default() }
     }
 
-    pub fn send(&self, topic: Name, batch: PendingBatch, reply: Reply<Appended>) {
+    pub fn send(&self, topic: Name, earlier: Earlier, batch: PendingBatch, reply: Reply<Appended>) {
         let bytes = batch.chunk.stored_size() + (1 + batch.chunk.len()) * RECORD_OVERHEAD;
         if self.unanswered.borrow().bytes >= UNANSWERED_BYTES {
             let what = "bytes of records that Kafka has not answered for";
@@ -81,12 +88,13 @@ impl Publisher {
         let number = self.unanswered.borrow().issued;
         self.unanswered.send_modify(|unanswered| {
             unanswered.open.insert(number);
+            unanswered.by_topic.entry(topic.clone()).or_default().insert(number);
             unanswered.issued += 1;
             unanswered.bytes += bytes;
         });
-        let entry = UnansweredEntry { unanswered: self.unanswered.clone(), number, bytes };
+        let entry = UnansweredEntry { unanswered: self.unanswered.clone(), topic, number, bytes };
         let _ =
-            self.queue.send(QueuedPublish { topic, batch, reply, entry, since: Instant::now() });
+            self.queue.send(QueuedPublish { earlier, batch, reply, entry, since: Instant::now() });
     }
 
     pub fn unanswered(&self) -> usize {
@@ -97,13 +105,26 @@ impl Publisher {
     pub fn flush(&self) -> impl Future<Output = ()> + use<> {
         answered_below(self.unanswered.subscribe(), self.unanswered.borrow().issued)
     }
+
+    /// As [`Self::flush`], for one topic. `None` if there is nothing to wait for.
+    pub fn flush_topic(&self, topic: &Name) -> Option<impl Future<Output = ()> + use<>> {
+        let last = *self.unanswered.borrow().by_topic.get(topic)?.last()?;
+        let (mut unanswered, topic) = (self.unanswered.subscribe(), topic.clone());
+        let first_open = move |it: &Unanswered| it.by_topic.get(&topic)?.first().copied();
+        Some(async move {
+            let _ = unanswered.wait_for(|it| first_open(it).is_none_or(|first| first > last)).await;
+        })
+    }
 }
 
 async fn publish_in_order(cluster: Cluster, mut queued: mpsc::UnboundedReceiver<QueuedPublish>) {
     let mut producers = Producers::new(cluster.clone());
-    while let Some(QueuedPublish { topic, batch, reply, entry, since }) = queued.recv().await {
-        let earlier = entry.unanswered.subscribe();
-        let prepared = producers.prepare(&topic, &batch, answered_below(earlier, entry.number));
+    while let Some(QueuedPublish { earlier, batch, reply, entry, since }) = queued.recv().await {
+        let prepared = async {
+            earlier.over().await?;
+            let published = answered_below(entry.unanswered.subscribe(), entry.number);
+            producers.prepare(&entry.topic, &batch, published).await
+        };
         // Without this, each publish would take its own turn at waiting for a cluster that is down.
         let prepared = timeout(CALL_TIME.saturating_sub(since.elapsed()), prepared).await;
         let late = |_| Error::Unavailable {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::producer::{Producer as _, ThreadedProducer};
 
-use super::delivery::DeliveryReports;
+use super::delivery::{DeliveryReports, check_records};
 use crate::kafka::client::{Clients, Detached};
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::errors::{Action, CALL_TIME, Code, retry};
@@ -96,9 +96,7 @@ impl Producers {
         let action = Action::publish(topic);
         let layout = self.cluster.recent_layout(action, batch.partition).await?;
         let destination = self.destination(&layout, batch).await?;
-        if destination.is_compacted {
-            batch.check_keys(topic)?;
-        }
+        check_records(topic, batch, destination.is_compacted)?;
         if let Some((largest, limit)) = self.excess(&destination, batch) {
             let reason =
                 format!("a record has {largest} bytes, and its max.message.bytes is {limit}");
@@ -191,7 +189,7 @@ impl Producers {
             }
         }
         let make = move |clients: &Clients| {
-            let reports = DeliveryReports(clients.log_context());
+            let reports = DeliveryReports::new(clients.log_context());
             let producer = clients.make(ClientRole::Producer { batch_bytes }, reports)?;
             Ok(Arc::new(clients.detach(FlushOnDrop(producer))))
         };

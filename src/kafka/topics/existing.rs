@@ -9,10 +9,10 @@ use crate::message::topic::{CreateTopic, Differences};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::topic_settings::{TopicSetting, are_same};
-use crate::wire::messages::{DescribeConfigsRequest, WantedSettings};
+use crate::wire::messages::{DescribeConfigsRequest, DescribedSetting, WantedSettings};
 
 /// A secret one has no value.
-type SettingsInForce = HashMap<Name, Option<Name>>;
+type SettingsInForce = HashMap<Name, DescribedSetting>;
 
 impl Cluster {
     /// The reply to `spec`, whose name is taken. It takes only the rights to see what was asked for.
@@ -37,7 +37,10 @@ impl Cluster {
         differences.into_reply(&spec.topic)
     }
 
-    async fn settings_in_force(&self, topic: &TopicLayout) -> Result<SettingsInForce, Error> {
+    pub(super) async fn settings_in_force(
+        &self,
+        topic: &TopicLayout,
+    ) -> Result<SettingsInForce, Error> {
         let verb = "confirm the settings that CreateTopic asks of the existing";
         let action = Action::new(verb, Right::DescribeConfigs).topic(&topic.name);
         // Asking would be logged as a denial.
@@ -49,12 +52,12 @@ impl Cluster {
         let mut response = self.brokers().ask_any(&request).await?.1;
         let described = response.resources.pop().ok_or_else(|| action.unanswered())?;
         action.check(described.error)?;
-        Ok(described.settings.into_iter().map(|it| (it.name, it.value)).collect())
+        Ok(described.settings.into_iter().map(|it| (it.name.clone(), it)).collect())
     }
 }
 
 /// Kafka is never full, so either of the two means nothing without the other.
-pub(super) fn retention_budget(spec: &CreateTopic) -> Option<usize> {
+fn retention_budget(spec: &CreateTopic) -> Option<usize> {
     spec.budget.filter(|_| spec.drop_oldest)
 }
 
@@ -63,7 +66,7 @@ fn differences_in_settings(
     layout: &TopicLayout,
     settings: &SettingsInForce,
 ) -> Differences {
-    let limits = TopicLimits::read(|name| settings.get(name)?.as_deref());
+    let limits = TopicLimits::read(|name| settings.get(name)?.value.as_deref());
     let mut differences = Differences::in_retention(spec, &topic_info(layout, &[], limits), false);
     if let Some(budget) = retention_budget(spec) {
         // Partitions may have been added, or the topic made with another count.
@@ -77,7 +80,7 @@ fn differences_in_settings(
     }
     for (name, value) in spec.last_kafka_settings() {
         let asked = format!("{name}={value}");
-        match settings.get(name) {
+        match settings.get(name).map(|it| &it.value) {
             Some(Some(has)) if !gives(name, value, has) => {
                 differences.add(asked, format!("has {has:?}"))
             }

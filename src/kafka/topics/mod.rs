@@ -1,70 +1,43 @@
 //! Creating, describing and deleting topics.
 
 mod existing;
+mod own;
+mod settings;
 mod sizes;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use self::existing::{retention_budget, share};
+use parking_lot::Mutex;
+
+use self::settings::{NO_LIMIT, Settings, needed_settings, segment_settings};
+pub(super) use self::settings::{TOMBSTONE_MS, TopicLimits};
 pub(super) use self::sizes::SizeRight;
 use super::cluster::{Cluster, TopicLayout};
 use super::errors::{Action, Code, Right, code, retry};
 use super::net::{Address, Lane};
-use crate::message::topic::{CreateTopic, millis};
+use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::limits::check_kafka_name;
 use crate::model::position::Bounds;
 use crate::model::report::{PartitionInfo, TopicInfo};
-use crate::model::topic_settings::{CLEANUP_POLICY, RETENTION_BYTES, RETENTION_MS};
+use crate::model::topic_settings::RETENTION_MS;
 use crate::wire::Request;
 use crate::wire::messages::{
     CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest, NewSetting, NewTopic,
     WantedSettings,
 };
 
-const TOMBSTONE_MS: &str = "delete.retention.ms";
-
 /// How long the cluster may take over a change. Its answer must come within a call's time.
 const CHANGE_MILLIS: i32 = 9_000;
 
-/// Retention deletes whole segments, so a segment is this part of what is to be kept.
-const SEGMENTS: u64 = 8;
+const LIMITS_AGE: Duration = Duration::from_secs(30);
 
-/// What partix needs to know of a topic's settings. `None` is no limit, or none that may be seen.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct TopicLimits {
-    pub batch_bytes: Option<usize>,
-    pub is_compacted: Option<bool>,
-    pub tombstone_time: Option<Duration>,
-    retention_bytes: Option<u64>,
-    retention_millis: Option<u64>,
-}
-
-impl TopicLimits {
-    const SETTINGS: [&str; 5] =
-        ["max.message.bytes", RETENTION_BYTES, RETENTION_MS, CLEANUP_POLICY, TOMBSTONE_MS];
-
-    fn read<'a>(value_of: impl Fn(&str) -> Option<&'a str>) -> Self {
-        let [batch_bytes, bytes, millis, policy, tombstone_millis] = Self::SETTINGS.map(value_of);
-        let deletes = policy.is_none_or(|policy| policy.contains("delete"));
-        let is_compacted = policy.map(|policy| policy.contains("compact"));
-        let tombstone_millis = tombstone_millis.filter(|_| is_compacted == Some(true));
-        Self {
-            batch_bytes: batch_bytes.and_then(|it| it.parse().ok()),
-            is_compacted,
-            tombstone_time: tombstone_millis
-                .and_then(|it| it.parse().ok())
-                .map(Duration::from_millis),
-            retention_bytes: bytes.filter(|_| deletes).and_then(|it| it.parse().ok()),
-            retention_millis: millis.filter(|_| deletes).and_then(|it| it.parse().ok()),
-        }
-    }
-}
-
-type Settings = BTreeMap<String, String>;
+/// By topic and id, with the time that they were asked for.
+#[derive(Default)]
+pub(super) struct RecentLimits(Mutex<HashMap<(Name, u128), (TopicLimits, Instant)>>);
 
 impl Cluster {
     pub(super) async fn describe(&self, topic: &str) -> Result<TopicInfo, Error> {
@@ -74,6 +47,26 @@ impl Cluster {
         let (limits, sizes) = futures::join!(retry(|| self.limits(topics)), self.sizes(topics));
         let limits = limits?.get(topic).copied().unwrap_or_default();
         Ok(TopicInfo { bytes: sizes.get(topic).copied(), ..topic_info(&layout, &bounds, limits) })
+    }
+
+    /// They may be some seconds old.
+    pub(super) async fn recent_limits(
+        &self,
+        topic: &Arc<TopicLayout>,
+    ) -> Result<TopicLimits, Error> {
+        let (recent, key) = (&self.known_limits().0, (topic.name.clone(), topic.id));
+        let known = recent.lock().get(&key).copied();
+        if let Some((limits, _)) = known.filter(|(_, asked)| asked.elapsed() < LIMITS_AGE) {
+            return Ok(limits);
+        }
+        let all = retry(|| self.limits(std::slice::from_ref(topic))).await?;
+        let (limits, mut recent) =
+            (all.get(&topic.name).copied().unwrap_or_default(), recent.lock());
+        if recent.len() == recent.capacity() {
+            recent.retain(|_, (_, asked)| asked.elapsed() < LIMITS_AGE);
+        }
+        recent.insert(key, (limits, Instant::now()));
+        Ok(limits)
     }
 
     /// Leaves out the topics whose settings this user may not see.
@@ -104,19 +97,10 @@ impl Cluster {
 
     pub(super) async fn create(&self, spec: CreateTopic) -> Result<bool, Error> {
         check_kafka_name(&spec.topic)?;
-        let chosen = chosen_settings(&spec, self.clients().settings.record_bytes);
-        let with_segments = segment_settings(&chosen).into_iter().chain(chosen.clone()).collect();
-        let mut created = self.create_with(&spec, &with_segments).await;
-        // Hosted clusters have rules on segments, which are no reason to go without the topic.
-        if let Err(refusal @ Error::Refused { cause: RefusedFor::Other, .. }) = created.clone()
-            && with_segments != chosen
-        {
-            created = self.create_with(&spec, &chosen).await;
-            if created == Ok(true) {
-                let topic = spec.topic.as_str();
-                tracing::warn!(topic, %refusal, "with the cluster's own segments, eviction comes late");
-            }
-        }
+        // A feed has the budget that it would have in memory, or nothing would ever go.
+        let feed_budget = spec.drop_oldest.then_some(self.clients().settings.topic_budget);
+        let budget = spec.budget.or(feed_budget);
+        let created = self.create_new(&CreateTopic { budget, ..spec.clone() }).await;
         let is_new = match created {
             // Kafka refuses a user with no right to create before it looks at the name.
             Err(Error::Refused { .. })
@@ -131,6 +115,24 @@ impl Cluster {
         self.wait_until_all(&spec.topic, |seen| seen.is_some_and(|it| !is_new || is_ready(it)))
             .await;
         if is_new { Ok(true) } else { self.compare_existing(&spec).await }
+    }
+
+    /// `false` if the name is taken.
+    async fn create_new(&self, spec: &CreateTopic) -> Result<bool, Error> {
+        let needed = needed_settings(spec, self.clients().settings.record_bytes);
+        let wanted = segment_settings(spec, &needed).into_iter().chain(needed.clone()).collect();
+        let created = self.create_with(spec, &wanted).await;
+        // Hosted clusters have rules on segments, which are no reason to go without the topic.
+        let Err(refusal @ Error::Refused { cause: RefusedFor::Other, .. }) = &created else {
+            return created;
+        };
+        if wanted == needed {
+            return created;
+        }
+        let is_new = self.create_with(spec, &needed).await?;
+        let topic = spec.topic.as_str();
+        tracing::warn!(topic, %refusal, "with the cluster's own segments, records go late");
+        Ok(is_new)
     }
 
     async fn create_with(&self, spec: &CreateTopic, settings: &Settings) -> Result<bool, Error> {
@@ -156,6 +158,11 @@ impl Cluster {
         match code(created.error) {
             Code::NoError => Ok(true),
             Code::TopicAlreadyExists => Ok(false),
+            Code::PolicyViolation
+                if settings.get(RETENTION_MS).is_some_and(|it| it == NO_LIMIT) =>
+            {
+                Err(action.refused(RefusedFor::Other, &forbidden(spec, created.error_text)))
+            }
             code => Err(action.explain(code, created.error_text.as_deref())),
         }
     }
@@ -222,65 +229,15 @@ pub(super) fn topic_info(
     }
 }
 
-fn chosen_settings(spec: &CreateTopic, record_bytes: usize) -> Settings {
-    let policy =
-        spec.is_compacted.then_some(if spec.deletes() { "compact,delete" } else { "compact" });
-    let for_ever = (spec.keeps_forever || spec.is_compacted).then_some(-1);
-    let age = spec.max_age.map(|age| millis(age).unwrap_or(-1));
-    let size = retention_budget(spec).map(|budget| share(budget, spec.partitions).unwrap_or(-1));
-    let ours = [
-        ("max.message.bytes", Some(record_bytes as i64)),
-        (RETENTION_MS, age.or(for_ever)),
-        (RETENTION_BYTES, size.or(for_ever)),
-    ];
-    let ours = ours.into_iter().filter_map(|(name, value)| Some((name.into(), value?.to_string())));
-    let policy = policy.map(|policy| (CLEANUP_POLICY.into(), policy.into()));
-    ours.chain(policy).chain(spec.kafka_settings.iter().cloned()).collect()
-}
-
-/// Segments that roll often enough for the chosen retention to be met. Kafka's own roll at a week
-/// or 1 GiB.
-fn segment_settings(chosen: &Settings) -> Settings {
-    let number = |name| chosen.get(name).and_then(|value| value.parse::<u64>().ok());
-    // Kafka takes no segment under 1 MiB, and no batch that is larger than a segment.
-    let least_bytes = number("max.message.bytes").unwrap_or(0).max(1 << 20);
-    let rolls = [
-        ("segment.ms", number(RETENTION_MS), 1_000, 7 * 86_400_000),
-        ("segment.bytes", number(RETENTION_BYTES), least_bytes, 1 << 30),
-    ];
-    let roll = |(name, kept, least, usual): (&str, Option<u64>, u64, u64)| {
-        let each = Some((kept? / SEGMENTS).max(least)).filter(|&each| each < usual)?;
-        Some((name.into(), each.to_string()))
+/// A policy does not say which of the settings it objects to, but this is the likely one.
+fn forbidden(spec: &CreateTopic, objection: Option<Name>) -> String {
+    let remedy = match spec.takes_any_existing {
+        true => "create the topic yourself, with a retention that it allows",
+        false => "give the topic a max_age that it allows",
     };
-    rolls.into_iter().filter_map(roll).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn settings(spec: CreateTopic) -> Vec<String> {
-        let chosen = chosen_settings(&spec, 1_200_000);
-        let all: Settings = segment_settings(&chosen).into_iter().chain(chosen).collect();
-        all.iter().skip(1).map(|(name, value)| format!("{name}={value}")).collect()
-    }
-
-    #[test]
-    fn segments_are_a_part_of_the_retention_and_hold_the_largest_record() {
-        let topic = || CreateTopic::new("t", 2);
-        assert_eq!(settings(topic()), [""; 0]);
-        assert_eq!(settings(topic().keep_forever()), ["retention.bytes=-1", "retention.ms=-1"]);
-        assert_eq!(
-            settings(topic().max_age(Duration::from_secs(80)).budget(4_000_000).drop_oldest()),
-            [
-                "retention.bytes=2000000",
-                "retention.ms=80000",
-                "segment.bytes=1200000",
-                "segment.ms=10000"
-            ]
-        );
-        let own_segments =
-            topic().max_age(Duration::from_secs(80)).kafka_setting("segment.ms", "5");
-        assert_eq!(settings(own_segments), ["retention.ms=80000", "segment.ms=5"]);
-    }
+    format!(
+        "the cluster's policy forbids it: {:?}; partix asks for retention.ms=-1, so that no record \
+         is deleted unread, and if that is what is forbidden, {remedy}",
+        objection.unwrap_or_default()
+    )
 }

@@ -39,7 +39,8 @@ impl Display for Error {
             Self::Truncated { topic, partition, offset, end } => write!(
                 f,
                 "Kafka cut partition {partition} of topic {topic:?} back to offset {end}, and this \
-                 reader was at {offset}; read again from {end}"
+                 reader was at {offset}; what lay between is lost, and \
+                 a group goes on after a Seek to {end}"
             ),
             Self::GroupRunning { topic, group, operation } => write!(
                 f,

@@ -6,6 +6,7 @@ use crate::model::Name;
 
 /// The isolation level that ends a read at the first open transaction.
 pub(crate) const READ_COMMITTED: i8 = 1;
+pub(crate) const READ_UNCOMMITTED: i8 = 0;
 
 /// In place of a time to look up.
 pub(crate) const EARLIEST: i64 = -2;

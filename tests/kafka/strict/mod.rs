@@ -1,6 +1,8 @@
 //! On the broker with access rules, offsets that expire, and quick retention.
 
 mod expiry;
+mod forgotten;
+mod own_topics;
 mod retention;
 mod rights;
 
@@ -20,11 +22,15 @@ fn operator() -> Other {
     Other::at(servers())
 }
 
-/// One of the users in Rights.java.
-async fn log_in(user: &str) -> Addr<Broker> {
+/// For one of the users in Rights.java.
+fn url_of(user: &str) -> String {
     let (servers, password) = (setting("PARTIX_STRICT_LOGINS"), setting("PARTIX_KAFKA_PASSWORD"));
     let login = format!("sasl.mechanism=PLAIN&sasl.username={user}&sasl.password={password}");
-    connect(format!("{servers}?security.protocol=SASL_PLAINTEXT&{login}")).await
+    format!("kafka://{servers}?security.protocol=SASL_PLAINTEXT&{login}")
+}
+
+async fn log_in(user: &str) -> Addr<Broker> {
+    Broker::connect(url_of(user)).await.unwrap()
 }
 
 /// A broker that may do anything, and a new topic and group that the `app` user may use.

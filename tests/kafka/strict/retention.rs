@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use actix::Addr;
 use partix::{
-    Broker, Consumer, CreateTopic, DescribeTopic, Error, Fetch, Lag, Publish, PublishBatch,
+    Broker, Consumer, CreateTopic, DescribeTopic, Error, Fetch, Lag, Poll, Position, Publish,
+    PublishBatch, Seek,
 };
 
 use super::log_in;
@@ -45,16 +46,15 @@ async fn a_feed_shrinks_to_near_its_budget_and_still_takes_the_largest_record() 
 }
 
 #[actix::test]
-async fn a_record_of_eight_days_ago_goes_by_default_and_stays_if_kept_for_ever() -> Result<(), Error>
-{
-    let (broker, kept, usual) = (log_in("service").await, unique("topic"), unique("topic"));
-    broker.send(CreateTopic::new(&kept, 1).keep_forever()).await??;
-    broker.send(CreateTopic::new(&usual, 1)).await??;
+async fn a_record_of_eight_days_ago_stays_unless_the_topic_has_a_max_age() -> Result<(), Error> {
+    let (broker, kept, aging) = (log_in("service").await, unique("topic"), unique("topic"));
+    broker.send(CreateTopic::new(&kept, 1)).await??;
+    broker.send(CreateTopic::new(&aging, 1).max_age(Duration::from_hours(7 * 24))).await??;
     let long_ago = SystemTime::now() - Duration::from_hours(8 * 24);
     // Twice, so that a whole pass of retention has come after the record that is kept.
-    for topic in [&kept, &usual, &usual] {
+    for topic in [&kept, &aging, &aging] {
         broker.send(Publish::new(topic, "old").timestamp(long_ago)).await??;
-        until(async || held(&broker, &usual).await.is_empty()).await;
+        until(async || held(&broker, &aging).await.is_empty()).await;
     }
     assert_eq!(held(&broker, &kept).await, 0..1);
     assert_eq!(broker.send(DescribeTopic::new(&kept)).await??.max_age, None);
@@ -109,5 +109,46 @@ async fn a_table_is_whole_after_compaction_and_a_fold_needs_to_see_the_topics_po
 
     let blind = partix::Table::builder(&log_in("app").await, &topic).fold_records(|(), _| {}).await;
     assert!(blind.unwrap_err().to_string().contains("DescribeConfigs"));
+    Ok(())
+}
+
+#[actix::test]
+async fn a_policy_against_keeping_records_is_an_error_and_one_on_segments_is_not()
+-> Result<(), Error> {
+    let (broker, topic) = (log_in("service").await, unique("ruled-topic"));
+    for words in ["retention must have an end", "give the topic a max_age"] {
+        assert_refused(broker.send(CreateTopic::new(&topic, 1)).await?, words);
+    }
+    let day = Duration::from_hours(24);
+    assert!(broker.send(CreateTopic::new(&topic, 1).max_age(day)).await??);
+    assert_eq!(broker.send(DescribeTopic::new(&topic)).await??.max_age, Some(day));
+    Ok(())
+}
+
+#[actix::test]
+async fn a_group_that_was_away_while_a_tombstone_came_and_went_fails_until_it_is_moved()
+-> Result<(), Error> {
+    let (broker, topic, group) = (log_in("service").await, unique("topic"), unique("group"));
+    let brief = CreateTopic::new(&topic, 1).compact().kafka_setting("delete.retention.ms", "1000");
+    broker.send(brief.kafka_setting("segment.ms", "500")).await??;
+    broker.send(Publish::new(&topic, "Oslo").key("ada")).await??;
+    broker.send(partix::Consume::new(&topic, &group, 0, 10)).await??;
+    broker.send(Publish::tombstone(&topic, "ada")).await??;
+    until(async || {
+        broker.send(Publish::new(&topic, "roll").key("roll")).await.unwrap().unwrap();
+        let first = Fetch::new(&topic, 0, held(&broker, &topic).await.start, 1);
+        broker.send(first).await.unwrap().is_ok_and(|records| values(&records) == ["roll"])
+    })
+    .await;
+
+    let (consumer, seen) = record(Consumer::builder(&broker, &topic, &group)).await?;
+    let polled = broker.send(Poll::new(&topic, &group, 0, 1)).await?.unwrap_err();
+    for error in [crate::support::failure_of(&consumer).await, polled] {
+        assert!(error.to_string().contains("may have missed deletions"), "{error}");
+    }
+    assert!(seen.entries().is_empty());
+    let rewind = Seek::new(&topic, &group, Position::Earliest);
+    until(async || broker.send(rewind.clone()).await.unwrap().is_ok()).await;
+    assert_eq!(values(&broker.send(Poll::new(&topic, &group, 0, 1)).await??), ["roll"]);
     Ok(())
 }

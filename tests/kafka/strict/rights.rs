@@ -16,12 +16,15 @@ use crate::support::{assert_refused, caught_up, failure_of, next_value, record, 
 async fn read_and_write_are_enough_for_the_usual_start_up_and_all_that_follows() -> Result<(), Error>
 {
     let ((admin, topic, group), app) = (app_topic().await?, log_in("app").await);
-    admin.send(CreateTopic::new(format!("{topic}.{group}.dlq"), 1)).await??;
+    let letters = format!("{topic}.{group}.dlq");
+    admin.send(CreateTopic::new(&letters, 1)).await??;
+    for topic in [&topic, &letters] {
+        admin.send(CreateTopic::new(format!("{topic}.partix-cursors"), 1).compact()).await??;
+    }
     assert!(!app.send(CreateTopic::new(&topic, 1)).await??);
     let (consumer, seen) = record(Consumer::builder(&app, &topic, &group)).await?;
     Producer::open(&app, &topic).await?.send("bad").await?;
     caught_up(&consumer).await?;
-    // With no right to make a lasting copy of the cursor, these go on as they did without one.
     assert_eq!(in_time(app.send(Redrive::new(&topic, &group))).await??.failed_again, 1);
     assert_eq!(app.send(PurgeDeadLetters::new(&topic, &group)).await??, 1);
     app.send(Seek::new(&topic, &group, Position::Latest)).await??;
@@ -84,6 +87,9 @@ async fn a_consumer_that_may_not_store_a_dead_letter_ends_and_says_what_to_grant
 -> Result<(), Error> {
     let (admin, topic, group) = app_topic().await?;
     admin.send(CreateTopic::new("narrow", 1)).await??;
+    for topic in ["narrow", &topic] {
+        admin.send(CreateTopic::new(format!("{topic}.partix-cursors"), 1).compact()).await??;
+    }
     for (user, topic, right) in [("narrow", "narrow", "Read"), ("app", &topic, "Create")] {
         admin.send(Publish::new(topic, "bad")).await??;
         let (consumer, seen) =
@@ -133,6 +139,7 @@ async fn deleting_a_group_leaves_its_commits_in_a_topic_that_we_cannot_see() -> 
 async fn a_transform_with_no_right_to_transactions_ends_and_names_it() -> Result<(), Error> {
     let ((admin, topic, group), (_, target, _)) = (app_topic().await?, app_topic().await?);
     admin.send(Publish::new(&topic, "a")).await??;
+    admin.send(RegisterGroup::new(&topic, &group)).await??;
     let copy = move |_: partix::Delivery| std::future::ready(Ok([Publish::new(&target, "a")]));
     let consumer =
         Consumer::builder(&log_in("app").await, &topic, &group).start_transform(copy).await?;

@@ -1,0 +1,235 @@
+//! A lasting copy of each commit. Kafka forgets a group a week after it has stopped, and it would then
+//! do all of its work again. The copy is in a compacted topic beside the one that the group reads,
+//! and stands in wherever the group has no commit.
+//!
+//! Users have these stored. A record's key is `<topic> <partition> <group>`, its value is
+//! `<offset> <the topic's incarnation in hex>`, and a header has the commit's note.
+
+mod entries;
+mod log;
+mod turn;
+
+use std::sync::Arc;
+
+use self::entries::{Entries, Entry};
+pub(super) use self::log::CursorLogs;
+use super::cluster::{Cluster, TopicLayout};
+use super::errors::{Action, Code, Right};
+use super::offsets::{NewOffset, SavedAs, SavedOffset, read_note};
+use super::topics::TOMBSTONE_MS;
+use crate::dead_letter::DeadLetterTarget;
+use crate::message::topic::CreateTopic;
+use crate::model::Name;
+use crate::model::chunk::RecordParts;
+use crate::model::error::{Error, RefusedFor};
+use crate::model::gap::Gap;
+use crate::model::headers;
+use crate::model::pending::{OutputBatches, PendingBatch};
+use crate::model::time::Millis;
+
+const SUFFIX: &str = ".partix-cursors";
+const NOTE_HEADER: &str = "partix.note";
+
+/// Each transaction leaves a marker, which stays for as long as a tombstone, and is read by all.
+const TOMBSTONE_MILLIS: &str = "600000";
+
+/// Topics whose names are too long may share one, since the keys tell them apart.
+pub(super) fn topic_of_copies(topic: &str) -> Name {
+    smol_str::format_smolstr!("{topic:.0$}{SUFFIX}", 249 - SUFFIX.len())
+}
+
+pub(super) fn holds_copies(topic: &str) -> bool {
+    topic.ends_with(SUFFIX)
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct CommitCopy {
+    pub saved: SavedOffset,
+    pub time: Millis,
+}
+
+/// Records for a topic of cursors, in which this user may store them.
+pub(super) struct NewCopies {
+    topic: Arc<TopicLayout>,
+    batch: PendingBatch,
+}
+
+/// The copies of all groups' commits in one topic.
+#[derive(Clone, Copy)]
+pub(super) struct Cursors<'a> {
+    pub cluster: &'a Cluster,
+    pub topic: &'a TopicLayout,
+}
+
+impl NewCopies {
+    pub async fn store(&self, cluster: &Cluster) -> Result<(), Error> {
+        cluster.append_cursors(&self.topic, &self.batch.chunk).await
+    }
+
+    /// So that they are stored with a transaction's commit, or not at all.
+    pub fn add_to(self, outputs: &mut OutputBatches) {
+        outputs.push((self.topic.name.clone(), self.batch));
+    }
+}
+
+impl Cursors<'_> {
+    /// One for each partition. A user who may not see them can have made none.
+    pub async fn of_group(&self, group: &str) -> Result<Vec<Option<CommitCopy>>, Error> {
+        let partitions = 0..self.topic.partitions();
+        let copies = match self.cluster.layout(Action::read(&self.name())).await {
+            Err(Error::UnknownTopic { .. } | Error::Refused { cause: RefusedFor::Right, .. }) => {
+                return Ok(vec![None; partitions.len()]);
+            }
+            copies => copies?,
+        };
+        let find = |entries: &Entries| {
+            let copy = |partition| self.read(partition, entries.get(&self.key(group, partition))?);
+            partitions.map(copy).collect()
+        };
+        self.cluster.read_cursors(&copies, find).await
+    }
+
+    /// The group, the partition and the offset of each copy.
+    pub async fn of_all(&self, copies: &Arc<TopicLayout>) -> Result<Vec<(Name, u32, u64)>, Error> {
+        let prefix = format!("{} ", self.topic.name);
+        let copy = |(key, entry): (&str, &Entry)| {
+            let (partition, group) = key.split_once(' ')?;
+            let partition = partition.parse().ok()?;
+            Some((Name::new(group), partition, self.read(partition, entry)?.saved.offset))
+        };
+        let find = |entries: &Entries| entries.under(&prefix).filter_map(copy).collect();
+        self.cluster.read_cursors(copies, find).await
+    }
+
+    /// Call this before the commit, so that none is made that cannot be copied. It gives `None` if
+    /// there is nothing to store.
+    pub async fn prepare(
+        &self,
+        group: &str,
+        offsets: &[NewOffset],
+    ) -> Result<Option<NewCopies>, Error> {
+        // With no copy, a dead-letter cursor starts at the first letter anyway.
+        let is_cursor = DeadLetterTarget::is_cursor(&self.topic.name, group);
+        let needs_none = |new: &NewOffset| new.is_deletion() || (is_cursor && new.offset == 0);
+        if offsets.is_empty()
+            || (offsets.iter().all(needs_none)
+                && self.of_group(group).await?.iter().all(Option::is_none))
+        {
+            return Ok(None);
+        }
+        let Some(topic) = self.writable().await? else { return Ok(None) };
+        let mut batch = PendingBatch::default();
+        for new in offsets {
+            let key = self.key(group, new.partition);
+            let value = format!("{} {:x}", new.offset, self.topic.incarnation());
+            let mut note = Vec::new();
+            headers::push(&mut note, NOTE_HEADER, Some(new.note.as_bytes()));
+            let record = RecordParts {
+                key: Some(key.as_bytes()),
+                value: Some(value.as_bytes()).filter(|_| !new.is_deletion()),
+                headers: &note,
+                timestamp: None,
+            };
+            batch.push(record, Some(0))?;
+        }
+        Ok(Some(NewCopies { topic, batch }))
+    }
+
+    /// Copies the commits that Kafka has now in these partitions.
+    pub async fn renew(&self, group: &str, partitions: &[u32]) -> Result<(), Error> {
+        let commits = self.cluster.finished_commits(self.topic, group, Right::Describe).await?;
+        let as_new = |&partition: &u32| {
+            Some(NewOffset::again(self.topic, partition, (*commits.get(partition as usize)?)?))
+        };
+        match self.prepare(group, &Vec::from_iter(partitions.iter().filter_map(as_new))).await? {
+            Some(copies) => copies.store(self.cluster).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Fails as a commit would for want of a copy.
+    pub async fn check_rights(&self) -> Result<(), Error> {
+        self.writable().await.map(drop)
+    }
+
+    /// The topic of the copies, which is made or mended if need be. `None` if the cluster refuses
+    /// that and the user has said that it may.
+    async fn writable(&self) -> Result<Option<Arc<TopicLayout>>, Error> {
+        match self.make_writable().await {
+            Err(Error::Refused { .. }) if self.cluster.clients().settings.may_forget_groups => {
+                Ok(None)
+            }
+            Err(Error::Refused { reason, cause }) => {
+                let reason = format!(
+                    "{reason}; that topic keeps a group's place when Kafka forgets it, which takes \
+                     Read and Write, and Create while it is missing (or else the broker's \
+                     kafka_may_forget_groups)"
+                );
+                Err(Error::Refused { reason, cause })
+            }
+            topic => topic.map(Some),
+        }
+    }
+
+    async fn make_writable(&self) -> Result<Arc<TopicLayout>, Error> {
+        let (cluster, name) = (self.cluster, self.name());
+        let look_up = || cluster.recent_layout(Action::publish(&name), None);
+        let copies = match look_up().await {
+            Err(Error::UnknownTopic { .. }) => {
+                cluster.create(self.spec()).await?;
+                look_up().await?
+            }
+            copies => copies?,
+        };
+        if !copies.allows(Right::Read) {
+            return Err(Action::read(&name).explain(Code::TopicAuthorizationFailed, None));
+        }
+        cluster.check_cursors_once(&copies).await?;
+        Ok(copies)
+    }
+
+    fn spec(&self) -> CreateTopic {
+        CreateTopic::new(self.name(), 1)
+            .replication(self.topic.replication)
+            .compact()
+            .kafka_setting(TOMBSTONE_MS, TOMBSTONE_MILLIS)
+            .or_any_existing()
+    }
+
+    fn name(&self) -> Name {
+        topic_of_copies(&self.topic.name)
+    }
+
+    fn key(&self, group: &str, partition: u32) -> String {
+        format!("{} {partition} {group}", self.topic.name)
+    }
+
+    /// `None` if it is of an earlier topic of this name.
+    fn read(&self, partition: u32, entry: &Entry) -> Option<CommitCopy> {
+        let (offset, incarnation) = entry.value.split_once(' ')?;
+        let (offset, incarnation) =
+            (offset.parse().ok()?, u64::from_str_radix(incarnation, 16).ok()?);
+        let noted = read_note(&entry.note, offset, &self.topic.cluster_id);
+        let (log, untold) = noted.unwrap_or((self.topic.version(partition), Gap::default()));
+        let saved = SavedOffset { offset, log, untold, kind: SavedAs::Copy };
+        let is_of_this_topic = [0, self.topic.incarnation()].contains(&incarnation);
+        is_of_this_topic.then_some(CommitCopy { saved, time: entry.time })
+    }
+}
+
+impl Cluster {
+    pub(super) fn cursors<'a>(&'a self, topic: &'a TopicLayout) -> Cursors<'a> {
+        Cursors { cluster: self, topic }
+    }
+
+    /// Called once `topic` is deleted. Copies that are left do no harm, since they name its
+    /// incarnation.
+    pub(super) async fn delete_copies_of(&self, topic: &str) {
+        let copies = topic_of_copies(topic);
+        // Asking for a topic that this user may not see would be logged as a denial.
+        let exists = self.layouts().await.is_ok_and(|all| all.iter().any(|it| it.name == copies));
+        if exists && copies.starts_with(topic) {
+            let _ = self.delete(&copies).await;
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! What each request about one group on one topic does.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, Consumer as _, DefaultConsumerContext};
+use tokio::time::timeout;
+
+use super::GroupAccess;
+use super::commits::Freshness::{self, Latest, Settled};
+use crate::backend::CommitWithOutputs;
+use crate::kafka::client::Clients;
+use crate::kafka::description::{GroupDescription, describing};
+use crate::kafka::errors::{Action, CALL_TIME};
+use crate::kafka::member::{KafkaMember, Suspend, Suspension};
+use crate::kafka::net::Lane;
+use crate::kafka::offsets::{NewOffset, SavedAs, SavedOffset};
+use crate::kafka::order::Barrier;
+use crate::kafka::reads::Reads;
+use crate::kafka::settings::ClientRole;
+use crate::kafka::survey::group_info;
+use crate::kafka::transaction::Transactor;
+use crate::lease::{JoinRequest, Source};
+use crate::message::read::ReadOptions;
+use crate::model::error::Error;
+use crate::model::gap::Place;
+use crate::model::position::{Position, SeekTarget, Starts};
+use crate::model::record::Records;
+use crate::model::report::GroupInfo;
+use crate::wire::messages::{OffsetDeleteRequest, TopicPartitions};
+
+/// A start waits this long to save a new group's offsets. After that its member does it.
+const REGISTER_TIME: Duration = Duration::from_secs(3);
+
+impl GroupAccess<'_> {
+    pub async fn register(&self) -> Result<bool, Error> {
+        let saved = self.saved(Latest).await?;
+        let has_begun = self.fill_in(&saved, &Starts::default()).await?;
+        self.copy_if_behind(&saved).await?;
+        Ok(has_begun && saved.iter().all(Option::is_none))
+    }
+
+    pub async fn describe(&self, must_exist: bool) -> Result<GroupInfo, Error> {
+        // A redrive goes on from what it is told of its cursor, which no consumer keeps copied.
+        let saved = self.saved(if self.is_cursor() { Settled } else { Latest }).await?;
+        if self.is_cursor() {
+            let _ = self.copy_if_behind(&saved).await;
+        }
+        let committed = Vec::from_iter(saved.iter().map(|it| it.map(|saved| saved.offset)));
+        let bounds = self.cluster.bounds(&self.layout, self.all()).await?;
+        // Only `DescribeGroup` shows members.
+        let description = match must_exist {
+            true => self.cluster.describe_group(&self.group).await?,
+            false => GroupDescription::default(),
+        };
+        let info = group_info(self.topic(), &self.group, &committed, &bounds, &description);
+        if must_exist && info.members.is_empty() && committed.iter().all(Option::is_none) {
+            return Err(self.unknown());
+        }
+        Ok(info)
+    }
+
+    pub async fn committed(&self, partition: u32) -> Result<u64, Error> {
+        self.cursor(partition, Latest).await
+    }
+
+    async fn cursor(&self, partition: u32, freshness: Freshness) -> Result<u64, Error> {
+        self.layout.scope(Some(partition))?;
+        match self.saved(freshness).await?[partition as usize] {
+            Some(saved) => Ok(saved.offset),
+            None => self.earliest(partition).await,
+        }
+    }
+
+    /// The group comes to exist. The wait for records does not hold up its other requests.
+    pub async fn poll(self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
+        let Place { offset, untold } = self.place_to_read(options.partition, Latest).await?;
+        drop(self.guard);
+        Ok(reads.fetch_in(self.layout, offset, options).await?.with_gap(untold))
+    }
+
+    pub async fn consume(&self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
+        let (operation, partition) = ("Consume", options.partition);
+        self.check_idle(operation).await?;
+        let seen = self.place_to_read(partition, Settled).await?;
+        // A turn costs writes, which a look at a quiet partition can do without.
+        if seen == self.cluster.bounds_of(&self.layout, partition).await?.end.into() {
+            return match self.has_members_elsewhere().await? {
+                true => Err(self.running(operation)),
+                false => Ok(Records::new(Vec::new(), seen.offset)),
+            };
+        }
+        let read = async || {
+            let Place { offset, untold } = self.place_to_read(partition, Settled).await?;
+            let records = reads.fetch_in(self.layout.clone(), offset, options).await?;
+            Ok((records.next_offset(), records.with_gap(untold)))
+        };
+        self.commit_in_turn(operation, partition, read).await
+    }
+
+    /// `read` gives the offset to commit, and no other process commits in this way meanwhile.
+    async fn commit_in_turn<T>(
+        &self,
+        operation: &'static str,
+        partition: u32,
+        read: impl AsyncFnOnce() -> Result<(u64, T), Error>,
+    ) -> Result<T, Error> {
+        let turn = self.cursors().take_turn(&self.group, partition).await?;
+        let commit = async {
+            let (offset, answer) = read().await?;
+            if !turn.is_on() {
+                return Err(Action::commit(self.topic(), &self.group).late());
+            }
+            let copies =
+                self.commit_only(operation, &self.new_offsets([(partition, offset)])).await?;
+            // The caller must hear of this commit. The group's next request makes up for the copy.
+            let _ = self.store(copies).await;
+            Ok(answer)
+        };
+        let committed = commit.await;
+        turn.end().await;
+        committed
+    }
+
+    pub async fn commit(
+        &self,
+        partition: u32,
+        offset: u64,
+        from: Option<u64>,
+    ) -> Result<(), Error> {
+        let bounds = self.cluster.bounds_of(&self.layout, partition).await?;
+        if offset > bounds.end {
+            return Err(Error::out_of_range(self.topic(), partition, offset, bounds));
+        }
+        let Some(from) = from else {
+            return self.write_if_idle("Commit", self.new_offsets([(partition, offset)])).await;
+        };
+        self.check_idle("Commit").await?;
+        let compare = async || match self.cursor(partition, Settled).await? {
+            cursor if cursor == from => Ok((offset, ())),
+            cursor => Err(Error::moved(self.topic(), &self.group, partition, cursor)),
+        };
+        self.commit_in_turn("Commit", partition, compare).await
+    }
+
+    /// A redrive's commit. It has no member of its own, so it goes as one of the group's, if there is one.
+    pub async fn commit_with_outputs(&self, request: CommitWithOutputs) -> Result<bool, Error> {
+        let CommitWithOutputs { partition, fence, commit, .. } = request;
+        if fence.is_raised() {
+            return Ok(false);
+        }
+        let (member, group) = (self.known.members().pop(), self.group.clone());
+        let membership = move |clients: &Clients| match member {
+            Some(member) => member.client.membership(),
+            None => {
+                let role = ClientRole::Member {
+                    group: &group,
+                    name: "partix",
+                    instance: None,
+                    handover: Duration::ZERO,
+                };
+                let outsider: BaseConsumer = clients.make(role, DefaultConsumerContext)?;
+                clients.detach(outsider).group_metadata().ok_or(Error::Closed)
+            }
+        };
+        let transactor = self
+            .known
+            .transactor
+            .get_or_init(|| Transactor::new(self.cluster.clone(), self.group.clone()));
+        let offsets = self.new_offsets([(partition, commit.place.offset)]);
+        let mut outputs = commit.outputs;
+        if let Some(copies) = self.cursors().prepare(&self.group, &offsets).await? {
+            copies.add_to(&mut outputs);
+        }
+        transactor.commit(membership, self.layout.name.clone(), offsets, outputs).await?;
+        Ok(true)
+    }
+
+    /// `later` keeps later publishes from counting towards the end.
+    pub async fn seek(
+        &self,
+        to: SeekTarget,
+        partition: Option<u32>,
+        later: Option<Barrier>,
+    ) -> Result<(), Error> {
+        let scope = self.layout.scope(partition)?;
+        self.describe(true).await?;
+        // First, so that a seek that cannot be made disturbs no consumer.
+        let located = self.locate(&to, scope.clone()).await?;
+        drop(later);
+        if self.has_members_elsewhere().await? {
+            return Err(self.running("Seek, with some of them in other processes,"));
+        }
+        let mut suspensions = Vec::new();
+        for member in self.members_here() {
+            let suspended = timeout(CALL_TIME, member.address.send(Suspend(scope.clone())));
+            suspensions.push(suspended.await.map_err(|_| Error::Timeout)?);
+        }
+        let write = async {
+            let located = match to {
+                SeekTarget::Position(_) => located,
+                // It depends on the commits, which stand still only now.
+                SeekTarget::Previewed { .. } => self.locate(&to, scope.clone()).await?,
+            };
+            self.write("Seek", self.new_offsets(scope.zip(located))).await
+        };
+        let written = write.await;
+        suspensions.into_iter().flatten().flatten().for_each(Suspension::resume);
+        written
+    }
+
+    async fn locate(&self, to: &SeekTarget, scope: Range<u32>) -> Result<Vec<u64>, Error> {
+        match to {
+            SeekTarget::Position(at) => self.cluster.locate(&self.layout, scope, *at).await,
+            SeekTarget::Previewed { incarnation, .. }
+                if *incarnation != self.layout.incarnation() =>
+            {
+                Err(Error::replaced_topic(self.topic()))
+            }
+            SeekTarget::Previewed { moves, .. } => {
+                let bounds = self.cluster.bounds(&self.layout, scope.clone()).await?;
+                let saved = self.saved(Latest).await?.into_iter().skip(scope.start as usize);
+                let committed = saved.map(|it| it.map(|saved| saved.offset));
+                SeekTarget::fit(self.topic(), moves, scope, bounds.into_iter().zip(committed))
+            }
+        }
+    }
+
+    pub async fn delete(&self) -> Result<(), Error> {
+        if !self.members_here().is_empty() {
+            return Err(self.running("DeleteGroup"));
+        }
+        if self.saved(Latest).await?.iter().all(Option::is_none) {
+            return Err(self.unknown());
+        }
+        let earliest = self.cluster.locate(&self.layout, self.all(), Position::Earliest).await?;
+        let deletions =
+            self.all().zip(earliest).map(|(it, offset)| NewOffset::deletion(it, offset));
+        self.write_if_idle("DeleteGroup", deletions.collect()).await?;
+        // Without the right to this, the commits that mark it deleted stay. Deleting the whole
+        // group would take with it its offsets in topics that this user cannot see.
+        let topics = vec![TopicPartitions {
+            name: self.layout.name.clone(),
+            partitions: self.all().collect(),
+        }];
+        let (request, brokers) =
+            (&OffsetDeleteRequest { group: self.group.clone(), topics }, self.cluster.brokers());
+        let ask = |at| async move { brokers.ask(&at, Lane::Questions, request).await };
+        let _ = brokers.at_coordinator(describing(&self.group), ask).await;
+        Ok(())
+    }
+
+    pub async fn join(self, mut joining: JoinRequest) -> Result<Box<dyn Source>, Error> {
+        // A partition that was added since the group began is read from its first record.
+        let Starts { offsets, is_exact } = &joining.starts;
+        if !offsets.is_empty() && !is_exact && self.saved(Latest).await?.iter().any(Option::is_some)
+        {
+            joining.starts = Starts::default();
+        }
+        // So the group exists from now on, and a missing right shows without a wait for the join.
+        let register = async {
+            let saved = self.saved(Latest).await?;
+            self.cursors().check_rights().await?;
+            self.fill_in(&saved, &joining.starts).await
+        };
+        if let Ok(Err(error)) = timeout(REGISTER_TIME, register).await
+            && !error.is_transient()
+        {
+            return Err(error);
+        }
+        let launch = KafkaMember::launch(self.cluster.clone(), self.layout, self.group, joining);
+        let (handle, joined) = launch.await?;
+        self.known.members.borrow_mut().push(handle);
+        // A join may wait for a whole rebalance, which must not hold up the group's other requests.
+        drop(self.guard);
+        joined.await
+    }
+
+    /// The group gets a commit in every partition, since only that shows what it misses there.
+    async fn place_to_read(&self, partition: u32, freshness: Freshness) -> Result<Place, Error> {
+        self.layout.scope(Some(partition))?;
+        let mut saved = self.saved(freshness).await?;
+        if saved.contains(&None) {
+            self.fill_in(&saved, &Starts::default()).await?;
+            saved = self.saved(freshness).await?;
+        }
+        let place = match saved[partition as usize] {
+            Some(saved) => {
+                self.cluster.check_place(&self.layout, &self.group, partition, saved).await?;
+                saved.place()
+            }
+            None => self.earliest(partition).await?.into(),
+        };
+        self.copy_if_behind(&saved).await?;
+        Ok(place)
+    }
+
+    async fn earliest(&self, partition: u32) -> Result<u64, Error> {
+        Ok(self.cluster.bounds_of(&self.layout, partition).await?.earliest)
+    }
+
+    /// Commits a start wherever `saved` has none, and a copy again, so that other tools see it. It
+    /// is `false` if there was nothing to do, or if running consumers do that for themselves.
+    async fn fill_in(&self, saved: &[Option<SavedOffset>], starts: &Starts) -> Result<bool, Error> {
+        let is_committed = |it: &Option<SavedOffset>| it.is_some_and(|it| it.kind != SavedAs::Copy);
+        if saved.iter().all(is_committed) {
+            return Ok(false);
+        }
+        let bounds = self.cluster.bounds(&self.layout, self.all()).await?;
+        let mut offsets = Vec::new();
+        for (partition, (saved, bounds)) in self.all().zip(saved.iter().zip(bounds)) {
+            match saved {
+                _ if is_committed(saved) => {}
+                Some(copy) => offsets.push(NewOffset::again(&self.layout, partition, *copy)),
+                None => {
+                    let start = starts.in_partition(self.topic(), partition, bounds)?;
+                    offsets.push(NewOffset::in_layout(&self.layout, partition, start));
+                }
+            }
+        }
+        match self.write_if_idle("RegisterGroup", offsets).await {
+            Err(Error::GroupRunning { .. }) => Ok(false),
+            written => written.map(|()| true),
+        }
+    }
+
+    fn unknown(&self) -> Error {
+        Error::unknown_group(self.topic(), &self.group)
+    }
+}

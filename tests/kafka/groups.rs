@@ -1,0 +1,65 @@
+//! A group's commits, where other processes and clients have a hand in them.
+
+use futures::future::try_join_all;
+use partix::{
+    Commit, Committed, Consume, Consumer, DescribeGroup, Error, Lag, Poll, Position, Publish,
+    PublishBatch, Stop,
+};
+use rdkafka::producer::Producer as _;
+
+use crate::backend::{broker, servers, topic, unique};
+use crate::common::{PATIENCE, values};
+use crate::others::Other;
+use crate::support::{caught_up, record};
+
+#[actix::test]
+async fn latest_is_for_a_new_group_and_not_for_a_new_partition() -> Result<(), Error> {
+    let ((broker, topic), group) = (topic(1).await, unique("group"));
+    let start = || record(Consumer::builder(&broker, &topic, &group).start_from(Position::Latest));
+    broker.send(Publish::new(&topic, "before the group")).await??;
+    start().await?.0.send(Stop::within(PATIENCE)).await??;
+    Other::at(servers()).add_partitions(&topic, 2).await;
+    broker.send(Publish::new(&topic, "in the new one").partition(1)).await??;
+    let (consumer, seen) = start().await?;
+    caught_up(&consumer).await?;
+    assert_eq!(seen.entries(), ["in the new one"]);
+    Ok(())
+}
+
+#[actix::test]
+async fn while_a_transaction_holds_a_groups_offsets_its_last_finished_commit_is_shown()
+-> Result<(), Error> {
+    let ((broker, topic), group) = (topic(1).await, unique("group"));
+    broker.send(PublishBatch::new(&topic, ["a", "b", "c"])).await??;
+    broker.send(Commit::new(&topic, &group, 0, 1)).await??;
+    let open = Other::at(servers()).commit_in_open_transaction(&topic, &group, 3);
+    assert_eq!(broker.send(Lag::new(&topic, &group)).await??, 2);
+    assert_eq!(broker.send(Committed::new(&topic, &group, 0)).await??, 1);
+    assert_eq!(broker.send(DescribeGroup::new(&topic, &group)).await??.partitions[0].committed, 1);
+    assert_eq!(values(&broker.send(Poll::new(&topic, &group, 0, 9)).await??), ["b", "c"]);
+    open.commit_transaction(PATIENCE).unwrap();
+    assert_eq!(broker.send(Lag::new(&topic, &group)).await??, 0);
+    Ok(())
+}
+
+#[actix::test]
+async fn processes_that_consume_for_one_group_at_once_get_each_record_once() -> Result<(), Error> {
+    let ((first, topic), group) = (topic(1).await, unique("group"));
+    let all = Vec::from_iter((0..60).map(|n| format!("{n:02}")));
+    first.send(PublishBatch::new(&topic, all.clone())).await??;
+    first.send(partix::RegisterGroup::new(&topic, &group)).await??;
+    let drain = async |size| {
+        let (broker, mut got) = (broker().await, Vec::new());
+        loop {
+            let records = broker.send(Consume::new(&topic, &group, 0, size)).await??;
+            if records.is_empty() {
+                return Ok::<_, Error>(got);
+            }
+            got.extend(values(&records));
+        }
+    };
+    let mut got = try_join_all([1, 2, 3].map(drain)).await?.concat();
+    got.sort();
+    assert_eq!(got, all);
+    Ok(())
+}
