@@ -1,7 +1,7 @@
 //! Every group's place in every topic. It takes one request for each group, and a few for each
 //! broker, however many topics there are.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::future::join_all;
@@ -40,11 +40,12 @@ pub(super) async fn list_groups(cluster: &Cluster, topic: &str) -> Result<Vec<St
         found.trouble.clone().map_or(Ok(found), Err)
     };
     let topics = HashMap::from([(layout.name.clone(), layout.clone())]);
-    let mut places = places(&retry(find).await?, &topics);
+    let found = retry(find).await?;
+    let mut places = places(&found, &topics);
     // Asking for a topic that this user may not see would be logged as a denial.
     let copies = topic_of_copies(topic);
     if let Some(copies) = cluster.layouts().await?.into_iter().find(|it| it.name == copies) {
-        add_copies(&mut places, &layout, copies_in(cluster, &layout, &copies).await?);
+        add_copies(&mut places, &layout, copies_in(cluster, &found, &layout, &copies).await?);
     }
     Ok(places.into_keys().map(|(_, group)| group.into()).collect())
 }
@@ -59,10 +60,11 @@ pub(super) async fn survey(cluster: &Cluster) -> Result<BackendSurvey, Error> {
     let mut places = places(&found, &by_name);
     let with_copies = async |topic: &Arc<TopicLayout>| {
         let copies = by_name.get(&topic_of_copies(&topic.name))?;
-        Some((topic.clone(), copies_in(cluster, topic, copies).await))
+        Some((topic.clone(), copies_in(cluster, &found, topic, copies).await))
     };
-    let copied = stream::iter(&topics).map(with_copies).buffer_unordered(ASKED_AT_ONCE);
-    for (topic, copies) in copied.collect::<Vec<_>>().await.into_iter().flatten() {
+    let copied: Vec<_> =
+        stream::iter(&topics).map(with_copies).buffer_unordered(ASKED_AT_ONCE).collect().await;
+    for (topic, copies) in copied.into_iter().flatten() {
         add_copies(&mut places, &topic, found.note(copies).unwrap_or_default());
     }
     let scopes = Vec::from_iter(topics.iter().map(|it| (it.clone(), 0..it.partitions())));
@@ -132,15 +134,28 @@ fn places(found: &FoundGroups, topics: &HashMap<Name, Arc<TopicLayout>>) -> Plac
     places
 }
 
+/// Those of the groups that this user may describe.
 async fn copies_in(
     cluster: &Cluster,
+    found: &FoundGroups,
     topic: &TopicLayout,
     copies: &Arc<TopicLayout>,
 ) -> Result<Vec<(Name, u32, u64)>, Error> {
-    match copies.allows(Right::Read) {
-        true => cluster.cursors(topic).of_all(copies).await,
-        false => Ok(Vec::new()),
+    if !copies.allows(Right::Read) {
+        return Ok(Vec::new());
     }
+    let mut copies = cluster.cursors(topic).of_all(copies).await?;
+    // A group that the cluster did not list is either forgotten or hidden.
+    let groups = copies.iter().map(|(group, ..)| group.clone());
+    for group in BTreeSet::from_iter(groups.filter(|it| !found.groups.contains_key(it))) {
+        match cluster.describe_group(&group).await {
+            Err(Error::Refused { cause: RefusedFor::Right, .. }) => {
+                copies.retain(|it| it.0 != group)
+            }
+            described => drop(described?),
+        }
+    }
+    Ok(copies)
 }
 
 fn add_copies(places: &mut Places, topic: &TopicLayout, copies: Vec<(Name, u32, u64)>) {

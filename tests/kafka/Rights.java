@@ -8,11 +8,18 @@ import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.common.acl.*;
 import org.apache.kafka.common.resource.*;
 
-/** Gives the strict broker's users their rights, and they have no others. Argument: SERVERS. */
+/**
+ * Gives the strict broker's users their rights, and they have no others. Arguments: SERVERS, and
+ * perhaps rules to add to those, each as "USER KIND NAME OPERATION".
+ */
 public class Rights {
     static final List<AclBinding> rules = new ArrayList<>();
 
     public static void main(String[] args) throws Exception {
+        for (var rule : List.of(args).subList(1, args.length)) {
+            var words = rule.split(" ");
+            allow(words[0], ResourceType.fromString(words[1]), words[2], AclOperation.fromString(words[3]));
+        }
         allow("service", TOPIC, "*", READ, WRITE, CREATE, DELETE, DESCRIBE_CONFIGS);
         allow("service", GROUP, "*", READ);
         allow("service", TRANSACTIONAL_ID, "partix-*", WRITE);

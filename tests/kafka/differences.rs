@@ -139,3 +139,28 @@ async fn a_topic_that_comes_back_with_more_partitions_takes_records_in_the_new_o
     assert_eq!(here.send(Fetch::new(&topic, 3, 0, 1)).await??.len(), 1);
     Ok(())
 }
+
+#[actix::test]
+async fn a_plain_topic_is_as_good_as_one_that_is_kept_for_ever_only_on_kafka() -> Result<(), Error>
+{
+    let memory = Broker::connect("memory://").await?;
+    for (broker, is_enough) in [(memory, false), (broker().await, true)] {
+        let plain = CreateTopic::new(unique("topic"), 1);
+        broker.send(plain.clone()).await??;
+        assert_eq!(broker.send(plain.keep_forever()).await?.is_ok(), is_enough);
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_timestamp_that_would_be_replaced_with_the_present_is_refused() -> Result<(), Error> {
+    let (broker, topic) = topic(1).await;
+    let at = |time| broker.send(Publish::new(&topic, "a").timestamp(time));
+    let refused = at(std::time::UNIX_EPOCH).await?.unwrap_err();
+    assert!(refused.to_string().contains("start of 1970"), "{refused}");
+    let just_after = std::time::UNIX_EPOCH + Duration::from_millis(1);
+    assert_eq!(at(just_after).await??.offset(), 0);
+    let stored = broker.send(Fetch::new(&topic, 0, 0, 1)).await??;
+    assert_eq!(Vec::from_iter(stored.iter().map(|it| it.timestamp())), [just_after]);
+    Ok(())
+}

@@ -4,10 +4,9 @@ use std::process::Command;
 
 use partix::{CaughtUp, Consumer, Error, Position, Publish, PublishBatch, RecordStream, Shutdown};
 
-use crate::backend::{servers, topic, unique};
+use crate::backend::{topic, unique};
 use crate::common::{PATIENCE, in_time, text};
 use crate::foreign_records::publish_with_header_name;
-use crate::others::Other;
 use crate::support::{caught_up, next_value, record};
 
 /// Runs the calling test again in a child, and returns what that logged at WARN or above, panics
@@ -86,26 +85,4 @@ async fn a_clean_start_and_stop_is_silent_even_with_a_header_name_that_is_not_te
     next_value(&mut stream).await?;
     in_time(broker.send(CaughtUp)).await??;
     broker.send(Shutdown::within(PATIENCE)).await?.map(drop)
-}
-
-#[actix::test]
-async fn a_group_with_no_commit_that_starts_above_zero_is_warned_of_once() -> Result<(), Error> {
-    if let Some(logged) = in_own_process() {
-        assert_eq!(logged.lines().count(), 3, "{logged}");
-        assert!(
-            logged
-                .lines()
-                .all(|it| it.contains("no commit starts above") && it.contains("earliest=8")),
-            "{logged}"
-        );
-        return Ok(());
-    }
-    let ((broker, topic), polled, consumed) = (topic(1).await, unique("group"), unique("group"));
-    broker.send(PublishBatch::new(&topic, ["a"; 10])).await??;
-    Other::at(servers()).delete_records(&topic, 8).await;
-    for _ in 0..2 {
-        broker.send(partix::Poll::new(&topic, &polled, 0, 1)).await??;
-        broker.send(partix::Consume::new(&topic, &consumed, 0, 1)).await??;
-    }
-    caught_up(&record(Consumer::builder(&broker, &topic, unique("group"))).await?.0).await
 }

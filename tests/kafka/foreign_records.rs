@@ -70,6 +70,7 @@ async fn every_older_version_of_each_request_is_understood() -> Result<(), Error
             if key == API_VERSIONS && reply.len() == 10 + 6 * usize::from(reply[9]) {
                 for entry in reply[10..].chunks_mut(6) {
                     let oldest_of_ours = match entry[1] {
+                        0 => 3,
                         3 => 4,
                         9 => 2,
                         _ => 0,

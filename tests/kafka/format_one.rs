@@ -6,7 +6,7 @@ use crate::others::Other;
 /// Stores letters "purged" and "waiting", and a cursor between them. Returns their topic.
 pub async fn store_letters(other: &Other, topic: &str, group: &str) -> String {
     let letters = format!("{topic}.{group}.dlq");
-    other.create(&letters, &[]).await;
+    other.create(&letters, &[("retention.ms", "-1")]).await;
     for (offset, value) in [("0", "purged"), ("1", "waiting")] {
         let headers = [
             ("partix.topic", topic),

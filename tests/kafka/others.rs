@@ -118,7 +118,10 @@ impl Other {
     }
 
     pub fn commit(&self, topic: &str, group: &str, offset: i64, note: &str) {
-        self.consumer(group).commit(&at(topic, offset, note), CommitMode::Sync).unwrap();
+        let client = self.consumer(group);
+        // This waits for the coordinator, which a new cluster may still be loading.
+        is_committed(&client, topic);
+        client.commit(&at(topic, offset, note), CommitMode::Sync).unwrap();
     }
 
     /// In partition 0.

@@ -49,6 +49,8 @@ pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
     let mut looks = tokio::time::interval(Duration::from_millis(100));
     let look = async {
         while !holds().await {
+            // A look may block for longer than the interval, and others on its thread must get a turn.
+            looks.reset();
             looks.tick().await;
         }
     };

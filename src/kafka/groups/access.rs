@@ -36,7 +36,10 @@ impl GroupAccess<'_> {
     pub async fn register(&self) -> Result<bool, Error> {
         let saved = self.saved(Latest).await?;
         let has_begun = self.fill_in(&saved, &Starts::default()).await?;
-        self.copy_if_behind(&saved).await?;
+        // Each dead letter registers its cursor, which a look at it keeps copied.
+        if !self.is_cursor() {
+            self.copy_if_behind(&saved).await?;
+        }
         Ok(has_begun && saved.iter().all(Option::is_none))
     }
 
@@ -261,9 +264,9 @@ impl GroupAccess<'_> {
         let register = async {
             let saved = self.saved(Latest).await?;
             self.cursors().check_rights().await?;
-            self.fill_in(&saved, &joining.starts).await
+            timeout(REGISTER_TIME, self.fill_in(&saved, &joining.starts)).await.unwrap_or(Ok(false))
         };
-        if let Ok(Err(error)) = timeout(REGISTER_TIME, register).await
+        if let Err(error) = register.await
             && !error.is_transient()
         {
             return Err(error);

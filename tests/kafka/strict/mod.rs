@@ -1,5 +1,6 @@
 //! On the broker with access rules, offsets that expire, and quick retention.
 
+mod documented;
 mod expiry;
 mod forgotten;
 mod own_topics;

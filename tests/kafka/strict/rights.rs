@@ -56,6 +56,7 @@ async fn each_missing_right_is_refused_with_its_name_and_its_resource() -> Resul
     let ((admin, topic, group), hidden) = (app_topic().await?, unique("hidden"));
     admin.send(CreateTopic::new(&hidden, 1)).await??;
     admin.send(Publish::new(&topic, "a")).await??;
+    admin.send(RegisterGroup::new(&topic, &group)).await??;
     let (app, reader, writer) =
         (log_in("app").await, log_in("reader").await, log_in("writer").await);
     let on_topic = |right, topic: &str| format!("lacks the {right} right on topic {topic:?}");

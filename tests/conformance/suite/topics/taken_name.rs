@@ -28,7 +28,7 @@ async fn reply_to(broker: &Addr<Broker>, first: Ask, second: Ask) -> Result<bool
 #[actix::test]
 async fn what_the_topic_lacks_is_named_with_what_it_has() {
     let cases: [(Ask, Ask, &[&str]); _] = [
-        (|it| it, |it| it.keep_forever(), &["keep_forever was asked for"]),
+        (|it| it.drop_oldest(), |it| it.keep_forever(), &["keep_forever was asked for", "drops"]),
         (|it| it.max_age(HOUR), |it| it.keep_forever(), &["keep_forever", "max_age 3600s"]),
         (|it| it.compact(), |it| it.keep_forever(), &["keep_forever", "is compacted"]),
         (|it| it, |it| it.compact().max_age(HOUR), &["is not compacted", "max_age 3600s was"]),
@@ -107,7 +107,7 @@ async fn a_deleted_topics_settings_go_with_it() -> Result<(), Error> {
     let kept = CreateTopic::new(&name, 1).keep_forever();
     ask(&broker, kept.clone()).await?;
     ask(&broker, DeleteTopic::new(&name)).await?;
-    ask(&broker, CreateTopic::new(&name, 1)).await?;
+    ask(&broker, CreateTopic::new(&name, 1).max_age(HOUR)).await?;
     let reply = ask(&broker, kept).await;
     assert!(matches!(reply, Err(Error::TopicDiffers { .. })), "{reply:?}");
     Ok(())
