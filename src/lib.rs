@@ -3,6 +3,7 @@
 //! | To | Use |
 //! |---|---|
 //! | start a broker | [`Broker`], [`BrokerBuilder`], [`Limits`] |
+//! | log in to Kafka with a token | [`BrokerBuilder::kafka_token`], [`KafkaToken`] |
 //! | manage topics | [`CreateTopic`], [`ListTopics`], [`DescribeTopic`], [`DeleteTopic`], [`Topic`] |
 //! | publish | [`Publish`], [`PublishBatch`], [`Producer`] |
 //! | run a handler | [`Consumer`], [`Delivery`], [`Nack`], [`Retry`] |
@@ -114,6 +115,7 @@ pub use model::report::{
     Backlog, BrokerInfo, ConsumerInfo, CursorInfo, Ending, Failure, GroupInfo, LeaseInfo,
     PartitionInfo, ShutdownReport, TopicInfo, Wait,
 };
+pub use model::token::KafkaToken;
 pub use model::topic::{Topic, TopicRef};
 pub use producer::Producer;
 pub use serve::line::LineServer;
@@ -160,6 +162,10 @@ struct TestingManual;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/kafka.md")]
 struct KafkaManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/kafka-logins.md")]
+struct KafkaLoginsManual;
 
 #[cfg(all(doctest, feature = "kafka-server"))]
 #[doc = include_str!("../docs/kafka-server.md")]

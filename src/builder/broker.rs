@@ -12,6 +12,7 @@ use crate::embedded::Embedded;
 use crate::model::error::Error;
 use crate::model::limits::{Limits, within};
 use crate::model::time::is_clock_paused;
+use crate::model::token::{KafkaToken, TokenFunction};
 
 const MOST_ARBITERS: usize = 1024;
 
@@ -23,6 +24,8 @@ pub struct BrokerBuilder {
     arbiters: Option<usize>,
     own_thread: bool,
     kafka_settings: Vec<(String, String)>,
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    kafka_token: Option<TokenFunction>,
     kafka_may_forget_groups: bool,
 }
 
@@ -61,6 +64,25 @@ impl BrokerBuilder {
     pub fn kafka_setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.kafka_settings.push((name.into(), value.into()));
         self
+    }
+
+    /// Gives the tokens for a login with `sasl.mechanism=OAUTHBEARER`. With any other login, and on
+    /// the embedded broker, `function` is never called.
+    ///
+    /// [`connect`](Self::connect) calls it once, and fails if that call does. It is called again when
+    /// half of a token's time is over, and when a broker refuses one. A call has 10 s.
+    ///
+    /// It runs on a tokio runtime and a thread of its own, where it holds up nothing else. That
+    /// runtime is not an actix system.
+    pub fn kafka_token<E: fmt::Display>(
+        self,
+        function: impl AsyncFn() -> Result<KafkaToken, E> + Send + Sync + 'static,
+    ) -> Self {
+        let function = TokenFunction::new(async move || {
+            let failed = |error| format!("the token function failed: {error:#}");
+            function().await.map_err(|error| Error::Unavailable { reason: failed(error) })
+        });
+        Self { kafka_token: Some(function), ..self }
     }
 
     /// Lets groups run where this user may not keep a copy of their commits, which takes rights on
@@ -111,6 +133,7 @@ impl BrokerBuilder {
         let mut settings =
             KafkaSettings::parse(rest, &self.kafka_settings, self.limits.record_bytes())?;
         settings.may_forget_groups = self.kafka_may_forget_groups;
+        settings.start_tokens(self.kafka_token.clone()).await?;
         let cluster = Cluster::connect(settings, KeyLedger::new(&self.limits)).await?;
         self.launch(|_| Ok(Box::new(Kafka::new(cluster))))
     }

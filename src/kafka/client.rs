@@ -2,10 +2,11 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
+use rdkafka::client::OAuthToken;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
 use tokio::sync::{Semaphore, watch};
@@ -13,14 +14,20 @@ use tokio::time::timeout;
 
 use super::errors::{Action, CALL_TIME, Code, code_of};
 use super::io_thread::{IoThread, spawn_thread};
+use super::net::TokenSource;
 use super::settings::{ClientRole, KafkaSettings};
 use crate::model::error::Error;
+use crate::model::time::to_millis;
 
 /// A blocking call takes a thread. So few run at once while they are quick, and a call that has
 /// waited this long for them goes ahead, since a commit can be stuck for a whole session.
 const USUAL_CALLS: usize = 3;
 const QUICK: Duration = Duration::from_millis(250);
 const MOST_CALLS: usize = 128;
+
+/// librdkafka uses a token's lifetime only to decide when to ask again, which it checks each second.
+/// Told this one, it has each new token within a second, and never waits for the source.
+const TOLD_LIFETIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct Clients {
@@ -34,13 +41,22 @@ pub(super) struct Clients {
     alive: watch::Sender<()>,
 }
 
-/// Passes a client's logs and errors on to `tracing`.
+/// Passes a client's logs and errors on to `tracing`, and hands it the newest token.
 pub(super) struct LogContext(Clients);
 
 /// Makes `$context` the context of a client, by way of the [`LogContext`] in its `$field`.
 macro_rules! client_context {
     ($context:ty, $field:tt) => {
         impl rdkafka::ClientContext for $context {
+            const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+            fn generate_oauth_token(
+                &self,
+                config: Option<&str>,
+            ) -> Result<rdkafka::client::OAuthToken, Box<dyn std::error::Error>> {
+                self.$field.generate_oauth_token(config)
+            }
+
             fn log(&self, level: rdkafka::config::RDKafkaLogLevel, facility: &str, message: &str) {
                 self.$field.log(level, facility, message);
             }
@@ -117,18 +133,44 @@ impl Clients {
         running.await
     }
 
+    /// Why no client can log in, if that is for want of a token.
+    pub fn token_failure(&self) -> Option<Error> {
+        self.settings.tokens.as_ref().and_then(TokenSource::failure)
+    }
+
     pub fn explain(&self, action: Action, error: &KafkaError) -> Error {
         let code = code_of(error);
         let is_unreachable = matches!(
             code,
-            Code::BrokerTransportFailure | Code::AllBrokersDown | Code::OperationTimedOut
+            Code::BrokerTransportFailure
+                | Code::AllBrokersDown
+                | Code::OperationTimedOut
+                | Code::MessageTimedOut
         );
-        let last_seen = self.problem.lock().clone().filter(|_| is_unreachable);
-        action.explain(code, last_seen.as_deref())
+        if !is_unreachable {
+            return action.explain(code, None);
+        }
+        self.token_failure().unwrap_or_else(|| action.explain(code, self.problem.lock().as_deref()))
     }
 }
 
 impl ClientContext for LogContext {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    /// Even one that has expired is given, since after an error librdkafka would not ask for 10 s.
+    fn generate_oauth_token(
+        &self,
+        _: Option<&str>,
+    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        let tokens = self.0.settings.tokens.as_ref().ok_or("there is no source of tokens")?;
+        Ok(OAuthToken {
+            token: tokens.newest().value,
+            // It is only for librdkafka's log.
+            principal_name: "partix".into(),
+            lifetime_ms: to_millis(SystemTime::now() + TOLD_LIFETIME),
+        })
+    }
+
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!(facility, "{}", self.0.settings.scrub(message));
     }

@@ -1,5 +1,5 @@
 //! The one thread that drives a cluster's connections and polls its group members, so that neither
-//! waits for a busy handler.
+//! waits for a busy handler. A source of tokens has another, for the same reason.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -24,6 +24,10 @@ pub(super) struct IoTask<T>(JoinHandle<Result<T, Error>>);
 
 impl IoThread {
     pub async fn start() -> Result<Self, Error> {
+        Self::named("partix-kafka-io").await
+    }
+
+    pub async fn named(name: &str) -> Result<Self, Error> {
         let ((started, handle), (keeps_running, ended)) = (oneshot::channel(), oneshot::channel());
         let run = move || {
             let built = Builder::new_current_thread()
@@ -41,7 +45,7 @@ impl IoThread {
                 Err(error) => _ = started.send(Err(Error::no_thread(error))),
             }
         };
-        spawn_thread("partix-kafka-io", run)?;
+        spawn_thread(name, run)?;
         let runtime = handle.await.map_err(|_| Error::Closed)??;
         Ok(Self { runtime, _keeps_running: Arc::new(keeps_running) })
     }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use rdkafka::ClientConfig;
 
-use super::net::Address;
+use super::net::{Address, OidcSettings, Secrets, TokenSource, Unfollowed, probe_authorities};
 use crate::model::error::Error;
+use crate::model::token::TokenFunction;
 
 /// What the guarantees rest on, under every name that librdkafka has for it.
 const RESERVED: &[&str] = &[
@@ -68,6 +69,10 @@ pub(crate) struct KafkaSettings {
     pub(super) servers: Vec<Address>,
     /// The user's settings over partix's defaults.
     chosen: BTreeMap<String, String>,
+    oidc: OidcSettings,
+    secrets: Secrets,
+    /// Set by [`Self::start_tokens`], if the login takes a token.
+    pub(super) tokens: Option<TokenSource>,
     /// The largest record that the broker's limits let through.
     pub(super) record_bytes: usize,
     /// The most that one fetch asks for.
@@ -105,10 +110,14 @@ impl KafkaSettings {
                 pair.split_once('=').and_then(|(name, value)| decode(name).zip(decode(value)));
             decoded.ok_or_else(|| malformed("its query must be NAME=VALUE pairs, percent-encoded"))
         });
-        let given = pairs
+        let mut given = pairs
             .chain(extra.iter().cloned().map(Ok))
             .map(|pair| pair.map(|(name, value)| (usual_name(name), value)))
             .collect::<Result<BTreeMap<_, _>, _>>()?;
+        let secrets = Secrets::among(&given);
+        probe_authorities(&mut given);
+        let oidc = OidcSettings::take_from(&mut given);
+        take_unfollowed(&mut given)?;
         given.iter().try_for_each(|(name, value)| check(name, value))?;
         let defaults = [
             ("bootstrap.servers", servers),
@@ -121,6 +130,9 @@ impl KafkaSettings {
         let mut settings = Self {
             servers: addresses,
             chosen: defaults.into_iter().chain(given).collect(),
+            oidc,
+            secrets,
+            tokens: None,
             record_bytes,
             fetch_bytes: 0,
             fetch_wait: Duration::ZERO,
@@ -142,6 +154,26 @@ impl KafkaSettings {
         Ok(settings)
     }
 
+    /// Gets the first token, if the login takes one. `function` is the user's own.
+    pub async fn start_tokens(&mut self, function: Option<TokenFunction>) -> Result<(), Error> {
+        let has_login = self.get("security.protocol").is_some_and(|it| it.starts_with("sasl"));
+        if !has_login || self.get("sasl.mechanism").as_deref() != Some("OAUTHBEARER") {
+            return Ok(());
+        }
+        let function = function.xor(self.oidc.function(&self.secrets)?).ok_or_else(|| {
+            let reason = "OAUTHBEARER needs either sasl.oauthbearer.method=oidc or \
+                          BrokerBuilder::kafka_token, and not both";
+            Error::invalid("Kafka setting", reason)
+        })?;
+        self.tokens = Some(TokenSource::start(function, self.secrets.clone()).await?);
+        Ok(())
+    }
+
+    /// Whether it is set, and not left to librdkafka's default.
+    pub(super) fn is_chosen(&self, name: &str) -> bool {
+        self.chosen.contains_key(name)
+    }
+
     /// A setting as librdkafka understands it, under whichever name it was given, or its default.
     pub(super) fn get(&self, name: &str) -> Option<String> {
         let native = ClientConfig::from_iter(self.chosen.clone()).create_native_config().ok()?;
@@ -149,7 +181,7 @@ impl KafkaSettings {
     }
 
     /// 0 for a negative one, which turns something off.
-    fn number(&self, name: &str) -> usize {
+    pub(super) fn number(&self, name: &str) -> usize {
         self.get(name).and_then(|value| value.parse().ok()).unwrap_or(0)
     }
 
@@ -225,14 +257,7 @@ impl KafkaSettings {
 
     /// `text` from librdkafka or a broker, with any secret that it repeats taken out.
     pub(super) fn scrub(&self, text: &str) -> String {
-        let is_secret = |name: &str| {
-            ["password", "secret", "key.pem", "jaas", "passphrase", "oauthbearer.config"]
-                .iter()
-                .any(|word| name.contains(word))
-        };
-        let secrets =
-            self.chosen.iter().filter(|(name, value)| is_secret(name) && !value.is_empty());
-        secrets.fold(text.into(), |text: String, (_, secret)| text.replace(secret, "[secret]"))
+        self.secrets.scrub(text)
     }
 }
 
@@ -241,8 +266,29 @@ fn usual_name(name: String) -> String {
     match name.strip_prefix("topic.").unwrap_or(&name) {
         "queue.buffering.max.ms" => "linger.ms".into(),
         "delivery.timeout.ms" | "message.timeout.ms" => "message.timeout.ms".into(),
+        "max.in.flight.requests.per.connection" => "max.in.flight".into(),
+        "sasl.mechanisms" => "sasl.mechanism".into(),
+        "sasl.oauthbearer.client.credentials.client.id"
+        | "sasl.oauthbearer.client.credentials.client.secret" => {
+            name.replace("client.credentials.", "")
+        }
         _ => name,
     }
+}
+
+/// Refuses what only librdkafka's connections would follow, and drops it where it changes nothing.
+fn take_unfollowed(given: &mut BTreeMap<String, String>) -> Result<(), Error> {
+    for (name, value) in given.iter() {
+        let Some(Unfollowed { usual, reason, .. }) = Unfollowed::named(name) else { continue };
+        let reason = match usual {
+            Some(usual) if value.eq_ignore_ascii_case(usual) => continue,
+            Some(usual) => format!("{name} can only be {usual}: {reason}"),
+            None => format!("{} cannot be used: {reason}", name.escape_debug()),
+        };
+        return Err(Error::invalid("Kafka setting", reason));
+    }
+    given.retain(|name, _| Unfollowed::named(name).is_none());
+    Ok(())
 }
 
 fn address(server: &str) -> Option<Address> {

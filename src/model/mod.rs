@@ -16,6 +16,7 @@ pub(crate) mod record;
 pub(crate) mod report;
 pub(crate) mod room;
 pub(crate) mod time;
+pub(crate) mod token;
 pub(crate) mod topic;
 pub(crate) mod topic_settings;
 pub(crate) mod trace;

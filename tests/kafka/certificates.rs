@@ -5,6 +5,7 @@ use openssl::symm::Cipher;
 use partix::{Broker, Consumer, CreateTopic, Error, Publish};
 
 use crate::backend::{setting, unique};
+use crate::common::text;
 use crate::support::record;
 
 async fn round_trip(host: &str, settings: &[(&str, &str)]) -> Result<(), Error> {
@@ -59,4 +60,26 @@ async fn a_certificate_for_another_host_is_not_trusted() {
         .await
         .unwrap_err();
     assert!(error.to_string().contains("certificate verify failed"), "{error}");
+}
+
+/// In a process of its own, since the search for authorities begins in the environment.
+#[actix::test]
+async fn probe_gives_every_client_the_same_authorities() -> Result<(), Error> {
+    if std::env::var_os("PARTIX_PROBES").is_some() {
+        let (keystore, password) =
+            (setting("PARTIX_KAFKA_KEYSTORE"), setting("PARTIX_KAFKA_PASSWORD"));
+        let settings = [
+            ("ssl.keystore.location", &*keystore),
+            ("ssl.keystore.password", &password),
+            ("ssl.ca.location", "probe"),
+        ];
+        return round_trip("127.0.0.1", &settings).await;
+    }
+    let mut again = tokio::process::Command::new(std::env::current_exe().unwrap());
+    again.arg("probe_gives_every_client_the_same_authorities").kill_on_drop(true);
+    again.env("PARTIX_PROBES", "1").env("SSL_CERT_FILE", setting("PARTIX_KAFKA_CA"));
+    let ended = again.output().await.unwrap();
+    let shown = text(&ended.stdout);
+    assert!(shown.contains("1 passed"), "{shown}");
+    Ok(())
 }

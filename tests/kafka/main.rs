@@ -11,6 +11,7 @@ mod alone;
 mod certificates;
 mod changes;
 mod command;
+mod connections;
 mod differences;
 mod footprint;
 mod foreign_records;
@@ -28,6 +29,7 @@ mod serving;
 mod sizes;
 mod strict;
 mod support;
+mod tokens;
 mod transactions;
 
 mod backend {

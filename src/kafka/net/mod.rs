@@ -1,8 +1,12 @@
 //! partix's own connections to the brokers. A request is sent once: trying again is for the caller.
 
 mod connection;
+mod dialer;
+mod options;
 mod sasl;
+mod secrets;
 mod tls;
+mod tokens;
 
 #[cfg(test)]
 pub(super) mod fake;
@@ -17,7 +21,12 @@ use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use self::connection::{Connection, Dialer};
+use self::connection::Connection;
+use self::dialer::Dialer;
+pub(super) use self::options::Unfollowed;
+pub(super) use self::secrets::Secrets;
+pub(super) use self::tls::probe_authorities;
+pub(super) use self::tokens::{OidcSettings, TokenSource};
 use super::errors::Action;
 use super::io_thread::IoThread;
 use super::settings::KafkaSettings;
@@ -200,8 +209,8 @@ impl Brokers {
             return open();
         }
         let (mut connections, key) = (self.connections.lock(), (address.clone(), lane));
-        if connections.get(&key).is_none_or(Connection::is_closed) {
-            connections.retain(|_, connection| !connection.is_closed());
+        if connections.get(&key).is_none_or(Connection::is_spent) {
+            connections.retain(|_, connection| !connection.is_spent());
         }
         connections.entry(key).or_insert_with(open).clone()
     }

@@ -1,4 +1,5 @@
-//! The messages of a login: PLAIN (RFC 4616) and SCRAM (RFC 5802). There is no socket here.
+//! The messages of a login: PLAIN (RFC 4616), SCRAM (RFC 5802) and OAUTHBEARER (RFC 7628).
+//! There is no socket here.
 
 use std::io::{self, ErrorKind};
 
@@ -16,14 +17,21 @@ const MOST_ITERATIONS: usize = 1_000_000;
 
 pub(super) struct Sasl {
     mechanism: String,
-    /// `None` is PLAIN.
-    digest: Option<MessageDigest>,
+    proof: Proof,
     user: String,
     password: String,
 }
 
+#[derive(Clone, Copy)]
+enum Proof {
+    Password,
+    Scram(MessageDigest),
+    Token,
+}
+
 pub(super) enum Login<'a> {
     SentPassword,
+    SentToken,
     Introduced {
         digest: MessageDigest,
         password: &'a str,
@@ -38,33 +46,39 @@ impl Sasl {
     pub fn new(settings: &KafkaSettings) -> Result<Self, Error> {
         let get = |name| settings.get(name).unwrap_or_default();
         let mechanism = get("sasl.mechanisms");
-        let digest = match mechanism.as_str() {
-            "PLAIN" => None,
-            "SCRAM-SHA-256" => Some(MessageDigest::sha256()),
-            "SCRAM-SHA-512" => Some(MessageDigest::sha512()),
+        let proof = match mechanism.as_str() {
+            "PLAIN" => Proof::Password,
+            "SCRAM-SHA-256" => Proof::Scram(MessageDigest::sha256()),
+            "SCRAM-SHA-512" => Proof::Scram(MessageDigest::sha512()),
+            "OAUTHBEARER" => Proof::Token,
             _ => {
-                let reason = "sasl.mechanism must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512";
+                let reason =
+                    "sasl.mechanism must be PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
                 return Err(Error::invalid("Kafka setting", reason));
             }
         };
-        Ok(Self { mechanism, digest, user: get("sasl.username"), password: get("sasl.password") })
+        Ok(Self { mechanism, proof, user: get("sasl.username"), password: get("sasl.password") })
     }
 
     pub fn mechanism(&self) -> &str {
         &self.mechanism
     }
 
-    /// Also gives the first message.
-    pub fn begin(&self) -> io::Result<(Login<'_>, String)> {
+    /// Also gives the first message. Only OAUTHBEARER uses `token`.
+    pub fn begin(&self, token: &str) -> io::Result<(Login<'_>, String)> {
         let mut random = [0; 24];
         openssl::rand::rand_bytes(&mut random)?;
-        Ok(self.begin_with(BASE64.encode(random)))
+        Ok(self.begin_with(BASE64.encode(random), token))
     }
 
-    fn begin_with(&self, nonce: String) -> (Login<'_>, String) {
+    fn begin_with(&self, nonce: String, token: &str) -> (Login<'_>, String) {
         let Self { user, password, .. } = self;
-        let Some(digest) = self.digest else {
-            return (Login::SentPassword, format!("\0{user}\0{password}"));
+        let digest = match self.proof {
+            Proof::Password => return (Login::SentPassword, format!("\0{user}\0{password}")),
+            Proof::Token => {
+                return (Login::SentToken, format!("n,,\x01auth=Bearer {token}\x01\x01"));
+            }
+            Proof::Scram(digest) => digest,
         };
         let sent = format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"));
         let first = format!("n,,{sent}");
@@ -77,9 +91,13 @@ impl Login<'_> {
     pub fn answer(&mut self, message: &[u8]) -> io::Result<Option<String>> {
         let message = String::from_utf8_lossy(message);
         let field = |name| message.split(',').find_map(|field| field.strip_prefix(name));
-        let denied = |why| io::Error::new(ErrorKind::PermissionDenied, why);
+        let denied = |why: &str| io::Error::new(ErrorKind::PermissionDenied, why);
         match self {
             Self::SentPassword => Ok(None),
+            Self::SentToken if message.is_empty() => Ok(None),
+            Self::SentToken => Err(denied(&format!(
+                "the broker refused the token: {message}; check its audience, issuer, key and expiry"
+            ))),
             Self::Challenged(proof) if field("v=") == Some(proof) => Ok(None),
             Self::Challenged(_) => Err(denied("the broker does not know the password")),
             Self::Introduced { digest, password, nonce, sent } => {
@@ -116,9 +134,9 @@ mod tests {
     /// The values are those of the example in RFC 7677.
     #[test]
     fn scram_gives_the_standards_proof_and_refuses_a_server_without_the_password() {
-        let (mechanism, digest) = (String::new(), Some(MessageDigest::sha256()));
-        let sasl = Sasl { mechanism, digest, user: "user".into(), password: "pencil".into() };
-        let (mut login, first) = sasl.begin_with("rOprNGfwEbeRWgbNEkqO".into());
+        let (mechanism, proof) = (String::new(), Proof::Scram(MessageDigest::sha256()));
+        let sasl = Sasl { mechanism, proof, user: "user".into(), password: "pencil".into() };
+        let (mut login, first) = sasl.begin_with("rOprNGfwEbeRWgbNEkqO".into(), "");
         assert_eq!(first, "n,,n=user,r=rOprNGfwEbeRWgbNEkqO");
         assert!(login.answer(b"r=another,s=W22ZaJ0SNY7soEsUEjb6gQ==,i=4096").is_err());
 

@@ -1,5 +1,6 @@
 //! TLS with OpenSSL, from the same settings that librdkafka reads.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::pin::Pin;
@@ -32,6 +33,20 @@ impl Tls {
         Ok(Self { connector, checks_host: host_check.as_deref() != Some("none") })
     }
 
+    /// For a token endpoint. With no authorities named, it trusts the system's.
+    pub fn for_https(location: Option<&str>, pem: Option<&str>) -> Result<Self, Error> {
+        let connector = || -> Result<_, BoxError> {
+            let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+            set_authorities(&mut builder, location, pem)?;
+            Ok(builder.build())
+        };
+        let connector = connector().map_err(|error| {
+            let reason = format!("https.ca.location or https.ca.pem cannot be used: {error}");
+            Error::invalid("Kafka setting", reason)
+        })?;
+        Ok(Self { connector, checks_host: true })
+    }
+
     pub async fn connect(&self, host: &str, tcp: TcpStream) -> io::Result<SslStream<TcpStream>> {
         let host = host.trim_end_matches('.');
         let session =
@@ -39,6 +54,23 @@ impl Tls {
         let mut stream = SslStream::new(session, tcp)?;
         Pin::new(&mut stream).connect().await.map_err(io::Error::other)?;
         Ok(stream)
+    }
+}
+
+/// Puts a path in place of `probe`, so that every client trusts the same authorities.
+pub(in crate::kafka) fn probe_authorities(settings: &mut BTreeMap<String, String>) {
+    // There it is librdkafka's default.
+    if cfg!(target_os = "macos") && !settings.contains_key("ssl.ca.pem") {
+        settings.entry("ssl.ca.location".into()).or_insert("probe".into());
+    }
+    for name in ["ssl.ca.location", "https.ca.location"] {
+        if settings.get(name).is_some_and(|location| location == "probe") {
+            let found = openssl_probe::probe();
+            match found.cert_file.iter().chain(&found.cert_dir).find_map(|path| path.to_str()) {
+                Some(path) => settings.insert(name.into(), path.into()),
+                None => settings.remove(name),
+            };
+        }
     }
 }
 
@@ -62,23 +94,35 @@ fn set_trust(builder: &mut SslConnectorBuilder, settings: &KafkaSettings) -> Res
     if settings.get("enable.ssl.certificate.verification").as_deref() == Some("false") {
         builder.set_verify(SslVerifyMode::NONE);
     }
-    let location = settings.get("ssl.ca.location").filter(|location| location != "probe");
-    let pem = settings.get("ssl.ca.pem");
-    // Authorities that are named take the place of the system's.
+    let (location, pem) = (settings.get("ssl.ca.location"), settings.get("ssl.ca.pem"));
+    set_authorities(builder, location.as_deref(), pem.as_deref())?;
+    if let Some(revoked) = settings.get("ssl.crl.location") {
+        builder.set_ca_file(revoked)?;
+        builder.cert_store_mut().set_flags(X509VerifyFlags::CRL_CHECK)?;
+    }
+    Ok(())
+}
+
+/// Authorities that are named take the place of the system's.
+fn set_authorities(
+    builder: &mut SslConnectorBuilder,
+    location: Option<&str>,
+    pem: Option<&str>,
+) -> Result<(), BoxError> {
+    // The openssl crate would panic.
+    if location.is_some_and(|path| path.contains('\0')) {
+        return Err("a path has a NUL in it".into());
+    }
     if location.is_some() || pem.is_some() {
         builder.set_cert_store(X509StoreBuilder::new()?.build());
     }
     for authority in X509::stack_from_pem(pem.unwrap_or_default().as_bytes())? {
         builder.cert_store_mut().add_cert(authority)?;
     }
-    match location.as_deref().map(Path::new) {
+    match location.map(Path::new) {
         Some(folder) if folder.is_dir() => builder.load_verify_locations(None, Some(folder))?,
         Some(file) => builder.set_ca_file(file)?,
         None => {}
-    }
-    if let Some(revoked) = settings.get("ssl.crl.location") {
-        builder.set_ca_file(revoked)?;
-        builder.cert_store_mut().set_flags(X509VerifyFlags::CRL_CHECK)?;
     }
     Ok(())
 }
