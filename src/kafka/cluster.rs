@@ -275,6 +275,8 @@ impl Cluster {
             }
             (age < TOO_OLD).then(|| layout.clone())
         });
+        // librdkafka would hold a publish until it timed out. A look-up fails with the cause.
+        let recent = recent.filter(|_| self.clients().token_failure().is_none());
         match recent.filter(|it| it.allows(action.right) && partition < Some(it.partitions())) {
             Some(layout) => Ok(layout),
             None => self.layout(action).await,

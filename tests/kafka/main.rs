@@ -12,6 +12,7 @@ mod alone;
 mod certificates;
 mod changes;
 mod command;
+mod connections;
 mod defaults;
 mod differences;
 mod fetches;
@@ -33,6 +34,7 @@ mod serving;
 mod sizes;
 mod strict;
 mod support;
+mod tokens;
 mod transactions;
 
 mod backend {

@@ -148,7 +148,9 @@ impl Drop for PublishInFlight {
             }
             failure => {
                 let cause = match failure {
-                    Some(error) => error.to_string(),
+                    Some(error) => {
+                        self.cluster.clients().explain(Action::publish(topic), error).to_string()
+                    }
                     None if *lacks_id => "Kafka acknowledged others with no offset".into(),
                     None => "the producer closed".into(),
                 };
