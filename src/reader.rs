@@ -11,6 +11,7 @@ use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
+use crate::model::idempotency::Shown;
 use crate::model::position::{IfEvicted, LogVersion, PinId};
 use crate::model::record::{Record, Records};
 
@@ -26,7 +27,14 @@ pub(crate) struct PartitionReader {
 
 impl PartitionReader {
     pub fn new(client: BackendClient, topic: Name, partition: u32) -> Self {
-        Self { client, topic, options: ReadOptions::new(partition, 1, IfEvicted::Skip) }
+        let options = ReadOptions::new(partition, 1, IfEvicted::Skip);
+        Self { client, topic, options: ReadOptions { shown: Shown::EachRequestOnce, ..options } }
+    }
+
+    /// What [`Self::read_on`] gives. By default it passes over repeats.
+    pub fn showing(mut self, shown: Shown) -> Self {
+        self.options.shown = shown;
+        self
     }
 
     /// Makes it fail on a later topic of the same name, whose offsets count other records.
@@ -35,24 +43,39 @@ impl PartitionReader {
         self
     }
 
-    /// Makes each read move `pin` to where it begins.
+    /// Makes each read move `pin` to where it begins, and see the log as it is from now on.
     pub fn moving(mut self, pin: Option<PinId>) -> Self {
         self.options.pin = pin;
+        self.options.fetched_since = pin.map(|_| Instant::now());
         self
     }
 
-    /// What there is from `offset` on, with no wait.
+    /// What is stored from `offset` on, repeats included, with no wait.
     pub fn read(&self, offset: u64, size: ReadSize) -> Answer<Records> {
-        let options = ReadOptions { size, ..self.options };
-        self.client.ask_topic(&self.topic, |reply| TopicRequest::Fetch(offset, options, reply))
+        let options =
+            ReadOptions { size, shown: Shown::AllStored, is_behind: false, ..self.options };
+        self.fetch(offset, options)
     }
 
-    /// As [`Self::read`], for an offset that follows from its earlier reads. It fails if Kafka has
-    /// since cut the log short below that, or has another topic in its place.
+    /// For one who follows the partition, at an offset that comes from its earlier reads. It fails if
+    /// Kafka has since cut the log short below that, or has another topic in its place.
     pub async fn read_on(&mut self, offset: u64, size: ReadSize) -> Result<Records, Error> {
-        let records = self.read(offset, size).await?;
+        let read = self.fetch(offset, ReadOptions { size, ..self.options });
+        self.options.is_behind = false;
+        let records = read.await?;
+        let bytes = || records.iter().map(|record| record.parts().stored_size()).sum::<usize>();
+        self.options.is_behind = records.len() >= size.records || bytes() >= size.bytes;
         self.options.log = records.log.or(self.options.log);
         Ok(records)
+    }
+
+    /// Whether the last [`Self::read_on`] stopped only for its size.
+    pub fn is_behind(&self) -> bool {
+        self.options.is_behind
+    }
+
+    fn fetch(&self, offset: u64, options: ReadOptions) -> Answer<Records> {
+        self.client.ask_topic(&self.topic, |reply| TopicRequest::Fetch(offset, options, reply))
     }
 
     /// Waits until a read from `offset` would get further, and is `false` if `longest` passes first.

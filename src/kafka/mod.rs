@@ -24,6 +24,7 @@ mod net;
 mod offsets;
 mod publisher;
 mod reads;
+mod repeats;
 pub(crate) mod settings;
 mod survey;
 mod tails;

@@ -1,5 +1,6 @@
 //! `Fetch`, `Poll` and `Consume`. Kafka sends whole batches, so what a small read leaves over is
-//! kept for the next. Each read first asks what the log is now, so nothing stale is served.
+//! kept for the next. A read first asks what the log is now, so that nothing stale is served. Only a
+//! reader that is catching up goes without, as a consumer does.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -13,12 +14,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::cluster::{Cluster, TopicLayout};
 use super::errors::{Action, retry};
 use super::log::PartitionLog;
+use super::repeats;
 use super::unpack::FetchedRuns;
 use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::chunk::{ReadSize, Run};
 use crate::model::error::Error;
-use crate::model::position::{IfEvicted, LogVersion};
+use crate::model::idempotency::{KeyLedger, Shown};
+use crate::model::position::{Bounds, IfEvicted, LogVersion};
 use crate::model::record::Records;
 use crate::model::time::from_now;
 
@@ -46,12 +49,24 @@ struct Leftover {
     since: Instant,
 }
 
-type Place = (Name, u32, LogVersion);
+#[derive(PartialEq)]
+struct Place {
+    topic: Name,
+    partition: u32,
+    log: LogVersion,
+    shown: Shown,
+}
+
+impl Place {
+    fn of(log: &PartitionLog, shown: Shown) -> Self {
+        Self { topic: log.topic().into(), partition: log.partition(), log: log.version(), shown }
+    }
+}
 
 impl Reads {
     pub fn new(cluster: Cluster) -> Self {
         let leftovers = Rc::default();
-        actix::spawn(drop_old_leftovers(Rc::downgrade(&leftovers)));
+        actix::spawn(sweep(Rc::downgrade(&leftovers), cluster.key_ledger().clone()));
         Self { cluster, gathering: Semaphore::new(MOST_GATHERING), leftovers }
     }
 
@@ -61,6 +76,9 @@ impl Reads {
         offset: u64,
         options: ReadOptions,
     ) -> Result<Records, Error> {
+        if let Some(records) = self.catch_up(topic, offset, options).await {
+            return records;
+        }
         let open = || async {
             let incarnation = options.log.map(|known| known.incarnation);
             let layout = self.cluster.look_up(Action::read(topic), incarnation).await?;
@@ -71,18 +89,47 @@ impl Reads {
             }
             Ok(layout)
         };
-        self.fetch_in(retry(open).await?, offset, options).await
+        let layout = retry(open).await?;
+        let bounds = self.cluster.bounds_of(&layout, options.partition).await?;
+        self.gather(layout, bounds, offset, options).await
     }
 
+    /// For a read that has a group.
     pub async fn fetch_in(
         &self,
         layout: Arc<TopicLayout>,
         offset: u64,
         options: ReadOptions,
     ) -> Result<Records, Error> {
+        let bounds = self.cluster.bounds_of(&layout, options.partition).await?;
+        let options = ReadOptions { shown: Shown::EachRequestOnce, ..options };
+        self.gather(layout, bounds, offset, options).await
+    }
+
+    /// `None` unless the reader is behind in a log that is not known to have changed. If it has,
+    /// Kafka refuses the fetch.
+    async fn catch_up(
+        &self,
+        topic: &str,
+        offset: u64,
+        options: ReadOptions,
+    ) -> Option<Result<Records, Error>> {
+        let known = options.log.filter(|_| options.is_behind)?;
+        let layout = self.cluster.recent_layout(Action::read(topic), Some(options.partition)).await;
+        let layout = layout.ok().filter(|layout| layout.version(options.partition) == known)?;
+        let unknown = Bounds { earliest: 0, end: u64::MAX };
+        Some(self.gather(layout, unknown, offset, options).await)
+    }
+
+    async fn gather(
+        &self,
+        layout: Arc<TopicLayout>,
+        bounds: Bounds,
+        offset: u64,
+        options: ReadOptions,
+    ) -> Result<Records, Error> {
         let (ReadOptions { partition, if_evicted, .. }, patience) =
             (options, from_now(options.wait));
-        let bounds = self.cluster.bounds_of(&layout, partition).await?;
         let mut next = bounds.start_read(&layout.name, partition, offset, if_evicted)?;
         let (mut records, mut gap) = (Vec::new(), offset..next);
         let mut size = ReadSize { bytes: options.size.bytes.min(ANSWER_BYTES), ..options.size };
@@ -97,7 +144,7 @@ impl Reads {
             if permit.is_none() {
                 permit = self.gathering.acquire().await.ok();
             }
-            match self.read(&mut log, (&layout.name, partition), next, size.records).await {
+            match self.read(&mut log, next, size.records, options).await {
                 Ok(fetched) if fetched.next > next => {
                     let take = |run: Run| records.extend(run.records(partition));
                     next = fetched.copy(next, &mut size, take);
@@ -124,29 +171,34 @@ impl Reads {
     async fn read(
         &self,
         log: &mut PartitionLog,
-        (topic, partition): (&Name, u32),
         offset: u64,
         records: usize,
+        ReadOptions { shown, fetched_since, .. }: ReadOptions,
     ) -> Result<Rc<FetchedRuns>, Error> {
-        let place = (topic.clone(), partition, log.version());
-        let holds =
-            |it: &&Leftover| (it.start..it.fetched.next).contains(&offset) && it.place == place;
+        let (place, since) = (Place::of(log, shown), Instant::now());
+        let holds = |it: &&Leftover| {
+            (it.start..it.fetched.next).contains(&offset)
+                && it.place == place
+                && Some(it.since) >= fetched_since
+        };
         if let Some(leftover) = self.leftovers.borrow().iter().rev().find(holds) {
             return Ok(leftover.fetched.clone());
         }
         let most = self.cluster.clients().settings.fetch_bytes;
         let (mut reader, bytes) = (log.clone(), records.saturating_mul(1 << 10).max(64 << 10));
-        let read = async move { Ok((reader.read(offset, bytes.min(most)).await?, reader)) };
+        let read = async move {
+            let mut fetched = reader.read(offset, bytes.min(most)).await?;
+            if shown != Shown::AllStored && fetched.next > offset {
+                let marks = repeats::judge(&reader, offset, &fetched).await?;
+                fetched.pass_over(&marks, shown);
+            }
+            Ok((fetched, reader))
+        };
         let fetched;
         (fetched, *log) = self.cluster.clients().io.run(read).await?;
-        let (fetched, place) = (Rc::new(fetched), (topic.clone(), partition, log.version()));
+        let (fetched, place) = (Rc::new(fetched), Place::of(log, shown));
         if fetched.next > offset {
-            self.keep(Leftover {
-                place,
-                start: offset,
-                fetched: fetched.clone(),
-                since: Instant::now(),
-            });
+            self.keep(Leftover { place, start: offset, fetched: fetched.clone(), since });
         }
         Ok(fetched)
     }
@@ -166,14 +218,17 @@ impl Reads {
 
     /// For brokers with no topic ids, where a new topic of this name would look like the old.
     pub fn forget(&self, topic: &str) {
-        self.leftovers.borrow_mut().retain(|it| it.place.0 != topic);
+        self.leftovers.borrow_mut().retain(|it| it.place.topic != topic);
+        self.cluster.key_ledger().read_keys().forget(topic);
     }
 }
 
-async fn drop_old_leftovers(leftovers: Weak<RefCell<VecDeque<Leftover>>>) {
+/// Frees what readers have left behind.
+async fn sweep(leftovers: Weak<RefCell<VecDeque<Leftover>>>, ledger: Arc<KeyLedger>) {
     loop {
         sleep(LEFTOVER_TIME / 2).await;
         let Some(leftovers) = leftovers.upgrade() else { return };
         leftovers.borrow_mut().retain(|it| it.since.elapsed() < LEFTOVER_TIME);
+        ledger.read_keys().sweep();
     }
 }

@@ -1,11 +1,12 @@
 //! From a fetch's batches to records, without transaction markers and aborted records.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run};
 use crate::model::error::Error;
-use crate::model::idempotency::{RepeatFilter, Verdict};
+use crate::model::idempotency::{Mark, Shown, Stretch, Verdict};
 use crate::wire::Malformed;
 use crate::wire::batch::RecordBatch;
 use crate::wire::messages::FetchedPartition;
@@ -23,36 +24,37 @@ pub(super) struct FetchedRuns {
     /// How far the log could be read at that time.
     pub stable_end: u64,
     pub bytes: usize,
-    pub has_headers: bool,
     /// The records that are a different request under a used idempotency key.
     pub refusals: Vec<(u64, Error)>,
 }
 
 impl FetchedRuns {
-    pub fn records(&self) -> impl Iterator<Item = RecordParts<'_>> {
-        self.runs.iter().flat_map(Run::parts)
+    pub fn stretch(&self, offsets: Range<u64>) -> Stretch<'_> {
+        Stretch { offsets, runs: &self.runs }
     }
 
-    /// Leaves holes for the repeats, and notes the refusals.
-    pub fn judge(
-        &mut self,
-        filter: &mut RepeatFilter,
-        topic: &str,
-        partition: u32,
-    ) -> Result<(), Error> {
-        for run in std::mem::take(&mut self.runs) {
-            let mut is_repeat = Vec::with_capacity(run.len());
-            for (offset, record) in (run.offset()..).zip(run.parts()) {
-                let verdict = filter.judge(topic, partition, &record)?;
-                if verdict == Verdict::DifferentRequest {
-                    self.refusals.push((offset, record.key_reused(topic)));
-                }
-                is_repeat.push(verdict == Verdict::Repeat);
-            }
-            let mut is_repeat = is_repeat.into_iter();
-            run.kept(|_, _| is_repeat.next() == Some(false), &mut self.runs);
+    /// Leaves holes for the marked records that are not to be shown.
+    pub fn pass_over(&mut self, marks: &[Mark], shown: Shown) {
+        if marks.is_empty() {
+            return;
         }
-        Ok(())
+        let is_shown = |offset| match verdict_at(marks, offset) {
+            Verdict::New => true,
+            Verdict::Repeat => shown == Shown::AllStored,
+            Verdict::DifferentRequest => shown != Shown::FirstRequestOfEachKey,
+        };
+        for run in std::mem::take(&mut self.runs) {
+            run.kept(|offset, _| is_shown(offset), &mut self.runs);
+        }
+    }
+
+    pub fn note_refusals(&mut self, marks: &[Mark], topic: &str) {
+        if marks.is_empty() {
+            return;
+        }
+        let records = self.stretch(0..self.next).keyed();
+        let refused = records.filter(|&(at, _)| verdict_at(marks, at) == Verdict::DifferentRequest);
+        self.refusals = refused.map(|(at, record)| (at, record.key_reused(topic))).collect();
     }
 
     /// Gives `take` the records from `offset` on, counts them against `size`, and returns where to
@@ -73,6 +75,11 @@ impl FetchedRuns {
         }
         self.next
     }
+}
+
+fn verdict_at(marks: &[Mark], offset: u64) -> Verdict {
+    let next = marks.get(marks.partition_point(|mark| mark.offsets.end <= offset));
+    next.filter(|mark| mark.offsets.start <= offset).map_or(Verdict::New, |mark| mark.verdict)
 }
 
 /// A batch that cannot be read is an error only when it comes first, so that the records before it
@@ -108,9 +115,9 @@ pub(super) fn unpack(
         return Err(why);
     }
     packer.seal();
-    let RunPacker { runs, next, bytes, has_headers, .. } = packer;
+    let RunPacker { runs, next, bytes, .. } = packer;
     let stable_end = fetched.stable_end.max(0) as u64;
-    Ok(FetchedRuns { runs, next, bytes, has_headers, stable_end, refusals: Vec::new() })
+    Ok(FetchedRuns { runs, next, bytes, stable_end, refusals: Vec::new() })
 }
 
 /// Copies records out of the response, which one small record could otherwise keep alive.
@@ -121,7 +128,6 @@ struct RunPacker {
     open_end: u64,
     next: u64,
     bytes: usize,
-    has_headers: bool,
 }
 
 impl RunPacker {
@@ -140,7 +146,6 @@ impl RunPacker {
 
     fn seal(&mut self) {
         if !self.open.is_empty() {
-            self.has_headers |= self.open.has_headers();
             let first = self.open_end - self.open.len() as u64;
             self.runs.push(Run::new(Arc::new(std::mem::take(&mut self.open)), first));
         }

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::codec::{Format, Raw};
+use crate::model::idempotency::Shown;
 use crate::model::position::{IfEvicted, LogVersion, PinId, Position};
 use crate::model::record::Records;
 use crate::model::topic::TopicRef;
@@ -30,6 +33,12 @@ pub(crate) struct ReadOptions {
     /// Ends the wait at offsets that hold no record too.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub is_only_waiting: bool,
+    /// For a read with no group. One with a group is shown each request once.
+    pub shown: Shown,
+    /// Whether it goes on from a read in `log` that stopped only for its size.
+    pub is_behind: bool,
+    /// Refuses records that were fetched before this, which compaction may have removed since.
+    pub fetched_since: Option<Instant>,
 }
 
 impl ReadOptions {
@@ -42,6 +51,9 @@ impl ReadOptions {
             log: None,
             pin: None,
             is_only_waiting: false,
+            shown: Shown::AllStored,
+            is_behind: false,
+            fetched_since: None,
         }
     }
 }
@@ -51,6 +63,7 @@ impl ReadOptions {
 /// This is **at most once**: if you crash, or drop the reply, the records are not read again.
 /// For at least once, use [`Poll`] and [`Commit`](crate::Commit), or a
 /// [`Consumer`](crate::Consumer). It is refused while the group has running consumers.
+/// It passes over repeats as [`Poll`] does.
 #[derive(Debug)]
 pub struct Consume<T = Raw> {
     pub(crate) topic: Name,
@@ -75,6 +88,9 @@ impl<T> Consume<T> {
 /// Reads from a group's committed offset and moves nothing.
 ///
 /// Handle the records, then [`Commit`](crate::Commit) their [`Records::next_offset`].
+///
+/// It gives no repeat of an [idempotency key](crate::Publish::idempotency_key). A different request
+/// under a used key, which Kafka stores if another process sends it, comes as a record like any other.
 ///
 /// ```
 /// # async fn poll(broker: actix::Addr<partix::Broker>) -> Result<(), partix::Error> {
@@ -114,6 +130,9 @@ impl<T> Poll<T> {
 }
 
 /// Reads from an offset, with no group. An offset that was evicted or lies past the end is an error.
+///
+/// It shows the log as it is stored, which on Kafka includes the repeats of
+/// [idempotency keys](crate::Publish::idempotency_key).
 #[derive(Debug)]
 #[must_use]
 pub struct Fetch<T = Raw> {

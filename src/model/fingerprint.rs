@@ -27,6 +27,13 @@ impl Fingerprint {
     pub fn in_partition(self, partition: u32) -> Self {
         Self(self.0.map(|half| half ^ (u64::from(partition) + 1)))
     }
+
+    /// One that differs for each content, and from this one.
+    #[cfg(feature = "kafka")]
+    #[inline]
+    pub fn with(self, content: Digest) -> Self {
+        Self([self.0[0] ^ content.0, !self.0[1]])
+    }
 }
 
 /// A keyed hash of a record's key and value. It is only ever compared with one other, so 8 bytes do.

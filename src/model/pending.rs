@@ -247,9 +247,7 @@ impl PendingBatch {
 
     /// For a compacted topic.
     pub fn check_keys(&self, topic: &str) -> Result<(), Error> {
-        self.chunk
-            .iter()
-            .try_for_each(|record| record.key.map(drop).ok_or_else(|| Error::no_key(topic)))
+        self.chunk.iter().try_for_each(|record| record.check_for_compaction(topic))
     }
 
     pub fn route(&self, topic: &str, partitioner: &mut Partitioner) -> Result<Route, Error> {

@@ -17,6 +17,7 @@ use crate::message::read::Locate;
 use crate::message::topic::DescribeTopic;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
+use crate::model::idempotency::Shown;
 use crate::model::position::{PinId, Position};
 use crate::model::record::Record;
 use crate::model::report::TopicInfo;
@@ -42,7 +43,7 @@ pub enum StreamItem {
 ///
 /// It has no group, so it commits nothing and keeps nothing from being evicted. It reads only
 /// while it is polled, and holds about 2 MiB of records, or four if they are larger. Each partition's records
-/// come in order, and partitions take turns.
+/// come in order, and partitions take turns. It passes over repeats as [`Poll`](crate::Poll) does.
 ///
 /// [Transient](Error::is_transient) errors are retried while the broker lives. Any other error is
 /// the last item.
@@ -83,7 +84,7 @@ impl<T: 'static> RecordStream<T> {
         let (topic, format) = (topic.topic_name(), topic.format());
         let info = broker.send(DescribeTopic::new(topic.as_str())).await??;
         let offsets = broker.send(Locate::new(topic.as_str(), position)).await??;
-        Self::new(broker, &info, format, offsets, None).await
+        Self::new(broker, &info, format, offsets, None, Shown::EachRequestOnce).await
     }
 
     /// Goes on from the [`offsets`](Self::offsets) of an earlier stream. What was evicted since
@@ -108,7 +109,7 @@ impl<T: 'static> RecordStream<T> {
                 broker.send(locate.partition(partition)).await??;
             }
         }
-        Self::new(broker, &info, format, offsets, None).await
+        Self::new(broker, &info, format, offsets, None, Shown::EachRequestOnce).await
     }
 
     pub(crate) async fn new(
@@ -117,9 +118,10 @@ impl<T: 'static> RecordStream<T> {
         format: Format<T>,
         offsets: Vec<u64>,
         pin: Option<PinId>,
+        shown: Shown,
     ) -> Result<Self, Error> {
         let capabilities = broker.send(DescribeBackend).await??.capabilities;
-        let tails = TopicTails::new(Broker::client(broker), info, capabilities, pin);
+        let tails = TopicTails::new(Broker::client(broker), info, capabilities, pin, shown);
         let partitions = (0..).zip(&offsets).map(|(partition, &at)| tails.follow(partition, at));
         let counts = capabilities.new_partitions_check.map(|it| tails.count_partitions_every(it));
         let steps = partitions.chain(counts).collect();
@@ -132,7 +134,7 @@ impl<T: 'static> RecordStream<T> {
     }
 
     /// The next offset of each partition. Every record below it has been yielded, so the stream has
-    /// caught up when these are the topic's ends. On Kafka they also move past transaction markers
+    /// caught up when these are the topic's ends. On Kafka they also move past transaction markers and repeats
     /// while the stream is polled, and there is one more for each partition that is added.
     pub fn offsets(&self) -> &[u64] {
         &self.offsets

@@ -14,6 +14,7 @@ use crate::backend::{BackendClient, Capabilities, TopicRequest};
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
+use crate::model::idempotency::Shown;
 use crate::model::position::PinId;
 use crate::model::record::Record;
 use crate::model::report::TopicInfo;
@@ -24,6 +25,9 @@ use crate::reader::PartitionReader;
 /// a time, each of them small, however many partitions the topic has.
 const READS_HELD: usize = 4;
 const READ_BYTES: usize = 512 << 10;
+
+/// A read's list of its records is then under half of [`READ_BYTES`].
+const REMOTE_READ_RECORDS: usize = 8192;
 
 const LONG_POLL: Duration = Duration::from_secs(30);
 
@@ -45,6 +49,7 @@ pub(super) struct TopicTails {
     pub topic: Name,
     pub incarnation: u64,
     pin: Option<PinId>,
+    shown: Shown,
     read_size: ReadSize,
     /// A permit for each read that the stream may hold.
     reads: Arc<Semaphore>,
@@ -56,13 +61,15 @@ impl TopicTails {
         info: &TopicInfo,
         capabilities: Capabilities,
         pin: Option<PinId>,
+        shown: Shown,
     ) -> Self {
-        let records = if capabilities.is_remote { 1024 } else { 64 };
+        let records = if capabilities.is_remote { REMOTE_READ_RECORDS } else { 64 };
         Self {
             client,
             topic: Name::new(&info.name),
             incarnation: info.incarnation,
             pin,
+            shown,
             read_size: ReadSize { records, bytes: READ_BYTES },
             reads: Arc::new(Semaphore::new(READS_HELD)),
         }
@@ -72,7 +79,7 @@ impl TopicTails {
         let reader = PartitionReader::new(self.client.clone(), self.topic.clone(), partition);
         let tail = PartitionTail {
             shared: self.clone(),
-            reader: reader.of_incarnation(self.incarnation).moving(self.pin),
+            reader: reader.of_incarnation(self.incarnation).moving(self.pin).showing(self.shown),
             partition,
             position,
             held: None,
@@ -150,7 +157,7 @@ impl PartitionTail {
         // With no record to carry it, the way past a marker after the gap is for the next read.
         self.position =
             gap.as_ref().filter(|_| count == 0).map_or(records.next_offset(), |gap| gap.end);
-        self.is_behind = count == read_size.records;
+        self.is_behind = self.reader.is_behind();
         self.held = Some((records.into_iter(), permit));
         Ok((gap, count))
     }

@@ -8,13 +8,16 @@ use parking_lot::RwLock;
 use tokio::sync::{oneshot, watch};
 
 use super::follower::{Follower, PinnedTopic};
+use super::freshness::Freshness;
+use super::homes::Homes;
 use super::{Rows, Table, TableShared};
 use crate::backend::TopicRequest;
-use crate::broker::{Broker, DescribeBackend};
+use crate::broker::Broker;
 use crate::message::lifecycle::OnBrokerThread;
 use crate::model::Name;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
+use crate::model::idempotency::Shown;
 use crate::model::position::PinId;
 use crate::model::record::Record;
 use crate::model::report::TopicInfo;
@@ -27,6 +30,7 @@ pub struct TableBuilder<T = Raw> {
     topic: Name,
     format: Format<T>,
     skips_bad_records: bool,
+    allows_moved_keys: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +41,7 @@ enum Needs {
 
 impl<T: 'static> TableBuilder<T> {
     pub(super) fn new(broker: Addr<Broker>, topic: Name, format: Format<T>) -> Self {
-        Self { broker, topic, format, skips_bad_records: false }
+        Self { broker, topic, format, skips_bad_records: false, allows_moved_keys: false }
     }
 
     /// Passes over a record that has no key or does not decode, and [counts](Table::skipped) it.
@@ -46,12 +50,22 @@ impl<T: 'static> TableBuilder<T> {
         Self { skips_bad_records: true, ..self }
     }
 
+    /// Takes a key's records from any partitions, in no order between those. That suits a sum with
+    /// no tombstones.
+    ///
+    /// By default a key that is in two partitions fails the table, since it could show an old value
+    /// or a removed key. So does one that added partitions seem to have left behind, if a tombstone
+    /// for it may be gone from another partition.
+    pub fn allow_moved_keys(self) -> Self {
+        Self { allows_moved_keys: true, ..self }
+    }
+
     /// As [`Table::latest`].
     pub async fn latest(self) -> Result<Table<T>, Error>
     where
         T: Send + Sync,
     {
-        self.open(Needs::NewestOfEachKey, |rows, key, value, _| set(rows, key, value)).await
+        self.open(Needs::NewestOfEachKey, |held, value, _| set(held, value)).await
     }
 
     /// As [`Table::fold`].
@@ -59,25 +73,28 @@ impl<T: 'static> TableBuilder<T> {
         self,
         mut fold: impl FnMut(&mut V, T) + Send + 'static,
     ) -> Result<Table<V>, Error> {
-        self.open(Needs::EveryRecord, move |rows, key, value, _| {
-            update(rows, key, |row| fold(row, value))
-        })
-        .await
+        self.open(Needs::EveryRecord, move |held, value, _| update(held, |it| fold(it, value)))
+            .await
     }
 
     async fn open<V: Send + Sync + 'static>(
         self,
         needs: Needs,
-        apply: impl FnMut(&mut Rows<V>, &[u8], T, &Record) + Send + 'static,
+        apply: impl FnMut(Option<&mut V>, T, &Record) -> Option<V> + Send + 'static,
     ) -> Result<Table<V>, Error> {
-        let Self { broker, topic, format, skips_bad_records } = self;
+        let Self { broker, topic, format, skips_bad_records, allows_moved_keys } = self;
         let (client, id) = (Broker::client(&broker), PinId::new());
         let pinned = PinnedTopic { client: client.clone(), topic: topic.clone(), id };
         let info = client.ask_topic(&topic, |reply| TopicRequest::Pin(id, reply)).await?;
         let may_start_late = check_history(&info, needs)?;
-        let backend = broker.send(DescribeBackend).await??;
+        let freshness = Freshness::of(&client, &info);
+        let shown = match info.is_compacted {
+            Some(true) => Shown::AllStored,
+            Some(false) | None => Shown::FirstRequestOfEachKey,
+        };
         let starts = info.partitions.iter().map(|it| it.earliest).collect();
-        let records = RecordStream::new(&broker, &info, format, starts, Some(id)).await?;
+        let records = RecordStream::new(&broker, &info, format, starts, Some(id), shown).await?;
+        let may_be_compacted = info.is_compacted != Some(false);
         let shared = Arc::new(TableShared {
             client,
             topic,
@@ -92,8 +109,10 @@ impl<T: 'static> TableBuilder<T> {
             apply,
             skips_bad_records,
             may_start_late,
-            ledger: backend.capabilities.stores_repeats.then_some(backend.key_ledger),
-            filters: Vec::new(),
+            homes: (!allows_moved_keys).then(Homes::default),
+            opening: may_be_compacted.then(|| info.partitions.iter().map(|it| it.end).collect()),
+            freshness,
+            counts: Vec::new(),
             skipped: 0,
             _pinned: pinned,
         };
@@ -114,10 +133,8 @@ impl<T: 'static> TableBuilder<T> {
 impl TableBuilder<Raw> {
     /// As [`Table::latest`], with each value's bytes.
     pub async fn latest_bytes(self) -> Result<Table<Vec<u8>>, Error> {
-        self.open(Needs::NewestOfEachKey, |rows, key, _, record| {
-            set(rows, key, record.value().to_vec())
-        })
-        .await
+        self.open(Needs::NewestOfEachKey, |held, _, record| set(held, record.value().to_vec()))
+            .await
     }
 
     /// As [`Table::fold`], over the records themselves.
@@ -125,26 +142,22 @@ impl TableBuilder<Raw> {
         self,
         mut fold: impl FnMut(&mut V, &Record) + Send + 'static,
     ) -> Result<Table<V>, Error> {
-        self.open(Needs::EveryRecord, move |rows, key, _, record| {
-            update(rows, key, |row| fold(row, record))
-        })
-        .await
+        self.open(Needs::EveryRecord, move |held, _, record| update(held, |it| fold(it, record)))
+            .await
     }
 }
 
-/// These two copy the key only if it is new.
-fn set<V>(rows: &mut Rows<V>, key: &[u8], value: V) {
-    match rows.get_mut(key) {
-        Some(row) => *row = value,
-        None => _ = rows.insert(key.to_vec(), value),
-    }
+/// These two change the value that a key has, or return its first.
+fn set<V>(held: Option<&mut V>, value: V) -> Option<V> {
+    let Some(held) = held else { return Some(value) };
+    *held = value;
+    None
 }
 
-fn update<V: Default>(rows: &mut Rows<V>, key: &[u8], update: impl FnOnce(&mut V)) {
-    match rows.get_mut(key) {
-        Some(row) => update(row),
-        None => update(rows.entry(key.to_vec()).or_default()),
-    }
+fn update<V: Default>(held: Option<&mut V>, update: impl FnOnce(&mut V)) -> Option<V> {
+    let mut first = None;
+    update(held.unwrap_or_else(|| first.insert(V::default())));
+    first
 }
 
 /// Returns whether a partition's start can move without loss, which only compaction does.

@@ -9,11 +9,12 @@ use futures::StreamExt;
 use futures::future::{Either, select};
 use tokio::sync::oneshot;
 
-use super::{Rows, TableShared};
+use super::freshness::Freshness;
+use super::homes::Homes;
+use super::{Row, TableShared};
 use crate::backend::{BackendClient, TopicRequest};
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::idempotency::{KeyLedger, RepeatFilter, Verdict};
 use crate::model::position::PinId;
 use crate::model::record::Record;
 use crate::stream::{RecordStream, StreamItem};
@@ -37,18 +38,30 @@ impl Drop for PinnedTopic {
 pub(super) struct Follower<T, V, A> {
     pub table: Arc<TableShared<V>>,
     pub records: RecordStream<T>,
+    /// Changes the value that a key has, or returns its first.
     pub apply: A,
     pub skips_bad_records: bool,
     /// Whether a gap is only the work of compaction.
     pub may_start_late: bool,
-    /// Set if the back end stores repeats. There is then a filter for each partition.
-    pub ledger: Option<Arc<KeyLedger>>,
-    pub filters: Vec<RepeatFilter>,
+    /// `None` if keys may move.
+    pub homes: Option<Homes>,
+    /// The ends that a compacted topic had at first, until the table has come to them.
+    pub opening: Option<Vec<u64>>,
+    pub freshness: Option<Freshness>,
+    pub counts: Vec<Counts>,
     pub skipped: u64,
     pub _pinned: PinnedTopic,
 }
 
-impl<T: 'static, V, A: FnMut(&mut Rows<V>, &[u8], T, &Record)> Follower<T, V, A> {
+/// What a table has found at the offsets that it has passed in one partition.
+#[derive(Default, Clone)]
+pub(super) struct Counts {
+    records: u64,
+    /// As of the last turn.
+    holes: u64,
+}
+
+impl<T: 'static, V, A: FnMut(Option<&mut V>, T, &Record) -> Option<V>> Follower<T, V, A> {
     pub async fn run(mut self, dropped: oneshot::Receiver<()>) {
         if let Either::Left((error, _)) = select(poll_fn(|cx| self.poll_turn(cx)), dropped).await {
             if error != Error::Closed {
@@ -71,6 +84,9 @@ impl<T: 'static, V, A: FnMut(&mut Rows<V>, &[u8], T, &Record)> Follower<T, V, A>
                 cx.waker().wake_by_ref();
                 break;
             }
+        }
+        if let Err(error) = self.check_holes(cx) {
+            return Poll::Ready(error);
         }
         if has_changed {
             self.table.changes.send_replace(());
@@ -97,45 +113,91 @@ impl<T: 'static, V, A: FnMut(&mut Rows<V>, &[u8], T, &Record)> Follower<T, V, A>
                 return Err(Error::invalid("table", reason));
             }
         };
-        if let Some(ledger) = &self.ledger {
-            let partition = record.partition();
-            self.filters
-                .resize_with(self.records.offsets().len(), || RepeatFilter::new(ledger.clone()));
-            let filter = &mut self.filters[partition as usize];
-            if filter.judge(topic, partition, &record.parts())? != Verdict::New {
-                return Ok(false);
-            }
-        }
-        match self.apply_to_rows(&record) {
+        self.counts.resize(self.records.offsets().len(), Counts::default());
+        self.counts[record.partition() as usize].records += 1;
+        match self.decode(&record) {
             Err(Error::Invalid { .. } | Error::Codec { .. }) if self.skips_bad_records => {
                 self.skipped += 1;
                 Ok(false)
             }
-            applied => applied.map(|()| true),
+            decoded => self.apply_to_rows(&record, decoded?).map(|()| true),
         }
     }
 
-    fn apply_to_rows(&mut self, record: &Record) -> Result<(), Error> {
+    /// `None` for a tombstone.
+    fn decode(&self, record: &Record) -> Result<Option<T>, Error> {
         let (id, topic) = (record.id(), &self.table.topic);
-        let no_key =
-            || Error::invalid("table", format!("record {id} of topic {topic:?} has no key"));
-        let key = record.key().ok_or_else(no_key)?;
+        if record.key().is_none() {
+            return Err(Error::invalid(
+                "table",
+                format!("record {id} of topic {topic:?} has no key"),
+            ));
+        }
         let decode = || (!record.is_tombstone()).then(|| self.records.decode(record)).transpose();
         let mut value =
             catch_unwind(AssertUnwindSafe(decode)).map_err(|panic| Error::panicked(&*panic))?;
         if let Err(Error::Codec { reason, .. }) = &mut value {
             *reason = format!("record {id}: {reason}");
         }
-        let (value, mut rows) = (value?, self.table.rows.write());
-        let held = rows.as_mut().map_err(|error| error.clone())?;
-        let applied = catch_unwind(AssertUnwindSafe(|| match value {
-            Some(value) => (self.apply)(held, key, value, record),
-            None => _ = held.remove(key),
+        value
+    }
+
+    fn apply_to_rows(&mut self, record: &Record, value: Option<T>) -> Result<(), Error> {
+        let (key, partition) = (record.key().unwrap_or_default(), record.partition());
+        let mut locked = self.table.rows.write();
+        let rows = locked.as_mut().map_err(|error| error.clone())?;
+        let applied = catch_unwind(AssertUnwindSafe(|| {
+            let row = rows.get_mut(key);
+            if let Some(homes) = &mut self.homes {
+                let home = row.as_ref().map(|row| row.partition);
+                homes.admit(&self.table.topic, record, home, self.counts.len() as u32)?;
+            }
+            if let Some(value) = value {
+                if let Some(value) = (self.apply)(row.map(|row| &mut row.value), value, record) {
+                    rows.insert(key.to_vec(), Row { value, partition });
+                }
+            } else {
+                rows.remove(key);
+                if let Some(homes) = &mut self.homes {
+                    homes.note_removed(key, partition, rows.len());
+                }
+            }
+            Ok(())
         }));
         // Under the same lock, so that nobody reads a row that was left half changed.
         applied
-            .map_err(|panic| Error::panicked(&*panic))
-            .inspect_err(|error| *rows = Err(self.table.failure(error.clone())))
+            .unwrap_or_else(|panic| Err(Error::panicked(&*panic)))
+            .inspect_err(|error| *locked = Err(self.table.failure(error.clone())))
+    }
+
+    /// Fails if an offset that had no record may have had a tombstone for one of the rows.
+    fn check_holes(&mut self, cx: &mut Context) -> Result<(), Error> {
+        if self.freshness.is_none() && self.opening.is_none() {
+            return Ok(());
+        }
+        let (topic, offsets) = (self.table.topic.as_str(), self.records.offsets());
+        self.counts.resize(offsets.len(), Counts::default());
+        for (partition, (counts, offset)) in self.counts.iter_mut().zip(offsets).enumerate() {
+            let holes = offset - counts.records;
+            if let Some(freshness) = &self.freshness
+                && holes > counts.holes
+                && counts.records > 0
+            {
+                freshness.check_hole(topic, partition)?;
+            }
+            counts.holes = holes;
+        }
+        if let Some(freshness) = &mut self.freshness {
+            freshness.advance(cx, offsets);
+        }
+        let is_reached = |ends: &mut Vec<u64>| ends.iter().zip(offsets).all(|(end, at)| at >= end);
+        if self.opening.take_if(is_reached).is_some()
+            && let Some(homes) = &self.homes
+        {
+            let holes = Vec::from_iter(self.counts.iter().map(|counts| counts.holes));
+            self.table.read(|rows| homes.check_opened(topic, rows, &holes))??;
+        }
+        Ok(())
     }
 }
 

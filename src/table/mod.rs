@@ -2,6 +2,8 @@
 
 mod builder;
 mod follower;
+mod freshness;
+mod homes;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -23,7 +25,18 @@ use crate::model::topic::{Topic, TopicRef};
 /// How long a table may get no further before a wait for it fails.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-type Rows<V> = HashMap<Vec<u8>, V>;
+type Rows<V> = HashMap<Vec<u8>, Row<V>>;
+
+struct Row<V> {
+    value: V,
+    /// Where its key's records are.
+    partition: u32,
+}
+
+/// A partition that the table has not found yet is unread.
+fn offset_in(offsets: &[u64], partition: u32) -> u64 {
+    offsets.get(partition as usize).copied().unwrap_or(0)
+}
 
 /// State that is kept up from a topic, by record key, and that knows when it is current.
 ///
@@ -49,7 +62,8 @@ type Rows<V> = HashMap<Vec<u8>, V>;
 /// ```
 ///
 /// A table that can no longer be right fails, and every method then gives [`Error::TableFailed`]: it has missed
-/// records, one has no key or does not decode, its fold has panicked, or its topic is gone.
+/// records, one has no key or does not decode, a key is [in two partitions](TableBuilder::allow_moved_keys),
+/// its fold has panicked, or its topic is gone.
 /// Once its broker is gone, they give [`Error::Closed`].
 pub struct Table<V> {
     shared: Arc<TableShared<V>>,
@@ -113,7 +127,7 @@ impl<V> Table<V> {
     where
         V: Clone,
     {
-        self.shared.read(|rows| rows.get(key.as_ref()).cloned())
+        self.shared.read(|rows| rows.get(key.as_ref()).map(|row| row.value.clone()))
     }
 
     /// How many keys it has.
@@ -131,7 +145,8 @@ impl<V> Table<V> {
     where
         V: Clone,
     {
-        self.shared.read(HashMap::clone)
+        self.shared
+            .read(|rows| rows.iter().map(|(key, row)| (key.clone(), row.value.clone())).collect())
     }
 
     /// How many records it has passed over, if it was built to [skip](TableBuilder::skip_bad_records).
@@ -153,9 +168,7 @@ impl<V> Table<V> {
         loop {
             let behind = {
                 let offsets = &progress.borrow_and_update().offsets;
-                info.partitions
-                    .iter()
-                    .find(|it| offsets.get(it.partition as usize).unwrap_or(&0) < &it.end)
+                info.partitions.iter().find(|it| offset_in(offsets, it.partition) < it.end)
             };
             self.shared.check()?;
             let Some(behind) = behind else { return Ok(()) };

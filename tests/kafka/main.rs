@@ -25,9 +25,11 @@ mod proxy;
 mod races;
 mod repeats;
 mod serving;
+mod shared_keys;
 mod sizes;
 mod strict;
 mod support;
+mod tables;
 mod transactions;
 
 mod backend {

@@ -114,7 +114,9 @@ async fn a_consumer_that_reads_back_in_pieces_remembers_the_first_request_under_
 #[actix::test]
 async fn a_different_request_from_another_process_is_kept_as_a_dead_letter() -> Result<(), Error> {
     let ((broker, topic), other) = (topic(1).await, Other::at(servers()));
-    for (value, key) in [("first", "req"), ("second", "req"), ("first", "req"), ("third", "new")] {
+    for (value, key) in
+        [("first", "req"), ("second", "req"), ("first", "req"), ("second", "req"), ("third", "new")]
+    {
         other.publish(&topic, value.as_bytes(), &[("partix.idempotency-key", key)]);
     }
     for batch_size in [1, 10] {

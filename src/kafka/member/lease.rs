@@ -6,20 +6,20 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::membership::MemberContext;
-use super::repeats::read_back;
 use super::state::Command;
 use crate::kafka::io_thread::IoTask;
 use crate::kafka::log::PartitionLog;
+use crate::kafka::repeats;
 use crate::kafka::unpack::FetchedRuns;
 use crate::lease::{AtomicCommitter, Fetched, Lease, LeaseEntry, LeaseError};
 use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
 use crate::model::gap::Place;
-use crate::model::idempotency::RepeatFilter;
+use crate::model::idempotency::Shown;
 use crate::model::position::Bounds;
 
-/// What a fetch got, and how it left the log and the memory of idempotency keys.
-type Delivered = (FetchedRuns, PartitionLog, Option<RepeatFilter>);
+/// What a fetch got, and how it left the log.
+type Delivered = (FetchedRuns, PartitionLog);
 
 pub(super) struct KafkaLease {
     context: MemberContext,
@@ -45,13 +45,7 @@ impl KafkaLease {
     }
 
     /// Ready once it has got past `offset`. `stable_end` is how far the log was last seen to go.
-    fn fetch(
-        &self,
-        offset: u64,
-        stable_end: Option<u64>,
-        size: ReadSize,
-        mut filter: Option<RepeatFilter>,
-    ) -> IoTask<Delivered> {
+    fn fetch(&self, offset: u64, stable_end: Option<u64>, size: ReadSize) -> IoTask<Delivered> {
         let (context, entry, mut log) =
             (self.context.clone(), self.entry.clone(), self.log.clone());
         let (clients, mut stable_end) = (self.context.cluster.clients(), stable_end);
@@ -67,18 +61,12 @@ impl KafkaLease {
                     async move { Ok((log.read(offset, bytes).await?, log)) }
                 };
                 let (mut fetched, newer) = context.retry_while_leased(&entry, read).await?;
-                if fetched.has_headers
-                    && filter.is_none()
-                    && let Some(first) = fetched.records().find(|it| it.repeat_key().is_some())
-                {
-                    let learn = || read_back(&newer, offset, first);
-                    filter = Some(context.retry_while_leased(&entry, learn).await?);
-                }
-                if let Some(filter) = filter.as_mut().filter(|_| fetched.has_headers) {
-                    fetched.judge(filter, newer.topic(), newer.partition())?;
-                }
                 if fetched.next > offset {
-                    return Ok((fetched, newer, filter));
+                    let judge = || repeats::judge(&newer, offset, &fetched);
+                    let marks = context.retry_while_leased(&entry, judge).await?;
+                    fetched.note_refusals(&marks, newer.topic());
+                    fetched.pass_over(&marks, Shown::EachRequestOnce);
+                    return Ok((fetched, newer));
                 }
                 (stable_end, log) = (Some(fetched.stable_end), newer);
             }
@@ -114,20 +102,18 @@ impl Lease for KafkaLease {
         if offset >= self.held.next {
             self.held = FetchedRuns::default();
             let mut fetching =
-                self.fetching.take().unwrap_or_else(|| self.fetch(offset, None, size, None));
+                self.fetching.take().unwrap_or_else(|| self.fetch(offset, None, size));
             let Poll::Ready(fetched) = fetching.poll_unpin(cx) else {
                 self.fetching = Some(fetching);
                 return Poll::Pending;
             };
-            let filter;
-            (self.held, self.log, filter) = match fetched {
+            (self.held, self.log) = match fetched {
                 Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
                     return Poll::Ready(Ok(Fetched::OutOfRange(Bounds { earliest, end })));
                 }
                 fetched => fetched.map_err(|error| self.lease_error(error))?,
             };
-            self.fetching =
-                Some(self.fetch(self.held.next, Some(self.held.stable_end), size, filter));
+            self.fetching = Some(self.fetch(self.held.next, Some(self.held.stable_end), size));
         }
         if !self.held.refusals.is_empty() {
             return Poll::Ready(Ok(Fetched::Refusals(std::mem::take(&mut self.held.refusals))));

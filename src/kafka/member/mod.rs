@@ -4,7 +4,6 @@
 mod client;
 mod lease;
 mod membership;
-mod repeats;
 mod state;
 mod watch;
 

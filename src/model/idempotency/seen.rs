@@ -1,9 +1,13 @@
 //! The keys that were seen within a window, and the limit that a broker's sets of them share.
 
+use std::fmt;
 use std::sync::Arc;
+#[cfg(feature = "kafka")]
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use super::filter::Readers;
+#[cfg(feature = "kafka")]
+use super::read_keys::ReadKeys;
 use crate::model::fingerprint::{Fingerprint, FingerprintMap};
 use crate::model::limits::Limits;
 use crate::model::time::Millis;
@@ -12,13 +16,13 @@ use crate::model::time::Millis;
 const SWEEPS: Millis = 8;
 
 /// What all of a broker's [`SeenKeys`] share.
-#[derive(Debug)]
 pub(crate) struct KeyLedger {
     pub window: Millis,
     pub most_keys: usize,
     keys: AtomicUsize,
     repeats: AtomicU64,
-    pub(super) readers: Readers,
+    #[cfg(feature = "kafka")]
+    read_keys: OnceLock<ReadKeys>,
 }
 
 impl KeyLedger {
@@ -33,8 +37,14 @@ impl KeyLedger {
             most_keys,
             keys: AtomicUsize::new(0),
             repeats: AtomicU64::new(0),
-            readers: Readers::default(),
+            #[cfg(feature = "kafka")]
+            read_keys: OnceLock::new(),
         })
+    }
+
+    #[cfg(feature = "kafka")]
+    pub fn read_keys(&self) -> &ReadKeys {
+        self.read_keys.get_or_init(|| ReadKeys::new(self))
     }
 
     pub fn has_room_for(&self, keys: usize) -> bool {
@@ -54,6 +64,12 @@ impl KeyLedger {
     }
 }
 
+impl fmt::Debug for KeyLedger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyLedger").field("keys", &self.keys).finish_non_exhaustive()
+    }
+}
+
 /// Each key with the time that it was last seen, and what it was first seen with.
 pub(super) struct SeenKeys<T> {
     pub ledger: Arc<KeyLedger>,
@@ -66,6 +82,11 @@ pub(super) struct SeenKeys<T> {
 impl<T: Copy> SeenKeys<T> {
     pub fn new(ledger: Arc<KeyLedger>) -> Self {
         Self { ledger, seen: FingerprintMap::default(), reported: 0, next_sweep: None }
+    }
+
+    #[cfg(feature = "kafka")]
+    pub fn len(&self) -> usize {
+        self.seen.len()
     }
 
     /// What the key was first seen with, if its window is open at this time.

@@ -3,14 +3,16 @@
 use std::future::ready;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use futures::future::{join_all, try_join_all};
 use partix::{
-    Broker, CaughtUp, DeadLetter, Delivery, DescribeBroker, Error, Limits, MessageId, Nack,
-    NewRecord, Producer, Publish, PublishBatch, Redrive,
+    Broker, CaughtUp, Commit, Consume, DeadLetter, Delivery, DescribeBroker, Error, Limits,
+    MessageId, Nack, NewRecord, Poll, Position, Producer, Publish, PublishBatch, RecordStream,
+    Redrive, StreamItem,
 };
 
 use super::{Fixture, a_minute_ago, ask, stop};
-use crate::common::{Journal, text};
+use crate::common::{Journal, in_time, text, values};
 
 impl Fixture {
     /// What a consumer is handed from the group's commit to the end.
@@ -243,5 +245,30 @@ async fn an_empty_or_oversized_key_and_a_window_of_zero_are_refused() -> Result<
     let started =
         Broker::builder().limits(Limits::default().idempotency_window(Duration::ZERO)).start();
     assert!(matches!(started, Err(Error::Invalid { input: "idempotency window", .. })));
+    Ok(())
+}
+
+#[actix::test]
+async fn poll_consume_and_a_stream_give_no_repeat() -> Result<(), Error> {
+    let it = Fixture::new(1).await?;
+    for value in ["a", "a", "b", "a", "c", "b"] {
+        it.publish_once(value).await?;
+    }
+    let polled = ask(&it.broker, Poll::new(&it.topic, &it.group, 0, 10)).await?;
+    assert_eq!(values(&polled), ["a", "b", "c"]);
+    assert_eq!(polled.next_offset(), it.ends().await?[0]);
+
+    ask(&it.broker, Commit::new(&it.topic, &it.group, 0, 1)).await?;
+    for expected in [&["b"][..], &["c"], &[]] {
+        let consumed = ask(&it.broker, Consume::new(&it.topic, &it.group, 0, 1)).await?;
+        assert_eq!(values(&consumed), expected);
+    }
+    assert_eq!(it.committed().await?, it.ends().await?);
+
+    let mut stream = RecordStream::open(&it.broker, &it.topic, Position::Latest).await?;
+    it.publish_once("c").await?;
+    it.publish_once("d").await?;
+    let item = in_time(stream.try_next()).await?;
+    assert!(matches!(item, Some(StreamItem::Record(record)) if record.value() == b"d"));
     Ok(())
 }

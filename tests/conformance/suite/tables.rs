@@ -5,7 +5,7 @@ use std::future::ready;
 use actix::Addr;
 use partix::{
     Batch, Broker, CaughtUp, Codec, Consumer, CreateTopic, DeleteTopic, Delivery, DescribeConsumer,
-    DescribeTopic, Error, Lag, NewRecord, Producer, Publish, PublishBatch, Table, Topic,
+    DescribeTopic, Error, Fetch, Lag, NewRecord, Producer, Publish, PublishBatch, Table, Topic,
 };
 
 use super::ask;
@@ -176,5 +176,90 @@ async fn a_typed_consumer_can_be_given_deletions() -> Result<(), Error> {
     };
     ask(&in_time(builder().start_batched(2, together)).await?, CaughtUp).await?;
     assert_eq!(seen.entries().concat(), [Some(1), None, Some(1), None]);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_compacted_topic_refuses_an_idempotency_key() -> Result<(), Error> {
+    let (broker, topic) = numbers(1, CreateTopic::compact).await?;
+    let record = || NewRecord::new(1).key("k").idempotency_key("req");
+    let batch = PublishBatch::new(&topic, [NewRecord::new(1).key("k"), record()]);
+    for error in [
+        ask(&broker, Publish::new(&topic, 1).key("k").idempotency_key("req")).await.unwrap_err(),
+        ask(&broker, batch).await.unwrap_err(),
+        Producer::open(&broker, &topic).await?.send(record()).await.unwrap_err(),
+    ] {
+        assert!(error.to_string().contains("a late repeat would replace a newer value"), "{error}");
+    }
+    assert_eq!(ask(&broker, DescribeTopic::new(&topic)).await?.partitions[0].end, 0);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_key_that_was_copied_as_a_header_means_nothing_in_a_compacted_topic() -> Result<(), Error>
+{
+    let (broker, topic) = numbers(1, CreateTopic::compact).await?;
+    let table = in_time(Table::latest(&broker, &topic)).await?;
+    for (value, request) in [(1, "r1"), (2, "r2"), (1, "r1")] {
+        let output = Publish::new(&topic, value).key("k");
+        ask(&broker, output.header("partix.idempotency-key", request)).await?;
+    }
+    in_time(table.sync()).await?;
+    // Compaction will leave this one.
+    assert_eq!(table.get("k")?, Some(1));
+    assert_eq!(ask(&broker, Fetch::new(&topic, 0, 0, 10)).await?.len(), 3);
+    assert_eq!(ask(&broker, partix::Poll::new(&topic, unique("group"), 0, 10)).await?.len(), 3);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_key_in_two_partitions_fails_a_table_in_whichever_order_it_is_read() -> Result<(), Error>
+{
+    for steps in [[Some(1), Some(2)], [Some(1), None], [None, Some(2)]] {
+        let (broker, topic) = numbers(2, CreateTopic::keep_forever).await?;
+        let running = in_time(Table::builder(&broker, &topic).skip_bad_records().latest()).await?;
+        for (partition, value) in (0..).zip(steps) {
+            in_time(running.sync()).await?;
+            let set = |value| Publish::new(&topic, value).key("k");
+            let publish = value.map_or_else(|| Publish::tombstone(&topic, "k"), set);
+            ask(&broker, publish.partition(partition)).await?;
+        }
+        for error in [in_time(running.sync()).await, sums(&broker, &topic).await.map(drop)] {
+            let error = cause(error).to_string();
+            assert!(error.contains(r#"key "k" is in partitions 0 and 1"#), "{error}");
+        }
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_publisher_may_choose_each_keys_partition_and_a_sum_may_let_keys_move()
+-> Result<(), Error> {
+    let (broker, topic) = numbers(3, CreateTopic::keep_forever).await?;
+    let record = |n: u32| NewRecord::new(1).key((n % 30).to_string()).partition(n % 3);
+    ask(&broker, PublishBatch::new(&topic, (0..60).map(record))).await?;
+    ask(&broker, Publish::tombstone(&topic, "4").partition(1)).await?;
+    let table = sums(&broker, &topic).await?;
+    assert_eq!((table.len()?, table.get("5")?), (29, Some(2)));
+
+    ask(&broker, Publish::new(&topic, 1).key("5").partition(0)).await?;
+    let lenient = Table::builder(&broker, &topic).allow_moved_keys();
+    assert_eq!(in_time(lenient.fold(|sum: &mut i64, n| *sum += n)).await?.get("5")?, Some(3));
+    Ok(())
+}
+
+#[actix::test]
+async fn a_removed_key_does_not_come_back_after_more_removals_than_a_table_remembers()
+-> Result<(), Error> {
+    let (broker, topic) = numbers(2, CreateTopic::keep_forever).await?;
+    let table = sums(&broker, &topic).await?;
+    let removals = (0..30_000).map(|key: u32| NewRecord::tombstone(key.to_string()));
+    let ids = ask(&broker, PublishBatch::new(&topic, removals)).await?;
+    in_time(table.sync()).await?;
+    let key = ids.iter().position(|id| id.partition() == 1).unwrap().to_string();
+    // Where it was while the topic had one partition.
+    ask(&broker, Publish::new(&topic, 1).key(key).partition(0)).await?;
+    let error = cause(in_time(table.sync()).await).to_string();
+    assert!(error.contains("it may have been removed there"), "{error}");
     Ok(())
 }

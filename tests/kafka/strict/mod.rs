@@ -3,6 +3,7 @@
 mod expiry;
 mod retention;
 mod rights;
+mod tombstones;
 
 use actix::Addr;
 use partix::{Broker, CreateTopic, Error};

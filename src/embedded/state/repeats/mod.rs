@@ -194,8 +194,9 @@ impl TopicState {
     }
 
     fn judge(&self, records: &Chunk, route: &Route, now: &Now) -> Vec<Standing> {
-        // Most publishes are spared a look at the clock.
-        if !records.has_headers() {
+        // Most publishes are spared a look at the clock. In a compacted topic a key can only be a
+        // copied header, and the newest record stands, as it does after Kafka's compaction.
+        if !records.has_headers() || self.spec.is_compacted {
             return Vec::new();
         }
         self.seen_keys.requests.judge(records, route, self.key_time(now))
