@@ -25,6 +25,7 @@ mod offsets;
 mod order;
 mod publisher;
 mod reads;
+mod repeats;
 pub(crate) mod settings;
 mod survey;
 mod tails;

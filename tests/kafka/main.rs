@@ -31,10 +31,12 @@ mod proxy;
 mod races;
 mod repeats;
 mod serving;
+mod shared_keys;
 mod sizes;
 mod strict;
 mod support;
 mod tokens;
+mod tables;
 mod transactions;
 
 mod backend {

@@ -5,7 +5,6 @@ mod client;
 mod copier;
 mod lease;
 mod membership;
-mod repeats;
 mod state;
 mod watch;
 

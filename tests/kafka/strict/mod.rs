@@ -6,6 +6,7 @@ mod forgotten;
 mod own_topics;
 mod retention;
 mod rights;
+mod tombstones;
 
 use actix::Addr;
 use partix::{Broker, CreateTopic, Error};
