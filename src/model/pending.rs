@@ -157,8 +157,10 @@ pub(crate) struct PendingBatch {
     chosen: Vec<Option<u32>>,
     /// The partition of the records that chose none.
     pub partition: Option<u32>,
-    /// The partition count that a producer chose by.
+    /// The partition count that a producer chose by. In a topic that has another, the records are
+    /// placed anew, but for those at the `pinned` slots, which named their partition.
     routed_among: Option<u32>,
+    pinned: Vec<Range<usize>>,
     /// Whether any record is more than a value, and the longest value. They spare most batches a
     /// check of each record.
     has_options: bool,
@@ -197,6 +199,17 @@ impl PendingBatch {
 
     pub fn routed(chunk: Chunk, partition: u32, among: u32) -> Self {
         Self { chunk, partition: Some(partition), routed_among: Some(among), ..Self::default() }
+    }
+
+    /// `pinned` is in order.
+    pub fn pinning(self, pinned: Vec<Range<usize>>) -> Self {
+        Self { pinned, ..self }
+    }
+
+    /// The highest partition that it names.
+    #[cfg(feature = "kafka")]
+    pub fn last_partition(&self) -> Option<u32> {
+        self.chosen.iter().copied().max().flatten().max(self.partition)
     }
 
     /// For the records of many callers: one that reuses an idempotency key is refused alone, which
@@ -254,15 +267,17 @@ impl PendingBatch {
 
     pub fn route(&self, topic: &str, partitioner: &mut Partitioner) -> Result<Route, Error> {
         let partitions = partitioner.partitions();
-        if self.routed_among.is_some_and(|among| among != partitions) {
-            let reason = format!("topic {topic:?} has another partition count now; open a new one");
-            return Err(Error::invalid("producer", reason));
-        }
-        if self.chosen.is_empty() && (self.partition.is_some() || partitions == 1) {
+        let is_outdated = self.routed_among.is_some_and(|among| among != partitions);
+        if self.chosen.is_empty() && !is_outdated && (self.partition.is_some() || partitions == 1) {
             return partitioner.choose(topic, self.partition, None).map(Route::Whole);
         }
+        let is_pinned = |slot| {
+            let next = self.pinned.get(self.pinned.partition_point(|it| it.end <= slot));
+            next.is_some_and(|it| it.contains(&slot))
+        };
         let mut choose = |(slot, parts): (usize, RecordParts<'_>)| {
-            let explicit = self.chosen.get(slot).copied().flatten().or(self.partition);
+            let shared = self.partition.filter(|_| !is_outdated || is_pinned(slot));
+            let explicit = self.chosen.get(slot).copied().flatten().or(shared);
             partitioner.choose(topic, explicit, parts.routing_key())
         };
         if self.chunk.len() == 1 {

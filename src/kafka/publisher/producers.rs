@@ -94,7 +94,7 @@ impl Producers {
         earlier: impl Future<Output = ()>,
     ) -> Result<Prepared, Error> {
         let action = Action::publish(topic);
-        let layout = self.cluster.recent_layout(action, batch.partition).await?;
+        let layout = self.cluster.recent_layout(action, batch.last_partition()).await?;
         let destination = self.destination(&layout, batch).await?;
         if destination.is_compacted {
             batch.check_keys(topic)?;
