@@ -54,6 +54,9 @@ use crate::model::trace::TraceParent;
 /// Any number of tasks may share it, by reference or by a clone. When a batch fails, so does
 /// everything queued behind it for that partition, so sending them again keeps their order.
 ///
+/// When partitions are added to its topic, it goes on, and sends each key where a
+/// [`Publish`](crate::Publish) would.
+///
 /// What is queued when the last clone is dropped is still sent. If that fails, the broker's
 /// [`CaughtUp`](crate::CaughtUp) and [`Shutdown`](crate::Shutdown) say so.
 pub struct Producer<T = Raw> {
@@ -73,11 +76,11 @@ impl<T: 'static> Producer<T> {
         let (name, format) = (topic.topic_name(), topic.format());
         let info = broker.send(DescribeTopic { topic: name }).await??;
         let backend = broker.send(DescribeBackend).await??;
-        let outbox = Arc::new(ProducerOutbox::new(&info, &backend));
+        let outbox = Arc::new(ProducerOutbox::new(&info, &backend, Broker::client(broker)));
         let close_on_drop = Arc::new(CloseOnDrop(outbox.clone()));
         let registered: Arc<dyn Outbox> = outbox.clone();
         broker.send(RegisterProducer(Arc::downgrade(&registered))).await??;
-        let pump = outbox.clone().pump(Broker::client(broker));
+        let pump = outbox.clone().pump();
         let start_pump = || async {
             actix::spawn(pump);
             Ok(())
@@ -130,8 +133,12 @@ impl<T: 'static> Producer<T> {
     ) -> impl Future<Output = Result<(), Error>> {
         #[inline(always)]
         async move {
-            if !self.outbox.has_waiters() && self.try_push(&value, &mut listener)? {
-                return Ok(());
+            if !self.outbox.has_waiters() {
+                match self.try_push(&value, &mut listener) {
+                    Ok(true) => return Ok(()),
+                    Ok(false) | Err(Error::UnknownPartition { .. }) => {}
+                    Err(error) => return Err(error),
+                }
             }
             // Boxed, to keep the future of the usual case small.
             Box::pin(self.outbox.in_turn(move || self.try_push(&value, &mut listener))).await

@@ -1,4 +1,8 @@
 //! What the clones of a producer share, and the task on the broker's thread that empties it.
+//!
+//! A topic's partition count can change under a producer. The back end then places each batch's
+//! records anew. A key's records are all in one of the old queues, so they stay in order. Once the
+//! producer has learnt the new count, it lets those queues run empty, and goes on with new ones.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -21,12 +25,13 @@ use crate::model::Name;
 use crate::model::chunk::RecordParts;
 use crate::model::error::Error;
 use crate::model::partitioner::Partitioner;
-use crate::model::pending::PendingBatch;
+use crate::model::pending::Appended;
+use crate::model::position::Position;
 use crate::model::report::TopicInfo;
 
 pub(super) struct ProducerOutbox {
     pub topic: Name,
-    partitions: u32,
+    client: BackendClient,
     needs_keys: bool,
     /// The callers that found the queue full. They go on in the order they came.
     waiting: AtomicUsize,
@@ -40,8 +45,23 @@ pub(super) struct ProducerOutbox {
 struct OutboxState {
     queue: ProducerQueue,
     partitioner: Partitioner,
+    /// The count to change to. Until then the queue takes nothing.
+    new_partitions: Option<u32>,
     losses: Losses,
     is_closed: bool,
+}
+
+impl OutboxState {
+    /// `false` while records that were placed by the old count are still queued.
+    #[cold]
+    fn change_to(&mut self, partitions: u32) -> bool {
+        let is_changed = self.queue.set_partitions(partitions);
+        if is_changed {
+            self.partitioner = Partitioner::new(partitions, fastrand::u32(..));
+            self.new_partitions = None;
+        }
+        is_changed
+    }
 }
 
 /// Dropped with the last clone of a producer, so that the pump ends once it has sent everything.
@@ -60,8 +80,8 @@ struct FailOnDrop(Arc<ProducerOutbox>);
 impl Drop for FailOnDrop {
     fn drop(&mut self) {
         self.0.state.lock().is_closed = true;
-
-        (0..self.0.partitions).for_each(|partition| self.0.settle(partition, Err(Error::Closed)));
+        let partitions = self.0.state.lock().queue.partitions();
+        (0..partitions).for_each(|partition| self.0.settle(partition, Err(Error::Closed)));
     }
 }
 
@@ -81,19 +101,20 @@ impl Drop for WaitingCaller<'_> {
 }
 
 impl ProducerOutbox {
-    pub fn new(topic: &TopicInfo, backend: &BackendInfo) -> Self {
+    pub fn new(topic: &TopicInfo, backend: &BackendInfo, client: BackendClient) -> Self {
         let partitions = topic.partitions.len() as u32;
         let sizes = Sizes::take(topic, backend);
         let state = OutboxState {
             queue: ProducerQueue::new(partitions, sizes.batch_bytes, sizes.queue_bytes),
             // Short-lived producers would otherwise all begin with partition 0.
             partitioner: Partitioner::new(partitions, fastrand::u32(..)),
+            new_partitions: None,
             losses: Losses::new(Name::new(&topic.name), backend.counters.clone()),
             is_closed: false,
         };
         Self {
             topic: Name::new(&topic.name),
-            partitions,
+            client,
             needs_keys: topic.is_compacted == Some(true),
             waiting: AtomicUsize::new(0),
             waiting_line: tokio::sync::Mutex::new(()),
@@ -116,20 +137,35 @@ impl ProducerOutbox {
     ) -> Result<(), Error> {
         let _counted = WaitingCaller::count(&self.waiting);
         let _turn = self.waiting_line.lock().await;
+        let mut has_counted = false;
         loop {
             let room_made = self.room_made.notified();
-            if push()? {
-                return Ok(());
+            match push() {
+                Ok(true) => return Ok(()),
+                Ok(false) => room_made.await,
+                // It may have been added since the last count.
+                Err(Error::UnknownPartition { .. }) if !has_counted => {
+                    self.count_partitions().await?;
+                    has_counted = true;
+                }
+                Err(error) => return Err(error),
             }
-            room_made.await;
         }
+    }
+
+    async fn count_partitions(&self) -> Result<(), Error> {
+        let locate = |reply| TopicRequest::Locate(Position::Earliest, None, reply);
+        let partitions = self.client.ask_topic(&self.topic, locate).await?.len() as u32;
+        let mut state = self.state.lock();
+        state.new_partitions = Some(partitions).filter(|&it| it != state.queue.partitions());
+        Ok(())
     }
 
     #[inline(always)]
     pub fn push_if_room(
         &self,
         record: RecordParts<'_>,
-        partition: Option<u32>,
+        chosen: Option<u32>,
         sender: Sender,
         listener: &mut ResultListener<'_>,
     ) -> Result<bool, Error> {
@@ -146,11 +182,17 @@ impl ProducerOutbox {
         if state.is_closed {
             return Err(Error::Closed);
         }
+        if state.new_partitions.is_some_and(|partitions| !state.change_to(partitions)) {
+            return Ok(false);
+        }
         if !state.queue.has_room_for(record.stored_size()) {
             return Ok(false);
         }
-        let partition = state.partitioner.choose(&self.topic, partition, record.routing_key())?;
+        let partition = state.partitioner.choose(&self.topic, chosen, record.routing_key())?;
         let is_news = state.queue.push(partition, record, sender, listener);
+        if chosen.is_some() {
+            state.queue.pin_last(partition);
+        }
         if has_losses {
             state.losses.go_on(sender);
         }
@@ -167,27 +209,33 @@ impl ProducerOutbox {
         self.state.lock().losses.check_flush(sender, losses_before)
     }
 
-    pub fn pump(self: Arc<Self>, client: BackendClient) -> impl Future<Output = ()> + Send {
+    pub fn pump(self: Arc<Self>) -> impl Future<Output = ()> + Send {
         let (outbox, mut sent) = (FailOnDrop(self), FuturesUnordered::new());
+        let mut counting: Option<BoxFuture<'static, ()>> = None;
         poll_fn(move |cx| {
             let outbox = &outbox.0;
             outbox.pump.register(cx.waker());
             loop {
+                counting.take_if(|counting| counting.poll_unpin(cx).is_ready());
                 let mut state = outbox.state.lock();
-                while let Some((partition, chunk)) = state.queue.next_to_send() {
-                    let batch =
-                        PendingBatch::routed(chunk, partition, outbox.partitions).each_alone();
-                    let stored =
-                        client.ask_topic(&outbox.topic, |reply| TopicRequest::Append(batch, reply));
+                while let Some((partition, batch)) = state.queue.next_to_send() {
+                    let append = |reply| TopicRequest::Append(batch, reply);
+                    let stored = outbox.client.ask_topic(&outbox.topic, append);
                     sent.push(stored.map(move |stored| (partition, stored)));
                 }
-                let is_closed = state.is_closed;
+                let (is_closed, is_changing) = (state.is_closed, state.new_partitions.is_some());
                 drop(state);
-                match sent.poll_next_unpin(cx) {
-                    Poll::Ready(Some((partition, stored))) => outbox.settle(partition, stored),
+                let (partition, stored) = match sent.poll_next_unpin(cx) {
+                    Poll::Ready(Some(ended)) => ended,
                     Poll::Ready(None) if is_closed => return Poll::Ready(()),
                     Poll::Ready(None) | Poll::Pending => return Poll::Pending,
+                };
+                if counting.is_none() && !is_changing && was_placed_anew(&stored, partition) {
+                    // If it fails, the next such batch brings another try.
+                    let outbox = outbox.clone();
+                    counting = Some(async move { _ = outbox.count_partitions().await }.boxed());
                 }
+                outbox.settle(partition, stored);
             }
         })
     }
@@ -202,6 +250,17 @@ impl ProducerOutbox {
         if let Some(error) = error.filter(|_| records > 0) {
             tracing::warn!(topic = self.topic.as_str(), partition, records, %error, "queued records failed");
         }
+    }
+}
+
+/// Whether a batch for `partition` met a topic with another partition count.
+fn was_placed_anew(stored: &BatchResult, partition: u32) -> bool {
+    match stored {
+        Ok(Appended::InARow(first, _)) => first.partition() != partition,
+        Ok(Appended::Each(ids)) => ids.iter().any(|id| id.partition() != partition),
+        // The ids of refused records mean nothing, and the next batch will tell.
+        Ok(Appended::Partly(_)) => false,
+        Err(error) => matches!(error, Error::UnknownPartition { .. }),
     }
 }
 

@@ -2,6 +2,7 @@
 //! what lets a failure take everything behind it along and so keep the order.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -10,7 +11,7 @@ use tokio::sync::SetOnce;
 use super::losses::{Losses, Sender};
 use crate::model::chunk::{Chunk, RecordParts};
 use crate::model::error::Error;
-use crate::model::pending::Appended;
+use crate::model::pending::{Appended, PendingBatch};
 use crate::model::position::MessageId;
 
 /// The room that is set aside for open batches may take this many times the queue's size.
@@ -61,8 +62,9 @@ impl Listeners {
 }
 
 struct SealedBatch {
-    /// Taken when it is sent.
+    /// These two are taken when it is sent.
     chunk: Chunk,
+    pinned: Vec<Range<usize>>,
     size: BatchSize,
     listeners: Listeners,
 }
@@ -71,6 +73,8 @@ struct SealedBatch {
 struct PartitionQueue {
     sealed: VecDeque<SealedBatch>,
     open: Chunk,
+    /// The slots in `open` of the records that named this partition.
+    pinned: Vec<Range<usize>>,
     listeners: Option<Listeners>,
     /// What `open` was given room for.
     room_bytes: usize,
@@ -106,6 +110,19 @@ impl ProducerQueue {
             bytes: 0,
             room_bytes: 0,
         }
+    }
+
+    pub fn partitions(&self) -> u32 {
+        self.partitions.len() as u32
+    }
+
+    /// It changes only while it is empty, and says whether it did.
+    pub fn set_partitions(&mut self, partitions: u32) -> bool {
+        let is_empty = self.bytes == 0;
+        if is_empty {
+            self.partitions.resize_with(partitions as usize, PartitionQueue::default);
+        }
+        is_empty
     }
 
     /// An empty queue takes a record of any size.
@@ -151,13 +168,25 @@ impl ProducerQueue {
         was_idle
     }
 
-    pub fn next_to_send(&mut self) -> Option<(u32, Chunk)> {
-        let partition = self.ready.pop_front()?;
+    /// Notes that the record that was just pushed named its partition, and so may go to no other.
+    #[inline]
+    pub fn pin_last(&mut self, partition: u32) {
+        let PartitionQueue { open, pinned, .. } = &mut self.partitions[partition as usize];
+        let slot = open.len() - 1;
+        match pinned.last_mut() {
+            Some(last) if last.end == slot => last.end += 1,
+            _ => pinned.push(slot..slot + 1),
+        }
+    }
+
+    pub fn next_to_send(&mut self) -> Option<(u32, PendingBatch)> {
+        let (partition, among) = (self.ready.pop_front()?, self.partitions());
         if self.partitions[partition as usize].sealed.is_empty() {
             self.seal(partition);
         }
         let batch = self.partitions[partition as usize].sealed.front_mut()?;
-        Some((partition, std::mem::take(&mut batch.chunk)))
+        let routed = PendingBatch::routed(std::mem::take(&mut batch.chunk), partition, among);
+        Some((partition, routed.pinning(std::mem::take(&mut batch.pinned)).each_alone()))
     }
 
     /// Ends the partition's first batch, and all of them if it failed. Returns how many records
@@ -214,7 +243,8 @@ impl ProducerQueue {
         let chunk = if is_snug { open } else { open.clone() };
         self.room_bytes -= std::mem::take(&mut queue.room_bytes);
         queue.recent = [size, queue.recent[0]];
-        queue.sealed.push_back(SealedBatch { chunk, size, listeners });
+        let pinned = std::mem::take(&mut queue.pinned);
+        queue.sealed.push_back(SealedBatch { chunk, pinned, size, listeners });
     }
 }
 
@@ -231,7 +261,7 @@ mod tests {
     }
 
     fn send_all(queue: &mut ProducerQueue) {
-        while let Some((partition, chunk)) = queue.next_to_send() {
+        while let Some((partition, PendingBatch { chunk, .. })) = queue.next_to_send() {
             assert!(chunk.capacity() <= chunk.stored_size() * 9 / 8, "{}", chunk.capacity());
             let stored = Ok(Appended::InARow(MessageId::new(partition, 0), 1));
             queue.settle(partition, stored, &mut Losses::new("t".into(), Arc::default()));

@@ -17,6 +17,7 @@ mod idempotency;
 mod memory;
 mod process_limit;
 mod producer;
+mod replaced_topic;
 mod searching;
 mod shutdown;
 mod tables;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use partix::{
     Committed, Consumer, CreateTopic, DeleteTopic, Delivery, DescribeConsumer, Error, Fetch, Lag,
-    Poll, Position, Producer, Publish, PublishBatch, RecordStream, RegisterGroup, Stop,
+    Poll, Position, Publish, PublishBatch, RecordStream, RegisterGroup, Stop,
 };
 
 use crate::backend::{broker, servers, topic, unique};
@@ -78,12 +78,10 @@ async fn a_commit_for_the_old_topic_that_lands_in_the_new_one_skips_nothing() ->
 }
 
 #[actix::test]
-async fn every_reader_takes_up_an_added_partition_and_a_producer_says_that_it_cannot()
--> Result<(), Error> {
+async fn every_reader_takes_up_an_added_partition() -> Result<(), Error> {
     let ((broker, topic), group) = (topic(1).await, unique("group"));
     let (consumer, seen) = record(Consumer::builder(&broker, &topic, &group)).await?;
     let mut stream = RecordStream::open(&broker, &topic, Position::Latest).await?;
-    let producer = Producer::open(&broker, &topic).await?;
     Other::at(servers()).add_partitions(&topic, 2).await;
     crate::backend::broker().await.send(Publish::new(&topic, "added").partition(1)).await??;
 
@@ -91,8 +89,6 @@ async fn every_reader_takes_up_an_added_partition_and_a_producer_says_that_it_ca
     caught_up(&consumer).await?;
     assert_eq!(seen.entries(), ["added"]);
     assert_eq!((next_value(&mut stream).await?, stream.offsets()), ("added".into(), &[0, 1][..]));
-    let refused = producer.send("keys have moved").await.unwrap_err();
-    assert!(refused.to_string().contains("another partition count"), "{refused}");
     Ok(())
 }
 
