@@ -95,6 +95,8 @@ async fn a_request_a_transform_a_retry_and_the_last_handler_form_one_trace() -> 
     actix::spawn(server.run());
 
     let traced = http.with("traceparent", &format!("00-{TRACE}-{CALLER}-01"));
+    // OpenTelemetry refuses the second key, which the standard allows.
+    let traced = traced.with("tracestate", "rojo=1,a@b@c=2,congo=3");
     traced.send(&format!("POST /topics/{orders}/records"), "order").await.json(201).await;
     in_time(broker.send(CaughtUp)).await??;
 
@@ -103,6 +105,7 @@ async fn a_request_a_transform_a_retry_and_the_last_handler_form_one_trace() -> 
     assert_eq!(billing.parent_span_id.to_string(), CALLER);
     for span in [billing, failed, retried] {
         assert_eq!(span.span_context.trace_id().to_string(), TRACE);
+        assert_eq!(span.span_context.trace_state().header(), "rojo=1,congo=3");
         assert_eq!(span.span_kind, SpanKind::Consumer);
     }
     for span in [failed, retried] {

@@ -7,7 +7,7 @@ use crate::model::headers;
 use crate::model::pending::PendingRecord;
 use crate::model::position::MessageId;
 use crate::model::record::Record;
-use crate::model::trace::TraceParent;
+use crate::model::trace::Trace;
 
 const TOPIC: &str = "partix.topic";
 const GROUP: &str = headers::LETTER_GROUP;
@@ -54,6 +54,8 @@ pub(crate) enum Extent {
     StartOfValue,
     /// Only our own headers, and the trace.
     Pointer,
+    /// The same without the `tracestate`, which may be most of it.
+    SmallestPointer,
 }
 
 impl Extent {
@@ -61,7 +63,8 @@ impl Extent {
         match self {
             Self::Whole => Some(Self::StartOfValue),
             Self::StartOfValue => Some(Self::Pointer),
-            Self::Pointer => None,
+            Self::Pointer => Some(Self::SmallestPointer),
+            Self::SmallestPointer => None,
         }
     }
 }
@@ -86,17 +89,19 @@ impl<'a> DeadLetter<'a> {
     /// `record` with these headers after its own. Those of an earlier failure are replaced.
     pub(super) fn attach_to(&self, record: &Record, extent: Extent) -> PendingRecord {
         let (whole, size) = (record.parts(), record.value().len());
-        let mut trace_header = Vec::new();
+        let mut trace_headers = Vec::new();
         let (kept, error_chars) = match extent {
             Extent::Whole => (whole, ERROR_CHARS),
             Extent::StartOfValue => {
                 let value = whole.value.map(|value| &value[..size.min(CUT_VALUE_BYTES)]);
                 (RecordParts { value, ..whole }, ERROR_CHARS)
             }
-            Extent::Pointer => {
+            Extent::Pointer | Extent::SmallestPointer => {
                 let empty = RecordParts { value: Some(&[]), ..Default::default() };
-                let traced =
-                    TraceParent::of(&whole).map(|it| it.added_to(empty, &mut trace_header));
+                let traced = Trace::of(&whole).map(|mut trace| {
+                    trace.state.take_if(|_| extent == Extent::SmallestPointer);
+                    trace.added_to(empty, &mut trace_headers)
+                });
                 (traced.unwrap_or(empty), POINTER_ERROR_CHARS)
             }
         };

@@ -9,7 +9,7 @@ use crate::model::payload::{NewRecord, Payload, Private, Scratch};
 use crate::model::pending::{PendingBatch, PendingRecord, RecordOptions};
 use crate::model::position::MessageId;
 use crate::model::topic::TopicRef;
-use crate::model::trace::TraceParent;
+use crate::model::trace::Trace;
 
 replies! {
     Publish => MessageId,
@@ -79,7 +79,8 @@ impl Publish {
         self.with_options(|options| options.set_key(key.as_ref()))
     }
 
-    /// Adds a header. A `traceparent` takes the place of the one that it has from the running handler.
+    /// Adds a header. A `traceparent` takes the place of the trace that it has from the running
+    /// handler, and a `tracestate` that of the trace's state.
     pub fn header(self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
         self.with_options(|options| options.add_header(name.as_ref(), value.as_ref()))
     }
@@ -124,7 +125,7 @@ impl PublishBatch {
             (topic.format(), Scratch::default(), PendingBatch::default());
         let mut values = values.into_iter();
         let expected = values.size_hint().0;
-        let (trace, mut headers) = (TraceParent::current(), Vec::new());
+        let (trace, mut headers) = (Trace::current(), Vec::new());
         let packed = values.try_for_each(|value| {
             let mut parts = value.parts(&format, &mut scratch)?;
             if let Some(trace) = &trace {

@@ -24,7 +24,7 @@ use crate::model::limits::Limits;
 use crate::model::payload::{Payload, Private, Scratch};
 use crate::model::position::MessageId;
 use crate::model::topic::TopicRef;
-use crate::model::trace::TraceParent;
+use crate::model::trace::Trace;
 
 /// Publishes to one topic, from any thread, with back-pressure. It is the fast way in.
 ///
@@ -156,7 +156,7 @@ impl<T: 'static> Producer<T> {
         let mut record = value.parts(&self.format, &mut scratch)?;
         self.limits.check_record(&record)?;
         let mut headers;
-        if let Some(trace) = TraceParent::current() {
+        if let Some(trace) = Trace::current() {
             headers = Vec::new();
             record = trace.added_to(record, &mut headers);
         }

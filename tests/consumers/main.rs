@@ -8,6 +8,7 @@ mod back_pressure;
 mod batches;
 mod control;
 mod cut_letters;
+mod cut_traces;
 mod dead_letters;
 mod failures;
 mod fixture;

@@ -15,14 +15,14 @@ use super::handler::Call;
 use super::nack::Nack;
 use super::shared::WorkerShared;
 use crate::model::chunk::Run;
-use crate::model::trace::{InTrace, TraceParent};
+use crate::model::trace::{InTrace, Trace};
 
 /// Those who export traces expect to see the span without turning on debug output.
 const SPAN_LEVEL: Level = if cfg!(feature = "opentelemetry") { Level::INFO } else { Level::DEBUG };
 
 /// Most calls have neither span nor trace, and then it is empty and costs nothing.
 #[derive(Clone, Default)]
-pub(super) struct CallScope(Option<Rc<(Span, Option<TraceParent>)>>);
+pub(super) struct CallScope(Option<Rc<(Span, Option<Trace>)>>);
 
 /// The scope is left when this is dropped.
 pub(super) struct Entered {
@@ -48,8 +48,8 @@ impl CallScope {
     #[inline(never)]
     fn look_closer(worker: &WorkerShared, first: &Run, batch: &[Run], attempt: u32) -> Self {
         let trace = match batch {
-            [] => first.parts().next().and_then(|record| TraceParent::of(&record)),
-            runs => TraceParent::shared_by(runs),
+            [] => first.parts().next().and_then(|record| Trace::of(&record)),
+            runs => Trace::shared_by(runs),
         };
         let settings = &worker.consumer.settings;
         macro_rules! handle_span {
@@ -65,7 +65,7 @@ impl CallScope {
                     offset = first.offset(),
                     records = batch.iter().map(Run::len).sum::<usize>().max(1),
                     attempt,
-                    traceparent = trace.as_ref().map(TraceParent::as_str),
+                    traceparent = trace.as_ref().map(|it| it.parent.as_str()),
                     $($more)*
                 )
             };
@@ -76,16 +76,16 @@ impl CallScope {
         let span =
             handle_span!(otel.name = format!("process {}", settings.topic), otel.kind = "consumer");
         #[cfg(feature = "opentelemetry")]
-        otel::describe(&span, worker, &first.record(worker.partition, 0), batch, trace);
+        otel::describe(&span, worker, &first.record(worker.partition, 0), batch, trace.as_ref());
         Self::of(span, trace)
     }
 
     /// The one that the running code is in.
     pub fn current() -> Self {
-        Self::of(Span::current(), TraceParent::current())
+        Self::of(Span::current(), Trace::current())
     }
 
-    fn of(span: Span, trace: Option<TraceParent>) -> Self {
+    fn of(span: Span, trace: Option<Trace>) -> Self {
         Self((!span.is_disabled() || trace.is_some()).then(|| Rc::new((span, trace))))
     }
 
@@ -96,11 +96,11 @@ impl CallScope {
 
     #[inline(always)]
     pub fn enter(&self) -> Entered {
-        let enter = |(span, trace): &(Span, Option<TraceParent>)| Guards {
+        let enter = |(span, trace): &(Span, Option<Trace>)| Guards {
             #[cfg(feature = "opentelemetry")]
-            _context: otel::stand_in_for(span, *trace),
+            _context: otel::stand_in_for(span, trace.as_ref()),
             _span: span.clone().entered(),
-            _trace: InTrace::enter(*trace),
+            _trace: InTrace::enter(trace.as_ref()),
         };
         Entered { _guards: self.0.as_deref().map(enter).map(Box::new) }
     }

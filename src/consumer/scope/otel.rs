@@ -9,7 +9,7 @@ use crate::consumer::nack::{Nack, NackKind};
 use crate::consumer::shared::WorkerShared;
 use crate::model::chunk::Run;
 use crate::model::record::Record;
-use crate::model::trace::TraceParent;
+use crate::model::trace::Trace;
 
 /// An SDK keeps no more than this by default.
 const MOST_LINKS: usize = 128;
@@ -20,7 +20,7 @@ pub(super) fn describe(
     worker: &WorkerShared,
     first: &Record,
     batch: &[Run],
-    trace: Option<TraceParent>,
+    trace: Option<&Trace>,
 ) {
     let parent = trace.map(|it| Context::new().with_remote_span_context(it.span_context()));
     // It fails if no layer exports the span.
@@ -45,21 +45,21 @@ pub(super) fn describe(
     }
     let count = batch.iter().map(Run::len).sum::<usize>().max(1);
     span.set_attribute("messaging.batch.message_count", count as i64);
-    let parents = batch.iter().flat_map(Run::parts).filter_map(|it| TraceParent::of(&it));
+    let traces = batch.iter().flat_map(Run::parts).filter_map(|it| Trace::of(&it));
     let mut linked = Vec::new();
-    for parent in trace.into_iter().chain(parents) {
+    for trace in trace.cloned().into_iter().chain(traces) {
         if linked.len() == MOST_LINKS {
             break;
         }
-        if !linked.contains(&parent) {
-            span.add_link(parent.span_context());
-            linked.push(parent);
+        if !linked.contains(&trace.parent) {
+            span.add_link(trace.span_context());
+            linked.push(trace.parent);
         }
     }
 }
 
 /// If a filter has turned the `handle` span off, the handler's own spans continue the record's trace.
-pub(super) fn stand_in_for(span: &Span, trace: Option<TraceParent>) -> Option<ContextGuard> {
+pub(super) fn stand_in_for(span: &Span, trace: Option<&Trace>) -> Option<ContextGuard> {
     let trace = trace.filter(|_| span.is_disabled())?;
     Some(Context::new().with_remote_span_context(trace.span_context()).attach())
 }

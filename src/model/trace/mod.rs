@@ -1,16 +1,20 @@
-//! W3C trace context: the `traceparent` header, and which one the running code belongs to.
+//! W3C trace context: the `traceparent` and `tracestate` headers, and which trace the running code
+//! belongs to.
 
 #[cfg(feature = "opentelemetry")]
 mod otel;
+mod state;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::ops::Range;
 
+pub(crate) use self::state::TraceState;
 use super::chunk::{RecordParts, Run};
 use super::headers;
 
 pub(crate) const TRACE_HEADER: &str = "traceparent";
+pub(crate) const STATE_HEADER: &str = "tracestate";
 
 const LENGTH: usize = 55;
 const TRACE_ID: Range<usize> = 3..35;
@@ -20,7 +24,62 @@ const SPAN_ID: Range<usize> = 36..52;
 pub(crate) const TRACE_HEADER_BYTES: usize = TRACE_HEADER.len() + LENGTH + 8;
 
 thread_local! {
-    static CURRENT: Cell<Option<TraceParent>> = const { Cell::new(None) };
+    static CURRENT_PARENT: Cell<Option<TraceParent>> = const { Cell::new(None) };
+    /// Kept apart, since a value with a destructor is slower to reach, and every publish looks.
+    static CURRENT_STATE: RefCell<Option<TraceState>> = const { RefCell::new(None) };
+}
+
+/// A place in a trace. A state never travels without the parent that it came with.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Trace {
+    pub parent: TraceParent,
+    pub state: Option<TraceState>,
+}
+
+impl Trace {
+    pub fn of(record: &RecordParts<'_>) -> Option<Self> {
+        let parent = TraceParent::of(record)?;
+        Some(Self { parent, state: TraceState::parse(headers::last(record.headers, STATE_HEADER)) })
+    }
+
+    /// The first record's, if all of them belong to its trace.
+    pub fn shared_by(runs: &[Run]) -> Option<Self> {
+        TraceParent::shared_by(runs)?;
+        Self::of(&runs.iter().flat_map(Run::parts).next()?)
+    }
+
+    /// What a publish that is made now belongs to.
+    #[inline]
+    pub fn current() -> Option<Self> {
+        #[cfg(feature = "opentelemetry")]
+        if let Some(trace) = Self::of_current_span() {
+            return Some(trace);
+        }
+        let parent = CURRENT_PARENT.get()?;
+        Some(Self { parent, state: CURRENT_STATE.with_borrow(Clone::clone) })
+    }
+
+    /// The headers that a record with these `packed` ones gets. With a `traceparent` of its own it
+    /// is in another trace, and gets none.
+    pub fn headers_for<'a>(
+        &'a self,
+        packed: &[u8],
+    ) -> impl Iterator<Item = (&'static str, &'a [u8])> + use<'a> {
+        let lacks = |name| headers::last(packed, name).is_none();
+        let parent = lacks(TRACE_HEADER).then_some((TRACE_HEADER, &self.parent.0[..]));
+        let state = self.state.as_ref().filter(|_| parent.is_some() && lacks(STATE_HEADER));
+        parent.into_iter().chain(state.map(|it| (STATE_HEADER, it.as_str().as_bytes())))
+    }
+
+    /// `record` with the headers that it [gets](Self::headers_for).
+    pub fn added_to<'a>(&self, record: RecordParts<'a>, room: &'a mut Vec<u8>) -> RecordParts<'a> {
+        room.clear();
+        room.extend_from_slice(record.headers);
+        for (name, value) in self.headers_for(record.headers) {
+            headers::push(room, name, Some(value));
+        }
+        RecordParts { headers: room, ..record }
+    }
 }
 
 /// A `traceparent` that is well formed. It has only hex digits and dashes, so it is safe to log.
@@ -59,16 +118,6 @@ impl TraceParent {
         parents.all(|other| other.is_some_and(|it| it.is_in_trace_of(&first))).then_some(first)
     }
 
-    /// What a publish that is made now belongs to.
-    #[inline]
-    pub fn current() -> Option<Self> {
-        #[cfg(feature = "opentelemetry")]
-        if let Some(parent) = Self::of_current_span() {
-            return Some(parent);
-        }
-        CURRENT.get()
-    }
-
     pub fn is_in_trace_of(&self, other: &Self) -> bool {
         self.0[TRACE_ID] == other.0[TRACE_ID]
     }
@@ -76,31 +125,29 @@ impl TraceParent {
     pub fn as_str(&self) -> &str {
         str::from_utf8(&self.0).unwrap_or_default()
     }
-
-    /// `record` with this header, unless it has one of its own.
-    pub fn added_to<'a>(&self, record: RecordParts<'a>, room: &'a mut Vec<u8>) -> RecordParts<'a> {
-        if headers::last(record.headers, TRACE_HEADER).is_some() {
-            return record;
-        }
-        room.clear();
-        room.extend_from_slice(record.headers);
-        headers::push(room, TRACE_HEADER, Some(&self.0));
-        RecordParts { headers: room, ..record }
-    }
 }
 
 /// Makes a trace, or none, this thread's current one until it is dropped.
-pub(crate) struct InTrace(Option<TraceParent>, PhantomData<*const ()>);
+pub(crate) struct InTrace {
+    outer_parent: Option<TraceParent>,
+    outer_state: Option<TraceState>,
+    _on_this_thread: PhantomData<*const ()>,
+}
 
 impl InTrace {
-    pub fn enter(parent: Option<TraceParent>) -> Self {
-        Self(CURRENT.replace(parent), PhantomData)
+    pub fn enter(trace: Option<&Trace>) -> Self {
+        Self {
+            outer_parent: CURRENT_PARENT.replace(trace.map(|it| it.parent)),
+            outer_state: CURRENT_STATE.replace(trace.and_then(|it| it.state.clone())),
+            _on_this_thread: PhantomData,
+        }
     }
 }
 
 impl Drop for InTrace {
     fn drop(&mut self) {
-        CURRENT.set(self.0);
+        CURRENT_PARENT.set(self.outer_parent);
+        CURRENT_STATE.set(self.outer_state.take());
     }
 }
 

@@ -12,11 +12,10 @@ use super::{Web, body, json, ndjson};
 use crate::broker::DescribeBackend;
 use crate::message::publish::{Publish, PublishBatch};
 use crate::model::chunk::RecordParts;
-use crate::model::headers;
 use crate::model::idempotency::MOST_KEY_BYTES;
 use crate::model::limits::{within, within_size};
 use crate::model::pending::{PendingBatch, PendingRecord};
-use crate::model::trace::{TRACE_HEADER, TraceParent};
+use crate::model::trace::{STATE_HEADER, TRACE_HEADER, Trace, TraceParent, TraceState};
 
 /// Bounds the reply, which for the shortest records is several times the size of the body.
 pub(super) const MOST_RECORDS: usize = 100_000;
@@ -31,7 +30,7 @@ struct BatchBody<'a> {
 /// What a request's headers add to each of its records.
 struct RequestMarks<'a> {
     idempotency_key: Option<&'a [u8]>,
-    trace: Option<TraceParent>,
+    trace: Option<Trace>,
 }
 
 pub(super) async fn records(
@@ -50,7 +49,7 @@ pub(super) async fn records(
     if ndjson::is_media_type(request.content_type()) {
         let lines = ndjson::lines(&body)?;
         let records = lines.iter().map(|line| (line.number, Ok(record(line.value))));
-        return publish_all(&web, &topic, &marks, key, "line", records).await;
+        return publish_all(&web, &topic, marks, key, "line", records).await;
     }
     let publish =
         Publish { topic: topic.as_str().into(), record: Ok(marks.put_on(record(&body), None)) };
@@ -78,14 +77,14 @@ pub(super) async fn batch(
     within_size("the number of records", records.len(), MOST_RECORDS)?;
     let records =
         records.into_iter().enumerate().map(|(nth, it)| (nth + 1, json::parse_record(it.get())));
-    publish_all(&web, &topic, &marks, None, "record", records).await
+    publish_all(&web, &topic, marks, None, "record", records).await
 }
 
 /// Each record comes with the number by which the client knows it, as a `unit` of the body.
 async fn publish_all(
     web: &Web,
     topic: &str,
-    marks: &RequestMarks<'_>,
+    mut marks: RequestMarks<'_>,
     shared_key: Option<&[u8]>,
     unit: &str,
     records: impl ExactSizeIterator<Item = (usize, Result<PendingRecord, Refusal>)>,
@@ -98,6 +97,10 @@ async fn publish_all(
         key_bytes.saturating_mul(records.len()),
         web.body_bytes,
     )?;
+    // So would the trace's state, but no request may fail for its trace.
+    if let Some(Trace { state, .. }) = &mut marks.trace {
+        *state = state.as_ref().and_then(|it| it.cut_to(web.body_bytes / records.len().max(1)));
+    }
     let (limits, mut batch) =
         (web.broker.send(DescribeBackend).await??.limits, PendingBatch::default());
     for (nth, (number, record)) in (1..).zip(records) {
@@ -131,10 +134,10 @@ impl<'a> RequestMarks<'a> {
             let suffix = nth.map(|nth| format!("/{nth}")).unwrap_or_default();
             record.options.set_idempotency_key(&[key, suffix.as_bytes()].concat());
         }
-        if let Some(trace) = &self.trace
-            && headers::last(record.parts().headers, TRACE_HEADER).is_none()
-        {
-            record.options.add_header(TRACE_HEADER, trace.as_str().as_bytes());
+        if let Some(trace) = &self.trace {
+            for (name, value) in trace.headers_for(record.parts().headers) {
+                record.options.add_header(name, value);
+            }
         }
         record
     }
@@ -153,11 +156,18 @@ fn idempotency_key(request: &HttpRequest) -> Result<Option<&[u8]>, Refusal> {
 }
 
 /// A span that the application has begun in the request's trace is the nearer parent.
-fn trace(request: &HttpRequest) -> Option<TraceParent> {
-    let mut given = request.headers().get_all(TRACE_HEADER);
-    let only = given.next().filter(|_| given.next().is_none());
-    let sent = only.and_then(|only| TraceParent::parse(only.as_bytes()));
-    TraceParent::current()
-        .filter(|ours| sent.as_ref().is_none_or(|sent| ours.is_in_trace_of(sent)))
-        .or(sent)
+fn trace(request: &HttpRequest) -> Option<Trace> {
+    match (Trace::current(), sent_trace(request)) {
+        (Some(ours), Some(sent)) if ours.parent.is_in_trace_of(&sent.parent) => {
+            Some(Trace { parent: ours.parent, state: ours.state.or(sent.state) })
+        }
+        (ours, sent) => sent.or(ours),
+    }
+}
+
+fn sent_trace(request: &HttpRequest) -> Option<Trace> {
+    let values = |name| request.headers().get_all(name).map(|value| value.as_bytes());
+    let mut parents = values(TRACE_HEADER);
+    let parent = TraceParent::parse(parents.next().filter(|_| parents.next().is_none())?)?;
+    Some(Trace { parent, state: TraceState::parse(values(STATE_HEADER)) })
 }
