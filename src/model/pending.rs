@@ -17,7 +17,7 @@ use super::limits::{Limits, within_size};
 use super::partitioner::Partitioner;
 use super::position::MessageId;
 use super::time::{Millis, to_millis};
-use super::trace::{TRACE_HEADER, TraceParent};
+use super::trace::{STATE_HEADER, TRACE_HEADER, Trace};
 
 /// All that a publisher can say about a record besides its value.
 #[derive(Clone, Default)]
@@ -33,6 +33,7 @@ struct RareOptions {
     headers: Vec<u8>,
     timestamp: Option<Millis>,
     is_trace_inherited: bool,
+    is_state_inherited: bool,
 }
 
 impl RareOptions {
@@ -62,6 +63,12 @@ impl RecordOptions {
 
     pub fn add_header(&mut self, name: &str, value: &[u8]) {
         let rare = self.rare.get_or_insert_default();
+        // An inherited state belongs to the inherited parent, and goes with it.
+        if matches!(name, TRACE_HEADER | STATE_HEADER)
+            && std::mem::take(&mut rare.is_state_inherited)
+        {
+            rare.make_way_for(STATE_HEADER, value);
+        }
         if name == TRACE_HEADER && std::mem::take(&mut rare.is_trace_inherited) {
             rare.make_way_for(name, value);
         }
@@ -79,12 +86,12 @@ impl RecordOptions {
     /// Joins the trace of the running code, unless it has or gets a `traceparent` of its own.
     #[inline]
     pub fn inherit_trace(&mut self) {
-        if let Some(trace) = TraceParent::current()
-            && let rare = self.rare.get_or_insert_default()
-            && headers::last(&rare.headers, TRACE_HEADER).is_none()
-        {
-            headers::push(&mut rare.headers, TRACE_HEADER, Some(trace.as_str().as_bytes()));
+        let Some(trace) = Trace::current() else { return };
+        let rare = self.rare.get_or_insert_default();
+        for (name, value) in trace.headers_for(&rare.headers) {
+            headers::push(&mut rare.headers, name, Some(value));
             rare.is_trace_inherited = true;
+            rare.is_state_inherited = name == STATE_HEADER;
         }
     }
 
@@ -127,11 +134,7 @@ impl PendingRecord {
     pub fn new(parts: RecordParts<'_>, partition: Option<u32>) -> Self {
         let RecordParts { headers, timestamp, .. } = parts;
         let rare = (!headers.is_empty() || timestamp.is_some()).then(|| {
-            Box::new(RareOptions {
-                headers: headers.to_vec(),
-                timestamp,
-                is_trace_inherited: false,
-            })
+            Box::new(RareOptions { headers: headers.to_vec(), timestamp, ..RareOptions::default() })
         });
         let options = RecordOptions { key: parts.key.map(owned_key), partition, rare };
         Self { value: parts.value.map(<[u8]>::to_vec), options }
