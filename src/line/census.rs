@@ -2,6 +2,8 @@
 //!
 //! The question goes on partition 0's connection, straight after its `COMMITTED` is answered. So it
 //! costs no dial, and a server that is down or full has failed before it is asked.
+//!
+//! Partitions may be added later, so a follower asks a server that has answered again and again.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -24,10 +26,12 @@ enum Question {
     Unanswered {
         has_broken: bool,
     },
+    /// The server does not know the verb, or is not to be asked.
     Settled,
+    Answered,
 }
 
-/// How many partitions to read. Only partition 0's connection has a say in it.
+/// How many partitions to read. Of the partitions' connections, only the first has a say in it.
 #[derive(Debug)]
 pub(super) struct Census {
     partitions: Cell<u32>,
@@ -50,11 +54,7 @@ impl Census {
             return Ok(());
         }
         self.question.set(Question::Unanswered { has_broken: false });
-        let count = |reply: LineReply| match reply {
-            LineReply::Partitions(count) => Some(count),
-            _ => None,
-        };
-        match timeout(PATIENCE, link.ask(LineRequest::Partitions, count)).await {
+        match timeout(PATIENCE, link.ask(LineRequest::Partitions, count_in)).await {
             Ok(Ok(count)) => return self.learn(count),
             Ok(Err(fault @ (LinkFault::Broken(_) | LinkFault::Unavailable(_)))) => {
                 return Err(fault);
@@ -66,6 +66,16 @@ impl Census {
         Ok(())
     }
 
+    pub fn is_answered(&self) -> bool {
+        self.question.get() == Question::Answered
+    }
+
+    /// For a link that is used for nothing else.
+    pub async fn ask_again(&self, link: &mut Link) -> Result<(), LinkFault> {
+        let count = link.ask(LineRequest::Partitions, count_in).await?;
+        self.raise_to(count)
+    }
+
     /// Whether the next line on the partition's connection may yet be the answer to the question.
     pub fn awaits_answer(&self, partition: u32) -> bool {
         partition == 0 && self.question.get() == Question::Unanswered { has_broken: false }
@@ -73,7 +83,7 @@ impl Census {
 
     /// A server that serves a fetch has passed over the question for good.
     pub fn note_served(&self, partition: u32) {
-        if partition == 0 {
+        if partition == 0 && !self.is_answered() {
             self.question.set(Question::Settled);
         }
     }
@@ -99,15 +109,26 @@ impl Census {
     }
 
     fn learn(&self, count: u32) -> Result<(), LinkFault> {
+        let raised = self.raise_to(count);
+        self.question.set(if raised.is_ok() { Question::Answered } else { Question::Due });
+        raised
+    }
+
+    fn raise_to(&self, count: u32) -> Result<(), LinkFault> {
         if !(1..=MOST_PARTITIONS).contains(&count) {
-            self.question.set(Question::Due);
             return Err(LinkFault::Garbled(format!(
                 "the server says that it has {count} partitions, \
                  but a reader takes 1 to {MOST_PARTITIONS}; give the number to read"
             )));
         }
         self.partitions.set(self.partitions().max(count));
-        self.question.set(Question::Settled);
         Ok(())
+    }
+}
+
+fn count_in(reply: LineReply) -> Option<u32> {
+    match reply {
+        LineReply::Partitions(count) => Some(count),
+        _ => None,
     }
 }

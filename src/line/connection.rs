@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use actix::prelude::*;
+use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use send_wrapper::SendWrapper;
 use tokio::task::AbortHandle;
@@ -32,6 +33,10 @@ const REDIAL: Backoff = Backoff { first: Duration::from_millis(10), cap: Duratio
 
 /// A server that makes no sense this often, with no progress between, will not get better.
 const MOST_GARBLED: u32 = 5;
+
+/// How often a follower of all partitions asks whether there are more.
+const RECOUNT_INTERVAL: Duration = Duration::from_secs(10);
+const RECOUNT_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) type Dial =
     Box<dyn FnMut() -> LocalBoxFuture<'static, io::Result<Pin<Box<dyn ByteStream>>>>>;
@@ -139,15 +144,45 @@ impl Connection {
         }
     }
 
-    fn dial(&mut self, partition: u32, delay: Duration, ctx: &mut Context<Self>) {
-        let (dial, limits, connection) = (self.dial.clone(), self.settings.link, ctx.address());
-        let census = self.census.clone();
+    /// It dials when it is first polled.
+    fn new_link(&self) -> impl Future<Output = Result<Link, LinkFault>> + use<> {
+        let (dial, limits) = (self.dial.clone(), self.settings.link);
         let open = async move {
             let dialling = dial.borrow_mut()();
             let late =
                 |_| LinkFault::Broken(format!("no connection within {:?}", limits.reply_timeout));
-            let mut link =
-                Link::new(timeout(limits.reply_timeout, dialling).await.map_err(late)??, limits);
+            Ok(Link::new(timeout(limits.reply_timeout, dialling).await.map_err(late)??, limits))
+        };
+        let panicked =
+            |panic: Box<_>| Err(LinkFault::Garbled(format!("dial {}", Error::panicked(&*panic))));
+        AssertUnwindSafe(open).catch_unwind().map(move |opened| opened.unwrap_or_else(panicked))
+    }
+
+    /// Takes up any partitions that were added. It asks on a link of its own, since any partition's
+    /// may be busy or gone.
+    fn recount(&self) -> impl ActorFuture<Self, Output = Result<(), LinkFault>> + use<> {
+        let (link, census) = (self.new_link(), self.census.clone());
+        let counted = async move { census.ask_again(&mut link.await?).await };
+        counted.into_actor(self).map(|counted, connection, ctx| {
+            connection.dial_new_partitions(ctx);
+            counted
+        })
+    }
+
+    fn recount_later(&self, ctx: &mut Context<Self>) {
+        ctx.run_later(RECOUNT_INTERVAL, |connection, ctx| {
+            if !connection.census.is_answered() {
+                return connection.recount_later(ctx);
+            }
+            // The partitions' own links tell of a server that fails.
+            ctx.spawn(connection.recount().map(|_, connection, ctx| connection.recount_later(ctx)));
+        });
+    }
+
+    fn dial(&mut self, partition: u32, delay: Duration, ctx: &mut Context<Self>) {
+        let (link, census, connection) = (self.new_link(), self.census.clone(), ctx.address());
+        let open = async move {
+            let mut link = link.await?;
             let position = |answer: LineReply| {
                 if let LineReply::Position(saved) = answer { Some(saved) } else { None }
             };
@@ -159,11 +194,7 @@ impl Connection {
             if !delay.is_zero() {
                 sleep(delay).await;
             }
-            let opened = futures::FutureExt::catch_unwind(AssertUnwindSafe(open)).await;
-            let panicked = |panic: Box<_>| {
-                Err(LinkFault::Garbled(format!("dial {}", Error::panicked(&*panic))))
-            };
-            connection.do_send(Dialled(partition, opened.unwrap_or_else(panicked)));
+            connection.do_send(Dialled(partition, open.await));
         });
         self.partitions[partition as usize].task = Some(task.abort_handle());
     }
@@ -222,6 +253,11 @@ impl Connection {
         }
     }
 
+    fn await_empty(&mut self, reply: Reply<()>) {
+        self.catching_up.push(self.counts.rounds.fetch_add(1, Ordering::Relaxed) + 1, reply);
+        self.answer_caught_up();
+    }
+
     fn answer_caught_up(&mut self) {
         let drained = self.open.first().map_or(u64::MAX, |&(round, _)| round);
         self.catching_up.take(|round| *round <= drained).for_each(|(_, reply)| reply.send(Ok(())));
@@ -233,6 +269,9 @@ impl Actor for Connection {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         self.dial_new_partitions(ctx);
+        if self.settings.follows && self.settings.asks_for_partitions {
+            self.recount_later(ctx);
+        }
     }
 }
 
@@ -312,9 +351,18 @@ impl Handler<Drained> for Connection {
 impl Handler<AwaitEmpty> for Connection {
     type Result = ();
 
-    fn handle(&mut self, AwaitEmpty(reply): AwaitEmpty, _: &mut Context<Self>) {
-        self.catching_up.push(self.counts.rounds.fetch_add(1, Ordering::Relaxed) + 1, reply);
-        self.answer_caught_up();
+    fn handle(&mut self, AwaitEmpty(reply): AwaitEmpty, ctx: &mut Context<Self>) {
+        if !(self.settings.follows && self.census.is_answered()) {
+            return self.await_empty(reply);
+        }
+        // Partitions that were added count too. The wait outlasts an outage, as the reader does.
+        ctx.spawn(self.recount().map(|counted, connection, ctx| match counted {
+            Ok(()) => connection.await_empty(reply),
+            Err(LinkFault::Broken(_) | LinkFault::Unavailable(_)) => {
+                ctx.notify_later(AwaitEmpty(reply), RECOUNT_PAUSE);
+            }
+            Err(fault) => reply.fail(fault.into_error(0)),
+        }));
     }
 }
 

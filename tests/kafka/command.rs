@@ -4,7 +4,7 @@
 mod operating;
 #[allow(dead_code, reason = "the tests of `serve` and `read` use the rest")]
 #[path = "../cli/process.rs"]
-mod process;
+pub mod process;
 #[path = "../cli/terminal.rs"]
 mod terminal;
 
@@ -12,7 +12,8 @@ use partix::Consumer;
 
 use self::operating::Site;
 use crate::backend::{broker, servers};
-use crate::support::record;
+use crate::others::Other;
+use crate::support::{record, until};
 
 async fn target() -> Site {
     Site::new(broker().await, format!("kafka://{}", servers()))
@@ -48,4 +49,28 @@ async fn a_cluster_that_cannot_be_reached_is_one_line_without_the_password() {
     let ended = process::run(&["topics", "--url", &url]).await;
     ended.assert_one_error(&address);
     assert!(!ended.stderr.contains("hunter2"));
+}
+
+#[actix::test]
+async fn a_publish_that_is_under_way_may_name_a_partition_that_is_added() {
+    let site = target().await;
+    let topic = site.topic(1).await;
+    let mut publish = site.start(&["publish", &topic, "--json"]);
+    publish.feed(b"{\"value\": \"old\", \"partition\": 0}\n").await;
+    until(async || site.values(&topic).await == ["old"]).await;
+    Other::at(servers()).add_partitions(&topic, 2).await;
+    publish.feed(b"{\"value\": \"added\", \"partition\": 1}\n").await;
+    publish.ended().await.success();
+    assert_eq!(site.records(&topic, 1).await[0].value(), b"added");
+}
+
+#[actix::test]
+async fn serve_starts_again_on_a_topic_that_has_grown_beyond_its_option() {
+    let (topic, backend) = (target().await.topic(2).await, format!("kafka://{}", servers()));
+    let serve = async |partitions: u32| {
+        let topic = format!("{topic}:{partitions}");
+        process::run(&["serve", "--backend", &backend, "--topic", &topic, "--stdin"]).await
+    };
+    serve(1).await.success();
+    serve(3).await.assert_one_error("already has 2 partitions");
 }

@@ -90,7 +90,12 @@ pub async fn run(options: ServeArguments) -> Result<bool> {
     for (name, partitions) in &options.topics {
         broker.send(CreateTopic::new(name, *partitions)).await??;
         let found = broker.send(DescribeTopic::new(name)).await??.partitions.len();
-        ensure!(found == *partitions as usize, "topic {name:?} already has {found} partitions");
+        // On Kafka, partitions may have been added since the last start with these options.
+        let has_grown = !is_in_memory && found > *partitions as usize;
+        ensure!(
+            found == *partitions as usize || has_grown,
+            "topic {name:?} already has {found} partitions"
+        );
     }
     let line = open_line(&broker, &options).await?;
     let kafka = options.kafka.start(&broker).await?;

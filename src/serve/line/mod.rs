@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use actix::Addr;
 use futures::future::{Either, select};
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
@@ -17,9 +18,12 @@ use self::session::Session;
 use crate::broker::Broker;
 use crate::line::codec::{ERR_UNAVAILABLE, LineReply};
 use crate::message::group::RegisterGroup;
+use crate::message::read::Locate;
 use crate::message::topic::DescribeTopic;
 use crate::model::error::Error;
 use crate::model::limits::within;
+use crate::model::partitioner::check_partition;
+use crate::model::position::Position;
 use crate::model::topic::TopicRef;
 
 /// Serves one topic and one group of a broker over the line protocol.
@@ -39,7 +43,8 @@ pub struct LineServer {
     broker: Addr<Broker>,
     topic: String,
     group: String,
-    owners: Vec<PartitionOwner>,
+    /// One for each partition that the topic has been seen to have.
+    owners: Mutex<Vec<Arc<PartitionOwner>>>,
     connections: usize,
     idle_timeout: Duration,
     handover: Duration,
@@ -58,7 +63,7 @@ impl LineServer {
             broker: broker.clone(),
             topic: info.name,
             group: group.as_ref().into(),
-            owners: info.partitions.iter().map(|_| PartitionOwner::default()).collect(),
+            owners: Mutex::new(info.partitions.iter().map(|_| Arc::default()).collect()),
             connections: 512,
             idle_timeout: Duration::from_secs(5 * 60),
             handover: Duration::from_secs(3),
@@ -103,6 +108,23 @@ impl LineServer {
         }
         sessions.shutdown().await;
         Ok(())
+    }
+
+    /// The topic's partition count as it is now.
+    async fn count_partitions(&self) -> Result<u32, Error> {
+        let starts = self.broker.send(Locate::new(&self.topic, Position::Earliest)).await??;
+        let mut owners = self.owners.lock();
+        if owners.len() < starts.len() {
+            owners.resize_with(starts.len(), Arc::default);
+        }
+        Ok(starts.len() as u32)
+    }
+
+    async fn owner(&self, partition: u32) -> Result<Arc<PartitionOwner>, Error> {
+        if partition as usize >= self.owners.lock().len() {
+            check_partition(&self.topic, partition, self.count_partitions().await?)?;
+        }
+        Ok(self.owners.lock()[partition as usize].clone())
     }
 
     fn turn_away(&self, stream: TcpStream) {

@@ -16,7 +16,6 @@ use crate::line::codec::{ERR_REVOKED, ERR_UNAVAILABLE, LineReply, LineRequest};
 use crate::message::group::{Commit, Committed};
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
-use crate::model::partitioner::check_partition;
 use crate::model::record::Record;
 use crate::model::time::from_now;
 use crate::reader::PartitionReader;
@@ -79,24 +78,19 @@ impl Session {
 
     async fn answer(&mut self, request: LineRequest) {
         let server = self.server.clone();
-        let partitions = server.owners.len() as u32;
-        let owner = |partition| {
-            check_partition(&server.topic, partition, partitions)
-                .map(|partition| &server.owners[partition as usize])
-        };
         let answered = async {
             match request {
                 LineRequest::Committed { partition } => {
-                    self.committed(owner(partition)?, partition).await
+                    self.committed(&*server.owner(partition).await?, partition).await
                 }
                 LineRequest::Fetch { partition, offset } => {
-                    self.fetch(owner(partition)?, partition, offset).await
+                    self.fetch(&*server.owner(partition).await?, partition, offset).await
                 }
                 LineRequest::Commit { partition, offset } => {
-                    self.commit(owner(partition)?, partition, offset).await
+                    self.commit(&*server.owner(partition).await?, partition, offset).await
                 }
                 LineRequest::Partitions => {
-                    LineReply::Partitions(partitions).write(&mut self.reply);
+                    LineReply::Partitions(server.count_partitions().await?).write(&mut self.reply);
                     Ok(())
                 }
             }
@@ -216,7 +210,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         for (&partition, claim) in &self.claims {
-            self.server.owners[partition as usize].release(claim.claim_id);
+            self.server.owners.lock()[partition as usize].release(claim.claim_id);
         }
     }
 }

@@ -15,6 +15,7 @@ use super::bookmark::{self, Bookmark};
 use super::query::{self, Query};
 use super::refusal::{Refusal, RouteResult};
 use super::{StreamPermit, Web, json};
+use crate::message::topic::DescribeTopic;
 use crate::model::error::Error;
 use crate::model::position::Position;
 use crate::model::time::from_now;
@@ -140,7 +141,12 @@ impl EventStream {
 
 /// `None` if the topic is not the one that the id came from.
 async fn resume(web: &Web, topic: &str, id: Bookmark<'_>) -> Result<Option<RecordStream>, Error> {
-    match RecordStream::resume(&web.broker, topic, id.offsets).await {
+    let (info, mut offsets) = (web.broker.send(DescribeTopic::new(topic)).await??, id.offsets);
+    // All that is in partitions that were added since is new to the client.
+    if id.log == bookmark::log(info.incarnation) && offsets.len() < info.partitions.len() {
+        offsets.resize(info.partitions.len(), 0);
+    }
+    match RecordStream::resume(&web.broker, topic, offsets).await {
         Err(Error::Invalid { .. } | Error::OffsetOutOfRange { .. }) => Ok(None),
         records => {
             Ok(Some(records?).filter(|records| [&log_of(records), ANY_LOG].contains(&id.log)))

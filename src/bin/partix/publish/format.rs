@@ -7,7 +7,9 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::{PublishArguments, field};
+use crate::api::Api;
 use crate::api::record::{Header, Record};
+use crate::api::replies::Topic;
 
 const RECORD_HINT: &str = "leave out --json to publish each line as a value";
 
@@ -21,7 +23,9 @@ pub struct LineFormat {
     headers: Vec<(String, String)>,
     partition: Option<u32>,
     repartitions: bool,
-    topic_partitions: u32,
+    api: Api,
+    /// As it was last described.
+    topic: Topic,
 }
 
 enum LineKind {
@@ -35,7 +39,8 @@ impl LineFormat {
         arguments: &PublishArguments,
         file: Option<&Path>,
         is_whole_record: bool,
-        topic_partitions: u32,
+        api: &Api,
+        topic: Topic,
     ) -> Self {
         let extension = file.and_then(Path::extension).unwrap_or_default();
         let is_json_file =
@@ -51,7 +56,8 @@ impl LineFormat {
             headers: arguments.header.clone(),
             partition: arguments.partition,
             repartitions: arguments.repartition,
-            topic_partitions,
+            api: api.clone(),
+            topic,
         }
     }
 
@@ -59,7 +65,7 @@ impl LineFormat {
         !matches!(self.kind, LineKind::AnyBytes)
     }
 
-    pub fn record(&self, line: &[u8]) -> Result<Record, Fault> {
+    pub fn record(&mut self, line: &[u8]) -> Result<Record, Fault> {
         let mut record = match &self.kind {
             LineKind::AnyBytes => Record::new(line),
             LineKind::Json { key_field } => {
@@ -75,7 +81,7 @@ impl LineFormat {
         record.headers.extend(self.headers.iter().map(|(name, value)| Header::new(name, value)));
         let own = record.partition.filter(|_| !self.repartitions);
         record.partition = match (self.partition, own) {
-            (None, Some(own)) if own >= self.topic_partitions => {
+            (None, Some(own)) if !self.has_partition(own) => {
                 return Err(format!(
                     "names partition {own}, which the topic lacks \
                      (--repartition places records by their keys)"
@@ -84,6 +90,16 @@ impl LineFormat {
             (given, own) => given.or(own),
         };
         Ok(record)
+    }
+
+    /// The input may go on for long, and partitions may be added meanwhile.
+    fn has_partition(&mut self, partition: u32) -> bool {
+        if partition >= self.topic.partitions
+            && let Ok(topic) = self.api.topic(&self.topic.name)
+        {
+            self.topic = topic;
+        }
+        partition < self.topic.partitions
     }
 }
 

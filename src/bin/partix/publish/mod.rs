@@ -67,14 +67,14 @@ pub fn run(arguments: PublishArguments, api: &Api, output: &mut Output) -> Resul
     let topic = api.topic(&arguments.topic)?;
     let progress = progress_bar(length, file.is_none() && stdin().is_terminal())?;
 
-    let format = LineFormat::new(&arguments, file, output.is_json, topic.partitions);
+    let format = LineFormat::new(&arguments, file, output.is_json, api, topic);
     let lines = Lines::new(progress.wrap_read(input), format.is_json());
     let queue = Arc::new(Queue::default());
     let filled = queue.clone();
     // Never joined, since after a failure it may be waiting for input.
-    std::thread::spawn(move || filled.close(read(lines, &format, &filled)));
+    std::thread::spawn(move || filled.close(read(lines, format, &filled)));
 
-    let mut sender = Sender::new(api, &topic.name, arguments.wait, &progress);
+    let mut sender = Sender::new(api, &arguments.topic, arguments.wait, &progress);
     let sent = sender.send_all(&queue);
     progress.finish_and_clear();
     let records = count(sender.published, "record");
@@ -85,7 +85,10 @@ pub fn run(arguments: PublishArguments, api: &Api, output: &mut Output) -> Resul
         repeats = format!(", not counting {}", count(sender.repeats, "repeat"));
     }
     sent.map_err(|error| anyhow!("{error:#}; {records} before it {verb} published{repeats}"))?;
-    output.result(&result, format_args!("Published {records} to topic {:?}{repeats}.", topic.name))
+    output.result(
+        &result,
+        format_args!("Published {records} to topic {:?}{repeats}.", arguments.topic),
+    )
 }
 
 /// Also gives the length, if that is known.
@@ -111,7 +114,7 @@ fn progress_bar(length: Option<u64>, is_typed: bool) -> Result<ProgressBar> {
     Ok(bar.with_style(ProgressStyle::with_template(template)?).with_message("0 records"))
 }
 
-fn read(mut lines: Lines<impl Read>, format: &LineFormat, queue: &Queue) -> Result<()> {
+fn read(mut lines: Lines<impl Read>, mut format: LineFormat, queue: &Queue) -> Result<()> {
     while let Some((number, line)) = lines.next()? {
         let record = format.record(line).map_err(|fault| anyhow!("line {number} {fault}"))?;
         queue.push(number, serde_json::to_vec(&record)?);
