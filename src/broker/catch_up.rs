@@ -15,8 +15,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::registry::Registration;
 use super::{Broker, BrokerPhase, BrokerState};
-use crate::actor::{ASKED_AT_ONCE, Deferred};
-use crate::backend::OutputsUnderWay;
+use crate::actor::{ASKED_AT_ONCE, Deferred, Reply};
+use crate::backend::{OutputsUnderWay, Request, TopicRequest};
 use crate::consumer::{AwaitRedrive, CatchUpOrPark, Consumer, IsRunning, ListOutputs};
 use crate::message::consumer::WhenEnded;
 use crate::message::lifecycle::CaughtUp;
@@ -64,7 +64,12 @@ pub(super) enum Until {
     Quiet,
     /// The work that existed is done, and what follows from it. Others may go on publishing.
     ChainsEnd,
+    /// The same, in a broker that is closing while other processes go on publishing.
+    HandingOver,
 }
+
+/// The end of each partition, by topic.
+pub(super) type TopicEnds = BTreeMap<Name, Vec<u64>>;
 
 impl BrokerState {
     #[inline]
@@ -93,12 +98,14 @@ impl BrokerState {
     }
 
     /// Waits for the consumers that run. It says nothing of those that have ended.
-    pub(super) async fn catch_up(&self, until: Until) -> Result<(), Error> {
+    ///
+    /// For a handover, it gives the ends that their topics had when the last round began.
+    pub(super) async fn catch_up(&self, until: Until) -> Result<TopicEnds, Error> {
         let (activity, mut rounds) = (self.watchers.watch(), 0);
         let mut outputs = BTreeMap::new();
         loop {
             self.outputs_under_way.borrow().iter().for_each(|topics| self.note_outputs(topics));
-            self.round(until).await?;
+            let ends = self.round(until).await?;
             let (has_new_work, has_new_members, topics) = {
                 let Activity { topics, has_new_work, has_new_members } =
                     &mut *activity.borrow_mut();
@@ -109,30 +116,34 @@ impl BrokerState {
             }
             rounds += 1;
             if !has_new_work {
-                return Ok(());
+                return Ok(ends);
             }
             // A chain that is still going after n rounds has published to n topics, unless it loops.
             // A loop has then gone all the way round since the last look.
-            if matches!(until, Until::ChainsEnd) && rounds > topics {
+            if !matches!(until, Until::Quiet) && rounds > topics {
                 let earlier = std::mem::replace(&mut outputs, self.count_outputs().await);
                 let is_active = |(edge, count): &(&Edge, &u64)| {
                     **count != earlier.get(edge).copied().unwrap_or(0)
                 };
                 if !has_cycle(outputs.iter().filter(is_active).map(|(edge, _)| edge)) {
-                    return Ok(());
+                    return Ok(ends);
                 }
                 rounds = 0;
             }
         }
     }
 
-    async fn round(&self, until: Until) -> Result<(), Error> {
+    async fn round(&self, until: Until) -> Result<TopicEnds, Error> {
         self.flush().await;
         let all = self.registry.borrow().consumers();
+        let ends = match until {
+            Until::HandingOver => self.ends_of_topics(&all).await?,
+            Until::Quiet | Until::ChainsEnd => TopicEnds::new(),
+        };
         let catch_up = async |Registration { consumer, .. }: &Registration| {
             let _ = consumer.send(AwaitRedrive { cancel: false }).await;
             let answer = match until {
-                Until::Quiet => consumer.send(CatchUpOrPark).await,
+                Until::Quiet | Until::HandingOver => consumer.send(CatchUpOrPark).await,
                 Until::ChainsEnd => consumer.send(CaughtUp).await,
             };
             match answer.unwrap_or(Err(Error::Closed)) {
@@ -143,7 +154,22 @@ impl BrokerState {
         };
         stream::iter(&all).map(catch_up).buffered(ASKED_AT_ONCE).try_collect::<()>().await?;
         self.flush().await;
-        Ok(())
+        Ok(ends)
+    }
+
+    async fn ends_of_topics(&self, consumers: &[Registration]) -> Result<TopicEnds, Error> {
+        let locate = async |topic: Name| {
+            let (reply, ends) = Reply::channel();
+            let request = Request::Topic(topic.clone(), TopicRequest::Flush(reply));
+            self.backend.borrow_mut().submit(request);
+            match ends.await {
+                Err(error) if error.is_transient() => Err(error),
+                // Any other failure ends the topic's consumers, which then tell of it.
+                ends => Ok((topic, ends.unwrap_or_default())),
+            }
+        };
+        let topics = BTreeSet::from_iter(consumers.iter().map(|it| it.target.origin.clone()));
+        stream::iter(topics).map(locate).buffered(ASKED_AT_ONCE).try_collect().await
     }
 
     /// A consumer that ends hands its partitions to others, who may have answered already.
@@ -163,8 +189,12 @@ impl BrokerState {
         // A shutdown stops consumers that have not caught up, and only it knows what they left.
         match self.phase.get() {
             BrokerPhase::Open => self.check_failed_groups(from_now(LOOK_TIME)).await?,
-            _ if self.capabilities.is_durable => return Err(Error::Closed),
-            _ => return self.when_shut_down().await.map(drop),
+            _ => {
+                let report = self.when_shut_down().await?;
+                // A shutdown does not owe what came after it, but this wait may.
+                let may_owe = self.capabilities.is_durable && !report.backlog.is_empty();
+                return if may_owe { Err(Error::Closed) } else { Ok(()) };
+            }
         }
         self.counters.untold_losses.check()
     }

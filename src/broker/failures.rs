@@ -7,8 +7,6 @@ use tokio::time::{Instant, timeout_at};
 
 use super::BrokerState;
 use super::registry::Registration;
-use crate::actor::Reply;
-use crate::backend::{GroupRequest, Request, TopicRequest};
 use crate::consumer::EndedConsumer;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -71,12 +69,7 @@ impl BrokerState {
 
     /// Whether the group has a member in another process, or nothing left to do.
     async fn is_looked_after(&self, topic: Name, group: Name, ended: &BTreeSet<String>) -> bool {
-        let (reply, described) = Reply::channel();
-        let describe = GroupRequest::Describe { must_exist: true, reply };
-        self.backend
-            .borrow_mut()
-            .submit(Request::Topic(topic, TopicRequest::Group(group, describe)));
-        match described.await {
+        match self.describe_group(topic, group).await {
             Ok(group) => {
                 let gone = group.static_ids.iter().filter(|&id| ended.contains(id)).count();
                 group.members.len() > gone

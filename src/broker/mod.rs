@@ -8,7 +8,9 @@ mod ended;
 mod failures;
 mod faults;
 mod gather;
+mod handover;
 mod inspect;
+mod leftovers;
 mod locks;
 mod orphans;
 mod own_thread;
@@ -28,6 +30,7 @@ use self::catch_up::ActivityWatchers;
 use self::faults::DelayedRequests;
 use self::gather::GatheredPublishes;
 use self::inspect::MOST_SEARCHES;
+use self::leftovers::UsedGroups;
 use self::locks::NamedLocks;
 use self::registry::Registry;
 pub(crate) use self::registry::{
@@ -82,6 +85,8 @@ struct BrokerState {
     counters: Arc<Counters>,
     backend: RefCell<Box<dyn Backend>>,
     registry: RefCell<Registry>,
+    /// Kept only for a back end that outlives the broker.
+    used_groups: RefCell<UsedGroups>,
     capabilities: Capabilities,
     watchers: ActivityWatchers,
     outputs_under_way: RefCell<Vec<Weak<[Name]>>>,
@@ -132,6 +137,9 @@ impl BrokerState {
             }
             self.note_work_in(topic);
         }
+        if self.capabilities.is_durable {
+            self.used_groups.borrow_mut().note(&request);
+        }
         if self.has_had_faults.get() {
             return self.submit_with_faults(request);
         }
@@ -147,6 +155,7 @@ impl Broker {
             capabilities: backend.capabilities(),
             backend: RefCell::new(backend),
             registry: RefCell::default(),
+            used_groups: RefCell::default(),
             watchers: ActivityWatchers::default(),
             outputs_under_way: RefCell::default(),
             topic_locks: NamedLocks::default(),

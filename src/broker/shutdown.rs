@@ -5,11 +5,12 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use actix::prelude::*;
-use futures::future::{OptionFuture, join, join_all};
+use futures::future::{OptionFuture, join, join_all, join3};
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::catch_up::Until;
+use super::handover::Timetable;
 use super::registry::Registration;
 use super::{Broker, BrokerPhase, BrokerState};
 use crate::actor::{ASKED_AT_ONCE, Answer, Deferred, Reply};
@@ -29,35 +30,88 @@ struct ShutdownFinished(Result<ShutdownReport, Error>);
 notices!(ShutdownFinished);
 
 impl BrokerState {
-    async fn shut_down(&self, mut deadline: Instant) -> Result<ShutdownReport, Error> {
+    async fn shut_down(&self, deadline: Instant) -> Result<ShutdownReport, Error> {
         let consumers = self.registry.borrow().consumers();
-        let is_durable = self.capabilities.is_durable;
-        let is_quiet = !is_durable && self.drain(&mut deadline).await;
-        // Consumers that may be at work must all be told at once, to have the same time.
-        let at_once = if is_quiet { ASKED_AT_ONCE } else { usize::MAX };
-        let unsaved = stop_all(&consumers, at_once, deadline).await;
-        let deadline = later(deadline, 2 * GRACE);
-        let flushed = OptionFuture::from((!is_quiet).then(|| timeout_at(deadline, self.flush())));
-        let (failure, _) = join(self.check_failed_groups(deadline), flushed).await;
-        self.enter(BrokerPhase::Sealed);
-        let outboxes = self.registry.borrow().outboxes();
-        let closed = self.backend.borrow_mut().close(deadline);
-        let Leftovers { backlog, publishes } = closed.await;
-
-        failure?;
-        // In memory, what they did not commit is now gone, and includes what they had in hand.
-        let left = if is_durable { unsaved } else { backlog_of(&consumers, &backlog) };
-        if !left.is_empty() {
-            return Err(Error::Unfinished { left });
-        }
+        let Leftovers { backlog, publishes } = match self.capabilities.is_durable {
+            true => self.hand_over(&consumers, deadline).await?,
+            false => self.use_up(&consumers, deadline).await?,
+        };
         if publishes > 0 {
             let reason = "the shutdown's deadline passed with publishes not yet stored".into();
             return Err(Error::Unavailable { reason });
         }
         // The back end has nothing of theirs left and the broker refuses the rest, so this is short.
+        let outboxes = self.registry.borrow().outboxes();
         let _ = timeout(GRACE, join_all(outboxes.iter().map(|outbox| outbox.drained()))).await;
         self.counters.untold_losses.check()?;
         Ok(ShutdownReport { backlog })
+    }
+
+    /// For records that go with the process: the consumers get all the time there is.
+    async fn use_up(
+        &self,
+        consumers: &[Registration],
+        mut deadline: Instant,
+    ) -> Result<Leftovers, Error> {
+        let is_quiet = self.drain(&mut deadline).await;
+        // Consumers that may be at work must all be told at once, to have the same time.
+        let at_once = if is_quiet { ASKED_AT_ONCE } else { usize::MAX };
+        stop_all(consumers, at_once, deadline).await;
+        let deadline = later(deadline, 2 * GRACE);
+        let flushed = OptionFuture::from((!is_quiet).then(|| timeout_at(deadline, self.flush())));
+        let (failure, _) = join(self.check_failed_groups(deadline), flushed).await;
+        let leftovers = self.close(deadline).await;
+
+        failure?;
+        // What they did not commit is now gone, and includes what they had in hand.
+        check_finished(backlog_of(consumers, &leftovers.backlog))?;
+        Ok(leftovers)
+    }
+
+    /// For records that stay. Handlers may publish until their consumers have stopped.
+    async fn hand_over(
+        &self,
+        consumers: &[Registration],
+        deadline: Instant,
+    ) -> Result<Leftovers, Error> {
+        let times = Timetable::until(deadline);
+        let owed = self.catch_up_to_hand_over(consumers, times).await;
+        let unsaved = stop_all(consumers, usize::MAX, times.stopped).await;
+        let deadline = later(deadline, 2 * GRACE);
+        let groups = consumers.iter().map(|it| (it.target.origin.clone(), it.target.group.clone()));
+        let (failure, found, _) = join3(
+            self.check_failed_groups(deadline),
+            self.find_backlog(groups.collect(), deadline),
+            timeout_at(deadline, self.flush()),
+        )
+        .await;
+        let publishes = self.close(deadline).await.publishes;
+
+        failure?;
+        let mut left = backlog_of(consumers, &found.backlog);
+        left.retain(|it| owed.includes(it));
+        // A call that was cancelled counts even if Kafka has not answered, or it was not owed.
+        let listed: HashSet<_> = left.iter().map(place).collect();
+        let unlisted = Vec::from_iter(unsaved.iter().filter(|it| !listed.contains(&place(it))));
+        left.extend(unlisted.into_iter().cloned());
+        check_finished(left)?;
+        // Publishes that are in doubt are the worse news.
+        if publishes == 0 {
+            found.check_complete()?;
+        }
+        Ok(Leftovers { backlog: found.backlog, publishes })
+    }
+
+    async fn close(&self, deadline: Instant) -> Leftovers {
+        self.enter(BrokerPhase::Sealed);
+        let closed = self.backend.borrow_mut().close(deadline);
+        closed.await
+    }
+
+    /// Comes before any wait, since a batch that lingers may be what a publish is waiting for.
+    pub(super) fn announce_closing(&self, deadline: Instant) {
+        let closing = Closing { deadline };
+        self.registry.borrow().consumers().iter().for_each(|it| it.consumer.do_send(closing));
     }
 
     pub(super) fn when_shut_down(&self) -> Answer<ShutdownReport> {
@@ -76,11 +130,9 @@ impl BrokerState {
     /// Lets the consumers handle what would be lost with the memory, and then takes no more
     /// publishes. `true` if all that falls due in time is handled.
     async fn drain(&self, deadline: &mut Instant) -> bool {
-        let closing = Closing { deadline: *deadline };
-        // Before any wait, since a batch that lingers may be what a publish is waiting for.
-        self.registry.borrow().consumers().iter().for_each(|it| it.consumer.do_send(closing));
+        self.announce_closing(*deadline);
         let caught_up = timeout_at(*deadline, self.catch_up(Until::Quiet)).await;
-        let is_quiet = caught_up == Ok(Ok(()));
+        let is_quiet = matches!(caught_up, Ok(Ok(_)));
         if !is_quiet {
             // If the thread was held past the deadline, the grace still has to be given.
             *deadline = Instant::now().max(*deadline);
@@ -107,6 +159,14 @@ async fn stop_all(consumers: &[Registration], at_once: usize, deadline: Instant)
         _ => None,
     });
     unfinished.flatten().collect()
+}
+
+fn check_finished(left: Vec<Backlog>) -> Result<(), Error> {
+    if left.is_empty() { Ok(()) } else { Err(Error::Unfinished { left }) }
+}
+
+fn place(left: &Backlog) -> (&str, &str, u32) {
+    (&left.topic, &left.group, left.partition)
 }
 
 /// The part of `backlog` that belongs to the groups of these consumers.

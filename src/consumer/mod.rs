@@ -38,9 +38,7 @@ use futures::future::LocalBoxFuture;
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::closing::CatchUpOrPark;
-#[cfg(feature = "web")]
-pub(crate) use self::control::Snapshot;
-pub(crate) use self::control::{IsRunning, ListOutputs};
+pub(crate) use self::control::{IsRunning, ListOutputs, Snapshot};
 use self::faulty_lease::FaultyLease;
 use self::handler::CallHandler;
 use self::redrive::Redriving;

@@ -64,16 +64,22 @@ impl Stop {
 /// The broker goes on accepting publishes, since handlers make them, until its producers have
 /// flushed and its consumers have caught up. Then it refuses them, stops the consumers and joins
 /// its threads. It cuts a [linger](crate::ConsumerBuilder::linger) short, and waits for delayed
-/// records that fall due by the deadline. On Kafka, where the records stay, it waits only for
-/// running handlers and for publishes.
+/// records that fall due by the deadline.
+///
+/// On Kafka it waits in the same way for the records that were there when it was sent, and for what
+/// follows from them. But it keeps the last half of the time, up to 35 s, for the consumers to finish
+/// their calls, commit and leave their groups; and more, if their calls are slow. What they leave
+/// stays in Kafka. To leave a backlog to the next process with no wait and no error, send each
+/// consumer a [`Stop`] first.
 ///
 /// It stops in any case, and its reply says whether anything was left undone:
 ///
 /// | What is left | The error |
 /// |---|---|
 /// | the work of a consumer that failed, which no other member has taken over | that consumer's |
-/// | records that a running consumer could not handle by the deadline | [`Error::Unfinished`] |
+/// | records that a running consumer could not handle in time | [`Error::Unfinished`] |
 /// | records that were never stored, and whose publisher never heard of it | [`Error::Unavailable`] |
+/// | it is not known, since Kafka does not answer | [`Error::Unavailable`] |
 #[derive(Debug, Clone)]
 pub struct Shutdown {
     pub(crate) within: Duration,

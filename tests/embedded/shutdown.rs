@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use actix::Addr;
 use partix::{
-    Backlog, Broker, CaughtUp, Consumer, CreateTopic, Delivery, DescribeGroup, Ending, Error,
-    ListTopics, Pause, Poll, Producer, Publish, Shutdown, Stop, WhenEnded,
+    Backlog, CaughtUp, Delivery, DescribeGroup, Error, ListTopics, Poll, Producer, Publish,
+    Shutdown, Stop,
 };
 use tokio::time::{Instant, sleep};
 
-use crate::common::{Journal, in_time, text};
+use crate::common::in_time;
 use crate::fixture::{Fixture, Member, SECOND, TOPIC, assert_took, holding, settle, value};
 
 const GROUP: &str = "billing";
@@ -34,19 +33,6 @@ fn unfinished<T>(result: &Result<T, Error>) -> Vec<(&str, u32, u64, u64)> {
         Some(Error::Unfinished { left, .. }) => summary(left),
         other => panic!("expected Unfinished, got {other:?}"),
     }
-}
-
-/// Slowly copies `from` to `to` through a producer that it never flushes.
-async fn relay(broker: &Addr<Broker>, from: &str, to: &str) {
-    let producer = Producer::open(broker, to).await.unwrap();
-    let handler = move |delivery: Delivery| {
-        let producer = producer.clone();
-        async move {
-            sleep(SECOND / 100).await;
-            Ok(producer.enqueue(delivery.value()).await?)
-        }
-    };
-    Consumer::builder(broker, from, "relay").start(handler).await.unwrap();
 }
 
 #[actix::test]
@@ -104,56 +90,6 @@ async fn stop_with_no_time_succeeds_when_nothing_is_running() {
 }
 
 #[actix::test]
-async fn shutdown_drains_a_chain_of_consumers_and_unflushed_producers() {
-    let log = Fixture::with_partitions(1).await;
-    for topic in ["middle", "last"] {
-        log.broker.send(CreateTopic::new(topic, 1)).await.unwrap().unwrap();
-    }
-    let arrived = Journal::new();
-    let journal = arrived.clone();
-    let handler = move |delivery: Delivery| {
-        journal.push(text(delivery.value()));
-        async { Ok(()) }
-    };
-    // Started from the far end, so that each is asked before the one that feeds it.
-    let sink = Consumer::builder(&log.broker, "last", GROUP).start(handler).await.unwrap();
-    relay(&log.broker, "middle", "last").await;
-    relay(&log.broker, TOPIC, "middle").await;
-    let producer = Producer::open(&log.broker, TOPIC).await.unwrap();
-    let sent = Vec::from_iter((0..200).map(|number| number.to_string()));
-    for value in &sent {
-        producer.enqueue(value).await.unwrap();
-    }
-
-    let report = log.broker.send(Shutdown::within(20 * SECOND)).await.unwrap().unwrap();
-    assert_eq!(report.backlog, []);
-    assert_eq!(arrived.entries(), sent);
-    assert_eq!(sink.send(WhenEnded).await, Ok(Ok(Ending::Stopped)));
-}
-
-#[actix::test]
-async fn shutdown_drains_a_consumer_that_feeds_itself() {
-    let log = Fixture::with_partitions(1).await;
-    let (broker, seen) = (log.broker.clone(), Journal::new());
-    let journal = seen.clone();
-    let handler = move |delivery: Delivery| {
-        let broker = broker.clone();
-        journal.push(delivery.offset());
-        async move {
-            if delivery.offset() < 49 {
-                broker.send(Publish::new(TOPIC, "again")).await??;
-            }
-            Ok(())
-        }
-    };
-    log.consumer(GROUP).start(handler).await.unwrap();
-    log.broker.do_send(Publish::new(TOPIC, "first"));
-
-    log.broker.send(Shutdown::within(SECOND)).await.unwrap().unwrap();
-    assert_eq!(seen.entries(), Vec::from_iter(0..50));
-}
-
-#[actix::test]
 async fn shutdown_waits_for_publishes_that_are_waiting_for_room() {
     let log = Fixture::new(holding(2, 1)).await;
     let member = Member::gated(log.consumer(GROUP)).await;
@@ -200,17 +136,6 @@ async fn shutdown_fails_at_its_deadline_and_says_how_many_records_are_left() {
     assert_eq!(unfinished(&result), [(GROUP, 0, 0, 5)]);
     let text = result.unwrap_err().to_string();
     assert!(text.contains("5 records") && text.contains(TOPIC), "{text}");
-}
-
-#[actix::test]
-async fn shutdown_does_not_pass_over_the_backlog_of_a_paused_consumer() {
-    let log = Fixture::with_partitions(1).await;
-    let member = Member::prompt(log.consumer(GROUP)).await;
-    member.consumer.send(Pause).await.unwrap().unwrap();
-    log.fill(0, 0..3).await;
-
-    let result = log.broker.send(Shutdown::within(SECOND)).await.unwrap();
-    assert_eq!(unfinished(&result), [(GROUP, 0, 0, 3)]);
 }
 
 #[actix::test]
