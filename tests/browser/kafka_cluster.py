@@ -56,6 +56,23 @@ class Cluster(AppTest):
         self.until_refreshed()
         self.page.until_texts("#tail-status > *", ["following", "12 received"])
 
+    def test_a_topics_size_is_disk_and_is_never_called_full(self) -> None:
+        capped = f"{self.prefix}-prices"
+        self.app.create(self.topic)
+        self.app.create(capped, budget=64 << 20, drop_oldest=True)
+        self.app.publish(self.topic, ["v" * (100 << 10)])
+        self.visit(f"?filter={self.prefix}")
+        self.page.until_texts("#topics td.size", ["100 KiB on disk", "0 B of 64 MiB on disk"])
+
+        self.go(self.topic_place)
+        self.page.until_texts("#size > *", ["Disk for one copy", "100 KiB"])
+        self.page.until_texts("#held b", ["up to 1"])
+        self.photograph("disk")
+        self.go(f"topics/{capped}")
+        self.page.until_text("#size", "Disk for one copy, of 64 MiB")
+        self.assertIn("drops the oldest past 64 MiB", self.page.text("main"))
+        self.assertNotRegex(self.page.text("main"), "(?i)memory|full")
+
     def test_a_stuck_consumer_in_another_process_is_never_called_working(self) -> None:
         elsewhere = App(BACKEND)
         self.addCleanup(elsewhere.close)

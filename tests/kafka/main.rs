@@ -7,11 +7,13 @@ mod common;
 #[path = "../conformance/suite/mod.rs"]
 mod suite;
 
+mod added_partitions;
 mod alone;
 mod certificates;
 mod changes;
 mod command;
 mod differences;
+mod disk;
 mod footprint;
 mod foreign_records;
 mod format_one;
@@ -25,6 +27,7 @@ mod proxy;
 mod races;
 mod repeats;
 mod serving;
+mod shutdown;
 mod sizes;
 mod strict;
 mod support;

@@ -14,7 +14,7 @@ use crate::api::{Api, Route, in_doubt};
 use crate::confirm::Confirmation;
 use crate::output::Column::{Number, Text};
 use crate::output::{Output, Table, count, or_dash};
-use crate::values;
+use crate::{logging, values};
 
 #[derive(clap::Args)]
 pub struct TopicsArguments {
@@ -94,11 +94,12 @@ fn list(api: &Api, output: &mut Output) -> Result<()> {
 }
 
 fn print_summaries(topics: &[Topic], output: &mut Output) -> Result<()> {
+    let is_on_disk = topics.iter().any(|topic| topic.storage.as_deref() == Some("disk"));
     let mut table = Table::new([
         Text("TOPIC"),
         Number("PARTITIONS"),
         Number("RECORDS"),
-        Number("SIZE"),
+        Number(if is_on_disk { "SIZE ON DISK" } else { "SIZE" }),
         Text("SETTINGS"),
     ]);
     for topic in topics {
@@ -110,7 +111,12 @@ fn print_summaries(topics: &[Topic], output: &mut Output) -> Result<()> {
             settings(topic),
         ]);
     }
-    output.table(&mut table)
+    output.table(&mut table)?;
+    if let Some(why) = topics.iter().find_map(|topic| topic.why_no_bytes.as_ref()) {
+        output.flush()?;
+        logging::warn(why);
+    }
+    Ok(())
 }
 
 fn settings(topic: &Topic) -> String {

@@ -128,18 +128,31 @@ pub(super) fn topic(info: &TopicInfo) -> Value {
         .partitions
         .iter()
         .map(|it| json!({ "partition": it.partition, "earliest": it.earliest, "end": it.end }));
-    json!({
+    let object = json!({
         "name": info.name,
         "partitions": info.partitions.len(),
         "offsets": offsets.collect::<Value>(),
-        "bytes": info.bytes,
-        "budget": info.budget,
         "log": bookmark::log(info.incarnation),
         "drop_oldest": info.drop_oldest,
         "max_age_ms": info.max_age.map(|age| u64::try_from(age.as_millis()).unwrap_or(u64::MAX)),
         "compact": info.is_compacted,
         "replication": info.replication,
-    })
+    });
+    with_size(object, info)
+}
+
+pub(super) fn with_size(mut object: Value, info: &TopicInfo) -> Value {
+    const WHY: &str = "Kafka did not give the size, which takes the Describe right on the cluster";
+    object["storage"] = if is_on_disk(info) { "disk" } else { "memory" }.into();
+    object["bytes"] = info.bytes.into();
+    object["why_no_bytes"] = info.bytes.is_none().then_some(WHY).into();
+    object["budget"] = info.budget.into();
+    object
+}
+
+/// Only Kafka keeps copies.
+pub(super) fn is_on_disk(info: &TopicInfo) -> bool {
+    info.replication.is_some()
 }
 
 pub(super) fn cursor(it: &CursorInfo) -> Value {

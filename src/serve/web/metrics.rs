@@ -8,11 +8,12 @@ use actix_web::HttpResponse;
 use actix_web::web::Data;
 
 use super::Web;
+use super::json::is_on_disk;
 use super::refusal::RouteResult;
 use super::survey::BACKEND_TIME;
 use super::watch::Stored;
 use crate::broker::ConsumerSurvey;
-use crate::model::report::{BrokerInfo, ConsumerInfo};
+use crate::model::report::{BrokerInfo, ConsumerInfo, TopicInfo};
 
 pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     let survey = web.shared.surveyor.survey(&web.broker, BACKEND_TIME).await?;
@@ -47,21 +48,29 @@ pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
 }
 
 fn topics(page: &mut MetricsPage, Stored { topics, .. }: &Stored) {
-    let (mut published, mut held, mut bytes, mut budgets) = (vec![], vec![], vec![], vec![]);
+    let (mut published, mut held) = (vec![], vec![]);
     for topic in topics {
         for it in &topic.partitions {
             let labels = labels([("topic", &topic.name), ("partition", &it.partition.to_string())]);
             published.push((labels.clone(), it.end as f64));
             held.push((labels, it.end.saturating_sub(it.earliest) as f64));
         }
-        let sample = |value: usize| (labels([("topic", &topic.name)]), value as f64);
-        bytes.extend(topic.bytes.map(sample));
-        budgets.extend(topic.budget.map(sample));
     }
     page.add("published_records_total", "Records appended: the end offset.", published);
     page.add("held_records", "Offsets that can still be read.", held);
-    page.add("topic_bytes", "Memory that an embedded topic takes.", bytes);
-    page.add("topic_budget_bytes", "Memory that an embedded topic may take.", budgets);
+
+    // Disk has names of its own, so that no sum or alert takes it for this process's memory.
+    let (on_disk, in_memory): (Vec<_>, Vec<_>) = topics.iter().partition(|it| is_on_disk(it));
+    let mut add = |name, help, topics: &[&TopicInfo], size: fn(&TopicInfo) -> Option<usize>| {
+        let sample = |it: &&TopicInfo| Some((labels([("topic", &it.name)]), size(it)? as f64));
+        page.add(name, help, topics.iter().filter_map(sample));
+    };
+    add("topic_bytes", "Memory that an embedded topic takes.", &in_memory, |it| it.bytes);
+    add("topic_budget_bytes", "Memory that an embedded topic may take.", &in_memory, |it| {
+        it.budget
+    });
+    add("topic_disk_bytes", "Disk that one copy of a Kafka topic takes.", &on_disk, |it| it.bytes);
+    add("topic_disk_budget_bytes", "Past this, Kafka drops its oldest.", &on_disk, |it| it.budget);
 }
 
 fn groups(page: &mut MetricsPage, Stored { groups, .. }: &Stored) {

@@ -148,15 +148,14 @@ impl<'a> GroupRow<'a> {
 }
 
 fn topic(info: &TopicInfo) -> Value {
-    json!({
+    let row = json!({
         "name": info.name,
         "log": bookmark::log(info.incarnation),
         "partitions": info.partitions.len(),
         "records": info.partitions.iter().map(|it| it.end.saturating_sub(it.earliest)).sum::<u64>(),
         "end": info.partitions.iter().map(|it| it.end).sum::<u64>(),
-        "bytes": info.bytes,
-        "budget": info.budget,
-    })
+    });
+    json::with_size(row, info)
 }
 
 fn failure(failure: &Failure) -> Value {

@@ -45,10 +45,12 @@ async fn topics_are_listed_and_described() {
     site.publish(&topic, 1, &["a", "b", "c"]).await;
 
     let listed = rows(&site.run(&["topics"]).await.success());
-    assert_eq!(listed[0], "TOPIC PARTITIONS RECORDS SIZE SETTINGS");
     assert!(listed.iter().any(|row| row.starts_with(&format!("{topic} 2 3 "))), "{listed:?}");
     let objects = site.json(&["topics"]).await;
     let object = objects.iter().find(|object| object["name"] == topic).unwrap();
+    let size = if object["storage"] == "disk" { "SIZE ON DISK" } else { "SIZE" };
+    assert_eq!(listed[0], format!("TOPIC PARTITIONS RECORDS {size} SETTINGS"));
+    assert!(object["bytes"].as_u64() > Some(0), "{object}");
     assert_eq!(object["offsets"][1], json!({ "partition": 1, "earliest": 0, "end": 3 }));
 
     let described = rows(&site.run(&["topics", "describe", &topic]).await.success());

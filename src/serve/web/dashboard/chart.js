@@ -1,7 +1,7 @@
 // Small pictures of figures.
 
 import { element } from "./dom.js";
-import { count } from "./format.js";
+import { count, isOnDisk } from "./format.js";
 
 export const SPAN_MS = 60_000;
 // Samples further apart than this are not joined, since what lay between them is not known.
@@ -45,4 +45,8 @@ export function meter(part, whole, tone = "accent") {
   return element("div.meter", filled);
 }
 
-export const memoryMeter = ({ bytes, budget }) => meter(bytes, budget, bytes > 0.9 * budget ? "warn" : "accent");
+// Kafka is never full, and a topic with a budget stays near it, so only memory is warned of.
+export function sizeMeter(topic) {
+  const isNearlyFull = !isOnDisk(topic) && topic.bytes > 0.9 * topic.budget;
+  return meter(topic.bytes, topic.budget, isNearlyFull ? "warn" : "accent");
+}

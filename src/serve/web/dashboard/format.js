@@ -6,6 +6,7 @@ const SPANS = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000]];
 export const sum = (items, value) => items.reduce((total, item, place) => total + value(item, place), 0);
 export const count = (number) => NUMBERS.format(Math.round(number));
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const isOnDisk = (topic) => topic.storage === "disk";
 export const recordId = ({ partition, offset }) => `p${partition}:${offset}`;
 
 // The server's messages are clauses, with no capital and no full stop.
@@ -13,7 +14,7 @@ export const sentence = (clause) =>
   clause.charAt(0).toUpperCase() + clause.slice(1) + (/[.?!]$/.test(clause) ? "" : ".");
 
 // Offsets count records exactly, unless compaction or Kafka's transactions have left holes in them.
-export const upTo = (topic) => (topic.compact || topic.bytes === null ? "up to " : "");
+export const upTo = (topic) => (topic.compact || isOnDisk(topic) ? "up to " : "");
 
 export function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));

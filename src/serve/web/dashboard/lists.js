@@ -1,8 +1,8 @@
 // The lists of groups and of topics. Only their first rows are drawn, so thousands cost little.
 
-import { chart, memoryMeter } from "./chart.js";
+import { chart, sizeMeter } from "./chart.js";
 import { badge, button, element, link, patch, table } from "./dom.js";
-import { count, plural, sentence, size } from "./format.js";
+import { count, isOnDisk, plural, sentence, size } from "./format.js";
 import { historyOf, keyOf, rateOf } from "./survey.js";
 import { groupUrl, topicUrl } from "./urls.js";
 
@@ -88,21 +88,26 @@ export function groupList(firstRows) {
   ]);
 }
 
+function sizeOf(topic) {
+  if (topic.bytes === null) {
+    return [element("span.muted", "unknown"), element("div.muted.small", sentence(topic.why_no_bytes))];
+  }
+  const hasBudget = topic.budget !== null;
+  const rest = `${hasBudget ? ` of ${size(topic.budget)}` : ""}${isOnDisk(topic) ? " on disk" : " in memory"}`;
+  return [size(topic.bytes), element("span.muted", rest), hasBudget && sizeMeter(topic)];
+}
+
 export function topicList(firstRows) {
   const columns = {
     name: "Topic",
-    memory: "Memory",
+    size: "Size",
     "held.number": "Records held",
     "rate.number": "Records / s",
     trend: "Rate, last minute",
   };
-  const memory = (topic) =>
-    topic.bytes === null || topic.budget === null
-      ? element("span.muted", "kept by the back end")
-      : [size(topic.bytes), element("span.muted", ` of ${size(topic.budget)}`), memoryMeter(topic)];
   return list("topics", columns, firstRows, (topic, now) => [
     [link(topicUrl(topic.name), topic.name), element("div.muted.small", plural(topic.partitions, "partition"))],
-    memory(topic),
+    sizeOf(topic),
     count(topic.records),
     rateText(topic),
     chart("Records a second", historyOf(topic).rates, now),

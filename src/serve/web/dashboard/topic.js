@@ -1,9 +1,9 @@
 // A topic's page: its figures, partitions and groups, above its records.
 
 import { read, topicPath } from "./api.js";
-import { chart, memoryMeter } from "./chart.js";
+import { chart, sizeMeter } from "./chart.js";
 import { button, element, link, patch, section, table, tile } from "./dom.js";
-import { count, duration, plural, size, sum, upTo } from "./format.js";
+import { count, duration, isOnDisk, plural, sentence, size, sum, upTo } from "./format.js";
 import { groupList, rateText } from "./lists.js";
 import { watch } from "./liveness.js";
 import { askToPublish } from "./publish.js";
@@ -20,20 +20,27 @@ const REPLACED =
 function retention(topic) {
   const rules = [
     topic.max_age_ms !== null && `kept for ${duration(topic.max_age_ms)}`,
-    topic.drop_oldest && "drops the oldest when full",
+    topic.drop_oldest && (isOnDisk(topic) ? `drops the oldest past ${size(topic.budget)}` : "drops the oldest when full"),
     topic.compact && "compacted",
     topic.replication > 1 && `${topic.replication} copies`,
   ];
   return [plural(topic.partitions, "partition"), ...rules.filter(Boolean)].join(" · ");
 }
 
+function sizeTile(topic) {
+  const label = isOnDisk(topic) ? "Disk for one copy" : "Memory";
+  const note = (text) => element("span.muted.small", text);
+  if (topic.bytes === null) return tile("#size", label, "unknown", note(sentence(topic.why_no_bytes)));
+  if (topic.budget === null) return tile("#size", label, size(topic.bytes));
+  return tile("#size", `${label}, of ${size(topic.budget)}`, size(topic.bytes), sizeMeter(topic));
+}
+
 function figures(topic, now) {
   const held = sum(topic.offsets, (it) => it.end - it.earliest);
   const gone = element("span.muted.small", `${count(sum(topic.offsets, (it) => it.earliest))} evicted so far`);
-  const hasMemory = topic.bytes !== null && topic.budget !== null;
   return [
     tile("#held", "Records held", `${held > 0 ? upTo(topic) : ""}${count(held)}`, gone),
-    hasMemory && tile("#memory", `Memory, of ${size(topic.budget)}`, size(topic.bytes), memoryMeter(topic)),
+    sizeTile(topic),
     tile("#rate.wide", "Records / s", rateText(topic), chart("Records a second", historyOf(topic).rates, now)),
   ];
 }
