@@ -17,7 +17,7 @@ use super::limits::{Limits, within_size};
 use super::partitioner::Partitioner;
 use super::position::MessageId;
 use super::time::{Millis, to_millis};
-use super::trace::{TRACE_HEADER, TraceParent};
+use super::trace::{STATE_HEADER, TRACE_HEADER, Trace};
 
 /// All that a publisher can say about a record besides its value.
 #[derive(Clone, Default)]
@@ -33,6 +33,7 @@ struct RareOptions {
     headers: Vec<u8>,
     timestamp: Option<Millis>,
     is_trace_inherited: bool,
+    is_state_inherited: bool,
 }
 
 impl RareOptions {
@@ -62,6 +63,12 @@ impl RecordOptions {
 
     pub fn add_header(&mut self, name: &str, value: &[u8]) {
         let rare = self.rare.get_or_insert_default();
+        // An inherited state belongs to the inherited parent, and goes with it.
+        if matches!(name, TRACE_HEADER | STATE_HEADER)
+            && std::mem::take(&mut rare.is_state_inherited)
+        {
+            rare.make_way_for(STATE_HEADER, value);
+        }
         if name == TRACE_HEADER && std::mem::take(&mut rare.is_trace_inherited) {
             rare.make_way_for(name, value);
         }
@@ -79,12 +86,12 @@ impl RecordOptions {
     /// Joins the trace of the running code, unless it has or gets a `traceparent` of its own.
     #[inline]
     pub fn inherit_trace(&mut self) {
-        if let Some(trace) = TraceParent::current()
-            && let rare = self.rare.get_or_insert_default()
-            && headers::last(&rare.headers, TRACE_HEADER).is_none()
-        {
-            headers::push(&mut rare.headers, TRACE_HEADER, Some(trace.as_str().as_bytes()));
+        let Some(trace) = Trace::current() else { return };
+        let rare = self.rare.get_or_insert_default();
+        for (name, value) in trace.headers_for(&rare.headers) {
+            headers::push(&mut rare.headers, name, Some(value));
             rare.is_trace_inherited = true;
+            rare.is_state_inherited = name == STATE_HEADER;
         }
     }
 
@@ -127,11 +134,7 @@ impl PendingRecord {
     pub fn new(parts: RecordParts<'_>, partition: Option<u32>) -> Self {
         let RecordParts { headers, timestamp, .. } = parts;
         let rare = (!headers.is_empty() || timestamp.is_some()).then(|| {
-            Box::new(RareOptions {
-                headers: headers.to_vec(),
-                timestamp,
-                is_trace_inherited: false,
-            })
+            Box::new(RareOptions { headers: headers.to_vec(), timestamp, ..RareOptions::default() })
         });
         let options = RecordOptions { key: parts.key.map(owned_key), partition, rare };
         Self { value: parts.value.map(<[u8]>::to_vec), options }
@@ -157,8 +160,10 @@ pub(crate) struct PendingBatch {
     chosen: Vec<Option<u32>>,
     /// The partition of the records that chose none.
     pub partition: Option<u32>,
-    /// The partition count that a producer chose by.
+    /// The partition count that a producer chose by. In a topic that has another, the records are
+    /// placed anew, but for those at the `pinned` slots, which named their partition.
     routed_among: Option<u32>,
+    pinned: Vec<Range<usize>>,
     /// Whether any record is more than a value, and the longest value. They spare most batches a
     /// check of each record.
     has_options: bool,
@@ -197,6 +202,17 @@ impl PendingBatch {
 
     pub fn routed(chunk: Chunk, partition: u32, among: u32) -> Self {
         Self { chunk, partition: Some(partition), routed_among: Some(among), ..Self::default() }
+    }
+
+    /// `pinned` is in order.
+    pub fn pinning(self, pinned: Vec<Range<usize>>) -> Self {
+        Self { pinned, ..self }
+    }
+
+    /// The highest partition that it names.
+    #[cfg(feature = "kafka")]
+    pub fn last_partition(&self) -> Option<u32> {
+        self.chosen.iter().copied().max().flatten().max(self.partition)
     }
 
     /// For the records of many callers: one that reuses an idempotency key is refused alone, which
@@ -252,15 +268,17 @@ impl PendingBatch {
 
     pub fn route(&self, topic: &str, partitioner: &mut Partitioner) -> Result<Route, Error> {
         let partitions = partitioner.partitions();
-        if self.routed_among.is_some_and(|among| among != partitions) {
-            let reason = format!("topic {topic:?} has another partition count now; open a new one");
-            return Err(Error::invalid("producer", reason));
-        }
-        if self.chosen.is_empty() && (self.partition.is_some() || partitions == 1) {
+        let is_outdated = self.routed_among.is_some_and(|among| among != partitions);
+        if self.chosen.is_empty() && !is_outdated && (self.partition.is_some() || partitions == 1) {
             return partitioner.choose(topic, self.partition, None).map(Route::Whole);
         }
+        let is_pinned = |slot| {
+            let next = self.pinned.get(self.pinned.partition_point(|it| it.end <= slot));
+            next.is_some_and(|it| it.contains(&slot))
+        };
         let mut choose = |(slot, parts): (usize, RecordParts<'_>)| {
-            let explicit = self.chosen.get(slot).copied().flatten().or(self.partition);
+            let shared = self.partition.filter(|_| !is_outdated || is_pinned(slot));
+            let explicit = self.chosen.get(slot).copied().flatten().or(shared);
             partitioner.choose(topic, explicit, parts.routing_key())
         };
         if self.chunk.len() == 1 {

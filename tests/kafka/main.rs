@@ -7,6 +7,7 @@ mod common;
 #[path = "../conformance/suite/mod.rs"]
 mod suite;
 
+mod added_partitions;
 mod afterwards;
 mod alone;
 mod certificates;
@@ -15,6 +16,7 @@ mod command;
 mod connections;
 mod defaults;
 mod differences;
+mod disk;
 mod fetches;
 mod footprint;
 mod foreign_records;
@@ -32,11 +34,12 @@ mod races;
 mod repeats;
 mod serving;
 mod shared_keys;
+mod shutdown;
 mod sizes;
 mod strict;
 mod support;
-mod tokens;
 mod tables;
+mod tokens;
 mod transactions;
 
 mod backend {
