@@ -176,6 +176,7 @@ impl BrokerState {
             capabilities: self.capabilities,
             origin_deleted: Fence::default(),
             has_stored: Arc::default(),
+            origin_incarnation: Arc::default(),
         };
         let topic_deleted = dead_letters.origin_deleted.clone();
         let has_stored_letters = dead_letters.has_stored.clone();

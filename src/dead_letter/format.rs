@@ -17,6 +17,8 @@ const ATTEMPTS: &str = "partix.attempts";
 const ERROR: &str = "partix.error";
 /// Only on a letter that is cut. It has the size of the original's value.
 const CUT: &str = "partix.cut";
+/// Only where letters can outlive their topic unnoticed. It has that topic's incarnation, in hex.
+const TOPIC_ID: &str = "partix.topic-id";
 
 /// A letter that is cut keeps this much of its value, to show what it was.
 const CUT_VALUE_BYTES: usize = 1024;
@@ -45,6 +47,7 @@ pub struct DeadLetter<'a> {
     /// Whether the record did not fit the dead-letter topic, so that this is only a part of it.
     /// The whole is at `origin`, where a redrive reads it.
     pub is_cut: bool,
+    pub(crate) incarnation: Option<u64>,
 }
 
 /// How much of its record a letter holds.
@@ -83,6 +86,7 @@ impl<'a> DeadLetter<'a> {
             attempts: number(text(ATTEMPTS))?,
             error: text(ERROR)?,
             is_cut: record.header(CUT).is_some(),
+            incarnation: text(TOPIC_ID).and_then(|id| u64::from_str_radix(id, 16).ok()),
         })
     }
 
@@ -113,6 +117,7 @@ impl<'a> DeadLetter<'a> {
             (ATTEMPTS, Some(self.attempts.to_string())),
             (ERROR, Some(self.error.chars().take(error_chars).collect())),
             (CUT, (extent != Extent::Whole).then(|| size.to_string())),
+            (TOPIC_ID, self.incarnation.map(|id| format!("{id:x}"))),
         ];
         let own = headers::iter(kept.headers);
         let own = own.filter(|(name, _)| added.iter().all(|(ours, _)| ours != name));

@@ -58,6 +58,13 @@ impl DeadLetterWriter {
         }
         for record in records.iter().filter(|record| record.offset() < end) {
             let Some(letter) = self.letters.target.own_letter(record) else { continue };
+            if letter.incarnation.is_some() && letter.incarnation != self.incarnation().await? {
+                if record.offset() == offset {
+                    return Err(of_an_earlier_topic(letter, record));
+                }
+                next = record.offset();
+                break;
+            }
             let alone =
                 |parts| Run::new(Arc::new(Chunk::of(std::iter::once(parts))), record.offset());
             if !letter.is_cut {
@@ -94,6 +101,16 @@ impl DeadLetterWriter {
         }
         Ok(found.map(|original| letter.attach_to(&original, Extent::Whole)))
     }
+}
+
+fn of_an_earlier_topic(letter: DeadLetter<'_>, record: &Record) -> Error {
+    let reason = format!(
+        "{} came from another topic that was named {:?}, and would be new to this one's handler; \
+         purge the letters of that time, or publish them anew",
+        record.id(),
+        letter.topic
+    );
+    Error::invalid("dead letter", reason)
 }
 
 struct RedriveLease {

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use tokio::sync::OnceCell;
+
 use super::DeadLetters;
 use super::format::{ADDED_BYTES, DeadLetter, Extent};
 use crate::backend::{Capabilities, GroupRequest, Request, TopicRequest};
@@ -22,6 +24,7 @@ pub(crate) struct DeadLetterWriter {
     /// since the letters and the cursor may belong to a new topic of that name.
     pub origin_deleted: Fence,
     pub has_stored: Arc<AtomicBool>,
+    pub origin_incarnation: Arc<OnceCell<u64>>,
 }
 
 #[derive(Clone, Copy)]
@@ -63,8 +66,22 @@ impl DeadLetterWriter {
             self.check_topic().await?;
         }
         self.has_stored.store(true, Ordering::Relaxed);
-        let letter = DeadLetter { topic, group, origin, attempts, error, is_cut: false };
+        let incarnation = self.incarnation().await?;
+        let letter =
+            DeadLetter { topic, group, origin, attempts, error, is_cut: false, incarnation };
         Ok((target.topic.clone(), letter.attach_to(record, extent)))
+    }
+
+    /// That of the topic that the consumer reads, where others can delete it and leave its letters.
+    pub(super) async fn incarnation(&self) -> Result<Option<u64>, Error> {
+        if !self.capabilities.is_durable {
+            return Ok(None);
+        }
+        let DeadLetters { client, target } = &self.letters;
+        let ask = async || {
+            client.ask_topic(&target.origin, TopicRequest::Describe).await.map(|it| it.incarnation)
+        };
+        Ok(Some(*self.origin_incarnation.get_or_try_init(ask).await?).filter(|&id| id != 0))
     }
 
     /// The topic of the letters, and the group that is their cursor.

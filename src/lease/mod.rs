@@ -145,9 +145,6 @@ pub(crate) enum Fetched {
     Record(Record),
     /// The offset asked for is outside these bounds.
     OutOfRange(Bounds),
-    /// The log was cut back to this offset, below the lease's start. Newer records may lie between.
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
-    Truncated(u64),
     /// The lease has given all that it was to give.
     End,
 }

@@ -63,3 +63,22 @@ async fn processes_that_consume_for_one_group_at_once_get_each_record_once() -> 
     assert_eq!(got, all);
     Ok(())
 }
+
+#[actix::test]
+async fn letters_of_a_topic_that_another_tool_has_replaced_do_not_reach_the_new_ones_handler()
+-> Result<(), Error> {
+    let ((broker, topic), group) = (topic(1).await, unique("group"));
+    let (old, _) = record(Consumer::builder(&broker, &topic, &group)).await?;
+    broker.send(Publish::new(&topic, "bad, and old")).await??;
+    caught_up(&old).await?;
+    old.send(Stop::within(PATIENCE)).await??;
+    Other::at(servers()).delete(&topic).await;
+    broker.send(partix::CreateTopic::new(&topic, 1)).await??;
+
+    let (_new, seen) = record(Consumer::builder(&broker, &topic, &group)).await?;
+    let refused = broker.send(partix::Redrive::new(&topic, &group)).await?.unwrap_err();
+    assert!(refused.to_string().contains("p0:0 came from another topic"), "{refused}");
+    assert_eq!(broker.send(partix::PurgeDeadLetters::new(&topic, &group)).await??, 1);
+    assert!(seen.entries().is_empty());
+    Ok(())
+}

@@ -48,7 +48,6 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
                 self.shared.refusals.borrow_mut().extend(more)
             }
             Poll::Ready(Ok(Fetched::OutOfRange(bounds))) => self.on_out_of_range(bounds),
-            Poll::Ready(Ok(Fetched::Truncated(_))) => {}
             Poll::Ready(Ok(Fetched::End)) => self.is_exhausted = true,
             Poll::Ready(Err(reason)) => self.lease_ended(reason),
         }

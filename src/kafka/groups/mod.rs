@@ -12,6 +12,7 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::sleep;
 
+pub(super) use self::place::Absence;
 use super::cluster::{Cluster, TopicLayout};
 use super::commit_watch::CommitWatches;
 use super::errors::{Action, LOOK_AGAIN, Right};

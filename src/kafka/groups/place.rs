@@ -1,5 +1,6 @@
 //! Where a group goes on in a partition, if that can be done with nothing missed in silence.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -7,8 +8,7 @@ use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::log::PartitionLog;
 use crate::kafka::offsets::SavedOffset;
 use crate::model::error::Error;
-use crate::model::position::Position;
-use crate::model::time::to_millis;
+use crate::model::time::{from_millis, to_millis};
 use crate::wire::batch::RecordBatch;
 
 impl Cluster {
@@ -27,49 +27,67 @@ impl Cluster {
         self.at_leaders(layout, check).await?;
         // A group that has read nothing has nothing that a tombstone would take away.
         let tombstone_time = self.recent_limits(layout).await?.tombstone_time;
-        let Some(kept) = tombstone_time.filter(|_| saved.offset > 0) else { return Ok(()) };
-        let oldest = SystemTime::now().checked_sub(kept).unwrap_or(SystemTime::UNIX_EPOCH);
-        let copies = self.cursors(layout).of_group(group).await?;
-        let was_away = copies[partition as usize].is_some_and(|it| it.time < to_millis(oldest));
-        if was_away && self.has_hole(layout, partition, saved.offset, oldest).await? {
-            return Err(missed_deletions(&layout.name, group, partition, saved.offset, kept));
-        }
-        Ok(())
-    }
-
-    /// Whether compaction has removed a record at or after `from` that may be older than `time`.
-    async fn has_hole(
-        &self,
-        layout: &Arc<TopicLayout>,
-        partition: u32,
-        from: u64,
-        time: SystemTime,
-    ) -> Result<bool, Error> {
-        let until = self.locate(layout, partition..partition + 1, Position::Time(time)).await?[0];
-        let mut unbroken_to = from;
-        let follow = |batch: &RecordBatch<'_>| {
-            if batch.is_marker() && batch.end == unbroken_to + 1 {
-                unbroken_to = batch.end;
-                return Ok(());
-            }
-            let most_bytes = self.clients().settings.response_bytes;
-            batch.read(most_bytes, |offset, _| unbroken_to += u64::from(offset == unbroken_to))?;
-            Ok(())
+        let Some(tombstone_time) = tombstone_time.filter(|_| saved.offset > 0) else {
+            return Ok(());
         };
-        match PartitionLog::new(self, layout.clone(), partition).scan(from..until, follow).await {
-            // That is a gap, of which the group is told.
-            Err(Error::OffsetOutOfRange { .. }) => Ok(false),
-            scanned => scanned.map(|_| unbroken_to < until),
-        }
+        let Some(copy) = self.cursors(layout).of_group(group).await?[partition as usize] else {
+            return Ok(());
+        };
+        let absence = Absence { group, since: from_millis(copy.time), tombstone_time };
+        let log = PartitionLog::new(self, layout.clone(), partition);
+        absence.check(&log, saved.offset..u64::MAX).await
     }
 }
 
-fn missed_deletions(topic: &str, group: &str, partition: u32, at: u64, kept: Duration) -> Error {
-    let reason = format!(
-        "group {group:?} was away from partition {partition} of topic {topic:?} for longer than \
-         Kafka keeps a tombstone ({kept:?}, its delete.retention.ms), and may have missed \
-         deletions; clear what it has built and Seek it to the earliest record, or Seek it to \
-         offset {at} to go on all the same"
-    );
-    Error::invalid("commit", reason)
+/// A time in which a group did not keep up with a compacted topic. Kafka's compaction waits for nobody.
+pub(in crate::kafka) struct Absence<'a> {
+    pub group: &'a str,
+    pub since: SystemTime,
+    pub tombstone_time: Duration,
+}
+
+impl Absence<'_> {
+    /// Fails if a tombstone may have come and gone among these offsets meanwhile.
+    pub async fn check(&self, log: &PartitionLog, offsets: Range<u64>) -> Result<(), Error> {
+        let oldest_kept = SystemTime::now().checked_sub(self.tombstone_time);
+        let Some(oldest_kept) = oldest_kept.filter(|&oldest| self.since < oldest) else {
+            return Ok(());
+        };
+        let old_offsets =
+            offsets.start..offsets.end.min(log.offset_at(to_millis(oldest_kept)).await?);
+        if !has_hole(log.clone(), old_offsets).await? {
+            return Ok(());
+        }
+        let Self { group, tombstone_time, .. } = self;
+        let reason = format!(
+            "group {group:?} was behind in partition {} of topic {:?} for longer than Kafka keeps a \
+             tombstone ({tombstone_time:?}, its delete.retention.ms), and may have missed deletions; \
+             clear what it has built and Seek it to the earliest record, or Seek it to offset {} to \
+             go on all the same",
+            log.partition(),
+            log.topic(),
+            offsets.start
+        );
+        Err(Error::invalid("commit", reason))
+    }
+}
+
+/// Whether compaction has removed any of these.
+async fn has_hole(mut log: PartitionLog, offsets: Range<u64>) -> Result<bool, Error> {
+    let most_bytes = log.cluster().clients().settings.response_bytes;
+    let mut unbroken_to = offsets.start;
+    let follow = |batch: &RecordBatch<'_>| {
+        if batch.is_marker() {
+            unbroken_to += u64::from(batch.end == unbroken_to + 1);
+            return Ok(());
+        }
+        batch
+            .read(most_bytes, |offset, _| unbroken_to += u64::from(offset == unbroken_to))
+            .map(drop)
+    };
+    match log.scan(offsets.clone(), follow).await {
+        // That is a gap, of which the group is told.
+        Err(Error::OffsetOutOfRange { .. }) => Ok(false),
+        scanned => scanned.map(|_| unbroken_to < offsets.end),
+    }
 }

@@ -1,12 +1,14 @@
 //! A member's lease on one partition. It keeps one fetch ahead of what its worker has taken.
 
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::membership::MemberContext;
 use super::state::Command;
+use crate::kafka::groups::Absence;
 use crate::kafka::io_thread::IoTask;
 use crate::kafka::log::PartitionLog;
 use crate::kafka::repeats;
@@ -18,19 +20,46 @@ use crate::model::gap::Place;
 use crate::model::idempotency::Shown;
 use crate::model::position::Bounds;
 
-/// What a fetch got, and how it left the log.
-type Delivered = (FetchedRuns, PartitionLog);
+/// What a fetch got, and how it left the reader.
+type Delivered = (FetchedRuns, Reader);
 
 pub(super) struct KafkaLease {
     context: MemberContext,
     entry: LeaseEntry<()>,
     /// As it was when `held` was fetched.
-    log: PartitionLog,
-    /// Where the log was cut short below the commit, until the worker is told.
-    truncation: Option<u64>,
+    reader: Reader,
     held: FetchedRuns,
     fetching: Option<IoTask<Delivered>>,
     committing: Option<BoxFuture<'static, Result<bool, Error>>>,
+}
+
+#[derive(Clone)]
+struct Reader {
+    log: PartitionLog,
+    tombstone_time: Option<Duration>,
+    /// When it last had all of the log, or else began.
+    caught_up: SystemTime,
+}
+
+impl Reader {
+    /// What there is from `offset` on, for a handler of `group`.
+    async fn read(mut self, group: &str, offset: u64, bytes: usize) -> Result<Delivered, Error> {
+        let began = SystemTime::now();
+        let mut fetched = self.log.read(offset, bytes).await?;
+        if fetched.next > offset {
+            if let Some(kept) = self.tombstone_time {
+                let absence = Absence { group, since: self.caught_up, tombstone_time: kept };
+                absence.check(&self.log, offset..fetched.next).await?;
+            }
+            let marks = repeats::judge(&self.log, offset, &fetched).await?;
+            fetched.note_refusals(&marks, self.log.topic());
+            fetched.pass_over(&marks, Shown::EachRequestOnce);
+        }
+        if fetched.next >= fetched.stable_end {
+            self.caught_up = began;
+        }
+        Ok((fetched, self))
+    }
 }
 
 impl KafkaLease {
@@ -38,37 +67,36 @@ impl KafkaLease {
         context: MemberContext,
         entry: LeaseEntry<()>,
         log: PartitionLog,
-        truncation: Option<u64>,
+        tombstone_time: Option<Duration>,
     ) -> Self {
-        let (held, fetching, committing) = Default::default();
-        Self { context, entry, log, truncation, held, fetching, committing }
+        Self {
+            context,
+            entry,
+            reader: Reader { log, tombstone_time, caught_up: SystemTime::now() },
+            held: FetchedRuns::default(),
+            fetching: None,
+            committing: None,
+        }
     }
 
     /// Ready once it has got past `offset`. `stable_end` is how far the log was last seen to go.
     fn fetch(&self, offset: u64, stable_end: Option<u64>, size: ReadSize) -> IoTask<Delivered> {
-        let (context, entry, mut log) =
-            (self.context.clone(), self.entry.clone(), self.log.clone());
-        let (clients, mut stable_end) = (self.context.cluster.clients(), stable_end);
+        let (context, entry) = (self.context.clone(), self.entry.clone());
+        let (mut reader, mut stable_end) = (self.reader.clone(), stable_end);
+        let clients = self.context.cluster.clients();
         // The worker's size shrinks as its consumer holds more partitions, which limits their sum.
         let bytes = clients.settings.fetch_bytes.min(size.bytes);
         clients.io.run(async move {
             loop {
                 if let Some(seen) = stable_end.filter(|&seen| seen <= offset) {
-                    log.changed_since(seen).await;
+                    reader.log.changed_since(seen).await;
                 }
-                let read = || {
-                    let mut log = log.clone();
-                    async move { Ok((log.read(offset, bytes).await?, log)) }
-                };
-                let (mut fetched, newer) = context.retry_while_leased(&entry, read).await?;
+                let read = || reader.clone().read(&context.group, offset, bytes);
+                let (fetched, moved_on) = context.retry_while_leased(&entry, read).await?;
                 if fetched.next > offset {
-                    let judge = || repeats::judge(&newer, offset, &fetched);
-                    let marks = context.retry_while_leased(&entry, judge).await?;
-                    fetched.note_refusals(&marks, newer.topic());
-                    fetched.pass_over(&marks, Shown::EachRequestOnce);
-                    return Ok((fetched, newer));
+                    return Ok((fetched, moved_on));
                 }
-                (stable_end, log) = (Some(fetched.stable_end), newer);
+                (stable_end, reader) = (Some(fetched.stable_end), moved_on);
             }
         })
     }
@@ -96,9 +124,6 @@ impl Lease for KafkaLease {
         offset: u64,
         mut size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
-        if let Some(end) = self.truncation.take() {
-            return Poll::Ready(Ok(Fetched::Truncated(end)));
-        }
         if offset >= self.held.next {
             self.held = FetchedRuns::default();
             let mut fetching =
@@ -107,7 +132,7 @@ impl Lease for KafkaLease {
                 self.fetching = Some(fetching);
                 return Poll::Pending;
             };
-            (self.held, self.log) = match fetched {
+            (self.held, self.reader) = match fetched {
                 Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
                     return Poll::Ready(Ok(Fetched::OutOfRange(Bounds { earliest, end })));
                 }
@@ -126,7 +151,7 @@ impl Lease for KafkaLease {
     fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
         let commit = || {
             let (context, entry, log) =
-                (self.context.clone(), self.entry.clone(), self.log.version());
+                (self.context.clone(), self.entry.clone(), self.reader.log.version());
             async move {
                 context.retry_while_leased(&entry, || context.commit(&entry, log, place)).await
             }
@@ -139,7 +164,8 @@ impl Lease for KafkaLease {
     }
 
     fn atomic_committer(&mut self) -> Option<AtomicCommitter> {
-        let (context, entry, log) = (self.context.clone(), self.entry.clone(), self.log.version());
+        let (context, entry, log) =
+            (self.context.clone(), self.entry.clone(), self.reader.log.version());
         Some(Box::new(move |commit| context.commit_with(&entry, log, commit).boxed()))
     }
 }

@@ -105,7 +105,8 @@ impl MemberContext {
             self.commit(lease, layout.version(partition), place).await?;
         }
         let log = PartitionLog::new(cluster, layout.clone(), partition);
-        let lease = Box::new(KafkaLease::new(self.clone(), lease.clone(), log, None));
+        let tombstone_time = cluster.recent_limits(&layout).await?.tombstone_time;
+        let lease = Box::new(KafkaLease::new(self.clone(), lease.clone(), log, tombstone_time));
         Ok(OpenedLease { place, is_in_log, lease })
     }
 

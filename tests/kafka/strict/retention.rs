@@ -152,3 +152,29 @@ async fn a_group_that_was_away_while_a_tombstone_came_and_went_fails_until_it_is
     assert_eq!(values(&broker.send(Poll::new(&topic, &group, 0, 1)).await??), ["roll"]);
     Ok(())
 }
+
+#[actix::test]
+async fn a_consumer_that_stood_still_while_a_tombstone_came_and_went_ends() -> Result<(), Error> {
+    let (broker, topic, group) = (log_in("service").await, unique("topic"), unique("group"));
+    let brief = CreateTopic::new(&topic, 1).compact().kafka_setting("delete.retention.ms", "1000");
+    broker.send(brief.kafka_setting("segment.ms", "500")).await??;
+    broker.send(Publish::new(&topic, "Oslo").key("ada")).await??;
+    let proxy = crate::proxy::Proxy::start(super::servers()).await;
+    let cut_off =
+        crate::support::connect(format!("{}?session.timeout.ms=120000", proxy.address)).await;
+    let (consumer, seen) = record(Consumer::builder(&cut_off, &topic, &group)).await?;
+    caught_up(&consumer).await?;
+    proxy.set_cut(true);
+    broker.send(Publish::tombstone(&topic, "ada")).await??;
+    until(async || {
+        broker.send(Publish::new(&topic, "roll").key("roll")).await.unwrap().unwrap();
+        let first = Fetch::new(&topic, 0, held(&broker, &topic).await.start, 1);
+        broker.send(first).await.unwrap().is_ok_and(|records| values(&records) == ["roll"])
+    })
+    .await;
+    proxy.set_cut(false);
+    let error = crate::support::failure_of(&consumer).await;
+    assert!(error.to_string().contains("may have missed deletions"), "{error}");
+    assert_eq!(seen.entries(), ["Oslo"]);
+    Ok(())
+}
