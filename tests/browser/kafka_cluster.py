@@ -65,7 +65,7 @@ class Cluster(AppTest):
         self.page.until_texts("#topics td.size", ["100 KiB on disk", "0 B of 64 MiB on disk"])
 
         self.go(self.topic_place)
-        self.page.until_texts("#size > *", ["Disk for one copy", "100 KiB"])
+        self.page.until_texts("#size > *", ["Disk for one copy", "100 KiB", "all partitions together"])
         self.page.until_texts("#held b", ["up to 1"])
         self.photograph("disk")
         self.go(f"topics/{capped}")

@@ -31,7 +31,7 @@ function sizeTile(topic) {
   const label = isOnDisk(topic) ? "Disk for one copy" : "Memory";
   const note = (text) => element("span.muted.small", text);
   if (topic.bytes === null) return tile("#size", label, "unknown", note(sentence(topic.why_no_bytes)));
-  if (topic.budget === null) return tile("#size", label, size(topic.bytes));
+  if (topic.budget === null) return tile("#size", label, size(topic.bytes), note("all partitions together"));
   return tile("#size", `${label}, of ${size(topic.budget)}`, size(topic.bytes), sizeMeter(topic));
 }
 
