@@ -47,12 +47,10 @@ pub(crate) trait Backend {
 /// How back ends differ, where the rest of partix must know.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Capabilities {
-    /// Records and offsets outlive the process, so a shutdown need not wait for consumers.
+    /// Records and offsets outlive the process, so a shutdown hands over what it cannot finish.
     pub is_durable: bool,
     /// Each request costs a round trip over a network, so larger batches pay.
     pub is_remote: bool,
-    /// It stores repeats of an idempotency key, so readers must pass over them.
-    pub stores_repeats: bool,
     /// A group with no members loses its offsets in time.
     pub forgets_offsets: bool,
     /// How often to look for partitions that were added. `None` if none can be.

@@ -19,7 +19,6 @@ use crate::lease::Fence;
 use crate::message::consumer::{DescribeConsumer, ListConsumers};
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::idempotency::KeyLedger;
 use crate::model::limits::Limits;
 use crate::model::report::ConsumerInfo;
 
@@ -75,7 +74,6 @@ pub(crate) struct DescribeBackend;
 pub(crate) struct BackendInfo {
     pub limits: Limits,
     pub capabilities: Capabilities,
-    pub key_ledger: Arc<KeyLedger>,
     pub counters: Arc<Counters>,
     /// `None` if the records are not in this process.
     pub memory_total: Option<usize>,
@@ -249,7 +247,6 @@ impl Handler<DescribeBackend> for Broker {
         Ok(BackendInfo {
             limits: limits.clone(),
             capabilities: *capabilities,
-            key_ledger: backend.borrow().key_ledger(),
             counters: self.state.counters.clone(),
             memory_total: backend.borrow().memory().map(|memory| memory.total),
             phase: self.state.announced_phase.subscribe(),

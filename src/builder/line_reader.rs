@@ -125,6 +125,7 @@ impl LineReader {
 impl LineReaderBuilder {
     /// Asks the server how many partitions it has, and reads any beyond the count given too.
     /// That takes one more request. Of a server that does not know it, the count given is read.
+    /// A reader that [follows](Self::follow) asks again every 10 s, on a connection of its own.
     pub fn all_partitions(mut self) -> Self {
         self.settings.asks_for_partitions = true;
         self

@@ -146,7 +146,6 @@ impl Backend for Embedded {
         Capabilities {
             is_durable: false,
             is_remote: false,
-            stores_repeats: false,
             forgets_offsets: false,
             new_partitions_check: None,
             check_topic_name: |_| Ok(()),

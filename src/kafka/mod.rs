@@ -310,7 +310,6 @@ impl Backend for Kafka {
         Capabilities {
             is_durable: true,
             is_remote: true,
-            stores_repeats: true,
             forgets_offsets: true,
             new_partitions_check: Some(TOPIC_CHECK_INTERVAL),
             check_topic_name: check_kafka_name,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::chunk::{MAX_CHUNK_BYTES, RecordParts};
 use super::error::{Error, Measured};
 use super::idempotency::MOST_KEY_BYTES;
-use super::trace::{TRACE_HEADER_BYTES, TraceParent};
+use super::trace::Trace;
 
 const MIB: usize = 1 << 20;
 
@@ -243,7 +243,7 @@ impl Limits {
         within_size("the key's size in bytes", record.key.map_or(0, <[u8]>::len), self.key_bytes)?;
         if record.headers.len() > self.header_bytes {
             // A publish that fits must not fail because it was made inside a trace.
-            let trace = TraceParent::of(&record).map_or(0, |_| TRACE_HEADER_BYTES);
+            let trace = Trace::bytes_in(&record);
             within_size(
                 "the headers' size in bytes",
                 record.headers.len() - trace,

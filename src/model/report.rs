@@ -172,7 +172,8 @@ impl fmt::Display for Backlog {
 #[non_exhaustive]
 pub struct ShutdownReport {
     /// What was left unread by groups whose consumers were stopped, or that had none.
-    /// It is now lost. On Kafka nothing is lost, and this is empty.
+    /// In memory it is now lost. Kafka keeps it; there it is that of the groups that this broker
+    /// has used, with what came during the shutdown and what other processes hold.
     pub backlog: Vec<Backlog>,
 }
 

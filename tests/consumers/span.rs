@@ -146,4 +146,7 @@ async fn an_inherited_trace_does_not_count_against_the_header_limit() {
     let traced = |value| Publish::new(TOPIC, "v").header("traceparent", TRACE).header("a", value);
     assert!(ask(&f.broker, traced("1")).await.is_ok());
     assert!(ask(&f.broker, traced("12")).await.is_err());
+    let with_state = |bytes| traced("1").header("tracestate", vec![b'v'; bytes]);
+    assert!(ask(&f.broker, with_state(512)).await.is_ok());
+    assert!(ask(&f.broker, with_state(513)).await.is_err());
 }

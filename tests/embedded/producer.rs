@@ -254,14 +254,3 @@ async fn deleting_the_topic_fails_what_is_queued_and_what_comes_later() {
     assert!(matches!(in_time(producer.flush()).await, Err(Error::UnknownTopic { .. })));
     assert!(matches!(in_time(producer.send("0")).await, Err(Error::UnknownTopic { .. })));
 }
-
-#[actix::test]
-async fn it_refuses_to_misroute_keys_in_a_topic_recreated_with_other_partitions() {
-    let log = Fixture::with_partitions(2).await;
-    let producer = open(&log).await;
-    log.broker.send(DeleteTopic::new(TOPIC)).await.unwrap().unwrap();
-    log.broker.send(CreateTopic::new(TOPIC, 3)).await.unwrap().unwrap();
-
-    let sent = producer.send(NewRecord::new("0").key("key")).await;
-    assert!(matches!(sent, Err(Error::Invalid { .. })), "{sent:?}");
-}

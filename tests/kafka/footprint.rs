@@ -7,7 +7,7 @@ use partix::{CaughtUp, Consumer, Error, Position, Publish, PublishBatch, RecordS
 use crate::backend::{topic, unique};
 use crate::common::{PATIENCE, in_time, text};
 use crate::foreign_records::publish_with_header_name;
-use crate::support::{caught_up, next_value, record};
+use crate::support::{next_value, record};
 
 /// Runs the calling test again in a child, and returns what that logged at WARN or above, panics
 /// included. In the child it returns `None`.

@@ -96,7 +96,7 @@ pub enum Error {
     },
 
     /// Kafka has lost records that a reader was past, as after an unclean leader election. Others may
-    /// have their offsets now.
+    /// have their offsets now. A group goes on after a [`Seek`](crate::Seek).
     #[non_exhaustive]
     Truncated {
         /// The topic.

@@ -20,9 +20,6 @@ const LENGTH: usize = 55;
 const TRACE_ID: Range<usize> = 3..35;
 const SPAN_ID: Range<usize> = 36..52;
 
-/// What the header takes among a record's packed headers.
-pub(crate) const TRACE_HEADER_BYTES: usize = TRACE_HEADER.len() + LENGTH + 8;
-
 thread_local! {
     static CURRENT_PARENT: Cell<Option<TraceParent>> = const { Cell::new(None) };
     /// Kept apart, since a value with a destructor is slower to reach, and every publish looks.
@@ -57,6 +54,14 @@ impl Trace {
         }
         let parent = CURRENT_PARENT.get()?;
         Some(Self { parent, state: CURRENT_STATE.with_borrow(Clone::clone) })
+    }
+
+    /// What its headers take among the record's packed ones, as far as it may have inherited them.
+    pub fn bytes_in(record: &RecordParts<'_>) -> usize {
+        let packed = |name: &str, value_bytes: usize| name.len() + value_bytes + 8;
+        let state = headers::last(record.headers, STATE_HEADER);
+        let state = state.map_or(0, |it| packed(STATE_HEADER, it.len().min(state::MOST_BYTES)));
+        TraceParent::of(record).map_or(0, |_| packed(TRACE_HEADER, LENGTH) + state)
     }
 
     /// The headers that a record with these `packed` ones gets. With a `traceparent` of its own it
