@@ -11,7 +11,7 @@ use actix::Addr;
 use futures::stream::{FusedStream, SelectAll};
 use futures::{Stream, StreamExt};
 
-use self::tail::{Step, Steps, TopicTails};
+use self::tail::{Read, Step, Steps, TopicTails};
 use crate::broker::{Broker, DescribeBackend};
 use crate::message::read::Locate;
 use crate::message::topic::DescribeTopic;
@@ -43,7 +43,7 @@ pub enum StreamItem {
 ///
 /// It has no group, so it commits nothing and keeps nothing from being evicted. It reads only
 /// while it is polled, and holds about 2 MiB of records, or four if they are larger. Each partition's records
-/// come in order, and partitions take turns. It passes over repeats as [`Poll`](crate::Poll) does.
+/// come in order, and partitions take turns by the read. It passes over repeats as [`Poll`](crate::Poll) does.
 ///
 /// [Transient](Error::is_transient) errors are retried while the broker lives. Any other error is
 /// the last item.
@@ -72,6 +72,8 @@ pub struct RecordStream<T = Raw> {
     format: Format<T>,
     offsets: Vec<u64>,
     steps: SelectAll<Steps>,
+    /// The next step is taken once this is used up.
+    read: Option<Read>,
 }
 
 impl<T: 'static> RecordStream<T> {
@@ -125,7 +127,7 @@ impl<T: 'static> RecordStream<T> {
         let partitions = (0..).zip(&offsets).map(|(partition, &at)| tails.follow(partition, at));
         let counts = capabilities.new_partitions_check.map(|it| tails.count_partitions_every(it));
         let steps = partitions.chain(counts).collect();
-        Ok(Self { tails, format, offsets, steps })
+        Ok(Self { tails, format, offsets, steps, read: None })
     }
 
     #[cfg(feature = "web")]
@@ -151,15 +153,15 @@ impl<T> Stream for RecordStream<T> {
     type Item = Result<StreamItem, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self { tails, offsets, steps, .. } = &mut *self;
+        let Self { tails, offsets, steps, read, .. } = &mut *self;
         loop {
+            let item = read.as_mut().and_then(|it| it.take(&mut offsets[it.partition as usize]));
+            if let Some(item) = item {
+                return Poll::Ready(Some(Ok(item)));
+            }
+            *read = None;
             match ready!(steps.poll_next_unpin(cx)) {
-                Some(Ok(Step::Moved { partition, next, item })) => {
-                    offsets[partition as usize] = next;
-                    if item.is_some() {
-                        return Poll::Ready(item.map(Ok));
-                    }
-                }
+                Some(Ok(Step::Read(next))) => *read = Some(next),
                 Some(Ok(Step::Counted(partitions))) => {
                     for added in offsets.len() as u32..partitions {
                         steps.push(tails.follow(added, 0));

@@ -34,10 +34,35 @@ const LONG_POLL: Duration = Duration::from_secs(30);
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), cap: Duration::from_secs(5) };
 
 pub(super) enum Step {
-    /// A partition has come as far as `next`. Offsets that hold no record give no item.
-    Moved { partition: u32, next: u64, item: Option<StreamItem> },
+    Read(Read),
     /// The topic has this many partitions now.
     Counted(u32),
+}
+
+/// What is left of one read of a partition.
+pub(super) struct Read {
+    pub partition: u32,
+    gap: Option<Range<u64>>,
+    records: std::vec::IntoIter<Record>,
+    next: u64,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Read {
+    /// Moves the partition's `offset` past the item, and with the last one to where the read ended.
+    #[inline]
+    pub fn take(&mut self, offset: &mut u64) -> Option<StreamItem> {
+        if let Some(offsets) = self.gap.take() {
+            *offset = offsets.end;
+            return Some(StreamItem::Gap { partition: self.partition, offsets });
+        }
+        let record = self.records.next();
+        *offset = match &record {
+            Some(record) if self.records.len() > 0 => record.offset() + 1,
+            _ => self.next,
+        };
+        record.map(StreamItem::Record)
+    }
 }
 
 pub(super) type Steps = BoxStream<'static, Result<Step, Error>>;
@@ -82,7 +107,6 @@ impl TopicTails {
             reader: reader.of_incarnation(self.incarnation).moving(self.pin).showing(self.shown),
             partition,
             position,
-            held: None,
             is_behind: false,
         };
         unfold(tail, |mut tail| async { Some((tail.next().await, tail)) }).boxed()
@@ -110,7 +134,6 @@ struct PartitionTail {
     partition: u32,
     /// The next offset to read.
     position: u64,
-    held: Option<(std::vec::IntoIter<Record>, OwnedSemaphorePermit)>,
     /// Whether the last read was full, so that the next need not wait for records first.
     is_behind: bool,
 }
@@ -119,22 +142,8 @@ impl PartitionTail {
     async fn next(&mut self) -> Result<Step, Error> {
         let (partition, mut failures) = (self.partition, 0u32);
         loop {
-            if let Some((records, _)) = &mut self.held
-                && let Some(record) = records.next()
-            {
-                let next = if records.len() == 0 { self.position } else { record.offset() + 1 };
-                return Ok(Step::Moved { partition, next, item: Some(StreamItem::Record(record)) });
-            }
-            self.held = None;
             match self.read().await {
-                Ok((Some(offsets), _)) => {
-                    let (next, item) = (offsets.end, Some(StreamItem::Gap { partition, offsets }));
-                    return Ok(Step::Moved { partition, next, item });
-                }
-                Ok((None, 0)) => {
-                    return Ok(Step::Moved { partition, next: self.position, item: None });
-                }
-                Ok(_) => failures = 0,
+                Ok(read) => return Ok(Step::Read(read)),
                 Err(error) if error.is_transient() && self.shared.client.is_connected() => {
                     failures = failures.saturating_add(1);
                     tracing::debug!(partition, %error, "a stream will read again");
@@ -145,20 +154,22 @@ impl PartitionTail {
         }
     }
 
-    /// Waits for records and takes some. Returns the gap before them, if there is one, and their count.
-    async fn read(&mut self) -> Result<(Option<Range<u64>>, usize), Error> {
+    /// Waits for records and takes some.
+    async fn read(&mut self) -> Result<Read, Error> {
         while !self.is_behind {
             self.is_behind = self.reader.wait(self.position, LONG_POLL).await?;
         }
         let TopicTails { reads, read_size, .. } = &self.shared;
         let permit = reads.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
         let records = self.reader.read_on(self.position, *read_size).await?;
-        let (gap, count) = (records.gap(), records.len());
-        // With no record to carry it, the way past a marker after the gap is for the next read.
-        self.position =
-            gap.as_ref().filter(|_| count == 0).map_or(records.next_offset(), |gap| gap.end);
+        self.position = records.next_offset();
         self.is_behind = self.reader.is_behind();
-        self.held = Some((records.into_iter(), permit));
-        Ok((gap, count))
+        Ok(Read {
+            partition: self.partition,
+            gap: records.gap(),
+            records: records.into_iter(),
+            next: self.position,
+            _permit: permit,
+        })
     }
 }
