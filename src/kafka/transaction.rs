@@ -59,13 +59,16 @@ impl Transactor {
         let (mut outputs, mut claims) = (Vec::new(), Vec::<Claim>::new());
         for (target, batch) in batches {
             let layout = self.cluster.recent_layout(Action::publish(&target), None).await?;
-            let is_compacted = self.cluster.recent_limits(&layout).await?.is_compacted;
-            check_records(&target, &batch, is_compacted == Some(true))?;
+            let is_compacted =
+                self.cluster.recent_limits(&layout).await?.is_compacted == Some(true);
+            check_records(&target, &batch, is_compacted)?;
             let route =
                 batch.route(&target, &mut Partitioner::new(layout.partitions(), fastrand::u32(..)));
             let route = route.inspect_err(|_| self.cluster.forget(&target))?;
-            let incarnation = (target.clone(), layout.id);
-            claims.extend(self.cluster.sent_keys().claim(incarnation, &batch, &route)?);
+            if !is_compacted {
+                let incarnation = (target.clone(), layout.id);
+                claims.extend(self.cluster.sent_keys().claim(incarnation, &batch, &route)?);
+            }
             outputs.push((target, batch, route));
         }
         let transactor = self.clone();

@@ -60,12 +60,12 @@ impl Publish {
         Self::new(topic, NewRecord::<_, R::Payload>::tombstone(key))
     }
 
-    /// Makes it safe to send again: handlers and tables get one record for each `key` of 1 to 255
+    /// Makes it safe to send again: readers get one record for each `key` of 1 to 255
     /// bytes, within a partition and the [window](crate::Limits::idempotency_window). With no record
-    /// key or partition, `key` chooses the partition.
+    /// key or partition, `key` chooses the partition. A compacted topic refuses it.
     ///
     /// An embedded broker stores no repeat, and replies with the first one's id. Kafka stores it,
-    /// and plain reads and streams show it. [`MessageId::is_repeat`] tells the publisher.
+    /// and [`Fetch`](crate::Fetch) shows it. [`MessageId::is_repeat`] tells the publisher.
     ///
     /// A record with another key or value is a different request, and fails with
     /// [`Error::KeyReused`], whatever its partition. On Kafka one from another process is stored,

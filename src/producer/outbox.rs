@@ -170,8 +170,8 @@ impl ProducerOutbox {
         listener: &mut ResultListener<'_>,
     ) -> Result<bool, Error> {
         // The topic would refuse the whole batch for it.
-        if self.needs_keys && record.key.is_none() {
-            return Err(Error::no_key(&self.topic));
+        if self.needs_keys {
+            record.check_for_compaction(&self.topic)?;
         }
         let mut state = self.state.lock();
         // Checked under the lock, so that no record slips in between a failure and its report.

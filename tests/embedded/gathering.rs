@@ -67,7 +67,7 @@ async fn ids_errors_and_logs_are_those_of_publishing_one_by_one() -> Result<(), 
             for publishes in mixed(seed).chunks(at_once) {
                 outcomes.extend(together(&f, publishes.to_vec()).await);
             }
-            assert!((5..500).contains(&outcomes.iter().filter(|it| it.is_err()).count()));
+            assert!((5..700).contains(&outcomes.iter().filter(|it| it.is_err()).count()));
             results.push((outcomes, logs(&f, TOPIC).await, logs(&f, "other").await?));
         }
         assert_eq!(results[0], results[1], "seed {seed}");

@@ -7,7 +7,9 @@ use crate::others::Other;
 #[actix::test]
 async fn no_topic_exists_that_nobody_meant_to_create() {
     let operator = Other::at(servers());
-    let topics = Vec::from_iter(operator.topics().into_iter().filter(|it| !it.starts_with("__")));
+    // Those are Kafka's own, and those of the earlier releases that `formats` runs.
+    let is_others = |topic: &String| topic.starts_with("__") || topic.starts_with("released-");
+    let topics = Vec::from_iter(operator.topics().into_iter().filter(|it| !is_others(it)));
     assert!(!topics.is_empty());
     let settings = operator.own_settings(&topics).await;
     let strays = topics.iter().zip(settings).filter(|(_, settings)| settings.is_empty());

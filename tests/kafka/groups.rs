@@ -73,7 +73,7 @@ async fn letters_of_a_topic_that_another_tool_has_replaced_do_not_reach_the_new_
     caught_up(&old).await?;
     old.send(Stop::within(PATIENCE)).await??;
     Other::at(servers()).delete(&topic).await;
-    broker.send(partix::CreateTopic::new(&topic, 1)).await??;
+    Other::at(servers()).create(&topic, &[]).await;
 
     let (_new, seen) = record(Consumer::builder(&broker, &topic, &group)).await?;
     let refused = broker.send(partix::Redrive::new(&topic, &group)).await?.unwrap_err();

@@ -137,7 +137,10 @@ impl Other {
     async fn until_it_has(&self, topic: &str, partitions: usize) {
         let (client, last) = (self.producer(), partitions as i32 - 1);
         until(async || {
-            client.client().fetch_watermarks(topic, last, Duration::from_millis(500)).is_ok()
+            // The client would keep an answer from before the change for minutes.
+            let (client, patience) = (client.client(), Duration::from_millis(500));
+            client.fetch_metadata(Some(topic), patience).is_ok()
+                && client.fetch_watermarks(topic, last, patience).is_ok()
         })
         .await;
     }

@@ -146,7 +146,12 @@ fn hand_over(
     entry: UnansweredEntry,
 ) {
     let topic = (destination.topic.clone(), destination.id);
-    let claim = match cluster.sent_keys().claim(topic, batch, &route) {
+    // In a compacted topic an idempotency key is only a header.
+    let claim = match destination.is_compacted {
+        true => Ok(None),
+        false => cluster.sent_keys().claim(topic, batch, &route),
+    };
+    let claim = match claim {
         Ok(claim) => claim,
         Err(error) => return reply.fail(error),
     };

@@ -45,7 +45,7 @@ pub(super) struct Destination {
     pub id: u128,
     /// `None` if this user may not see it.
     limit: Option<usize>,
-    is_compacted: bool,
+    pub is_compacted: bool,
     batch_bytes: usize,
     /// The size of the smallest record that has been refused as too large.
     refused_bytes: AtomicUsize,

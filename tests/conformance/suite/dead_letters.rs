@@ -93,7 +93,8 @@ async fn a_dead_letter_keeps_the_record_and_adds_its_origin_and_reason() -> Resu
         ("partix.attempts", "1"),
         ("partix.error", "odd"),
     ];
-    assert_eq!(Vec::from_iter(letter.headers()), expected.map(|(name, it)| (name, it.as_bytes())));
+    let on_both = letter.headers().filter(|(name, _)| *name != "partix.topic-id");
+    assert_eq!(Vec::from_iter(on_both), expected.map(|(name, it)| (name, it.as_bytes())));
     stop(&consumer).await
 }
 

@@ -187,7 +187,7 @@ async fn a_compacted_topic_refuses_an_idempotency_key() -> Result<(), Error> {
     for error in [
         ask(&broker, Publish::new(&topic, 1).key("k").idempotency_key("req")).await.unwrap_err(),
         ask(&broker, batch).await.unwrap_err(),
-        Producer::open(&broker, &topic).await?.send(record()).await.unwrap_err(),
+        Producer::open(&broker, &topic).await?.enqueue(record()).await.unwrap_err(),
     ] {
         assert!(error.to_string().contains("a late repeat would replace a newer value"), "{error}");
     }
@@ -200,7 +200,7 @@ async fn a_key_that_was_copied_as_a_header_means_nothing_in_a_compacted_topic() 
 {
     let (broker, topic) = numbers(1, CreateTopic::compact).await?;
     let table = in_time(Table::latest(&broker, &topic)).await?;
-    for (value, request) in [(1, "r1"), (2, "r2"), (1, "r1")] {
+    for (value, request) in [(1, "r1"), (2, "r1"), (1, "r1")] {
         let output = Publish::new(&topic, value).key("k");
         ask(&broker, output.header("partix.idempotency-key", request)).await?;
     }

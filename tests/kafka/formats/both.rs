@@ -70,3 +70,15 @@ async fn dead_letters_are_listed_and_redriven_from_the_cursor() -> Result<(), Er
     }
     Ok(())
 }
+
+#[actix::test]
+async fn letters_that_the_release_left_to_expire_are_kept_once_a_consumer_has_started()
+-> Result<(), Error> {
+    let stored @ Stored { broker, topic, group } = &Stored::by("two", "letters").await;
+    let letters = partix::DescribeTopic::new(format!("{topic}.{group}.dlq"));
+    let expires = async || broker.send(letters.clone()).await.unwrap().unwrap().max_age.is_some();
+    assert!(expires().await);
+    assert_eq!(stored.redriven().await?, ["bad, waiting"]);
+    crate::support::until(async || !expires().await).await;
+    Ok(())
+}

@@ -26,7 +26,7 @@ struct Stored {
 
 impl Stored {
     async fn new() -> Self {
-        Self { broker: broker().await, topic: unique("topic"), group: unique("group") }
+        Self { broker: broker().await, topic: unique("released"), group: unique("group") }
     }
 
     async fn by(writer: &str, scene: &str) -> Self {

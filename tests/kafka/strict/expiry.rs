@@ -61,12 +61,7 @@ async fn redriven_after_expiry(case: Case) -> Result<Vec<String>, Error> {
         Case::Rewound | Case::RewoundByAnotherTool | Case::FromTheFirstRelease
     ));
     if case == Case::Stopped {
-        until(async || {
-            broker.send(partix::DescribeGroup::new(&topic, &group)).await.unwrap().is_err()
-        })
-        .await;
-        broker.send(partix::RegisterGroup::new(&topic, &group)).await??;
-        broker.send(Seek::new(&topic, &group, Position::Latest)).await??;
+        operator().until_expired(&topic, &group).await;
         (consumer, seen) = start().await?;
     }
     let counted = format!("partix_group_dead_letters{{topic={topic:?},group={group:?}}} {waiting}");
