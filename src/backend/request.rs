@@ -45,6 +45,8 @@ pub(crate) enum TopicRequest {
     Fetch(u64, ReadOptions, Reply<Records>),
     Locate(Position, Option<u32>, Reply<Vec<u64>>),
     Describe(Reply<TopicInfo>),
+    /// As `Describe`, and with the size even where that takes more to learn.
+    Measure(Reply<TopicInfo>),
     /// Describes the topic and, where the back end can, keeps all that it holds until it is read.
     Pin(PinId, Reply<TopicInfo>),
     Unpin(PinId, Reply<()>),
@@ -143,7 +145,7 @@ impl TopicRequest {
             Self::AppendEach(all) => all.into_iter().for_each(|it| it.reply.fail(error.clone())),
             Self::Fetch(_, _, reply) => reply.fail(error),
             Self::Flush(reply) | Self::Locate(_, _, reply) => reply.fail(error),
-            Self::Describe(reply) | Self::Pin(_, reply) => reply.fail(error),
+            Self::Describe(reply) | Self::Measure(reply) | Self::Pin(_, reply) => reply.fail(error),
             Self::ListGroups(reply) => reply.fail(error),
             Self::DeleteGroup(_, reply) | Self::Unpin(_, reply) | Self::KeepLetters(reply) => {
                 reply.fail(error)

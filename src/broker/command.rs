@@ -74,7 +74,7 @@ commands! {
     };
     ListTopics => |state, _, reply| state.submit(Request::ListTopics(reply));
     SurveyBackend => |state, _, reply| state.submit(Request::Survey(reply));
-    DescribeTopic => |state, this, reply| state.to_topic(this.topic, TopicRequest::Describe(reply));
+    DescribeTopic => |state, this, reply| state.to_topic(this.topic, TopicRequest::Measure(reply));
     DeleteTopic => |state, this, reply, ctx| {
         state.delete_topic(this.topic, reply, Broker::client(&ctx.address()));
     };

@@ -94,11 +94,12 @@ impl BrokerState {
     }
 }
 
-/// Ready when a call that began now might not be over by `stopped`, going by those so far.
+/// Ready when the next call of a consumer that is at work might not be over by `stopped`, going by those so far.
 async fn slow_calls_must_stop(consumers: &[Registration], stopped: Instant) {
     let mean_call = |it: &ConsumerInfo| it.handler_time.div_f64(it.calls.max(1) as f64);
     loop {
-        let slowest = snapshots(consumers).await.iter().map(mean_call).max().unwrap_or_default();
+        let at_work = snapshots(consumers).await.into_iter().filter(|it| it.in_flight() > 0);
+        let slowest = at_work.map(|it| mean_call(&it)).max().unwrap_or_default();
         let spare = (stopped - Instant::now()).saturating_sub(slowest.saturating_mul(2));
         if spare.is_zero() {
             return;

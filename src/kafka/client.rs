@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
@@ -37,6 +37,8 @@ pub(super) struct Clients {
     all_calls: Arc<Semaphore>,
     /// librdkafka explains a failure to connect apart from the calls that it makes time out.
     problem: Arc<Mutex<Option<String>>>,
+    /// When a broker last refused the login of one of them.
+    login_refused: Arc<Mutex<Option<Instant>>>,
     /// Each client holds a receiver until it is gone.
     alive: watch::Sender<()>,
 }
@@ -80,6 +82,7 @@ impl Clients {
             usual_calls: Arc::new(Semaphore::new(USUAL_CALLS)),
             all_calls: Arc::new(Semaphore::new(MOST_CALLS)),
             problem: Arc::default(),
+            login_refused: Arc::default(),
             alive: watch::Sender::new(()),
         }
     }
@@ -134,8 +137,13 @@ impl Clients {
     }
 
     /// Why no client can log in, if that is for want of a token.
-    pub fn token_failure(&self) -> Option<Error> {
+    fn token_failure(&self) -> Option<Error> {
         self.settings.tokens.as_ref().and_then(TokenSource::failure)
+    }
+
+    pub fn may_be_locked_out(&self) -> bool {
+        let was_refused = self.login_refused.lock().is_some_and(|it| it.elapsed() < CALL_TIME);
+        was_refused || self.token_failure().is_some()
     }
 
     pub fn explain(&self, action: Action, error: &KafkaError) -> Error {
@@ -177,6 +185,10 @@ impl ClientContext for LogContext {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let (code, reason) = (code_of(&error), self.0.settings.scrub(reason));
+        if code == Code::Authentication {
+            *self.0.login_refused.lock() = Some(Instant::now());
+            self.0.settings.tokens.iter().for_each(TokenSource::renew_early);
+        }
         // That one only repeats earlier errors.
         if code != Code::AllBrokersDown {
             tracing::warn!(%code, reason, "Kafka client error");

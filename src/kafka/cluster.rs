@@ -94,6 +94,20 @@ impl TopicLayout {
         self.leaders.len() as u32
     }
 
+    pub fn all_partitions(&self) -> Vec<u32> {
+        (0..self.partitions()).collect()
+    }
+
+    #[cfg(test)]
+    pub fn of_one_partition(cluster_id: &str, id: u128) -> Self {
+        Self {
+            cluster_id: cluster_id.into(),
+            id,
+            leaders: vec![Leader::default()],
+            ..Self::default()
+        }
+    }
+
     /// One partition, checked, or all of them.
     pub fn scope(&self, partition: Option<u32>) -> Result<Range<u32>, Error> {
         let Some(partition) = partition else { return Ok(0..self.partitions()) };
@@ -276,7 +290,7 @@ impl Cluster {
             (age < TOO_OLD).then(|| layout.clone())
         });
         // librdkafka would hold a publish until it timed out. A look-up fails with the cause.
-        let recent = recent.filter(|_| self.clients().token_failure().is_none());
+        let recent = recent.filter(|_| !self.clients().may_be_locked_out());
         match recent.filter(|it| it.allows(action.right) && partition < Some(it.partitions())) {
             Some(layout) => Ok(layout),
             None => self.layout(action).await,

@@ -2,7 +2,6 @@
 //! so Kafka itself refuses one that would go on in a new topic, or past a change of leader that may
 //! have cut the log short.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -73,13 +72,14 @@ impl PartitionLog {
         unpack(found, offset, most_bytes).map_err(|why| self.unreadable(offset, why))
     }
 
-    /// Gives `take` the batches that hold these offsets, as far as the log goes, with markers and
+    /// Gives `take` the batches from `next` on, as far as the log goes, with markers and
     /// whatever their transactions come to. Returns the offset after the last.
     pub async fn scan(
         &mut self,
-        Range { start: mut next, mut end }: Range<u64>,
+        mut next: u64,
         mut take: impl FnMut(&RecordBatch<'_>) -> Result<(), Malformed>,
     ) -> Result<u64, Error> {
+        let mut end = u64::MAX;
         while next < end {
             let found = self.fetch_from_leader(next, SCAN_BYTES, READ_UNCOMMITTED).await?;
             end = end.min(found.end.max(0) as u64);

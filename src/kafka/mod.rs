@@ -212,6 +212,9 @@ impl KafkaShared {
             TopicRequest::Describe(reply) | TopicRequest::Pin(_, reply) => {
                 self.look(topic, reply, async |cluster, topic| cluster.describe(topic).await);
             }
+            TopicRequest::Measure(reply) => {
+                self.look(topic, reply, async |cluster, topic| cluster.measure(topic).await);
+            }
             TopicRequest::KeepLetters(reply) => {
                 self.look(topic, reply, async |cluster, topic| cluster.keep_letters(topic).await);
             }

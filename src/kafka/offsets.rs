@@ -1,7 +1,6 @@
 //! A group's committed offsets in Kafka, and the notes that partix stores with them.
 //! Users have these notes stored, so their text may never change.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use rdkafka::error::KafkaResult;
@@ -15,6 +14,7 @@ use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::gap::{Gap, Place};
 use crate::model::position::LogVersion;
+use crate::model::time::Millis;
 use crate::wire::messages::{
     CommitPartition, CommitTopic, CommittedPartition, CommittedTopic, OffsetCommitRequest,
     OffsetFetchRequest, TopicPartitions,
@@ -31,6 +31,9 @@ const LOG: &str = "partix:log";
 /// May follow that, with the start and the end of a gap that no delivery has told yet.
 const GAP: &str = "gap";
 
+/// May come last where tombstones go in time, with when the group last had all of the log, or began.
+const CAUGHT_UP: &str = "caught-up";
+
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,6 +42,7 @@ pub(super) struct SavedOffset {
     /// The log that it counts in, as far as that is known.
     pub log: LogVersion,
     pub untold: Gap,
+    pub caught_up: Option<Millis>,
     pub kind: SavedAs,
 }
 
@@ -60,6 +64,10 @@ pub(super) struct NewOffset {
 }
 
 impl SavedOffset {
+    pub fn plain(offset: u64, log: LogVersion) -> Self {
+        Self { offset, log, untold: Gap::default(), caught_up: None, kind: SavedAs::PlainCommit }
+    }
+
     pub fn place(&self) -> Place {
         Place { offset: self.offset, untold: self.untold }
     }
@@ -83,6 +91,14 @@ impl NewOffset {
     /// The same commit once more.
     pub fn again(layout: &TopicLayout, partition: u32, saved: SavedOffset) -> Self {
         Self::new(&layout.cluster_id, saved.log, partition, saved.place())
+            .caught_up_at(saved.caught_up)
+    }
+
+    pub fn caught_up_at(mut self, time: Option<Millis>) -> Self {
+        if let Some(time) = time {
+            self.note += &format!(" {CAUGHT_UP} {time}");
+        }
+        self
     }
 
     pub fn deletion(partition: u32, offset: u64) -> Self {
@@ -108,36 +124,32 @@ fn is_commit(saved: &CommittedPartition) -> bool {
     saved.offset >= 0 && saved.note != DELETED
 }
 
-/// The commit of each partition of `scope` in this very topic.
+/// The commit of each partition in this very topic.
 pub(super) fn saved_in(
     layout: &TopicLayout,
-    scope: Range<u32>,
     saved: &[CommittedPartition],
 ) -> Vec<Option<SavedOffset>> {
-    let mut offsets = vec![None; scope.len()];
-    for saved in saved.iter().filter(|it| is_commit(it) && scope.contains(&it.partition)) {
-        let incarnation = layout.incarnation();
-        let noted = read_note(&saved.note, saved.offset as u64, &layout.cluster_id);
-        let theirs =
-            LogVersion { incarnation, epoch: Some(saved.leader_epoch).filter(|&it| it >= 0) };
-        let (offset, (log, untold)) =
-            (saved.offset as u64, noted.unwrap_or((theirs, Gap::default())));
+    let (mut offsets, incarnation) =
+        (vec![None; layout.partitions() as usize], layout.incarnation());
+    for saved in saved.iter().filter(|it| is_commit(it) && it.partition < layout.partitions()) {
+        let (offset, epoch) = (saved.offset as u64, Some(saved.leader_epoch).filter(|&it| it >= 0));
+        let noted = read_note(&saved.note, offset, &layout.cluster_id);
+        let commit = noted.unwrap_or(SavedOffset::plain(offset, LogVersion { incarnation, epoch }));
         // A topic that is older than ids gets one when its cluster is upgraded.
-        offsets[(saved.partition - scope.start) as usize] =
-            [0, incarnation].contains(&log.incarnation).then_some(SavedOffset {
-                offset,
-                log,
-                untold,
-                kind: noted.map_or(SavedAs::PlainCommit, |_| SavedAs::NotedCommit),
-            });
+        let is_of_this_topic = [0, incarnation].contains(&commit.log.incarnation);
+        offsets[saved.partition as usize] = is_of_this_topic.then_some(commit);
     }
     offsets
 }
 
 /// A tool that moves or mirrors offsets may copy the note, which then says nothing of its commit.
-pub(super) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<(LogVersion, Gap)> {
+pub(super) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<SavedOffset> {
     let fields = Vec::from_iter(note.split(' '));
     let [LOG, cluster, incarnation, epoch, offset, ref rest @ ..] = fields[..] else { return None };
+    let (rest, caught_up) = match rest {
+        [rest @ .., CAUGHT_UP, time] => (rest, Some(time.parse().ok()?)),
+        rest => (rest, None),
+    };
     let untold = match *rest {
         [] => Gap::default(),
         [GAP, start, end] => Gap { start: start.parse().ok()?, end: end.parse().ok()? },
@@ -147,20 +159,23 @@ pub(super) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<
         incarnation: u64::from_str_radix(incarnation, 16).ok()?,
         epoch: Some(epoch.parse().ok()?).filter(|&epoch| epoch >= 0),
     };
-    (cluster == cluster_id && offset.parse() == Ok(committed)).then_some((log, untold))
+    let noted =
+        SavedOffset { offset: committed, log, untold, caught_up, kind: SavedAs::NotedCommit };
+    (cluster == cluster_id && offset.parse() == Ok(committed)).then_some(noted)
 }
 
 impl Cluster {
-    /// For whoever goes on from them: it waits for the transactions that hold any. `right` is the
+    /// For whoever goes on from them: it waits for the transactions that hold any of `partitions`,
+    /// and leaves the others out. `right` is the
     /// one to name if this is refused. Any on the group implies the one it takes.
     pub(super) async fn settled_commits(
         &self,
         layout: &TopicLayout,
         group: &str,
         right: Right,
-        scope: Range<u32>,
+        partitions: &[u32],
     ) -> Result<Vec<Option<SavedOffset>>, Error> {
-        self.read_offsets(layout, group, right, scope, true).await
+        self.read_offsets(layout, group, right, partitions, true).await
     }
 
     /// For whoever only looks. A commit shows a moment after its transaction is confirmed, so this
@@ -171,7 +186,8 @@ impl Cluster {
         group: &str,
         right: Right,
     ) -> Result<Vec<Option<SavedOffset>>, Error> {
-        let settled = self.settled_commits(layout, group, right, 0..layout.partitions());
+        let all = layout.all_partitions();
+        let settled = self.settled_commits(layout, group, right, &all);
         match timeout(SETTLING_TIME, settled).await {
             Ok(settled) => settled,
             Err(_) => self.finished_commits(layout, group, right).await,
@@ -185,7 +201,7 @@ impl Cluster {
         group: &str,
         right: Right,
     ) -> Result<Vec<Option<SavedOffset>>, Error> {
-        self.read_offsets(layout, group, right, 0..layout.partitions(), false).await
+        self.read_offsets(layout, group, right, &layout.all_partitions(), false).await
     }
 
     async fn read_offsets(
@@ -193,12 +209,11 @@ impl Cluster {
         layout: &TopicLayout,
         group: &str,
         right: Right,
-        scope: Range<u32>,
+        partitions: &[u32],
         must_be_stable: bool,
     ) -> Result<Vec<Option<SavedOffset>>, Error> {
         let action = Action::new("read offsets in", right).topic(&layout.name).group(group);
-        let wanted =
-            TopicPartitions { name: layout.name.clone(), partitions: scope.clone().collect() };
+        let wanted = TopicPartitions { name: layout.name.clone(), partitions: partitions.into() };
         let request = &OffsetFetchRequest {
             groups: Vec::new(),
             group: group.into(),
@@ -209,7 +224,7 @@ impl Cluster {
             |coordinator| async move { self.ask_offsets(&coordinator, action, request).await };
         let found = retry(|| self.brokers().at_coordinator(action, ask)).await?;
         let saved = found.first().map(|topic| &topic.partitions[..]).unwrap_or_default();
-        Ok(saved_in(layout, scope, saved))
+        Ok(saved_in(layout, saved))
     }
 
     pub(super) async fn ask_offsets(
@@ -269,10 +284,9 @@ mod tests {
 
     /// The offset and epoch that a commit of 5 with this note gives, in topic 0xab of cluster "c".
     fn read(note: &str) -> Option<(u64, Option<i32>)> {
-        let mut layout = TopicLayout::default();
-        (layout.cluster_id, layout.id) = ("c".into(), 0xab);
+        let layout = TopicLayout::of_one_partition("c", 0xab);
         let saved = CommittedPartition { offset: 5, note: note.into(), ..Default::default() };
-        saved_in(&layout, 0..1, &[saved])[0].map(|saved| (saved.offset, saved.log.epoch))
+        saved_in(&layout, &[saved])[0].map(|saved| (saved.offset, saved.log.epoch))
     }
 
     #[test]
@@ -283,6 +297,12 @@ mod tests {
         let after_gap = NewOffset::new("c", log, 0, Place { offset: 5, untold: (1..4).into() });
         assert_eq!(after_gap.note, "partix:log c ab 3 5 gap 1 4");
         assert_eq!(read(&after_gap.note), Some((5, Some(3))));
+        let timed = after_gap.caught_up_at(Some(9)).note;
+        assert_eq!(timed, "partix:log c ab 3 5 gap 1 4 caught-up 9");
+        assert_eq!(
+            read_note(&timed, 5, "c").map(|it| (it.untold.end, it.caught_up)),
+            Some((4, Some(9)))
+        );
         assert_eq!([read("partix:deleted"), read("partix:log c cd 3 5")], [None, None]);
         for foreign in ["", "theirs", "partix:log mirrored cd 3 5", "partix:log c cd 3 4"] {
             assert_eq!(read(foreign), Some((5, None)), "{foreign}");

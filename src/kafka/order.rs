@@ -61,6 +61,10 @@ impl Earlier {
         self
     }
 
+    pub fn is_nothing(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub async fn over(self) -> Result<(), Error> {
         for each in self.0 {
             timeout(CALL_TIME, each).await.map_err(|_| Error::Unavailable {

@@ -135,6 +135,7 @@ impl Reads {
         let mut size = ReadSize { bytes: options.size.bytes.min(ANSWER_BYTES), ..options.size };
         let (mut log, mut permit) =
             (PartitionLog::new(&self.cluster, layout.clone(), partition), None);
+        let mut first_removed = None;
         while !size.is_used_up() {
             let has_result = !records.is_empty() || (options.is_only_waiting && next > offset);
             let may_wait = !has_result && Instant::now() < patience;
@@ -147,7 +148,9 @@ impl Reads {
             match self.read(&mut log, next, size.records, options).await {
                 Ok(fetched) if fetched.next > next => {
                     let take = |run: Run| records.extend(run.records(partition));
-                    next = fetched.copy(next, &mut size, take);
+                    let passed = next..fetched.copy(next, &mut size, take);
+                    next = passed.end;
+                    first_removed = first_removed.or(fetched.first_removed(passed));
                 }
                 Ok(nothing) if may_wait => {
                     permit = None;
@@ -165,6 +168,7 @@ impl Reads {
         }
         let mut records = Records::new(records, next).with_gap(gap);
         records.log = Some(log.version());
+        records.first_removed = first_removed;
         Ok(records)
     }
 

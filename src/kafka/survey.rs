@@ -124,7 +124,7 @@ fn places(found: &FoundGroups, topics: &HashMap<Name, Arc<TopicLayout>>) -> Plac
         }
         for topic in committed {
             let Some(layout) = topics.get(&topic.name) else { continue };
-            let saved = saved_in(layout, 0..layout.partitions(), &topic.partitions);
+            let saved = saved_in(layout, &topic.partitions);
             if saved.iter().any(Option::is_some) {
                 let offsets = saved.iter().map(|saved| saved.map(|it| it.offset)).collect();
                 places.insert((topic.name.clone(), group.clone()), offsets);

@@ -24,6 +24,8 @@ pub(super) struct FetchedRuns {
     /// How far the log could be read at that time.
     pub stable_end: u64,
     pub bytes: usize,
+    /// The offsets that compaction has removed, in order. Markers and aborted records are not among them.
+    removed: Vec<Range<u64>>,
     /// The records that are a different request under a used idempotency key.
     pub refusals: Vec<(u64, Error)>,
 }
@@ -31,6 +33,12 @@ pub(super) struct FetchedRuns {
 impl FetchedRuns {
     pub fn stretch(&self, offsets: Range<u64>) -> Stretch<'_> {
         Stretch { offsets, runs: &self.runs }
+    }
+
+    /// The first of these offsets that compaction has removed.
+    pub fn first_removed(&self, among: Range<u64>) -> Option<u64> {
+        let next = self.removed.get(self.removed.partition_point(|it| it.end <= among.start))?;
+        Some(next.start.max(among.start)).filter(|first| among.contains(first))
     }
 
     /// Leaves holes for the marked records that are not to be shown.
@@ -100,10 +108,12 @@ pub(super) fn unpack(
             while let Some(begun) = aborted.pop_if(|it| it.first_offset < batch.end as i64) {
                 aborting.insert(begun.producer);
             }
+            packer.note_removed_below(batch.first_offset);
             if batch.is_marker() {
                 aborting.remove(&batch.producer);
             } else if !(batch.is_transactional() && aborting.contains(&batch.producer)) {
                 batch.read(most_bytes, |offset, parts| packer.push(offset, parts))?;
+                packer.note_removed_below(batch.end);
             }
             packer.next = packer.next.max(batch.end);
         }
@@ -115,9 +125,9 @@ pub(super) fn unpack(
         return Err(why);
     }
     packer.seal();
-    let RunPacker { runs, next, bytes, .. } = packer;
+    let RunPacker { runs, next, bytes, removed, .. } = packer;
     let stable_end = fetched.stable_end.max(0) as u64;
-    Ok(FetchedRuns { runs, next, bytes, stable_end, refusals: Vec::new() })
+    Ok(FetchedRuns { runs, next, bytes, stable_end, removed, refusals: Vec::new() })
 }
 
 /// Copies records out of the response, which one small record could otherwise keep alive.
@@ -128,14 +138,23 @@ struct RunPacker {
     open_end: u64,
     next: u64,
     bytes: usize,
+    removed: Vec<Range<u64>>,
 }
 
 impl RunPacker {
+    fn note_removed_below(&mut self, offset: u64) {
+        if self.next < offset {
+            self.removed.push(self.next..offset);
+            self.next = offset;
+        }
+    }
+
     fn push(&mut self, offset: u64, parts: RecordParts<'_>) {
         // A fetch may begin in the middle of a batch.
         if offset < self.next {
             return;
         }
+        self.note_removed_below(offset);
         if offset != self.open_end || self.open.stored_size() >= CHUNK_BYTES {
             self.seal();
         }

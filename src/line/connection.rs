@@ -357,8 +357,9 @@ impl Handler<AwaitEmpty> for Connection {
         }
         // Partitions that were added count too. The wait outlasts an outage, as the reader does.
         ctx.spawn(self.recount().map(|counted, connection, ctx| match counted {
-            Ok(()) => connection.await_empty(reply),
-            Err(LinkFault::Broken(_) | LinkFault::Unavailable(_)) => {
+            // A server with no connection to spare could not serve another partition either.
+            Ok(()) | Err(LinkFault::Unavailable(_)) => connection.await_empty(reply),
+            Err(LinkFault::Broken(_)) => {
                 ctx.notify_later(AwaitEmpty(reply), RECOUNT_PAUSE);
             }
             Err(fault) => reply.fail(fault.into_error(0)),

@@ -110,12 +110,21 @@ pub struct Records<T = Raw> {
     gap: Gap,
     /// Set by a back end whose logs can change under a reader.
     pub(crate) log: Option<LogVersion>,
+    /// The first offset that it passed which compaction has removed, where that waits for no reader.
+    pub(crate) first_removed: Option<u64>,
     format: Format<T>,
 }
 
 impl Records {
     pub(crate) fn new(records: Vec<Record>, next_offset: u64) -> Self {
-        Self { records, next_offset, gap: Gap::default(), log: None, format: Format::RAW }
+        Self {
+            records,
+            next_offset,
+            gap: Gap::default(),
+            log: None,
+            first_removed: None,
+            format: Format::RAW,
+        }
     }
 
     /// Adds to any gap that it has.
@@ -130,8 +139,8 @@ impl Records {
     }
 
     pub(crate) fn with_format<T>(self, format: Format<T>) -> Records<T> {
-        let Self { records, next_offset, gap, log, .. } = self;
-        Records { records, next_offset, gap, log, format }
+        let Self { records, next_offset, gap, log, first_removed, .. } = self;
+        Records { records, next_offset, gap, log, first_removed, format }
     }
 }
 
@@ -169,12 +178,13 @@ impl<T: 'static> Records<T> {
 
 impl<T> Clone for Records<T> {
     fn clone(&self) -> Self {
-        let Self { records, next_offset, gap, log, format } = self;
+        let Self { records, next_offset, gap, log, first_removed, format } = self;
         Self {
             records: records.clone(),
             next_offset: *next_offset,
             gap: *gap,
             log: *log,
+            first_removed: *first_removed,
             format: format.clone(),
         }
     }

@@ -27,6 +27,8 @@ pub struct TopicInfo {
     pub is_compacted: Option<bool>,
     /// How many copies of each partition there are, on Kafka.
     pub replication: Option<u32>,
+    /// The count that it was created with, if that is known.
+    pub(crate) first_partitions: Option<u32>,
     /// How long a tombstone is sure to stay, where compaction waits for no reader.
     pub(crate) tombstone_time: Option<Duration>,
     /// Tells it from any other topic of its name, in this process or an earlier one.

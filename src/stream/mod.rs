@@ -2,6 +2,7 @@
 
 mod tail;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::pin::Pin;
@@ -74,6 +75,8 @@ pub struct RecordStream<T = Raw> {
     steps: SelectAll<Steps>,
     /// The next step is taken once this is used up.
     read: Option<Read>,
+    /// The partitions in which it has come to removed offsets, since that was last asked.
+    thinned: BTreeSet<u32>,
 }
 
 impl<T: 'static> RecordStream<T> {
@@ -127,12 +130,16 @@ impl<T: 'static> RecordStream<T> {
         let partitions = (0..).zip(&offsets).map(|(partition, &at)| tails.follow(partition, at));
         let counts = capabilities.new_partitions_check.map(|it| tails.count_partitions_every(it));
         let steps = partitions.chain(counts).collect();
-        Ok(Self { tails, format, offsets, steps, read: None })
+        Ok(Self { tails, format, offsets, steps, read: None, thinned: BTreeSet::new() })
     }
 
     #[cfg(feature = "web")]
     pub(crate) fn incarnation(&self) -> u64 {
         self.tails.incarnation
+    }
+
+    pub(crate) fn take_thinned(&mut self) -> BTreeSet<u32> {
+        std::mem::take(&mut self.thinned)
     }
 
     /// The next offset of each partition. Every record below it has been yielded, so the stream has
@@ -153,7 +160,7 @@ impl<T> Stream for RecordStream<T> {
     type Item = Result<StreamItem, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self { tails, offsets, steps, read, .. } = &mut *self;
+        let Self { tails, offsets, steps, read, thinned, .. } = &mut *self;
         loop {
             let item = read.as_mut().and_then(|it| it.take(&mut offsets[it.partition as usize]));
             if let Some(item) = item {
@@ -161,7 +168,10 @@ impl<T> Stream for RecordStream<T> {
             }
             *read = None;
             match ready!(steps.poll_next_unpin(cx)) {
-                Some(Ok(Step::Read(next))) => *read = Some(next),
+                Some(Ok(Step::Read(next))) => {
+                    thinned.extend(next.is_thinned.then_some(next.partition));
+                    *read = Some(next);
+                }
                 Some(Ok(Step::Counted(partitions))) => {
                     for added in offsets.len() as u32..partitions {
                         steps.push(tails.follow(added, 0));

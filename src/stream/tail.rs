@@ -42,6 +42,8 @@ pub(super) enum Step {
 /// What is left of one read of a partition.
 pub(super) struct Read {
     pub partition: u32,
+    /// Whether Kafka had removed any of the offsets that it passes.
+    pub is_thinned: bool,
     gap: Option<Range<u64>>,
     records: std::vec::IntoIter<Record>,
     next: u64,
@@ -166,6 +168,7 @@ impl PartitionTail {
         self.is_behind = self.reader.is_behind();
         Ok(Read {
             partition: self.partition,
+            is_thinned: records.first_removed.is_some() || records.gap().is_some(),
             gap: records.gap(),
             records: records.into_iter(),
             next: self.position,

@@ -109,10 +109,10 @@ impl<T: 'static> TableBuilder<T> {
             apply,
             skips_bad_records,
             may_start_late,
-            homes: (!allows_moved_keys).then(Homes::default),
+            homes: (!allows_moved_keys).then(|| Homes::new(info.first_partitions)),
             opening: may_be_compacted.then(|| info.partitions.iter().map(|it| it.end).collect()),
             freshness,
-            counts: Vec::new(),
+            begun: Default::default(),
             skipped: 0,
             _pinned: pinned,
         };

@@ -1,5 +1,6 @@
 //! The task that keeps a table up. It ends with the table's last clone, or when the table fails.
 
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -48,17 +49,10 @@ pub(super) struct Follower<T, V, A> {
     /// The ends that a compacted topic had at first, until the table has come to them.
     pub opening: Option<Vec<u64>>,
     pub freshness: Option<Freshness>,
-    pub counts: Vec<Counts>,
+    /// The partitions that it has had a record from.
+    pub begun: BTreeSet<u32>,
     pub skipped: u64,
     pub _pinned: PinnedTopic,
-}
-
-/// What a table has found at the offsets that it has passed in one partition.
-#[derive(Default, Clone)]
-pub(super) struct Counts {
-    records: u64,
-    /// As of the last turn.
-    holes: u64,
 }
 
 impl<T: 'static, V, A: FnMut(Option<&mut V>, T, &Record) -> Option<V>> Follower<T, V, A> {
@@ -113,8 +107,7 @@ impl<T: 'static, V, A: FnMut(Option<&mut V>, T, &Record) -> Option<V>> Follower<
                 return Err(Error::invalid("table", reason));
             }
         };
-        self.counts.resize(self.records.offsets().len(), Counts::default());
-        self.counts[record.partition() as usize].records += 1;
+        self.begun.insert(record.partition());
         match self.decode(&record) {
             Err(Error::Invalid { .. } | Error::Codec { .. }) if self.skips_bad_records => {
                 self.skipped += 1;
@@ -150,7 +143,12 @@ impl<T: 'static, V, A: FnMut(Option<&mut V>, T, &Record) -> Option<V>> Follower<
             let row = rows.get_mut(key);
             if let Some(homes) = &mut self.homes {
                 let home = row.as_ref().map(|row| row.partition);
-                homes.admit(&self.table.topic, record, home, self.counts.len() as u32)?;
+                homes.admit(
+                    &self.table.topic,
+                    record,
+                    home,
+                    self.records.offsets().len() as u32,
+                )?;
             }
             if let Some(value) = value {
                 if let Some(value) = (self.apply)(row.map(|row| &mut row.value), value, record) {
@@ -175,17 +173,15 @@ impl<T: 'static, V, A: FnMut(Option<&mut V>, T, &Record) -> Option<V>> Follower<
         if self.freshness.is_none() && self.opening.is_none() {
             return Ok(());
         }
+        let thinned = self.records.take_thinned();
         let (topic, offsets) = (self.table.topic.as_str(), self.records.offsets());
-        self.counts.resize(offsets.len(), Counts::default());
-        for (partition, (counts, offset)) in self.counts.iter_mut().zip(offsets).enumerate() {
-            let holes = offset - counts.records;
-            if let Some(freshness) = &self.freshness
-                && holes > counts.holes
-                && counts.records > 0
-            {
-                freshness.check_hole(topic, partition)?;
-            }
-            counts.holes = holes;
+        if let (Some(freshness), Some(&partition)) =
+            (&self.freshness, thinned.intersection(&self.begun).next())
+        {
+            freshness.check_hole(topic, partition)?;
+        }
+        if let Some(homes) = self.homes.as_mut().filter(|_| self.opening.is_some()) {
+            homes.note_thinned(thinned);
         }
         if let Some(freshness) = &mut self.freshness {
             freshness.advance(cx, offsets);
@@ -194,8 +190,7 @@ impl<T: 'static, V, A: FnMut(Option<&mut V>, T, &Record) -> Option<V>> Follower<
         if self.opening.take_if(is_reached).is_some()
             && let Some(homes) = &self.homes
         {
-            let holes = Vec::from_iter(self.counts.iter().map(|counts| counts.holes));
-            self.table.read(|rows| homes.check_opened(topic, rows, &holes))??;
+            self.table.read(|rows| homes.check_opened(topic, rows, offsets.len() as u32))??;
         }
         Ok(())
     }

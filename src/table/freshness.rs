@@ -15,9 +15,6 @@ use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::report::TopicInfo;
 
-/// Kafka's default, for a topic whose settings this user may not see.
-const USUAL_TOMBSTONE_TIME: Duration = Duration::from_hours(24);
-
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
@@ -49,14 +46,10 @@ impl Moment {
     }
 }
 
-fn tombstone_time(info: &TopicInfo) -> Option<Duration> {
-    info.tombstone_time.or(info.is_compacted.is_none().then_some(USUAL_TOMBSTONE_TIME))
-}
-
 impl Freshness {
     /// `None` if the topic keeps its tombstones until the table has read them.
     pub fn of(client: &BackendClient, info: &TopicInfo) -> Option<Self> {
-        let first_time = tombstone_time(info)?;
+        let first_time = info.tombstone_time?;
         let (client, topic) = (client.clone(), Name::new(&info.name));
         let look = move |time: Duration| {
             let (client, topic) = (client.clone(), topic.clone());
@@ -66,7 +59,7 @@ impl Freshness {
                     let asked = Moment::now();
                     // Whatever is wrong with the topic is for the table's reads to report.
                     if let Ok(info) = client.ask_topic(&topic, TopicRequest::Describe).await {
-                        let time = tombstone_time(&info).unwrap_or(time);
+                        let time = info.tombstone_time.unwrap_or(time);
                         return Some((Look { asked, info }, time));
                     }
                 }
@@ -77,7 +70,7 @@ impl Freshness {
     }
 
     /// For a table that has found records gone from a partition.
-    pub fn check_hole(&self, topic: &str, partition: usize) -> Result<(), Error> {
+    pub fn check_hole(&self, topic: &str, partition: u32) -> Result<(), Error> {
         let (behind, kept) = (self.as_of.elapsed(), self.tombstone_time);
         if behind < kept {
             return Ok(());
@@ -102,7 +95,7 @@ impl Freshness {
                 self.next = None;
             }
             let Poll::Ready(Some(look)) = self.looks.poll_next_unpin(cx) else { return };
-            self.tombstone_time = tombstone_time(&look.info).unwrap_or(self.tombstone_time);
+            self.tombstone_time = look.info.tombstone_time.unwrap_or(self.tombstone_time);
             self.next = Some(look);
         }
     }

@@ -26,7 +26,7 @@ impl From<TryGetError> for Malformed {
 
 /// A batch whose checksum is right.
 pub(crate) struct RecordBatch<'a> {
-    first_offset: u64,
+    pub first_offset: u64,
     /// The offset after it. Compaction may have removed its last records.
     pub end: u64,
     pub producer: i64,

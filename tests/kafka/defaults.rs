@@ -32,6 +32,8 @@ async fn asking_about_a_topic_does_not_create_it() -> Result<(), Error> {
     for error in errors {
         assert!(matches!(error, Some(Error::UnknownTopic { .. })), "{error:?}");
     }
+    // The cluster creates topics in turn, so any that was asked for is there before this one.
+    broker.send(CreateTopic::new(unique("topic"), 1)).await??;
     assert!(!Other::at(servers()).topics().iter().any(|it| it.starts_with(&misspelt)));
     Ok(())
 }

@@ -47,7 +47,6 @@ async fn processes_that_consume_for_one_group_at_once_get_each_record_once() -> 
     let ((first, topic), group) = (topic(1).await, unique("group"));
     let all = Vec::from_iter((0..60).map(|n| format!("{n:02}")));
     first.send(PublishBatch::new(&topic, all.clone())).await??;
-    first.send(partix::RegisterGroup::new(&topic, &group)).await??;
     let drain = async |size| {
         let (broker, mut got) = (broker().await, Vec::new());
         loop {
@@ -80,5 +79,26 @@ async fn letters_of_a_topic_that_another_tool_has_replaced_do_not_reach_the_new_
     assert!(refused.to_string().contains("p0:0 came from another topic"), "{refused}");
     assert_eq!(broker.send(partix::PurgeDeadLetters::new(&topic, &group)).await??, 1);
     assert!(seen.entries().is_empty());
+    Ok(())
+}
+
+/// Its first copies are made about a second after it starts, among its transactions.
+#[actix::test]
+async fn a_transforms_copies_never_go_back() -> Result<(), Error> {
+    let ((broker, input), (_, output), group) = (topic(1).await, topic(1).await, unique("group"));
+    let every_other = move |it: partix::Delivery| {
+        std::future::ready(Ok(it.offset().is_multiple_of(2).then(|| Publish::new(&output, "a"))))
+    };
+    let consumer = Consumer::builder(&broker, &input, &group).start_transform(every_other).await?;
+    for _ in 0..100 {
+        broker.send(Publish::new(&input, "a")).await??;
+        caught_up(&consumer).await?;
+    }
+    consumer.send(Stop::within(PATIENCE)).await??;
+    let copies =
+        broker.send(partix::Fetch::new(format!("{input}.partix-cursors"), 0, 0, 999)).await??;
+    let offset = |value: &String| value.split_once(' ')?.0.parse::<u64>().ok();
+    let offsets = Vec::from_iter(values(&copies).iter().filter_map(offset));
+    assert!(offsets.is_sorted() && offsets.last() == Some(&100), "{offsets:?}");
     Ok(())
 }

@@ -5,8 +5,10 @@ use partix::{
     RegisterGroup, Seek,
 };
 
-use crate::backend::{broker, topic, unique};
+use crate::backend::{broker, servers, topic, unique};
 use crate::common::values;
+use crate::proxy::{Proxy, Way};
+use crate::support::connect;
 
 #[actix::test]
 async fn a_read_sees_the_publishes_and_the_creation_that_were_sent_before_it() -> Result<(), Error>
@@ -43,4 +45,18 @@ async fn a_seek_to_the_end_skips_what_was_sent_before_it_and_nothing_after() -> 
     broker.do_send(Publish::new(&topic, "after"));
     assert_eq!(values(&broker.send(Poll::new(&topic, &group, 0, 9)).await??), ["after"]);
     Ok(())
+}
+
+#[actix::test]
+async fn a_publish_that_waits_for_its_topic_holds_up_no_other_topics() -> Result<(), Error> {
+    const CREATE_TOPICS: i16 = 19;
+    let ((_, other), slow) = (topic(1).await, unique("topic"));
+    let proxy = Proxy::start(servers()).await;
+    let (broker, creation) =
+        (connect(&proxy.address).await, proxy.hold(Way::Request, CREATE_TOPICS, &*slow));
+    broker.do_send(CreateTopic::new(&slow, 1));
+    let waiting = broker.send(Publish::new(&slow, "a"));
+    broker.send(Publish::new(&other, "b")).await??;
+    creation.release();
+    waiting.await?.map(drop)
 }

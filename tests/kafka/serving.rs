@@ -45,3 +45,22 @@ async fn records_commits_and_event_ids_outlive_the_server() {
     assert_eq!(resumed.message().await.data["value"], "b");
     assert_eq!(http.get(&format!("{topic}/groups/{group}")).await.json(200).await["lag"], 1);
 }
+
+#[actix::test]
+async fn a_line_reader_with_no_connection_to_spare_catches_up_and_passes_a_last_repeat()
+-> Result<(), partix::Error> {
+    use crate::common::in_time;
+    let ((broker, topic), group) =
+        (crate::backend::topic(1).await, crate::backend::unique("group"));
+    let request = partix::Publish::new(&topic, "a").idempotency_key("req");
+    broker.send(request.clone()).await??;
+    let repeat = broker.send(request).await??;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let reader =
+        partix::LineReader::tcp(listener.local_addr().unwrap(), 1).all_partitions().follow();
+    let server = partix::LineServer::open(&broker, &topic, &group).await?.connections(1);
+    actix::spawn(server.run_until(listener, std::future::pending()));
+    let reader = reader.start(|_: partix::Delivery| std::future::ready(Ok(()))).await?;
+    in_time(broker.send(partix::WhenCommitted::new(&topic, &group, repeat))).await??;
+    in_time(reader.consumer().send(partix::CaughtUp)).await?
+}

@@ -110,3 +110,20 @@ async fn it_is_an_error_if_kafka_does_not_say_what_is_left() -> Result<(), Error
     assert!(error.to_string().contains(&topic), "{error}");
     Ok(())
 }
+
+#[actix::test]
+async fn an_idle_consumer_with_slow_calls_takes_no_time_from_the_others() -> Result<(), Error> {
+    let ((broker, busy), (_, idle)) = (topic(1).await, topic(1).await);
+    let slowly = |_: Delivery| async {
+        sleep(Duration::from_secs(5)).await;
+        Ok(())
+    };
+    let slow = Consumer::builder(&broker, &idle, unique("group")).start(slowly).await?;
+    broker.send(Publish::new(&idle, "a")).await??;
+    let (_, seen) = record(Consumer::builder(&broker, &busy, unique("group"))).await?;
+    caught_up(&slow).await?;
+    broker.do_send(PublishBatch::new(&busy, ["a"; 10]));
+    broker.send(Shutdown::within(Duration::from_secs(10))).await??;
+    assert_eq!(seen.entries().len(), 10);
+    Ok(())
+}

@@ -74,3 +74,21 @@ async fn a_table_that_is_behind_asks_for_little_but_records() -> Result<(), Erro
     assert!(*requests.borrow() < 50, "{} requests", *requests.borrow());
     Ok(())
 }
+
+#[actix::test]
+async fn a_removed_key_does_not_come_back_after_more_removals_than_a_table_remembers()
+-> Result<(), Error> {
+    let (topic, operator) = (unique("topic"), Other::at(servers()));
+    operator.create(&topic, &[("retention.ms", "-1")]).await;
+    operator.add_partitions(&topic, 2).await;
+    let broker = broker().await;
+    let table = latest(&broker, &topic).await?;
+    let removals = (0..30_000).map(|key: u32| NewRecord::tombstone(key.to_string()));
+    let ids = broker.send(PublishBatch::new(&topic, removals)).await??;
+    in_time(table.sync()).await?;
+    let key = ids.iter().position(|id| id.partition() == 1).unwrap().to_string();
+    // Where it was while the topic had one partition.
+    broker.send(partix::Publish::new(&topic, "v").key(key).partition(0)).await??;
+    assert_failed(in_time(table.sync()).await, "it may have been removed there");
+    Ok(())
+}

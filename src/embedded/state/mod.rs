@@ -235,7 +235,9 @@ impl TopicState {
                 self.read(offset, options, None, reply, now);
             }
             TopicRequest::Locate(position, _, reply) => self.locate(position, partitions, reply),
-            TopicRequest::Describe(reply) => reply.send(Ok(self.describe())),
+            TopicRequest::Describe(reply) | TopicRequest::Measure(reply) => {
+                reply.send(Ok(self.describe()))
+            }
             TopicRequest::Pin(pin, reply) => {
                 self.holdings.pin(pin);
                 reply.send(Ok(self.describe()));
@@ -290,6 +292,7 @@ impl TopicState {
             max_age: self.spec.max_age,
             is_compacted: Some(self.spec.is_compacted),
             replication: None,
+            first_partitions: Some(self.spec.partitions),
             tombstone_time: None,
             incarnation: self.incarnation,
         }

@@ -14,6 +14,7 @@ use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::errors::{Action, CALL_TIME};
 use crate::kafka::log::PartitionLog;
 use crate::kafka::net::Lane;
+use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::chunk::{Chunk, RecordParts};
 use crate::model::error::Error;
@@ -32,9 +33,16 @@ const MOST_KEPT_BYTES: usize = 128 << 20;
 const BATCH_BYTES: usize = 60_000;
 const ALL_REPLICAS: i16 = -1;
 
-/// By the name and the id of a topic of cursors.
+/// Kafka logs each denial, so a group that goes without copies asks for them only this often.
+const ASK_AGAIN_AFTER: Duration = Duration::from_mins(5);
+
 #[derive(Default)]
-pub(in crate::kafka) struct CursorLogs(Mutex<HashMap<(Name, u128), Kept>>);
+pub(in crate::kafka) struct CursorLogs {
+    /// By the name and the id of a topic of cursors.
+    kept: Mutex<HashMap<(Name, u128), Kept>>,
+    /// By topic and group, when each began to go without.
+    refused: Mutex<HashMap<(Name, Name), Instant>>,
+}
 
 struct Kept {
     log: Arc<CursorLog>,
@@ -56,8 +64,21 @@ struct ReadSoFar {
 }
 
 impl CursorLogs {
+    pub(super) fn goes_without(&self, topic: &Name, group: &str) -> bool {
+        let since = self.refused.lock().get(&(topic.clone(), group.into())).copied();
+        since.is_some_and(|since| since.elapsed() < ASK_AGAIN_AFTER)
+    }
+
+    pub(super) fn note_going_without(&self, topic: &Name, group: &str) {
+        let mut refused = self.refused.lock();
+        if refused.len() >= MOST_KEPT {
+            refused.clear();
+        }
+        refused.insert((topic.clone(), group.into()), Instant::now());
+    }
+
     fn of(&self, topic: &TopicLayout) -> Arc<CursorLog> {
-        let (mut all, key) = (self.0.lock(), (topic.name.clone(), topic.id));
+        let (mut all, key) = (self.kept.lock(), (topic.name.clone(), topic.id));
         if !all.contains_key(&key) {
             all.retain(|_, kept| kept.used.elapsed() < KEPT_FOR);
             let bytes: usize = all.values().map(|it| it.log.bytes.load(Ordering::Relaxed)).sum();
@@ -84,7 +105,7 @@ impl ReadSoFar {
 
     async fn up_to_end(mut self) -> Result<Self, Error> {
         let (began, entries) = (Instant::now(), &mut self.entries);
-        self.next = self.log.scan(self.next..u64::MAX, |batch| entries.take(batch)).await?;
+        self.next = self.log.scan(self.next, |batch| entries.take(batch)).await?;
         Ok(Self { began, ..self })
     }
 }
@@ -116,10 +137,14 @@ impl Cluster {
         Ok(look(&kept.insert(read).entries))
     }
 
-    pub(super) async fn check_cursors_once(&self, topic: &TopicLayout) -> Result<(), Error> {
+    pub(super) async fn check_cursors_once(
+        &self,
+        topic: &Arc<TopicLayout>,
+        spec: impl FnOnce() -> CreateTopic,
+    ) -> Result<(), Error> {
         let log = self.cursor_logs().of(topic);
         if !log.is_checked.load(Ordering::Relaxed) {
-            self.keep_cursors(topic).await?;
+            self.keep_cursors(topic, &spec()).await?;
             log.is_checked.store(true, Ordering::Relaxed);
         }
         Ok(())

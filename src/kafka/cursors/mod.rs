@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use self::entries::{Entries, Entry};
 pub(super) use self::log::CursorLogs;
+pub(super) use self::turn::Turn;
 use super::cluster::{Cluster, TopicLayout};
 use super::errors::{Action, Code, Right};
 use super::offsets::{NewOffset, SavedAs, SavedOffset, read_note};
@@ -22,12 +23,11 @@ use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::chunk::RecordParts;
 use crate::model::error::{Error, RefusedFor};
-use crate::model::gap::Gap;
 use crate::model::headers;
 use crate::model::pending::{OutputBatches, PendingBatch};
-use crate::model::time::Millis;
 
 const SUFFIX: &str = ".partix-cursors";
+const LONGEST_STEM: usize = 249 - SUFFIX.len();
 const NOTE_HEADER: &str = "partix.note";
 
 /// Each transaction leaves a marker, which stays for as long as a tombstone, and is read by all.
@@ -35,17 +35,11 @@ const TOMBSTONE_MILLIS: &str = "600000";
 
 /// Topics whose names are too long may share one, since the keys tell them apart.
 pub(super) fn topic_of_copies(topic: &str) -> Name {
-    smol_str::format_smolstr!("{topic:.0$}{SUFFIX}", 249 - SUFFIX.len())
+    smol_str::format_smolstr!("{topic:.LONGEST_STEM$}{SUFFIX}")
 }
 
 pub(super) fn holds_copies(topic: &str) -> bool {
     topic.ends_with(SUFFIX)
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct CommitCopy {
-    pub saved: SavedOffset,
-    pub time: Millis,
 }
 
 /// Records for a topic of cursors, in which this user may store them.
@@ -74,7 +68,7 @@ impl NewCopies {
 
 impl Cursors<'_> {
     /// One for each partition. A user who may not see them can have made none.
-    pub async fn of_group(&self, group: &str) -> Result<Vec<Option<CommitCopy>>, Error> {
+    pub async fn of_group(&self, group: &str) -> Result<Vec<Option<SavedOffset>>, Error> {
         let partitions = 0..self.topic.partitions();
         let copies = match self.cluster.layout(Action::read(&self.name())).await {
             Err(Error::UnknownTopic { .. } | Error::Refused { cause: RefusedFor::Right, .. }) => {
@@ -95,7 +89,7 @@ impl Cursors<'_> {
         let copy = |(key, entry): (&str, &Entry)| {
             let (partition, group) = key.split_once(' ')?;
             let partition = partition.parse().ok()?;
-            Some((Name::new(group), partition, self.read(partition, entry)?.saved.offset))
+            Some((Name::new(group), partition, self.read(partition, entry)?.offset))
         };
         let find = |entries: &Entries| entries.under(&prefix).filter_map(copy).collect();
         self.cluster.read_cursors(copies, find).await
@@ -117,7 +111,7 @@ impl Cursors<'_> {
         {
             return Ok(None);
         }
-        let Some(topic) = self.writable().await? else { return Ok(None) };
+        let Some(topic) = self.writable(group).await? else { return Ok(None) };
         let mut batch = PendingBatch::default();
         for new in offsets {
             let key = self.key(group, new.partition);
@@ -137,7 +131,9 @@ impl Cursors<'_> {
 
     /// Copies the commits that Kafka has now in these partitions.
     pub async fn renew(&self, group: &str, partitions: &[u32]) -> Result<(), Error> {
-        let commits = self.cluster.finished_commits(self.topic, group, Right::Describe).await?;
+        // A transaction's commit shows a moment after its copy, which the one before must not follow.
+        let (cluster, topic) = (self.cluster, self.topic);
+        let commits = cluster.settled_commits(topic, group, Right::Describe, partitions).await?;
         let as_new = |&partition: &u32| {
             Some(NewOffset::again(self.topic, partition, (*commits.get(partition as usize)?)?))
         };
@@ -148,22 +144,31 @@ impl Cursors<'_> {
     }
 
     /// Fails as a commit would for want of a copy.
-    pub async fn check_rights(&self) -> Result<(), Error> {
-        self.writable().await.map(drop)
+    pub async fn check_rights(&self, group: &str) -> Result<(), Error> {
+        self.writable(group).await.map(drop)
     }
 
     /// The topic of the copies, which is made or mended if need be. `None` if the cluster refuses
     /// that and the user has said that it may.
-    async fn writable(&self) -> Result<Option<Arc<TopicLayout>>, Error> {
+    async fn writable(&self, group: &str) -> Result<Option<Arc<TopicLayout>>, Error> {
+        let logs = self.cluster.cursor_logs();
+        if logs.goes_without(&self.topic.name, group) {
+            return Ok(None);
+        }
         match self.make_writable().await {
-            Err(Error::Refused { .. }) if self.cluster.clients().settings.may_forget_groups => {
+            // A copy that it could not keep up would one day take the place of a newer commit.
+            Err(Error::Refused { .. })
+                if self.cluster.clients().settings.may_forget_groups
+                    && self.of_group(group).await?.iter().all(Option::is_none) =>
+            {
+                logs.note_going_without(&self.topic.name, group);
                 Ok(None)
             }
             Err(Error::Refused { reason, cause }) => {
                 let reason = format!(
                     "{reason}; that topic keeps a group's place when Kafka forgets it, which takes \
-                     Read and Write, and Create while it is missing (or else the broker's \
-                     kafka_may_forget_groups)"
+                     Read and Write, and Create while it is missing (or else, for a group that has \
+                     nothing there, the broker's kafka_may_forget_groups)"
                 );
                 Err(Error::Refused { reason, cause })
             }
@@ -184,7 +189,7 @@ impl Cursors<'_> {
         if !copies.allows(Right::Read) {
             return Err(Action::read(&name).explain(Code::TopicAuthorizationFailed, None));
         }
-        cluster.check_cursors_once(&copies).await?;
+        cluster.check_cursors_once(&copies, || self.spec()).await?;
         Ok(copies)
     }
 
@@ -205,15 +210,14 @@ impl Cursors<'_> {
     }
 
     /// `None` if it is of an earlier topic of this name.
-    fn read(&self, partition: u32, entry: &Entry) -> Option<CommitCopy> {
+    fn read(&self, partition: u32, entry: &Entry) -> Option<SavedOffset> {
         let (offset, incarnation) = entry.value.split_once(' ')?;
         let (offset, incarnation) =
             (offset.parse().ok()?, u64::from_str_radix(incarnation, 16).ok()?);
         let noted = read_note(&entry.note, offset, &self.topic.cluster_id);
-        let (log, untold) = noted.unwrap_or((self.topic.version(partition), Gap::default()));
-        let saved = SavedOffset { offset, log, untold, kind: SavedAs::Copy };
+        let saved = noted.unwrap_or(SavedOffset::plain(offset, self.topic.version(partition)));
         let is_of_this_topic = [0, self.topic.incarnation()].contains(&incarnation);
-        is_of_this_topic.then_some(CommitCopy { saved, time: entry.time })
+        is_of_this_topic.then_some(SavedOffset { kind: SavedAs::Copy, ..saved })
     }
 }
 
@@ -228,7 +232,8 @@ impl Cluster {
         let copies = topic_of_copies(topic);
         // Asking for a topic that this user may not see would be logged as a denial.
         let exists = self.layouts().await.is_ok_and(|all| all.iter().any(|it| it.name == copies));
-        if exists && copies.starts_with(topic) {
+        let may_be_shared = topic.len() >= LONGEST_STEM;
+        if exists && !may_be_shared {
             let _ = self.delete(&copies).await;
         }
     }

@@ -1,8 +1,8 @@
-//! Taking turns at a group's commit, across processes. Kafka cannot commit only if the offset is
+//! Taking turns at a group's commits, across processes. Kafka cannot commit only if the offset is
 //! still the one that was read, so two that did so at once would both get the same records.
 //!
 //! Whoever wants a turn stores a ticket among the cursors, and goes ahead once no earlier one is
-//! left. A ticket's key is `<topic> turn <partition> <group> <a random number in hex>`.
+//! left. A ticket's key is `<topic> turn <group> <a random number in hex>`.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use crate::model::chunk::{Chunk, RecordParts};
 use crate::model::error::Error;
 use crate::model::time::to_millis;
 
-/// The ticket of a process that has died counts for this long. It is much longer than a turn may
+/// The ticket of a process that has died counts for this long. It is twice as long as a turn may
 /// last, which leaves time for its commit, and room for clocks that differ.
-const TICKET_MILLIS: i64 = 60_000;
-const LONGEST_TURN: Duration = Duration::from_secs(25);
+const TICKET_MILLIS: i64 = 30_000;
+const LONGEST_TURN: Duration = Duration::from_secs(15);
 
 /// It ends when it is dropped.
 pub(in crate::kafka) struct Turn {
@@ -32,12 +32,12 @@ pub(in crate::kafka) struct Turn {
 }
 
 impl Cursors<'_> {
-    pub async fn take_turn(&self, group: &str, partition: u32) -> Result<Turn, Error> {
-        let queue = format!("{} turn {partition} {group} ", self.topic.name);
+    pub async fn take_turn(&self, group: &str) -> Result<Turn, Error> {
+        let queue = format!("{} turn {group} ", self.topic.name);
         let number = format!("{:016x}", RandomState::new().hash_one(&queue));
         let mut turn = Turn {
             cluster: self.cluster.clone(),
-            topic: self.writable().await?,
+            topic: self.writable(group).await?,
             tickets: vec![format!("{queue}{number}")],
             began: Instant::now(),
         };
@@ -47,7 +47,7 @@ impl Cursors<'_> {
         let reach_the_front = || async {
             let look = |entries: &Entries| run_out_if_first(entries, &queue, &number);
             let run_out = self.cluster.read_cursors(topic, look).await?;
-            run_out.ok_or_else(|| action.unavailable("another process is taking its records"))
+            run_out.ok_or_else(|| action.unavailable("another process is moving the group"))
         };
         let run_out = retry(reach_the_front).await?;
         turn.tickets.extend(run_out);
@@ -56,9 +56,17 @@ impl Cursors<'_> {
 }
 
 impl Turn {
-    /// Whether there is still time to commit in it.
-    pub fn is_on(&self) -> bool {
-        self.began.elapsed() < LONGEST_TURN
+    /// One that keeps nobody out.
+    pub fn alone(cluster: &Cluster) -> Self {
+        Self { cluster: cluster.clone(), topic: None, tickets: Vec::new(), began: Instant::now() }
+    }
+
+    /// Fails unless there is still time to commit in it.
+    pub fn check_time(&self) -> Result<(), Error> {
+        let late = || Error::Unavailable {
+            reason: format!("Kafka took over {LONGEST_TURN:?} to answer; nothing was committed"),
+        };
+        (self.began.elapsed() < LONGEST_TURN).then_some(()).ok_or_else(late)
     }
 
     /// Waits until others can see that it has ended, which the end of the process might prevent.

@@ -1,17 +1,21 @@
 //! What each request about one group on one topic does.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer as _, DefaultConsumerContext};
 use tokio::time::timeout;
 
-use super::GroupAccess;
 use super::commits::Freshness::{self, Latest, Settled};
+use super::{GroupAccess, Pace};
 use crate::backend::CommitWithOutputs;
 use crate::kafka::client::Clients;
+use crate::kafka::cluster::{Cluster, TopicLayout};
+use crate::kafka::cursors::Turn;
 use crate::kafka::description::{GroupDescription, describing};
-use crate::kafka::errors::{Action, CALL_TIME};
+use crate::kafka::errors::CALL_TIME;
+use crate::kafka::log::PartitionLog;
 use crate::kafka::member::{KafkaMember, Suspend, Suspension};
 use crate::kafka::net::Lane;
 use crate::kafka::offsets::{NewOffset, SavedAs, SavedOffset};
@@ -22,6 +26,7 @@ use crate::kafka::survey::group_info;
 use crate::kafka::transaction::Transactor;
 use crate::lease::{JoinRequest, Source};
 use crate::message::read::ReadOptions;
+use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::gap::Place;
 use crate::model::position::{Position, SeekTarget, Starts};
@@ -30,7 +35,27 @@ use crate::model::report::GroupInfo;
 use crate::wire::messages::{OffsetDeleteRequest, TopicPartitions};
 
 /// A start waits this long to save a new group's offsets. After that its member does it.
-const REGISTER_TIME: Duration = Duration::from_secs(3);
+const REGISTER_TIME: Duration = Duration::from_secs(5);
+
+/// Where a group goes on in one partition.
+struct GroupReader {
+    cluster: Cluster,
+    layout: Arc<TopicLayout>,
+    group: Name,
+    place: Place,
+    pace: Option<Pace>,
+}
+
+impl GroupReader {
+    async fn read(self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
+        let records = reads.fetch_in(self.layout.clone(), self.place.offset, options).await?;
+        if let Some((pace, removed)) = self.pace.zip(records.first_removed) {
+            let log = PartitionLog::new(&self.cluster, self.layout, options.partition);
+            pace.check(&log, &self.group, removed).await?;
+        }
+        Ok(records.with_gap(self.place.untold))
+    }
+}
 
 impl GroupAccess<'_> {
     pub async fn register(&self) -> Result<bool, Error> {
@@ -77,52 +102,49 @@ impl GroupAccess<'_> {
 
     /// The group comes to exist. The wait for records does not hold up its other requests.
     pub async fn poll(self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
-        let Place { offset, untold } = self.place_to_read(options.partition, Latest).await?;
+        let saved = self.begin_to_read(options.partition, Latest).await?;
+        let reader = self.reader(options.partition, saved).await?;
         drop(self.guard);
-        Ok(reads.fetch_in(self.layout, offset, options).await?.with_gap(untold))
+        reader.read(reads, options).await
     }
 
     pub async fn consume(&self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
         let (operation, partition) = ("Consume", options.partition);
         self.check_idle(operation).await?;
-        let seen = self.place_to_read(partition, Settled).await?;
+        let seen = self.begin_to_read(partition, Settled).await?.map(|saved| saved.place());
         // A turn costs writes, which a look at a quiet partition can do without.
-        if seen == self.cluster.bounds_of(&self.layout, partition).await?.end.into() {
+        let end = self.cluster.bounds_of(&self.layout, partition).await?.end;
+        if seen == Some(end.into()) {
             return match self.has_members_elsewhere().await? {
                 true => Err(self.running(operation)),
-                false => Ok(Records::new(Vec::new(), seen.offset)),
+                false => Ok(Records::new(Vec::new(), end)),
             };
         }
         let read = async || {
-            let Place { offset, untold } = self.place_to_read(partition, Settled).await?;
-            let records = reads.fetch_in(self.layout.clone(), offset, options).await?;
-            Ok((records.next_offset(), records.with_gap(untold)))
+            let saved = self.saved(Settled).await?[partition as usize];
+            let records = self.reader(partition, saved).await?.read(reads, options).await?;
+            Ok((records.next_offset(), records))
         };
         self.commit_in_turn(operation, partition, read).await
     }
 
-    /// `read` gives the offset to commit, and no other process commits in this way meanwhile.
+    /// `read` gives the offset to commit.
     async fn commit_in_turn<T>(
         &self,
         operation: &'static str,
         partition: u32,
         read: impl AsyncFnOnce() -> Result<(u64, T), Error>,
     ) -> Result<T, Error> {
-        let turn = self.cursors().take_turn(&self.group, partition).await?;
-        let commit = async {
+        let commit = async |turn: &Turn| {
             let (offset, answer) = read().await?;
-            if !turn.is_on() {
-                return Err(Action::commit(self.topic(), &self.group).late());
-            }
-            let copies =
-                self.commit_only(operation, &self.new_offsets([(partition, offset)])).await?;
+            let commit = [self.next_commit(partition, offset).await?];
+            turn.check_time()?;
+            let copies = self.commit_only(operation, &commit).await?;
             // The caller must hear of this commit. The group's next request makes up for the copy.
             let _ = self.store(copies).await;
             Ok(answer)
         };
-        let committed = commit.await;
-        turn.end().await;
-        committed
+        self.in_turn(commit).await
     }
 
     pub async fn commit(
@@ -136,7 +158,9 @@ impl GroupAccess<'_> {
             return Err(Error::out_of_range(self.topic(), partition, offset, bounds));
         }
         let Some(from) = from else {
-            return self.write_if_idle("Commit", self.new_offsets([(partition, offset)])).await;
+            return self
+                .write_if_idle("Commit", vec![self.next_commit(partition, offset).await?])
+                .await;
         };
         self.check_idle("Commit").await?;
         let compare = async || match self.cursor(partition, Settled).await? {
@@ -170,7 +194,7 @@ impl GroupAccess<'_> {
             .known
             .transactor
             .get_or_init(|| Transactor::new(self.cluster.clone(), self.group.clone()));
-        let offsets = self.new_offsets([(partition, commit.place.offset)]);
+        let offsets = vec![NewOffset::in_layout(&self.layout, partition, commit.place.offset)];
         let mut outputs = commit.outputs;
         if let Some(copies) = self.cursors().prepare(&self.group, &offsets).await? {
             copies.add_to(&mut outputs);
@@ -205,7 +229,8 @@ impl GroupAccess<'_> {
                 // It depends on the commits, which stand still only now.
                 SeekTarget::Previewed { .. } => self.locate(&to, scope.clone()).await?,
             };
-            self.write("Seek", self.new_offsets(scope.zip(located))).await
+            let starts = self.new_starts(scope.zip(located)).await?;
+            self.in_turn(async |_| self.write("Seek", starts).await).await
         };
         let written = write.await;
         suspensions.into_iter().flatten().flatten().for_each(Suspension::resume);
@@ -263,7 +288,7 @@ impl GroupAccess<'_> {
         // So the group exists from now on, and a missing right shows without a wait for the join.
         let register = async {
             let saved = self.saved(Latest).await?;
-            self.cursors().check_rights().await?;
+            self.cursors().check_rights(&self.group).await?;
             timeout(REGISTER_TIME, self.fill_in(&saved, &joining.starts)).await.unwrap_or(Ok(false))
         };
         if let Err(error) = register.await
@@ -280,22 +305,40 @@ impl GroupAccess<'_> {
     }
 
     /// The group gets a commit in every partition, since only that shows what it misses there.
-    async fn place_to_read(&self, partition: u32, freshness: Freshness) -> Result<Place, Error> {
+    async fn begin_to_read(
+        &self,
+        partition: u32,
+        freshness: Freshness,
+    ) -> Result<Option<SavedOffset>, Error> {
         self.layout.scope(Some(partition))?;
         let mut saved = self.saved(freshness).await?;
         if saved.contains(&None) {
             self.fill_in(&saved, &Starts::default()).await?;
             saved = self.saved(freshness).await?;
         }
-        let place = match saved[partition as usize] {
+        self.copy_if_behind(&saved).await?;
+        Ok(saved[partition as usize])
+    }
+
+    async fn reader(
+        &self,
+        partition: u32,
+        saved: Option<SavedOffset>,
+    ) -> Result<GroupReader, Error> {
+        let place = match saved {
             Some(saved) => {
-                self.cluster.check_place(&self.layout, &self.group, partition, saved).await?;
+                self.cluster.check_place(&self.layout, partition, saved).await?;
                 saved.place()
             }
             None => self.earliest(partition).await?.into(),
         };
-        self.copy_if_behind(&saved).await?;
-        Ok(place)
+        Ok(GroupReader {
+            cluster: self.cluster.clone(),
+            layout: self.layout.clone(),
+            group: self.group.clone(),
+            place,
+            pace: self.cluster.pace(&self.layout, saved).await?,
+        })
     }
 
     async fn earliest(&self, partition: u32) -> Result<u64, Error> {
@@ -309,21 +352,30 @@ impl GroupAccess<'_> {
         if saved.iter().all(is_committed) {
             return Ok(false);
         }
-        let bounds = self.cluster.bounds(&self.layout, self.all()).await?;
-        let mut offsets = Vec::new();
-        for (partition, (saved, bounds)) in self.all().zip(saved.iter().zip(bounds)) {
-            match saved {
-                _ if is_committed(saved) => {}
-                Some(copy) => offsets.push(NewOffset::again(&self.layout, partition, *copy)),
-                None => {
-                    let start = starts.in_partition(self.topic(), partition, bounds)?;
-                    offsets.push(NewOffset::in_layout(&self.layout, partition, start));
+        let fill = async |turn: &Turn| {
+            // Another process may have begun meanwhile, and have read on.
+            let saved = self.saved(Latest).await?;
+            let bounds = self.cluster.bounds(&self.layout, self.all()).await?;
+            let (mut offsets, mut new) = (Vec::new(), Vec::new());
+            for (partition, (saved, bounds)) in self.all().zip(saved.iter().zip(bounds)) {
+                match saved {
+                    _ if is_committed(saved) => {}
+                    Some(copy) => offsets.push(NewOffset::again(&self.layout, partition, *copy)),
+                    None => {
+                        new.push((partition, starts.in_partition(self.topic(), partition, bounds)?))
+                    }
                 }
             }
-        }
-        match self.write_if_idle("RegisterGroup", offsets).await {
+            offsets.extend(self.new_starts(new).await?);
+            if offsets.is_empty() {
+                return Ok(false);
+            }
+            turn.check_time()?;
+            self.write_if_idle("RegisterGroup", offsets).await.map(|()| true)
+        };
+        match self.in_turn(fill).await {
             Err(Error::GroupRunning { .. }) => Ok(false),
-            written => written.map(|()| true),
+            filled => filled,
         }
     }
 

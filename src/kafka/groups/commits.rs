@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::GroupAccess;
 use crate::dead_letter::DeadLetterTarget;
-use crate::kafka::cursors::{Cursors, NewCopies};
+use crate::kafka::cursors::{Cursors, NewCopies, Turn};
 use crate::kafka::description::MemberDescription;
 use crate::kafka::errors::retry;
+use crate::kafka::log::PartitionLog;
 use crate::kafka::member::MemberHandle;
 use crate::kafka::offsets::{NewOffset, SavedAs, SavedOffset};
 use crate::model::error::Error;
@@ -30,12 +31,12 @@ impl GroupAccess<'_> {
         let mut saved = match freshness {
             Freshness::Latest => cluster.latest_commits(layout, group, *right).await?,
             Freshness::Settled => {
-                cluster.settled_commits(layout, group, *right, self.all()).await?
+                cluster.settled_commits(layout, group, *right, &layout.all_partitions()).await?
             }
         };
         if saved.contains(&None) {
             for (saved, copy) in saved.iter_mut().zip(self.cursors().of_group(group).await?) {
-                *saved = saved.or(copy.map(|copy| copy.saved));
+                *saved = saved.or(copy);
             }
         }
         Ok(saved)
@@ -49,7 +50,7 @@ impl GroupAccess<'_> {
         }
         let copies = self.cursors().of_group(&self.group).await?;
         let is_behind = |&partition: &u32| {
-            let copied = copies[partition as usize].map(|copy| copy.saved.offset);
+            let copied = copies[partition as usize].map(|copy| copy.offset);
             saved[partition as usize].is_some_and(|saved| Some(saved.offset) != copied)
         };
         let behind = Vec::from_iter(self.all().filter(is_behind));
@@ -158,12 +159,47 @@ impl GroupAccess<'_> {
         self.known.members().into_iter().filter(|member| member.topic == self.topic()).collect()
     }
 
-    pub(super) fn new_offsets(
+    /// Commits with which the group begins anew in their partitions.
+    pub(super) async fn new_starts(
         &self,
         offsets: impl IntoIterator<Item = (u32, u64)>,
-    ) -> Vec<NewOffset> {
-        let new = |(partition, offset)| NewOffset::in_layout(&self.layout, partition, offset);
-        offsets.into_iter().map(new).collect()
+    ) -> Result<Vec<NewOffset>, Error> {
+        let now = self.cluster.pace(&self.layout, None).await?.map(|pace| pace.caught_up);
+        let new = |(partition, offset)| {
+            NewOffset::in_layout(&self.layout, partition, offset).caught_up_at(now)
+        };
+        Ok(offsets.into_iter().map(new).collect())
+    }
+
+    /// A commit with which the group has read on.
+    pub(super) async fn next_commit(
+        &self,
+        partition: u32,
+        offset: u64,
+    ) -> Result<NewOffset, Error> {
+        let new = NewOffset::in_layout(&self.layout, partition, offset);
+        if self.cluster.pace(&self.layout, None).await?.is_none() {
+            return Ok(new);
+        }
+        let saved = self.saved(Freshness::Latest).await?[partition as usize];
+        let Some(pace) = self.cluster.pace(&self.layout, saved).await? else { return Ok(new) };
+        let log = PartitionLog::new(self.cluster, self.layout.clone(), partition);
+        Ok(new.caught_up_at(Some(pace.caught_up_at(&log, offset).await?)))
+    }
+
+    /// While `change` runs, no other process moves the group in this way. A dead-letter cursor may
+    /// have no topic to take turns in, and is moved from one process.
+    pub(super) async fn in_turn<T>(
+        &self,
+        change: impl AsyncFnOnce(&Turn) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let turn = match self.is_cursor() {
+            true => Turn::alone(self.cluster),
+            false => self.cursors().take_turn(&self.group).await?,
+        };
+        let changed = change(&turn).await;
+        turn.end().await;
+        changed
     }
 
     pub(super) fn topic(&self) -> &str {

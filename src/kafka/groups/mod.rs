@@ -12,7 +12,7 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::sleep;
 
-pub(super) use self::place::Absence;
+pub(super) use self::place::Pace;
 use super::cluster::{Cluster, TopicLayout};
 use super::commit_watch::CommitWatches;
 use super::errors::{Action, LOOK_AGAIN, Right};

@@ -1,6 +1,8 @@
-//! Where a group goes on in a partition, if that can be done with nothing missed in silence.
+//! Whether a group can go on from its commit with nothing missed in silence.
+//!
+//! Kafka removes a tombstone a fixed time after the values before it, and waits for nobody. A group
+//! that had all of the log less than that time ago has missed none. So a commit says when that was.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -8,15 +10,24 @@ use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::log::PartitionLog;
 use crate::kafka::offsets::SavedOffset;
 use crate::model::error::Error;
-use crate::model::time::{from_millis, to_millis};
-use crate::wire::batch::RecordBatch;
+use crate::model::time::{Millis, to_millis};
+
+/// A group that commits by hand counts as caught up with what is older than this part of the time.
+const RECENT_PART: i64 = 8;
+
+/// How well a group has kept up with a partition whose tombstones go in time.
+#[derive(Clone, Copy)]
+pub(in crate::kafka) struct Pace {
+    tombstone_time: Duration,
+    /// When it last had all of the log, or began.
+    pub caught_up: Millis,
+}
 
 impl Cluster {
-    /// Fails if the group cannot go on from `saved` as if it had never been away.
+    /// Fails if the log was cut short below `saved`.
     pub(in crate::kafka) async fn check_place(
         &self,
         layout: &Arc<TopicLayout>,
-        group: &str,
         partition: u32,
         saved: SavedOffset,
     ) -> Result<(), Error> {
@@ -24,70 +35,53 @@ impl Cluster {
             let log = PartitionLog::new(self, layout, partition);
             log.check_continues(saved.log, saved.offset).await
         };
-        self.at_leaders(layout, check).await?;
-        // A group that has read nothing has nothing that a tombstone would take away.
-        let tombstone_time = self.recent_limits(layout).await?.tombstone_time;
-        let Some(tombstone_time) = tombstone_time.filter(|_| saved.offset > 0) else {
-            return Ok(());
-        };
-        let Some(copy) = self.cursors(layout).of_group(group).await?[partition as usize] else {
-            return Ok(());
-        };
-        let absence = Absence { group, since: from_millis(copy.time), tombstone_time };
-        let log = PartitionLog::new(self, layout.clone(), partition);
-        absence.check(&log, saved.offset..u64::MAX).await
+        self.at_leaders(layout, check).await
+    }
+
+    /// `None` if the topic keeps its tombstones. A group that has read nothing begins now.
+    pub(in crate::kafka) async fn pace(
+        &self,
+        layout: &Arc<TopicLayout>,
+        saved: Option<SavedOffset>,
+    ) -> Result<Option<Pace>, Error> {
+        let caught_up =
+            saved.filter(|it| it.offset > 0).and_then(|it| it.caught_up).unwrap_or_else(now);
+        let tombstone_time = self.recent_limits(layout).await?.tombstone_time();
+        Ok(tombstone_time.map(|tombstone_time| Pace { tombstone_time, caught_up }))
     }
 }
 
-/// A time in which a group did not keep up with a compacted topic. Kafka's compaction waits for nobody.
-pub(in crate::kafka) struct Absence<'a> {
-    pub group: &'a str,
-    pub since: SystemTime,
-    pub tombstone_time: Duration,
-}
-
-impl Absence<'_> {
-    /// Fails if a tombstone may have come and gone among these offsets meanwhile.
-    pub async fn check(&self, log: &PartitionLog, offsets: Range<u64>) -> Result<(), Error> {
-        let oldest_kept = SystemTime::now().checked_sub(self.tombstone_time);
-        let Some(oldest_kept) = oldest_kept.filter(|&oldest| self.since < oldest) else {
-            return Ok(());
-        };
-        let old_offsets =
-            offsets.start..offsets.end.min(log.offset_at(to_millis(oldest_kept)).await?);
-        if !has_hole(log.clone(), old_offsets).await? {
+impl Pace {
+    /// For a read that has found the offset `removed` gone. Fails if that may have been a tombstone.
+    pub async fn check(self, log: &PartitionLog, group: &str, removed: u64) -> Result<(), Error> {
+        let oldest_kept = now().saturating_sub(self.millis());
+        if self.caught_up >= oldest_kept || log.offset_at(oldest_kept).await? <= removed {
             return Ok(());
         }
-        let Self { group, tombstone_time, .. } = self;
         let reason = format!(
             "group {group:?} was behind in partition {} of topic {:?} for longer than Kafka keeps a \
-             tombstone ({tombstone_time:?}, its delete.retention.ms), and may have missed deletions; \
-             clear what it has built and Seek it to the earliest record, or Seek it to offset {} to \
-             go on all the same",
+             tombstone ({:?}, its delete.retention.ms), and may have missed deletions; clear what \
+             it has built and Seek it to the earliest record, or Seek it to its own commit to go \
+             on all the same",
             log.partition(),
             log.topic(),
-            offsets.start
+            self.tombstone_time
         );
         Err(Error::invalid("commit", reason))
     }
+
+    /// When a group that stands at `offset` was last caught up, by the records' own times.
+    pub async fn caught_up_at(self, log: &PartitionLog, offset: u64) -> Result<Millis, Error> {
+        let lately = now().saturating_sub(self.millis() / RECENT_PART);
+        let is_newer = self.caught_up < lately && log.offset_at(lately).await? <= offset;
+        Ok(if is_newer { lately } else { self.caught_up })
+    }
+
+    fn millis(self) -> Millis {
+        self.tombstone_time.as_millis().try_into().unwrap_or(Millis::MAX)
+    }
 }
 
-/// Whether compaction has removed any of these.
-async fn has_hole(mut log: PartitionLog, offsets: Range<u64>) -> Result<bool, Error> {
-    let most_bytes = log.cluster().clients().settings.response_bytes;
-    let mut unbroken_to = offsets.start;
-    let follow = |batch: &RecordBatch<'_>| {
-        if batch.is_marker() {
-            unbroken_to += u64::from(batch.end == unbroken_to + 1);
-            return Ok(());
-        }
-        batch
-            .read(most_bytes, |offset, _| unbroken_to += u64::from(offset == unbroken_to))
-            .map(drop)
-    };
-    match log.scan(offsets.clone(), follow).await {
-        // That is a gap, of which the group is told.
-        Err(Error::OffsetOutOfRange { .. }) => Ok(false),
-        scanned => scanned.map(|_| unbroken_to < offsets.end),
-    }
+fn now() -> Millis {
+    to_millis(SystemTime::now())
 }

@@ -1,14 +1,14 @@
 //! A member's lease on one partition. It keeps one fetch ahead of what its worker has taken.
 
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::membership::MemberContext;
+use super::membership::{MemberContext, Standing};
 use super::state::Command;
-use crate::kafka::groups::Absence;
+use crate::kafka::groups::Pace;
 use crate::kafka::io_thread::IoTask;
 use crate::kafka::log::PartitionLog;
 use crate::kafka::repeats;
@@ -19,6 +19,7 @@ use crate::model::error::Error;
 use crate::model::gap::Place;
 use crate::model::idempotency::Shown;
 use crate::model::position::Bounds;
+use crate::model::time::to_millis;
 
 /// What a fetch got, and how it left the reader.
 type Delivered = (FetchedRuns, Reader);
@@ -36,27 +37,30 @@ pub(super) struct KafkaLease {
 #[derive(Clone)]
 struct Reader {
     log: PartitionLog,
-    tombstone_time: Option<Duration>,
-    /// When it last had all of the log, or else began.
-    caught_up: SystemTime,
+    pace: Option<Pace>,
 }
 
 impl Reader {
+    fn standing(&self) -> Standing {
+        Standing { log: self.log.version(), pace: self.pace }
+    }
+
     /// What there is from `offset` on, for a handler of `group`.
     async fn read(mut self, group: &str, offset: u64, bytes: usize) -> Result<Delivered, Error> {
-        let began = SystemTime::now();
+        let began = to_millis(SystemTime::now());
         let mut fetched = self.log.read(offset, bytes).await?;
         if fetched.next > offset {
-            if let Some(kept) = self.tombstone_time {
-                let absence = Absence { group, since: self.caught_up, tombstone_time: kept };
-                absence.check(&self.log, offset..fetched.next).await?;
+            if let Some((pace, removed)) =
+                self.pace.zip(fetched.first_removed(offset..fetched.next))
+            {
+                pace.check(&self.log, group, removed).await?;
             }
             let marks = repeats::judge(&self.log, offset, &fetched).await?;
             fetched.note_refusals(&marks, self.log.topic());
             fetched.pass_over(&marks, Shown::EachRequestOnce);
         }
-        if fetched.next >= fetched.stable_end {
-            self.caught_up = began;
+        if let Some(pace) = self.pace.as_mut().filter(|_| fetched.next >= fetched.stable_end) {
+            pace.caught_up = began;
         }
         Ok((fetched, self))
     }
@@ -67,12 +71,12 @@ impl KafkaLease {
         context: MemberContext,
         entry: LeaseEntry<()>,
         log: PartitionLog,
-        tombstone_time: Option<Duration>,
+        pace: Option<Pace>,
     ) -> Self {
         Self {
             context,
             entry,
-            reader: Reader { log, tombstone_time, caught_up: SystemTime::now() },
+            reader: Reader { log, pace },
             held: FetchedRuns::default(),
             fetching: None,
             committing: None,
@@ -150,10 +154,10 @@ impl Lease for KafkaLease {
 
     fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
         let commit = || {
-            let (context, entry, log) =
-                (self.context.clone(), self.entry.clone(), self.reader.log.version());
+            let (context, entry, standing) =
+                (self.context.clone(), self.entry.clone(), self.reader.standing());
             async move {
-                context.retry_while_leased(&entry, || context.commit(&entry, log, place)).await
+                context.retry_while_leased(&entry, || context.commit(&entry, standing, place)).await
             }
             .boxed()
         };
@@ -164,9 +168,9 @@ impl Lease for KafkaLease {
     }
 
     fn atomic_committer(&mut self) -> Option<AtomicCommitter> {
-        let (context, entry, log) =
-            (self.context.clone(), self.entry.clone(), self.reader.log.version());
-        Some(Box::new(move |commit| context.commit_with(&entry, log, commit).boxed()))
+        let (context, entry, standing) =
+            (self.context.clone(), self.entry.clone(), self.reader.standing());
+        Some(Box::new(move |commit| context.commit_with(&entry, standing, commit).boxed()))
     }
 }
 

@@ -14,6 +14,7 @@ use super::state::{Command, LeaseCommit, OpenedLease};
 use crate::actor::{Answer, Reply, ask};
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::errors::{Action, LOOK_AGAIN, Right, retry};
+use crate::kafka::groups::Pace;
 use crate::kafka::log::PartitionLog;
 use crate::kafka::offsets::{NewOffset, SavedAs};
 use crate::lease::{AtomicCommit, LeaseEntry, Source};
@@ -36,6 +37,13 @@ pub(super) struct MemberContext {
     pub instance: Option<String>,
     pub starts: Starts,
     pub member: Addr<KafkaMember>,
+}
+
+/// What a commit's note says of its reader.
+#[derive(Clone, Copy)]
+pub(super) struct Standing {
+    pub log: LogVersion,
+    pub pace: Option<Pace>,
 }
 
 impl MemberContext {
@@ -84,29 +92,29 @@ impl MemberContext {
             (&self.cluster, lease.partition, self.layout_now().await?);
         let behind =
             |_| Action::read(self.topic()).unavailable("a new partition does not show yet");
-        let scope = layout.scope(Some(partition)).map_err(behind)?;
-        let cursors = cluster.cursors(&layout);
-        let saved =
-            match cluster.settled_commits(&layout, &self.group, Right::Read, scope).await?[0] {
-                None => cursors.of_group(&self.group).await?[partition as usize].map(|it| it.saved),
-                committed => committed,
-            };
+        layout.scope(Some(partition)).map_err(behind)?;
+        let committed =
+            cluster.settled_commits(&layout, &self.group, Right::Read, &[partition]).await?;
+        let saved = match committed[partition as usize] {
+            None => cluster.cursors(&layout).of_group(&self.group).await?[partition as usize],
+            committed => committed,
+        };
         let bounds = cluster.bounds_of(&layout, partition).await?;
         let place = match saved {
             Some(saved) => {
-                cluster.check_place(&layout, &self.group, partition, saved).await?;
+                cluster.check_place(&layout, partition, saved).await?;
                 saved.place()
             }
             None => self.starts.in_partition(self.topic(), partition, bounds)?.into(),
         };
         let is_in_log = place.offset <= bounds.end;
+        let pace = cluster.pace(&layout, saved).await?;
         // Saved with its note, so that the group hears of it if the log changes under this offset.
         if is_in_log && !saved.is_some_and(|saved| saved.kind == SavedAs::NotedCommit) {
-            self.commit(lease, layout.version(partition), place).await?;
+            self.commit(lease, Standing { log: layout.version(partition), pace }, place).await?;
         }
         let log = PartitionLog::new(cluster, layout.clone(), partition);
-        let tombstone_time = cluster.recent_limits(&layout).await?.tombstone_time;
-        let lease = Box::new(KafkaLease::new(self.clone(), lease.clone(), log, tombstone_time));
+        let lease = Box::new(KafkaLease::new(self.clone(), lease.clone(), log, pace));
         Ok(OpenedLease { place, is_in_log, lease })
     }
 
@@ -114,21 +122,22 @@ impl MemberContext {
     pub async fn commit(
         &self,
         lease: &LeaseEntry<()>,
-        log: LogVersion,
+        standing: Standing,
         place: Place,
     ) -> Result<bool, Error> {
         let commit = AtomicCommit { place, outputs: Vec::new(), may_wait: true, is_alone: false };
-        self.commit_with(lease, log, commit).await
+        self.commit_with(lease, standing, commit).await
     }
 
     pub fn commit_with(
         &self,
         lease: &LeaseEntry<()>,
-        log: LogVersion,
+        standing: Standing,
         commit: AtomicCommit,
     ) -> Answer<bool> {
         let AtomicCommit { place, outputs, is_alone, .. } = commit;
-        let offset = NewOffset::new(&self.layout.cluster_id, log, lease.partition, place);
+        let offset = NewOffset::new(&self.layout.cluster_id, standing.log, lease.partition, place)
+            .caught_up_at(standing.pace.map(|pace| pace.caught_up));
         ask(&self.member, |reply| {
             Command::Commit(LeaseCommit { lease: lease.id, offset, outputs, is_alone, reply })
         })

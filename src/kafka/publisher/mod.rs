@@ -4,7 +4,9 @@ mod delivery;
 mod producers;
 mod sent_keys;
 
-use std::collections::{BTreeSet, HashMap};
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::rc::Rc;
 use std::time::Instant;
 
 use tokio::sync::{mpsc, watch};
@@ -32,7 +34,11 @@ const RECORD_OVERHEAD: usize = 256;
 pub(super) struct Publisher {
     queue: mpsc::UnboundedSender<QueuedPublish>,
     unanswered: watch::Sender<Unanswered>,
+    /// By topic, those that must wait for some other message, and so would hold up the queue.
+    parked: Rc<RefCell<HashMap<Name, Parked>>>,
 }
+
+type Parked = VecDeque<(Earlier, QueuedPublish)>;
 
 /// The publishes that are not answered yet.
 #[derive(Default)]
@@ -65,7 +71,6 @@ impl Drop for UnansweredEntry {
 }
 
 struct QueuedPublish {
-    earlier: Earlier,
     batch: PendingBatch,
     reply: Reply<Appended>,
     entry: UnansweredEntry,
@@ -76,7 +81,7 @@ impl Publisher {
     pub fn start(cluster: Cluster) -> Self {
         let (queue, queued) = mpsc::unbounded_channel();
         actix::spawn(publish_in_order(cluster, queued));
-        Self { queue, unanswered: watch::Sender::default() }
+        Self { queue, unanswered: watch::Sender::default(), parked: Rc::default() }
     }
 
     pub fn send(&self, topic: Name, earlier: Earlier, batch: PendingBatch, reply: Reply<Appended>) {
@@ -93,8 +98,28 @@ impl Publisher {
             unanswered.bytes += bytes;
         });
         let entry = UnansweredEntry { unanswered: self.unanswered.clone(), topic, number, bytes };
-        let _ =
-            self.queue.send(QueuedPublish { earlier, batch, reply, entry, since: Instant::now() });
+        let publish = QueuedPublish { batch, reply, entry, since: Instant::now() };
+        let mut parked = self.parked.borrow_mut();
+        if let Some(before) = parked.get_mut(&publish.entry.topic) {
+            before.push_back((earlier, publish));
+        } else if earlier.is_nothing() {
+            let _ = self.queue.send(publish);
+        } else {
+            let topic = publish.entry.topic.clone();
+            parked.insert(topic.clone(), [(earlier, publish)].into());
+            actix::spawn(self.clone().release_parked(topic));
+        }
+    }
+
+    async fn release_parked(self, topic: Name) {
+        let next = || self.parked.borrow_mut().get_mut(&topic)?.pop_front();
+        while let Some((earlier, publish)) = next() {
+            match within_call_time(publish.since, earlier.over()).await {
+                Ok(()) => _ = self.queue.send(publish),
+                Err(error) => publish.reply.fail(error),
+            }
+        }
+        self.parked.borrow_mut().remove(&topic);
     }
 
     pub fn unanswered(&self) -> usize {
@@ -109,32 +134,31 @@ impl Publisher {
     /// As [`Self::flush`], for one topic. `None` if there is nothing to wait for.
     pub fn flush_topic(&self, topic: &Name) -> Option<impl Future<Output = ()> + use<>> {
         let last = *self.unanswered.borrow().by_topic.get(topic)?.last()?;
-        let (mut unanswered, topic) = (self.unanswered.subscribe(), topic.clone());
-        let first_open = move |it: &Unanswered| it.by_topic.get(&topic)?.first().copied();
-        Some(async move {
-            let _ = unanswered.wait_for(|it| first_open(it).is_none_or(|first| first > last)).await;
-        })
+        Some(answered_in_topic(self.unanswered.subscribe(), topic.clone(), last + 1))
     }
 }
 
 async fn publish_in_order(cluster: Cluster, mut queued: mpsc::UnboundedReceiver<QueuedPublish>) {
     let mut producers = Producers::new(cluster.clone());
-    while let Some(QueuedPublish { earlier, batch, reply, entry, since }) = queued.recv().await {
-        let prepared = async {
-            earlier.over().await?;
-            let published = answered_below(entry.unanswered.subscribe(), entry.number);
-            producers.prepare(&entry.topic, &batch, published).await
-        };
-        // Without this, each publish would take its own turn at waiting for a cluster that is down.
-        let prepared = timeout(CALL_TIME.saturating_sub(since.elapsed()), prepared).await;
-        let late = |_| Error::Unavailable {
-            reason: format!("Kafka did not answer within {CALL_TIME:?}; nothing was sent"),
-        };
-        match prepared.map_err(late).flatten() {
+    while let Some(QueuedPublish { batch, reply, entry, since }) = queued.recv().await {
+        let earlier =
+            answered_in_topic(entry.unanswered.subscribe(), entry.topic.clone(), entry.number);
+        match within_call_time(since, producers.prepare(&entry.topic, &batch, earlier)).await {
             Ok(prepared) => hand_over(&cluster, prepared, &batch, reply, entry),
             Err(error) => reply.fail(error),
         }
     }
+}
+
+/// Without this, each publish would take its own turn at waiting for a cluster that is down.
+async fn within_call_time<T>(
+    since: Instant,
+    step: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let late = |_| Error::Unavailable {
+        reason: format!("Kafka did not answer within {CALL_TIME:?}; nothing was sent"),
+    };
+    timeout(CALL_TIME.saturating_sub(since.elapsed()), step).await.map_err(late)?
 }
 
 /// Gives librdkafka the records that reuse no idempotency key.
@@ -168,4 +192,9 @@ fn hand_over(
 
 async fn answered_below(mut unanswered: watch::Receiver<Unanswered>, number: u64) {
     let _ = unanswered.wait_for(|it| it.open.first().is_none_or(|&first| first >= number)).await;
+}
+
+async fn answered_in_topic(mut unanswered: watch::Receiver<Unanswered>, topic: Name, below: u64) {
+    let first_open = |it: &Unanswered| it.by_topic.get(&topic)?.first().copied();
+    let _ = unanswered.wait_for(|it| first_open(it).is_none_or(|first| first >= below)).await;
 }

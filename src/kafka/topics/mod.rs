@@ -41,12 +41,21 @@ pub(super) struct RecentLimits(Mutex<HashMap<(Name, u128), (TopicLimits, Instant
 
 impl Cluster {
     pub(super) async fn describe(&self, topic: &str) -> Result<TopicInfo, Error> {
-        let layout = self.layout(Action::look_up(topic)).await?;
+        self.describe_layout(self.layout(Action::look_up(topic)).await?).await
+    }
+
+    /// As [`Self::describe`], with its size.
+    pub(super) async fn measure(&self, topic: &str) -> Result<TopicInfo, Error> {
+        let layout = [self.layout(Action::look_up(topic)).await?];
+        let (info, sizes) =
+            futures::join!(self.describe_layout(layout[0].clone()), self.sizes(&layout));
+        Ok(TopicInfo { bytes: sizes.get(topic).copied(), ..info? })
+    }
+
+    async fn describe_layout(&self, layout: Arc<TopicLayout>) -> Result<TopicInfo, Error> {
         let bounds = self.bounds(&layout, 0..layout.partitions()).await?;
-        let topics = std::slice::from_ref(&layout);
-        let (limits, sizes) = futures::join!(retry(|| self.limits(topics)), self.sizes(topics));
-        let limits = limits?.get(topic).copied().unwrap_or_default();
-        Ok(TopicInfo { bytes: sizes.get(topic).copied(), ..topic_info(&layout, &bounds, limits) })
+        let limits = retry(|| self.limits(std::slice::from_ref(&layout))).await?;
+        Ok(topic_info(&layout, &bounds, limits.get(&layout.name).copied().unwrap_or_default()))
     }
 
     /// They may be some seconds old.
@@ -224,7 +233,10 @@ pub(super) fn topic_info(
         max_age: limits.retention_millis.map(Duration::from_millis),
         is_compacted: limits.is_compacted,
         replication: Some(layout.replication),
-        tombstone_time: limits.tombstone_time,
+        first_partitions: limits
+            .first_partitions
+            .filter(|it| (1..=layout.partitions()).contains(it)),
+        tombstone_time: limits.tombstone_time(),
         incarnation: layout.incarnation(),
     }
 }

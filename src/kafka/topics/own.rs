@@ -1,9 +1,12 @@
 //! Holding the topics that partix needs for itself to their purpose. A broker that creates topics
 //! gives them its own defaults, with which they lose their records after a week.
 
-use super::settings::NO_LIMIT;
+use std::sync::Arc;
+
+use super::settings::{NO_LIMIT, needed_settings, segment_settings};
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::errors::{Action, Code, Right, code, retry};
+use crate::message::topic::CreateTopic;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::topic_settings::{CLEANUP_POLICY, RETENTION_BYTES, RETENTION_MS};
 use crate::wire::messages::{
@@ -14,7 +17,11 @@ use crate::wire::messages::{
 const SET_FOR_TOPIC: i8 = 1;
 const TOPIC: i8 = 2;
 
-type Setting = (&'static str, &'static str);
+type Setting<'a> = (&'a str, &'a str);
+
+fn was_chosen(setting: &DescribedSetting) -> bool {
+    setting.source == SET_FOR_TOPIC
+}
 
 impl Cluster {
     /// Sees to it that a dead-letter topic loses no letter, except by a setting that was given to it.
@@ -27,32 +34,48 @@ impl Cluster {
             layout => layout?,
         };
         if !layout.allows(Right::DescribeConfigs) {
-            let bounds = self.bounds(&layout, 0..layout.partitions()).await?;
-            let action = Action::new("see why letters have gone from", Right::DescribeConfigs);
-            return match bounds.iter().all(|held| held.earliest == 0) {
-                true => Ok(()),
-                false => Err(action.topic(topic).explain(Code::TopicAuthorizationFailed, None)),
-            };
+            return self.check_nothing_gone(&layout).await;
         }
         let needed =
             [(CLEANUP_POLICY, "delete"), (RETENTION_MS, NO_LIMIT), (RETENTION_BYTES, NO_LIMIT)];
-        let was_chosen = |setting: &DescribedSetting| setting.source == SET_FOR_TOPIC;
         self.mend(&layout, &needed, was_chosen).await
     }
 
     /// Sees to it that a topic of cursors is compacted, and loses records in no other way.
-    pub(in crate::kafka) async fn keep_cursors(&self, topic: &TopicLayout) -> Result<(), Error> {
+    /// `spec` is what it would have been made with.
+    pub(in crate::kafka) async fn keep_cursors(
+        &self,
+        topic: &Arc<TopicLayout>,
+        spec: &CreateTopic,
+    ) -> Result<(), Error> {
         if !topic.allows(Right::DescribeConfigs) {
+            return self.check_nothing_gone(topic).await;
+        }
+        self.mend(topic, &[(CLEANUP_POLICY, "compact")], |_| false).await?;
+        // These only keep it short, and so are no reason to fail.
+        if topic.allows(Right::AlterConfigs) {
+            let needed = needed_settings(spec, self.clients().settings.record_bytes);
+            let all = Vec::from_iter(segment_settings(spec, &needed).into_iter().chain(needed));
+            let all = Vec::from_iter(all.iter().map(|(name, value)| (&**name, &**value)));
+            let _ = self.mend(topic, &all, was_chosen).await;
+        }
+        Ok(())
+    }
+
+    /// For a topic whose settings may not be seen. Compaction never moves a partition's start.
+    async fn check_nothing_gone(&self, topic: &Arc<TopicLayout>) -> Result<(), Error> {
+        if self.bounds(topic, 0..topic.partitions()).await?.iter().all(|held| held.earliest == 0) {
             return Ok(());
         }
-        self.mend(topic, &[(CLEANUP_POLICY, "compact")], |_| false).await
+        let action = Action::new("see why records have gone from", Right::DescribeConfigs);
+        Err(action.topic(&topic.name).explain(Code::TopicAuthorizationFailed, None))
     }
 
     /// Gives the topic what it lacks of `needed`, apart from the settings that `may_differ`.
     async fn mend(
         &self,
         topic: &TopicLayout,
-        needed: &[Setting],
+        needed: &[Setting<'_>],
         may_differ: impl Fn(&DescribedSetting) -> bool,
     ) -> Result<(), Error> {
         let in_force = retry(|| self.settings_in_force(topic)).await?;
@@ -67,7 +90,7 @@ impl Cluster {
         let list = Vec::from_iter(lacking.iter().map(|(name, value)| format!("{name}={value}")));
         let (name, settings) = (topic.name.as_str(), list.join(","));
         match retry(|| self.alter(topic, &lacking)).await {
-            Ok(()) => tracing::warn!(topic = name, settings, "a topic that lost records is mended"),
+            Ok(()) => tracing::warn!(topic = name, settings, "one of partix's topics is mended"),
             Err(Error::Refused { reason, cause }) => {
                 let reason = format!(
                     "{reason}; as it is, the topic loses what partix keeps in it, so have this run: \
@@ -80,7 +103,7 @@ impl Cluster {
         Ok(())
     }
 
-    async fn alter(&self, topic: &TopicLayout, settings: &[Setting]) -> Result<(), Error> {
+    async fn alter(&self, topic: &TopicLayout, settings: &[Setting<'_>]) -> Result<(), Error> {
         let action = Action::new("mend", Right::AlterConfigs).topic(&topic.name);
         // Asking would be logged as a denial.
         if !topic.allows(Right::AlterConfigs) {

@@ -8,6 +8,12 @@ use crate::message::topic::{CreateTopic, millis};
 use crate::model::topic_settings::{CLEANUP_POLICY, RETENTION_BYTES, RETENTION_MS};
 
 pub(in crate::kafka) const TOMBSTONE_MS: &str = "delete.retention.ms";
+
+/// Kafka does not say whether a topic has grown, which its tables must know, and a topic can have no
+/// setting of ours. So each has its first partition count in this, where a few
+/// milliseconds change nothing. Users have it stored.
+const FIRST_PARTITIONS: &str = "segment.jitter.ms";
+
 const BATCH_BYTES: &str = "max.message.bytes";
 
 /// As the value of a retention.
@@ -28,28 +34,41 @@ pub(super) type Settings = BTreeMap<String, String>;
 pub(in crate::kafka) struct TopicLimits {
     pub batch_bytes: Option<usize>,
     pub is_compacted: Option<bool>,
-    pub tombstone_time: Option<Duration>,
+    tombstone_millis: Option<u64>,
+    pub(super) first_partitions: Option<u32>,
     pub(super) retention_bytes: Option<u64>,
     pub(super) retention_millis: Option<u64>,
 }
 
 impl TopicLimits {
-    pub(super) const SETTINGS: [&str; 5] =
-        [BATCH_BYTES, RETENTION_BYTES, RETENTION_MS, CLEANUP_POLICY, TOMBSTONE_MS];
+    pub(super) const SETTINGS: [&str; 6] = [
+        BATCH_BYTES,
+        FIRST_PARTITIONS,
+        RETENTION_BYTES,
+        RETENTION_MS,
+        CLEANUP_POLICY,
+        TOMBSTONE_MS,
+    ];
 
     pub(super) fn read<'a>(value_of: impl Fn(&str) -> Option<&'a str>) -> Self {
         let number = |name| value_of(name).and_then(|value| value.parse::<u64>().ok());
         let policy = value_of(CLEANUP_POLICY);
         let deletes = policy.is_none_or(|policy| policy.contains("delete"));
         let is_compacted = policy.map(|policy| policy.contains("compact"));
-        let tombstone_millis = number(TOMBSTONE_MS).filter(|_| is_compacted == Some(true));
         Self {
             batch_bytes: number(BATCH_BYTES).map(|bytes| bytes as usize),
             is_compacted,
-            tombstone_time: tombstone_millis.map(Duration::from_millis),
+            tombstone_millis: number(TOMBSTONE_MS),
+            first_partitions: number(FIRST_PARTITIONS).and_then(|it| it.try_into().ok()),
             retention_bytes: number(RETENTION_BYTES).filter(|_| deletes),
             retention_millis: number(RETENTION_MS).filter(|_| deletes),
         }
+    }
+
+    /// `None` if it is not compacted. One whose settings may not be seen is taken to have Kafka's default.
+    pub fn tombstone_time(&self) -> Option<Duration> {
+        let time = Duration::from_millis(self.tombstone_millis.unwrap_or(DAY_MILLIS));
+        (self.is_compacted != Some(false)).then_some(time)
     }
 }
 
@@ -87,7 +106,12 @@ pub(super) fn segment_settings(spec: &CreateTopic, needed: &Settings) -> Setting
     let least_bytes = number(BATCH_BYTES).unwrap_or(0).max(1 << 20);
     let millis = millis.map(|it| it.max(1_000)).filter(|&it| it < 7 * DAY_MILLIS);
     let bytes = bytes.map(|it| it.max(least_bytes)).filter(|&it| it < 1 << 30);
-    let rolls = [("segment.ms", millis), ("segment.bytes", bytes)].into_iter();
+    let rolls = [
+        ("segment.ms", millis),
+        ("segment.bytes", bytes),
+        (FIRST_PARTITIONS, Some(spec.partitions.into())),
+    ]
+    .into_iter();
     rolls.filter_map(|(name, value)| Some((name.into(), value?.to_string()))).collect()
 }
 
@@ -99,7 +123,7 @@ mod tests {
         CreateTopic::new("t", 2)
     }
 
-    /// The policy, the two retentions, and the segments' size and time.
+    /// The policy, the two retentions, and the segments' size, jitter and time.
     fn settings(spec: CreateTopic) -> String {
         let needed = needed_settings(&spec, 1_200_000);
         let mut all: Settings =
@@ -110,9 +134,9 @@ mod tests {
 
     #[test]
     fn a_topic_keeps_everything_unless_it_is_told_what_to_let_go() {
-        assert_eq!(settings(topic()), "delete -1 -1");
-        assert_eq!(settings(topic().budget(4_000_000)), "delete -1 -1");
-        assert_eq!(settings(topic().keep_forever()), "delete -1 -1");
+        assert_eq!(settings(topic()), "delete -1 -1 2");
+        assert_eq!(settings(topic().budget(4_000_000)), "delete -1 -1 2");
+        assert_eq!(settings(topic().keep_forever()), "delete -1 -1 2");
     }
 
     #[test]
@@ -120,14 +144,14 @@ mod tests {
         let aging = || topic().max_age(Duration::from_secs(80));
         assert_eq!(
             settings(aging().budget(4_000_000).drop_oldest()),
-            "delete 2000000 80000 1200000 10000"
+            "delete 2000000 80000 1200000 2 10000"
         );
-        assert_eq!(settings(aging().kafka_setting("segment.ms", "5")), "delete -1 80000 5");
+        assert_eq!(settings(aging().kafka_setting("segment.ms", "5")), "delete -1 80000 2 5");
     }
 
     #[test]
     fn a_compacted_topics_segments_are_small_and_grow_with_its_budget() {
-        assert_eq!(settings(topic().compact()), "compact 1200000 86400000");
-        assert_eq!(settings(topic().compact().budget(1 << 32)), "compact 16777216 86400000");
+        assert_eq!(settings(topic().compact()), "compact 1200000 2 86400000");
+        assert_eq!(settings(topic().compact().budget(1 << 32)), "compact 16777216 2 86400000");
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -134,11 +135,15 @@ impl Session {
                 LineReply::Revoked
             }
             _ => match self.record_from(partition, offset).await? {
-                Some(record) => LineReply::Msg {
+                Next::Record(record) => LineReply::Msg {
                     offset: record.offset(),
                     payload: record.parts().value.map(|value| value.to_vec().into()),
                 },
-                None => self.check_position(partition).await.map(|()| LineReply::Empty)?,
+                Next::NothingBefore(end) => {
+                    self.check_position(partition).await?;
+                    self.pass_over(owner, partition, offset..end).await?;
+                    LineReply::Empty
+                }
             },
         };
         reply.write(&mut self.reply);
@@ -155,21 +160,44 @@ impl Session {
         if saved == believed { Ok(()) } else { Err(Error::moved(topic, group, partition, saved)) }
     }
 
+    /// A client commits only past what it was given, which leaves the repeats and markers at the end.
+    async fn pass_over(
+        &mut self,
+        owner: &PartitionOwner,
+        partition: u32,
+        offsets: Range<u64>,
+    ) -> Result<(), Error> {
+        let is_before_them =
+            |claim: &&mut SessionClaim| claim.position.is_some_and(|it| offsets.contains(&it));
+        let Some(claim) = self.claims.get_mut(&partition).filter(is_before_them) else {
+            return Ok(());
+        };
+        let Some(_permit) = owner.permit_commit(Some(claim.claim_id)).await else { return Ok(()) };
+        let LineServer { broker, topic, group, .. } = &*self.server;
+        let commit = Commit::new(topic, group, partition, offsets.end);
+        broker.send(claim.position.into_iter().fold(commit, Commit::only_from)).await??;
+        claim.position = Some(offsets.end);
+        Ok(())
+    }
+
     /// The first record at `offset` or after it.
-    async fn record_from(&mut self, partition: u32, offset: u64) -> Result<Option<Record>, Error> {
+    async fn record_from(&mut self, partition: u32, offset: u64) -> Result<Next, Error> {
         let is_wanted =
             |record: &Record| (record.partition(), record.offset()) == (partition, offset);
         if let Some(record) = self.ahead.next().filter(is_wanted) {
-            return Ok(Some(record));
+            return Ok(Next::Record(record));
         }
         let LineServer { broker, topic, .. } = &*self.server;
         let new = || PartitionReader::new(Broker::client(broker), topic.into(), partition);
         match self.readers.entry(partition).or_insert_with(new).read_on(offset, READ_AHEAD).await {
             // Past the end there is nothing yet.
-            Err(Error::OffsetOutOfRange { .. }) => Ok(None),
+            Err(Error::OffsetOutOfRange { .. }) => Ok(Next::NothingBefore(offset)),
             records => {
-                self.ahead = records?.into_iter();
-                Ok(self.ahead.next())
+                let records = records?;
+                // A client learns of a gap from the record after it, so none may be passed for it.
+                let end = records.gap().map_or(records.next_offset(), |_| offset);
+                self.ahead = records.into_iter();
+                Ok(self.ahead.next().map_or(Next::NothingBefore(end), Next::Record))
             }
         }
     }
@@ -205,6 +233,11 @@ impl Session {
     fn refuse(&mut self, reason: String) {
         LineReply::Err(reason.into()).write(&mut self.reply);
     }
+}
+
+enum Next {
+    Record(Record),
+    NothingBefore(u64),
 }
 
 impl Drop for Session {

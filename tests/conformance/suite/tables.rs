@@ -249,17 +249,18 @@ async fn a_publisher_may_choose_each_keys_partition_and_a_sum_may_let_keys_move(
 }
 
 #[actix::test]
-async fn a_removed_key_does_not_come_back_after_more_removals_than_a_table_remembers()
--> Result<(), Error> {
+async fn a_key_that_its_publisher_placed_is_not_taken_for_one_that_has_moved() -> Result<(), Error>
+{
     let (broker, topic) = numbers(2, CreateTopic::keep_forever).await?;
     let table = sums(&broker, &topic).await?;
+    // More than a table remembers.
     let removals = (0..30_000).map(|key: u32| NewRecord::tombstone(key.to_string()));
     let ids = ask(&broker, PublishBatch::new(&topic, removals)).await?;
     in_time(table.sync()).await?;
     let key = ids.iter().position(|id| id.partition() == 1).unwrap().to_string();
-    // Where it was while the topic had one partition.
-    ask(&broker, Publish::new(&topic, 1).key(key).partition(0)).await?;
-    let error = cause(in_time(table.sync()).await).to_string();
-    assert!(error.contains("it may have been removed there"), "{error}");
+    // Where it would be if the topic had ever had one partition.
+    ask(&broker, Publish::new(&topic, 1).key(&key).partition(0)).await?;
+    in_time(table.sync()).await?;
+    assert_eq!(table.get(&key)?, Some(1));
     Ok(())
 }

@@ -94,3 +94,26 @@ async fn a_topics_size_takes_the_right_to_describe_the_cluster() -> Result<(), E
     }
     Ok(())
 }
+
+#[actix::test]
+async fn cursors_that_have_gone_for_a_reason_that_may_not_be_seen_are_an_error() -> Result<(), Error>
+{
+    let (_, topic, group) = app_topic().await?;
+    let cursors = format!("{topic}.partix-cursors");
+    operator().create(&cursors, &[]).await;
+    operator().publish(&cursors, b"expired", &[]);
+    operator().delete_records(&cursors, 1).await;
+    let polled = log_in("app").await.send(Poll::new(&topic, &group, 0, 1)).await?;
+    assert_refused(polled, &format!("lacks the DescribeConfigs right on topic {cursors:?}"));
+    Ok(())
+}
+
+#[actix::test]
+async fn a_group_that_has_a_copy_may_not_leave_it_behind() -> Result<(), Error> {
+    let (admin, topic, group) = app_topic().await?;
+    admin.send(partix::RegisterGroup::new(&topic, &group)).await??;
+    let forgetful = Broker::builder().kafka_may_forget_groups().connect(url_of("reader")).await?;
+    let deleted = forgetful.send(partix::DeleteGroup::new(&topic, &group)).await?;
+    assert_refused(deleted, "lacks the Write right");
+    Ok(())
+}

@@ -126,7 +126,7 @@ async fn a_policy_against_keeping_records_is_an_error_and_one_on_segments_is_not
 }
 
 #[actix::test]
-async fn a_group_that_was_away_while_a_tombstone_came_and_went_fails_until_it_is_moved()
+async fn a_group_that_was_behind_while_a_tombstone_came_and_went_fails_until_it_is_moved()
 -> Result<(), Error> {
     let (broker, topic, group) = (log_in("service").await, unique("topic"), unique("group"));
     let brief = CreateTopic::new(&topic, 1).compact().kafka_setting("delete.retention.ms", "1000");
@@ -140,6 +140,8 @@ async fn a_group_that_was_away_while_a_tombstone_came_and_went_fails_until_it_is
         broker.send(first).await.unwrap().is_ok_and(|records| values(&records) == ["roll"])
     })
     .await;
+    // A commit that has not caught up does not make up for the time.
+    broker.send(partix::Commit::new(&topic, &group, 0, 1)).await??;
 
     let (consumer, seen) = record(Consumer::builder(&broker, &topic, &group)).await?;
     let polled = broker.send(Poll::new(&topic, &group, 0, 1)).await?.unwrap_err();

@@ -124,3 +124,38 @@ async fn readers_agree_before_and_after_compaction_on_a_late_repeat_that_is_alre
     assert_eq!(values(&broker.send(Poll::new(&topic, group, 0, 1)).await??), ["Turin"]);
     Ok(())
 }
+
+#[actix::test]
+async fn nor_does_one_that_has_gone_to_another_partition_and_come_back() -> Result<(), Error> {
+    // This key hashes to partition 0 of two and of four, and to partition 1 of three.
+    let ((first, topic), key) = (quick_topic(2).await?, 479..480);
+    set(&first, &topic, key.clone()).await?;
+    operator().add_partitions(&topic, 3).await;
+    remove(&connect(servers()).await, &topic, key).await?;
+    operator().add_partitions(&topic, 4).await;
+    until_compacted(&topic, Record::is_tombstone).await;
+    assert_failed(
+        latest(&connect(servers()).await, &topic).await,
+        "it may have been removed there",
+    );
+    Ok(())
+}
+
+#[actix::test]
+async fn a_marker_is_not_taken_for_a_tombstone_that_has_gone() -> Result<(), Error> {
+    let (broker, topic, input) = (connect(servers()).await, unique("topic"), unique("topic"));
+    broker
+        .send(CreateTopic::new(&topic, 1).compact().kafka_setting("delete.retention.ms", "0"))
+        .await??;
+    broker.send(CreateTopic::new(&input, 1)).await??;
+    let table = latest(&broker, &topic).await?;
+    let output = partix::Publish::new(&topic, "v").key("k");
+    let transform = move |_: partix::Delivery| std::future::ready(Ok([output.clone()]));
+    set(&broker, &input, 0..1).await?;
+    let builder = partix::Consumer::builder(&broker, &input, unique("group"));
+    crate::support::caught_up(&builder.start_transform(transform).await?).await?;
+    set(&broker, &topic, 0..1).await?;
+    in_time(table.sync()).await?;
+    assert_eq!(table.len()?, 2);
+    Ok(())
+}
