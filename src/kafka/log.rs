@@ -66,7 +66,7 @@ impl PartitionLog {
         let brought = self.cluster.tails().brought(&self.layout, self.partition, offset);
         let found = match brought {
             Some(found) => found,
-            None => self.fetch_from_leader(offset, bytes, READ_COMMITTED).await?,
+            None => self.fetch_from_leader(offset, bytes, Fetching::Committed).await?,
         };
         let most_bytes = self.cluster.clients().settings.response_bytes;
         unpack(found, offset, most_bytes).map_err(|why| self.unreadable(offset, why))
@@ -81,7 +81,7 @@ impl PartitionLog {
     ) -> Result<u64, Error> {
         let mut end = u64::MAX;
         while next < end {
-            let found = self.fetch_from_leader(next, SCAN_BYTES, READ_UNCOMMITTED).await?;
+            let found = self.fetch_from_leader(next, SCAN_BYTES, Fetching::Everything).await?;
             end = end.min(found.end.max(0) as u64);
             let mut batches = found.records.as_deref().unwrap_or_default();
             let mut take_all = || {
@@ -124,15 +124,15 @@ impl PartitionLog {
         &mut self,
         offset: u64,
         bytes: usize,
-        isolation: i8,
+        fetching: Fetching,
     ) -> Result<FetchedPartition, Error> {
         let (deadline, mut failures) = (from_now(CALL_TIME), 0);
-        let mut fetched = self.fetch(offset, bytes, isolation).await;
+        let mut fetched = self.fetch(offset, bytes, fetching).await;
         while fetched.as_ref().is_err_and(Error::is_transient) && Instant::now() < deadline {
             sleep(LOOK_AGAIN.delay(failures, fastrand::f64())).await;
             failures += 1;
             fetched = match self.find_leader(offset).await {
-                Ok(()) => self.fetch(offset, bytes, isolation).await,
+                Ok(()) => self.fetch(offset, bytes, fetching).await,
                 Err(error) => Err(error),
             };
         }
@@ -155,14 +155,12 @@ impl PartitionLog {
         &self,
         offset: u64,
         bytes: usize,
-        isolation: i8,
+        fetching: Fetching,
     ) -> Result<FetchedPartition, Error> {
         let (layout, partition) = (&self.layout, self.partition);
         let (action, leader) = (Action::read(&layout.name), layout.leader(partition)?);
         let wanted = [FetchFrom { layout: layout.clone(), partition, offset }];
-        let mut answer =
-            send_fetch(&self.cluster, leader, &wanted, bytes, Fetching::AtOnce { isolation })
-                .await?;
+        let mut answer = send_fetch(&self.cluster, leader, &wanted, bytes, fetching).await?;
         action.check(answer.error)?;
         let found = answer.topics.pop().and_then(|mut topic| topic.partitions.pop());
         let found = found.ok_or_else(|| action.unanswered())?;
@@ -175,7 +173,8 @@ impl PartitionLog {
             }
         }
         action.check(found.error)?;
-        let readable_end = if isolation == READ_COMMITTED { found.stable_end } else { found.end };
+        let readable_end =
+            if let Fetching::Everything = fetching { found.end } else { found.stable_end };
         if (offset as i64) < readable_end && end_of_batches(&found) <= Some(offset) {
             return Err(action.unanswered());
         }
@@ -195,9 +194,9 @@ pub(super) fn end_of_batches(found: &FetchedPartition) -> Option<u64> {
 
 #[derive(Clone, Copy)]
 pub(super) enum Fetching {
-    AtOnce {
-        isolation: i8,
-    },
+    Committed,
+    /// Past open transactions. This is for partix's own topics, so it waits behind no user's records.
+    Everything,
     /// The answer comes at the first committed record, or after this long.
     Waiting(Duration),
 }
@@ -233,7 +232,8 @@ pub(super) async fn send_fetch(
     let is_same_topic =
         |a: &FetchFrom, b: &FetchFrom| a.layout.name == b.layout.name && a.layout.id == b.layout.id;
     let (lane, wait, min_bytes, isolation) = match fetching {
-        Fetching::AtOnce { isolation } => (Lane::Records, TIERED_READ_TIME, 0, isolation),
+        Fetching::Committed => (Lane::Records, TIERED_READ_TIME, 0, READ_COMMITTED),
+        Fetching::Everything => (Lane::Questions, TIERED_READ_TIME, 0, READ_UNCOMMITTED),
         Fetching::Waiting(wait) => (Lane::Waiting, wait, 1, READ_COMMITTED),
     };
     let request = FetchRequest {
