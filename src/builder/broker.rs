@@ -123,8 +123,7 @@ impl BrokerBuilder {
 
     #[cfg(feature = "kafka")]
     async fn connect_to_kafka(self, rest: &str) -> Result<Addr<Broker>, Error> {
-        use crate::kafka::settings::KafkaSettings;
-        use crate::kafka::{Cluster, Kafka};
+        use crate::kafka::{Cluster, Kafka, KafkaSettings};
         use crate::model::idempotency::KeyLedger;
 
         if is_clock_paused() {

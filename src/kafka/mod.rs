@@ -8,30 +8,22 @@
 //!
 //! librdkafka runs the two protocols that keep state: idempotent publishing, and group membership.
 //! Everything else is one request and its answer.
+//!
+//! | Room | Holds |
+//! |---|---|
+//! | [`net`] | connections, logins, settings, error codes, and making librdkafka's clients |
+//! | [`admin`] | topics, groups and commits |
+//! | [`read`] | fetching, and waiting for records |
+//! | [`publish`] | publishes and transactions |
+//! | [`member`] | a consumer's place in its group, and its leases |
 
-mod bounds;
-mod client;
+mod admin;
 mod cluster;
-mod commit_watch;
-mod cursors;
-mod description;
-mod errors;
-mod groups;
-mod io_thread;
-mod log;
 mod member;
 mod net;
-mod offsets;
 mod order;
-mod publisher;
-mod reads;
-mod repeats;
-pub(crate) mod settings;
-mod survey;
-mod tails;
-mod topics;
-mod transaction;
-mod unpack;
+mod publish;
+mod read;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -42,14 +34,16 @@ use futures::FutureExt;
 use futures::future::{LocalBoxFuture, OptionFuture};
 use tokio::time::{Instant, timeout_at};
 
+use self::admin::cursors::holds_copies;
+use self::admin::groups::{GroupAccess, Groups};
+use self::admin::survey;
 pub(crate) use self::cluster::Cluster;
-use self::cursors::holds_copies;
-use self::errors::{Action, Right};
-use self::groups::{GroupAccess, Groups};
+use self::net::errors::{Action, Right};
+pub(crate) use self::net::settings::KafkaSettings;
+use self::net::settings::TOPIC_CHECK_INTERVAL;
 use self::order::{Barriers, Earlier};
-use self::publisher::Publisher;
-use self::reads::Reads;
-use self::settings::TOPIC_CHECK_INTERVAL;
+use self::publish::Publisher;
+use self::read::reads::Reads;
 use crate::actor::Reply;
 use crate::backend::{
     Backend, Capabilities, GroupRequest, Leftovers, MemoryUse, Request, TopicRequest,

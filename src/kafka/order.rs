@@ -10,7 +10,7 @@ use futures::future::{LocalBoxFuture, Shared};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::errors::CALL_TIME;
+use super::net::errors::CALL_TIME;
 use crate::model::Name;
 use crate::model::error::Error;
 

@@ -22,10 +22,10 @@ use super::KafkaMember;
 use super::membership::MemberContext;
 use super::state::Command;
 use crate::actor::{Answer, Reply};
-use crate::kafka::client::{Clients, Detached, LogContext, client_context};
-use crate::kafka::errors::{Action, Code, Right, code_of, is_final};
-use crate::kafka::offsets::{NewOffset, offset_list};
-use crate::kafka::settings::ClientRole;
+use crate::kafka::admin::offsets::{NewOffset, offset_list};
+use crate::kafka::net::client::{Clients, Detached, LogContext, client_context};
+use crate::kafka::net::errors::{Action, Code, Right, code_of, is_final};
+use crate::kafka::net::settings::ClientRole;
 use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
 
@@ -36,7 +36,7 @@ type Client = Detached<BaseConsumer<Rebalancer>>;
 
 /// It does not keep the member in its group.
 #[derive(Clone)]
-pub(in crate::kafka) struct GroupClient {
+pub(crate) struct GroupClient {
     client: Weak<Client>,
     clients: Clients,
     group: Name,

@@ -1,4 +1,4 @@
-//! Keeping the [copies](crate::kafka::cursors) of a member's commits up with them.
+//! Keeping the [copies](crate::kafka::admin::cursors) of a member's commits up with them.
 //!
 //! A transaction stores its own, so no output is ever made twice. The other commits are copied
 //! within a second, and before their partitions go.
@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::membership::MemberContext;
 use super::state::Command;
-use crate::kafka::offsets::NewOffset;
+use crate::kafka::admin::offsets::NewOffset;
 use crate::model::error::Error;
 use crate::model::pending::OutputBatches;
 

@@ -8,11 +8,11 @@ use futures::future::BoxFuture;
 
 use super::membership::{MemberContext, Standing};
 use super::state::Command;
-use crate::kafka::groups::Pace;
-use crate::kafka::io_thread::IoTask;
-use crate::kafka::log::PartitionLog;
-use crate::kafka::repeats;
-use crate::kafka::unpack::FetchedRuns;
+use crate::kafka::admin::groups::Pace;
+use crate::kafka::net::io_thread::IoTask;
+use crate::kafka::read::log::PartitionLog;
+use crate::kafka::read::repeats;
+use crate::kafka::read::unpack::FetchedRuns;
 use crate::lease::{AtomicCommitter, Fetched, Lease, LeaseEntry, LeaseError};
 use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::actor::{Reply, Waiters};
-use crate::kafka::offsets::NewOffset;
+use crate::kafka::admin::offsets::NewOffset;
 use crate::lease::{Event, LeaseEntry, LeaseId, LeaseTable, SentLease};
 use crate::model::error::Error;
 use crate::model::gap::Place;

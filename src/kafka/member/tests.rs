@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::state::{Command, Effect, LeaseCommit, MemberState, OpenedLease};
 use crate::actor::{Answer, Reply};
-use crate::kafka::offsets::NewOffset;
+use crate::kafka::admin::offsets::NewOffset;
 use crate::lease::{Event, Fetched, Lease, LeaseError, LeaseId};
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;

@@ -4,7 +4,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::membership::MemberContext;
 use super::state::Command;
-use crate::kafka::settings::TOPIC_CHECK_INTERVAL;
+use crate::kafka::net::settings::TOPIC_CHECK_INTERVAL;
 
 impl MemberContext {
     /// Ready when the member must join its group anew, for one of two reasons.

@@ -12,8 +12,8 @@ use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::dialer::{Dialer, Session};
+use super::io_thread::IoThread;
 use super::{Address, Lane};
-use crate::kafka::io_thread::IoThread;
 use crate::model::error::{Error, RefusedFor};
 use crate::wire::{Malformed, Request};
 

@@ -13,11 +13,11 @@ use tokio::time::Instant;
 
 use super::Address;
 use super::connection::{Socket, read_frame, unreadable, within};
+use super::errors::code;
 use super::options::ConnectionOptions;
 use super::sasl::Sasl;
+use super::settings::KafkaSettings;
 use super::tls::Tls;
-use crate::kafka::errors::code;
-use crate::kafka::settings::KafkaSettings;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::time::later;
 use crate::wire::Request;

@@ -6,14 +6,14 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::wire::messages::{ApiVersionsRequest, ApiVersionsResponse, ServedVersions};
 use crate::wire::{Field, Request, Writer};
 
-pub(in crate::kafka) async fn listen() -> (TcpListener, u16) {
+pub(crate) async fn listen() -> (TcpListener, u16) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
     (listener, port)
 }
 
 /// Serves one kind of request, in its newest version.
-pub(in crate::kafka) fn serve<R: Request + 'static>(
+pub(crate) fn serve<R: Request + 'static>(
     listener: TcpListener,
     respond: impl Fn() -> R::Response + Clone + Send + 'static,
 ) {

@@ -1,10 +1,14 @@
-//! partix's own connections to the brokers. A request is sent once: trying again is for the caller.
+//! Reaching the cluster. This file has partix's own connections to the brokers. A request is sent once: trying again is for the caller.
 
+pub(super) mod client;
 mod connection;
 mod dialer;
+pub(super) mod errors;
+pub(super) mod io_thread;
 mod options;
 mod sasl;
 mod secrets;
+pub(super) mod settings;
 mod tls;
 mod tokens;
 
@@ -27,9 +31,9 @@ pub(super) use self::options::Unfollowed;
 pub(super) use self::secrets::Secrets;
 pub(super) use self::tls::probe_authorities;
 pub(super) use self::tokens::{OidcSettings, TokenSource};
-use super::errors::Action;
-use super::io_thread::IoThread;
-use super::settings::KafkaSettings;
+use super::net::errors::Action;
+use super::net::io_thread::IoThread;
+use super::net::settings::KafkaSettings;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::wire::Request;

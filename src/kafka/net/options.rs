@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
 
+use super::errors::CALL_TIME;
+use super::settings::KafkaSettings;
 use super::{Address, Lane};
-use crate::kafka::errors::CALL_TIME;
-use crate::kafka::settings::KafkaSettings;
 use crate::model::time::Backoff;
 
 /// The most requests that wait for an answer on one connection.
 const MOST_IN_FLIGHT: usize = 64;
 
-pub(in crate::kafka) struct Unfollowed {
+pub(crate) struct Unfollowed {
     /// With a dot at its end, it stands for all that begin so.
     name: &'static str,
     /// The value that asks for what partix does anyway.

@@ -9,7 +9,7 @@ use openssl::pkcs5::pbkdf2_hmac;
 use openssl::pkey::PKey;
 use openssl::sign::Signer;
 
-use crate::kafka::settings::KafkaSettings;
+use super::settings::KafkaSettings;
 use crate::model::error::Error;
 
 /// As librdkafka allows. More would let a server hold the thread.

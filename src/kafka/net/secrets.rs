@@ -17,7 +17,7 @@ const TELLING_START: usize = 16;
 const TOKENS_KEPT: usize = 32;
 
 #[derive(Clone, Default)]
-pub(in crate::kafka) struct Secrets(Arc<Mutex<Known>>);
+pub(crate) struct Secrets(Arc<Mutex<Known>>);
 
 #[derive(Default)]
 struct Known {

@@ -14,7 +14,7 @@ use openssl::x509::verify::X509VerifyFlags;
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 
-use crate::kafka::settings::KafkaSettings;
+use super::settings::KafkaSettings;
 use crate::model::BoxError;
 use crate::model::error::Error;
 
@@ -58,7 +58,7 @@ impl Tls {
 }
 
 /// Puts a path in place of `probe`, so that every client trusts the same authorities.
-pub(in crate::kafka) fn probe_authorities(settings: &mut BTreeMap<String, String>) {
+pub(crate) fn probe_authorities(settings: &mut BTreeMap<String, String>) {
     // There it is librdkafka's default.
     if cfg!(target_os = "macos") && !settings.contains_key("ssl.ca.pem") {
         settings.entry("ssl.ca.location".into()).or_insert("probe".into());

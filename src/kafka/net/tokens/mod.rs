@@ -16,10 +16,10 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-pub(in crate::kafka) use self::oidc::OidcSettings;
+pub(crate) use self::oidc::OidcSettings;
 use super::Secrets;
-use crate::kafka::errors::CALL_TIME;
-use crate::kafka::io_thread::IoThread;
+use super::errors::CALL_TIME;
+use super::io_thread::IoThread;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::time::Backoff;
 use crate::model::token::{KafkaToken, TokenFunction};
@@ -42,7 +42,7 @@ const MOST_TOKEN_BYTES: usize = 256 << 10;
 const MOST_REASON_CHARS: usize = 500;
 
 #[derive(Clone)]
-pub(in crate::kafka) struct TokenSource {
+pub(crate) struct TokenSource {
     state: watch::Sender<State>,
     _thread: IoThread,
 }

@@ -34,7 +34,7 @@ const CA_PEM: &str = "https.ca.pem";
 const MOST_ANSWER_BYTES: usize = 1 << 20;
 
 /// The settings that librdkafka is not given.
-pub(in crate::kafka) struct OidcSettings(BTreeMap<String, String>);
+pub(crate) struct OidcSettings(BTreeMap<String, String>);
 
 struct Endpoint {
     url: Uri,

@@ -1,0 +1,385 @@
+//! What each request about one group on one topic does.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, Consumer as _, DefaultConsumerContext};
+use tokio::time::timeout;
+
+use super::commits::Freshness::{self, Latest, Settled};
+use super::{GroupAccess, Pace};
+use crate::backend::CommitWithOutputs;
+use crate::kafka::admin::cursors::Turn;
+use crate::kafka::admin::description::{GroupDescription, describing};
+use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset};
+use crate::kafka::admin::survey::group_info;
+use crate::kafka::cluster::{Cluster, TopicLayout};
+use crate::kafka::member::{KafkaMember, Suspend, Suspension};
+use crate::kafka::net::Lane;
+use crate::kafka::net::client::Clients;
+use crate::kafka::net::errors::CALL_TIME;
+use crate::kafka::net::settings::ClientRole;
+use crate::kafka::order::Barrier;
+use crate::kafka::publish::transaction::Transactor;
+use crate::kafka::read::log::PartitionLog;
+use crate::kafka::read::reads::Reads;
+use crate::lease::{JoinRequest, Source};
+use crate::message::read::ReadOptions;
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::gap::Place;
+use crate::model::position::{Position, SeekTarget, Starts};
+use crate::model::record::Records;
+use crate::model::report::GroupInfo;
+use crate::wire::messages::{OffsetDeleteRequest, TopicPartitions};
+
+/// A start waits this long to save a new group's offsets. After that its member does it.
+const REGISTER_TIME: Duration = Duration::from_secs(5);
+
+/// Where a group goes on in one partition.
+struct GroupReader {
+    cluster: Cluster,
+    layout: Arc<TopicLayout>,
+    group: Name,
+    place: Place,
+    pace: Option<Pace>,
+}
+
+impl GroupReader {
+    async fn read(self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
+        let records = reads.fetch_in(self.layout.clone(), self.place.offset, options).await?;
+        if let Some((pace, removed)) = self.pace.zip(records.first_removed) {
+            let log = PartitionLog::new(&self.cluster, self.layout, options.partition);
+            pace.check(&log, &self.group, removed).await?;
+        }
+        Ok(records.with_gap(self.place.untold))
+    }
+}
+
+impl GroupAccess<'_> {
+    pub async fn register(&self) -> Result<bool, Error> {
+        let saved = self.saved(Latest).await?;
+        let has_begun = self.fill_in(&saved, &Starts::default()).await?;
+        // Each dead letter registers its cursor, which a look at it keeps copied.
+        if !self.is_cursor() {
+            self.copy_if_behind(&saved).await?;
+        }
+        Ok(has_begun && saved.iter().all(Option::is_none))
+    }
+
+    pub async fn describe(&self, must_exist: bool) -> Result<GroupInfo, Error> {
+        // A redrive goes on from what it is told of its cursor, which no consumer keeps copied.
+        let saved = self.saved(if self.is_cursor() { Settled } else { Latest }).await?;
+        if self.is_cursor() {
+            let _ = self.copy_if_behind(&saved).await;
+        }
+        let committed = Vec::from_iter(saved.iter().map(|it| it.map(|saved| saved.offset)));
+        let bounds = self.cluster.bounds(&self.layout, self.all()).await?;
+        // Only `DescribeGroup` shows members.
+        let description = match must_exist {
+            true => self.cluster.describe_group(&self.group).await?,
+            false => GroupDescription::default(),
+        };
+        let info = group_info(self.topic(), &self.group, &committed, &bounds, &description);
+        if must_exist && info.members.is_empty() && committed.iter().all(Option::is_none) {
+            return Err(self.unknown());
+        }
+        Ok(info)
+    }
+
+    pub async fn committed(&self, partition: u32) -> Result<u64, Error> {
+        self.cursor(partition, Latest).await
+    }
+
+    async fn cursor(&self, partition: u32, freshness: Freshness) -> Result<u64, Error> {
+        self.layout.scope(Some(partition))?;
+        match self.saved(freshness).await?[partition as usize] {
+            Some(saved) => Ok(saved.offset),
+            None => self.earliest(partition).await,
+        }
+    }
+
+    /// The group comes to exist. The wait for records does not hold up its other requests.
+    pub async fn poll(self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
+        let saved = self.begin_to_read(options.partition, Latest).await?;
+        let reader = self.reader(options.partition, saved).await?;
+        drop(self.guard);
+        reader.read(reads, options).await
+    }
+
+    pub async fn consume(&self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
+        let (operation, partition) = ("Consume", options.partition);
+        self.check_idle(operation).await?;
+        let seen = self.begin_to_read(partition, Settled).await?.map(|saved| saved.place());
+        // A turn costs writes, which a look at a quiet partition can do without.
+        let end = self.cluster.bounds_of(&self.layout, partition).await?.end;
+        if seen == Some(end.into()) {
+            return match self.has_members_elsewhere().await? {
+                true => Err(self.running(operation)),
+                false => Ok(Records::new(Vec::new(), end)),
+            };
+        }
+        let read = async || {
+            let saved = self.saved(Settled).await?[partition as usize];
+            let records = self.reader(partition, saved).await?.read(reads, options).await?;
+            Ok((records.next_offset(), records))
+        };
+        self.commit_in_turn(operation, partition, read).await
+    }
+
+    /// `read` gives the offset to commit.
+    async fn commit_in_turn<T>(
+        &self,
+        operation: &'static str,
+        partition: u32,
+        read: impl AsyncFnOnce() -> Result<(u64, T), Error>,
+    ) -> Result<T, Error> {
+        let commit = async |turn: &Turn| {
+            let (offset, answer) = read().await?;
+            let commit = [self.next_commit(partition, offset).await?];
+            turn.check_time()?;
+            let copies = self.commit_only(operation, &commit).await?;
+            // The caller must hear of this commit. The group's next request makes up for the copy.
+            let _ = self.store(copies).await;
+            Ok(answer)
+        };
+        self.in_turn(commit).await
+    }
+
+    pub async fn commit(
+        &self,
+        partition: u32,
+        offset: u64,
+        from: Option<u64>,
+    ) -> Result<(), Error> {
+        let bounds = self.cluster.bounds_of(&self.layout, partition).await?;
+        if offset > bounds.end {
+            return Err(Error::out_of_range(self.topic(), partition, offset, bounds));
+        }
+        let Some(from) = from else {
+            return self
+                .write_if_idle("Commit", vec![self.next_commit(partition, offset).await?])
+                .await;
+        };
+        self.check_idle("Commit").await?;
+        let compare = async || match self.cursor(partition, Settled).await? {
+            cursor if cursor == from => Ok((offset, ())),
+            cursor => Err(Error::moved(self.topic(), &self.group, partition, cursor)),
+        };
+        self.commit_in_turn("Commit", partition, compare).await
+    }
+
+    /// A redrive's commit. It has no member of its own, so it goes as one of the group's, if there is one.
+    pub async fn commit_with_outputs(&self, request: CommitWithOutputs) -> Result<bool, Error> {
+        let CommitWithOutputs { partition, fence, commit, .. } = request;
+        if fence.is_raised() {
+            return Ok(false);
+        }
+        let (member, group) = (self.known.members().pop(), self.group.clone());
+        let membership = move |clients: &Clients| match member {
+            Some(member) => member.client.membership(),
+            None => {
+                let role = ClientRole::Member {
+                    group: &group,
+                    name: "partix",
+                    instance: None,
+                    handover: Duration::ZERO,
+                };
+                let outsider: BaseConsumer = clients.make(role, DefaultConsumerContext)?;
+                clients.detach(outsider).group_metadata().ok_or(Error::Closed)
+            }
+        };
+        let transactor = self
+            .known
+            .transactor
+            .get_or_init(|| Transactor::new(self.cluster.clone(), self.group.clone()));
+        let offsets = vec![NewOffset::in_layout(&self.layout, partition, commit.place.offset)];
+        let mut outputs = commit.outputs;
+        if let Some(copies) = self.cursors().prepare(&self.group, &offsets).await? {
+            copies.add_to(&mut outputs);
+        }
+        transactor.commit(membership, self.layout.name.clone(), offsets, outputs).await?;
+        Ok(true)
+    }
+
+    /// `later` keeps later publishes from counting towards the end.
+    pub async fn seek(
+        &self,
+        to: SeekTarget,
+        partition: Option<u32>,
+        later: Option<Barrier>,
+    ) -> Result<(), Error> {
+        let scope = self.layout.scope(partition)?;
+        self.describe(true).await?;
+        // First, so that a seek that cannot be made disturbs no consumer.
+        let located = self.locate(&to, scope.clone()).await?;
+        drop(later);
+        if self.has_members_elsewhere().await? {
+            return Err(self.running("Seek, with some of them in other processes,"));
+        }
+        let mut suspensions = Vec::new();
+        for member in self.members_here() {
+            let suspended = timeout(CALL_TIME, member.address.send(Suspend(scope.clone())));
+            suspensions.push(suspended.await.map_err(|_| Error::Timeout)?);
+        }
+        let write = async {
+            let located = match to {
+                SeekTarget::Position(_) => located,
+                // It depends on the commits, which stand still only now.
+                SeekTarget::Previewed { .. } => self.locate(&to, scope.clone()).await?,
+            };
+            let starts = self.new_starts(scope.zip(located)).await?;
+            self.in_turn(async |_| self.write("Seek", starts).await).await
+        };
+        let written = write.await;
+        suspensions.into_iter().flatten().flatten().for_each(Suspension::resume);
+        written
+    }
+
+    async fn locate(&self, to: &SeekTarget, scope: Range<u32>) -> Result<Vec<u64>, Error> {
+        match to {
+            SeekTarget::Position(at) => self.cluster.locate(&self.layout, scope, *at).await,
+            SeekTarget::Previewed { incarnation, .. }
+                if *incarnation != self.layout.incarnation() =>
+            {
+                Err(Error::replaced_topic(self.topic()))
+            }
+            SeekTarget::Previewed { moves, .. } => {
+                let bounds = self.cluster.bounds(&self.layout, scope.clone()).await?;
+                let saved = self.saved(Latest).await?.into_iter().skip(scope.start as usize);
+                let committed = saved.map(|it| it.map(|saved| saved.offset));
+                SeekTarget::fit(self.topic(), moves, scope, bounds.into_iter().zip(committed))
+            }
+        }
+    }
+
+    pub async fn delete(&self) -> Result<(), Error> {
+        if !self.members_here().is_empty() {
+            return Err(self.running("DeleteGroup"));
+        }
+        if self.saved(Latest).await?.iter().all(Option::is_none) {
+            return Err(self.unknown());
+        }
+        let earliest = self.cluster.locate(&self.layout, self.all(), Position::Earliest).await?;
+        let deletions =
+            self.all().zip(earliest).map(|(it, offset)| NewOffset::deletion(it, offset));
+        self.write_if_idle("DeleteGroup", deletions.collect()).await?;
+        // Without the right to this, the commits that mark it deleted stay. Deleting the whole
+        // group would take with it its offsets in topics that this user cannot see.
+        let topics = vec![TopicPartitions {
+            name: self.layout.name.clone(),
+            partitions: self.all().collect(),
+        }];
+        let (request, brokers) =
+            (&OffsetDeleteRequest { group: self.group.clone(), topics }, self.cluster.brokers());
+        let ask = |at| async move { brokers.ask(&at, Lane::Questions, request).await };
+        let _ = brokers.at_coordinator(describing(&self.group), ask).await;
+        Ok(())
+    }
+
+    pub async fn join(self, mut joining: JoinRequest) -> Result<Box<dyn Source>, Error> {
+        // A partition that was added since the group began is read from its first record.
+        let Starts { offsets, is_exact } = &joining.starts;
+        if !offsets.is_empty() && !is_exact && self.saved(Latest).await?.iter().any(Option::is_some)
+        {
+            joining.starts = Starts::default();
+        }
+        // So the group exists from now on, and a missing right shows without a wait for the join.
+        let register = async {
+            let saved = self.saved(Latest).await?;
+            self.cursors().check_rights(&self.group).await?;
+            timeout(REGISTER_TIME, self.fill_in(&saved, &joining.starts)).await.unwrap_or(Ok(false))
+        };
+        if let Err(error) = register.await
+            && !error.is_transient()
+        {
+            return Err(error);
+        }
+        let launch = KafkaMember::launch(self.cluster.clone(), self.layout, self.group, joining);
+        let (handle, joined) = launch.await?;
+        self.known.members.borrow_mut().push(handle);
+        // A join may wait for a whole rebalance, which must not hold up the group's other requests.
+        drop(self.guard);
+        joined.await
+    }
+
+    /// The group gets a commit in every partition, since only that shows what it misses there.
+    async fn begin_to_read(
+        &self,
+        partition: u32,
+        freshness: Freshness,
+    ) -> Result<Option<SavedOffset>, Error> {
+        self.layout.scope(Some(partition))?;
+        let mut saved = self.saved(freshness).await?;
+        if saved.contains(&None) {
+            self.fill_in(&saved, &Starts::default()).await?;
+            saved = self.saved(freshness).await?;
+        }
+        self.copy_if_behind(&saved).await?;
+        Ok(saved[partition as usize])
+    }
+
+    async fn reader(
+        &self,
+        partition: u32,
+        saved: Option<SavedOffset>,
+    ) -> Result<GroupReader, Error> {
+        let place = match saved {
+            Some(saved) => {
+                self.cluster.check_place(&self.layout, partition, saved).await?;
+                saved.place()
+            }
+            None => self.earliest(partition).await?.into(),
+        };
+        Ok(GroupReader {
+            cluster: self.cluster.clone(),
+            layout: self.layout.clone(),
+            group: self.group.clone(),
+            place,
+            pace: self.cluster.pace(&self.layout, saved).await?,
+        })
+    }
+
+    async fn earliest(&self, partition: u32) -> Result<u64, Error> {
+        Ok(self.cluster.bounds_of(&self.layout, partition).await?.earliest)
+    }
+
+    /// Commits a start wherever `saved` has none, and a copy again, so that other tools see it. It
+    /// is `false` if there was nothing to do, or if running consumers do that for themselves.
+    async fn fill_in(&self, saved: &[Option<SavedOffset>], starts: &Starts) -> Result<bool, Error> {
+        let is_committed = |it: &Option<SavedOffset>| it.is_some_and(|it| it.kind != SavedAs::Copy);
+        if saved.iter().all(is_committed) {
+            return Ok(false);
+        }
+        let fill = async |turn: &Turn| {
+            // Another process may have begun meanwhile, and have read on.
+            let saved = self.saved(Latest).await?;
+            let bounds = self.cluster.bounds(&self.layout, self.all()).await?;
+            let (mut offsets, mut new) = (Vec::new(), Vec::new());
+            for (partition, (saved, bounds)) in self.all().zip(saved.iter().zip(bounds)) {
+                match saved {
+                    _ if is_committed(saved) => {}
+                    Some(copy) => offsets.push(NewOffset::again(&self.layout, partition, *copy)),
+                    None => {
+                        new.push((partition, starts.in_partition(self.topic(), partition, bounds)?))
+                    }
+                }
+            }
+            offsets.extend(self.new_starts(new).await?);
+            if offsets.is_empty() {
+                return Ok(false);
+            }
+            turn.check_time()?;
+            self.write_if_idle("RegisterGroup", offsets).await.map(|()| true)
+        };
+        match self.in_turn(fill).await {
+            Err(Error::GroupRunning { .. }) => Ok(false),
+            filled => filled,
+        }
+    }
+
+    fn unknown(&self) -> Error {
+        Error::unknown_group(self.topic(), &self.group)
+    }
+}

@@ -1,0 +1,225 @@
+//! Reading and writing a group's commits, with their copies, from outside its consumers.
+
+use std::ops::Range;
+
+use super::GroupAccess;
+use crate::dead_letter::DeadLetterTarget;
+use crate::kafka::admin::cursors::{Cursors, NewCopies, Turn};
+use crate::kafka::admin::description::MemberDescription;
+use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset};
+use crate::kafka::member::MemberHandle;
+use crate::kafka::net::errors::retry;
+use crate::kafka::read::log::PartitionLog;
+use crate::model::error::Error;
+
+/// What a look at the commits does about a transaction that holds some.
+#[derive(Clone, Copy)]
+pub(super) enum Freshness {
+    /// It gives the last that are finished.
+    Latest,
+    /// It waits, since its caller is going to move them on.
+    Settled,
+}
+
+impl GroupAccess<'_> {
+    /// For each partition its commit, or else the copy of one.
+    pub(super) async fn saved(
+        &self,
+        freshness: Freshness,
+    ) -> Result<Vec<Option<SavedOffset>>, Error> {
+        let Self { cluster, layout, group, right, .. } = self;
+        let mut saved = match freshness {
+            Freshness::Latest => cluster.latest_commits(layout, group, *right).await?,
+            Freshness::Settled => {
+                cluster.settled_commits(layout, group, *right, &layout.all_partitions()).await?
+            }
+        };
+        if saved.contains(&None) {
+            for (saved, copy) in saved.iter_mut().zip(self.cursors().of_group(group).await?) {
+                *saved = saved.or(copy);
+            }
+        }
+        Ok(saved)
+    }
+
+    /// Copies the commits that another tool has made, or a process that died before it could.
+    pub(super) async fn copy_if_behind(&self, saved: &[Option<SavedOffset>]) -> Result<(), Error> {
+        let is_commit = |saved: &SavedOffset| saved.kind != SavedAs::Copy;
+        if !saved.iter().flatten().any(is_commit) {
+            return Ok(());
+        }
+        let copies = self.cursors().of_group(&self.group).await?;
+        let is_behind = |&partition: &u32| {
+            let copied = copies[partition as usize].map(|copy| copy.offset);
+            saved[partition as usize].is_some_and(|saved| Some(saved.offset) != copied)
+        };
+        let behind = Vec::from_iter(self.all().filter(is_behind));
+        if behind.is_empty() {
+            return Ok(());
+        }
+        // Running consumers make their own, which an older one must not follow.
+        match self.cluster.describe_group(&self.group).await?.members_on(self.topic()).next() {
+            Some(_) => Ok(()),
+            None => self.cursors().renew(&self.group, &behind).await,
+        }
+    }
+
+    pub(super) async fn write_if_idle(
+        &self,
+        operation: &'static str,
+        offsets: Vec<NewOffset>,
+    ) -> Result<(), Error> {
+        self.check_idle(operation).await?;
+        self.write(operation, offsets).await
+    }
+
+    pub(super) async fn check_idle(&self, operation: &'static str) -> Result<(), Error> {
+        // With no member here, the coordinator itself refuses if there are any elsewhere.
+        let has_proxy = !self.known.members().is_empty();
+        if !self.members_here().is_empty() || (has_proxy && self.has_members_elsewhere().await?) {
+            return Err(self.running(operation));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn write(
+        &self,
+        operation: &'static str,
+        offsets: Vec<NewOffset>,
+    ) -> Result<(), Error> {
+        let copies = self.commit_only(operation, &offsets).await?;
+        self.store(copies).await.map_err(may_take_effect)
+    }
+
+    /// Gives the copies, which are still to be stored.
+    pub(super) async fn commit_only(
+        &self,
+        operation: &'static str,
+        offsets: &[NewOffset],
+    ) -> Result<Option<NewCopies>, Error> {
+        let copies = self.cursors().prepare(&self.group, offsets).await?;
+        match self.commit_anyhow(offsets).await.map_err(may_take_effect)? {
+            true => Ok(copies),
+            false => Err(self.running(operation)),
+        }
+    }
+
+    pub(super) async fn store(&self, copies: Option<NewCopies>) -> Result<(), Error> {
+        match copies {
+            Some(copies) => copies.store(self.cluster).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn cursors(&self) -> Cursors<'_> {
+        self.cluster.cursors(&self.layout)
+    }
+
+    pub(super) fn is_cursor(&self) -> bool {
+        DeadLetterTarget::is_cursor(self.topic(), &self.group)
+    }
+
+    /// A group with members takes commits only from them, but from any of them for any topic.
+    async fn commit_anyhow(&self, offsets: &[NewOffset]) -> Result<bool, Error> {
+        let as_member = || async {
+            let Some(member) = self.known.members().pop() else { return Ok(false) };
+            let (topic, offsets) = (self.layout.name.clone(), offsets.to_vec());
+            // This commit cannot be called off, so the group's next request waits until it has ended.
+            let guard = self.guard.clone();
+            let commit = actix::spawn(async move {
+                let saved = member.client.commit(topic, offsets).await;
+                drop(guard);
+                saved
+            });
+            commit.await.unwrap_or(Err(Error::Closed)).map(|()| true)
+        };
+        Ok(retry(as_member).await?
+            || self.cluster.commit_as_outsider(&self.layout.name, &self.group, offsets).await?)
+    }
+
+    /// Waits for the group to settle, since only then does it say who reads what.
+    pub(super) async fn has_members_elsewhere(&self) -> Result<bool, Error> {
+        let settled = || async {
+            let description = self.cluster.describe_group(&self.group).await?;
+            let mut theirs = Vec::from_iter(description.members_on(self.topic()));
+            if !description.is_stable && !theirs.is_empty() {
+                let reason = format!("group {:?} is still rebalancing", self.group);
+                return Err(Error::Unavailable { reason });
+            }
+            for ours in self.members_here() {
+                let is_ours = |it: &&MemberDescription| it.is(&ours.name, ours.instance.as_deref());
+                theirs.iter().position(is_ours).map(|at| theirs.swap_remove(at));
+            }
+            Ok(!theirs.is_empty())
+        };
+        retry(settled).await
+    }
+
+    pub(super) fn members_here(&self) -> Vec<MemberHandle> {
+        self.known.members().into_iter().filter(|member| member.topic == self.topic()).collect()
+    }
+
+    /// Commits with which the group begins anew in their partitions.
+    pub(super) async fn new_starts(
+        &self,
+        offsets: impl IntoIterator<Item = (u32, u64)>,
+    ) -> Result<Vec<NewOffset>, Error> {
+        let now = self.cluster.pace(&self.layout, None).await?.map(|pace| pace.caught_up);
+        let new = |(partition, offset)| {
+            NewOffset::in_layout(&self.layout, partition, offset).caught_up_at(now)
+        };
+        Ok(offsets.into_iter().map(new).collect())
+    }
+
+    /// A commit with which the group has read on.
+    pub(super) async fn next_commit(
+        &self,
+        partition: u32,
+        offset: u64,
+    ) -> Result<NewOffset, Error> {
+        let new = NewOffset::in_layout(&self.layout, partition, offset);
+        if self.cluster.pace(&self.layout, None).await?.is_none() {
+            return Ok(new);
+        }
+        let saved = self.saved(Freshness::Latest).await?[partition as usize];
+        let Some(pace) = self.cluster.pace(&self.layout, saved).await? else { return Ok(new) };
+        let log = PartitionLog::new(self.cluster, self.layout.clone(), partition);
+        Ok(new.caught_up_at(Some(pace.caught_up_at(&log, offset).await?)))
+    }
+
+    /// While `change` runs, no other process moves the group in this way. A dead-letter cursor may
+    /// have no topic to take turns in, and is moved from one process.
+    pub(super) async fn in_turn<T>(
+        &self,
+        change: impl AsyncFnOnce(&Turn) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let turn = match self.is_cursor() {
+            true => Turn::alone(self.cluster),
+            false => self.cursors().take_turn(&self.group).await?,
+        };
+        let changed = change(&turn).await;
+        turn.end().await;
+        changed
+    }
+
+    pub(super) fn topic(&self) -> &str {
+        &self.layout.name
+    }
+
+    pub(super) fn all(&self) -> Range<u32> {
+        0..self.layout.partitions()
+    }
+
+    pub(super) fn running(&self, operation: &'static str) -> Error {
+        Error::group_running(self.topic(), &self.group, operation)
+    }
+}
+
+fn may_take_effect(error: Error) -> Error {
+    match error {
+        Error::Unavailable { reason } => {
+            Error::Unavailable { reason: format!("{reason}; the commit may still take effect") }
+        }
+        error => error,
+    }
+}

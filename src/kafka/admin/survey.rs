@@ -1,0 +1,221 @@
+//! Every group's place in every topic. It takes one request for each group, and a few for each
+//! broker, however many topics there are.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+
+use super::cursors::{holds_copies, topic_of_copies};
+use super::description::{GroupDescription, describing};
+use super::offsets::saved_in;
+use super::topics::topic_info;
+use crate::kafka::cluster::{Cluster, TopicLayout};
+use crate::kafka::net::errors::{Action, Right, retry};
+use crate::kafka::net::{Address, Lane};
+use crate::model::Name;
+use crate::model::error::{Error, RefusedFor};
+use crate::model::position::Bounds;
+use crate::model::report::{BackendSurvey, CursorInfo, GroupInfo, TopicInfo};
+use crate::wire::messages::{CommittedTopic, ListGroupsRequest, OffsetFetchRequest};
+
+/// Few enough that other questions to the same broker do not wait long behind them.
+const ASKED_AT_ONCE: usize = 16;
+const DESCRIBED_AT_ONCE: usize = 500;
+
+#[derive(Default)]
+struct FoundGroups {
+    groups: BTreeMap<Name, (GroupDescription, Vec<CommittedTopic>)>,
+    trouble: Option<Error>,
+}
+
+/// By topic and group, the commit of each partition.
+type Places = BTreeMap<(Name, Name), Vec<Option<u64>>>;
+
+pub(crate) async fn list_groups(cluster: &Cluster, topic: &str) -> Result<Vec<String>, Error> {
+    let layout = cluster.layout(Action::look_up(topic)).await?;
+    let find = || async {
+        let found = find_groups(cluster).await;
+        found.trouble.clone().map_or(Ok(found), Err)
+    };
+    let topics = HashMap::from([(layout.name.clone(), layout.clone())]);
+    let found = retry(find).await?;
+    let mut places = places(&found, &topics);
+    // Asking for a topic that this user may not see would be logged as a denial.
+    let copies = topic_of_copies(topic);
+    if let Some(copies) = cluster.layouts().await?.into_iter().find(|it| it.name == copies) {
+        add_copies(&mut places, &layout, copies_in(cluster, &found, &layout, &copies).await?);
+    }
+    Ok(places.into_keys().map(|(_, group)| group.into()).collect())
+}
+
+/// What cannot be learnt is left out, and the reason noted.
+pub(crate) async fn survey(cluster: &Cluster) -> Result<BackendSurvey, Error> {
+    let all = cluster.layouts().await?;
+    let by_name: HashMap<_, _> = all.iter().map(|it| (it.name.clone(), it.clone())).collect();
+    let topics = Vec::from_iter(all.into_iter().filter(|it| !holds_copies(&it.name)));
+    // The commits come before the ends, so that none lies beyond them.
+    let mut found = find_groups(cluster).await;
+    let mut places = places(&found, &by_name);
+    let with_copies = async |topic: &Arc<TopicLayout>| {
+        let copies = by_name.get(&topic_of_copies(&topic.name))?;
+        Some((topic.clone(), copies_in(cluster, &found, topic, copies).await))
+    };
+    let copied: Vec<_> =
+        stream::iter(&topics).map(with_copies).buffer_unordered(ASKED_AT_ONCE).collect().await;
+    for (topic, copies) in copied.into_iter().flatten() {
+        add_copies(&mut places, &topic, found.note(copies).unwrap_or_default());
+    }
+    let scopes = Vec::from_iter(topics.iter().map(|it| (it.clone(), 0..it.partitions())));
+    let (bounds, limits, sizes) = futures::join!(
+        cluster.bounds_of_all(&scopes),
+        cluster.limits(&topics),
+        cluster.sizes(&topics)
+    );
+    let (mut survey, limits) = (BackendSurvey::default(), found.note(limits).unwrap_or_default());
+    let no_members = GroupDescription::default();
+    for (layout, bounds) in topics.iter().zip(bounds) {
+        let Some(bounds) = found.note(bounds) else { continue };
+        let limits = limits.get(&layout.name).copied().unwrap_or_default();
+        let bytes = sizes.get(&layout.name).copied();
+        survey.topics.push(TopicInfo { bytes, ..topic_info(layout, &bounds, limits) });
+        let groups = places.range((layout.name.clone(), Name::default())..);
+        for ((topic, group), committed) in groups.take_while(|(key, _)| key.0 == layout.name) {
+            let description = found.groups.get(group).map_or(&no_members, |(it, _)| it);
+            survey.groups.push(group_info(topic, group, committed, &bounds, description));
+        }
+    }
+    Ok(BackendSurvey { trouble: found.trouble, ..survey })
+}
+
+pub(crate) fn group_info(
+    topic: &str,
+    group: &str,
+    committed: &[Option<u64>],
+    bounds: &[Bounds],
+    description: &GroupDescription,
+) -> GroupInfo {
+    let owners = description.owners(topic, bounds.len() as u32);
+    let cursor =
+        |(partition, ((&committed, &bounds), owner)): (u32, (_, Option<&Name>))| CursorInfo {
+            owner: owner.map(Name::to_string),
+            ..CursorInfo::new(partition, committed, bounds)
+        };
+    GroupInfo {
+        topic: topic.into(),
+        group: group.into(),
+        members: description.members_on(topic).map(|member| member.name.to_string()).collect(),
+        static_ids: description
+            .members_on(topic)
+            .filter_map(|it| Some(it.instance.as_ref()?.to_string()))
+            .collect(),
+        partitions: (0..).zip(committed.iter().zip(bounds).zip(owners)).map(cursor).collect(),
+    }
+}
+
+/// A group is in a topic if it has a commit there, or a member that reads it.
+fn places(found: &FoundGroups, topics: &HashMap<Name, Arc<TopicLayout>>) -> Places {
+    let mut places = Places::new();
+    for (group, (description, committed)) in &found.groups {
+        for layout in description.topics().filter_map(|topic| topics.get(topic)) {
+            let key = (layout.name.clone(), group.clone());
+            places.entry(key).or_insert_with(|| vec![None; layout.partitions() as usize]);
+        }
+        for topic in committed {
+            let Some(layout) = topics.get(&topic.name) else { continue };
+            let saved = saved_in(layout, &topic.partitions);
+            if saved.iter().any(Option::is_some) {
+                let offsets = saved.iter().map(|saved| saved.map(|it| it.offset)).collect();
+                places.insert((topic.name.clone(), group.clone()), offsets);
+            }
+        }
+    }
+    places
+}
+
+/// Those of the groups that this user may describe.
+async fn copies_in(
+    cluster: &Cluster,
+    found: &FoundGroups,
+    topic: &TopicLayout,
+    copies: &Arc<TopicLayout>,
+) -> Result<Vec<(Name, u32, u64)>, Error> {
+    if !copies.allows(Right::Read) {
+        return Ok(Vec::new());
+    }
+    let mut copies = cluster.cursors(topic).of_all(copies).await?;
+    // A group that the cluster did not list is either forgotten or hidden.
+    let groups = copies.iter().map(|(group, ..)| group.clone());
+    for group in BTreeSet::from_iter(groups.filter(|it| !found.groups.contains_key(it))) {
+        match cluster.describe_group(&group).await {
+            Err(Error::Refused { cause: RefusedFor::Right, .. }) => {
+                copies.retain(|it| it.0 != group)
+            }
+            described => drop(described?),
+        }
+    }
+    Ok(copies)
+}
+
+fn add_copies(places: &mut Places, topic: &TopicLayout, copies: Vec<(Name, u32, u64)>) {
+    for (group, partition, offset) in copies {
+        let vacant = || vec![None; topic.partitions() as usize];
+        let committed = places.entry((topic.name.clone(), group)).or_insert_with(vacant);
+        if let Some(committed) = committed.get_mut(partition as usize) {
+            committed.get_or_insert(offset);
+        }
+    }
+}
+
+/// Each broker lists the groups that it coordinates.
+async fn find_groups(cluster: &Cluster) -> FoundGroups {
+    let at_broker = async |broker: Address| {
+        let mut found = FoundGroups::default();
+        let searched = found.search(cluster, &broker).await;
+        found.note(searched);
+        found
+    };
+    let mut all = FoundGroups::default();
+    for found in join_all(cluster.brokers().all().into_iter().map(at_broker)).await {
+        all.groups.extend(found.groups);
+        all.trouble = all.trouble.or(found.trouble);
+    }
+    all
+}
+
+impl FoundGroups {
+    async fn search(&mut self, cluster: &Cluster, broker: &Address) -> Result<(), Error> {
+        let list = ListGroupsRequest::default();
+        let listed = cluster.brokers().ask(broker, Lane::Questions, &list).await?;
+        Action::new("list groups", Right::Describe).check(listed.error)?;
+        let consumers =
+            listed.groups.into_iter().filter(|it| ["consumer", ""].contains(&&*it.protocol_type));
+        let with_offsets = async |(group, description): (Name, Result<GroupDescription, Error>)| {
+            let request = OffsetFetchRequest { group: group.clone(), ..Default::default() };
+            let found =
+                (description?, cluster.ask_offsets(broker, describing(&group), &request).await?);
+            Ok((group, found))
+        };
+        for names in Vec::from_iter(consumers.map(|it| it.group)).chunks(DESCRIBED_AT_ONCE) {
+            let described = cluster.describe_groups(broker, names.into()).await?;
+            let mut groups =
+                stream::iter(described).map(with_offsets).buffer_unordered(ASKED_AT_ONCE);
+            while let Some(group) = groups.next().await {
+                let group = self.note(group);
+                self.groups.extend(group);
+            }
+        }
+        Ok(())
+    }
+
+    /// What this user may not see is no trouble: a cluster has other tenants.
+    fn note<T>(&mut self, result: Result<T, Error>) -> Option<T> {
+        match result {
+            Ok(found) => return Some(found),
+            Err(Error::Refused { cause: RefusedFor::Right, .. } | Error::UnknownTopic { .. }) => {}
+            Err(error) => self.trouble = Some(error),
+        }
+        None
+    }
+}
