@@ -61,7 +61,6 @@ mod consumer;
 mod embedded;
 #[cfg(feature = "kafka")]
 mod kafka;
-mod line;
 
 mod broker;
 
@@ -71,6 +70,7 @@ mod stream;
 mod builder;
 mod table;
 
+mod line;
 #[cfg(feature = "kafka-server")]
 mod listener;
 mod serve;
@@ -81,7 +81,6 @@ mod simulation;
 pub use broker::Broker;
 pub use builder::broker::BrokerBuilder;
 pub use builder::consumer::ConsumerBuilder;
-pub use builder::line_reader::{LineReader, LineReaderBuilder};
 pub use consumer::Consumer;
 pub use consumer::batch::{Batch, Deliveries};
 pub use consumer::delivery::Delivery;
@@ -89,6 +88,8 @@ pub use consumer::nack::Nack;
 pub use consumer::retry::Retry;
 pub use consumer::settings::OutOfRange;
 pub use dead_letter::format::DeadLetter;
+pub use line::reader::{LineReader, LineReaderBuilder};
+pub use line::server::LineServer;
 #[cfg(feature = "kafka-server")]
 pub use listener::KafkaServer;
 pub use message::consumer::{DescribeConsumer, ListConsumers, Pause, Resume, WhenEnded};
@@ -118,7 +119,6 @@ pub use model::report::{
 pub use model::token::KafkaToken;
 pub use model::topic::{Topic, TopicRef};
 pub use producer::Producer;
-pub use serve::line::LineServer;
 #[cfg(feature = "web")]
 pub use serve::web::{Web, access::Access};
 pub use stream::{RecordStream, StreamItem};

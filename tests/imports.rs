@@ -12,11 +12,11 @@ const LAYERS: &[&[&str]] = &[
     &["backend"],
     &["reader"],
     &["dead_letter", "search"],
-    &["consumer", "embedded", "kafka", "line"],
+    &["consumer", "embedded", "kafka"],
     &["broker"],
     &["producer", "stream"],
     &["builder", "table"],
-    &["listener", "serve"],
+    &["line", "listener", "serve"],
 ];
 
 /// Front ends never touch a back end or a lease directly, so they work on any back end.

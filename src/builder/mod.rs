@@ -2,4 +2,3 @@
 
 pub(crate) mod broker;
 pub(crate) mod consumer;
-pub(crate) mod line_reader;

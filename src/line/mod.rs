@@ -1,7 +1,5 @@
-//! The line protocol, and the reader's side of it as a source of leases.
+//! The line protocol: its lines, a consumer that reads from a server, and a server for a broker's topic.
 
-pub(crate) mod census;
-pub(crate) mod codec;
-pub(crate) mod connection;
-mod lease;
-pub(crate) mod link;
+mod codec;
+pub(crate) mod reader;
+pub(crate) mod server;

@@ -1,5 +1,4 @@
 //! Front ends. They never touch a back end directly, so they work on either.
 
-pub(crate) mod line;
 #[cfg(feature = "web")]
 pub(crate) mod web;

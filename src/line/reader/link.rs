@@ -9,7 +9,9 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep_until};
 
-use super::codec::{ERR_REVOKED, ERR_UNAVAILABLE, LineReply, LineRequest, quote, without_ending};
+use crate::line::codec::{
+    ERR_REVOKED, ERR_UNAVAILABLE, LineReply, LineRequest, quote, without_ending,
+};
 use crate::model::error::Error;
 use crate::model::time::from_now;
 

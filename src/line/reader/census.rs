@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::codec::{LineReply, LineRequest};
 use super::link::{Link, LinkFault};
+use crate::line::codec::{LineReply, LineRequest};
 
 pub(crate) const MOST_PARTITIONS: u32 = 10_000;
 

@@ -19,11 +19,11 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::census::Census;
-use super::codec::{LineReply, LineRequest};
 use super::lease::LineLease;
 use super::link::{ByteStream, Link, LinkFault, LinkLimits};
 use crate::actor::{Reply, Waiters, ask, context};
 use crate::lease::{Event, Fence, Grant, LeaseId, Source};
+use crate::line::codec::{LineReply, LineRequest};
 use crate::model::error::Error;
 use crate::model::gap::Gap;
 use crate::model::report::Ending;

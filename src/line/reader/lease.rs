@@ -12,10 +12,10 @@ use send_wrapper::SendWrapper;
 
 use tokio::time::{Sleep, sleep};
 
-use super::codec::{LineReply, LineRequest};
 use super::connection::{Connection, Drained, LineCounts, ReturnReason, Returned, count};
 use super::link::{Link, LinkFault};
 use crate::lease::{Fetched, Lease, LeaseError};
+use crate::line::codec::{LineReply, LineRequest};
 use crate::model::chunk::{Chunk, ReadSize, RecordParts};
 use crate::model::gap::Place;
 use crate::model::record::Record;

@@ -15,8 +15,8 @@ use tokio::task::JoinSet;
 
 use self::owner::PartitionOwner;
 use self::session::Session;
+use super::codec::{ERR_UNAVAILABLE, LineReply};
 use crate::broker::Broker;
-use crate::line::codec::{ERR_UNAVAILABLE, LineReply};
 use crate::message::group::RegisterGroup;
 use crate::message::read::Locate;
 use crate::message::topic::DescribeTopic;

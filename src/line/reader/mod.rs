@@ -1,4 +1,9 @@
-//! Starting a consumer on the line protocol.
+//! Starting a consumer on the line protocol. The [`connection`] actor is its source of leases.
+
+mod census;
+mod connection;
+mod lease;
+mod link;
 
 use std::fmt;
 use std::io;
@@ -11,6 +16,9 @@ use futures::{FutureExt, TryFutureExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, ToSocketAddrs};
 
+use self::census::MOST_PARTITIONS;
+use self::connection::{Connection, Dial, LineCounts, LineSettings};
+use self::link::LinkLimits;
 use crate::actor::{context, ensure_arbiter};
 use crate::consumer::Consumer;
 use crate::consumer::delivery::Delivery;
@@ -18,9 +26,6 @@ use crate::consumer::handler::ClosureHandler;
 use crate::consumer::nack::Nack;
 use crate::consumer::retry::Retry;
 use crate::consumer::settings::ConsumerSettings;
-use crate::line::census::MOST_PARTITIONS;
-use crate::line::connection::{Connection, Dial, LineCounts, LineSettings};
-use crate::line::link::LinkLimits;
 use crate::message::consumer::WhenEnded;
 use crate::model::chunk::MAX_CHUNK_BYTES;
 use crate::model::codec::Format;
