@@ -71,8 +71,6 @@ mod builder;
 mod table;
 
 mod line;
-#[cfg(feature = "kafka-server")]
-mod listener;
 mod serve;
 
 #[cfg(test)]
@@ -90,8 +88,6 @@ pub use consumer::settings::OutOfRange;
 pub use dead_letter::format::DeadLetter;
 pub use line::reader::{LineReader, LineReaderBuilder};
 pub use line::server::LineServer;
-#[cfg(feature = "kafka-server")]
-pub use listener::KafkaServer;
 pub use message::consumer::{DescribeConsumer, ListConsumers, Pause, Resume, WhenEnded};
 pub use message::dead_letter::{
     DeadLetterPage, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport,
@@ -119,6 +115,8 @@ pub use model::report::{
 pub use model::token::KafkaToken;
 pub use model::topic::{Topic, TopicRef};
 pub use producer::Producer;
+#[cfg(feature = "kafka-server")]
+pub use serve::kafka::KafkaServer;
 #[cfg(feature = "web")]
 pub use serve::web::{Web, access::Access};
 pub use stream::{RecordStream, StreamItem};

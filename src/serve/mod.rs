@@ -1,4 +1,6 @@
-//! Front ends. They never touch a back end directly, so they work on either.
+//! Front ends. They reach records only through the broker, and never touch a back end.
 
+#[cfg(feature = "kafka-server")]
+pub(crate) mod kafka;
 #[cfg(feature = "web")]
 pub(crate) mod web;

@@ -10,13 +10,13 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Call, bounds_in, merged};
 use crate::backend::{ClientRead, ClientRequest};
-use crate::listener::code::{Code, number};
-use crate::listener::connection::ALLOWANCE;
-use crate::listener::service::Service;
 use crate::model::Name;
 use crate::model::chunk::{ReadSize, Run};
 use crate::model::position::Bounds;
 use crate::model::time::from_now;
+use crate::serve::kafka::code::{Code, number};
+use crate::serve::kafka::connection::ALLOWANCE;
+use crate::serve::kafka::service::Service;
 use crate::wire::batch_writer::BatchWriter;
 use crate::wire::messages::*;
 
@@ -30,7 +30,7 @@ struct Found {
     read: Result<Option<ClientRead>, Code>,
 }
 
-pub(in crate::listener) async fn fetch(
+pub(in crate::serve::kafka) async fn fetch(
     call: &mut Call<'_>,
     mut request: FetchRequest,
 ) -> FetchResponse {

@@ -2,13 +2,13 @@
 
 use super::{Call, LEADER_EPOCH, bounds_in, merged, without_repeats};
 use crate::backend::{ClientRequest, TopicRequest};
-use crate::listener::code::{Code, number};
-use crate::listener::service::Service;
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::position::{Bounds, Position};
 use crate::model::time::{Millis, from_millis};
+use crate::serve::kafka::code::{Code, number};
+use crate::serve::kafka::service::Service;
 use crate::wire::messages::*;
 
 /// An offset and its record's timestamp.
@@ -16,7 +16,7 @@ type Listed = (i64, Millis);
 
 const NOT_FOUND: Listed = (-1, -1);
 
-pub(in crate::listener) async fn list(
+pub(in crate::serve::kafka) async fn list(
     call: &mut Call<'_>,
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
@@ -100,7 +100,7 @@ impl Log<'_> {
 }
 
 /// The only epoch ends where the log does.
-pub(in crate::listener) async fn end_of_epoch(
+pub(in crate::serve::kafka) async fn end_of_epoch(
     call: &mut Call<'_>,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
@@ -119,7 +119,7 @@ pub(in crate::listener) async fn end_of_epoch(
     response
 }
 
-pub(in crate::listener) async fn delete_records(
+pub(in crate::serve::kafka) async fn delete_records(
     call: &mut Call<'_>,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {

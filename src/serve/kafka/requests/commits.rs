@@ -3,17 +3,17 @@
 use super::groups::GroupSurvey;
 use super::{Call, bounds_in, without_repeats};
 use crate::backend::{ClientCommit, ClientGroupRequest};
-use crate::listener::code::{Code, number};
-use crate::listener::coordinator::Caller;
-use crate::listener::service::Service;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::serve::kafka::code::{Code, number};
+use crate::serve::kafka::coordinator::Caller;
+use crate::serve::kafka::service::Service;
 use crate::wire::messages::*;
 
 /// Kafka's default limit on a commit's metadata.
 const MOST_NOTE_BYTES: usize = 4096;
 
-pub(in crate::listener) async fn commit(
+pub(in crate::serve::kafka) async fn commit(
     call: &mut Call<'_>,
     request: OffsetCommitRequest,
 ) -> OffsetCommitResponse {
@@ -65,7 +65,7 @@ async fn save(
     })
 }
 
-pub(in crate::listener) async fn fetch(
+pub(in crate::serve::kafka) async fn fetch(
     call: &mut Call<'_>,
     request: OffsetFetchRequest,
 ) -> OffsetFetchResponse {
@@ -121,7 +121,7 @@ async fn committed(
     without_repeats(wanted.unwrap_or_else(all), |&it| it).into_iter().map(committed).collect()
 }
 
-pub(in crate::listener) async fn delete(
+pub(in crate::serve::kafka) async fn delete(
     call: &mut Call<'_>,
     request: OffsetDeleteRequest,
 ) -> OffsetDeleteResponse {

@@ -2,13 +2,13 @@
 
 use super::{Call, LEADER_EPOCH, topics, without_repeats};
 use crate::backend::Request;
-use crate::listener::code::{Code, number_and_text};
-use crate::listener::service::{NODE, Service};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::check_kafka_name;
 use crate::model::report::TopicInfo;
+use crate::serve::kafka::code::{Code, number_and_text};
+use crate::serve::kafka::service::{NODE, Service};
 use crate::wire::messages::*;
 
 pub(super) const NO_TRANSACTIONS: &str = "partix's Kafka listener has no transactions";
@@ -26,7 +26,7 @@ pub(super) async fn all_topics(service: &Service) -> Vec<TopicInfo> {
     all
 }
 
-pub(in crate::listener) async fn metadata(
+pub(in crate::serve::kafka) async fn metadata(
     call: &mut Call<'_>,
     request: MetadataRequest,
 ) -> MetadataResponse {
@@ -102,7 +102,7 @@ fn described(topic: &TopicInfo) -> TopicMetadata {
     }
 }
 
-pub(in crate::listener) async fn find_coordinator(
+pub(in crate::serve::kafka) async fn find_coordinator(
     call: &mut Call<'_>,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {

@@ -5,17 +5,17 @@ use std::collections::HashSet;
 use super::metadata::{all_topics, topic_id};
 use super::{Call, settings};
 use crate::backend::Request;
-use crate::listener::code::{Code, Refusal, number_and_text};
-use crate::listener::service::Service;
 use crate::message::topic::{CreateTopic, DeleteTopic};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::check_kafka_name;
 use crate::model::report::TopicInfo;
 use crate::model::room::Room;
+use crate::serve::kafka::code::{Code, Refusal, number_and_text};
+use crate::serve::kafka::service::Service;
 use crate::wire::messages::*;
 
-pub(in crate::listener) async fn create(
+pub(in crate::serve::kafka) async fn create(
     call: &mut Call<'_>,
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
@@ -94,7 +94,7 @@ async fn room_for(service: &Service, partitions: usize) -> Result<Room, Error> {
     service.partition_room.try_take(partitions)
 }
 
-pub(in crate::listener) async fn delete(
+pub(in crate::serve::kafka) async fn delete(
     call: &mut Call<'_>,
     request: DeleteTopicsRequest,
 ) -> DeleteTopicsResponse {
@@ -125,7 +125,7 @@ async fn delete_one(service: &Service, name: &Name) -> Result<(), Error> {
     Ok(())
 }
 
-pub(in crate::listener) async fn refuse_partitions(
+pub(in crate::serve::kafka) async fn refuse_partitions(
     _: &mut Call<'_>,
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {

@@ -6,14 +6,14 @@ use tokio::task::spawn_blocking;
 use super::Call;
 use super::metadata::NO_TRANSACTIONS;
 use crate::backend::{ClientRequest, Request, TopicRequest};
-use crate::listener::code::{Code, Refusal, number_and_text};
-use crate::listener::connection::Cut;
-use crate::listener::service::Service;
 use crate::model::Name;
 use crate::model::chunk::{Chunk, RecordParts};
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::pending::{ClientBatch, PendingBatch, Sequence};
+use crate::serve::kafka::code::{Code, Refusal, number_and_text};
+use crate::serve::kafka::connection::Cut;
+use crate::serve::kafka::service::Service;
 use crate::wire::batch::RecordBatch;
 use crate::wire::messages::*;
 use crate::wire::{Malformed, TOO_LARGE};
@@ -26,7 +26,7 @@ const MOST_BAD_RECORDS: usize = 10_000;
 /// As on Kafka. An error for each partition would multiply a longer one.
 const MOST_NAME_BYTES: usize = 249;
 
-pub(in crate::listener) async fn produce(
+pub(in crate::serve::kafka) async fn produce(
     call: &mut Call<'_>,
     request: ProduceRequest,
 ) -> ProduceResponse {
@@ -237,7 +237,7 @@ async fn keyless(packed: &Bytes, service: &Service) -> Vec<BadRecord> {
 }
 
 /// Nothing is kept for an id until it sends a batch.
-pub(in crate::listener) async fn init_producer(
+pub(in crate::serve::kafka) async fn init_producer(
     call: &mut Call<'_>,
     request: InitProducerIdRequest,
 ) -> InitProducerIdResponse {

@@ -4,8 +4,8 @@
 use super::groups::{committing, joining};
 use super::topics::creating;
 use super::*;
-use crate::listener::connection::{Footprint, Peer};
-use crate::listener::dispatch::{SERVED, answer};
+use crate::serve::kafka::connection::{Footprint, Peer};
+use crate::serve::kafka::dispatch::{SERVED, answer};
 use crate::{DescribeBroker, Limits};
 
 const FRAMES_FOR_EACH_BROKER: usize = 3000;

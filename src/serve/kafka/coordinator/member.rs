@@ -8,11 +8,11 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use crate::listener::attachment::Attachment;
-use crate::listener::code::Code;
-use crate::listener::service::random_id;
 use crate::model::Name;
 use crate::model::room::{Room, RoomPool};
+use crate::serve::kafka::attachment::Attachment;
+use crate::serve::kafka::code::Code;
+use crate::serve::kafka::service::random_id;
 use crate::wire::messages::{
     JoinGroupRequest, JoinGroupResponse, OfferedAssignor, SyncGroupResponse,
 };
@@ -26,20 +26,20 @@ const MOST_ASSIGNORS: usize = 16;
 const MEMBER_BYTES: usize = 1024;
 const ATTACHMENT_BYTES: usize = 256;
 
-pub(in crate::listener) type Waiting<T> = oneshot::Receiver<Result<T, Code>>;
+pub(in crate::serve::kafka) type Waiting<T> = oneshot::Receiver<Result<T, Code>>;
 pub(super) type Responder<T> = oneshot::Sender<Result<T, Code>>;
-pub(in crate::listener) type Joined = JoinGroupResponse;
-pub(in crate::listener) type Synced = (SyncGroupResponse, Arc<[Attachment]>);
+pub(in crate::serve::kafka) type Joined = JoinGroupResponse;
+pub(in crate::serve::kafka) type Synced = (SyncGroupResponse, Arc<[Attachment]>);
 
 /// Who a request says that it is from.
-pub(in crate::listener) struct Caller {
+pub(in crate::serve::kafka) struct Caller {
     pub member: Name,
     pub instance: Option<Name>,
     pub generation: i32,
 }
 
 /// A request to join, checked.
-pub(in crate::listener) struct Applicant {
+pub(in crate::serve::kafka) struct Applicant {
     /// Empty if it has none yet.
     pub(super) id: Name,
     pub instance: Option<Name>,

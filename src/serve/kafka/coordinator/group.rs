@@ -8,9 +8,9 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::member::{Applicant, Caller, Joined, Member, MemberRoom, Synced, Waiting};
-use crate::listener::code::Code;
 use crate::model::Name;
 use crate::model::room::Room;
+use crate::serve::kafka::code::Code;
 use crate::wire::messages::*;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -6,18 +6,18 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Call;
-use crate::listener::attachment::Attachment;
-use crate::listener::code::{Code, number};
-use crate::listener::coordinator::{Applicant, CONSUMER_PROTOCOL, Caller};
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::serve::kafka::attachment::Attachment;
+use crate::serve::kafka::code::{Code, number};
+use crate::serve::kafka::coordinator::{Applicant, CONSUMER_PROTOCOL, Caller};
 use crate::wire::messages::*;
 use crate::wire::read_versioned;
 
 /// As much of a client's name as goes into its member id and into snapshots.
 const NAME_CHARS: usize = 100;
 
-pub(in crate::listener) async fn join(
+pub(in crate::serve::kafka) async fn join(
     call: &mut Call<'_>,
     request: JoinGroupRequest,
 ) -> JoinGroupResponse {
@@ -70,7 +70,7 @@ async fn attach(
     Ok(attachments.into())
 }
 
-pub(in crate::listener) async fn sync(
+pub(in crate::serve::kafka) async fn sync(
     call: &mut Call<'_>,
     request: SyncGroupRequest,
 ) -> SyncGroupResponse {
@@ -97,7 +97,7 @@ pub(in crate::listener) async fn sync(
     response
 }
 
-pub(in crate::listener) async fn heartbeat(
+pub(in crate::serve::kafka) async fn heartbeat(
     call: &mut Call<'_>,
     request: HeartbeatRequest,
 ) -> HeartbeatResponse {
@@ -107,7 +107,7 @@ pub(in crate::listener) async fn heartbeat(
     HeartbeatResponse { throttle_ms: 0, error }
 }
 
-pub(in crate::listener) async fn leave(
+pub(in crate::serve::kafka) async fn leave(
     call: &mut Call<'_>,
     request: LeaveGroupRequest,
 ) -> LeaveGroupResponse {

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 
 use super::{Call, without_repeats};
 use crate::backend::{Request, TopicRequest};
-use crate::listener::code::{Code, number};
-use crate::listener::coordinator::CONSUMER_PROTOCOL;
-use crate::listener::service::Service;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::report::GroupInfo;
+use crate::serve::kafka::code::{Code, number};
+use crate::serve::kafka::coordinator::CONSUMER_PROTOCOL;
+use crate::serve::kafka::service::Service;
 use crate::wire::messages::*;
 use crate::wire::{Field, Writer};
 
@@ -80,7 +80,7 @@ fn partix_member(place: &GroupInfo, name: &str) -> ClassicMember {
     }
 }
 
-pub(in crate::listener) async fn list(
+pub(in crate::serve::kafka) async fn list(
     call: &mut Call<'_>,
     request: ListGroupsRequest,
 ) -> ListGroupsResponse {
@@ -107,7 +107,7 @@ pub(in crate::listener) async fn list(
     ListGroupsResponse { groups: all.into_iter().map(listed).collect(), ..Default::default() }
 }
 
-pub(in crate::listener) async fn describe(
+pub(in crate::serve::kafka) async fn describe(
     call: &mut Call<'_>,
     request: DescribeGroupsRequest,
 ) -> DescribeGroupsResponse {
@@ -122,7 +122,7 @@ pub(in crate::listener) async fn describe(
     response
 }
 
-pub(in crate::listener) async fn delete(
+pub(in crate::serve::kafka) async fn delete(
     call: &mut Call<'_>,
     request: DeleteGroupsRequest,
 ) -> DeleteGroupsResponse {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::{Call, without_repeats};
 use crate::backend::{CleanupPolicy, ClientRequest};
-use crate::listener::code::{Code, Refusal, number_and_text};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::limits::Limits;
@@ -14,6 +13,7 @@ use crate::model::topic_settings::{
     CLEANUP_POLICY as POLICY, Cleanup, Policy, RETENTION_BYTES, RETENTION_MS, Retention,
     TIMESTAMP_TYPE, check_in_memory,
 };
+use crate::serve::kafka::code::{Code, Refusal, number_and_text};
 use crate::wire::messages::*;
 
 const TOPIC: i8 = 2;
@@ -94,7 +94,7 @@ pub(super) fn of_new(topic: &TopicInfo, limits: &Limits) -> [CreatedSetting; 5] 
     })
 }
 
-pub(in crate::listener) async fn describe(
+pub(in crate::serve::kafka) async fn describe(
     call: &mut Call<'_>,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
@@ -129,7 +129,7 @@ pub(in crate::listener) async fn describe(
     response
 }
 
-pub(in crate::listener) async fn alter(
+pub(in crate::serve::kafka) async fn alter(
     call: &mut Call<'_>,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
