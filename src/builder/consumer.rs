@@ -330,7 +330,15 @@ impl<T: 'static> ConsumerBuilder<T> {
         check_delay(&link.client, &settings).await?;
         link.dead_letters.keep_letters().await?;
         let starts = find_starts(&link.client, &settings.topic, start).await?;
-        let joining = JoinRequest { name, events, starts, handover, instance, is_in_background };
+        let joining = JoinRequest {
+            name,
+            events,
+            starts,
+            handover,
+            instance,
+            is_transform: settings.is_transform,
+            is_in_background,
+        };
         let join = |reply| GroupRequest::Join(joining, reply);
         let source = link.client.ask_group(&settings.topic, &settings.group, join).await?;
         Ok(ctx.run(Consumer::new(settings, handler, source, Some(link))))

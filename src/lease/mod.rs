@@ -181,6 +181,9 @@ pub(crate) struct JoinRequest {
     /// Its id as a static member of a Kafka group.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub instance: Option<String>,
+    /// Whether its commits may have outputs.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub is_transform: bool,
     /// Whether the answer may come before a Kafka group has taken it in.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub is_in_background: bool,

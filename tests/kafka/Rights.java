@@ -6,10 +6,11 @@ import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.common.acl.*;
+import org.apache.kafka.common.quota.*;
 import org.apache.kafka.common.resource.*;
 
 /**
- * Gives the strict broker's users their rights, and they have no others. Arguments: SERVERS, and
+ * Gives the strict broker's users their rights, and no others, and one client a quota. Arguments: SERVERS, and
  * perhaps rules to add to those, each as "USER KIND NAME OPERATION".
  */
 public class Rights {
@@ -38,6 +39,9 @@ public class Rights {
         allow("narrow", TOPIC, "narrow.partix-cursors", READ, WRITE);
         try (var admin = Admin.create(Map.of("bootstrap.servers", args[0]))) {
             admin.createAcls(rules).all().get();
+            var throttled = new ClientQuotaEntity(Map.of(ClientQuotaEntity.CLIENT_ID, "throttled"));
+            var rate = new ClientQuotaAlteration.Op("producer_byte_rate", 200_000.0);
+            admin.alterClientQuotas(List.of(new ClientQuotaAlteration(throttled, List.of(rate)))).all().get();
         }
     }
 

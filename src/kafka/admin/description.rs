@@ -20,6 +20,8 @@ pub(crate) struct GroupDescription {
 }
 
 pub(crate) struct MemberDescription {
+    /// New each time that it joins anew.
+    pub id: Name,
     pub name: Name,
     pub instance: Option<Name>,
     /// `None` during a classic rebalance, when the coordinator withholds it.
@@ -34,6 +36,26 @@ impl GroupDescription {
     pub fn members_on(&self, topic: &str) -> impl Iterator<Item = &MemberDescription> {
         let may_read = move |topics: &Vec<Name>| topics.iter().any(|it| it == topic);
         self.members.iter().filter(move |member| member.topics.as_ref().is_none_or(may_read))
+    }
+
+    pub fn member_ids(&self) -> impl Iterator<Item = &Name> {
+        self.members.iter().map(|member| &member.id)
+    }
+
+    /// The member with this name. Of several, it is the one that is known to have the partition.
+    pub fn find(
+        &self,
+        name: &str,
+        instance: Option<&str>,
+        topic: &str,
+        partition: u32,
+    ) -> Option<&MemberDescription> {
+        match Vec::from_iter(self.members.iter().filter(|it| it.is(name, instance)))[..] {
+            [only] => Some(only),
+            ref several => {
+                several.iter().copied().find(|it| it.share_of(topic).contains(&partition))
+            }
+        }
     }
 
     /// Those that its members are known to read.
@@ -65,6 +87,7 @@ impl GroupDescription {
             let subscription = read_versioned::<ClassicSubscription>(member.subscription);
             let (topics, owned) = subscription.map(|it| (it.topics, it.owned)).unzip();
             MemberDescription {
+                id: member.member,
                 name: member.client,
                 instance: member.instance,
                 topics,
@@ -83,6 +106,7 @@ impl GroupDescription {
             let matched = member.target.topics.into_iter().map(|it| it.name);
             let assigned = member.assignment.topics.into_iter();
             MemberDescription {
+                id: member.member,
                 name: member.client,
                 topics: Some(member.topics.into_iter().chain(matched).collect()),
                 instance: member.instance,

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::net::errors::{Action, Code, Right, code, retry};
 use crate::kafka::net::{Address, Lane};
+use crate::kafka::publish::transaction::WriterId;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::gap::{Gap, Place};
@@ -31,8 +32,11 @@ const LOG: &str = "partix:log";
 /// May follow that, with the start and the end of a gap that no delivery has told yet.
 const GAP: &str = "gap";
 
-/// May come last where tombstones go in time, with when the group last had all of the log, or began.
+/// May follow those where tombstones go in time, with when the group last had all of the log, or began.
 const CAUGHT_UP: &str = "caught-up";
+
+/// Comes last in a transform's commit, with the end of its transactional id.
+const WRITER: &str = "writer";
 
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 
@@ -43,6 +47,7 @@ pub(crate) struct SavedOffset {
     pub log: LogVersion,
     pub untold: Gap,
     pub caught_up: Option<Millis>,
+    pub writer: Option<WriterId>,
     pub kind: SavedAs,
 }
 
@@ -65,7 +70,14 @@ pub(crate) struct NewOffset {
 
 impl SavedOffset {
     pub fn plain(offset: u64, log: LogVersion) -> Self {
-        Self { offset, log, untold: Gap::default(), caught_up: None, kind: SavedAs::PlainCommit }
+        Self {
+            offset,
+            log,
+            untold: Gap::default(),
+            caught_up: None,
+            writer: None,
+            kind: SavedAs::PlainCommit,
+        }
     }
 
     pub fn place(&self) -> Place {
@@ -97,6 +109,13 @@ impl NewOffset {
     pub fn caught_up_at(mut self, time: Option<Millis>) -> Self {
         if let Some(time) = time {
             self.note += &format!(" {CAUGHT_UP} {time}");
+        }
+        self
+    }
+
+    pub fn written_by(mut self, writer: Option<WriterId>) -> Self {
+        if let Some(writer) = writer {
+            self.note += &format!(" {WRITER} {writer}");
         }
         self
     }
@@ -146,6 +165,10 @@ pub(crate) fn saved_in(
 pub(crate) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<SavedOffset> {
     let fields = Vec::from_iter(note.split(' '));
     let [LOG, cluster, incarnation, epoch, offset, ref rest @ ..] = fields[..] else { return None };
+    let (rest, writer) = match rest {
+        [rest @ .., WRITER, id] => (rest, Some(WriterId::parse(id)?)),
+        rest => (rest, None),
+    };
     let (rest, caught_up) = match rest {
         [rest @ .., CAUGHT_UP, time] => (rest, Some(time.parse().ok()?)),
         rest => (rest, None),
@@ -159,8 +182,14 @@ pub(crate) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<
         incarnation: u64::from_str_radix(incarnation, 16).ok()?,
         epoch: Some(epoch.parse().ok()?).filter(|&epoch| epoch >= 0),
     };
-    let noted =
-        SavedOffset { offset: committed, log, untold, caught_up, kind: SavedAs::NotedCommit };
+    let noted = SavedOffset {
+        offset: committed,
+        log,
+        untold,
+        caught_up,
+        writer,
+        kind: SavedAs::NotedCommit,
+    };
     (cluster == cluster_id && offset.parse() == Ok(committed)).then_some(noted)
 }
 

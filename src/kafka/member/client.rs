@@ -70,7 +70,7 @@ impl GroupClient {
         let (clients, group) = (context.cluster.clients().clone(), context.group.clone());
         let (leave, must_leave) = oneshot::channel();
         let join = move |clients: &Clients| {
-            let MemberContext { group, name, instance, member, layout, .. } = &context;
+            let MemberContext { group, name, instance, member, layout, session, .. } = &context;
             let rebalancer = Rebalancer {
                 log_context: clients.log_context(),
                 member: member.downgrade(),
@@ -79,7 +79,13 @@ impl GroupClient {
                 has_strays: AtomicBool::new(false),
                 is_closing: AtomicBool::new(false),
             };
-            let role = ClientRole::Member { group, name, instance: instance.as_deref(), handover };
+            let role = ClientRole::Member {
+                group,
+                name,
+                instance: instance.as_deref(),
+                handover,
+                session: *session,
+            };
             let mut client: BaseConsumer<_> = clients.make(role, rebalancer)?;
             let has_events = Arc::new(Notify::new());
             let wake = has_events.clone();

@@ -11,11 +11,13 @@ use tokio::time::{Instant, sleep};
 use super::KafkaMember;
 use super::lease::KafkaLease;
 use super::state::{Command, LeaseCommit, OpenedLease};
+use super::takeover::Writer;
 use crate::actor::{Answer, Reply, ask};
 use crate::kafka::admin::groups::Pace;
-use crate::kafka::admin::offsets::{NewOffset, SavedAs};
+use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset};
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::net::errors::{Action, LOOK_AGAIN, Right, retry};
+use crate::kafka::publish::transaction::WriterId;
 use crate::kafka::read::log::PartitionLog;
 use crate::lease::{AtomicCommit, LeaseEntry, Source};
 use crate::model::Name;
@@ -36,6 +38,9 @@ pub(super) struct MemberContext {
     pub name: String,
     pub instance: Option<String>,
     pub starts: Starts,
+    pub session: Duration,
+    /// Set if it runs a transform.
+    pub writer: Option<Arc<Writer>>,
     pub member: Addr<KafkaMember>,
 }
 
@@ -49,6 +54,10 @@ pub(super) struct Standing {
 impl MemberContext {
     pub fn topic(&self) -> &str {
         &self.layout.name
+    }
+
+    fn writer_id(&self) -> Option<WriterId> {
+        self.writer.as_ref().map(|writer| writer.transactor.writer())
     }
 
     /// Tries `step` until it works, fails for good, or its lease is over.
@@ -93,6 +102,9 @@ impl MemberContext {
         let behind =
             |_| Action::read(self.topic()).unavailable("a new partition does not show yet");
         layout.scope(Some(partition)).map_err(behind)?;
+        if let Some(writer) = &self.writer {
+            writer.take_over(self, &layout, partition).await?;
+        }
         let committed =
             cluster.settled_commits(&layout, &self.group, Right::Read, &[partition]).await?;
         let saved = match committed[partition as usize] {
@@ -109,8 +121,11 @@ impl MemberContext {
         };
         let is_in_log = place.offset <= bounds.end;
         let pace = cluster.pace(&layout, saved).await?;
-        // Saved with its note, so that the group hears of it if the log changes under this offset.
-        if is_in_log && !saved.is_some_and(|saved| saved.kind == SavedAs::NotedCommit) {
+        // With its note, the group hears of it if the log changes under this offset, and the next
+        // owner knows whose transaction may be open.
+        let is_noted =
+            |it: SavedOffset| it.kind == SavedAs::NotedCommit && it.writer == self.writer_id();
+        if is_in_log && !saved.is_some_and(is_noted) {
             self.commit(lease, Standing { log: layout.version(partition), pace }, place).await?;
         }
         let log = PartitionLog::new(cluster, layout.clone(), partition);
@@ -135,11 +150,19 @@ impl MemberContext {
         standing: Standing,
         commit: AtomicCommit,
     ) -> Answer<bool> {
-        let AtomicCommit { place, outputs, is_alone, .. } = commit;
+        let AtomicCommit { place, outputs, may_wait, is_alone } = commit;
         let offset = NewOffset::new(&self.layout.cluster_id, standing.log, lease.partition, place)
-            .caught_up_at(standing.pace.map(|pace| pace.caught_up));
+            .caught_up_at(standing.pace.map(|pace| pace.caught_up))
+            .written_by(self.writer_id());
         ask(&self.member, |reply| {
-            Command::Commit(LeaseCommit { lease: lease.id, offset, outputs, is_alone, reply })
+            Command::Commit(LeaseCommit {
+                lease: lease.id,
+                offset,
+                outputs,
+                can_be_split: !may_wait,
+                is_alone,
+                reply,
+            })
         })
     }
 

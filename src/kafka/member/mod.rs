@@ -1,11 +1,13 @@
 //! The member actor. It owns one consumer's place in a Kafka group, and carries out what its
 //! [`state`] decides. It stops once it has left the group.
 
+mod allowance;
 mod client;
 mod copier;
 mod lease;
 mod membership;
 mod state;
+mod takeover;
 mod watch;
 
 #[cfg(test)]
@@ -23,6 +25,7 @@ use self::client::{GroupClient, LeftGroup, Poller};
 use self::copier::Copier;
 use self::membership::{KafkaMembership, MemberContext};
 use self::state::{Command, Effect, MemberState};
+use self::takeover::Writer;
 use super::admin::offsets::NewOffset;
 use super::cluster::{Cluster, TopicLayout};
 use super::net::settings::LONGEST_HANDOVER;
@@ -51,7 +54,6 @@ pub(super) struct KafkaMember {
     state: MemberState,
     events: Recipient<Event>,
     client: GroupClient,
-    transactor: Transactor,
     copier: Rc<Copier>,
     /// Taken to leave the group.
     poller: Option<Poller>,
@@ -93,10 +95,19 @@ impl KafkaMember {
         mut joining: JoinRequest,
     ) -> Result<(MemberHandle, impl Future<Output = Result<Box<dyn Source>, Error>>), Error> {
         joining.handover = joining.handover.min(LONGEST_HANDOVER);
-        let (ctx, name) = (crate::actor::context::<Self>(), joining.name.clone());
-        let (instance, starts) = (joining.instance.clone(), joining.starts);
-        let context =
-            MemberContext { cluster, layout, group, name, instance, starts, member: ctx.address() };
+        let ctx = crate::actor::context::<Self>();
+        let transactor = || Transactor::new(cluster.clone(), layout.name.clone(), group.clone());
+        let context = MemberContext {
+            writer: joining.is_transform.then(|| Arc::new(Writer::new(transactor()))),
+            session: cluster.clients().settings.session(joining.is_transform),
+            name: joining.name.clone(),
+            instance: joining.instance.clone(),
+            starts: joining.starts,
+            member: ctx.address(),
+            cluster,
+            layout,
+            group,
+        };
         let (client, poller) = GroupClient::join(context.clone(), joining.handover).await?;
         let handle = MemberHandle {
             topic: context.layout.name.clone(),
@@ -108,7 +119,6 @@ impl KafkaMember {
         let (membership, (joined, has_joined)) =
             (KafkaMembership(context.clone()), Reply::channel());
         ctx.run(Self {
-            transactor: Transactor::new(context.cluster.clone(), context.group.clone()),
             copier: Copier::start(context.clone()),
             context,
             state: MemberState::new(joining.handover, joined),
@@ -158,19 +168,24 @@ impl KafkaMember {
         outputs: OutputBatches,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
         let (client, topic) = (self.client.clone(), self.context.layout.name.clone());
-        let (transactor, copier) = (self.transactor.clone(), self.copier.clone());
+        let MemberContext { writer, member, .. } = self.context.clone();
+        let copier = self.copier.clone();
         async move {
-            if outputs.is_empty() {
+            let Some(writer) = writer.filter(|_| !outputs.is_empty()) else {
                 let partitions = Vec::from_iter(offsets.iter().map(|it| it.partition));
                 let committed = client.commit(topic, offsets).await;
                 // Even one that failed may have taken effect.
                 copier.note(partitions);
                 return committed;
-            }
+            };
             let (membership, committed) = (move |_: &_| client.membership(), offsets.clone());
             let transaction =
-                async |all| transactor.commit(membership, topic, committed, all).await;
-            copier.with_copies(&offsets, outputs, transaction).await
+                async |all| writer.transactor.commit(membership, committed, all).await;
+            let stored = copier.with_copies(&offsets, outputs, transaction).await;
+            if let Some(error) = writer.transactor.ruled_out() {
+                member.do_send(Command::End(error));
+            }
+            stored
         }
     }
 

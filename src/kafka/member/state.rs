@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::allowance::Allowance;
 use crate::actor::{Reply, Waiters};
 use crate::kafka::admin::offsets::NewOffset;
 use crate::lease::{Event, LeaseEntry, LeaseId, LeaseTable, SentLease};
@@ -64,6 +65,7 @@ pub(super) struct LeaseCommit {
     pub offset: NewOffset,
     /// They make it a transaction.
     pub outputs: OutputBatches,
+    pub can_be_split: bool,
     pub is_alone: bool,
     pub reply: Reply<bool>,
 }
@@ -81,6 +83,9 @@ pub(super) struct MemberState {
     /// One commit is with Kafka at a time, and those that wait for it go together.
     waiting: Vec<LeaseCommit>,
     sending: Vec<LeaseCommit>,
+    /// The bytes of the outputs that are being sent, and since when.
+    transaction: Option<(usize, Instant)>,
+    allowance: Allowance,
     /// Seeks under way. Nothing is granted during one.
     suspensions: usize,
     suspending: Vec<Reply<()>>,
@@ -101,6 +106,8 @@ impl MemberState {
             revoked: BTreeSet::new(),
             waiting: Vec::new(),
             sending: Vec::new(),
+            transaction: None,
+            allowance: Allowance::default(),
             suspensions: 0,
             suspending: Vec::new(),
             leaving: Vec::new(),
@@ -134,7 +141,12 @@ impl MemberState {
             }
             Command::Release(partition, id) => _ = self.leases.release(partition, id),
             Command::Commit(commit) => self.waiting.push(commit),
-            Command::CommitFinished(result) => self.finish_commit(&result, handed_over),
+            Command::CommitFinished(result) => {
+                if let Some((bytes, since)) = self.transaction.take() {
+                    self.allowance.adapt(bytes, now - since, result.is_ok());
+                }
+                self.finish_commit(&result, handed_over);
+            }
             Command::Suspend(scope, reply) => {
                 self.suspensions += 1;
                 self.suspending.push(reply);
@@ -233,7 +245,7 @@ impl MemberState {
         }
         if self.sending.is_empty() {
             self.suspending.drain(..).for_each(|seek| seek.send(Ok(())));
-            self.start_commit();
+            self.start_commit(now);
         }
         let committing = BTreeSet::from_iter(self.sending.iter().map(|it| it.offset.partition));
         if !self.is_leaving() && self.suspensions == 0 {
@@ -259,20 +271,29 @@ impl MemberState {
 
     /// Kafka checks that a committer is in the group, not that it owns the partition. So each lease
     /// is checked here, at the last moment, and a partition is kept until its commit is answered.
-    fn start_commit(&mut self) {
+    fn start_commit(&mut self, now: Instant) {
+        let (limit, mut bytes) = (self.allowance.bytes(), 0);
         for commit in std::mem::take(&mut self.waiting) {
+            let own_bytes: usize = commit.outputs.iter().map(|it| it.1.chunk.stored_size()).sum();
             let can_share = |first: &LeaseCommit| {
                 !first.is_alone
                     && !commit.is_alone
                     && first.outputs.is_empty() == commit.outputs.is_empty()
+                    && bytes + own_bytes <= limit
             };
-            match self.is_live(commit.offset.partition, commit.lease) {
-                true if self.sending.first().is_none_or(can_share) => self.sending.push(commit),
-                true => self.waiting.push(commit),
-                false => commit.reply.send(Ok(false)),
+            if !self.is_live(commit.offset.partition, commit.lease) {
+                commit.reply.send(Ok(false));
+            } else if own_bytes > limit && commit.can_be_split {
+                commit.reply.fail(Error::Busy { what: "bytes in one transaction", limit });
+            } else if self.sending.first().is_none_or(can_share) {
+                bytes += own_bytes;
+                self.sending.push(commit);
+            } else {
+                self.waiting.push(commit);
             }
         }
         if !self.sending.is_empty() {
+            self.transaction = (bytes > 0).then_some((bytes, now));
             let offsets = self.sending.iter().map(|it| it.offset.clone()).collect();
             let outputs = self.sending.iter_mut().flat_map(|it| std::mem::take(&mut it.outputs));
             self.effects.push(Effect::Commit(offsets, outputs.collect()));

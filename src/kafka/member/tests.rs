@@ -110,7 +110,16 @@ impl Member {
     ) -> (Vec<String>, Answer<bool>) {
         let offset = NewOffset { partition, offset, note: String::new() };
         let (outputs, is_alone) = (Vec::new(), self.sends_alone);
-        self.ask(|reply| Command::Commit(LeaseCommit { lease, offset, outputs, is_alone, reply }))
+        self.ask(|reply| {
+            Command::Commit(LeaseCommit {
+                lease,
+                offset,
+                outputs,
+                can_be_split: false,
+                is_alone,
+                reply,
+            })
+        })
     }
 
     fn commit(&mut self, partition: u32, offset: u64) -> (Vec<String>, Answer<bool>) {

@@ -44,6 +44,10 @@ const ASK_ANOTHER_AFTER: Duration = Duration::from_millis(500);
 
 const MOST_COORDINATORS_KEPT: usize = 4096;
 
+/// The kinds of coordinator.
+const OF_GROUP: i8 = 0;
+const OF_TRANSACTIONS: i8 = 1;
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Address {
     pub host: Name,
@@ -177,13 +181,7 @@ impl Brokers {
         let remembered = self.known.lock().coordinators.remove(action.group);
         let coordinator = match remembered {
             Some(coordinator) => coordinator,
-            None => {
-                let find =
-                    FindCoordinatorRequest { group: action.group.into(), ..Default::default() };
-                let (_, found) = self.ask_any(&find).await?;
-                action.check(found.error)?;
-                Address::new(&found.host, found.port)
-            }
+            None => self.find_coordinator(action, OF_GROUP, action.group).await?,
         };
         let answer = ask(coordinator.clone()).await?;
         let coordinators = &mut self.known.lock().coordinators;
@@ -192,6 +190,25 @@ impl Brokers {
         }
         coordinators.insert(action.group.into(), coordinator);
         Ok(answer)
+    }
+
+    pub async fn transaction_coordinator(
+        &self,
+        action: Action<'_>,
+        id: &str,
+    ) -> Result<Address, Error> {
+        self.find_coordinator(action, OF_TRANSACTIONS, id).await
+    }
+
+    async fn find_coordinator(
+        &self,
+        action: Action<'_>,
+        key_type: i8,
+        key: &str,
+    ) -> Result<Address, Error> {
+        let find = FindCoordinatorRequest { group: key.into(), key_type, ..Default::default() };
+        let (_, found) = self.ask_any(&find).await?;
+        action.check(found.error).map(|()| Address::new(&found.host, found.port))
     }
 
     fn candidates(&self) -> Vec<Address> {

@@ -41,8 +41,9 @@ pub(crate) const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const REJOIN_TIME: Duration = Duration::from_secs(10);
 pub(crate) const LONGEST_HANDOVER: Duration = Duration::from_hours(24).saturating_sub(REJOIN_TIME);
 
-/// One producer serves all of a transform's targets, whose limits may be low.
-const TRANSACTION_BATCH_BYTES: usize = 60_000;
+/// The outputs of a transform that has died wait until its session is over, so that is shorter than
+/// Kafka's 45 s.
+const TRANSFORM_SESSION: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub(crate) enum ClientRole<'a> {
@@ -52,6 +53,7 @@ pub(crate) enum ClientRole<'a> {
     },
     Transactions {
         id: &'a str,
+        batch_bytes: usize,
     },
     /// A producer that is made only to see whether the settings agree. It connects nowhere.
     Trial,
@@ -60,6 +62,7 @@ pub(crate) enum ClientRole<'a> {
         name: &'a str,
         instance: Option<&'a str>,
         handover: Duration,
+        session: Duration,
     },
 }
 
@@ -78,7 +81,7 @@ pub(crate) struct KafkaSettings {
     /// The most that one fetch asks for.
     pub(crate) fetch_bytes: usize,
     pub(crate) fetch_wait: Duration,
-    pub(crate) session: Duration,
+    session: Duration,
     /// The limit on a response, and on what one batch in it decompresses to.
     pub(crate) response_bytes: usize,
     /// Whether a group may do without a copy of its commits, where the cluster refuses one.
@@ -177,6 +180,16 @@ impl KafkaSettings {
         self.chosen.contains_key(name)
     }
 
+    /// How long a member may be silent before its group drops it.
+    pub(crate) fn session(&self, is_transform: bool) -> Duration {
+        if !is_transform || self.chosen.contains_key("session.timeout.ms") {
+            return self.session;
+        }
+        let three_heartbeats =
+            Duration::from_millis(3 * self.number("heartbeat.interval.ms") as u64);
+        TRANSFORM_SESSION.max(three_heartbeats).min(self.session)
+    }
+
     /// A setting as librdkafka understands it, under whichever name it was given, or its default.
     pub(crate) fn get(&self, name: &str) -> Option<String> {
         let native = ClientConfig::from_iter(self.chosen.clone()).create_native_config().ok()?;
@@ -191,8 +204,11 @@ impl KafkaSettings {
     pub(crate) fn config(&self, role: ClientRole) -> ClientConfig {
         let (defaults, fixed) = match role {
             ClientRole::Producer { batch_bytes } => self.of_producer(batch_bytes),
-            ClientRole::Transactions { id } => {
-                let (mut defaults, mut fixed) = self.of_producer(TRANSACTION_BATCH_BYTES);
+            ClientRole::Transactions { id, batch_bytes } => {
+                let (mut defaults, mut fixed) = self.of_producer(batch_bytes);
+                // A transaction that follows another at once is turned away until that has ended.
+                // The pause doubles with each try, up to a second.
+                defaults.push(("retry.backoff.ms", "2".into()));
                 // Readers wait at the transaction of a process that has died for this long.
                 let timeout =
                     self.chosen.get("transaction.timeout.ms").map_or("10000", String::as_str);
@@ -208,8 +224,9 @@ impl KafkaSettings {
                 fixed.push(("bootstrap.servers", String::new()));
                 (defaults, fixed)
             }
-            ClientRole::Member { group, name, instance, handover } => {
+            ClientRole::Member { group, name, instance, handover, session } => {
                 let mut fixed = self.of_member(handover);
+                fixed.push(("session.timeout.ms", session.as_millis().to_string()));
                 fixed.extend([("group.id", group.into()), ("client.id", name.into())]);
                 fixed.extend(instance.map(|id| ("group.instance.id", id.into())));
                 (Vec::new(), fixed)
@@ -333,7 +350,13 @@ mod tests {
 
     fn of_member(query: &str, handover: Duration, name: &str) -> String {
         let settings = KafkaSettings::parse(&format!("[::1]:9092?{query}"), &[], 1 << 20).unwrap();
-        let role = ClientRole::Member { group: "g", name: "n", instance: None, handover };
+        let role = ClientRole::Member {
+            group: "g",
+            name: "n",
+            instance: None,
+            handover,
+            session: settings.session,
+        };
         settings.config(role).create_native_config().unwrap().get(name).unwrap()
     }
 

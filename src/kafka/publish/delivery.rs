@@ -78,6 +78,13 @@ pub(crate) fn send_record<C: ProducerContext + 'static>(
     producer.send(record).map_err(|(error, _)| error)
 }
 
+pub(super) fn record_bytes(message: &impl Message) -> usize {
+    let headers = message.headers().into_iter().flat_map(|all| all.iter());
+    let header_bytes: usize =
+        headers.map(|it| it.key.len() + it.value.map_or(0, <[u8]>::len)).sum();
+    message.key().map_or(0, <[u8]>::len) + message.payload().map_or(0, <[u8]>::len) + header_bytes
+}
+
 /// One publish on its way. Each of its records holds it, and the last to be reported answers the
 /// caller.
 pub(super) struct PublishInFlight {
@@ -219,12 +226,7 @@ impl ProducerContext for DeliveryReports {
             Err((error, message)) => {
                 if matches!(code_of(error), Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
                 {
-                    let headers = message.headers().into_iter().flat_map(|all| all.iter());
-                    let header_bytes: usize =
-                        headers.map(|it| it.key.len() + it.value.map_or(0, <[u8]>::len)).sum();
-                    publish
-                        .destination
-                        .note_too_large(message.key_len() + message.payload_len() + header_bytes);
+                    publish.destination.note_too_large(record_bytes(message));
                 }
                 let is_absent = match code_of(error) {
                     Code::Fatal => false,

@@ -13,8 +13,8 @@ use std::time::Instant;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
+use self::delivery::check_records;
 use self::delivery::{PublishInFlight, produce};
-pub(super) use self::delivery::{check_records, send_record};
 use self::producers::{Prepared, Producers};
 pub(super) use self::sent_keys::{Claim, SentKeys};
 use super::cluster::Cluster;

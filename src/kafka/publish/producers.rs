@@ -20,7 +20,7 @@ use crate::model::error::{Error, RefusedFor};
 use crate::model::partitioner::Partitioner;
 use crate::model::pending::{PendingBatch, Route};
 
-const BATCH_SIZES: [usize; 6] = [1_000_000, 240_000, 60_000, 15_000, 3_000, 1];
+pub(super) const BATCH_SIZES: [usize; 6] = [1_000_000, 240_000, 60_000, 15_000, 3_000, 1];
 
 /// For a topic whose limit this user may not see. A refusal lowers it.
 const GUESSED_LIMIT: usize = 64 << 10;

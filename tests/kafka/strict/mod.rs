@@ -4,6 +4,7 @@ mod documented;
 mod expiry;
 mod forgotten;
 mod own_topics;
+mod quota;
 mod retention;
 mod rights;
 mod tombstones;

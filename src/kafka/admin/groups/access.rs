@@ -185,21 +185,22 @@ impl GroupAccess<'_> {
                     name: "partix",
                     instance: None,
                     handover: Duration::ZERO,
+                    session: clients.settings.session(false),
                 };
                 let outsider: BaseConsumer = clients.make(role, DefaultConsumerContext)?;
                 clients.detach(outsider).group_metadata().ok_or(Error::Closed)
             }
         };
-        let transactor = self
-            .known
-            .transactor
-            .get_or_init(|| Transactor::new(self.cluster.clone(), self.group.clone()));
+        let topic = &self.layout.name;
+        let new = || Transactor::new(self.cluster.clone(), topic.clone(), self.group.clone());
+        let transactor =
+            self.known.transactors.borrow_mut().entry(topic.clone()).or_insert_with(new).clone();
         let offsets = vec![NewOffset::in_layout(&self.layout, partition, commit.place.offset)];
         let mut outputs = commit.outputs;
         if let Some(copies) = self.cursors().prepare(&self.group, &offsets).await? {
             copies.add_to(&mut outputs);
         }
-        transactor.commit(membership, self.layout.name.clone(), offsets, outputs).await?;
+        transactor.commit(membership, offsets, outputs).await?;
         Ok(true)
     }
 

@@ -4,7 +4,7 @@ mod access;
 mod commits;
 mod place;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -34,7 +34,8 @@ struct KnownGroup {
     lock: Arc<Mutex<()>>,
     /// Its consumers in this process, on any topic.
     members: RefCell<Vec<MemberHandle>>,
-    transactor: OnceCell<Transactor>,
+    /// For redrives, by the topic of the letters.
+    transactors: RefCell<HashMap<Name, Transactor>>,
 }
 
 impl KnownGroup {
