@@ -54,7 +54,7 @@ struct ClusterShared {
 
 /// One topic, as one broker saw it at one moment.
 #[derive(Debug, Default)]
-pub(super) struct TopicLayout {
+pub(crate) struct TopicLayout {
     pub cluster_id: Name,
     pub name: Name,
     /// New each time that the name is used. Before Kafka 2.8 it is 0.
@@ -172,40 +172,40 @@ impl Cluster {
             .await
     }
 
-    pub(super) fn clients(&self) -> &Clients {
+    pub(crate) fn clients(&self) -> &Clients {
         &self.0.clients
     }
 
-    pub(super) fn brokers(&self) -> &Brokers {
+    pub(crate) fn brokers(&self) -> &Brokers {
         &self.0.brokers
     }
 
-    pub(super) fn key_ledger(&self) -> &Arc<KeyLedger> {
+    pub(crate) fn key_ledger(&self) -> &Arc<KeyLedger> {
         &self.0.key_ledger
     }
 
-    pub(super) fn sent_keys(&self) -> &Arc<SentKeys> {
+    pub(crate) fn sent_keys(&self) -> &Arc<SentKeys> {
         &self.0.sent_keys
     }
 
-    pub(super) fn tails(&self) -> &Tails {
+    pub(crate) fn tails(&self) -> &Tails {
         &self.0.tails
     }
 
-    pub(super) fn size_right(&self) -> &SizeRight {
+    pub(crate) fn size_right(&self) -> &SizeRight {
         &self.0.size_right
     }
 
-    pub(super) fn known_limits(&self) -> &RecentLimits {
+    pub(crate) fn known_limits(&self) -> &RecentLimits {
         &self.0.known_limits
     }
 
-    pub(super) fn cursor_logs(&self) -> &CursorLogs {
+    pub(crate) fn cursor_logs(&self) -> &CursorLogs {
         &self.0.cursor_logs
     }
 
     /// From any broker, on these topics or on all.
-    pub(super) async fn metadata(
+    pub(crate) async fn metadata(
         &self,
         topics: Option<Vec<WantedTopic>>,
     ) -> Result<(Address, MetadataResponse), Error> {
@@ -215,7 +215,7 @@ impl Cluster {
     }
 
     /// Every topic that this user may see, by name, Kafka's own apart.
-    pub(super) async fn layouts(&self) -> Result<Vec<Arc<TopicLayout>>, Error> {
+    pub(crate) async fn layouts(&self) -> Result<Vec<Arc<TopicLayout>>, Error> {
         let (_, mut metadata) = retry(|| self.metadata(None)).await?;
         metadata.topics.sort_by(|a, b| a.name.cmp(&b.name));
         let topics = metadata.topics.iter().filter(|it| !it.is_internal && it.error == 0);
@@ -223,14 +223,14 @@ impl Cluster {
     }
 
     /// The action's topic as it is now. It fails unless this user has the action's right there.
-    pub(super) async fn layout(&self, action: Action<'_>) -> Result<Arc<TopicLayout>, Error> {
+    pub(crate) async fn layout(&self, action: Action<'_>) -> Result<Arc<TopicLayout>, Error> {
         retry(|| self.look_up(action, None)).await
     }
 
     /// One try at [`Self::layout`]. With an `incarnation`, it fails on any other topic of the name.
     ///
     /// A broker may be behind the rest, so that a topic is gone only if all that answer say so.
-    pub(super) async fn look_up(
+    pub(crate) async fn look_up(
         &self,
         action: Action<'_>,
         incarnation: Option<u64>,
@@ -259,7 +259,7 @@ impl Cluster {
     }
 
     /// How each broker that answers in time sees the action's topic.
-    pub(super) async fn opinions(
+    pub(crate) async fn opinions(
         &self,
         action: Action<'_>,
         except: Option<&Address>,
@@ -274,7 +274,7 @@ impl Cluster {
     }
 
     /// As [`Self::layout`], but one that is some seconds old will do if it has `partition`.
-    pub(super) async fn recent_layout(
+    pub(crate) async fn recent_layout(
         &self,
         action: Action<'_>,
         partition: Option<u32>,
@@ -297,12 +297,12 @@ impl Cluster {
         }
     }
 
-    pub(super) fn forget(&self, topic: &str) {
+    pub(crate) fn forget(&self, topic: &str) {
         self.0.recent.lock().remove(topic);
     }
 
     /// Runs `ask` on `layout`, and after a passing failure on a newer layout of the same topic.
-    pub(super) async fn at_leaders<T, F>(
+    pub(crate) async fn at_leaders<T, F>(
         &self,
         layout: &Arc<TopicLayout>,
         ask: impl Fn(Arc<TopicLayout>) -> F,

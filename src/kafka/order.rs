@@ -18,10 +18,10 @@ type Done = Shared<oneshot::Receiver<()>>;
 
 /// For each topic, the last request under way that all later ones must wait for.
 #[derive(Clone, Default)]
-pub(super) struct Barriers(Rc<RefCell<HashMap<Name, Done>>>);
+pub(crate) struct Barriers(Rc<RefCell<HashMap<Name, Done>>>);
 
 /// Holds a topic's later messages back until it is dropped.
-pub(super) struct Barrier {
+pub(crate) struct Barrier {
     barriers: Barriers,
     topic: Name,
     done: Done,
@@ -30,7 +30,7 @@ pub(super) struct Barrier {
 
 /// What was sent before a message, and must take effect before it.
 #[derive(Default)]
-pub(super) struct Earlier(Vec<LocalBoxFuture<'static, ()>>);
+pub(crate) struct Earlier(Vec<LocalBoxFuture<'static, ()>>);
 
 impl Barriers {
     pub fn earlier(&self, topic: &str) -> Earlier {

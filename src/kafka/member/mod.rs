@@ -41,7 +41,7 @@ const JOIN_TIME: Duration = Duration::from_secs(90);
 
 /// How the back end reaches a member in its process.
 #[derive(Clone)]
-pub(super) struct MemberHandle {
+pub(crate) struct MemberHandle {
     pub topic: Name,
     pub name: String,
     pub instance: Option<String>,
@@ -49,7 +49,7 @@ pub(super) struct MemberHandle {
     pub client: GroupClient,
 }
 
-pub(super) struct KafkaMember {
+pub(crate) struct KafkaMember {
     context: MemberContext,
     state: MemberState,
     events: Recipient<Event>,
@@ -61,12 +61,12 @@ pub(super) struct KafkaMember {
 }
 
 /// Ends the consumer with an error.
-pub(super) struct EndConsumer(pub Error);
+pub(crate) struct EndConsumer(pub Error);
 
 /// Fences the leases on these partitions. They are granted anew when the seek resumes them.
-pub(super) struct Suspend(pub Range<u32>);
+pub(crate) struct Suspend(pub Range<u32>);
 
-pub(super) struct Suspension(Addr<KafkaMember>);
+pub(crate) struct Suspension(Addr<KafkaMember>);
 
 notices!(Command, EndConsumer);
 replies!(Suspend => Suspension);

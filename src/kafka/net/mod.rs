@@ -27,10 +27,10 @@ use tokio::time::timeout;
 
 use self::connection::Connection;
 use self::dialer::Dialer;
-pub(super) use self::options::Unfollowed;
-pub(super) use self::secrets::Secrets;
-pub(super) use self::tls::probe_authorities;
-pub(super) use self::tokens::{OidcSettings, TokenSource};
+pub(crate) use self::options::Unfollowed;
+pub(crate) use self::secrets::Secrets;
+pub(crate) use self::tls::probe_authorities;
+pub(crate) use self::tokens::{OidcSettings, TokenSource};
 use super::net::errors::Action;
 use super::net::io_thread::IoThread;
 use super::net::settings::KafkaSettings;
@@ -49,7 +49,7 @@ const OF_GROUP: i8 = 0;
 const OF_TRANSACTIONS: i8 = 1;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Address {
+pub(crate) struct Address {
     pub host: Name,
     pub port: u16,
 }
@@ -57,7 +57,7 @@ pub(super) struct Address {
 /// A broker answers a connection's requests in order, so the slow kinds have connections of their
 /// own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Lane {
+pub(crate) enum Lane {
     Questions,
     Records,
     /// The one long poll for new records.
@@ -66,7 +66,7 @@ pub(super) enum Lane {
     Change,
 }
 
-pub(super) struct Brokers {
+pub(crate) struct Brokers {
     io: IoThread,
     dialer: Arc<Dialer>,
     bootstrap: Vec<Address>,

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use self::delivery::check_records;
 use self::delivery::{PublishInFlight, produce};
 use self::producers::{Prepared, Producers};
-pub(super) use self::sent_keys::{Claim, SentKeys};
+pub(crate) use self::sent_keys::{Claim, SentKeys};
 use super::cluster::Cluster;
 use super::net::errors::CALL_TIME;
 use super::order::Earlier;
@@ -32,7 +32,7 @@ const UNANSWERED_BYTES: usize = 64 << 20;
 const RECORD_OVERHEAD: usize = 256;
 
 #[derive(Clone)]
-pub(super) struct Publisher {
+pub(crate) struct Publisher {
     queue: mpsc::UnboundedSender<QueuedPublish>,
     unanswered: watch::Sender<Unanswered>,
     /// By topic, those that must wait for some other message, and so would hold up the queue.
