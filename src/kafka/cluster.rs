@@ -238,8 +238,7 @@ impl Cluster {
         check_kafka_name(action.topic).map_err(|_| Error::impossible_topic(action.topic))?;
         let is_wanted =
             |it: &TopicLayout| incarnation.is_none_or(|it_is| it_is == it.incarnation());
-        let (asked, metadata) = self.metadata(wanted(action.topic)).await?;
-        let mut found = layout_in(&metadata, action)?;
+        let (asked, mut found) = self.first_opinion(action).await?;
         if !found.as_ref().is_some_and(is_wanted) {
             let others = self.opinions(action, Some(&asked)).await;
             found = others.into_iter().flatten().find(is_wanted).or(found);
@@ -256,6 +255,15 @@ impl Cluster {
             return Err(action.explain(Code::TopicAuthorizationFailed, None));
         }
         Ok(layout)
+    }
+
+    /// How some broker sees the action's topic, however long that takes, and which broker it is.
+    pub(crate) async fn first_opinion(
+        &self,
+        action: Action<'_>,
+    ) -> Result<(Address, Option<TopicLayout>), Error> {
+        let (asked, metadata) = self.metadata(wanted(action.topic)).await?;
+        Ok((asked, layout_in(&metadata, action)?))
     }
 
     /// How each broker that answers in time sees the action's topic.

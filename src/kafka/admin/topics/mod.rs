@@ -206,8 +206,9 @@ impl Cluster {
     async fn wait_until_all(&self, topic: &str, shows: impl Fn(Option<&TopicLayout>) -> bool) {
         let action = Action::look_up(topic);
         let has_spread = || async {
-            let opinions = self.opinions(action, None).await;
-            let is_everywhere = opinions.iter().all(|seen| shows(seen.as_ref()));
+            let (asked, first) = self.first_opinion(action).await?;
+            let others = self.opinions(action, Some(&asked)).await;
+            let is_everywhere = others.iter().chain([&first]).all(|seen| shows(seen.as_ref()));
             is_everywhere.then_some(()).ok_or_else(|| action.unanswered())
         };
         let _ = retry(has_spread).await;
