@@ -1,113 +1,22 @@
 //! How publishes get into a topic: at once if room can be made, or else in order as it is.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
+use super::clients::ClientPublish;
 use super::compaction::Effort;
-use super::cursors::WaitFor;
-use super::{AppendPart, Effect, Reserved, TopicState};
-use crate::actor::{Reply, SortedWaiters};
-use crate::embedded::memory::{MemoryPool, MemoryRequest, Spare, Usage};
-use crate::model::chunk::{Chunk, Chunks};
+use super::gathered::{are_plain, by_partition};
+use super::room::needed_for;
+use super::waiting::Offer;
+use super::{Effect, Reserved, TopicState};
+use crate::actor::Reply;
+use crate::backend::SinglePublish;
+use crate::embedded::memory::{MemoryPool, Usage};
 use crate::model::error::Error;
-use crate::model::idempotency::OnReuse;
-use crate::model::pending::{Appended, ClientBatch, PendingBatch, Route, split};
-use crate::model::time::{Now, later};
+use crate::model::pending::{Appended, PendingBatch, Route};
+use crate::model::time::Now;
 
-/// What a waiting publish takes beyond its records: its reply channel and its place in the queue.
-const WAITING_OVERHEAD: usize = 512;
-
-/// An eviction frees at least this fraction of the topic, so that few publishes need one.
-const EVICTION_DIVISOR: usize = 64;
-
-/// A publish that is past its deadline while room is being made for it looks again this
-/// often, for at most this long.
-const RECHECK: Duration = Duration::from_millis(1);
+/// A publish waits this long past its deadline, while room is being made for it.
 const LONGEST_EVICTION: Duration = Duration::from_secs(1);
-
-/// What a publish gets once there is room for it.
-pub(super) enum Admission {
-    Store(OnReuse, Reply<Appended>),
-    StoreForClient(ClientBatch, Reply<Appended>),
-    Reserve(Reply<Reserved>),
-}
-
-impl Admission {
-    fn fail(self, error: Error) {
-        match self {
-            Self::Store(_, reply) | Self::StoreForClient(_, reply) => reply.fail(error),
-            Self::Reserve(reply) => reply.fail(error),
-        }
-    }
-}
-
-struct WaitingPublish {
-    /// Counts the publishes that waited before it.
-    number: u64,
-    records: Chunk,
-    route: Route,
-    deadline: Instant,
-    reply: Admission,
-}
-
-pub(super) struct WaitingPublishes {
-    queue: VecDeque<WaitingPublish>,
-    bytes: usize,
-    next_number: u64,
-    /// Each under the number of the first publish that it does not wait for.
-    flushes: SortedWaiters<u64, (), Vec<u64>>,
-}
-
-impl Default for WaitingPublishes {
-    fn default() -> Self {
-        let flushes = SortedWaiters::new("callers waiting for this topic's publishes");
-        Self { queue: VecDeque::new(), bytes: 0, next_number: 0, flushes }
-    }
-}
-
-impl WaitingPublishes {
-    pub fn len(&self) -> usize {
-        self.queue.len()
-    }
-
-    pub fn next_deadline(&self, now: &Now) -> Option<Instant> {
-        let deadline = self.queue.front()?.deadline;
-        Some(if deadline > now.get() { deadline } else { now.get() + RECHECK })
-    }
-
-    pub fn refuse_all(&mut self, error: &Error) {
-        while let Some(publish) = self.pop(VecDeque::pop_front) {
-            publish.reply.fail(error.clone());
-        }
-        self.flushes.take(|()| true).for_each(|((), reply)| reply.fail(error.clone()));
-    }
-
-    fn push(&mut self, records: Chunk, route: Route, deadline: Instant, reply: Admission) {
-        self.bytes += records.stored_size() + WAITING_OVERHEAD;
-        self.queue.push_back(WaitingPublish {
-            number: self.next_number,
-            records,
-            route,
-            deadline,
-            reply,
-        });
-        self.next_number += 1;
-    }
-
-    fn pop(
-        &mut self,
-        end: fn(&mut VecDeque<WaitingPublish>) -> Option<WaitingPublish>,
-    ) -> Option<WaitingPublish> {
-        let publish = end(&mut self.queue)?;
-        self.bytes -= publish.records.stored_size() + WAITING_OVERHEAD;
-        if self.queue.is_empty() {
-            self.queue.shrink_to(16);
-        }
-        Some(publish)
-    }
-}
 
 /// How much may wait for room in a topic, or a broker, of this size.
 fn most_waiting(capacity: usize) -> usize {
@@ -115,317 +24,265 @@ fn most_waiting(capacity: usize) -> usize {
 }
 
 impl TopicState {
-    pub(super) fn offer(
+    pub(super) fn publish(
         &mut self,
         batch: PendingBatch,
-        reply: Admission,
-        may_wait: bool,
+        reply: Reply<Appended>,
         now: &Now,
         memory: &mut MemoryPool,
     ) {
-        let route = match batch.route(&self.spec.topic, &mut self.partitioner) {
+        let mut route = match batch.route(self.log.name(), &mut self.partitioner) {
             Ok(route) => route,
             Err(error) => return reply.fail(error),
         };
-        let bytes = batch.chunk.stored_size();
-        let count = batch.chunk.len();
-        if batch.from_client.and_then(|it| self.find_sent_again(it, count, memory)).is_some() {
-            return self.admit(batch.chunk, route, 0, reply, now, memory);
-        }
-        if let (0, Admission::Store(..)) = (bytes, &reply) {
-            return self.admit(batch.chunk, Route::Split(Vec::new()), 0, reply, now, memory);
-        }
-        let has_keys = if self.spec.is_compacted { batch.check_keys(self.name()) } else { Ok(()) };
-        if let Err(error) = has_keys.and_then(|()| self.check_size(bytes, memory)) {
+        let needs_no_room = match batch.from_client {
+            Some(sent) => {
+                let count = batch.chunk.len();
+                self.client_batches.find_sent_again(sent, count, &memory.sequences).is_some()
+            }
+            None if batch.chunk.stored_size() == 0 => {
+                route = Route::Split(Vec::new());
+                true
+            }
+            None => false,
+        };
+        if !needs_no_room && let Err(error) = self.check_storable(&batch, memory) {
             return reply.fail(error);
         }
-        let is_first = self.waiting.queue.is_empty();
-        let kept = self.room_kept_for_compaction(&batch.chunk);
-        if is_first && self.fits(bytes + kept, memory) {
-            return self.admit(batch.chunk, route, bytes, reply, now, memory);
-        }
-        let bytes = self.new_bytes(&batch.chunk, &route, now);
-        if bytes == 0 || (is_first && self.make_room(bytes + kept, false, memory)) {
-            return self.admit(batch.chunk, route, bytes, reply, now, memory);
-        }
-        if !may_wait {
-            return reply.fail(self.full(self.first_room().unwrap_or(bytes + kept), memory));
-        }
-        let (number, others_wait) = (self.waiting.next_number, memory.waiting_bytes() > 0);
-        self.waiting.push(batch.chunk, route, later(now.get(), self.full_wait), reply);
-        self.settle(now, memory);
-
-        let is_waiting = self.waiting.queue.back().is_some_and(|last| last.number == number);
-        let is_over_own = self.waiting.len() > 1 && self.waiting.bytes > most_waiting(self.budget);
-        let is_over_sum =
-            others_wait && memory.waiting_bytes() > most_waiting(memory.usage().total);
-        // While room is being made the queue is about to move, so it takes all comers.
-        if is_waiting && (is_over_own || is_over_sum) && !self.is_room_coming(memory) {
-            let error = self.full(self.first_room().unwrap_or(bytes + kept), memory);
-            if let Some(newest) = self.waiting.pop(VecDeque::pop_back) {
-                newest.reply.fail(error);
-            }
-        }
-    }
-
-    /// It is answered by the [`Self::settle`] that follows every command.
-    pub(super) fn flush(&mut self, reply: Reply<Vec<u64>>) {
-        self.waiting.flushes.push(self.waiting.next_number, (), reply);
-    }
-
-    pub(super) fn expire(&mut self, now: &Now) {
-        while let Some((partition, below)) =
-            self.expiry.as_mut().and_then(|it| it.expire_next(now.get()))
-        {
-            self.holdings.evict_from(partition, below, usize::MAX);
-            self.push_eviction(partition);
-        }
-    }
-
-    pub(super) fn on_memory_request(&mut self, request: MemoryRequest, memory: &mut MemoryPool) {
-        // The pool would go on to records that are wanted, so it waits for compaction to end.
-        self.is_compacting_for_pool = match request {
-            MemoryRequest::Evict(_, Spare::Superseded) => self.compact(self.effort_for_total()),
-            MemoryRequest::Evict(_, Spare::FewSuperseded) => self.compact(Effort::LearnAll),
-            _ => false,
+        let PendingBatch { chunk: records, from_client, on_reuse, .. } = batch;
+        let offer = match from_client {
+            Some(batch) => Offer::StoreForClient(ClientPublish { batch, records, reply }),
+            None => Offer::Store { records, on_reuse, reply },
         };
-        match request {
-            MemoryRequest::Evict(bytes, Spare::Committed) => self.evict(WaitFor::AllGroups, bytes),
-            MemoryRequest::Evict(bytes, Spare::Unread) => self.evict(WaitFor::Nobody, bytes),
-            MemoryRequest::Explain(bytes) => {
-                memory.explain(self.id, self.obstacle(WaitFor::AllGroups, bytes));
-            }
-            _ => {}
+        if needs_no_room {
+            return self.admit(offer, route, 0, now, memory);
         }
-        if !self.is_compacting_for_pool {
-            memory.request_done(self.id);
+        match self.find_room(&offer, &route, now, memory) {
+            Some(bytes) => self.admit(offer, route, bytes, now, memory),
+            None => self.wait_for_room(offer, route, now, memory),
+        }
+    }
+
+    pub(super) fn reserve(
+        &mut self,
+        batch: PendingBatch,
+        may_wait: bool,
+        reply: Reply<Reserved>,
+        now: &Now,
+        memory: &mut MemoryPool,
+    ) {
+        let route = batch.route(self.log.name(), &mut self.partitioner);
+        let route = match route.and_then(|it| self.check_storable(&batch, memory).map(|()| it)) {
+            Ok(route) => route,
+            Err(error) => return reply.fail(error),
+        };
+        let offer = Offer::Reserve { records: batch.chunk, reply };
+        match self.find_room(&offer, &route, now, memory) {
+            Some(bytes) => self.admit(offer, route, bytes, now, memory),
+            None if may_wait => self.wait_for_room(offer, route, now, memory),
+            None => {
+                let bytes = self.keys.new_bytes(&self.log, offer.records(), &route, now);
+                let own = needed_for(&self.log, offer.records(), bytes);
+                offer.fail(self.full(self.first_need().unwrap_or(own), memory));
+            }
+        }
+    }
+
+    /// Single publishes that came together share appends, if none of them can wait, be refused or
+    /// be a repeat.
+    pub(super) fn publish_each(
+        &mut self,
+        publishes: Vec<SinglePublish>,
+        now: &Now,
+        memory: &mut MemoryPool,
+    ) {
+        let bytes = publishes.iter().map(|it| it.record.parts().stored_size()).sum();
+        let can_share = self.waiting.is_empty()
+            && !self.log.spec().is_compacted
+            && self.room.fits_in_parts(&self.log, bytes, memory)
+            && are_plain(&publishes, self.log.spec().partitions);
+        if can_share {
+            by_partition(publishes, &mut self.partitioner, &mut self.unoffered);
+        } else {
+            self.unoffered.extend(publishes.into_iter().map(SinglePublish::into_append));
+        }
+        self.offer_queued(now, memory);
+    }
+
+    pub(super) fn offer_queued(&mut self, now: &Now, memory: &mut MemoryPool) {
+        while let Some(append) = self.unoffered.pop_front() {
+            self.on_request(append, now, memory);
+            self.settle(now, memory);
         }
     }
 
     /// Does all that the last change has made possible: lets in what fits, has room made in the
     /// broker's total, and refuses what has waited in vain.
     pub(super) fn settle(&mut self, now: &Now, memory: &mut MemoryPool) {
-        if self.is_compacting_for_pool && !self.is_compacting() {
-            self.is_compacting_for_pool = false;
-            memory.request_done(self.id);
-        }
+        self.room.release_pool(&self.log, memory);
         loop {
-            while let Some(first) = self.waiting.queue.front()
-                && let bytes = self.new_bytes(&first.records, &first.route, now)
-                && let room = bytes + self.room_kept_for_compaction(&first.records)
-                && (bytes == 0
-                    || self.make_room(
-                        room,
-                        later(first.deadline, LONGEST_EVICTION) <= now.get(),
-                        memory,
-                    ))
-                && let Some(first) = self.waiting.pop(VecDeque::pop_front)
-            {
-                self.admit(first.records, first.route, bytes, first.reply, now, memory);
-            }
-            let is_late = self.waiting.queue.front().map(|first| first.deadline <= now.get());
-            self.compact(
-                is_late.map_or(Effort::Routine, |is_late| self.effort_for_publish(is_late)),
-            );
-            memory.report(self.id, self.usage(is_late == Some(true)));
+            self.admit_waiting(now, memory);
+            let is_late = self.waiting.first().is_some_and(|it| it.is_late_by(Duration::ZERO, now));
+            self.log.compact(self.effort(is_late));
+            memory.report(self.id, self.usage(is_late));
             match memory.next_request() {
                 Some((topic, request)) if topic == self.id => {
-                    self.on_memory_request(request, memory)
+                    self.room.on_pool_request(&mut self.log, &self.groups, request, memory);
                 }
-                Some((topic, request)) => self.effects.push_back(Effect::AskTopic(topic, request)),
-                None if self.refuse_first_if_late(now, memory) => {}
+                Some((topic, request)) => self.log.push_effect(Effect::AskTopic(topic, request)),
+                None if self.has_waited_in_vain(now, memory) => self.refuse_first(memory),
                 None => break,
             }
         }
-        let first_waiting = self.waiting.queue.front().map_or(u64::MAX, |first| first.number);
-        while let Some(((), reply)) = self.waiting.flushes.pop_in(0..=first_waiting) {
-            reply.send(Ok(self.ends(self.all_partitions())));
+        self.waiting.answer_flushes(&self.log);
+    }
+
+    /// Refuses what no amount of waiting would let in.
+    fn check_storable(&self, batch: &PendingBatch, memory: &MemoryPool) -> Result<(), Error> {
+        if self.log.spec().is_compacted {
+            batch.check_keys(self.log.name())?;
+        }
+        self.room.check_size(&self.log, batch.chunk.stored_size(), memory)
+    }
+
+    /// The bytes that the offer takes, if it can go in now.
+    fn find_room(
+        &mut self,
+        offer: &Offer,
+        route: &Route,
+        now: &Now,
+        memory: &MemoryPool,
+    ) -> Option<usize> {
+        let (records, is_next) = (offer.records(), self.waiting.is_empty());
+        let whole = records.stored_size();
+        if is_next && self.room.fits(&self.log, needed_for(&self.log, records, whole), memory) {
+            return Some(whole);
+        }
+        let bytes = self.keys.new_bytes(&self.log, records, route, now);
+        let need = needed_for(&self.log, records, bytes);
+        (bytes == 0 || (is_next && self.room.make(&mut self.log, need, false, memory)))
+            .then_some(bytes)
+    }
+
+    fn wait_for_room(&mut self, offer: Offer, route: Route, now: &Now, memory: &mut MemoryPool) {
+        let others_wait = memory.waiting_bytes() > 0;
+        self.waiting.push(offer, route, now);
+        self.settle(now, memory);
+
+        let is_over_own =
+            self.waiting.len() > 1 && self.waiting.bytes() > most_waiting(self.room.budget());
+        let is_over_sum =
+            others_wait && memory.waiting_bytes() > most_waiting(memory.usage().total);
+        // While room is being made the queue is about to move, so it takes all comers.
+        if self.waiting.holds_newest()
+            && (is_over_own || is_over_sum)
+            && !self.is_room_coming(memory)
+        {
+            let error = self.full(self.first_need().unwrap_or_default(), memory);
+            if let Some(newest) = self.waiting.pop_newest() {
+                newest.offer.fail(error);
+            }
         }
     }
 
-    pub(super) fn push_eviction(&mut self, partition: u32) {
-        let below = self.holdings.bounds(partition).earliest;
-        self.effects.push_back(Effect::Evict { partition, below });
-    }
-
-    /// Refuses what could never fit.
-    fn check_size(&self, bytes: usize, memory: &MemoryPool) -> Result<(), Error> {
-        let budget = self.capacity(memory);
-        if bytes <= budget {
-            return Ok(());
-        }
-        let is_memory_total = budget < self.budget;
-        Err(Error::TooLarge { topic: self.name().to_string(), bytes, budget, is_memory_total })
-    }
-
-    /// How far the topic's own budget is from having room for `bytes`.
-    pub(super) fn shortfall(&self, bytes: usize) -> usize {
-        bytes.saturating_sub(self.budget.saturating_sub(self.used_bytes()))
-    }
-
-    pub(super) fn used_bytes(&self) -> usize {
-        self.holdings.bytes() + self.reserved_bytes
-    }
-
-    /// Evicts what the topic's own budget calls for, and says whether `bytes` now fit that and the
-    /// broker's total. Even a topic that drops its oldest gives up committed records first.
-    fn make_room(&mut self, bytes: usize, is_late: bool, memory: &MemoryPool) -> bool {
-        // Evicting could take live keys, so compaction has its chance first.
-        let may_drop = self.shortfall(bytes) > 0 && self.spec.drop_oldest;
-        if may_drop && !is_late && self.compact(Effort::LearnAll) {
-            return false;
-        }
-        if self.shortfall(bytes) > 0 && self.evicts_for_room() {
-            self.evict(WaitFor::GroupsThatHoldBack, self.shortfall(bytes));
-        }
-        if self.shortfall(bytes) > 0 && self.spec.drop_oldest {
-            self.evict(WaitFor::Nobody, self.shortfall(bytes));
-        }
-        self.fits(bytes, memory)
-    }
-
-    pub(super) fn fits(&self, bytes: usize, memory: &MemoryPool) -> bool {
-        self.shortfall(bytes) == 0 && memory.has_room(self.id, self.used_bytes(), bytes)
-    }
-
-    /// A compacted topic's oldest records may be live, whoever has committed them.
-    fn evicts_for_room(&self) -> bool {
-        self.spec.drop_oldest || !(self.spec.is_compacted || self.spec.keeps_forever)
-    }
-
-    fn evict(&mut self, wait_for: WaitFor, bytes: usize) {
-        let wanted = bytes.max(self.holdings.bytes() / EVICTION_DIVISOR);
-        for partition in self.holdings.evict(wait_for, wanted) {
-            self.push_eviction(partition);
+    fn admit_waiting(&mut self, now: &Now, memory: &mut MemoryPool) {
+        while let Some(first) = self.waiting.first() {
+            let records = first.offer.records();
+            let bytes = self.keys.new_bytes(&self.log, records, &first.route, now);
+            let need = needed_for(&self.log, records, bytes);
+            let is_overdue = first.is_late_by(LONGEST_EVICTION, now);
+            if bytes > 0 && !self.room.make(&mut self.log, need, is_overdue, memory) {
+                return;
+            }
+            if let Some(first) = self.waiting.pop_first() {
+                self.admit(first.offer, first.route, bytes, now, memory);
+            }
         }
     }
 
-    /// `bytes` is the room that was found for them.
+    /// `bytes` is the room that was found for it.
     fn admit(
         &mut self,
-        records: Chunk,
+        offer: Offer,
         route: Route,
         bytes: usize,
-        reply: Admission,
         now: &Now,
         memory: &mut MemoryPool,
     ) {
-        if let Err(error) = self.check_room_for_keys(&records, &route, now) {
-            return reply.fail(error);
+        let Self { log, keys, .. } = self;
+        if let Err(error) = keys.check_room(log, offer.records(), &route, now) {
+            return offer.fail(error);
         }
-        match reply {
-            Admission::Store(on_reuse, reply) => {
-                self.store_once(records, route, on_reuse, reply, now)
+        match offer {
+            Offer::Store { records, on_reuse, reply } => {
+                keys.store_once(log, records, route, on_reuse, reply, now);
             }
-            Admission::StoreForClient(batch, reply) => {
-                self.store_for_client((batch, records), reply, now, memory);
+            Offer::StoreForClient(publish) => {
+                self.client_batches.store(log, keys, &mut memory.sequences, publish, now);
             }
-            Admission::Reserve(reply) => {
-                if let Err(error) = self.judge_as_one(&records, &route, now) {
+            Offer::Reserve { records, reply } => {
+                if let Err(error) = keys.judge_as_one(log, &records, &route, now) {
                     return reply.fail(error);
                 }
-                let is_taken = reply.deliver(Ok(Reserved { records, route, bytes }));
-                self.reserved_bytes += if is_taken { bytes } else { 0 };
+                if reply.deliver(Ok(Reserved { records, route, bytes })) {
+                    self.room.reserve(bytes);
+                }
             }
         }
     }
 
-    /// Gives the records their offsets, and has them sent to their partitions.
-    pub(super) fn store(
-        &mut self,
-        records: Chunk,
-        route: Route,
-        reply: Reply<Appended>,
-        now: &Now,
-    ) {
-        let effect = match route {
-            Route::Whole(partition) => {
-                let part = self.give_offsets(partition, records.into_kept_size(), now);
-                Effect::Append { partition, part, reply }
+    /// How much compaction is worth now.
+    fn effort(&self, is_late: bool) -> Effort {
+        match self.log.compaction() {
+            Some(compaction) if !self.waiting.is_empty() => {
+                compaction.effort_for_publish(is_late, self.log.spec())
             }
-            Route::Split(partitions) => {
-                let place = |(it, chunks)| (it, self.give_offsets(it, chunks, now));
-                let parts = Vec::from_iter(split(&records, &partitions).map(place));
-                let ids = Appended::of_split(
-                    &partitions,
-                    parts.iter().map(|(it, part)| (*it, part.offset)),
-                );
-                Effect::AppendToEach { parts, ids, reply }
-            }
-        };
-        self.effects.push_back(effect);
+            _ => Effort::Routine,
+        }
     }
 
-    pub(super) fn give_offsets(&mut self, partition: u32, chunks: Chunks, now: &Now) -> AppendPart {
-        self.has_appended = true;
-        let part = AppendPart { offset: self.holdings.bounds(partition).end, chunks };
-        if let Some(expiry) = &mut self.expiry
-            && expiry.note_append(partition, part.offset + part.len() as u64, now.get())
-        {
-            self.holdings.end_span(partition);
+    fn usage(&self, is_late: bool) -> Usage {
+        Usage {
+            waiting_bytes: self.waiting.bytes(),
+            blocked_bytes: self.blocked_by_total(),
+            is_late,
+            ..self.room.usage(&self.log)
         }
-        part.chunks.iter().for_each(|chunk| self.holdings.append(partition, chunk));
-        if let Some(compaction) = &mut self.compaction {
-            compaction.note_append(partition, part.chunks.iter().map(Chunk::stored_size).sum());
-        }
-        part
     }
 
     /// The room that the first waiting publish needs.
-    fn first_room(&self) -> Option<usize> {
-        let first = &self.waiting.queue.front()?.records;
-        Some(first.stored_size() + self.room_kept_for_compaction(first))
+    fn first_need(&self) -> Option<usize> {
+        let records = self.waiting.first()?.offer.records();
+        Some(needed_for(&self.log, records, records.stored_size()))
     }
 
     /// That room, if only the broker's total is in its way.
     fn blocked_by_total(&self) -> Option<usize> {
-        self.first_room().filter(|&bytes| self.shortfall(bytes) == 0)
+        self.first_need().filter(|&need| self.room.fits_budget(&self.log, need))
     }
 
     fn is_room_coming(&self, memory: &MemoryPool) -> bool {
         (self.blocked_by_total().is_some() && memory.is_making_room())
-            || (self.spec.drop_oldest && self.is_compacting())
+            || (self.log.spec().drop_oldest && self.log.is_compacting())
     }
 
-    fn usage(&self, is_late: bool) -> Usage {
-        let spare = if self.is_compacting() || self.can_compact(self.effort_for_total()) {
-            Spare::Superseded
-        } else if self.evicts_for_room() && self.holdings.can_evict(WaitFor::AllGroups) {
-            Spare::Committed
-        } else if self.spec.drop_oldest && self.holdings.can_evict(WaitFor::Nobody) {
-            Spare::Unread
-        } else if self.can_compact(Effort::LearnAll) {
-            Spare::FewSuperseded
-        } else {
-            Spare::Nothing
-        };
-        Usage {
-            bytes: self.used_bytes(),
-            spare,
-            keeps: self.keeps(),
-            waiting_bytes: self.waiting.bytes,
-            blocked_bytes: self.blocked_by_total(),
-            is_late,
-        }
+    fn has_waited_in_vain(&self, now: &Now, memory: &MemoryPool) -> bool {
+        let Some(first) = self.waiting.first() else { return false };
+        let has_hope = self.log.is_compacting() || self.is_room_coming(memory);
+        first.is_late_by(if has_hope { LONGEST_EVICTION } else { Duration::ZERO }, now)
     }
 
-    fn refuse_first_if_late(&mut self, now: &Now, memory: &MemoryPool) -> bool {
-        let Some(first) = self.waiting.queue.front() else { return false };
-        let grace = if self.is_compacting() || self.is_room_coming(memory) {
-            LONGEST_EVICTION
-        } else {
-            Duration::ZERO
-        };
-        if later(first.deadline, grace) > now.get() {
-            return false;
-        }
-        let error = self.full(self.first_room().unwrap_or_default(), memory);
-        if let Some(first) = self.waiting.pop(VecDeque::pop_front) {
-            first.reply.fail(error.clone());
+    fn refuse_first(&mut self, memory: &MemoryPool) {
+        let error = self.full(self.first_need().unwrap_or_default(), memory);
+        if let Some(first) = self.waiting.pop_first() {
+            first.offer.fail(error.clone());
         }
         if let Error::Full { group, .. } = &error {
             tracing::warn!(topic = self.name().as_str(), group, %error, "a publish found no room");
         }
-        true
+    }
+
+    fn full(&mut self, need: usize, memory: &MemoryPool) -> Error {
+        self.room.full(&mut self.log, &self.groups, need, memory)
     }
 }

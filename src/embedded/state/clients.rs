@@ -1,137 +1,124 @@
-//! A topic's part in serving Kafka clients: their batches, reads and waits.
+//! What only Kafka's clients need of a topic: fetches that wait, and batches that are sent again.
 
-use super::compaction::Compaction;
-use super::{Effect, Read, ReadResult, ReadWait, TopicState};
-use crate::actor::Reply;
-use crate::backend::{CleanupPolicy, ClientRead, ClientRequest};
-use crate::embedded::memory::MemoryPool;
-use crate::embedded::sequences::SequencedBatch;
-use crate::model::chunk::{Chunk, ReadSize};
+use super::repeats::SeenKeys;
+use super::topic_log::TopicLog;
+use super::under_way::{AppendsUnderWay, Promise};
+use crate::actor::{Reply, Waiters};
+use crate::embedded::memory::TopicId;
+use crate::embedded::sequences::{SequencedBatch, Sequences};
+use crate::model::chunk::Chunk;
 use crate::model::error::Error;
 use crate::model::pending::{Appended, ClientBatch, Route};
-use crate::model::position::{IfEvicted, MessageId};
+use crate::model::position::MessageId;
 use crate::model::time::Now;
 
-impl TopicState {
-    pub(super) fn on_client_request(&mut self, request: ClientRequest, memory: &mut MemoryPool) {
-        match request {
-            ClientRequest::Read { partition, offset, size, reply } => {
-                self.read_for_client(partition, offset, size, reply);
-            }
-            ClientRequest::AwaitAppend(ends, reply) => {
-                self.append_waits.push(ends, reply);
-                self.answer_append_waits();
-            }
-            ClientRequest::DeleteRecords { partition, below, reply } => {
-                reply.send(self.delete_records(partition, below));
-            }
-            ClientRequest::ExpectAgain(batch) => {
-                self.sequenced(batch, 0)
-                    .into_iter()
-                    .for_each(|it| memory.sequences.expect_again(it));
-            }
-            ClientRequest::SetCleanup(policy, reply) => {
-                self.set_cleanup(policy, memory);
-                reply.send(Ok(()));
-            }
-            ClientRequest::Group(name, request) => self.on_client_group_request(&name, request),
+/// Fetches that wait for an append, each with the partitions' ends that it has seen.
+pub(super) struct ClientFetches(Waiters<Vec<(u32, u64)>, ()>);
+
+impl ClientFetches {
+    pub fn new() -> Self {
+        Self(Waiters::new("fetches waiting on this topic"))
+    }
+
+    pub fn await_append(&mut self, log: &TopicLog, ends: Vec<(u32, u64)>, reply: Reply<()>) {
+        self.0.push(ends, reply);
+        self.answer_due(log);
+    }
+
+    pub fn answer_due(&mut self, log: &TopicLog) {
+        let has_moved = |&(partition, end): &(u32, u64)| {
+            partition >= log.spec().partitions || log.bounds(partition).end != end
+        };
+        for (_, reply) in self.0.take(|ends| ends.iter().any(has_moved)) {
+            reply.send(Ok(()));
         }
     }
 
-    #[inline]
-    pub(super) fn answer_append_waits(&mut self) {
-        let (holdings, partitions) = (&self.holdings, self.spec.partitions);
-        let has_moved =
-            |&(it, end): &(u32, u64)| it >= partitions || holdings.bounds(it).end != end;
-        let due = self.append_waits.take(|ends| ends.iter().any(has_moved));
-        due.for_each(|(_, reply)| reply.send(Ok(())));
+    pub fn refuse_all(&mut self, error: &Error) {
+        self.0.answer_all(&Err(error.clone()));
+    }
+}
+
+/// Stores each batch of an idempotent producer once.
+pub(super) struct ClientBatches {
+    topic: TopicId,
+    /// Each by its first record alone.
+    under_way: AppendsUnderWay,
+}
+
+impl ClientBatches {
+    pub fn new(topic: TopicId) -> Self {
+        Self { topic, under_way: AppendsUnderWay::default() }
+    }
+
+    pub fn expect_again(&self, batch: ClientBatch, sequences: &mut Sequences) {
+        if let Some(batch) = self.sequenced(batch, 0) {
+            sequences.expect_again(batch);
+        }
     }
 
     /// The ids that a batch got when it was sent before.
-    pub(super) fn find_sent_again(
+    pub fn find_sent_again(
         &self,
         batch: ClientBatch,
         count: usize,
-        memory: &MemoryPool,
+        sequences: &Sequences,
     ) -> Option<Appended> {
-        let offset = memory.sequences.find(self.sequenced(batch, count)?)?;
+        let offset = sequences.find(self.sequenced(batch, count)?)?;
         Some(Appended::InARow(MessageId::new(batch.partition, offset), count))
     }
 
-    pub(super) fn store_for_client(
-        &mut self,
-        (batch, records): (ClientBatch, Chunk),
-        reply: Reply<Appended>,
+    pub fn store(
+        &self,
+        log: &mut TopicLog,
+        keys: &mut SeenKeys,
+        sequences: &mut Sequences,
+        publish: ClientPublish,
         now: &Now,
-        memory: &mut MemoryPool,
     ) {
+        let ClientPublish { batch, records, mut reply } = publish;
         let (partition, count) = (batch.partition, records.len());
-        if let Some(ids) = self.find_sent_again(batch, count, memory) {
-            return self.answer_again(ids, reply);
+        if let Some(ids) = self.find_sent_again(batch, count, sequences) {
+            return self.answer_again(log, ids, reply);
         }
-        let standings = match self.judge_as_one(&records, &Route::Whole(partition), now) {
+        let standings = match keys.judge_as_one(log, &records, &Route::Whole(partition), now) {
             Ok(standings) => standings,
             Err(error) => return reply.fail(error),
         };
-        let first = self.holdings.bounds(partition).end;
-        if let Some(Err(error)) =
-            self.sequenced(batch, count).map(|it| memory.sequences.admit(it, first))
-        {
-            return reply.fail(error);
+        if let Some(sequenced) = self.sequenced(batch, count) {
+            let first = log.next_id(partition);
+            if let Err(error) = sequences.admit(sequenced, first.offset()) {
+                return reply.fail(error);
+            }
+            let promise = Promise::new(log.name(), reply, Appended::InARow(first, count));
+            reply = self.under_way.watch(first, first, &promise);
+            promise.keep();
         }
-        self.store_in_place((batch, records), &standings, reply, now);
+        keys.store_in_place(log, partition, records, &standings, reply, now);
+    }
+
+    /// For a batch that a Kafka producer has sent before, and that then got these `ids`.
+    fn answer_again(&self, log: &TopicLog, ids: Appended, reply: Reply<Appended>) {
+        let first = ids.id(0);
+        // Its producer's later batches may be stored, so it cannot take its place any more.
+        if self.under_way.is_lost(first) {
+            let topic = log.name();
+            let reason = format!("a batch for topic {topic:?} was lost; send its records anew");
+            return reply.fail(Error::Panicked { reason });
+        }
+        let promise = Promise::new(log.name(), reply, ids);
+        self.under_way.share_outcome(first, &promise);
+        promise.keep();
     }
 
     fn sequenced(&self, batch: ClientBatch, count: usize) -> Option<SequencedBatch> {
-        let (topic, partition) = (self.id, batch.partition);
-        Some(SequencedBatch { topic, partition, sequence: batch.sequence?, count })
+        let ClientBatch { partition, sequence } = batch;
+        Some(SequencedBatch { topic: self.topic, partition, sequence: sequence?, count })
     }
+}
 
-    fn read_for_client(
-        &mut self,
-        partition: u32,
-        offset: u64,
-        size: ReadSize,
-        reply: Reply<ClientRead>,
-    ) {
-        let bounds = self.holdings.bounds(partition);
-        if let Err(error) = bounds.start_read(self.name(), partition, offset, IfEvicted::Fail) {
-            return reply.fail(error);
-        }
-        let read = Read { offset, end: bounds.end, size, wait: ReadWait::No, group: None };
-        let reply = reply.via(|ReadResult { runs, next, .. }| ClientRead { runs, next });
-        self.effects.push_back(Effect::Read { partition, read, reply });
-    }
-
-    /// A topic that held its records back for its groups goes on doing so.
-    fn set_cleanup(
-        &mut self,
-        CleanupPolicy { compacts, deletes }: CleanupPolicy,
-        memory: &MemoryPool,
-    ) {
-        if !deletes {
-            (self.spec.drop_oldest, self.spec.max_age, self.expiry) = (false, None, None);
-        } else if self.spec.is_compacted && self.spec.max_age.is_none() && !self.spec.keeps_forever
-        {
-            self.spec.drop_oldest = true;
-        }
-        self.spec.is_compacted = compacts;
-        if compacts && self.compaction.is_none() {
-            let capacity = self.capacity(memory);
-            self.compaction =
-                Some(Compaction::new(self.spec.partitions, capacity, &mut self.holdings));
-        }
-        tracing::info!(topic = self.name().as_str(), compacts, deletes, "cleanup policy changed");
-    }
-
-    fn delete_records(&mut self, partition: u32, below: Option<u64>) -> Result<u64, Error> {
-        let bounds = self.holdings.bounds(partition);
-        let below = below.unwrap_or(bounds.end);
-        if below > bounds.end {
-            return Err(Error::out_of_range(self.name(), partition, below, bounds));
-        }
-        self.holdings.evict_exactly(partition, below);
-        self.push_eviction(partition);
-        Ok(below.max(bounds.earliest))
-    }
+pub(super) struct ClientPublish {
+    pub batch: ClientBatch,
+    pub records: Chunk,
+    pub reply: Reply<Appended>,
 }

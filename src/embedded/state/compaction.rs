@@ -6,8 +6,8 @@
 
 use std::collections::BTreeSet;
 
+use super::Effect;
 use super::holdings::Holdings;
-use super::{Effect, TopicState};
 use crate::embedded::compactor::{CompactionFloors, CompactionStep, Waste};
 use crate::message::topic::CreateTopic;
 use crate::model::chunk::Chunk;
@@ -27,6 +27,13 @@ pub(super) enum Effort {
     LearnMuch,
     /// Learn about any new record.
     LearnAll,
+}
+
+impl Effort {
+    /// What room in the broker's total is worth, until a publish is about to be refused.
+    pub fn for_total(spec: &CreateTopic) -> Self {
+        if spec.drop_oldest { Self::LearnAll } else { Self::LearnMuch }
+    }
 }
 
 pub(super) struct Compaction {
@@ -91,6 +98,100 @@ impl Compaction {
         held.saturating_sub(self.new_bytes + self.waste_bytes)
     }
 
+    pub fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
+    pub fn has_work(&self, effort: Effort) -> bool {
+        self.next_within(effort).is_some()
+    }
+
+    /// What a waiting publish of this topic is worth. While readers hold back more waste than there
+    /// are new records, it waits for them. Nothing is refused or dropped with work left undone.
+    pub fn effort_for_publish(&self, is_late: bool, spec: &CreateTopic) -> Effort {
+        if self.waste_bytes > self.new_bytes && !is_late && !spec.drop_oldest {
+            Effort::RemoveKnown
+        } else {
+            Effort::LearnAll
+        }
+    }
+
+    /// The room that must be free beyond what `records` take.
+    ///
+    /// Values leave some for tombstones, or else a topic that is full of live keys could never lose
+    /// one. What compaction cannot free also leaves some for new records, or else a nearly full
+    /// topic would be gone through for each publish.
+    pub fn room_kept(&self, records: &Chunk, held: usize, spec: &CreateTopic) -> usize {
+        let with_room_for_new = |bytes: usize| bytes + bytes.saturating_sub(WORTHWHILE_BYTES) / 64;
+        if spec.drop_oldest {
+            with_room_for_new(held.saturating_sub(self.new_bytes)).saturating_sub(held)
+        } else if records.iter().any(|record| record.value.is_some()) {
+            let wanted = with_room_for_new(self.live_bytes(held)).max(held);
+            wanted + wanted / 16 - held
+        } else {
+            0
+        }
+    }
+
+    /// The first step on a partition, if none is under way and `effort` finds work.
+    pub fn begin(
+        &mut self,
+        effort: Effort,
+        holdings: &mut Holdings,
+        spec: &CreateTopic,
+    ) -> Option<Effect> {
+        while let Some(partition) = holdings.pop_changed() {
+            self.rank(partition, holdings, spec);
+        }
+        if !spec.is_compacted || self.is_running() {
+            return None;
+        }
+        let partition = self.next_within(effort)?;
+        let known = self.knowledge(partition);
+        let running = if known.effort == Some(Effort::RemoveKnown) {
+            Running { partition, learn_to: 0, learnt_bytes: 0 }
+        } else {
+            let learn_to = holdings.bounds(partition).end;
+            Running { partition, learn_to, learnt_bytes: known.new_bytes }
+        };
+        self.running = Some(running);
+        self.next = partition + 1;
+        Some(self.next_step(running, holdings, spec))
+    }
+
+    /// Takes note of a step that is done, and gives the next unless it was the last.
+    pub fn go_on(
+        &mut self,
+        partition: u32,
+        done: &CompactionStep,
+        holdings: &Holdings,
+        spec: &CreateTopic,
+    ) -> Option<Effect> {
+        let known = &mut self.partitions[partition as usize];
+        self.waste_bytes = self.waste_bytes - known.waste.bytes() + done.waste.bytes();
+        known.waste = done.waste;
+        let running = self.running.filter(|running| running.partition == partition)?;
+        if !done.is_last {
+            return Some(self.next_step(running, holdings, spec));
+        }
+        known.new_bytes -= running.learnt_bytes;
+        self.new_bytes -= running.learnt_bytes;
+        self.running = None;
+        None
+    }
+
+    fn next_step(&mut self, running: Running, holdings: &Holdings, spec: &CreateTopic) -> Effect {
+        let Running { partition, learn_to, .. } = running;
+        let floors = if spec.is_compacted {
+            CompactionFloors { learn_to, ..holdings.compaction_floors(partition) }
+        } else {
+            // Compaction has been turned off meanwhile, and floors of 0 end the work.
+            CompactionFloors::default()
+        };
+        self.partitions[partition as usize].floors = floors;
+        Effect::Compact { partition, floors }
+    }
+
     /// The least effort that includes learning about the partition.
     fn effort_to_learn(
         &self,
@@ -136,113 +237,5 @@ impl Compaction {
         let &(least, first) = self.by_effort.first().filter(|(least, _)| *least <= effort)?;
         let in_turn = self.by_effort.range((least, self.next)..=(least, u32::MAX)).next();
         Some(in_turn.map_or(first, |&(_, partition)| partition))
-    }
-}
-
-impl TopicState {
-    /// Begins on a partition, if none is under way and `effort` finds work. Returns whether one is
-    /// under way now.
-    pub(super) fn compact(&mut self, effort: Effort) -> bool {
-        let Some(compaction) = &mut self.compaction else { return false };
-        while let Some(partition) = self.holdings.pop_changed() {
-            compaction.rank(partition, &self.holdings, &self.spec);
-        }
-        if self.spec.is_compacted
-            && compaction.running.is_none()
-            && let Some(partition) = compaction.next_within(effort)
-        {
-            let known = compaction.knowledge(partition);
-            let running = if known.effort == Some(Effort::RemoveKnown) {
-                Running { partition, learn_to: 0, learnt_bytes: 0 }
-            } else {
-                let learn_to = self.holdings.bounds(partition).end;
-                Running { partition, learn_to, learnt_bytes: known.new_bytes }
-            };
-            (compaction.running, compaction.next) = (Some(running), partition + 1);
-            self.take_compaction_step(running);
-        }
-        self.is_compacting()
-    }
-
-    pub(super) fn is_compacting(&self) -> bool {
-        self.compaction.as_ref().is_some_and(|it| it.running.is_some())
-    }
-
-    /// Whether `effort` would have found work at the last call of [`Self::compact`].
-    pub(super) fn can_compact(&self, effort: Effort) -> bool {
-        self.spec.is_compacted
-            && self.compaction.as_ref().is_some_and(|it| it.next_within(effort).is_some())
-    }
-
-    /// What a waiting publish of this topic is worth. While readers hold back more waste than there
-    /// are new records, it waits for them. Nothing is refused or dropped with work left undone.
-    pub(super) fn effort_for_publish(&self, is_late: bool) -> Effort {
-        let has_much_waste =
-            self.compaction.as_ref().is_some_and(|it| it.waste_bytes > it.new_bytes);
-        if has_much_waste && !is_late && !self.spec.drop_oldest {
-            Effort::RemoveKnown
-        } else {
-            Effort::LearnAll
-        }
-    }
-
-    /// What room in the broker's total is worth, until a publish is about to be refused.
-    pub(super) fn effort_for_total(&self) -> Effort {
-        if self.spec.drop_oldest { Effort::LearnAll } else { Effort::LearnMuch }
-    }
-
-    /// The room that must be free beyond what `records` take.
-    ///
-    /// Values leave some for tombstones, or else a topic that is full of live keys could never lose
-    /// one. What compaction cannot free also leaves some for new records, or else a nearly full
-    /// topic would be gone through for each publish.
-    pub(super) fn room_kept_for_compaction(&self, records: &Chunk) -> usize {
-        let Some(compaction) = self.compaction.as_ref().filter(|_| self.spec.is_compacted) else {
-            return 0;
-        };
-        let held = self.holdings.bytes();
-        let with_room_for_new = |bytes: usize| bytes + bytes.saturating_sub(WORTHWHILE_BYTES) / 64;
-        if self.spec.drop_oldest {
-            with_room_for_new(held.saturating_sub(compaction.new_bytes)).saturating_sub(held)
-        } else if records.iter().any(|record| record.value.is_some()) {
-            let wanted = with_room_for_new(compaction.live_bytes(held)).max(held);
-            wanted + wanted / 16 - held
-        } else {
-            0
-        }
-    }
-
-    pub(super) fn on_compaction_step(&mut self, partition: u32, step: CompactionStep) {
-        self.holdings.remove(partition, &step.removed);
-        let Some(compaction) = &mut self.compaction else { return };
-        let known = &mut compaction.partitions[partition as usize];
-        compaction.waste_bytes = compaction.waste_bytes - known.waste.bytes() + step.waste.bytes();
-        known.waste = step.waste;
-        let Some(running) = compaction.running.filter(|it| it.partition == partition) else {
-            return;
-        };
-        if !step.is_last {
-            return self.take_compaction_step(running);
-        }
-        known.new_bytes -= running.learnt_bytes;
-        compaction.new_bytes -= running.learnt_bytes;
-        compaction.running = None;
-    }
-
-    /// After a panic, the step in hand may never be answered.
-    pub(super) fn recover_compaction(&mut self, capacity: usize) {
-        if let Some(compaction) = &mut self.compaction {
-            *compaction = Compaction::new(self.spec.partitions, capacity, &mut self.holdings);
-        }
-    }
-
-    fn take_compaction_step(&mut self, Running { partition, learn_to, .. }: Running) {
-        let floors = CompactionFloors { learn_to, ..self.holdings.compaction_floors(partition) };
-        // If compaction has been turned off meanwhile, floors of 0 end the work.
-        let floors = if self.spec.is_compacted { floors } else { CompactionFloors::default() };
-        if let Some(compaction) = &mut self.compaction {
-            compaction.partitions[partition as usize].floors = floors;
-        }
-        self.effects.push_back(Effect::Compact { partition, floors });
     }
 }

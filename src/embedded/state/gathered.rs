@@ -1,70 +1,43 @@
-//! Single publishes that came together. They share one append for each partition where none of them
-//! can wait, be refused or be a repeat, and otherwise each is offered alone.
+//! Single publishes that came together, and share one append for each partition.
 
+use std::collections::VecDeque;
 use std::task::{Context, Poll};
 
-use super::TopicState;
 use crate::actor::{Reply, Respond};
 use crate::backend::{SinglePublish, TopicRequest};
-use crate::embedded::memory::MemoryPool;
 use crate::model::chunk::Chunk;
 use crate::model::error::Error;
-use crate::model::pending::{Appended, PendingBatch, PendingRecord};
+use crate::model::partitioner::Partitioner;
+use crate::model::pending::{Appended, PendingBatch};
 use crate::model::position::MessageId;
-use crate::model::time::Now;
 
-impl TopicState {
-    pub(super) fn offer_each(
-        &mut self,
-        publishes: Vec<SinglePublish>,
-        now: &Now,
-        memory: &mut MemoryPool,
-    ) {
-        if self.can_share_appends(&publishes, memory) {
-            self.queue_by_partition(publishes);
-        } else {
-            self.unoffered.extend(publishes.into_iter().map(SinglePublish::into_append));
-        }
-        self.offer_queued(now, memory);
-    }
+/// Whether each has a partition to go to, and none can be a repeat.
+pub(super) fn are_plain(publishes: &[SinglePublish], partitions: u32) -> bool {
+    publishes.iter().all(|SinglePublish { record, .. }| {
+        record.options.partition.is_none_or(|chosen| chosen < partitions)
+            && record.parts().repeat_key().is_none()
+    })
+}
 
-    pub(super) fn offer_queued(&mut self, now: &Now, memory: &mut MemoryPool) {
-        while let Some(append) = self.unoffered.pop_front() {
-            self.on_request(append, now, memory);
-            self.settle(now, memory);
-        }
-    }
-
-    fn can_share_appends(&self, publishes: &[SinglePublish], memory: &MemoryPool) -> bool {
-        let is_plain = |record: &PendingRecord| {
-            record.options.partition.is_none_or(|chosen| chosen < self.spec.partitions)
-                && record.parts().repeat_key().is_none()
-        };
-        let mut records = publishes.iter().map(|it| &it.record);
-        let bytes = records.clone().map(|it| it.parts().stored_size()).sum();
-        self.waiting.len() == 0
-            && !self.spec.is_compacted
-            && self.fits(bytes, memory)
-            // What a topic must leave free grows with each append.
-            && memory.has_room(self.id, self.used_bytes() + bytes, 0)
-            && records.all(is_plain)
-    }
-
-    fn queue_by_partition(&mut self, mut publishes: Vec<SinglePublish>) {
-        let choose = |(nth, SinglePublish { record, .. }): (usize, &SinglePublish)| {
-            let by_key = || self.partitioner.place(record.parts().routing_key());
-            Place { partition: record.options.partition.unwrap_or_else(by_key), nth }
-        };
-        let mut places = Vec::from_iter(publishes.iter().enumerate().map(choose));
-        places.sort_unstable();
-        for together in places.chunk_by(|a, b| a.partition == b.partition) {
-            let records = Chunk::of(together.iter().map(|it| publishes[it.nth].record.parts()));
-            let batch = PendingBatch::routed(records, together[0].partition, self.spec.partitions);
-            let take =
-                |it: &Place| std::mem::replace(&mut publishes[it.nth].reply, Reply::Unheard(None));
-            let reply = Reply::Mapped(Box::new(EachCaller(together.iter().map(take).collect())));
-            self.unoffered.push_back(TopicRequest::Append(batch, reply));
-        }
+/// Adds one append for each partition to `appends`.
+pub(super) fn by_partition(
+    mut publishes: Vec<SinglePublish>,
+    partitioner: &mut Partitioner,
+    appends: &mut VecDeque<TopicRequest>,
+) {
+    let choose = |(nth, SinglePublish { record, .. }): (usize, &SinglePublish)| {
+        let by_key = || partitioner.place(record.parts().routing_key());
+        Place { partition: record.options.partition.unwrap_or_else(by_key), nth }
+    };
+    let mut places = Vec::from_iter(publishes.iter().enumerate().map(choose));
+    places.sort_unstable();
+    for together in places.chunk_by(|a, b| a.partition == b.partition) {
+        let records = Chunk::of(together.iter().map(|it| publishes[it.nth].record.parts()));
+        let batch = PendingBatch::routed(records, together[0].partition, partitioner.partitions());
+        let take =
+            |it: &Place| std::mem::replace(&mut publishes[it.nth].reply, Reply::Unheard(None));
+        let reply = Reply::Mapped(Box::new(EachCaller(together.iter().map(take).collect())));
+        appends.push_back(TopicRequest::Append(batch, reply));
     }
 }
 
@@ -80,11 +53,12 @@ struct EachCaller(Vec<Reply<MessageId>>);
 
 impl Respond<Appended> for EachCaller {
     fn respond(self: Box<Self>, stored: Result<Appended, Error>) -> bool {
-        let tell = |is_heard, (nth, reply): (usize, Reply<MessageId>)| {
-            reply.deliver(stored.as_ref().map_err(Error::clone).and_then(|it| it.outcome(nth)))
-                || is_heard
-        };
-        self.0.into_iter().enumerate().fold(false, tell)
+        let mut is_heard = false;
+        for (nth, reply) in self.0.into_iter().enumerate() {
+            let outcome = stored.as_ref().map_err(Error::clone).and_then(|ids| ids.outcome(nth));
+            is_heard |= reply.deliver(outcome);
+        }
+        is_heard
     }
 
     fn is_abandoned(&self) -> bool {

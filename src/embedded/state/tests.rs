@@ -1,6 +1,10 @@
 //! The state by itself, with no actors: commands go in, and the effects are checked against a
 //! model of the partitions.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
 use futures::FutureExt;
 use proptest::prelude::*;
 
@@ -10,7 +14,7 @@ use crate::backend::GroupRequest;
 use crate::message::read::ReadOptions;
 use crate::model::chunk::{Chunk, RecordParts};
 use crate::model::pending::{Appended, PendingBatch};
-use crate::model::position::{IfEvicted, Position, SeekTarget};
+use crate::model::position::{Bounds, IfEvicted, Position, SeekTarget};
 
 const PARTITIONS: u32 = 2;
 const RECORD_BYTES: usize = 100;
@@ -256,14 +260,14 @@ proptest! {
             let mut sum = 0;
             for (state, held) in &rig.topics {
                 let records: u64 = held.iter().map(|it| it.end - it.start).sum();
-                prop_assert_eq!(state.holdings.bytes(), records as usize * RECORD_BYTES);
-                prop_assert!(state.holdings.bytes() <= state.budget);
-                sum += state.holdings.bytes();
+                prop_assert_eq!(state.log.holdings().bytes(), records as usize * RECORD_BYTES);
+                prop_assert!(state.log.holdings().bytes() <= state.room.budget());
+                sum += state.log.holdings().bytes();
                 for (partition, held) in (0..).zip(held) {
-                    let Bounds { earliest, end } = state.holdings.bounds(partition);
+                    let Bounds { earliest, end } = state.log.holdings().bounds(partition);
                     prop_assert_eq!(&(earliest..end), held);
-                    for &group in state.groups.keys() {
-                        let Some(committed) = state.holdings.committed(group, partition) else { continue };
+                    for (_, group) in state.groups.iter() {
+                        let Some(committed) = state.log.holdings().committed(group, partition) else { continue };
                         let first_use = came_late.entry((state.id, group, partition));
                         let is_late = *first_use.or_insert(has_polled && committed < earliest);
                         prop_assert!(committed <= end && (is_late || committed >= earliest));

@@ -1,0 +1,292 @@
+//! A topic's partitions as its state knows them: which offsets they hold, and the effects that
+//! tell them of each change.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+
+use tokio::time::Instant;
+
+use super::compaction::{Compaction, Effort};
+use super::cursors::WaitFor;
+use super::expiry::Expiry;
+use super::holdings::Holdings;
+use super::{AppendPart, Effect};
+use crate::actor::Reply;
+use crate::backend::CleanupPolicy;
+use crate::embedded::compactor::CompactionStep;
+use crate::message::topic::CreateTopic;
+use crate::model::Name;
+use crate::model::chunk::{Chunk, Chunks};
+use crate::model::error::Error;
+use crate::model::partitioner::check_partition;
+use crate::model::pending::{Appended, Route, split};
+use crate::model::position::{Bounds, MessageId};
+use crate::model::report::{PartitionInfo, TopicInfo};
+use crate::model::time::Now;
+
+/// An eviction frees at least this fraction of the topic, so that few publishes need one.
+const EVICTION_DIVISOR: usize = 64;
+
+pub(super) struct TopicLog {
+    spec: CreateTopic,
+    incarnation: u64,
+    holdings: Holdings,
+    expiry: Option<Expiry>,
+    /// It stays if a Kafka client turns compaction off, since the holes stay too.
+    compaction: Option<Compaction>,
+    has_appended: bool,
+    /// They stay here until taken, so that a panic loses none that were decided before it.
+    effects: VecDeque<Effect>,
+}
+
+impl TopicLog {
+    /// `capacity` is the most bytes that the topic may hold.
+    pub fn new(spec: CreateTopic, capacity: usize) -> Self {
+        let mut holdings = Holdings::new(spec.partitions, capacity);
+        let compaction =
+            spec.is_compacted.then(|| Compaction::new(spec.partitions, capacity, &mut holdings));
+        Self {
+            // Not from `fastrand`, which an app may have seeded.
+            incarnation: RandomState::new().hash_one(&spec.topic),
+            holdings,
+            expiry: spec.max_age.map(|age| Expiry::new(age, spec.partitions)),
+            compaction,
+            has_appended: false,
+            effects: VecDeque::new(),
+            spec,
+        }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.spec.topic
+    }
+
+    pub fn spec(&self) -> &CreateTopic {
+        &self.spec
+    }
+
+    pub fn holdings(&self) -> &Holdings {
+        &self.holdings
+    }
+
+    /// For moving groups and tables. Records come and go through the methods here.
+    pub fn holdings_mut(&mut self) -> &mut Holdings {
+        &mut self.holdings
+    }
+
+    pub fn push_effect(&mut self, effect: Effect) {
+        self.effects.push_back(effect);
+    }
+
+    pub fn next_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    /// Fails if the caller means an earlier topic of this name.
+    pub fn check_incarnation(&self, expected: u64) -> Result<(), Error> {
+        if expected == self.incarnation { Ok(()) } else { Err(Error::replaced_topic(self.name())) }
+    }
+
+    pub fn all_partitions(&self) -> Range<u32> {
+        0..self.spec.partitions
+    }
+
+    /// One partition, checked, or all of them.
+    pub fn partitions(&self, partition: Option<u32>) -> Result<Range<u32>, Error> {
+        let Some(partition) = partition else { return Ok(self.all_partitions()) };
+        check_partition(self.name(), partition, self.spec.partitions)?;
+        Ok(partition..partition + 1)
+    }
+
+    pub fn bounds(&self, partition: u32) -> Bounds {
+        self.holdings.bounds(partition)
+    }
+
+    pub fn ends(&self) -> Vec<u64> {
+        self.all_partitions().map(|partition| self.bounds(partition).end).collect()
+    }
+
+    /// The id that the partition's next record gets.
+    pub fn next_id(&self, partition: u32) -> MessageId {
+        MessageId::new(partition, self.bounds(partition).end)
+    }
+
+    pub fn describe(&self, budget: usize) -> TopicInfo {
+        let partition = |partition| {
+            let Bounds { earliest, end } = self.holdings.bounds(partition);
+            PartitionInfo { partition, earliest, end }
+        };
+        TopicInfo {
+            name: self.name().to_string(),
+            partitions: self.all_partitions().map(partition).collect(),
+            bytes: Some(self.holdings.bytes()),
+            budget: Some(budget),
+            drop_oldest: self.spec.drop_oldest,
+            max_age: self.spec.max_age,
+            is_compacted: Some(self.spec.is_compacted),
+            replication: None,
+            tombstone_time: None,
+            incarnation: self.incarnation,
+        }
+    }
+
+    /// Gives the records their offsets, and has them sent to their partitions.
+    pub fn store(&mut self, records: Chunk, route: Route, reply: Reply<Appended>, now: &Now) {
+        let effect = match route {
+            Route::Whole(partition) => {
+                let part = self.give_offsets(partition, records.into_kept_size(), now);
+                Effect::Append { partition, part, reply }
+            }
+            Route::Split(partitions) => {
+                let place = |(it, chunks)| (it, self.give_offsets(it, chunks, now));
+                let parts = Vec::from_iter(split(&records, &partitions).map(place));
+                let ids = Appended::of_split(
+                    &partitions,
+                    parts.iter().map(|(it, part)| (*it, part.offset)),
+                );
+                Effect::AppendToEach { parts, ids, reply }
+            }
+        };
+        self.effects.push_back(effect);
+    }
+
+    pub fn give_offsets(&mut self, partition: u32, chunks: Chunks, now: &Now) -> AppendPart {
+        self.has_appended = true;
+        let part = AppendPart { offset: self.holdings.bounds(partition).end, chunks };
+        if let Some(expiry) = &mut self.expiry
+            && expiry.note_append(partition, part.offset + part.len() as u64, now.get())
+        {
+            self.holdings.end_span(partition);
+        }
+        part.chunks.iter().for_each(|chunk| self.holdings.append(partition, chunk));
+        if let Some(compaction) = &mut self.compaction {
+            compaction.note_append(partition, part.chunks.iter().map(Chunk::stored_size).sum());
+        }
+        part
+    }
+
+    /// Whether any record has been given an offset since the last call.
+    pub fn take_has_appended(&mut self) -> bool {
+        std::mem::take(&mut self.has_appended)
+    }
+
+    /// Tells the partition where it ends, in case its last offsets have no records.
+    pub fn announce_end(&mut self, partition: u32) {
+        self.push_effect(Effect::Reached { partition, end: self.bounds(partition).end });
+    }
+
+    /// A compacted topic's oldest records may be live, whoever has committed them.
+    pub fn evicts_for_room(&self) -> bool {
+        self.spec.drop_oldest || !(self.spec.is_compacted || self.spec.keeps_forever)
+    }
+
+    pub fn evict(&mut self, wait_for: WaitFor, bytes: usize) {
+        let wanted = bytes.max(self.holdings.bytes() / EVICTION_DIVISOR);
+        for partition in self.holdings.evict(wait_for, wanted) {
+            self.push_eviction(partition);
+        }
+    }
+
+    pub fn expire(&mut self, now: &Now) {
+        while let Some((partition, below)) =
+            self.expiry.as_mut().and_then(|it| it.expire_next(now.get()))
+        {
+            self.holdings.evict_from(partition, below, usize::MAX);
+            self.push_eviction(partition);
+        }
+    }
+
+    pub fn next_expiry(&self) -> Option<Instant> {
+        self.expiry.as_ref()?.next_due()
+    }
+
+    pub fn stop_expiry(&mut self) {
+        self.expiry = None;
+    }
+
+    /// Returns the partition's new earliest offset.
+    pub fn delete_records(&mut self, partition: u32, below: Option<u64>) -> Result<u64, Error> {
+        let bounds = self.holdings.bounds(partition);
+        let below = below.unwrap_or(bounds.end);
+        if below > bounds.end {
+            return Err(Error::out_of_range(self.name(), partition, below, bounds));
+        }
+        self.holdings.evict_exactly(partition, below);
+        self.push_eviction(partition);
+        Ok(below.max(bounds.earliest))
+    }
+
+    /// A topic that held its records back for its groups goes on doing so.
+    pub fn set_cleanup(&mut self, policy: CleanupPolicy, capacity: usize) {
+        let CleanupPolicy { compacts, deletes } = policy;
+        let was_only_compacted =
+            self.spec.is_compacted && self.spec.max_age.is_none() && !self.spec.keeps_forever;
+        if !deletes {
+            self.spec.drop_oldest = false;
+            self.spec.max_age = None;
+            self.stop_expiry();
+        } else if was_only_compacted {
+            self.spec.drop_oldest = true;
+        }
+        self.spec.is_compacted = compacts;
+        if compacts && self.compaction.is_none() {
+            self.start_compaction_anew(capacity);
+        }
+        tracing::info!(topic = self.name().as_str(), compacts, deletes, "cleanup policy changed");
+    }
+
+    /// Its compaction, while that is turned on.
+    pub fn compaction(&self) -> Option<&Compaction> {
+        self.compaction.as_ref().filter(|_| self.spec.is_compacted)
+    }
+
+    pub fn was_ever_compacted(&self) -> bool {
+        self.compaction.is_some()
+    }
+
+    pub fn is_compacting(&self) -> bool {
+        self.compaction.as_ref().is_some_and(Compaction::is_running)
+    }
+
+    /// Whether `effort` would have found work at the last call of [`Self::compact`].
+    pub fn can_compact(&self, effort: Effort) -> bool {
+        self.compaction().is_some_and(|compaction| compaction.has_work(effort))
+    }
+
+    /// Begins on a partition, if none is under way and `effort` finds work. Returns whether one is
+    /// under way now.
+    pub fn compact(&mut self, effort: Effort) -> bool {
+        let Some(compaction) = &mut self.compaction else { return false };
+        self.effects.extend(compaction.begin(effort, &mut self.holdings, &self.spec));
+        compaction.is_running()
+    }
+
+    pub fn on_compaction_step(&mut self, partition: u32, step: CompactionStep) {
+        self.holdings.remove(partition, &step.removed);
+        if let Some(compaction) = &mut self.compaction {
+            self.effects.extend(compaction.go_on(partition, &step, &self.holdings, &self.spec));
+        }
+    }
+
+    /// After a panic, derives anew what is derived, and tells each partition its bounds again.
+    pub fn recover(&mut self, capacity: usize) {
+        self.holdings.rebuild_index();
+        for partition in self.all_partitions() {
+            self.push_eviction(partition);
+            self.announce_end(partition);
+        }
+        // The step in hand may never be answered.
+        if self.compaction.is_some() {
+            self.start_compaction_anew(capacity);
+        }
+    }
+
+    fn start_compaction_anew(&mut self, capacity: usize) {
+        self.compaction = Some(Compaction::new(self.spec.partitions, capacity, &mut self.holdings));
+    }
+
+    fn push_eviction(&mut self, partition: u32) {
+        self.push_effect(Effect::Evict { partition, below: self.bounds(partition).earliest });
+    }
+}
