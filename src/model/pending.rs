@@ -19,6 +19,9 @@ use super::position::MessageId;
 use super::time::{Millis, to_millis};
 use super::trace::{STATE_HEADER, TRACE_HEADER, Trace};
 
+/// How the names of the headers for an idempotency key and for its time begin.
+const IDEMPOTENCY_PREFIX: &str = "partix.idempotency-";
+
 /// All that a publisher can say about a record besides its value.
 #[derive(Clone, Default)]
 pub(crate) struct RecordOptions {
@@ -34,6 +37,8 @@ struct RareOptions {
     timestamp: Option<Millis>,
     is_trace_inherited: bool,
     is_state_inherited: bool,
+    /// Whether the first idempotency key among the headers was set as one.
+    has_own_idempotency_key: bool,
 }
 
 impl RareOptions {
@@ -81,6 +86,25 @@ impl RecordOptions {
         let rare = self.rare.get_or_insert_default();
         rare.make_way_for(KEY_HEADER, key);
         headers::push_marked(&mut rare.headers, KEY_HEADER, Some(key));
+        rare.has_own_idempotency_key = true;
+    }
+
+    /// Takes out the idempotency headers that came as plain headers. A key that was set as one stays.
+    pub fn drop_copied_idempotency_headers(&mut self) {
+        let Some(rare) = &mut self.rare else { return };
+        let names = headers::raw(&rare.headers).map(|(name, _)| name);
+        let count = names.filter(|name| name.starts_with(IDEMPOTENCY_PREFIX.as_bytes())).count();
+        if count == usize::from(rare.has_own_idempotency_key) {
+            return;
+        }
+        let mut is_own_key_next = rare.has_own_idempotency_key;
+        for (name, value) in headers::iter(&std::mem::take(&mut rare.headers)) {
+            if name == KEY_HEADER && std::mem::take(&mut is_own_key_next) {
+                headers::push_marked(&mut rare.headers, name, value);
+            } else if !name.starts_with(IDEMPOTENCY_PREFIX) {
+                headers::push(&mut rare.headers, name, value);
+            }
+        }
     }
 
     /// Joins the trace of the running code, unless it has or gets a `traceparent` of its own.

@@ -58,6 +58,8 @@ impl WorkerShared {
             let record = record.as_mut().map_err(|error| staging::unstorable(error))?;
             // It may have been made on another task or thread.
             record.options.inherit_trace();
+            // Outputs are stored once anyway, and under their input's key all but one would be refused.
+            record.options.drop_copied_idempotency_headers();
             stage(record).map_err(|error| staging::unstorable(&error))?;
         }
         std::mem::forget(unfinished);

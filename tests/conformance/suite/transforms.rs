@@ -197,3 +197,40 @@ async fn the_broker_catches_up_through_a_chain_and_a_caller_can_wait_for_one_rec
     assert_eq!(it.values_in(&middle).await?, numbered(0..4));
     Ok(())
 }
+
+#[actix::test]
+async fn outputs_that_copy_their_inputs_idempotency_key_are_all_stored_and_an_own_key_counts()
+-> Result<(), Error> {
+    const KEY: &str = "partix.idempotency-key";
+    let it = Fixture::new(1).await?;
+    let target = it.target().await?;
+    let transfer = Publish::new(&it.topic, "ada pays bo").header("tenant", "acme");
+    let transfer = transfer.timestamp(std::time::SystemTime::now()).idempotency_key("req-7");
+    ask(&it.broker, transfer).await?;
+    let name = target.clone();
+    let book = move |input: Delivery| {
+        let with_headers = |output: Publish| {
+            input.headers().fold(output, |it, (name, value)| it.header(name, value))
+        };
+        let entry = |value| Publish::new(&name, value);
+        ready(Ok([
+            with_headers(entry("debit")),
+            with_headers(entry("credit")),
+            with_headers(entry("fee").idempotency_key("fee-7")),
+            with_headers(entry("fee")).idempotency_key("fee-7"),
+        ]))
+    };
+    let consumer = it.consumer().start_transform(book).await?;
+    ask(&consumer, CaughtUp).await?;
+
+    // Kafka stores a repeat, and a group is not shown it.
+    let shown = ask(&it.broker, partix::Poll::new(&target, unique("group"), 0, 10)).await?;
+    assert_eq!(crate::common::values(&shown), ["debit", "credit", "fee"]);
+    let keys = Vec::from_iter(shown.iter().map(|output| output.header(KEY).map(text)));
+    assert_eq!(keys, [None, None, Some("fee-7".into())]);
+    for output in shown.iter() {
+        assert_eq!(output.header("tenant"), Some(&b"acme"[..]));
+        assert_eq!(output.header("partix.idempotency-time"), None);
+    }
+    stop(&consumer).await
+}
