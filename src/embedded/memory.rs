@@ -14,13 +14,31 @@ use crate::model::error::FullOf;
 use crate::model::idempotency::KeyLedger;
 use crate::model::limits::Limits;
 
-/// How much of the total a topic that holds `held` bytes must leave free.
+/// What a write asks of the total.
 ///
-/// A handler that publishes or stores a dead letter needs room before it can commit. So a sixteenth
-/// of the total is kept for topics that are nearly empty, and each may take only a ninth of the rest
-/// of that.
+/// A handler that publishes or stores a dead letter needs room before it can commit. So a write must
+/// leave some headroom: a sixteenth of the total, unless its topic is nearly empty. Each such topic
+/// may take only a ninth of what is left of that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Need {
+    pub bytes: usize,
+    /// The headroom that is enough once no committed record is left to evict.
+    pub last_headroom: usize,
+}
+
+/// A topic leaves this many times as much free as it has taken of the headroom.
+pub(super) const HEADROOM_FACTOR: usize = 8;
+
+impl Need {
+    /// For a write that always leaves the whole headroom.
+    pub fn of(bytes: usize) -> Self {
+        Self { bytes, last_headroom: usize::MAX }
+    }
+}
+
+/// How much of the total a topic that holds `held` bytes leaves free.
 fn headroom(total: usize, held: usize) -> usize {
-    (total / 16).min(held.saturating_mul(8))
+    (total / 16).min(held.saturating_mul(HEADROOM_FACTOR))
 }
 
 /// A partition takes about 2 KiB that no total counts, so there may be one for this much of the
@@ -53,8 +71,8 @@ pub(super) struct Usage {
     pub keeps: FullOf,
     /// The memory of its publishes that wait for room.
     pub waiting_bytes: usize,
-    /// The size of the first of them, if only the total is in its way.
-    pub blocked_bytes: Option<usize>,
+    /// What the first of them needs, if only the total is in its way.
+    pub blocked: Option<Need>,
     /// Whether that one is about to be refused.
     pub is_late: bool,
 }
@@ -74,7 +92,8 @@ impl Usage {
 
     /// How much of the total must be free for its blocked publish, once it has evicted all it can.
     fn least_need(&self, total: usize) -> Option<usize> {
-        Some(self.blocked_bytes?.saturating_add(headroom(total, self.pinned())))
+        let Need { bytes, last_headroom } = self.blocked?;
+        Some(bytes.saturating_add(headroom(total, self.pinned()).min(last_headroom)))
     }
 }
 
@@ -181,16 +200,21 @@ impl MemoryPool {
         self.explanation = Some((id, obstacle));
     }
 
-    /// Whether a topic that now holds `held` bytes may take `more`.
-    pub fn has_room(&self, id: TopicId, held: usize, more: usize) -> bool {
-        self.shortfall(id, held, more) == 0
+    /// Whether there is room for a write to a topic that now holds `held` bytes.
+    pub fn has_room(&self, id: TopicId, held: usize, need: Need) -> bool {
+        self.shortfall(id, held, need) == 0
     }
 
     /// How far the total is from having that room.
-    pub fn shortfall(&self, id: TopicId, held: usize, more: usize) -> usize {
+    pub fn shortfall(&self, id: TopicId, held: usize, need: Need) -> usize {
         let others = self.used - self.topics.get(&id).map_or(0, |(_, usage)| usage.bytes);
-        let wanted = (others + held + headroom(self.total, held)).saturating_add(more);
-        wanted.saturating_sub(self.total)
+        (others + held).saturating_add(self.with_headroom(held, need)).saturating_sub(self.total)
+    }
+
+    fn with_headroom(&self, held: usize, need: Need) -> usize {
+        let whole = headroom(self.total, held);
+        let is_cut = need.last_headroom < whole && self.largest_of(Spare::Committed).is_none();
+        need.bytes.saturating_add(if is_cut { need.last_headroom } else { whole })
     }
 
     pub fn add_topic(&mut self, name: Name) -> TopicId {
@@ -224,7 +248,7 @@ impl MemoryPool {
             self.by_need.remove(&(need, id));
         }
         self.by_need.extend(new.least_need(self.total).map(|need| (need, id)));
-        let is_newly_blocked = old.blocked_bytes.is_none() && new.blocked_bytes.is_some();
+        let is_newly_blocked = old.blocked.is_none() && new.blocked.is_some();
         self.wants_explanation |= is_newly_blocked || (new.is_late && !old.is_late);
         self.revise_default_total(is_newly_blocked);
     }
@@ -264,7 +288,7 @@ impl MemoryPool {
             .first()
             .filter(|(least, _)| least.saturating_add(self.pinned) <= self.total);
         let usage = blocked.and_then(|(_, id)| self.topics.get(id)).map(|(_, usage)| usage);
-        let need = usage.and_then(|it| Some(it.blocked_bytes? + headroom(self.total, it.bytes)));
+        let need = usage.and_then(|it| Some(self.with_headroom(it.bytes, it.blocked?)));
         let wanted = self.used.saturating_add(need.unwrap_or(0));
         if wanted <= self.total {
             return Some((blocked?.1, MemoryRequest::Retry));
@@ -323,7 +347,7 @@ mod tests {
     }
 
     fn blocked(bytes: usize) -> Usage {
-        Usage { blocked_bytes: Some(bytes), waiting_bytes: bytes, ..Usage::default() }
+        Usage { blocked: Some(Need::of(bytes)), waiting_bytes: bytes, ..Usage::default() }
     }
 
     #[test]
@@ -365,7 +389,10 @@ mod tests {
         pool.report(feed, Usage { bytes: 850, ..Usage::default() });
         pool.request_done(feed);
         assert_eq!(pool.next_request(), Some((publisher, Retry)));
-        assert!(pool.has_room(publisher, 0, 150) && !pool.has_room(publisher, 0, 151));
+        assert!(
+            pool.has_room(publisher, 0, Need::of(150))
+                && !pool.has_room(publisher, 0, Need::of(151))
+        );
     }
 
     #[test]
@@ -381,8 +408,8 @@ mod tests {
     #[test]
     fn a_large_topic_leaves_room_that_a_small_one_may_take() {
         let (mut pool, [large, small]) = pool([(940, Spare::Nothing), (0, Spare::Nothing)]);
-        assert!(!pool.has_room(large, 940, 10) && pool.has_room(small, 0, 60));
-        assert!(pool.has_room(small, 6, 6) && !pool.has_room(small, 7, 1));
+        assert!(!pool.has_room(large, 940, Need::of(10)) && pool.has_room(small, 0, Need::of(60)));
+        assert!(pool.has_room(small, 6, Need::of(6)) && !pool.has_room(small, 7, Need::of(1)));
         pool.report(small, blocked(61));
         assert_eq!(next_action(&mut pool), None, "unread records are never asked for");
         assert_eq!((pool.largest_kept().unwrap().0.as_str(), pool.waiting_bytes()), ("940", 61));

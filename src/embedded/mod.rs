@@ -165,7 +165,8 @@ impl Backend for Embedded {
                 reply.send(Ok(self.topics.keys().map(Name::to_string).collect()));
             }
             Request::CommitWithOutputs(request, reply) => {
-                atomic::commit(*request, &self.topics, &self.limits, self.counters.clone(), reply)
+                let total = self.memory.pool.borrow().largest_total();
+                atomic::commit(*request, &self.topics, &self.limits, total, &self.counters, reply);
             }
             Request::Survey(reply) => {
                 reply.when(survey(self.topics.values().cloned().collect()).map(Ok))

@@ -117,7 +117,7 @@ async fn a_request_that_waited_for_room_is_refused_if_its_key_was_taken_meanwhil
 }
 
 #[actix::test]
-async fn an_output_whose_key_is_taken_while_its_room_is_reserved_is_still_stored()
+async fn an_output_whose_key_is_taken_while_it_waits_for_another_target_makes_a_dead_letter()
 -> Result<(), Error> {
     let broker = start(Limits::default(), 1 << 20).await?;
     for topic in ["in", "full"] {
@@ -131,6 +131,7 @@ async fn an_output_whose_key_is_taken_while_its_room_is_reserved_is_still_stored
     broker.send(Commit::new("full", "reader", 0, 1)).await??;
     transform.send(CaughtUp).await??;
     let stored = broker.send(Fetch::new("t", 0, 0, 10)).await??;
-    assert_eq!(Vec::from_iter(stored.iter().map(|it| it.value()[0])), [1, 0]);
+    assert_eq!(Vec::from_iter(stored.iter().map(|it| it.value()[0])), [1]);
+    assert_eq!(transform.send(partix::DescribeConsumer).await??.dead_letters, 1);
     Ok(())
 }

@@ -22,5 +22,6 @@ mod searching;
 mod shutdown;
 mod tables;
 mod threads;
+mod transform_room;
 mod transforms;
 mod unawaited;

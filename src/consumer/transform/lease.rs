@@ -45,6 +45,7 @@ pub(in crate::consumer) struct TransformLease<'a> {
 struct Sending {
     slice: Slice,
     is_alone: bool,
+    output_bytes: usize,
     result: LocalBoxFuture<'static, Result<bool, Error>>,
 }
 
@@ -87,6 +88,7 @@ impl<'a> TransformLease<'a> {
         let (outputs, is_alone) = (std::mem::take(&mut slice.outputs), self.is_suspect);
         let topics: Arc<[_]> = Arc::from_iter(outputs.iter().map(|(topic, _)| topic.clone()));
         self.broker.watchers.do_send(OutputsUnderWay(Arc::downgrade(&topics)));
+        let output_bytes = outputs.iter().map(|(_, batch)| batch.chunk.stored_size()).sum();
         let commit = AtomicCommit {
             place: self.worker.gaps.borrow().place_at(slice.offset),
             outputs,
@@ -114,7 +116,7 @@ impl<'a> TransformLease<'a> {
             };
             fault.map_or(Ok(()), |(fault, topic)| fault.after(topic)).map(|()| is_saved)
         };
-        Sending { slice, is_alone, result: result.boxed_local() }
+        Sending { slice, is_alone, output_bytes, result: result.boxed_local() }
     }
 
     /// Records are counted only now, since those beyond a refusal are done again.
@@ -130,8 +132,23 @@ impl<'a> TransformLease<'a> {
         self.worker.consumer.count(more, &mut self.finished);
     }
 
+    /// An input stays in memory until its outputs are stored. So if the total cannot hold both, the
+    /// outputs would wait for ever, and this is the error to go by.
+    fn never_fits(&self, sent: &Sending, error: &Error) -> Option<Error> {
+        let Error::Full { topic, largest_topic: Some(_), .. } = error else { return None };
+        let (job, _) = sent.slice.only_job?;
+        let Fetched::Records { runs, .. } = self.replay(job.offset, ReadSize::records(job.records))
+        else {
+            return None;
+        };
+        let bytes = sent.output_bytes + runs.iter().map(Run::stored_size).sum::<usize>();
+        let total = self.broker.limits.memory?;
+        (bytes > total).then(|| Error::beyond_total(topic, bytes, total))
+    }
+
     /// `Ok` if the commit is to be tried again.
     fn on_failure(&mut self, sent: &Sending, error: Error) -> Result<(), LeaseError> {
+        let error = self.never_fits(sent, &error).unwrap_or(error);
         let is_final = !error.is_transient();
         self.is_suspect = is_final;
         match (&error, sent.slice.only_job) {

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use super::clients::ClientPublish;
 use super::compaction::Effort;
+use super::demand::Demand;
 use super::gathered::{are_plain, by_partition};
-use super::room::needed_for;
 use super::waiting::Offer;
-use super::{Effect, Reserved, TopicState};
+use super::{Claim, Effect, Reserved, TopicState, Turn};
 use crate::actor::Reply;
 use crate::backend::SinglePublish;
-use crate::embedded::memory::{MemoryPool, Usage};
+use crate::embedded::memory::{MemoryPool, Need, Usage};
 use crate::model::error::Error;
 use crate::model::pending::{Appended, PendingBatch, Route};
 use crate::model::time::Now;
@@ -57,7 +57,7 @@ impl TopicState {
         if needs_no_room {
             return self.admit(offer, route, 0, now, memory);
         }
-        match self.find_room(&offer, &route, now, memory) {
+        match self.find_room(&offer, &route, self.waiting.is_empty(), now, memory) {
             Some(bytes) => self.admit(offer, route, bytes, now, memory),
             None => self.wait_for_room(offer, route, now, memory),
         }
@@ -65,26 +65,29 @@ impl TopicState {
 
     pub(super) fn reserve(
         &mut self,
-        batch: PendingBatch,
-        may_wait: bool,
+        claim: Claim,
         reply: Reply<Reserved>,
         now: &Now,
         memory: &mut MemoryPool,
     ) {
-        let route = batch.route(self.log.name(), &mut self.partitioner);
-        let route = match route.and_then(|it| self.check_storable(&batch, memory).map(|()| it)) {
-            Ok(route) => route,
-            Err(error) => return reply.fail(error),
-        };
-        let offer = Offer::Reserve { records: batch.chunk, reply };
-        match self.find_room(&offer, &route, now, memory) {
-            Some(bytes) => self.admit(offer, route, bytes, now, memory),
-            None if may_wait => self.wait_for_room(offer, route, now, memory),
-            None => {
-                let bytes = self.keys.new_bytes(&self.log, offer.records(), &route, now);
-                let own = needed_for(&self.log, offer.records(), bytes);
-                offer.fail(self.full(self.first_need().unwrap_or(own), memory));
-            }
+        let route = claim.batch.route(self.log.name(), &mut self.partitioner);
+        let route =
+            match route.and_then(|it| self.check_storable(&claim.batch, memory).map(|()| it)) {
+                Ok(route) => route,
+                Err(error) => return reply.fail(error),
+            };
+        let turn = claim.turn;
+        let is_next = self.waiting.is_empty() || matches!(turn, Turn::First);
+        let offer = Offer::Reserve { claim, reply };
+        if let Some(bytes) = self.find_room(&offer, &route, is_next, now, memory) {
+            self.admit(offer, route, bytes, now, memory);
+        } else if let Turn::InLine { until, .. } = turn {
+            // A lease has one claim at a time, which is what limits these.
+            self.waiting.push_until(offer, route, until);
+        } else {
+            let in_the_way = self.first_demand().filter(|_| !is_next);
+            let demand = in_the_way.unwrap_or_else(|| offer.whole_demand(&self.log));
+            offer.fail(self.room.full(&mut self.log, &self.groups, demand, memory));
         }
     }
 
@@ -124,7 +127,7 @@ impl TopicState {
             self.admit_waiting(now, memory);
             let is_late = self.waiting.first().is_some_and(|it| it.is_late_by(Duration::ZERO, now));
             self.log.compact(self.effort(is_late));
-            memory.report(self.id, self.usage(is_late));
+            memory.report(self.id, self.usage(is_late, memory));
             match memory.next_request() {
                 Some((topic, request)) if topic == self.id => {
                     self.room.on_pool_request(&mut self.log, &self.groups, request, memory);
@@ -145,23 +148,22 @@ impl TopicState {
         self.room.check_size(&self.log, batch.chunk.stored_size(), memory)
     }
 
-    /// The bytes that the offer takes, if it can go in now.
+    /// The bytes that the offer takes, if it can go in now. Only repeats can, unless it `is_next`.
     fn find_room(
         &mut self,
         offer: &Offer,
         route: &Route,
+        is_next: bool,
         now: &Now,
         memory: &MemoryPool,
     ) -> Option<usize> {
-        let (records, is_next) = (offer.records(), self.waiting.is_empty());
-        let whole = records.stored_size();
-        if is_next && self.room.fits(&self.log, needed_for(&self.log, records, whole), memory) {
-            return Some(whole);
+        let Self { log, room, keys, .. } = self;
+        if is_next && room.fits_easily(log, offer.whole_demand(log), memory) {
+            return Some(offer.records().stored_size());
         }
-        let bytes = self.keys.new_bytes(&self.log, records, route, now);
-        let need = needed_for(&self.log, records, bytes);
-        (bytes == 0 || (is_next && self.room.make(&mut self.log, need, false, memory)))
-            .then_some(bytes)
+        let bytes = keys.new_bytes(log, offer.records(), route, now);
+        let demand = offer.demand(log, bytes);
+        (bytes == 0 || (is_next && room.make(log, demand, false, memory))).then_some(bytes)
     }
 
     fn wait_for_room(&mut self, offer: Offer, route: Route, now: &Now, memory: &mut MemoryPool) {
@@ -177,11 +179,10 @@ impl TopicState {
         if self.waiting.holds_newest()
             && (is_over_own || is_over_sum)
             && !self.is_room_coming(memory)
+            && let Some(error) = self.why_first_waits(memory)
+            && let Some(newest) = self.waiting.pop_newest()
         {
-            let error = self.full(self.first_need().unwrap_or_default(), memory);
-            if let Some(newest) = self.waiting.pop_newest() {
-                newest.offer.fail(error);
-            }
+            newest.offer.fail(error);
         }
     }
 
@@ -189,9 +190,9 @@ impl TopicState {
         while let Some(first) = self.waiting.first() {
             let records = first.offer.records();
             let bytes = self.keys.new_bytes(&self.log, records, &first.route, now);
-            let need = needed_for(&self.log, records, bytes);
+            let demand = first.offer.demand(&self.log, bytes);
             let is_overdue = first.is_late_by(LONGEST_EVICTION, now);
-            if bytes > 0 && !self.room.make(&mut self.log, need, is_overdue, memory) {
+            if bytes > 0 && !self.room.make(&mut self.log, demand, is_overdue, memory) {
                 return;
             }
             if let Some(first) = self.waiting.pop_first() {
@@ -220,11 +221,11 @@ impl TopicState {
             Offer::StoreForClient(publish) => {
                 self.client_batches.store(log, keys, &mut memory.sequences, publish, now);
             }
-            Offer::Reserve { records, reply } => {
-                if let Err(error) = keys.judge_as_one(log, &records, &route, now) {
+            Offer::Reserve { claim, reply } => {
+                if let Err(error) = keys.judge_as_one(log, &claim.batch.chunk, &route, now) {
                     return reply.fail(error);
                 }
-                if reply.deliver(Ok(Reserved { records, route, bytes })) {
+                if reply.deliver(Ok(Reserved { route, bytes })) {
                     self.room.reserve(bytes);
                 }
             }
@@ -241,28 +242,26 @@ impl TopicState {
         }
     }
 
-    fn usage(&self, is_late: bool) -> Usage {
+    fn usage(&self, is_late: bool, memory: &MemoryPool) -> Usage {
         Usage {
             waiting_bytes: self.waiting.bytes(),
-            blocked_bytes: self.blocked_by_total(),
+            blocked: self.blocked_by_total(memory),
             is_late,
             ..self.room.usage(&self.log)
         }
     }
 
-    /// The room that the first waiting publish needs.
-    fn first_need(&self) -> Option<usize> {
-        let records = self.waiting.first()?.offer.records();
-        Some(needed_for(&self.log, records, records.stored_size()))
+    fn first_demand(&self) -> Option<Demand> {
+        Some(self.waiting.first()?.offer.whole_demand(&self.log))
     }
 
-    /// That room, if only the broker's total is in its way.
-    fn blocked_by_total(&self) -> Option<usize> {
-        self.first_need().filter(|&need| self.room.fits_budget(&self.log, need))
+    /// What the first waiting publish needs, if only the broker's total is in its way.
+    fn blocked_by_total(&self, memory: &MemoryPool) -> Option<Need> {
+        self.room.need(&self.log, self.first_demand()?, memory)
     }
 
     fn is_room_coming(&self, memory: &MemoryPool) -> bool {
-        (self.blocked_by_total().is_some() && memory.is_making_room())
+        (memory.is_making_room() && self.blocked_by_total(memory).is_some())
             || (self.log.spec().drop_oldest && self.log.is_compacting())
     }
 
@@ -273,7 +272,7 @@ impl TopicState {
     }
 
     fn refuse_first(&mut self, memory: &MemoryPool) {
-        let error = self.full(self.first_need().unwrap_or_default(), memory);
+        let Some(error) = self.why_first_waits(memory) else { return };
         if let Some(first) = self.waiting.pop_first() {
             first.offer.fail(error.clone());
         }
@@ -282,7 +281,8 @@ impl TopicState {
         }
     }
 
-    fn full(&mut self, need: usize, memory: &MemoryPool) -> Error {
-        self.room.full(&mut self.log, &self.groups, need, memory)
+    fn why_first_waits(&mut self, memory: &MemoryPool) -> Option<Error> {
+        let demand = self.first_demand()?;
+        Some(self.room.full(&mut self.log, &self.groups, demand, memory))
     }
 }

@@ -55,12 +55,8 @@ pub(in crate::embedded) enum TopicCommand {
         reply: Reply<bool>,
     },
     /// Admits the batch as a publish, but only keeps its room, until one of the next two.
-    Reserve {
-        batch: PendingBatch,
-        may_wait: bool,
-        reply: Reply<Reserved>,
-    },
-    StoreReserved(Reserved, Reply<Appended>),
+    Reserve(Claim, Reply<Reserved>),
+    StoreReserved(Reserved, Chunk, Reply<Appended>),
     Unreserve(usize),
     /// Waits until the group has committed each partition up to the offset beside it.
     AwaitCommits {
@@ -173,9 +169,30 @@ pub(in crate::embedded) enum Effect {
     AskTopic(TopicId, MemoryRequest),
 }
 
-/// Records that a topic has made room for.
+/// A transform's request for room in one of its commit's targets.
+pub(in crate::embedded) struct Claim {
+    /// The transform keeps them, since it may have to give the room back and ask again.
+    pub batch: Arc<PendingBatch>,
+    pub turn: Turn,
+    /// Whether the commit is of several calls, and so could be made in parts.
+    pub can_split: bool,
+    /// Whether the transform also reads this topic.
+    pub is_reader: bool,
+}
+
+/// Where a claim stands among the publishes that wait.
+#[derive(Clone, Copy)]
+pub(in crate::embedded) enum Turn {
+    /// It gets room at once, and only if nobody waits.
+    Last,
+    /// It waits in line, until the total also has room for the bytes that go `elsewhere`.
+    InLine { until: Instant, elsewhere: usize },
+    /// It gets room at once or not at all, and has waited its turn in another topic.
+    First,
+}
+
+/// The room that a topic keeps for a claim.
 pub(in crate::embedded) struct Reserved {
-    pub(super) records: Chunk,
     pub(super) route: Route,
     pub bytes: usize,
 }

@@ -93,6 +93,23 @@ impl Holdings {
         self.cursors.get(group, partition)
     }
 
+    /// About how many bytes some group or table has yet to pass. It stops counting at `enough`.
+    pub fn backlog_bytes(&self, enough: usize) -> usize {
+        let mut backlog = 0;
+        for &(_, partition) in &self.by_rule {
+            let slowest = self.cursors.slowest(partition, WaitFor::AllGroups);
+            let offset =
+                slowest.map_or(u64::MAX, |(offset, _)| offset).min(self.pins.floor(partition));
+            for bytes in self.sizes[partition as usize].spans_from(offset) {
+                backlog += bytes;
+                if backlog >= enough {
+                    return enough;
+                }
+            }
+        }
+        backlog
+    }
+
     pub fn can_evict(&self, wait_for: WaitFor) -> bool {
         self.by_rule.first().is_some_and(|&(rule, _)| rule <= Rule { is_pinned: false, wait_for })
     }

@@ -13,6 +13,7 @@ mod clients;
 mod command;
 mod compaction;
 mod cursors;
+mod demand;
 mod expiry;
 mod gathered;
 mod group_requests;
@@ -37,8 +38,8 @@ use tokio::time::Instant;
 use self::client_groups::ClientGroup;
 use self::clients::{ClientBatches, ClientFetches};
 pub(super) use self::command::{
-    AppendPart, CountedMember, Effect, Read, ReadResult, ReadWait, Reserved, TimeSearch,
-    TopicCommand,
+    AppendPart, Claim, CountedMember, Effect, Read, ReadResult, ReadWait, Reserved, TimeSearch,
+    TopicCommand, Turn,
 };
 pub(super) use self::cursors::GroupId;
 use self::group_requests::NamedGroup;
@@ -161,10 +162,8 @@ impl TopicState {
                 }
                 reply.send(Ok(id.is_some()));
             }
-            TopicCommand::Reserve { batch, may_wait, reply } => {
-                self.reserve(batch, may_wait, reply, now, memory);
-            }
-            TopicCommand::StoreReserved(Reserved { records, route, bytes }, reply) => {
+            TopicCommand::Reserve(claim, reply) => self.reserve(claim, reply, now, memory),
+            TopicCommand::StoreReserved(Reserved { route, bytes }, records, reply) => {
                 room.unreserve(bytes);
                 self.keys.store_outputs(log, records, route, reply, now);
             }

@@ -2,11 +2,11 @@
 
 use super::compaction::Effort;
 use super::cursors::WaitFor;
+use super::demand::Demand;
 use super::groups::Groups;
 use super::refusal::{keeps, obstacle};
 use super::topic_log::TopicLog;
-use crate::embedded::memory::{MemoryPool, MemoryRequest, Spare, TopicId, Usage};
-use crate::model::chunk::Chunk;
+use crate::embedded::memory::{MemoryPool, MemoryRequest, Need, Spare, TopicId, Usage};
 use crate::model::error::Error;
 
 pub(super) struct Room {
@@ -16,12 +16,6 @@ pub(super) struct Room {
     reserved: usize,
     /// Whether the pool waits for a compaction that it has asked for.
     is_compacting_for_pool: bool,
-}
-
-/// The room that a publish needs: its `bytes`, and what compaction keeps free beside `records`.
-pub(super) fn needed_for(log: &TopicLog, records: &Chunk, bytes: usize) -> usize {
-    let held = log.holdings().bytes();
-    bytes + log.compaction().map_or(0, |it| it.room_kept(records, held, log.spec()))
 }
 
 impl Room {
@@ -61,29 +55,37 @@ impl Room {
         Err(Error::TooLarge { topic: log.name().to_string(), bytes, budget, is_memory_total })
     }
 
-    pub fn fits_budget(&self, log: &TopicLog, bytes: usize) -> bool {
-        self.shortfall(log, bytes) == 0
+    /// Whether it fits with nothing evicted, and leaves the whole headroom.
+    pub fn fits_easily(&self, log: &TopicLog, demand: Demand, memory: &MemoryPool) -> bool {
+        let held = self.used(log) + demand.counted_ahead();
+        self.fits_budget(log, demand.of_budget())
+            && memory.has_room(self.topic, held, demand.of_total())
     }
 
-    pub fn fits(&self, log: &TopicLog, bytes: usize, memory: &MemoryPool) -> bool {
-        self.fits_budget(log, bytes) && memory.has_room(self.topic, self.used(log), bytes)
+    /// What it needs of the broker's total. `None` if the topic's own budget is in its way.
+    pub fn need(&self, log: &TopicLog, demand: Demand, memory: &MemoryPool) -> Option<Need> {
+        let total = memory.usage().total;
+        self.fits_budget(log, demand.of_budget())
+            .then(|| demand.least_of_total(log, self.reserved, total))
     }
 
     /// Whether they fit however they are split into appends. What a topic must leave free of the
     /// total grows with each.
     pub fn fits_in_parts(&self, log: &TopicLog, bytes: usize, memory: &MemoryPool) -> bool {
-        self.fits_budget(log, bytes) && memory.has_room(self.topic, self.used(log) + bytes, 0)
+        self.fits_budget(log, bytes)
+            && memory.has_room(self.topic, self.used(log) + bytes, Need::of(0))
     }
 
-    /// Evicts what the topic's own budget calls for, and says whether `bytes` now fit that and the
-    /// broker's total. Even a topic that drops its oldest gives up committed records first.
+    /// Evicts what the topic's own budget calls for, and says whether `demand` now fits that and
+    /// the broker's total. Even a topic that drops its oldest gives up committed records first.
     pub fn make(
         &self,
         log: &mut TopicLog,
-        bytes: usize,
+        demand: Demand,
         is_overdue: bool,
         memory: &MemoryPool,
     ) -> bool {
+        let bytes = demand.of_budget();
         let drops_oldest = log.spec().drop_oldest;
         // Evicting could take live keys, so compaction has its chance first.
         let may_drop = drops_oldest && !self.fits_budget(log, bytes);
@@ -96,7 +98,8 @@ impl Room {
         if !self.fits_budget(log, bytes) && drops_oldest {
             log.evict(WaitFor::Nobody, self.shortfall(log, bytes));
         }
-        self.fits(log, bytes, memory)
+        self.fits_easily(log, demand, memory)
+            || self.total_shortfall(log, demand, memory) == Some(0)
     }
 
     pub fn on_pool_request(
@@ -152,29 +155,26 @@ impl Room {
         Usage { bytes: self.used(log), spare, keeps: keeps(log, self.reserved), ..Usage::default() }
     }
 
-    /// The error for a publish that finds no room for `bytes`.
+    /// The error for a write that finds no room.
     pub fn full(
         &self,
         log: &mut TopicLog,
         groups: &Groups,
-        bytes: usize,
+        demand: Demand,
         memory: &MemoryPool,
     ) -> Error {
         let mut budget = self.budget;
         let mut largest_topic = None;
-        let (of, group) = if self.fits_budget(log, bytes) {
+        let (of, group) = if let Some(shortfall) = self.total_shortfall(log, demand, memory) {
             let other = memory.largest_kept().filter(|(name, _)| *name != log.name());
             budget = memory.usage().total;
             largest_topic = Some(other.as_ref().map_or(log.name(), |(name, _)| name).to_string());
             match other {
                 Some((_, obstacle)) => obstacle,
-                None => {
-                    let shortfall = memory.shortfall(self.topic, self.used(log), bytes);
-                    obstacle(log, groups, self.reserved, WaitFor::AllGroups, shortfall)
-                }
+                None => obstacle(log, groups, self.reserved, WaitFor::AllGroups, shortfall),
             }
         } else {
-            let shortfall = self.shortfall(log, bytes);
+            let shortfall = self.shortfall(log, demand.of_budget());
             obstacle(log, groups, self.reserved, WaitFor::GroupsThatHoldBack, shortfall)
         };
         Error::Full {
@@ -189,6 +189,21 @@ impl Room {
 
     fn used(&self, log: &TopicLog) -> usize {
         log.holdings().bytes() + self.reserved
+    }
+
+    fn fits_budget(&self, log: &TopicLog, bytes: usize) -> bool {
+        self.shortfall(log, bytes) == 0
+    }
+
+    /// How far the total is from having room. `None` if the topic's own budget is in the way.
+    fn total_shortfall(
+        &self,
+        log: &TopicLog,
+        demand: Demand,
+        memory: &MemoryPool,
+    ) -> Option<usize> {
+        let held = self.used(log) + demand.counted_ahead();
+        Some(memory.shortfall(self.topic, held, self.need(log, demand, memory)?))
     }
 
     /// How far the topic's own budget is from having room for `bytes`.

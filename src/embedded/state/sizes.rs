@@ -51,6 +51,11 @@ impl Sizes {
         self.bytes
     }
 
+    /// The sizes of the spans that have records from `offset` on, newest first.
+    pub fn spans_from(&self, offset: u64) -> impl Iterator<Item = usize> {
+        self.spans.iter().rev().take_while(move |span| span.end > offset).map(|span| span.bytes)
+    }
+
     /// The lowest offset that an eviction can reach. `None` if there are no records.
     pub fn first_span_end(&self) -> Option<u64> {
         self.spans.front().map(|first| first.end)

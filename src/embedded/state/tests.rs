@@ -13,7 +13,7 @@ use crate::actor::{Answer, Reply};
 use crate::backend::GroupRequest;
 use crate::message::read::ReadOptions;
 use crate::model::chunk::{Chunk, RecordParts};
-use crate::model::pending::{Appended, PendingBatch};
+use crate::model::pending::{Appended, PendingBatch, PendingRecord};
 use crate::model::position::{Bounds, IfEvicted, Position, SeekTarget};
 
 const PARTITIONS: u32 = 2;
@@ -191,6 +191,28 @@ fn a_closed_topic_refuses_what_waited_and_what_follows_and_gives_its_memory_back
         assert!(matches!(refused.now_or_never(), Some(Err(Error::Closed))));
     }
     assert_eq!((rig.memory.usage().bytes, rig.memory.waiting_bytes()), (0, 0));
+}
+
+#[test]
+fn an_output_whose_key_is_taken_while_its_room_is_reserved_is_still_stored() {
+    let request = |value: &[u8]| {
+        let parts = RecordParts { value: Some(value), ..RecordParts::default() };
+        let mut record = PendingRecord::new(parts, Some(0));
+        record.options.set_idempotency_key(b"req-7");
+        PendingBatch::of_one(record)
+    };
+    let mut rig = Rig::new(usize::MAX, [topic("t", 10)]);
+    let output = request(b"output");
+    let records = output.chunk.clone();
+    let claim =
+        Claim { batch: output.into(), turn: Turn::Last, can_split: false, is_reader: false };
+    let (reply, reserved) = Reply::channel();
+    rig.apply(0, TopicCommand::Reserve(claim, reply));
+    let reserved = reserved.now_or_never().unwrap().unwrap();
+
+    rig.ask(0, |reply| TopicRequest::Append(request(b"another"), reply));
+    rig.apply(0, TopicCommand::StoreReserved(reserved, records, Reply::Unheard(None)));
+    assert_eq!(rig.held(0, 0), 0..2);
 }
 
 #[derive(Debug, Clone)]

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Reserved;
 use super::clients::ClientPublish;
+use super::demand::{Demand, Writer};
 use super::topic_log::TopicLog;
+use super::{Claim, Reserved, Turn};
 use crate::actor::{Reply, SortedWaiters};
 use crate::model::chunk::Chunk;
 use crate::model::error::Error;
@@ -25,15 +26,36 @@ const RECHECK: Duration = Duration::from_millis(1);
 pub(super) enum Offer {
     Store { records: Chunk, on_reuse: OnReuse, reply: Reply<Appended> },
     StoreForClient(ClientPublish),
-    Reserve { records: Chunk, reply: Reply<Reserved> },
+    Reserve { claim: Claim, reply: Reply<Reserved> },
 }
 
 impl Offer {
     pub fn records(&self) -> &Chunk {
         match self {
-            Self::Store { records, .. } | Self::Reserve { records, .. } => records,
+            Self::Store { records, .. } => records,
             Self::StoreForClient(publish) => &publish.records,
+            Self::Reserve { claim, .. } => &claim.batch.chunk,
         }
+    }
+
+    /// The room that it needs to store `bytes` of its records.
+    pub fn demand(&self, log: &TopicLog, bytes: usize) -> Demand {
+        let writer = match self {
+            Self::Store { .. } | Self::StoreForClient(_) => Writer::Publisher,
+            Self::Reserve { claim, .. } => Writer::Transform {
+                elsewhere: match claim.turn {
+                    Turn::InLine { elsewhere, .. } => elsewhere,
+                    Turn::First | Turn::Last => 0,
+                },
+                can_split: claim.can_split,
+                is_reader: claim.is_reader,
+            },
+        };
+        Demand::new(log, self.records(), bytes, writer)
+    }
+
+    pub fn whole_demand(&self, log: &TopicLog) -> Demand {
+        self.demand(log, self.records().stored_size())
     }
 
     pub fn fail(self, error: Error) {
@@ -45,7 +67,11 @@ impl Offer {
     }
 
     fn waiting_bytes(&self) -> usize {
-        self.records().stored_size() + WAITING_OVERHEAD
+        match self {
+            // Its transform holds the records whether it waits here or not.
+            Self::Reserve { .. } => WAITING_OVERHEAD,
+            _ => self.records().stored_size() + WAITING_OVERHEAD,
+        }
     }
 }
 
@@ -111,7 +137,10 @@ impl WaitingPublishes {
     }
 
     pub fn push(&mut self, offer: Offer, route: Route, now: &Now) {
-        let deadline = later(now.get(), self.longest_wait);
+        self.push_until(offer, route, later(now.get(), self.longest_wait));
+    }
+
+    pub fn push_until(&mut self, offer: Offer, route: Route, deadline: Instant) {
         self.bytes += offer.waiting_bytes();
         self.queue.push_back(WaitingPublish { offer, route, deadline, number: self.next_number });
         self.next_number += 1;

@@ -175,7 +175,8 @@ pub enum Error {
     TooLarge {
         /// The topic.
         topic: String,
-        /// The memory the records would take.
+        /// The memory the records would take. Against the total, a transform's outputs count
+        /// together, whatever their topics, and so may their input.
         bytes: usize,
         /// The limit that they exceed, in bytes.
         budget: usize,
@@ -337,6 +338,10 @@ impl Error {
 
     pub(crate) fn truncated(topic: &str, partition: u32, offset: u64, end: u64) -> Self {
         Self::Truncated { topic: topic.into(), partition, offset, end }
+    }
+
+    pub(crate) fn beyond_total(topic: &str, bytes: usize, total: usize) -> Self {
+        Self::TooLarge { topic: topic.into(), bytes, budget: total, is_memory_total: true }
     }
 
     /// Whether a publish failed because its records can never fit.

@@ -83,8 +83,8 @@ impl Display for Error {
             ),
             Self::TooLarge { topic, bytes, budget, is_memory_total: true } => write!(
                 f,
-                "{bytes} bytes for topic {topic:?} cannot fit the broker's memory total of {budget} \
-                 bytes; publish less at a time or raise the total"
+                "a write to topic {topic:?} needs {bytes} bytes at once, which cannot fit the \
+                 broker's memory total of {budget} bytes; publish less at a time or raise the total"
             ),
             Self::Busy { what, limit } => {
                 write!(f, "there are already {limit} {what}; try again later")
