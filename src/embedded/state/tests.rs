@@ -1,6 +1,10 @@
 //! The state by itself, with no actors: commands go in, and the effects are checked against a
 //! model of the partitions.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
 use futures::FutureExt;
 use proptest::prelude::*;
 
@@ -9,8 +13,8 @@ use crate::actor::{Answer, Reply};
 use crate::backend::GroupRequest;
 use crate::message::read::ReadOptions;
 use crate::model::chunk::{Chunk, RecordParts};
-use crate::model::pending::{Appended, PendingBatch};
-use crate::model::position::{IfEvicted, Position, SeekTarget};
+use crate::model::pending::{Appended, PendingBatch, PendingRecord};
+use crate::model::position::{Bounds, IfEvicted, Position, SeekTarget};
 
 const PARTITIONS: u32 = 2;
 const RECORD_BYTES: usize = 100;
@@ -189,6 +193,28 @@ fn a_closed_topic_refuses_what_waited_and_what_follows_and_gives_its_memory_back
     assert_eq!((rig.memory.usage().bytes, rig.memory.waiting_bytes()), (0, 0));
 }
 
+#[test]
+fn an_output_whose_key_is_taken_while_its_room_is_reserved_is_still_stored() {
+    let request = |value: &[u8]| {
+        let parts = RecordParts { value: Some(value), ..RecordParts::default() };
+        let mut record = PendingRecord::new(parts, Some(0));
+        record.options.set_idempotency_key(b"req-7");
+        PendingBatch::of_one(record)
+    };
+    let mut rig = Rig::new(usize::MAX, [topic("t", 10)]);
+    let output = request(b"output");
+    let records = output.chunk.clone();
+    let claim =
+        Claim { batch: output.into(), turn: Turn::Last, can_split: false, is_reader: false };
+    let (reply, reserved) = Reply::channel();
+    rig.apply(0, TopicCommand::Reserve(claim, reply));
+    let reserved = reserved.now_or_never().unwrap().unwrap();
+
+    rig.ask(0, |reply| TopicRequest::Append(request(b"another"), reply));
+    rig.apply(0, TopicCommand::StoreReserved(reserved, records, Reply::Unheard(None)));
+    assert_eq!(rig.held(0, 0), 0..2);
+}
+
 #[derive(Debug, Clone)]
 enum Step {
     Publish(usize),
@@ -256,14 +282,14 @@ proptest! {
             let mut sum = 0;
             for (state, held) in &rig.topics {
                 let records: u64 = held.iter().map(|it| it.end - it.start).sum();
-                prop_assert_eq!(state.holdings.bytes(), records as usize * RECORD_BYTES);
-                prop_assert!(state.holdings.bytes() <= state.budget);
-                sum += state.holdings.bytes();
+                prop_assert_eq!(state.log.holdings().bytes(), records as usize * RECORD_BYTES);
+                prop_assert!(state.log.holdings().bytes() <= state.room.budget());
+                sum += state.log.holdings().bytes();
                 for (partition, held) in (0..).zip(held) {
-                    let Bounds { earliest, end } = state.holdings.bounds(partition);
+                    let Bounds { earliest, end } = state.log.holdings().bounds(partition);
                     prop_assert_eq!(&(earliest..end), held);
-                    for &group in state.groups.keys() {
-                        let Some(committed) = state.holdings.committed(group, partition) else { continue };
+                    for (_, group) in state.groups.iter() {
+                        let Some(committed) = state.log.holdings().committed(group, partition) else { continue };
                         let first_use = came_late.entry((state.id, group, partition));
                         let is_late = *first_use.or_insert(has_polled && committed < earliest);
                         prop_assert!(committed <= end && (is_late || committed >= earliest));

@@ -53,6 +53,13 @@ impl Cluster {
             *self.size_right().0.lock() = Some(Instant::now());
         }
         let mut sizes = Vec::new();
+        // A new partition has no files for a moment, so each is 0 unless a size follows.
+        if !answer.folders.is_empty() && answer.folders.iter().all(|folder| folder.error == 0) {
+            for TopicPartitions { name, partitions } in request.topics.into_iter().flatten() {
+                sizes
+                    .extend(partitions.into_iter().map(|partition| ((name.clone(), partition), 0)));
+            }
+        }
         for topic in answer.folders.into_iter().flat_map(|folder| folder.topics) {
             for PartitionOnDisk { partition, bytes, is_future, .. } in topic.partitions {
                 if let (false, Ok(bytes)) = (is_future, usize::try_from(bytes)) {
