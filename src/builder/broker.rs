@@ -26,6 +26,7 @@ pub struct BrokerBuilder {
     kafka_settings: Vec<(String, String)>,
     #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     kafka_token: Option<TokenFunction>,
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     kafka_may_forget_groups: bool,
 }
 

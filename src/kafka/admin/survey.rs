@@ -1,8 +1,9 @@
-//! Every group's place in every topic. It takes one request for each group, and a few for each
-//! broker, however many topics there are.
+//! Every group's place in every topic. It takes one request for each group, one for each topic in
+//! which any has committed since the last survey, and a few for each broker.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
@@ -45,7 +46,11 @@ pub(crate) async fn list_groups(cluster: &Cluster, topic: &str) -> Result<Vec<St
     // Asking for a topic that this user may not see would be logged as a denial.
     let copies = topic_of_copies(topic);
     if let Some(copies) = cluster.layouts().await?.into_iter().find(|it| it.name == copies) {
-        add_copies(&mut places, &layout, copies_in(cluster, &found, &layout, &copies).await?);
+        add_copies(
+            &mut places,
+            &layout,
+            copies_in(cluster, &found, &layout, &copies, Instant::now()).await?,
+        );
     }
     Ok(places.into_keys().map(|(_, group)| group.into()).collect())
 }
@@ -58,9 +63,17 @@ pub(crate) async fn survey(cluster: &Cluster) -> Result<BackendSurvey, Error> {
     // The commits come before the ends, so that none lies beyond them.
     let mut found = find_groups(cluster).await;
     let mut places = places(&found, &by_name);
+    let since = Instant::now();
+    let cursors = by_name.values().filter(|it| holds_copies(&it.name));
+    let cursors = Vec::from_iter(cursors.map(|it| (it.clone(), 0..1)));
+    for ((topic, _), bounds) in cursors.iter().zip(cluster.bounds_of_all(&cursors).await) {
+        if let Ok(bounds) = bounds {
+            cluster.note_cursors_end(topic, bounds[0].end, since);
+        }
+    }
     let with_copies = async |topic: &Arc<TopicLayout>| {
         let copies = by_name.get(&topic_of_copies(&topic.name))?;
-        Some((topic.clone(), copies_in(cluster, &found, topic, copies).await))
+        Some((topic.clone(), copies_in(cluster, &found, topic, copies, since).await))
     };
     let copied: Vec<_> =
         stream::iter(&topics).map(with_copies).buffer_unordered(ASKED_AT_ONCE).collect().await;
@@ -140,11 +153,12 @@ async fn copies_in(
     found: &FoundGroups,
     topic: &TopicLayout,
     copies: &Arc<TopicLayout>,
+    since: Instant,
 ) -> Result<Vec<(Name, u32, u64)>, Error> {
     if !copies.allows(Right::Read) {
         return Ok(Vec::new());
     }
-    let mut copies = cluster.cursors(topic).of_all(copies).await?;
+    let mut copies = cluster.cursors(topic).of_all(copies, since).await?;
     // A group that the cluster did not list is either forgotten or hidden.
     let groups = copies.iter().map(|(group, ..)| group.clone());
     for group in BTreeSet::from_iter(groups.filter(|it| !found.groups.contains_key(it))) {

@@ -34,7 +34,11 @@ impl Writer {
         let MemberContext { cluster, group, name, instance, .. } = context;
         let commits = cluster.finished_commits(layout, group, Right::Read).await?;
         // After the commits, so that it lists whoever made them and is still there.
-        let description = cluster.describe_group(group).await?;
+        let description = match cluster.describe_group(group).await {
+            // Members of other programs may read topics that this user cannot see.
+            Err(error) if !error.is_transient() => return Ok(()),
+            description => description?,
+        };
         if let Some(own) = description.find(name, instance.as_deref(), &layout.name, partition) {
             self.transactor.write_as(&own.id);
         }

@@ -336,6 +336,7 @@ impl Error {
         Self::UnknownTopic { topic: topic.into(), is_replaced: true, can_exist: true }
     }
 
+    #[cfg(feature = "kafka")]
     pub(crate) fn truncated(topic: &str, partition: u32, offset: u64, end: u64) -> Self {
         Self::Truncated { topic: topic.into(), partition, offset, end }
     }

@@ -111,17 +111,18 @@ impl ReadSoFar {
 }
 
 impl Cluster {
-    /// Gives `look` the entries as they were at some moment after this call.
+    /// Gives `look` the entries as they were at some moment since `since`.
     pub(super) async fn read_cursors<T>(
         &self,
         topic: &Arc<TopicLayout>,
+        since: Instant,
         look: impl FnOnce(&Entries) -> T,
     ) -> Result<T, Error> {
         let (log, asked) = (self.cursor_logs().of(topic), Instant::now());
         let mut kept = log.read.lock().await;
         // Taken out meanwhile, so that a read that fails or is given up leaves nothing half done.
         let read = match kept.take() {
-            Some(read) if read.began > asked => Some(read),
+            Some(read) if read.began >= since => Some(read),
             Some(read) if read.began.elapsed() < KEPT_FOR => match read.up_to_end().await {
                 Err(Error::OffsetOutOfRange { .. } | Error::Truncated { .. }) => None,
                 read => Some(read?),
@@ -135,6 +136,17 @@ impl Cluster {
         };
         log.bytes.store(read.entries.bytes(), Ordering::Relaxed);
         Ok(look(&kept.insert(read).entries))
+    }
+
+    /// Says that the topic ends at `end`, as of `asked`. If all of that is read, the next look that is
+    /// content with that moment costs nothing.
+    pub(crate) fn note_cursors_end(&self, topic: &TopicLayout, end: u64, asked: Instant) {
+        let log = self.cursor_logs().of(topic);
+        if let Ok(mut kept) = log.read.try_lock()
+            && let Some(read) = kept.as_mut().filter(|read| read.next >= end)
+        {
+            read.began = read.began.max(asked);
+        }
     }
 
     pub(super) async fn check_cursors_once(

@@ -10,6 +10,7 @@ mod log;
 mod turn;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use self::entries::{Entries, Entry};
 pub(crate) use self::log::CursorLogs;
@@ -80,11 +81,15 @@ impl Cursors<'_> {
             let copy = |partition| self.read(partition, entries.get(&self.key(group, partition))?);
             partitions.map(copy).collect()
         };
-        self.cluster.read_cursors(&copies, find).await
+        self.cluster.read_cursors(&copies, Instant::now(), find).await
     }
 
-    /// The group, the partition and the offset of each copy.
-    pub async fn of_all(&self, copies: &Arc<TopicLayout>) -> Result<Vec<(Name, u32, u64)>, Error> {
+    /// The group, the partition and the offset of each copy, as of some moment since `since`.
+    pub async fn of_all(
+        &self,
+        copies: &Arc<TopicLayout>,
+        since: Instant,
+    ) -> Result<Vec<(Name, u32, u64)>, Error> {
         let prefix = format!("{} ", self.topic.name);
         let copy = |(key, entry): (&str, &Entry)| {
             let (partition, group) = key.split_once(' ')?;
@@ -92,7 +97,7 @@ impl Cursors<'_> {
             Some((Name::new(group), partition, self.read(partition, entry)?.offset))
         };
         let find = |entries: &Entries| entries.under(&prefix).filter_map(copy).collect();
-        self.cluster.read_cursors(copies, find).await
+        self.cluster.read_cursors(copies, since, find).await
     }
 
     /// Call this before the commit, so that none is made that cannot be copied. It gives `None` if

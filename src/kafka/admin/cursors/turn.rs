@@ -46,7 +46,7 @@ impl Cursors<'_> {
         let action = Action::commit(&self.topic.name, group);
         let reach_the_front = || async {
             let look = |entries: &Entries| run_out_if_first(entries, &queue, &number);
-            let run_out = self.cluster.read_cursors(topic, look).await?;
+            let run_out = self.cluster.read_cursors(topic, Instant::now(), look).await?;
             run_out.ok_or_else(|| action.unavailable("another process is moving the group"))
         };
         let run_out = retry(reach_the_front).await?;
