@@ -13,9 +13,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::backend::{broker, servers, unique};
-use crate::common::{in_time, values};
+use crate::common::{Journal, in_time, values};
 use crate::others::Other;
-use crate::proxy::{FETCH, Proxy};
+use crate::proxy::{FETCH, Proxy, Way, find};
 use crate::support::{caught_up, connect, record};
 
 const KEY: &str = "partix.idempotency-key";
@@ -192,5 +192,35 @@ async fn a_different_request_is_given_once_by_poll_over_http_and_by_the_line_ser
     for expected in ["MSG 0 first", "MSG 2 second", "EMPTY"] {
         assert_eq!(in_time(lines.next_line()).await?.unwrap(), expected);
     }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_read_back_is_not_lost_with_a_caller_that_gives_up() -> Result<(), Error> {
+    let ((direct, topic), group) = (lasting_topic(1).await?, unique("group"));
+    for value in ["<first>", "<second>"] {
+        direct.send(Publish::new(&topic, value).idempotency_key(value)).await??;
+    }
+    direct.send(Commit::new(&topic, &group, 0, 1)).await??;
+    let proxy = Proxy::start(servers()).await;
+    let (read_back, downloads) = (proxy.hold(Way::Reply, FETCH, "<first>"), Journal::new());
+    let noted = downloads.clone();
+    proxy.change_replies(move |key, reply| {
+        if key == FETCH && find(reply, b"<first>").is_some() {
+            noted.push(());
+        }
+    });
+    let broker = connect(&proxy.address).await;
+    let poll = || broker.send(Poll::new(&topic, &group, 0, 1));
+    let given_up = poll();
+    read_back.reached().await;
+    drop(given_up);
+    broker.send(partix::DescribeTopic::new(&topic)).await??;
+    read_back.release();
+    assert_eq!(values(&poll().await??), ["<second>"]);
+
+    let after_giving_up = downloads.entries().len();
+    connect(&proxy.address).await.send(Poll::new(&topic, &group, 0, 1)).await??;
+    assert_eq!(downloads.entries().len(), 2 * after_giving_up);
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::log::PartitionLog;
@@ -38,7 +38,7 @@ const LEFTOVER_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) struct Reads {
     cluster: Cluster,
-    gathering: Semaphore,
+    gathering: Arc<Semaphore>,
     leftovers: Rc<RefCell<VecDeque<Leftover>>>,
 }
 
@@ -67,7 +67,7 @@ impl Reads {
     pub fn new(cluster: Cluster) -> Self {
         let leftovers = Rc::default();
         actix::spawn(sweep(Rc::downgrade(&leftovers), cluster.key_ledger().clone()));
-        Self { cluster, gathering: Semaphore::new(MOST_GATHERING), leftovers }
+        Self { cluster, gathering: Arc::new(Semaphore::new(MOST_GATHERING)), leftovers }
     }
 
     pub async fn fetch(
@@ -143,9 +143,9 @@ impl Reads {
                 break;
             }
             if permit.is_none() {
-                permit = self.gathering.acquire().await.ok();
+                permit = self.gathering.clone().acquire_owned().await.ok().map(Arc::new);
             }
-            match self.read(&mut log, next, size.records, options).await {
+            match self.read(&mut log, next, size.records, options, permit.clone()).await {
                 Ok(fetched) if fetched.next > next => {
                     let take = |run: Run| records.extend(run.records(partition));
                     let passed = next..fetched.copy(next, &mut size, take);
@@ -178,6 +178,7 @@ impl Reads {
         offset: u64,
         records: usize,
         ReadOptions { shown, fetched_since, .. }: ReadOptions,
+        permit: Option<Arc<OwnedSemaphorePermit>>,
     ) -> Result<Rc<FetchedRuns>, Error> {
         let (place, since) = (Place::of(log, shown), Instant::now());
         let holds = |it: &&Leftover| {
@@ -191,6 +192,7 @@ impl Reads {
         let most = self.cluster.clients().settings.fetch_bytes;
         let (mut reader, bytes) = (log.clone(), records.saturating_mul(1 << 10).max(64 << 10));
         let read = async move {
+            let _permit = permit;
             let mut fetched = reader.read(offset, bytes.min(most)).await?;
             if shown != Shown::AllStored && fetched.next > offset {
                 let marks = repeats::judge(&reader, offset, &fetched).await?;
@@ -198,8 +200,11 @@ impl Reads {
             }
             Ok((fetched, reader))
         };
+        // It outlives a caller that gives up, or the next try would have to read back from the start.
+        let (done, is_done) = oneshot::channel::<Result<_, Error>>();
+        self.cluster.clients().io.spawn(async move { _ = done.send(read.await) });
         let fetched;
-        (fetched, *log) = self.cluster.clients().io.run(read).await?;
+        (fetched, *log) = is_done.await.map_err(|_| Error::Closed)??;
         let (fetched, place) = (Rc::new(fetched), Place::of(log, shown));
         if fetched.next > offset {
             self.keep(Leftover { place, start: offset, fetched: fetched.clone(), since });
