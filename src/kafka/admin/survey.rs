@@ -159,7 +159,9 @@ async fn copies_in(
         return Ok(Vec::new());
     }
     let mut copies = cluster.cursors(topic).of_all(copies, since).await?;
-    // A group that the cluster did not list is either forgotten or hidden.
+    // If the list of groups is not whole, one that it lacks may be running, and would be shown as stopped.
+    copies.retain(|(group, ..)| found.trouble.is_none() || found.groups.contains_key(group));
+    // Otherwise a group that the cluster did not list is either forgotten or hidden.
     let groups = copies.iter().map(|(group, ..)| group.clone());
     for group in BTreeSet::from_iter(groups.filter(|it| !found.groups.contains_key(it))) {
         match cluster.describe_group(&group).await {
