@@ -1,12 +1,15 @@
 //! A member's lease on one partition. It keeps one fetch ahead of what its worker has taken.
 
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::SystemTime;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 
 use super::membership::{MemberContext, Standing};
+use super::reached::Reached;
 use super::state::Command;
 use crate::kafka::admin::groups::Pace;
 use crate::kafka::net::io_thread::IoTask;
@@ -30,6 +33,7 @@ pub(super) struct KafkaLease {
     /// As it was when `held` was fetched.
     reader: Reader,
     held: FetchedRuns,
+    pace: Arc<Mutex<Reached<Option<Pace>>>>,
     fetching: Option<IoTask<Delivered>>,
     committing: Option<BoxFuture<'static, Result<bool, Error>>>,
 }
@@ -41,10 +45,6 @@ struct Reader {
 }
 
 impl Reader {
-    fn standing(&self) -> Standing {
-        Standing { log: self.log.version(), pace: self.pace }
-    }
-
     /// What there is from `offset` on, for a handler of `group`.
     async fn read(mut self, group: &str, offset: u64, bytes: usize) -> Result<Delivered, Error> {
         let began = to_millis(SystemTime::now());
@@ -78,6 +78,7 @@ impl KafkaLease {
             entry,
             reader: Reader { log, pace },
             held: FetchedRuns::default(),
+            pace: Arc::new(Mutex::new(Reached::new(pace))),
             fetching: None,
             committing: None,
         }
@@ -142,6 +143,7 @@ impl Lease for KafkaLease {
                 }
                 fetched => fetched.map_err(|error| self.lease_error(error))?,
             };
+            self.pace.lock().note(self.held.next, self.reader.pace);
             self.fetching = Some(self.fetch(self.held.next, Some(self.held.stable_end), size));
         }
         if !self.held.refusals.is_empty() {
@@ -154,8 +156,9 @@ impl Lease for KafkaLease {
 
     fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
         let commit = || {
-            let (context, entry, standing) =
-                (self.context.clone(), self.entry.clone(), self.reader.standing());
+            let (context, entry) = (self.context.clone(), self.entry.clone());
+            let pace = self.pace.lock().at(place.offset);
+            let standing = Standing { log: self.reader.log.version(), pace };
             async move {
                 context.retry_while_leased(&entry, || context.commit(&entry, standing, place)).await
             }
@@ -168,9 +171,12 @@ impl Lease for KafkaLease {
     }
 
     fn atomic_committer(&mut self) -> Option<AtomicCommitter> {
-        let (context, entry, standing) =
-            (self.context.clone(), self.entry.clone(), self.reader.standing());
-        Some(Box::new(move |commit| context.commit_with(&entry, standing, commit).boxed()))
+        let (context, entry) = (self.context.clone(), self.entry.clone());
+        let (log, pace) = (self.reader.log.version(), self.pace.clone());
+        Some(Box::new(move |commit| {
+            let standing = Standing { log, pace: pace.lock().at(commit.place.offset) };
+            context.commit_with(&entry, standing, commit).boxed()
+        }))
     }
 }
 

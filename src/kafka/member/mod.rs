@@ -6,6 +6,7 @@ mod client;
 mod copier;
 mod lease;
 mod membership;
+mod reached;
 mod state;
 mod takeover;
 mod watch;

@@ -39,8 +39,9 @@ impl Writer {
             Err(error) if !error.is_transient() => return Ok(()),
             description => description?,
         };
-        if let Some(own) = description.find(name, instance.as_deref(), &layout.name, partition) {
-            self.transactor.write_as(&own.id);
+        let own = description.find(name, instance.as_deref(), &layout.name, partition);
+        if own.is_some() || self.transactor.writer().has_left(description.member_ids()) {
+            self.transactor.write_as(own.map(|own| &*own.id));
         }
         let is_gone = |last: &WriterId| {
             *last != self.transactor.writer() && last.has_left(description.member_ids())

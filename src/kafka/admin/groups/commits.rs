@@ -60,7 +60,7 @@ impl GroupAccess<'_> {
         // Running consumers make their own, which an older one must not follow.
         match self.cluster.describe_group(&self.group).await?.members_on(self.topic()).next() {
             Some(_) => Ok(()),
-            None => self.cursors().renew(&self.group, &behind).await,
+            None => self.in_turn(async |_| self.cursors().renew(&self.group, &behind).await).await,
         }
     }
 

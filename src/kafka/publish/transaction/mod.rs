@@ -71,10 +71,11 @@ impl Transactor {
     }
 
     /// A member that has a new id in its group becomes a new writer, since others may fence the old one.
-    pub fn write_as(&self, member: &str) {
+    /// With `None` it does not know that id.
+    pub fn write_as(&self, member: Option<&str>) {
         let mut writer = self.0.writer.lock();
-        if !writer.is_of(member) {
-            *writer = WriterId::draw(Some(member));
+        if !member.is_some_and(|member| writer.is_of(member)) {
+            *writer = WriterId::draw(member);
         }
     }
 
