@@ -18,6 +18,16 @@ async fn held(broker: &Addr<Broker>, topic: &str) -> std::ops::Range<u64> {
     info.partitions[0].earliest..info.partitions[0].end
 }
 
+/// Keeps segments closing until compaction has left `value` as the first record.
+async fn until_first_is(broker: &Addr<Broker>, topic: &str, value: &str) {
+    until(async || {
+        broker.send(Publish::new(topic, "roll").key("roll")).await.unwrap().unwrap();
+        let first = Fetch::new(topic, 0, held(broker, topic).await.start, 1);
+        broker.send(first).await.unwrap().is_ok_and(|records| values(&records) == [value])
+    })
+    .await;
+}
+
 #[actix::test]
 async fn max_age_evicts_under_a_trickle() -> Result<(), Error> {
     let (broker, topic) = (log_in("service").await, unique("topic"));
@@ -98,12 +108,7 @@ async fn a_table_is_whole_after_compaction_and_a_fold_needs_to_see_the_topics_po
         broker.send(Publish::new(&topic, value).key(key)).await??;
     }
     broker.send(Publish::tombstone(&topic, "b")).await??;
-    until(async || {
-        broker.send(Publish::new(&topic, "roll").key("roll")).await.unwrap().unwrap();
-        let first = Fetch::new(&topic, 0, held(&broker, &topic).await.start, 1);
-        broker.send(first).await.unwrap().is_ok_and(|records| values(&records) == ["a2"])
-    })
-    .await;
+    until_first_is(&broker, &topic, "a2").await;
     let table = partix::Table::builder(&broker, &topic).latest_bytes().await?;
     assert_eq!((table.get("a")?, table.get("b")?), (Some(b"a2".to_vec()), None));
 
@@ -134,12 +139,7 @@ async fn a_group_that_was_behind_while_a_tombstone_came_and_went_fails_until_it_
     broker.send(Publish::new(&topic, "Oslo").key("ada")).await??;
     broker.send(partix::Consume::new(&topic, &group, 0, 10)).await??;
     broker.send(Publish::tombstone(&topic, "ada")).await??;
-    until(async || {
-        broker.send(Publish::new(&topic, "roll").key("roll")).await.unwrap().unwrap();
-        let first = Fetch::new(&topic, 0, held(&broker, &topic).await.start, 1);
-        broker.send(first).await.unwrap().is_ok_and(|records| values(&records) == ["roll"])
-    })
-    .await;
+    until_first_is(&broker, &topic, "roll").await;
     // A commit that has not caught up does not make up for the time.
     broker.send(partix::Commit::new(&topic, &group, 0, 1)).await??;
 
@@ -168,12 +168,7 @@ async fn a_consumer_that_stood_still_while_a_tombstone_came_and_went_ends() -> R
     caught_up(&consumer).await?;
     proxy.set_cut(true);
     broker.send(Publish::tombstone(&topic, "ada")).await??;
-    until(async || {
-        broker.send(Publish::new(&topic, "roll").key("roll")).await.unwrap().unwrap();
-        let first = Fetch::new(&topic, 0, held(&broker, &topic).await.start, 1);
-        broker.send(first).await.unwrap().is_ok_and(|records| values(&records) == ["roll"])
-    })
-    .await;
+    until_first_is(&broker, &topic, "roll").await;
     proxy.set_cut(false);
     let error = crate::support::failure_of(&consumer).await;
     assert!(error.to_string().contains("may have missed deletions"), "{error}");
