@@ -153,10 +153,15 @@ async fn an_endpoint_that_has_said_no_is_left_alone_until_a_login_needs_it() -> 
     broker.send(Publish::new(&topic, "a")).await??;
     issuer.answer_with(Answer::No);
     until(async || broker.send(DescribeTopic::new(&topic)).await.unwrap().is_err()).await;
-    // Longer than the longest pause between two tries.
+    // The broker may end a login just before its token does, so renewals may still be under way.
+    // Then it is quiet for longer than the longest pause between two tries.
     let asked = issuer.answers.entries().len();
-    let again = tokio::time::timeout(BRIEF, issuer.answers.until_len(asked + 1)).await;
-    assert!(again.is_err(), "{again:?}");
+    let too_many = asked + 4;
+    while let next = issuer.answers.entries().len() + 1
+        && tokio::time::timeout(BRIEF, issuer.answers.until_len(next)).await.is_ok()
+    {
+        assert!(next < too_many, "{:?}", issuer.answers.entries());
+    }
     Ok(())
 }
 
