@@ -105,6 +105,7 @@ pub use message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
 pub use model::codec::{Codec, Raw};
 pub use model::error::Error;
 pub use model::limits::Limits;
+pub use model::outcome::NotHandled;
 pub use model::payload::{NewRecord, Payload};
 pub use model::position::{MessageId, PartitionMove, Position};
 pub use model::record::{Record, Records};

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 thread_local! {
-    /// The offset of the record whose handler is running on this thread, if one is.
+    /// The number of the job whose handler is running on this thread, if one is.
     static RUNNING_CALL: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
@@ -34,10 +34,15 @@ impl Caller {
         self.call.is_some()
     }
 
-    /// Begins a step of the call for the record at `offset`.
+    /// The number of its job among those of its worker.
+    pub fn call(&self) -> Option<u64> {
+        self.call
+    }
+
+    /// Begins a step of the call of this job.
     #[inline]
-    pub fn enter_call(offset: u64) -> InCall {
-        RUNNING_CALL.set(Some(offset));
+    pub fn enter_call(job: u64) -> InCall {
+        RUNNING_CALL.set(Some(job));
         InCall
     }
 }

@@ -18,7 +18,8 @@ pub(crate) use self::clients::{
 };
 pub(crate) use self::faults::Faults;
 pub(crate) use self::request::{
-    CommitWithOutputs, GroupRequest, OutputsUnderWay, Request, SinglePublish, TopicRequest,
+    CommitWithOutputs, GroupRequest, OutputsUnderWay, RedriveOrder, RedriveOrdered, Request,
+    SinglePublish, TopicRequest,
 };
 use crate::actor::{Answer, Reply};
 use crate::model::Name;

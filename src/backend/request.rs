@@ -9,6 +9,7 @@ use crate::message::read::ReadOptions;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::outcome::Doubt;
 use crate::model::pending::{Appended, PendingBatch, PendingRecord};
 use crate::model::position::{MessageId, PinId, Position, SeekTarget};
 use crate::model::record::Records;
@@ -19,7 +20,7 @@ pub(crate) enum Request {
     DeleteTopic(Name, Reply<()>),
     ListTopics(Reply<Vec<String>>),
     Survey(Reply<BackendSurvey>),
-    /// The reply is `false` if the fence is raised, and then nothing is stored.
+    /// For a lease that its fence alone guards. The reply is `false` if that is raised, and then nothing is stored.
     CommitWithOutputs(Box<CommitWithOutputs>, Reply<bool>),
     Topic(Name, TopicRequest),
 }
@@ -34,6 +35,30 @@ pub(crate) struct CommitWithOutputs {
 
 /// Tells the broker that these topics are about to get a transform's outputs, for as long as it lives.
 pub(crate) struct OutputsUnderWay(pub Weak<[Name]>);
+
+/// Tells the broker that another process has given a [`RedriveOrder`].
+pub(crate) struct RedriveOrdered {
+    pub topic: Name,
+    pub group: Name,
+}
+
+/// Asks a group's consumers in all processes to redrive its letters, up to `end` in one partition.
+#[derive(Debug, Clone)]
+pub(crate) struct RedriveOrder {
+    pub id: u64,
+    /// That of the letters.
+    pub topic: Name,
+    pub partition: u32,
+    pub end: u64,
+    /// `false` once it has gone unrenewed for so long that its process must have died.
+    pub is_live: bool,
+}
+
+impl RedriveOrder {
+    pub fn busy() -> Error {
+        Error::Busy { what: "redrives of this group under way", limit: 1 }
+    }
+}
 
 /// Where a partition is optional, `None` means all of them.
 pub(crate) enum TopicRequest {
@@ -89,8 +114,17 @@ pub(crate) enum GroupRequest {
         reply: Reply<()>,
     },
     Committed(u32, Reply<u64>),
-    /// Waits until the group has committed past this record.
-    AwaitCommit(MessageId, Reply<()>),
+    /// Waits until the group has committed past this record. The reply is `None` if it was handled.
+    AwaitCommit(MessageId, Reply<Option<Doubt>>),
+    FindOrder(Reply<Option<RedriveOrder>>),
+    /// Replaces the order with the id `old`, and fails if the group has any other. The reply is `false`
+    /// if no other process could see it.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    SwapOrder {
+        old: Option<u64>,
+        new: Option<RedriveOrder>,
+        reply: Reply<bool>,
+    },
     Seek {
         to: SeekTarget,
         partition: Option<u32>,
@@ -99,7 +133,7 @@ pub(crate) enum GroupRequest {
     Join(JoinRequest, Reply<Box<dyn Source>>),
 }
 
-notices!(Request, OutputsUnderWay);
+notices!(Request, OutputsUnderWay, RedriveOrdered);
 
 impl Request {
     /// The topic whose consumers it can give more to do, after they have caught up.
@@ -159,7 +193,8 @@ impl TopicRequest {
 impl GroupRequest {
     pub fn fail(self, error: Error) {
         match self {
-            Self::Register { reply, .. } => reply.fail(error),
+            Self::Register { reply, .. } | Self::SwapOrder { reply, .. } => reply.fail(error),
+            Self::FindOrder(reply) => reply.fail(error),
             Self::Describe { reply, .. } => reply.fail(error),
             Self::Consume(_, reply) | Self::Poll(_, reply) => reply.fail(error),
             Self::Commit { reply, .. } | Self::Seek { reply, .. } => reply.fail(error),

@@ -17,7 +17,7 @@ use super::registry::Registration;
 use super::{Broker, BrokerPhase, BrokerState};
 use crate::actor::{ASKED_AT_ONCE, Deferred, Reply};
 use crate::backend::{OutputsUnderWay, Request, TopicRequest};
-use crate::consumer::{AwaitRedrive, CatchUpOrPark, Consumer, IsRunning, ListOutputs};
+use crate::consumer::{CatchUpOrPark, Consumer, IsRunning, ListOutputs};
 use crate::message::consumer::WhenEnded;
 use crate::message::lifecycle::CaughtUp;
 use crate::model::Name;
@@ -140,8 +140,8 @@ impl BrokerState {
             Until::HandingOver => self.ends_of_topics(&all).await?,
             Until::Quiet | Until::ChainsEnd => TopicEnds::new(),
         };
+        self.redrives.all_ended().await;
         let catch_up = async |Registration { consumer, .. }: &Registration| {
-            let _ = consumer.send(AwaitRedrive { cancel: false }).await;
             let answer = match until {
                 Until::Quiet | Until::HandingOver => consumer.send(CatchUpOrPark).await,
                 Until::ChainsEnd => consumer.send(CaughtUp).await,

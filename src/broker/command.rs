@@ -5,14 +5,12 @@ use std::rc::Rc;
 
 use actix::dev::{MessageResponse, OneshotSender};
 use actix::{AsyncContext, Context, Handler, Message};
-use futures::FutureExt;
-use tokio::time::timeout_at;
 
 use super::{Broker, BrokerState};
 use crate::actor::Reply;
 use crate::backend::{GroupRequest, Request, SinglePublish, TopicRequest};
 use crate::message::group::{
-    Commit, Committed, DeleteGroup, DescribeGroup, Lag, ListGroups, RegisterGroup, WhenCommitted,
+    Commit, Committed, DeleteGroup, DescribeGroup, Lag, ListGroups, RegisterGroup,
 };
 use crate::message::lifecycle::SurveyBackend;
 use crate::message::publish::{Publish, PublishBatch};
@@ -26,7 +24,6 @@ use crate::model::limits::within;
 use crate::model::pending::Appended;
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
-use crate::model::time::from_now;
 
 /// A handler's result that passes the caller's reply channel on with the message.
 pub struct Forward<M>(Rc<BrokerState>, M);
@@ -133,11 +130,6 @@ commands! {
     Committed => |state, this, reply| {
         state.to_group(this.topic, this.group, GroupRequest::Committed(this.partition, reply));
     };
-    WhenCommitted => |state, WhenCommitted { topic, group, id, within }, reply| {
-        let (passed, has_passed) = Reply::channel();
-        state.to_group(topic, group, GroupRequest::AwaitCommit(id, passed));
-        reply.when(timeout_at(from_now(within), has_passed).map(|it| it.unwrap_or(Err(Error::Timeout))));
-    };
     Seek => |state, Seek { topic, group, to, partition }, reply| {
         state.to_group(topic, group, GroupRequest::Seek { to, partition, reply });
     };
@@ -149,7 +141,7 @@ impl BrokerState {
         self.submit(Request::Topic(topic, request));
     }
 
-    fn to_group(self: &Rc<Self>, topic: Name, group: Name, request: GroupRequest) {
+    pub(super) fn to_group(self: &Rc<Self>, topic: Name, group: Name, request: GroupRequest) {
         match self.limits.check_group_name(&group) {
             Ok(()) => self.to_topic(topic, TopicRequest::Group(group, request)),
             Err(error) => request.fail(error),

@@ -1,44 +1,16 @@
-//! The broker's part in listing, redriving and purging: it finds the consumers concerned. The work
+//! The broker's part in listing and purging dead letters: it finds the consumers concerned. The work
 //! itself is in [`crate::dead_letter`].
 
-use std::rc::Rc;
-
 use actix::prelude::*;
-use futures::future::join_all;
 
-use super::{Broker, BrokerState};
-use crate::actor::{Deferred, Reply};
-use crate::consumer::{AwaitRedrive, IsRunning, StartRedrive};
+use super::Broker;
+use super::redrive::call_off;
+use crate::actor::Deferred;
+use crate::consumer::IsRunning;
 use crate::dead_letter::{DeadLetterTarget, DeadLetters};
-use crate::message::dead_letter::{
-    DeadLetterPage, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport,
-};
+use crate::message::dead_letter::{DeadLetterPage, ListDeadLetters, PurgeDeadLetters};
 use crate::model::Name;
 use crate::model::error::Error;
-
-impl BrokerState {
-    fn redrive(
-        self: Rc<Self>,
-        Redrive { topic, group, choice }: Redrive,
-        reply: Reply<RedriveReport>,
-    ) {
-        // The oldest is asked first, so that a second redrive meets the first.
-        let members = self.registry.borrow().consumers_of(&topic, Some(&group));
-        let mut others = Vec::from_iter(members.into_iter().rev().map(|it| it.consumer));
-        let Some(oldest) = others.pop() else {
-            return reply.fail(Error::NoConsumer { topic: topic.into(), group: group.into() });
-        };
-        let (state, lock) = (self.clone(), lock_name(&topic, &group));
-        let start = move || {
-            state.note_work_in(&topic);
-            oldest.do_send(StartRedrive { choice, reply, others });
-        };
-        if !self.purge_locks.is_held(&lock) {
-            return start();
-        }
-        actix::spawn(async move { self.purge_locks.in_order(&lock, async { start() }).await });
-    }
-}
 
 impl Broker {
     /// The letters in `chosen`, or else where the group's consumers in this process put theirs.
@@ -74,7 +46,7 @@ impl Broker {
 }
 
 /// A name that no other pair of topic and group has.
-fn lock_name(topic: &str, group: &str) -> Name {
+pub(super) fn lock_name(topic: &str, group: &str) -> Name {
     DeadLetterTarget::new(topic, group, None).topic
 }
 
@@ -88,15 +60,6 @@ impl Handler<ListDeadLetters> for Broker {
     }
 }
 
-impl Handler<Redrive> for Broker {
-    type Result = Deferred<RedriveReport>;
-
-    fn handle(&mut self, redrive: Redrive, _: &mut Context<Self>) -> Self::Result {
-        let state = self.state.clone();
-        Deferred::new(move |reply| state.redrive(redrive, reply))
-    }
-}
-
 impl Handler<PurgeDeadLetters> for Broker {
     type Result = Deferred<u64>;
 
@@ -105,14 +68,14 @@ impl Handler<PurgeDeadLetters> for Broker {
         let (state, letters) =
             (self.state.clone(), self.letters_of(&topic, &group, dead_letter_topic, ctx));
         Deferred::task(async move {
+            let name = lock_name(&topic, &group);
             let purge = async {
                 let letters = letters.await?;
-                let members = state.registry.borrow().consumers_of(&topic, Some(&group));
-                join_all(members.iter().map(|it| it.consumer.send(AwaitRedrive { cancel: true })))
-                    .await;
+                state.redrives.end(&name).await;
+                call_off(&letters).await;
                 letters.purge(choice).await
             };
-            state.purge_locks.in_order(&lock_name(&topic, &group), purge).await
+            state.purge_locks.in_order(&name, purge).await
         })
     }
 }

@@ -22,9 +22,12 @@ pub(super) struct UsedGroups(BTreeSet<(Name, Name)>);
 
 impl UsedGroups {
     pub fn note(&mut self, request: &Request) {
-        use GroupRequest::{AwaitCommit, Committed, Describe};
+        use GroupRequest::{AwaitCommit, Committed, Describe, FindOrder, SwapOrder};
         match request {
-            Request::Topic(_, TopicRequest::Group(_, Describe { .. })) => {}
+            Request::Topic(
+                _,
+                TopicRequest::Group(_, Describe { .. } | FindOrder(_) | SwapOrder { .. }),
+            ) => {}
             Request::Topic(_, TopicRequest::Group(_, Committed(..) | AwaitCommit(..))) => {}
             Request::Topic(topic, TopicRequest::Group(group, _)) if self.0.len() < MOST_GROUPS => {
                 self.0.insert((topic.clone(), group.clone()));

@@ -13,7 +13,9 @@ mod inspect;
 mod leftovers;
 mod locks;
 mod orphans;
+mod outcome;
 mod own_thread;
+mod redrive;
 mod registry;
 mod shutdown;
 
@@ -32,6 +34,7 @@ use self::gather::GatheredPublishes;
 use self::inspect::MOST_SEARCHES;
 use self::leftovers::UsedGroups;
 use self::locks::NamedLocks;
+use self::redrive::Redrives;
 use self::registry::Registry;
 pub(crate) use self::registry::{
     BackendInfo, DescribeBackend, Outbox, RegisterConsumer, RegisterProducer,
@@ -42,6 +45,7 @@ use crate::actor::{Counters, Deferred, Reply, Waiters, can_start_actors, context
 use crate::backend::{Backend, BackendClient, Capabilities, Faults, Request};
 #[cfg(feature = "web")]
 pub(crate) use crate::consumer::EndedConsumer;
+use crate::consumer::OutputRoom;
 use crate::embedded::Embedded;
 use crate::message::lifecycle::{DescribeBroker, OnBrokerThread};
 use crate::model::Name;
@@ -95,6 +99,8 @@ struct BrokerState {
     topic_locks: NamedLocks,
     /// Keeps a purge of a group's dead letters apart from other purges, and from redrives.
     purge_locks: NamedLocks,
+    redrives: Redrives,
+    output_room: Arc<OutputRoom>,
     searches: RoomPool,
     faults: Arc<Faults>,
     has_had_faults: Cell<bool>,
@@ -150,6 +156,7 @@ impl BrokerState {
 impl Broker {
     pub(crate) fn new(backend: Box<dyn Backend>, limits: Limits, counters: Arc<Counters>) -> Self {
         let state = BrokerState {
+            output_room: OutputRoom::new(&limits),
             limits,
             counters,
             capabilities: backend.capabilities(),
@@ -160,6 +167,7 @@ impl Broker {
             outputs_under_way: RefCell::default(),
             topic_locks: NamedLocks::default(),
             purge_locks: NamedLocks::default(),
+            redrives: Redrives::default(),
             searches: RoomPool::new("searches under way", MOST_SEARCHES),
             faults: Arc::default(),
             has_had_faults: Cell::new(false),

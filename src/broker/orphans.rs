@@ -71,7 +71,7 @@ impl BrokerState {
     async fn end_letters_from(&self, topic: &Name) {
         let consumers = self.registry.borrow().consumers_of(topic, None);
         for registration in &consumers {
-            registration.topic_deleted.raise();
+            registration.letters.origin_deleted.raise();
             // One that was starting may have joined the next topic, which will not end it.
             registration.consumer.do_send(Event::Closed(Err(Error::unknown_topic(topic))));
         }

@@ -1,7 +1,7 @@
 //! The producers and consumers that a broker must wait for before it can call itself done.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 
 use actix::prelude::*;
@@ -33,10 +33,9 @@ pub(super) struct Registration {
     /// It also names the consumer's topic and group.
     pub target: DeadLetterTarget,
     pub consumer: Addr<Consumer>,
-    pub topic_deleted: Fence,
+    pub letters: DeadLetterWriter,
     name: String,
     static_id: Option<String>,
-    has_stored_letters: Arc<AtomicBool>,
     ended: Arc<OnceLock<EndedConsumer>>,
 }
 
@@ -46,7 +45,7 @@ impl Registration {
     }
 
     fn note_end_in(&self, failed: &mut FailedGroups) {
-        if let Some(ended) = self.ended.get().filter(|_| !self.topic_deleted.is_raised()) {
+        if let Some(ended) = self.ended.get().filter(|_| !self.letters.origin_deleted.is_raised()) {
             failed.note_end(ended, self.static_id.as_ref());
         }
     }
@@ -56,7 +55,7 @@ impl Registration {
     }
 
     pub fn has_stored_letters(&self) -> bool {
-        self.has_stored_letters.load(Ordering::Relaxed)
+        self.letters.has_stored.load(Ordering::Relaxed)
     }
 }
 
@@ -126,7 +125,11 @@ impl Registry {
         let is_wanted =
             |key: &RegistrationKey| key.0 == *topic && group.is_none_or(|it| key.1 == *it);
         let wanted = self.consumers.range(first..).take_while(|(key, _)| is_wanted(key));
-        wanted.map(|(_, it)| it).filter(|it| !it.topic_deleted.is_raised()).cloned().collect()
+        wanted
+            .map(|(_, it)| it)
+            .filter(|it| !it.letters.origin_deleted.is_raised())
+            .cloned()
+            .collect()
     }
 
     /// With the consumers that have ended, but whose word of that is still on its way.
@@ -176,16 +179,13 @@ impl BrokerState {
             has_stored: Arc::default(),
             origin_incarnation: Arc::default(),
         };
-        let topic_deleted = dead_letters.origin_deleted.clone();
-        let has_stored_letters = dead_letters.has_stored.clone();
         let ended = Arc::<OnceLock<_>>::default();
         let registration = Registration {
             target,
             consumer,
-            topic_deleted,
+            letters: dead_letters.clone(),
             name,
             static_id,
-            has_stored_letters,
             ended: ended.clone(),
         };
         registry.consumers.insert(key.clone(), registration);
@@ -196,6 +196,8 @@ impl BrokerState {
             faults: self.faults.clone(),
             limits,
             watchers,
+            redrives: broker.clone().recipient(),
+            output_room: self.output_room.clone(),
             dead_letters,
             ended,
             _registration: Box::new(DeregisterOnDrop(broker, key)),
@@ -228,7 +230,7 @@ impl Handler<DeregisterConsumer> for Broker {
             &mut *self.state.registry.borrow_mut();
         let Some(gone) = consumers.remove(&key) else { return };
         gone.note_end_in(failed);
-        if gone.has_stored_letters() && !gone.topic_deleted.is_raised() {
+        if gone.has_stored_letters() && !gone.letters.origin_deleted.is_raised() {
             known_targets.insert(&gone.target);
         }
         if let Some(last) = gone.ended.get() {

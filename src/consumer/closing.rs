@@ -6,7 +6,7 @@ use std::pin::pin;
 use actix::prelude::*;
 use futures::future::{Either, select};
 
-use super::{Closing, Consumer, WorkerId};
+use super::{Closing, Consumer};
 use crate::actor::Deferred;
 use crate::backend::TopicRequest;
 use crate::model::error::Error;
@@ -55,9 +55,8 @@ impl Handler<AwaitUnparked> for Consumer {
         let Some(source) = self.running_source() else {
             return Deferred::ready(Err(Error::Closed));
         };
-        for (id, slot) in &self.workers {
-            if let WorkerId::Partition(partition) = *id
-                && let Some(end) = ends.get_mut(partition as usize)
+        for (&partition, slot) in &self.workers {
+            if let Some(end) = ends.get_mut(partition as usize)
                 && slot.worker.progress.get().parked_up_to >= Some(*end)
             {
                 *end = 0;

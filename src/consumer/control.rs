@@ -7,7 +7,7 @@ use futures::FutureExt;
 use futures::future::OptionFuture;
 
 use super::shared::Progress;
-use super::{Consumer, ConsumerPhase, WorkerId};
+use super::{Consumer, ConsumerPhase};
 use crate::actor::{Answer, Deferred, Reply};
 use crate::backend::TopicRequest;
 use crate::message::consumer::{DescribeConsumer, Pause, Resume, WhenEnded};
@@ -200,14 +200,13 @@ impl Handler<Snapshot> for Consumer {
 
 impl Consumer {
     pub(super) fn snapshot(&self, ends: &[u64]) -> ConsumerInfo {
-        let leases = self.workers.iter().filter_map(|(id, slot)| {
-            let WorkerId::Partition(partition) = *id else { return None };
+        let leases = self.workers.iter().map(|(&partition, slot)| {
             let Progress { position, committed, in_flight, is_stalled, waiting_for, .. } =
                 slot.worker.progress.get();
             let end = ends.get(partition as usize).map_or(position, |&end| end.max(position));
             let lag = end.saturating_sub(committed);
             let waiting_for = waiting_for.map(|wait| self.name_wait(wait));
-            Some(LeaseInfo {
+            LeaseInfo {
                 partition,
                 position,
                 committed,
@@ -216,7 +215,7 @@ impl Consumer {
                 is_stalled,
                 waiting_for,
                 failure: slot.worker.failure.borrow().clone(),
-            })
+            }
         });
         let shared = &self.shared;
         let waits = self.workers.values().filter_map(|slot| slot.worker.progress.get().waiting_for);

@@ -97,7 +97,7 @@ impl<T> Delivery<T> {
     }
 
     /// Whether it comes from a [`Redrive`](crate::Redrive). It then has the partition and offset
-    /// that it first had, but is outside the order of its key.
+    /// that it first had, although later records of its key may have been handled since.
     pub fn is_redriven(&self) -> bool {
         self.context.redriven != 0
     }

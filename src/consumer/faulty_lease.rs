@@ -68,7 +68,7 @@ impl Lease for FaultyLease {
                 },
                 Step::Waiting(next) => ready!(next.poll_unpin(cx)),
                 Step::Committing(fault) => {
-                    let saved = ready!(self.inner.open().poll_commit(cx, place));
+                    let saved = ready!(self.inner.open().poll_commit(cx, place.clone()));
                     if saved.is_err() || fault.is_none_or(|it| it.after(&self.topic).is_ok()) {
                         self.step = Step::Idle;
                         return Poll::Ready(saved);

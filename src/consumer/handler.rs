@@ -7,6 +7,7 @@ use futures::future::{Either, Ready, ready};
 
 use super::delivery::Attempt;
 use super::nack::Nack;
+use super::schedule::JobId;
 use super::shared::WorkerShared;
 use crate::model::chunk::Run;
 use crate::model::codec::Format;
@@ -16,6 +17,7 @@ use crate::model::record::Record;
 /// it: moving one that was just made stalls the processor.
 #[derive(Clone, Copy)]
 pub(crate) struct Call<'a> {
+    pub job: JobId,
     pub partition: u32,
     /// It begins with the call's first record.
     pub first: &'a Run,

@@ -1,6 +1,6 @@
 //! The consumer actor. It owns a [`worker`] for each lease that its source lends it. A worker's
 //! [`schedule`] chooses the next record, [`running`] calls the handler, and [`retry`] says what
-//! follows a failure. [`pacing`] has the waits that the user asked for.
+//! follows a failure. Its [`journal`] holds all that lies between a call and its commit. [`pacing`] has the waits that the user asked for.
 //!
 //! It ends on `Stop`, on a failure, or when the source closes. After that it still answers
 //! questions, for as long as someone holds its address.
@@ -10,9 +10,10 @@ pub(crate) mod batch;
 mod closing;
 mod control;
 pub(crate) mod delivery;
+mod earlier;
 mod faulty_lease;
-mod gaps;
 pub(crate) mod handler;
+mod journal;
 pub(crate) mod nack;
 pub(crate) mod pacing;
 mod redrive;
@@ -39,14 +40,16 @@ use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::closing::CatchUpOrPark;
 pub(crate) use self::control::{IsRunning, ListOutputs, Snapshot};
+pub(crate) use self::earlier::earlier_outputs;
 use self::faulty_lease::FaultyLease;
 use self::handler::CallHandler;
-use self::redrive::Redriving;
-pub(crate) use self::redrive::{AwaitRedrive, StartRedrive};
+pub(crate) use self::journal::OutputRoom;
+pub(crate) use self::redrive::{ListLeases, Round, RoundReport};
 use self::settings::ConsumerSettings;
 pub(crate) use self::shared::{BrokerLink, Closing, EndedConsumer};
 use self::shared::{ConsumerShared, Progress, RunState, WorkerOutcome, WorkerShared};
 use crate::actor::Waiters;
+use crate::backend::RedriveOrdered;
 use crate::lease::{Event, Grant, LeaseId, SentLease, Source};
 use crate::model::error::Error;
 use crate::model::report::{Backlog, Ending};
@@ -70,10 +73,9 @@ pub struct Consumer {
     source: Option<Box<dyn Source>>,
     broker: Option<Rc<BrokerLink>>,
     run_worker: Option<Box<RunWorker>>,
-    workers: BTreeMap<WorkerId, WorkerSlot>,
+    workers: BTreeMap<u32, WorkerSlot>,
     /// Work that its lease could not commit, until the partition is assigned again.
     unsaved: BTreeMap<u32, Backlog>,
-    redriving: Option<Redriving>,
     phase: ConsumerPhase,
     watchers: Waiters<(), Ending>,
 }
@@ -83,12 +85,6 @@ type RunWorker = dyn Fn(
     Rc<WorkerShared>,
     Box<dyn SentLease>,
 ) -> LocalBoxFuture<'static, (WorkerOutcome, Box<dyn SentLease>)>;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum WorkerId {
-    Partition(u32),
-    DeadLetters(u32),
-}
 
 /// A worker, and the lease that waits for it to end.
 struct WorkerSlot {
@@ -104,7 +100,7 @@ enum ConsumerPhase {
 }
 
 /// Carries the lease, so that it is released only after the actor has seen why the worker ended.
-struct WorkerEnded(WorkerId, WorkerOutcome, Box<dyn SentLease>);
+struct WorkerEnded(u32, WorkerOutcome, Box<dyn SentLease>);
 
 struct Left;
 
@@ -138,40 +134,34 @@ impl Consumer {
             run_worker: Some(Box::new(run_worker)),
             workers: BTreeMap::new(),
             unsaved: BTreeMap::new(),
-            redriving: None,
             phase: ConsumerPhase::Running,
             watchers: Waiters::new("callers waiting for this consumer to end"),
         }
     }
 
-    fn assign(&mut self, id: WorkerId, grant: Grant, ctx: &mut Context<Self>) {
+    fn assign(&mut self, grant: Grant, ctx: &mut Context<Self>) {
         let (ConsumerPhase::Running, Some(run_worker)) = (&self.phase, &self.run_worker) else {
             return;
         };
-        if let Some(slot) = self.workers.get_mut(&id) {
+        let partition = grant.partition;
+        if let Some(slot) = self.workers.get_mut(&partition) {
             slot.next = Some(grant);
             return;
         }
-        let is_redrive = matches!(id, WorkerId::DeadLetters(_));
-        if !is_redrive {
-            self.unsaved.remove(&grant.partition);
-        }
-        let worker = Rc::new(WorkerShared::new(
-            self.shared.clone(),
-            self.broker.clone(),
-            &grant,
-            is_redrive,
-        ));
+        self.unsaved.remove(&partition);
+        let worker = Rc::new(WorkerShared::new(self.shared.clone(), self.broker.clone(), &grant));
         let (task, consumer) = (run_worker(worker.clone(), grant.lease), ctx.address());
         actix::spawn(
-            task.map(move |(outcome, lease)| consumer.do_send(WorkerEnded(id, outcome, lease))),
+            task.map(move |(outcome, lease)| {
+                consumer.do_send(WorkerEnded(partition, outcome, lease))
+            }),
         );
-        self.workers.insert(id, WorkerSlot { lease: grant.id, worker, next: None });
+        self.workers.insert(partition, WorkerSlot { lease: grant.id, worker, next: None });
         self.shared.share_window_between(self.workers.len());
     }
 
     fn end_lease(&mut self, partition: u32, lease: LeaseId, run_state: RunState) {
-        if let Some(slot) = self.workers.get_mut(&WorkerId::Partition(partition)) {
+        if let Some(slot) = self.workers.get_mut(&partition) {
             slot.next.take_if(|next| next.id == lease);
             if slot.lease == lease {
                 slot.worker.escalate(run_state);
@@ -201,7 +191,6 @@ impl Consumer {
             slot.next = None;
             slot.worker.escalate(RunState::Draining(deadline));
         }
-        self.pass_on_unstarted_redrive();
     }
 
     fn end_if_idle(&mut self) {
@@ -279,13 +268,18 @@ impl Handler<Event> for Consumer {
                     let topic = self.shared.settings.topic.clone();
                     grant.lease = FaultyLease::around(grant.lease, broker.faults.clone(), topic);
                 }
-                self.assign(WorkerId::Partition(grant.partition), grant, ctx);
+                self.assign(grant, ctx);
             }
             Event::Revoked { partition, lease, deadline } => {
                 self.end_lease(partition, lease, RunState::Draining(deadline))
             }
             Event::Lost { partition, lease } => {
                 self.end_lease(partition, lease, RunState::Cancelled)
+            }
+            Event::RedriveOrdered => {
+                let ConsumerSettings { topic, group, .. } = &self.shared.settings;
+                let ordered = RedriveOrdered { topic: topic.clone(), group: group.clone() };
+                self.broker.as_ref().inspect(|broker| broker.redrives.do_send(ordered));
             }
             Event::Closed(reason) => self.end(reason, self.handover_deadline(), ctx),
         }
@@ -297,10 +291,11 @@ impl Handler<WorkerEnded> for Consumer {
 
     fn handle(
         &mut self,
-        WorkerEnded(id, mut outcome, lease): WorkerEnded,
+        WorkerEnded(partition, outcome, lease): WorkerEnded,
         ctx: &mut Context<Self>,
     ) {
-        let next = self.workers.remove(&id).and_then(|slot| {
+        let next = self.workers.remove(&partition).and_then(|slot| {
+            slot.worker.next_round.take();
             slot.worker.report(Progress::default());
             if slot.worker.hold.get().is_some() {
                 let holds = self.workers.values().filter_map(|other| other.worker.hold.get());
@@ -313,18 +308,12 @@ impl Handler<WorkerEnded> for Consumer {
             self.end(Err(failure.clone()), self.handover_deadline(), ctx);
         }
         drop(lease);
-        match id {
-            // After a mere handover, the next owner does the work again and nothing is owed.
-            WorkerId::Partition(partition)
-                if outcome.broken.is_some() || self.why_not_running().is_some() =>
-            {
-                self.unsaved.extend(outcome.unsaved.take().map(|unsaved| (partition, unsaved)));
-            }
-            WorkerId::Partition(_) => {}
-            WorkerId::DeadLetters(_) => self.redrive_worker_ended(outcome, ctx),
+        // After a mere handover, the next owner does the work again and nothing is owed.
+        if outcome.broken.is_some() || self.why_not_running().is_some() {
+            self.unsaved.extend(outcome.unsaved.map(|unsaved| (partition, unsaved)));
         }
         if let Some(next) = next {
-            self.assign(id, next, ctx);
+            self.assign(next, ctx);
         }
         self.end_if_idle();
     }

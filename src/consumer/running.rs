@@ -17,12 +17,12 @@ use tokio::time::{Instant, timeout_at};
 
 use super::delivery::Attempt;
 use super::handler::Call;
+use super::journal::{Cause, Lane};
 use super::nack::Nack;
 use super::schedule::{Job, JobId, JobKind};
 use super::scope::CallScope;
 use super::shared::WorkerShared;
 use super::time_slice;
-use super::transform::JobSpan;
 use crate::actor::Caller;
 use crate::dead_letter::FailedRecord;
 use crate::model::error::Error;
@@ -76,6 +76,10 @@ impl<C, F> RunningJobs<'_, C, F> {
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }
+
+    pub fn len(&self) -> usize {
+        self.waiting.len()
+    }
 }
 
 impl<'a, C, F> RunningJobs<'a, C, F>
@@ -107,12 +111,13 @@ where
         let (mut last, Job { batch, leads_streak, .. }) = (JobSummary::of(&job), job);
         let mut attempt = Attempt {
             number: job.spent().saturating_add(1),
-            redriven: self.worker.is_redrive.into(),
+            redriven: (Lane::of(job.id) == Lane::Letters).into(),
             gap,
         };
         let (mut records, mut passed) = (Cow::Borrowed(job.first), 0);
         loop {
-            let call = Call { partition: self.worker.partition, first: &records, batch, attempt };
+            let partition = self.worker.partition;
+            let call = Call { job: last.id, partition, first: &records, batch, attempt };
             let polled = self.begin_call(call, last, cx);
             let is_acknowledged = matches!(polled, Poll::Ready(Ok(())));
             if !(leads_streak && is_acknowledged && records.len() > 1 && may_go_on()) {
@@ -132,14 +137,14 @@ where
         summary: JobSummary,
         cx: &mut Context,
     ) -> Poll<Result<(), Nack>> {
-        if let Some(refusal) = self.worker.refusal_of(call) {
+        if let Some(refusal) = self.worker.refusal_of(summary.id, summary.records) {
             drop(self.worker.permit.take());
             return Poll::Ready(Err(Nack::reject(refusal)));
         }
         let scope = CallScope::new(self.worker, call);
         let began = (self.untimed.0 == 0).then(Instant::now);
         let first_poll = AssertUnwindSafe(|| {
-            let (_entered, _caller) = (scope.enter(), Caller::enter_call(summary.offset));
+            let (_entered, _caller) = (scope.enter(), Caller::enter_call(summary.id));
             self.slot.set(Some((self.call)(call)));
             poll_slot(&mut self.slot, cx)
         });
@@ -171,6 +176,7 @@ where
             JobKind::StoreDeadLetter,
             store_dead_letter(
                 self.worker,
+                job.id,
                 job.first.record(self.worker.partition, 0),
                 job.spent(),
                 reason,
@@ -203,7 +209,7 @@ where
     fn keep_running(&mut self, summary: JobSummary, scope: CallScope) {
         let (mut slot, own) = (std::mem::replace(&mut self.slot, Box::pin(None)), scope.clone());
         let step = poll_fn(move |cx| {
-            let (_entered, _caller) = (own.enter(), Caller::enter_call(summary.offset));
+            let (_entered, _caller) = (own.enter(), Caller::enter_call(summary.id));
             poll_slot(&mut slot, cx)
         });
         let call = AssertUnwindSafe(step).catch_unwind();
@@ -261,18 +267,24 @@ fn panicked(panic: &(dyn std::any::Any + Send)) -> Nack {
 /// However the publish fails, it is tried again: the record may not be passed until it is stored.
 async fn store_dead_letter(
     worker: &WorkerShared,
+    job: JobId,
     record: Record,
     attempts: u32,
     reason: String,
 ) -> Result<(), Nack> {
-    let failed =
-        FailedRecord { record: &record, is_redriven: worker.is_redrive, attempts, error: &reason };
+    let is_redriven = Lane::of(job) == Lane::Letters;
+    let failed = FailedRecord { record: &record, is_redriven, attempts, error: &reason };
+    let is_staged = worker.journal.borrow().takes_outputs();
     let stored = match &worker.broker {
-        Some(broker) if worker.consumer.settings.is_transform => {
-            let (job, staging) = (JobSpan { offset: record.offset(), records: 1 }, &worker.staging);
-            let letter =
-                broker.dead_letters.prepare(failed, staging.letter_extent(job.offset)).await;
-            letter.and_then(|(topic, letter)| staging.push(job, topic, &letter, true))
+        Some(broker) if is_staged => {
+            let extent = worker.journal.borrow().letter_extent(job);
+            let cause = Cause { first: job, records: 1, kind: JobKind::StoreDeadLetter };
+            broker.dead_letters.prepare(failed, extent).await.and_then(|(topic, letter)| {
+                worker.change_journal(|journal| {
+                    journal.begin_step();
+                    journal.add_output(topic, &letter).map(|()| journal.stage(cause))
+                })
+            })
         }
         Some(broker) => broker.dead_letters.store(failed).await,
         None => Err(Error::Closed),

@@ -1,7 +1,6 @@
 //! What the consumer actor shares with its workers. They are all on one thread.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -11,20 +10,21 @@ use futures::task::AtomicWaker;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use super::gaps::Gaps;
-use super::handler::Call;
+use super::earlier::EarlierWaits;
+use super::journal::{Finished, Journal, OutputRoom};
 use super::pacing::{Gate, Permit};
+use super::redrive::Round;
+use super::schedule::JobId;
 use super::settings::ConsumerSettings;
 use super::time_slice;
-use super::transform::Staging;
 use crate::actor::Outputs;
-use crate::backend::{BackendClient, Faults, OutputsUnderWay};
+use crate::backend::{BackendClient, Faults, OutputsUnderWay, RedriveOrdered};
 use crate::dead_letter::DeadLetterWriter;
 use crate::lease::{Fence, Grant};
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::report::{Backlog, ConsumerInfo, Failure, Wait};
-use crate::model::time::{from_now, wall_clock};
+use crate::model::time::from_now;
 
 /// Records that a worker holds stay in memory after their eviction. So one partition's window has a
 /// limit in bytes, and so have all of a consumer's together.
@@ -37,6 +37,8 @@ pub(crate) struct BrokerLink {
     pub limits: Limits,
     pub faults: Arc<Faults>,
     pub watchers: Recipient<OutputsUnderWay>,
+    pub redrives: Recipient<RedriveOrdered>,
+    pub output_room: Arc<OutputRoom>,
     pub dead_letters: DeadLetterWriter,
     /// Set before this link is dropped, for the registry to keep.
     pub ended: Arc<OnceLock<EndedConsumer>>,
@@ -111,13 +113,10 @@ impl ConsumerShared {
         self.outputs.record(|| time_slice::spend(run))
     }
 
-    /// Adds `more` to the consumer's counts, and to a worker's `own`.
     #[inline]
-    pub fn count(&self, more: Finished, own: &mut Finished) {
+    pub fn count(&self, more: Finished) {
         self.handled.update(|count| count + more.handled);
         self.dead_letters.update(|count| count + more.dead_letters);
-        own.handled += more.handled;
-        own.dead_letters += more.dead_letters;
     }
 
     #[inline]
@@ -151,14 +150,16 @@ pub(crate) struct WorkerShared {
     pub(super) consumer: Rc<ConsumerShared>,
     pub(super) broker: Option<Rc<BrokerLink>>,
     pub(super) partition: u32,
-    pub(super) is_redrive: bool,
     pub(super) progress: Cell<Progress>,
     pub(super) failure: RefCell<Option<Failure>>,
     pub(super) waker: AtomicWaker,
-    pub(super) staging: Staging,
-    pub(super) gaps: RefCell<Gaps>,
-    /// The uncommitted records that the lease has refused for the handler, by offset.
-    pub(super) refusals: RefCell<VecDeque<(u64, Error)>>,
+    /// Calls stage their outputs in it. See [`Self::change_journal`].
+    pub(super) journal: RefCell<Journal>,
+    /// What each call must know of the journal, at no cost to a handler that stages nothing.
+    has_full_journal: Cell<bool>,
+    has_refusals: Cell<bool>,
+    pub(super) earlier_waits: RefCell<EarlierWaits>,
+    pub(super) next_round: RefCell<Option<Box<Round>>>,
     pub(super) fence: Fence,
     /// For the call that is being made. A handler with a queue takes it along.
     pub(super) permit: Cell<Option<Permit>>,
@@ -173,25 +174,25 @@ impl WorkerShared {
         consumer: Rc<ConsumerShared>,
         broker: Option<Rc<BrokerLink>>,
         grant: &Grant,
-        is_redrive: bool,
     ) -> Self {
-        let (Grant { partition, position, .. }, fence) = (grant, grant.fence.clone());
+        let Grant { partition, place, fence, .. } = grant;
         let progress =
-            Progress { position: *position, committed: *position, ..Progress::default() };
-        let mut gaps = Gaps::default();
-        gaps.add(grant.untold);
+            Progress { position: place.offset, committed: place.offset, ..Progress::default() };
+        let room = broker.as_ref().filter(|_| consumer.settings.is_transform);
+        let journal = Journal::new(place.clone(), room.map(|broker| broker.output_room.share()));
         Self {
             consumer,
             broker,
-            gaps: RefCell::new(gaps),
-            refusals: RefCell::default(),
             partition: *partition,
-            is_redrive,
             progress: Cell::new(progress),
             failure: RefCell::new(None),
             waker: AtomicWaker::new(),
-            staging: Staging::default(),
-            fence,
+            journal: RefCell::new(journal),
+            has_full_journal: Cell::new(false),
+            has_refusals: Cell::new(false),
+            earlier_waits: RefCell::default(),
+            next_round: RefCell::new(None),
+            fence: fence.clone(),
             permit: Cell::new(None),
             hold: Cell::new(None),
             run_state: Cell::new(RunState::Running),
@@ -212,26 +213,26 @@ impl WorkerShared {
             && !self.fence.is_raised()
     }
 
+    /// Makes a change that may bear on which calls can be made.
+    #[inline]
+    pub(super) fn change_journal<R>(&self, change: impl FnOnce(&mut Journal) -> R) -> R {
+        let journal = &mut *self.journal.borrow_mut();
+        let result = change(journal);
+        self.has_full_journal.set(journal.is_full(self.consumer.window_bytes.get()));
+        self.has_refusals.set(journal.has_refusals());
+        result
+    }
+
     /// Its worker then starts only the job that holds the commit up, and that only when nothing
     /// else moves.
     #[inline]
-    pub(super) fn has_full_staging(&self) -> bool {
-        self.staging.is_full(self.consumer.window_bytes.get())
+    pub(super) fn has_full_journal(&self) -> bool {
+        self.has_full_journal.get()
     }
 
     #[inline]
-    pub(super) fn refusal_of(&self, call: Call<'_>) -> Option<Error> {
-        let refusals = Some(self.refusals.borrow()).filter(|it| !it.is_empty())?;
-        let (first, end) = (call.first.offset(), call.batch.last().map(|run| run.end()));
-        let (offset, error) = refusals.get(refusals.partition_point(|it| it.0 < first))?;
-        (*offset < end.unwrap_or(first + 1)).then(|| error.clone())
-    }
-
-    /// Drops what was kept for the records below this offset.
-    #[inline]
-    pub(super) fn note_committed(&self, offset: u64) {
-        self.gaps.borrow_mut().forget_told_below(offset);
-        while self.refusals.borrow_mut().pop_front_if(|it| it.0 < offset).is_some() {}
+    pub(super) fn refusal_of(&self, job: JobId, records: usize) -> Option<String> {
+        self.has_refusals.get().then(|| self.journal.borrow().refusal(job, records))?
     }
 
     /// Whether a call that has passed the gate, and then waited in a queue, may still begin.
@@ -243,16 +244,6 @@ impl WorkerShared {
         let (gate, until) = (&self.consumer.gate, Some(from_now(time)));
         self.hold.update(|hold| hold.max(until));
         gate.set_hold(gate.held_until().max(until));
-    }
-
-    /// An earlier record that still holds up the commit keeps its place as the partition's failure.
-    pub(super) fn note_failure(&self, offset: u64, committed: u64, error: &str) {
-        self.consumer.last_error.replace(Some(error.into()));
-        let (noted, time) = (&mut *self.failure.borrow_mut(), wall_clock());
-        if noted.as_ref().is_none_or(|it| !(committed..offset).contains(&it.offset)) {
-            let since = noted.as_ref().filter(|it| it.offset == offset).map_or(time, |it| it.since);
-            *noted = Some(Failure { offset, since, time, error: error.into() });
-        }
     }
 
     pub(super) fn report(&self, progress: Progress) {
@@ -286,23 +277,13 @@ impl WorkerShared {
     }
 }
 
-/// Counts of records, by how they ended.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Finished {
-    pub handled: u64,
-    pub dead_letters: u64,
-}
-
 /// How a worker ended.
 #[derive(Debug, Default)]
 pub(super) struct WorkerOutcome {
-    pub finished: Finished,
     /// Work that was begun or done, and is not known to be committed.
     pub unsaved: Option<Backlog>,
     /// Why the lease could not go on. Its source decides what follows.
     pub broken: Option<Error>,
     /// Why the whole consumer cannot go on.
     pub failure: Option<Error>,
-    /// Where the next worker on this lease is to begin.
-    pub go_back_to: Option<u64>,
 }

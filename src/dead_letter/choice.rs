@@ -23,7 +23,7 @@ const MOVED_AT_ONCE: ReadSize = ReadSize { records: 500, bytes: 256 << 10 };
 impl DeadLetters {
     /// For each partition, the chosen letters that come next with no other between them. The cursor
     /// is brought up to them, and they are taken out of `choice`.
-    pub(super) async fn next_stretches(
+    pub async fn next_stretches(
         &self,
         choice: &mut LetterChoice,
         cursor_must_exist: bool,

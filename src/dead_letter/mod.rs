@@ -6,6 +6,7 @@
 mod choice;
 pub(crate) mod format;
 mod list;
+mod lookup;
 mod redrive;
 mod store;
 #[cfg(feature = "web")]
@@ -16,6 +17,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub(crate) use self::list::Stretch;
+pub(crate) use self::lookup::Lookup;
+pub(crate) use self::redrive::{Letter, LetterQueue};
 pub(crate) use self::store::{DeadLetterWriter, FailedRecord};
 pub(crate) use self::target::{DeadLetterTarget, KnownTargets};
 use crate::actor::{Answer, Reply};
@@ -40,6 +44,14 @@ pub(crate) struct DeadLetters {
 impl DeadLetters {
     pub fn new(client: BackendClient, target: DeadLetterTarget) -> Self {
         Self { client, target }
+    }
+
+    pub fn client(&self) -> &BackendClient {
+        &self.client
+    }
+
+    pub fn target(&self) -> &DeadLetterTarget {
+        &self.target
     }
 
     /// Checks that there is something to ask about: the topic that the group reads, or else letters

@@ -84,11 +84,6 @@ impl DeadLetterWriter {
         Ok(Some(*self.origin_incarnation.get_or_try_init(ask).await?).filter(|&id| id != 0))
     }
 
-    /// The topic of the letters, and the group that is their cursor.
-    pub fn cursor_names(&self) -> (&Name, &Name) {
-        (&self.letters.target.topic, &self.letters.target.cursor)
-    }
-
     /// Sees to it that the letters stay, where a back end would by default let them or their
     /// cursor go. An outage is no failure here, since the first letter does this again.
     pub async fn keep_letters(&self) -> Result<(), Error> {

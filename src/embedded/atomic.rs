@@ -17,6 +17,7 @@ use super::actors::TopicSupervisor;
 use super::state::{Claim, Reserved, TopicCommand, Turn};
 use crate::actor::{Counters, Reply, ask};
 use crate::backend::CommitWithOutputs;
+use crate::lease::CursorMove;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
@@ -26,14 +27,29 @@ use crate::model::time::later;
 /// A commit that its targets keep sending to each other pauses this long, so that it cannot spin.
 const PAUSE: Duration = Duration::from_millis(1);
 
+/// All that a commit changes in other topics. None of it can fail.
+pub(super) struct Reservations {
+    rooms: Vec<Reservation>,
+    cursor: Option<(Addr<TopicSupervisor>, CursorMove)>,
+}
+
+impl Reservations {
+    pub fn store(self) {
+        self.rooms.into_iter().for_each(Reservation::store);
+        if let Some((topic, cursor)) = self.cursor {
+            topic.do_send(TopicCommand::MoveCursor(cursor));
+        }
+    }
+}
+
 /// Room in one topic, with the records that it is for. Dropping it gives the room back.
-pub(super) struct Reservation {
+struct Reservation {
     target: Target,
     reserved: Option<Reserved>,
 }
 
 impl Reservation {
-    pub fn store(mut self) {
+    fn store(mut self) {
         let Some(reserved) = self.reserved.take() else { return };
         let Target { topic, name, batch, counters, .. } = &mut self.target;
         // Nobody shares them any more, so nothing is copied.
@@ -215,12 +231,13 @@ pub(super) fn commit(
         return reply.fail(error);
     }
     let place = commit.place;
+    let cursor = commit.cursor.and_then(|it| Some((topics.get(&it.cursor.topic)?.clone(), it)));
     actix::spawn(async move {
         let outputs = match outputs.reserve().await {
-            Ok(reservations) => reservations,
+            Ok(rooms) => Reservations { rooms, cursor },
             Err(error) => return reply.fail(error),
         };
-        // A redrive has no fence to raise when its worker ends, and the next may have begun.
+        // Its worker has run out of time, and the release of its lease may still be on its way.
         if reply.is_abandoned() {
             return;
         }

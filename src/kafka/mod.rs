@@ -278,6 +278,15 @@ impl KafkaShared {
             GroupRequest::AwaitCommit(id, reply) => {
                 self.read(reply, async move |it| it.groups.await_commit(&topic, &group, id).await)
             }
+            GroupRequest::FindOrder(reply) => self.read(reply, async move |it| {
+                let layout = it.cluster.recent_layout(Action::look_up(&topic), None).await?;
+                it.cluster.cursors(&layout).order(&group, std::time::Instant::now()).await
+            }),
+            GroupRequest::SwapOrder { old, new, reply } => {
+                self.in_group(topic, group, Describe, reply, async move |it| {
+                    it.swap_order(old, new).await
+                });
+            }
             GroupRequest::Committed(partition, reply) => {
                 self.in_group(topic, group, Describe, reply, async move |it| {
                     it.committed(partition).await
@@ -326,11 +335,11 @@ impl Backend for Kafka {
                 let names = it.cluster.layouts().await?.into_iter().map(|it| it.name.to_string());
                 Ok(names.filter(|name| !holds_copies(name)).collect())
             }),
-            Request::CommitWithOutputs(request, reply) => {
-                let (topic, group) = (request.topic.clone(), request.group.clone());
-                shared.in_group(topic, group, Right::Read, reply, async move |it| {
-                    it.commit_with_outputs(*request).await
-                });
+            Request::CommitWithOutputs(_, reply) => {
+                reply.fail(Error::invalid(
+                    "commit",
+                    "on Kafka only a member of the group can make one",
+                ));
             }
             Request::Survey(reply) => {
                 shared.read(reply, async |it| survey::survey(&it.cluster).await)

@@ -6,6 +6,7 @@
 
 mod table;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
@@ -17,9 +18,10 @@ use send_wrapper::SendWrapper;
 use tokio::time::Instant;
 
 pub(crate) use self::table::{LeaseEntry, LeaseTable};
+use crate::model::Name;
 use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
-use crate::model::gap::{Gap, Place};
+use crate::model::gap::Place;
 use crate::model::pending::OutputBatches;
 use crate::model::position::{Bounds, Starts};
 use crate::model::record::Record;
@@ -60,6 +62,9 @@ pub(crate) enum Event {
     Revoked { partition: u32, lease: LeaseId, deadline: Instant },
     /// Cancel the handlers and commit nothing.
     Lost { partition: u32, lease: LeaseId },
+    /// Another process redrives the group's dead letters, and some may be this consumer's to handle.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    RedriveOrdered,
     /// There will be no more leases.
     Closed(Result<Ending, Error>),
 }
@@ -69,10 +74,8 @@ notices!(Event);
 pub(crate) struct Grant {
     pub id: LeaseId,
     pub partition: u32,
-    /// The saved offset, where reading starts.
-    pub position: u64,
-    /// The gap that was saved with it.
-    pub untold: Gap,
+    /// What was last saved, where reading starts.
+    pub place: Place,
     /// Checked before each handler call, since the event that ends a lease takes time to arrive.
     pub fence: Fence,
     pub lease: Box<dyn SentLease>,
@@ -125,12 +128,29 @@ pub(crate) type AtomicCommitter =
 /// A commit and outputs that are stored together, or not at all.
 pub(crate) struct AtomicCommit {
     pub place: Place,
+    /// Set if the outputs are those of redriven letters.
+    pub cursor: Option<CursorMove>,
     pub outputs: OutputBatches,
     /// Whether it may wait for room. One that can be split does not.
     pub may_wait: bool,
     /// Whether it must share no transaction, so that a refusal is its own.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub is_alone: bool,
+}
+
+/// Where a group stands in a partition that its lease is not on.
+#[derive(Debug, Clone)]
+pub(crate) struct Cursor {
+    pub topic: Name,
+    pub group: Name,
+    pub partition: u32,
+    pub offset: u64,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct CursorMove {
+    pub cursor: Cursor,
+    pub to: u64,
 }
 
 pub(crate) enum Fetched {
@@ -141,6 +161,10 @@ pub(crate) enum Fetched {
     /// same offset is to be fetched again.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     Refusals(Vec<(u64, Error)>),
+    /// Offsets that are about to be left out as repeats, each with that of their first. The same offset
+    /// is to be fetched again.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    Repeats(Vec<(Range<u64>, u64)>),
     /// The line protocol's answer. If it begins later than was asked, the offsets between are gone.
     Record(Record),
     /// The offset asked for is outside these bounds.
@@ -157,8 +181,6 @@ pub(crate) enum LeaseError {
     Broken(Error),
     /// As `Broken`, and no other lease would do better, so the consumer ends.
     Fatal(Error),
-    /// The work from this offset on is to be done again. All below it is finished.
-    GoBack(u64),
 }
 
 /// A consumer's membership of whatever lends it leases. It leaves at the latest when dropped.

@@ -29,14 +29,7 @@ pub(crate) struct LeaseEntry<M> {
 impl<M> LeaseEntry<M> {
     pub fn assigned(&self, place: Place, lease: Box<dyn SentLease>) -> Event {
         let (id, partition, fence) = (self.id, self.partition, self.fence.clone());
-        Event::Assigned(Grant {
-            id,
-            partition,
-            position: place.offset,
-            untold: place.untold,
-            fence,
-            lease,
-        })
+        Event::Assigned(Grant { id, partition, place, fence, lease })
     }
 
     pub fn revoked(&self, deadline: Instant) -> Event {

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::outcome::{Fate, NotHandled, Unhandled};
+
 /// Offsets that were evicted before a group read them. An empty one is none.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Gap {
@@ -35,16 +37,40 @@ impl From<Range<u64>> for Gap {
 }
 
 /// What a commit saves.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Place {
     /// The next offset to read.
     pub offset: u64,
     /// A gap below it that no delivery has told yet, so that whoever goes on from here tells it.
     pub untold: Gap,
+    pub unhandled: Unhandled,
+}
+
+impl Place {
+    /// That of a group which begins at `offset`.
+    pub fn starting_at(offset: u64) -> Self {
+        Self::default().sought_to(offset)
+    }
+
+    pub fn sought_to(self, offset: u64) -> Self {
+        self.passing(offset, offset, NotHandled::Skipped)
+    }
+
+    /// After a commit by hand, in a log that begins at `earliest`.
+    pub fn read_on_to(self, offset: u64, earliest: u64) -> Self {
+        self.passing(offset, earliest, NotHandled::Evicted)
+    }
+
+    /// The place at `offset`, with the records from here up to `unread_to` not handled.
+    fn passing(mut self, offset: u64, unread_to: u64, why: NotHandled) -> Self {
+        self.unhandled.note(self.offset..unread_to, Fate::Known(why));
+        self.unhandled.forget(offset..u64::MAX);
+        Self { offset, untold: Gap::default(), unhandled: self.unhandled }
+    }
 }
 
 impl From<u64> for Place {
     fn from(offset: u64) -> Self {
-        Self { offset, untold: Gap::default() }
+        Self { offset, ..Self::default() }
     }
 }

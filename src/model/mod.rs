@@ -8,6 +8,7 @@ pub(crate) mod gap;
 pub(crate) mod headers;
 pub(crate) mod idempotency;
 pub(crate) mod limits;
+pub(crate) mod outcome;
 pub(crate) mod partitioner;
 pub(crate) mod payload;
 pub(crate) mod pending;

@@ -230,7 +230,7 @@ impl Checker {
                     lease,
                     member,
                     partition,
-                    Place { offset: position, untold },
+                    Place { untold, ..position.into() },
                     is_fenced,
                 );
             }

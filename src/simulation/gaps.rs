@@ -16,7 +16,6 @@ use crate::consumer::settings::ConsumerSettings;
 use crate::lease::{Event, Fence, Fetched, Grant, Lease, LeaseError, LeaseId, Source};
 use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run};
 use crate::model::codec::Format;
-use crate::model::gap::Gap;
 use crate::model::gap::Place;
 use crate::model::position::Bounds;
 use crate::{Consumer, Delivery, Error};
@@ -83,8 +82,7 @@ async fn the_commit_crosses_holes_in_the_offsets_but_never_an_unfinished_record(
         consumer.do_send(Event::Assigned(Grant {
             id,
             partition: 0,
-            position: 0,
-            untold: Gap::default(),
+            place: Place::default(),
             fence: Fence::default(),
             lease,
         }));
@@ -147,8 +145,7 @@ async fn a_batch_handler_is_told_of_an_eviction_just_after_records_that_it_alrea
     consumer.do_send(Event::Assigned(Grant {
         id,
         partition: 0,
-        position: 0,
-        untold: Gap::default(),
+        place: Place::default(),
         fence: Fence::default(),
         lease,
     }));

@@ -76,7 +76,7 @@ impl Relay {
         relay.start().recipient()
     }
 
-    fn wrap(&self, Grant { id, partition, position, untold, fence, lease }: Grant) -> Grant {
+    fn wrap(&self, Grant { id, partition, place, fence, lease }: Grant) -> Grant {
         let (network, inner) = (self.network.clone(), Rc::new(RefCell::new(lease)));
         let (member, live) = (self.member, self.granted.add(partition, &fence));
         let is_fenced = fence.is_raised();
@@ -84,13 +84,13 @@ impl Relay {
             lease: id,
             member,
             partition,
-            position,
-            untold,
+            position: place.offset,
+            untold: place.untold,
             is_fenced,
             live,
         });
         let relayed = RelayedLease { id, network, inner, fetching: None, committing: None };
-        Grant { id, partition, position, untold, fence, lease: Box::new(SendWrapper::new(relayed)) }
+        Grant { id, partition, place, fence, lease: Box::new(SendWrapper::new(relayed)) }
     }
 }
 
@@ -110,7 +110,7 @@ impl Handler<Event> for Relay {
                     .note(Fact::Revoked { lease, within: deadline - Instant::now() });
             }
             Event::Lost { lease, .. } => self.network.clone().note(Fact::Lost { lease }),
-            Event::Closed(_) => {}
+            Event::RedriveOrdered | Event::Closed(_) => {}
         }
         _ = self.queue.unbounded_send((self.network.clone().hold(Leg::Event), event));
     }
@@ -149,7 +149,8 @@ impl RelayedLease {
         actix::spawn(async move {
             network.clone().hold(Leg::CommitRequest).await;
             network.clone().note(Fact::CommitSent { lease, offset });
-            let result = poll_fn(move |cx| inner.borrow_mut().open().poll_commit(cx, place)).await;
+            let result =
+                poll_fn(move |cx| inner.borrow_mut().open().poll_commit(cx, place.clone())).await;
             network.clone().note(Fact::CommitAnswered { lease, offset, is_saved: result.is_ok() });
             network.hold(Leg::CommitReply).await;
             result
@@ -165,7 +166,7 @@ impl RelayedLease {
                 Fact::Fetched { lease, records: keys.collect() }
             }
             Fetched::OutOfRange(bounds) => Fact::Evicted { lease, bounds: *bounds },
-            Fetched::Record(_) | Fetched::Refusals(_) | Fetched::End => {
+            Fetched::Record(_) | Fetched::Refusals(_) | Fetched::Repeats(_) | Fetched::End => {
                 unreachable!("an embedded group's lease gives none of these")
             }
         });

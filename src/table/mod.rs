@@ -18,6 +18,7 @@ use tokio::time::timeout;
 pub use self::builder::TableBuilder;
 use crate::backend::{BackendClient, TopicRequest};
 use crate::broker::Broker;
+use crate::consumer::earlier_outputs;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::topic::{Topic, TopicRef};
@@ -156,10 +157,17 @@ impl<V> Table<V> {
 
     /// Waits until it holds every publish that was acknowledged before this call.
     ///
+    /// In a transform's call it also waits for the outputs of that partition's earlier records, so a
+    /// transform may decide on what it has written. While those are held up, this fails with
+    /// [`Error::Unavailable`], which spends no attempt.
+    ///
     /// If it gets no further for 30 s, this fails with [`Error::Unavailable`] and the table goes on.
     pub async fn sync(&self) -> Result<(), Error> {
         let TableShared { client, topic, incarnation, progress, .. } = &*self.shared;
         self.shared.check()?;
+        if let Some(stored) = earlier_outputs(topic) {
+            stored.await?;
+        }
         let info = client.ask_topic(topic, TopicRequest::Describe).await?;
         if info.incarnation != *incarnation {
             return Err(self.shared.failure(Error::replaced_topic(topic)));

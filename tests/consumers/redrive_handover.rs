@@ -1,4 +1,4 @@
-//! A redrive goes to a member that is running.
+//! A redrive goes to the member that has the partition next.
 
 use std::future::pending;
 
@@ -22,16 +22,16 @@ async fn two_members() -> Result<(Fixture, Addr<Consumer>, Journal<u64>), Error>
 }
 
 #[actix::test]
-async fn while_the_old_member_stops_the_new_one_redrives() -> Result<(), Error> {
+async fn once_the_old_member_has_stopped_the_new_one_redrives() -> Result<(), Error> {
     let (f, old, calls) = two_members().await?;
     old.do_send(Stop::within(10 * SECOND));
     assert_eq!(ask(&f.broker, Redrive::new(TOPIC, GROUP)).await.unwrap().handled, 1);
-    assert_eq!(calls.entries(), [0]);
+    assert_eq!(calls.entries(), [1, 0]);
     Ok(())
 }
 
 #[actix::test]
-async fn a_member_that_is_stopped_before_it_has_begun_passes_the_redrive_on() -> Result<(), Error> {
+async fn a_redrive_outlives_a_member_that_is_stopped_right_after_it_begins() -> Result<(), Error> {
     let (f, old, calls) = two_members().await?;
     // As a task it is woken in turn with the actors, so the stop comes right behind the redrive.
     let race = actix::spawn(async move {
@@ -41,6 +41,6 @@ async fn a_member_that_is_stopped_before_it_has_begun_passes_the_redrive_on() ->
         redriven.await?
     });
     assert_eq!(race.await.unwrap().unwrap().handled, 1);
-    assert_eq!(calls.entries(), [0]);
+    assert_eq!(calls.entries(), [1, 0]);
     Ok(())
 }

@@ -91,7 +91,7 @@ impl ByKey {
         }
     }
 
-    fn finish_in_window(&mut self, id: JobId) -> Option<u64> {
+    fn finish_in_window(&mut self, id: JobId) {
         let slot = self.slot(id);
         slot.is_done = true;
         match (slot.successor, slot.key_hash) {
@@ -99,14 +99,11 @@ impl ByKey {
             (None, Some(key_hash)) => _ = self.last_of_key.remove(&key_hash),
             (None, None) => {}
         }
-        let mut point = None;
         while let Some(HeldRecord { record, .. }) = self.window.pop_front_if(|first| first.is_done)
         {
-            point = Some(record.end());
             (self.held, self.held_bytes) = (self.held - 1, self.held_bytes - record.stored_size());
             self.first_id += 1;
         }
-        point
     }
 
     fn slot(&mut self, id: JobId) -> &mut HeldRecord {
@@ -137,6 +134,10 @@ impl ByKey {
 }
 
 impl Schedule for ByKey {
+    fn anew(&self, first_id: JobId) -> Self {
+        Self { first_id, ..Self::new(self.concurrency) }
+    }
+
     fn room(&self, window_bytes: usize) -> usize {
         let free = free_window(self.concurrency, self.held, self.held_bytes < window_bytes);
         let has_work = !self.ready.is_empty() || !self.waiting.is_empty();
@@ -182,15 +183,15 @@ impl Schedule for ByKey {
     }
 
     #[inline(always)]
-    fn finish(&mut self, id: JobId) -> Option<u64> {
+    fn finish(&mut self, id: JobId) -> JobId {
         self.busy -= 1;
-        if !std::mem::take(&mut self.is_running_alone) {
-            return self.finish_in_window(id);
+        if std::mem::take(&mut self.is_running_alone) {
+            self.move_on(1);
+            self.waiting.pop_front_if(|run| run.is_empty());
+        } else {
+            self.finish_in_window(id);
         }
-        self.move_on(1);
-        let point = self.waiting.front()?.offset();
-        self.waiting.pop_front_if(|run| run.is_empty());
-        Some(point)
+        self.first_id
     }
 
     #[inline]

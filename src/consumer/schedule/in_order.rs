@@ -30,6 +30,7 @@ pub(in crate::consumer) struct InOrder {
     batch_size: usize,
     linger: Option<Duration>,
     runs: VecDeque<HeldRun>,
+    first_id: JobId,
     held: usize,
     held_bytes: usize,
     state: JobState,
@@ -49,6 +50,7 @@ impl InOrder {
             batch_size,
             linger,
             runs: VecDeque::new(),
+            first_id: 0,
             held: 0,
             held_bytes: 0,
             state: JobState::Ready,
@@ -96,6 +98,10 @@ impl InOrder {
 }
 
 impl Schedule for InOrder {
+    fn anew(&self, first_id: JobId) -> Self {
+        Self { first_id, ..Self::new(self.batch_size, self.linger) }
+    }
+
     #[inline]
     fn room(&self, window_bytes: usize) -> usize {
         // Waiting for half of the window keeps fetches large.
@@ -140,18 +146,18 @@ impl Schedule for InOrder {
             self.batch = self.front();
         }
         let (first, retry_state) = (&self.runs.front()?.run, self.retry_state.as_ref());
-        let (id, leads_streak) = (first.offset(), self.batch_size == 1 && retry_state.is_none());
+        let (id, leads_streak) = (self.first_id, self.batch_size == 1 && retry_state.is_none());
         Some(Job { id, first, batch: &self.batch, size: self.size, retry_state, leads_streak })
     }
 
     #[inline(always)]
-    fn finish(&mut self, _: JobId) -> Option<u64> {
-        let (mut left, mut point) = (self.size, None);
+    fn finish(&mut self, _: JobId) -> JobId {
+        let mut left = self.size;
         while left > 0
             && let Some(HeldRun { run, stored_size, .. }) = self.runs.front_mut()
         {
             let count = left.min(run.len());
-            (left, point) = (left - count, Some(run.offset() + count as u64));
+            left -= count;
             if count < run.len() {
                 run.advance(count);
             } else {
@@ -161,6 +167,7 @@ impl Schedule for InOrder {
         }
         self.batch.clear();
         self.held -= self.size;
+        self.first_id += self.size as u64;
         if !self.gaps.is_empty() {
             self.gaps.iter_mut().for_each(|before| *before -= self.size);
             self.gaps.retain(|&before| before > 0);
@@ -168,12 +175,13 @@ impl Schedule for InOrder {
         self.suspects = self.suspects.saturating_sub(self.size);
         self.state = JobState::Ready;
         self.narrow_to(self.suspects);
-        point
+        self.first_id
     }
 
     fn move_on(&mut self, count: usize) {
         self.runs[0].run.advance(count);
         self.held -= count;
+        self.first_id += count as u64;
     }
 
     fn records(&mut self, _: JobId) -> Vec<Run> {

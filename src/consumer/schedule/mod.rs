@@ -17,9 +17,10 @@ use crate::model::time::Now;
 /// concurrency or batch size calls for more.
 const WINDOW_RECORDS: usize = 4096;
 
+/// The number of a job's first record. A schedule counts its records one by one, whatever their offsets.
 pub(super) type JobId = u64;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum JobKind {
     Call,
     StoreDeadLetter,
@@ -55,6 +56,9 @@ impl Job<'_> {
 }
 
 pub(super) trait Schedule {
+    /// An empty one of its kind, whose first record will have this number.
+    fn anew(&self, first: JobId) -> Self;
+
     /// How many records to fetch now. It takes no more than `window_bytes`, provided that it can
     /// keep its handlers busy.
     fn room(&self, window_bytes: usize) -> usize;
@@ -74,8 +78,8 @@ pub(super) trait Schedule {
     /// Starts the oldest job that may run.
     fn next(&mut self, now: Instant) -> Option<Job<'_>>;
 
-    /// Ends a job for good. Returns the new commit point, if it has moved.
-    fn finish(&mut self, id: JobId) -> Option<u64>;
+    /// Ends a job for good. Returns the first record that is unfinished.
+    fn finish(&mut self, id: JobId) -> JobId;
 
     /// Passes the first `count` records of a streak, which are acknowledged. The running job is
     /// then the next record's, with an id that is `count` higher, and that is the commit point.
@@ -141,11 +145,11 @@ mod tests {
         assert_eq!(start_all(&mut schedule, now), [0, 2]);
         schedule.defer(0, due, false);
         assert_eq!(start_all(&mut schedule, now), [3]);
-        assert_eq!([schedule.finish(2), schedule.finish(3)], [None, None]);
+        assert_eq!([schedule.finish(2), schedule.finish(3)], [0, 0]);
 
         assert_eq!((schedule.next_due(), start_all(&mut schedule, due)), (Some(due), vec![0]));
-        assert_eq!((schedule.finish(0), start_all(&mut schedule, due)), (Some(1), vec![1]));
-        assert_eq!(schedule.finish(1), Some(4));
+        assert_eq!((schedule.finish(0), start_all(&mut schedule, due)), (1, vec![1]));
+        assert_eq!(schedule.finish(1), 4);
     }
 
     #[test]
@@ -155,13 +159,10 @@ mod tests {
             let id = schedule.next(now).unwrap().id;
             schedule.finish(id)
         };
-        assert_eq!(start_and_end(&mut schedule), Some(1));
+        assert_eq!(start_and_end(&mut schedule), 1);
         assert_eq!(start_all(&mut schedule, now), [1, 3]);
-        assert_eq!([schedule.finish(3), schedule.finish(1)], [None, Some(2)]);
-        assert_eq!(
-            [start_and_end(&mut schedule), start_and_end(&mut schedule)],
-            [Some(4), Some(5)]
-        );
+        assert_eq!([schedule.finish(3), schedule.finish(1)], [1, 2]);
+        assert_eq!([start_and_end(&mut schedule), start_and_end(&mut schedule)], [4, 5]);
         assert!(schedule.is_empty());
     }
 
@@ -176,8 +177,8 @@ mod tests {
             schedule.defer(2, now, false);
             let job = schedule.next(now).unwrap();
             assert_eq!((job.id, job.spent(), job.leads_streak), (2, 1, false));
-            assert_eq!((schedule.finish(2), start_all(&mut schedule, now)), (Some(3), vec![3]));
-            assert_eq!((schedule.finish(3), schedule.is_empty()), (Some(4), true));
+            assert_eq!((schedule.finish(2), start_all(&mut schedule, now)), (3, vec![3]));
+            assert_eq!((schedule.finish(3), schedule.is_empty()), (4, true));
         }
         check(holding(InOrder::new(1, None), "aaaa"));
         check(holding(ByKey::new(4), "aaaa"));
@@ -189,7 +190,7 @@ mod tests {
         while let Some(Job { id, first, size, .. }) = schedule.next(Instant::now()) {
             let offsets = first.offset()..first.offset() + size as u64;
             if !(offsets.contains(&2) && schedule.narrow(id)) {
-                assert_eq!(schedule.finish(id), Some(offsets.end));
+                assert_eq!(schedule.finish(id), offsets.end);
             }
             jobs.push(offsets);
         }

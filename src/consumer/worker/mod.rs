@@ -1,29 +1,34 @@
 //! The task that works one lease: fetch, run the handler, commit what is finished.
-//! It owns the lease's cursor, and ends when it is told to or when the lease is over.
+//! It carries out what its schedule and its journal decide, and ends when it is told to or when the lease is over.
 
+mod committing;
 mod failure;
 mod fetching;
+mod lanes;
 mod waiting;
 
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use tokio::time::{Instant, Sleep};
 
+use self::committing::Committing;
+use self::lanes::Redrive;
+use super::earlier::InWorker;
 use super::handler::{Call, CallHandler};
+use super::journal::{Cause, Lane};
 use super::nack::Nack;
 use super::pacing::{Delay, Entrance};
 use super::running::{JobSummary, RunningJobs, Streak};
-use super::schedule::{ByKey, InOrder, JobKind, Schedule};
+use super::schedule::{ByKey, InOrder, JobId, JobKind, Schedule};
 use super::settings::ConsumerSettings;
-use super::shared::{Finished, Progress, RunState, WorkerOutcome, WorkerShared};
+use super::shared::{RunState, WorkerOutcome, WorkerShared};
 use super::time_slice::{self, SliceWaiter};
-use super::transform::TransformLease;
 use crate::lease::{Lease, LeaseError};
 use crate::model::error::Error;
+use crate::model::gap::Gap;
 use crate::model::report::Backlog;
 use crate::model::time::later;
 
@@ -36,31 +41,7 @@ pub(super) async fn run(
     shared: &Rc<WorkerShared>,
     lease: &mut dyn Lease,
 ) -> WorkerOutcome {
-    let Some(broker) = shared.broker.clone().filter(|_| shared.consumer.settings.is_transform)
-    else {
-        return run_once(handler, shared, lease).await;
-    };
-    let mut lease = TransformLease::new(lease, shared.clone(), broker);
-    loop {
-        let outcome = run_once(handler, shared, &mut lease).await;
-        let Some(position) = outcome.go_back_to.filter(|_| shared.run_state() == RunState::Running)
-        else {
-            return WorkerOutcome { finished: lease.finished, ..outcome };
-        };
-        shared.staging.start_over();
-        shared.gaps.borrow_mut().hand_on(|by| by >= position);
-        shared.progress.update(|progress| Progress { position, in_flight: 0, ..progress });
-    }
-}
-
-async fn run_once(
-    handler: &impl CallHandler,
-    shared: &Rc<WorkerShared>,
-    lease: &mut dyn Lease,
-) -> WorkerOutcome {
     let ConsumerSettings { concurrency, batch_size, linger, .. } = shared.consumer.settings;
-    // Dead letters have waited once already, and no more of them will come.
-    let linger = linger.filter(|_| !shared.is_redrive);
     match concurrency {
         1 => run_with(InOrder::new(batch_size, linger), handler, shared, lease).await,
         _ => run_with(ByKey::new(concurrency), handler, shared, lease).await,
@@ -73,24 +54,21 @@ async fn run_with<H: CallHandler>(
     shared: &Rc<WorkerShared>,
     lease: &mut dyn Lease,
 ) -> WorkerOutcome {
-    let position = shared.progress.get().position;
     let call = |call: Call<'_>| handler.call(call, shared);
     let mut worker = Worker {
         shared,
         lease,
         schedule,
         running: RunningJobs::new(shared, call, H::HAS_QUEUE),
-        delay: Delay::new(if shared.is_redrive {
-            Duration::ZERO
-        } else {
-            shared.consumer.settings.delay
-        }),
+        delay: Delay::new(shared.consumer.settings.delay),
         entrance: Entrance::new(shared.consumer.gate.clone()),
         in_flight: 0,
-        position,
-        finished_to: position,
-        committing: None,
-        committed: position,
+        finished: 0,
+        committing: Committing::Idle,
+        stalled_commits: 0,
+        redrive: None,
+        is_changing_lane: false,
+        must_go_back: false,
         is_exhausted: false,
         is_lease_over: false,
         turn: Turn::begin(Instant::now()),
@@ -103,19 +81,23 @@ async fn run_with<H: CallHandler>(
 }
 
 struct Worker<'a, S, C, F> {
-    shared: &'a WorkerShared,
+    shared: &'a Rc<WorkerShared>,
     lease: &'a mut dyn Lease,
+    /// That of the lane which is being worked on.
     schedule: S,
     running: RunningJobs<'a, C, F>,
     delay: Delay,
     entrance: Entrance,
     in_flight: usize,
-    /// The next offset for the schedule.
-    position: u64,
-    /// Everything below this offset is finished.
-    finished_to: u64,
-    committing: Option<u64>,
-    committed: u64,
+    /// The first job of that lane that is not finished.
+    finished: JobId,
+    committing: Committing,
+    /// How many commits in a row have stalled.
+    stalled_commits: u32,
+    redrive: Option<Box<Redrive<S>>>,
+    /// These two start no job, and wait for those that run.
+    is_changing_lane: bool,
+    must_go_back: bool,
     is_exhausted: bool,
     is_lease_over: bool,
     turn: Turn,
@@ -156,12 +138,19 @@ where
     fn poll(&mut self, cx: &mut Context, now: Instant) -> Poll<()> {
         self.shared.waker.register(cx.waker());
         self.turn = Turn::begin(now);
+        let _entered =
+            self.shared.journal.borrow().takes_outputs().then(|| InWorker::enter(self.shared));
         if self.shared.consumer.closing.get().is_some() {
             self.schedule.stop_lingering();
         }
         while self.shared.run_state() != RunState::Cancelled {
             // Not `||`: each of these must run every time round.
-            let has_moved = self.collect(cx) | self.start(cx) | self.commit(cx) | self.fetch(cx);
+            let has_moved = self.collect(cx)
+                | self.steer(cx)
+                | self.start(cx)
+                | self.commit(cx)
+                | self.fetch(cx);
+            self.answer_earlier_waits();
             if self.is_done() {
                 break;
             }
@@ -202,27 +191,29 @@ where
             && let Some(job) = self.schedule.next(self.turn.now)
         {
             self.in_flight += job.size;
+            let offset = (Lane::of(job.id) == Lane::Records).then(|| job.first.offset());
             if let Some(reason) = job.retry_state.and_then(|it| it.give_up_reason.as_ref()) {
                 // If the record did not decode, the handler has not heard of a gap before it.
-                self.shared.gaps.borrow_mut().hand_on(|by| by == job.first.offset());
+                self.shared.journal.borrow_mut().gaps.hand_on(|by| Some(by) == offset);
                 self.running.store_dead_letter(job, reason.clone());
                 self.turn.step();
                 continue;
             }
-            let gap = self.shared.gaps.borrow_mut().tell_with(job.first.offset());
+            let tell_gap = |offset| self.shared.journal.borrow_mut().gaps.tell_with(offset);
+            let (first, gap) = (job.id, offset.map_or(Gap::default(), tell_gap));
             let Self { turn, entrance, shared, .. } = self;
             let may_go_on = || {
                 turn.step();
                 !turn.is_over
                     && shared.may_start()
                     && entrance.is_free()
-                    && !shared.has_full_staging()
+                    && !shared.has_full_journal()
             };
             let Streak { passed, last, polled } = self.running.start(job, gap, may_go_on, cx);
             if passed > 0 {
                 self.schedule.move_on(passed);
-                self.finished_to = last.offset;
-                self.count(JobKind::Call, passed);
+                self.finished = last.id;
+                self.count(Cause { first, records: passed, kind: JobKind::Call });
             }
             if let Poll::Ready(result) = polled {
                 self.finish_job(last, JobKind::Call, result);
@@ -241,54 +232,25 @@ where
         if let Err(nack) = result {
             return self.fail(ended.id, ended.offset, kind, &nack);
         }
-        self.count(kind, ended.records);
-        self.finished_to = self.schedule.finish(ended.id).unwrap_or(self.finished_to);
+        self.count(Cause { first: ended.id, records: ended.records, kind });
+        self.finished = self.schedule.finish(ended.id);
     }
 
-    /// A transform's records count when they are committed.
     #[inline(always)]
-    fn count(&mut self, kind: JobKind, records: usize) {
-        let (consumer, records) = (&self.shared.consumer, records as u64);
-        if !consumer.settings.is_transform {
-            let more = match kind {
-                JobKind::Call => Finished { handled: records, dead_letters: 0 },
-                JobKind::StoreDeadLetter => Finished { handled: 0, dead_letters: records },
-            };
-            consumer.count(more, &mut self.outcome.finished);
-        }
-    }
-
-    /// One commit is under way at a time, so a busy worker's commits merge.
-    fn commit(&mut self, cx: &mut Context) -> bool {
-        if self.schedule.is_empty() {
-            self.finished_to = self.position;
-        }
-        if self.is_lease_over || (self.committing.is_none() && self.finished_to == self.committed) {
-            return false;
-        }
-        let offset = *self.committing.get_or_insert(self.finished_to);
-        let place = self.shared.gaps.borrow().place_at(offset);
-        let saved = self.lease.poll_commit(cx, place);
-        self.committed = self.shared.staging.committed_part.take().unwrap_or(self.committed);
-        match saved {
-            Poll::Pending => return false,
-            Poll::Ready(Ok(())) => (self.committing, self.committed) = (None, offset),
-            Poll::Ready(Err(reason)) => self.lease_ended(reason),
-        }
-        self.shared.note_committed(self.committed);
-        true
+    fn count(&self, job: Cause) {
+        self.shared.consumer.count(self.shared.journal.borrow_mut().note_finished(job));
     }
 
     fn into_outcome(self) -> WorkerOutcome {
+        let (journal, settings) = (self.shared.journal.borrow(), &self.shared.consumer.settings);
         let was_fenced = self.is_lease_over && self.outcome.broken.is_none();
-        let finished = if was_fenced { 0 } else { self.finished_to.saturating_sub(self.committed) };
-        let records = finished + self.in_flight as u64;
-        let settings = &self.shared.consumer.settings;
+        let finished = journal.finished_offset(self.finished).saturating_sub(journal.committed());
+        let records = if was_fenced { 0 } else { finished } + self.records_in_flight() as u64;
         let unsaved = (records > 0).then(|| Backlog {
             topic: settings.topic.to_string(),
             group: settings.group.to_string(),
             partition: self.shared.partition,
-            committed: self.committed,
+            committed: journal.committed(),
             records,
         });
         WorkerOutcome { unsaved, ..self.outcome }
@@ -300,32 +262,40 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         self.shared.run_state() == RunState::Running && !self.is_lease_over
     }
 
+    fn records_in_flight(&self) -> usize {
+        if self.lane() == Lane::Records { self.in_flight } else { 0 }
+    }
+
     #[inline]
     fn may_start(&self) -> bool {
-        !self.is_lease_over
+        !(self.is_lease_over || self.is_changing_lane || self.must_go_back)
             && self.shared.may_start()
-            && (!self.shared.has_full_staging() || self.is_idle())
+            && (!self.shared.has_full_journal() || self.is_idle())
     }
 
     #[inline(always)]
     fn is_ready_for_job(&self) -> bool {
         self.may_start()
-            && !(self.shared.has_full_staging() && self.schedule.next_due() > Some(self.turn.now))
+            && !(self.shared.has_full_journal() && self.schedule.next_due() > Some(self.turn.now))
     }
 
     fn is_idle(&self) -> bool {
-        self.running.is_empty() && self.committed == self.finished_to
+        self.running.is_empty()
+            && matches!(self.committing, Committing::Idle)
+            && !self.has_unsaved()
     }
 
     fn is_done(&self) -> bool {
         let has_no_more = !self.is_working() || (self.is_exhausted && self.schedule.is_empty());
-        let is_saved =
-            self.is_lease_over || (self.committing.is_none() && self.committed == self.finished_to);
         let is_late = matches!(self.shared.run_state(), RunState::Draining(deadline) if deadline <= self.turn.now);
-        is_late || (has_no_more && self.running.is_empty() && is_saved)
+        is_late || (has_no_more && self.is_idle())
     }
 
     fn stop_with_error(&mut self, error: Error) {
+        // The partition's next owner would only fail at the same letter.
+        if let (Lane::Letters, Some(redrive)) = (self.lane(), &mut self.redrive) {
+            redrive.fail(error.clone());
+        }
         self.outcome.failure.get_or_insert(error);
         self.shared.escalate(RunState::Draining(later(
             Instant::now(),
@@ -336,9 +306,9 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     #[cold]
     fn lease_ended(&mut self, reason: LeaseError) {
         self.is_lease_over = true;
+        self.committing = Committing::Idle;
         let error = match reason {
             LeaseError::Fenced => return,
-            LeaseError::GoBack(offset) => return self.outcome.go_back_to = Some(offset),
             LeaseError::Broken(error) => error,
             LeaseError::Fatal(error) => self.outcome.failure.insert(error).clone(),
         };

@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 use tokio::time::{Instant, sleep_until};
 
 use super::Worker;
+use crate::consumer::journal::Lane;
 use crate::consumer::schedule::{JobKind, Schedule};
 use crate::consumer::shared::{Progress, RunState};
 use crate::model::report::Wait;
@@ -24,7 +25,10 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     pub(super) fn poll_timer(&mut self, cx: &mut Context) -> Poll<()> {
         let due = match self.shared.run_state() {
             RunState::Draining(deadline) => Some(deadline),
-            _ => self.next_start().into_iter().chain(self.next_release()).min(),
+            _ => [self.next_start(), self.next_release(), self.next_letter()]
+                .into_iter()
+                .flatten()
+                .min(),
         };
         let Some(due) = due else {
             self.timer = None;
@@ -43,20 +47,59 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         due.filter(|_| self.may_start())
     }
 
-    pub(super) fn report_progress(&mut self) {
-        let progress = self.progress();
-        // Its letters stay where they are, as when a redrive is cut short.
-        if self.shared.is_redrive && progress.parked_up_to == Some(u64::MAX) {
-            self.shared.escalate(RunState::Draining(self.turn.now));
-        }
-        self.shared.report(progress);
+    /// When a letter that waits for its retry takes the lane back.
+    fn next_letter(&self) -> Option<Instant> {
+        let letters = &self.redrive.as_ref()?.other_schedule;
+        let is_steady = !(self.is_lease_over || self.is_changing_lane || self.must_go_back);
+        letters
+            .next_due()
+            .filter(|_| self.lane() == Lane::Records && is_steady && self.shared.may_start())
     }
 
-    fn progress(&mut self) -> Progress {
-        let Self { position, committed, in_flight, .. } = *self;
-        let is_stalled = self.schedule.is_stalled() || self.shared.staging.is_stalled.get();
-        let (waiting_for, parked_up_to) = (self.waiting_for(), self.parked_up_to());
-        Progress { position, committed, in_flight, is_stalled, waiting_for, parked_up_to }
+    /// Answers the calls that [wait for earlier outputs](crate::consumer::earlier). Dropping a reply
+    /// fails its wait.
+    #[inline]
+    pub(super) fn answer_earlier_waits(&self) {
+        let waits = &mut *self.shared.earlier_waits.borrow_mut();
+        if waits.is_empty() {
+            return;
+        }
+        let journal = self.shared.journal.borrow();
+        waits
+            .extract_if(..=self.finished, |&call, topics| {
+                let stored = topics.extract_if(.., |(topic, _)| !journal.writes_to(topic, call));
+                stored.for_each(|(_, reply)| reply.send(Ok(())));
+                topics.is_empty()
+            })
+            .for_each(drop);
+        if self.is_lease_over || self.must_go_back || self.stalled_commits > 0 {
+            return waits.clear();
+        }
+        // If they all wait for a job that cannot start beside them, the last one gives way.
+        let all_wait = waits.len() >= self.running.len() && !waits.contains_key(&self.finished);
+        if all_wait
+            && (!self.may_start() || waits.len() >= self.shared.consumer.settings.concurrency)
+        {
+            waits.pop_last();
+        }
+    }
+
+    pub(super) fn report_progress(&mut self) {
+        let other_lane = self.redrive.as_ref().map(|redrive| &redrive.other_schedule);
+        let is_stalled = self.stalled_commits > 0
+            || self.schedule.is_stalled()
+            || other_lane.is_some_and(S::is_stalled);
+        let other_wait = other_lane.and_then(|schedule| schedule.waiting_for(self.turn.now));
+        let committed = self.shared.journal.borrow().committed();
+        let progress = Progress {
+            position: self.position(),
+            committed,
+            in_flight: self.records_in_flight(),
+            is_stalled,
+            waiting_for: self.waiting_for().or(other_wait),
+            parked_up_to: self.parked_up_to(),
+        };
+        self.shared.report(progress);
     }
 
     fn waiting_for(&self) -> Option<Wait> {
@@ -70,18 +113,19 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
 
     fn parked_up_to(&mut self) -> Option<u64> {
         let consumer = &self.shared.consumer;
-        let deadline = consumer.closing.get().filter(|_| self.is_idle())?.deadline;
+        let deadline =
+            consumer.closing.get().filter(|_| self.is_idle() && self.redrive.is_none())?.deadline;
         let is_delayed = self.delay.due().is_some() && self.next_release().is_none();
         let is_held = consumer.gate.held_until() > Some(deadline);
         let must_wait = match self.schedule.peek(self.turn.now) {
             _ if self.schedule.is_empty() => is_delayed,
             _ if self.schedule.is_stalled() => false,
             Some(JobKind::StoreDeadLetter) => false,
-            Some(JobKind::Call) if !self.shared.has_full_staging() => is_held,
+            Some(JobKind::Call) if !self.shared.has_full_journal() => is_held,
             _ => is_held || self.schedule.next_due() > Some(deadline),
         };
         let takes_no_more =
             is_delayed || self.is_exhausted || self.schedule.room(consumer.window_bytes.get()) == 0;
-        must_wait.then_some(if takes_no_more { u64::MAX } else { self.position })
+        must_wait.then_some(if takes_no_more { u64::MAX } else { self.position() })
     }
 }

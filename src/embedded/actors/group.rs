@@ -197,7 +197,7 @@ impl Group {
         let open = |reply| TopicCommand::OpenLeases { group: self.id, leases, reply };
         let positions = ask(&link.supervisor, open);
         ctx.wait(positions.into_actor(self).map(move |positions, group, ctx| {
-            for (lease, &place) in opening.iter().zip(positions.iter().flatten()) {
+            for (lease, place) in opening.iter().zip(positions.into_iter().flatten()) {
                 group.grant(lease, place, &link);
             }
             // If the topic dropped the question, this has it asked again.
@@ -210,10 +210,10 @@ impl Group {
         crash_point("before a lease is granted");
         if let Some(lease) = self.leases.lend(lease.partition, lease.id) {
             let lent = Box::new(EmbeddedLease::new(&lease, link.clone()));
-            self.tell(lease.member, lease.assigned(place, lent));
             let (topic, group, partition) =
                 (self.topic.as_str(), self.name.as_str(), lease.partition);
             tracing::debug!(topic, group, partition, position = place.offset, "partition granted");
+            self.tell(lease.member, lease.assigned(place, lent));
         }
     }
 

@@ -127,7 +127,7 @@ impl Lease for EmbeddedLease {
         let commit = |reply| TopicCommand::CommitForLease {
             group,
             partition,
-            place,
+            place: place.clone(),
             fence: self.fence.clone(),
             reply,
         };

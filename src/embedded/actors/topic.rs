@@ -17,7 +17,6 @@ use super::partition::{Partition, PartitionCommand};
 use crate::actor::{
     Alarm, Alarmed, Answer, Counters, Reply, ask, context, supervise, supervise_on,
 };
-use crate::embedded::atomic::Reservation;
 use crate::embedded::compactor::CompactionStep;
 use crate::embedded::crash_point;
 use crate::embedded::memory::{MemoryPool, TopicId};
@@ -111,7 +110,7 @@ impl TopicSupervisor {
             Effect::Redirect { partition, group, offset, end } => {
                 self.tell_partition(partition, PartitionCommand::Redirect { group, offset, end });
             }
-            Effect::StoreOutputs(outputs) => outputs.into_iter().for_each(Reservation::store),
+            Effect::StoreOutputs(outputs) => outputs.store(),
             Effect::Compact { partition, floors } => {
                 let step =
                     self.ask_partition(partition, |reply| PartitionCommand::Compact(floors, reply));

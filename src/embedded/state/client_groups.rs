@@ -149,7 +149,7 @@ impl<'a> ClientGroup<'a> {
                 clients.commits.insert(partition, KeptCommit { given, cursor, room: kept });
                 clients.uncommitted.remove(&partition);
             }
-            self.groups.commit(self.log, id, partition, cursor.into());
+            self.groups.commit_by_hand(self.log, id, partition, cursor);
         }
         Ok(())
     }

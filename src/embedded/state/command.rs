@@ -8,10 +8,10 @@ use tokio::time::Instant;
 use super::cursors::GroupId;
 use crate::actor::{Answer, Reply};
 use crate::backend::{Leftovers, TopicRequest};
-use crate::embedded::atomic::Reservation;
+use crate::embedded::atomic::Reservations;
 use crate::embedded::compactor::{CompactionFloors, CompactionStep};
 use crate::embedded::memory::{MemoryRequest, TopicId};
-use crate::lease::{Fence, JoinRequest, Source};
+use crate::lease::{CursorMove, Fence, JoinRequest, Source};
 use crate::model::Name;
 use crate::model::chunk::{Chunk, Chunks, ReadSize, Runs};
 use crate::model::error::Error;
@@ -51,9 +51,11 @@ pub(in crate::embedded) enum TopicCommand {
         partition: u32,
         place: Place,
         fence: Fence,
-        outputs: Vec<Reservation>,
+        outputs: Reservations,
         reply: Reply<bool>,
     },
+    /// The part of such a commit that lies in this topic.
+    MoveCursor(CursorMove),
     /// Admits the batch as a publish, but only keeps its room, until one of the next two.
     Reserve(Claim, Reply<Reserved>),
     StoreReserved(Reserved, Chunk, Reply<Appended>),
@@ -118,7 +120,7 @@ pub(in crate::embedded) enum Effect {
         end: u64,
     },
     /// They reach their topics before any request of someone who has seen the commit.
-    StoreOutputs(Vec<Reservation>),
+    StoreOutputs(Reservations),
     /// Has the partition take one step, and gives [`TopicCommand::Compacted`].
     Compact {
         partition: u32,

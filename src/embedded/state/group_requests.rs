@@ -51,9 +51,11 @@ impl<'a> NamedGroup<'a> {
             }
             GroupRequest::AwaitCommit(record, reply) => {
                 let Some(id) = id else { return reply.fail(self.unknown()) };
-                let target = (record.partition(), record.offset() + 1);
+                let target = (record.partition(), record.offset().saturating_add(1));
                 self.groups.await_commits(self.log, id, [target].into(), reply);
             }
+            GroupRequest::FindOrder(reply) => reply.send(Ok(None)),
+            GroupRequest::SwapOrder { reply, .. } => reply.send(Ok(false)),
             GroupRequest::Committed(partition, reply) => {
                 reply.send(Ok(self.groups.position(self.log, id, partition)));
             }
@@ -81,7 +83,7 @@ impl<'a> NamedGroup<'a> {
             Ok(id) => id,
             Err(error) => return reply.fail(error),
         };
-        let Place { offset, untold } = groups.saved_place(log, id, options.partition);
+        let Place { offset, untold, .. } = groups.saved_place(log, id, options.partition);
         read(log, offset, options, Some(id), telling(untold, reply), now);
     }
 
@@ -98,7 +100,7 @@ impl<'a> NamedGroup<'a> {
         if reply.is_abandoned() {
             return;
         }
-        let Place { offset, untold } = groups.saved_place(log, id, partition);
+        let Place { offset, untold, .. } = groups.saved_place(log, id, partition);
         let reply = telling(untold, reply);
         // Only the partition knows where compaction has left holes.
         if log.was_ever_compacted() {
@@ -116,7 +118,7 @@ impl<'a> NamedGroup<'a> {
         let next = next.min(bounds.end);
         let reply = reply.via(move |records: Records| records.ending_at(next));
         read(log, offset, options, None, reply, now);
-        groups.commit(log, id, partition, next.into());
+        groups.commit_by_hand(log, id, partition, next);
     }
 
     fn commit(self, partition: u32, offset: u64, from: Option<u64>) -> Result<(), Error> {
@@ -131,7 +133,7 @@ impl<'a> NamedGroup<'a> {
             return Err(Error::moved(log.name(), &name, partition, position));
         }
         let id = groups.open(log, &name)?;
-        groups.commit(log, id, partition, offset.into());
+        groups.commit_by_hand(log, id, partition, offset);
         Ok(())
     }
 

@@ -13,8 +13,9 @@ use crate::embedded::crash_point;
 use crate::lease::Fence;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::gap::{Gap, Place};
+use crate::model::gap::Place;
 use crate::model::limits::within;
+use crate::model::outcome::Doubt;
 use crate::model::position::Starts;
 use crate::model::report::{CursorInfo, GroupInfo};
 
@@ -29,12 +30,12 @@ struct GroupState {
     /// Where each partition began when the group first read any by hand. It holds no records back
     /// where it has not read, so this is what shows that it has missed some.
     first_offsets: Vec<u64>,
-    /// The gaps that were saved with its commits.
-    untold: BTreeMap<u32, Gap>,
+    /// Its commits, where they saved more than an offset.
+    places: BTreeMap<u32, Place>,
     /// The fence of each partition's latest lease.
     fences: BTreeMap<u32, Fence>,
     /// Each waits under the first of its targets that is not reached.
-    commit_waits: SortedWaiters<(u32, u64), Targets, ()>,
+    commit_waits: SortedWaiters<(u32, u64), Targets, Option<Doubt>>,
 }
 
 pub(super) struct Groups {
@@ -167,10 +168,11 @@ impl Groups {
     }
 
     pub fn saved_place(&self, log: &TopicLog, id: GroupId, partition: u32) -> Place {
-        let untold = self.states.get(&id).and_then(|group| group.untold.get(&partition));
-        Place {
-            offset: self.position(log, Some(id), partition),
-            untold: untold.copied().unwrap_or_default(),
+        let offset = self.position(log, Some(id), partition);
+        match self.states.get(&id).and_then(|group| group.places.get(&partition)) {
+            _ if log.holdings().committed(id, partition).is_none() => Place::starting_at(offset),
+            Some(place) => Place { offset, ..place.clone() },
+            None => offset.into(),
         }
     }
 
@@ -185,13 +187,20 @@ impl Groups {
         places
     }
 
+    /// For a reader that does not say what it has handled, and so is taken to have handled all that is left.
+    pub fn commit_by_hand(&mut self, log: &mut TopicLog, id: GroupId, partition: u32, offset: u64) {
+        let place =
+            self.saved_place(log, id, partition).read_on_to(offset, log.bounds(partition).earliest);
+        self.commit(log, id, partition, place);
+    }
+
     pub fn commit(&mut self, log: &mut TopicLog, id: GroupId, partition: u32, place: Place) {
-        let Place { offset, untold } = place;
+        let offset = place.offset;
         if let Some(group) = self.states.get_mut(&id) {
-            if untold.is_empty() {
-                group.untold.remove(&partition);
+            if place == offset.into() {
+                group.places.remove(&partition);
             } else {
-                group.untold.insert(partition, untold);
+                group.places.insert(partition, place);
             }
         }
         log.holdings_mut().commit(id, partition, offset);
@@ -203,17 +212,23 @@ impl Groups {
         }
     }
 
-    /// A target that is reached goes to the back and not away, since a seek can undo it.
+    /// A target that is reached goes to the back and not away, since a seek can undo it. The reply
+    /// is about the record before the first target.
     pub fn await_commits(
         &mut self,
         log: &TopicLog,
         id: GroupId,
         mut targets: Targets,
-        reply: Reply<()>,
+        reply: Reply<Option<Doubt>>,
     ) {
         let is_ahead =
             |&(partition, offset): &(u32, u64)| offset > self.position(log, Some(id), partition);
-        let Some(nth) = targets.iter().position(is_ahead) else { return reply.send(Ok(())) };
+        let Some(nth) = targets.iter().position(is_ahead) else {
+            let doubt = |&(partition, end): &(u32, u64)| {
+                self.saved_place(log, id, partition).unhandled.doubt_about(end.checked_sub(1)?)
+            };
+            return reply.send(Ok(targets.front().and_then(doubt)));
+        };
         targets.rotate_left(nth);
         if let Some(group) = self.states.get_mut(&id) {
             group.commit_waits.push(targets[0], targets, reply);
@@ -240,7 +255,8 @@ impl Groups {
                 fence.raise();
             }
             crash_point("in the middle of a seek");
-            self.commit(log, id, partition, offset.into());
+            let place = self.saved_place(log, id, partition).sought_to(offset);
+            self.commit(log, id, partition, place);
             log.push_effect(Effect::Redirect { partition, group: id, offset, end: bounds.end });
         }
         let (topic, group) = (log.name().as_str(), name.as_str());
@@ -322,7 +338,7 @@ impl Groups {
         }
         let id = known.map_or_else(|| self.create(log, name), Ok)?;
         for (partition, start) in new_cursors {
-            log.holdings_mut().commit(id, partition, start);
+            self.commit(log, id, partition, Place::starting_at(start));
         }
         Ok(id)
     }
@@ -334,7 +350,7 @@ impl Groups {
             members: Arc::default(),
             clients: ClientSide::default(),
             first_offsets: Vec::new(),
-            untold: BTreeMap::new(),
+            places: BTreeMap::new(),
             fences: BTreeMap::new(),
             commit_waits: SortedWaiters::new("callers waiting for this group to catch up"),
         };

@@ -50,6 +50,7 @@ use self::topic_log::TopicLog;
 use self::waiting::WaitingPublishes;
 use super::memory::{MemoryPool, TopicId};
 use crate::backend::{ClientRead, ClientRequest, Leftovers, TopicRequest};
+use crate::lease::CursorMove;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -162,6 +163,18 @@ impl TopicState {
                 }
                 reply.send(Ok(id.is_some()));
             }
+            TopicCommand::MoveCursor(CursorMove { cursor, to }) => {
+                // A purge may have gone further, or the topic may be a new one of its name.
+                let end = log
+                    .partitions(Some(cursor.partition))
+                    .map(|_| log.bounds(cursor.partition).end);
+                if let Some(id) = groups.id(&cursor.group)
+                    && end.is_ok_and(|end| to <= end)
+                    && groups.position(log, Some(id), cursor.partition) < to
+                {
+                    groups.commit(log, id, cursor.partition, to.into());
+                }
+            }
             TopicCommand::Reserve(claim, reply) => self.reserve(claim, reply, now, memory),
             TopicCommand::StoreReserved(Reserved { route, bytes }, records, reply) => {
                 room.unreserve(bytes);
@@ -169,7 +182,7 @@ impl TopicState {
             }
             TopicCommand::Unreserve(bytes) => room.unreserve(bytes),
             TopicCommand::AwaitCommits { group, targets, reply } => {
-                groups.await_commits(log, group, targets.into(), reply);
+                groups.await_commits(log, group, targets.into(), reply.via(drop));
             }
             TopicCommand::MoveGroup { group, partitions, offsets, reply } => {
                 reply.send(groups.seek(log, &group, partitions, offsets));

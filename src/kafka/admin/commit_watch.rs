@@ -51,7 +51,7 @@ impl CommitWatch {
         cluster: &Cluster,
         layout: &TopicLayout,
         partition: u32,
-    ) -> Result<Option<u64>, Error> {
+    ) -> Result<Option<SavedOffset>, Error> {
         let asked = Instant::now();
         let mut last = self.last.lock().await;
         if last.as_ref().is_none_or(|look| look.began < asked) {
@@ -64,6 +64,6 @@ impl CommitWatch {
         }
         let Some(Look { found, .. }) = &*last else { return Ok(None) };
         let saved = found.as_ref().map_err(Error::clone)?.get(partition as usize);
-        Ok(saved.copied().flatten().map(|saved| saved.offset))
+        Ok(saved.cloned().flatten())
     }
 }

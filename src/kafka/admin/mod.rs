@@ -7,3 +7,4 @@ pub(super) mod groups;
 pub(super) mod offsets;
 pub(super) mod survey;
 pub(super) mod topics;
+mod unhandled;

@@ -7,6 +7,7 @@ use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::time::timeout;
 
+use super::unhandled;
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::net::errors::{Action, Code, Right, code, retry};
 use crate::kafka::net::{Address, Lane};
@@ -14,6 +15,7 @@ use crate::kafka::publish::transaction::WriterId;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::gap::{Gap, Place};
+use crate::model::outcome::Unhandled;
 use crate::model::position::LogVersion;
 use crate::model::time::Millis;
 use crate::wire::messages::{
@@ -32,6 +34,9 @@ const LOG: &str = "partix:log";
 /// May follow that, with the start and the end of a gap that no delivery has told yet.
 const GAP: &str = "gap";
 
+/// May follow those, with the [records that were not handled](unhandled).
+const UNHANDLED: &str = "unhandled";
+
 /// May follow those where tombstones go in time, with when the group last had all of the log, or began.
 const CAUGHT_UP: &str = "caught-up";
 
@@ -40,12 +45,13 @@ const WRITER: &str = "writer";
 
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct SavedOffset {
     pub offset: u64,
     /// The log that it counts in, as far as that is known.
     pub log: LogVersion,
     pub untold: Gap,
+    pub unhandled: Unhandled,
     pub caught_up: Option<Millis>,
     pub writer: Option<WriterId>,
     pub kind: SavedAs,
@@ -74,6 +80,7 @@ impl SavedOffset {
             offset,
             log,
             untold: Gap::default(),
+            unhandled: Unhandled::default(),
             caught_up: None,
             writer: None,
             kind: SavedAs::PlainCommit,
@@ -81,27 +88,30 @@ impl SavedOffset {
     }
 
     pub fn place(&self) -> Place {
-        Place { offset: self.offset, untold: self.untold }
+        Place { offset: self.offset, untold: self.untold, unhandled: self.unhandled.clone() }
     }
 }
 
 impl NewOffset {
     pub fn new(cluster_id: &str, log: LogVersion, partition: u32, place: impl Into<Place>) -> Self {
-        let Place { offset, untold } = place.into();
+        let Place { offset, untold, unhandled } = place.into();
         let (incarnation, epoch) = (log.incarnation, log.epoch.unwrap_or(-1));
         let mut note = format!("{LOG} {cluster_id} {incarnation:x} {epoch} {offset}");
         if !untold.is_empty() {
             note += &format!(" {GAP} {} {}", untold.start, untold.end);
         }
+        if !unhandled.stretches().is_empty() {
+            note += &format!(" {UNHANDLED} {}", unhandled::write(&unhandled));
+        }
         Self { partition, offset, note }
     }
 
-    pub fn in_layout(layout: &TopicLayout, partition: u32, offset: u64) -> Self {
-        Self::new(&layout.cluster_id, layout.version(partition), partition, offset)
+    pub fn in_layout(layout: &TopicLayout, partition: u32, place: impl Into<Place>) -> Self {
+        Self::new(&layout.cluster_id, layout.version(partition), partition, place)
     }
 
     /// The same commit once more.
-    pub fn again(layout: &TopicLayout, partition: u32, saved: SavedOffset) -> Self {
+    pub fn again(layout: &TopicLayout, partition: u32, saved: &SavedOffset) -> Self {
         Self::new(&layout.cluster_id, saved.log, partition, saved.place())
             .caught_up_at(saved.caught_up)
     }
@@ -173,6 +183,10 @@ pub(crate) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<
         [rest @ .., CAUGHT_UP, time] => (rest, Some(time.parse().ok()?)),
         rest => (rest, None),
     };
+    let (rest, unhandled) = match rest {
+        [rest @ .., UNHANDLED, text] => (rest, unhandled::read(text)?),
+        rest => (rest, Unhandled::default()),
+    };
     let untold = match *rest {
         [] => Gap::default(),
         [GAP, start, end] => Gap { start: start.parse().ok()?, end: end.parse().ok()? },
@@ -186,6 +200,7 @@ pub(crate) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<
         offset: committed,
         log,
         untold,
+        unhandled,
         caught_up,
         writer,
         kind: SavedAs::NotedCommit,
@@ -315,7 +330,7 @@ mod tests {
     fn read(note: &str) -> Option<(u64, Option<i32>)> {
         let layout = TopicLayout::of_one_partition("c", 0xab);
         let saved = CommittedPartition { offset: 5, note: note.into(), ..Default::default() };
-        saved_in(&layout, &[saved])[0].map(|saved| (saved.offset, saved.log.epoch))
+        saved_in(&layout, &[saved])[0].as_ref().map(|saved| (saved.offset, saved.log.epoch))
     }
 
     #[test]
@@ -323,7 +338,7 @@ mod tests {
         let log = LogVersion { incarnation: 0xab, epoch: Some(3) };
         assert_eq!(NewOffset::new("c", log, 0, 5).note, "partix:log c ab 3 5");
         assert_eq!(read("partix:log c ab 3 5"), Some((5, Some(3))));
-        let after_gap = NewOffset::new("c", log, 0, Place { offset: 5, untold: (1..4).into() });
+        let after_gap = NewOffset::new("c", log, 0, Place { untold: (1..4).into(), ..5.into() });
         assert_eq!(after_gap.note, "partix:log c ab 3 5 gap 1 4");
         assert_eq!(read(&after_gap.note), Some((5, Some(3))));
         let timed = after_gap.caught_up_at(Some(9)).note;

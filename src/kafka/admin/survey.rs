@@ -139,7 +139,8 @@ fn places(found: &FoundGroups, topics: &HashMap<Name, Arc<TopicLayout>>) -> Plac
             let Some(layout) = topics.get(&topic.name) else { continue };
             let saved = saved_in(layout, &topic.partitions);
             if saved.iter().any(Option::is_some) {
-                let offsets = saved.iter().map(|saved| saved.map(|it| it.offset)).collect();
+                let offsets =
+                    saved.iter().map(|saved| saved.as_ref().map(|it| it.offset)).collect();
                 places.insert((topic.name.clone(), group.clone()), offsets);
             }
         }

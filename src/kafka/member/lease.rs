@@ -56,7 +56,7 @@ impl Reader {
                 pace.check(&self.log, group, removed).await?;
             }
             let marks = repeats::judge(&self.log, offset, &fetched).await?;
-            fetched.note_refusals(&marks, self.log.topic());
+            fetched.note_verdicts(&marks, self.log.topic());
             fetched.pass_over(&marks, Shown::EachRequestOnce);
         }
         if let Some(pace) = self.pace.as_mut().filter(|_| fetched.next >= fetched.stable_end) {
@@ -149,6 +149,9 @@ impl Lease for KafkaLease {
         if !self.held.refusals.is_empty() {
             return Poll::Ready(Ok(Fetched::Refusals(std::mem::take(&mut self.held.refusals))));
         }
+        if !self.held.repeats.is_empty() {
+            return Poll::Ready(Ok(Fetched::Repeats(std::mem::take(&mut self.held.repeats))));
+        }
         let mut runs = Runs::new();
         let next = self.held.copy(offset, &mut size, |run| runs.push(run));
         Poll::Ready(Ok(Fetched::Records { runs, next, end: self.held.stable_end }))
@@ -160,7 +163,9 @@ impl Lease for KafkaLease {
             let pace = self.pace.lock().at(place.offset);
             let standing = Standing { log: self.reader.log.version(), pace };
             async move {
-                context.retry_while_leased(&entry, || context.commit(&entry, standing, place)).await
+                context
+                    .retry_while_leased(&entry, || context.commit(&entry, standing, place.clone()))
+                    .await
             }
             .boxed()
         };

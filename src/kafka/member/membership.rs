@@ -105,28 +105,35 @@ impl MemberContext {
         if let Some(writer) = &self.writer {
             writer.take_over(self, &layout, partition).await?;
         }
-        let committed =
+        let mut committed =
             cluster.settled_commits(&layout, &self.group, Right::Read, &[partition]).await?;
-        let saved = match committed[partition as usize] {
-            None => cluster.cursors(&layout).of_group(&self.group).await?[partition as usize],
+        let saved = match committed.swap_remove(partition as usize) {
+            None => cluster
+                .cursors(&layout)
+                .of_group(&self.group)
+                .await?
+                .swap_remove(partition as usize),
             committed => committed,
         };
         let bounds = cluster.bounds_of(&layout, partition).await?;
-        let place = match saved {
+        let place = match &saved {
             Some(saved) => {
                 cluster.check_place(&layout, partition, saved).await?;
                 saved.place()
             }
-            None => self.starts.in_partition(self.topic(), partition, bounds)?.into(),
+            None => {
+                Place::starting_at(self.starts.in_partition(self.topic(), partition, bounds)?)
+            }
         };
         let is_in_log = place.offset <= bounds.end;
-        let pace = cluster.pace(&layout, saved).await?;
+        let pace = cluster.pace(&layout, saved.as_ref()).await?;
         // With its note, the group hears of it if the log changes under this offset, and the next
         // owner knows whose transaction may be open.
         let is_noted =
             |it: SavedOffset| it.kind == SavedAs::NotedCommit && it.writer == self.writer_id();
         if is_in_log && !saved.is_some_and(is_noted) {
-            self.commit(lease, Standing { log: layout.version(partition), pace }, place).await?;
+            self.commit(lease, Standing { log: layout.version(partition), pace }, place.clone())
+                .await?;
         }
         let log = PartitionLog::new(cluster, layout.clone(), partition);
         let lease = Box::new(KafkaLease::new(self.clone(), lease.clone(), log, pace));
@@ -140,7 +147,13 @@ impl MemberContext {
         standing: Standing,
         place: Place,
     ) -> Result<bool, Error> {
-        let commit = AtomicCommit { place, outputs: Vec::new(), may_wait: true, is_alone: false };
+        let commit = AtomicCommit {
+            place,
+            cursor: None,
+            outputs: Vec::new(),
+            may_wait: true,
+            is_alone: false,
+        };
         self.commit_with(lease, standing, commit).await
     }
 
@@ -150,7 +163,7 @@ impl MemberContext {
         standing: Standing,
         commit: AtomicCommit,
     ) -> Answer<bool> {
-        let AtomicCommit { place, outputs, may_wait, is_alone } = commit;
+        let AtomicCommit { place, cursor, outputs, may_wait, is_alone } = commit;
         let offset = NewOffset::new(&self.layout.cluster_id, standing.log, lease.partition, place)
             .caught_up_at(standing.pace.map(|pace| pace.caught_up))
             .written_by(self.writer_id());
@@ -158,6 +171,7 @@ impl MemberContext {
             Command::Commit(LeaseCommit {
                 lease: lease.id,
                 offset,
+                cursor,
                 outputs,
                 can_be_split: !may_wait,
                 is_alone,

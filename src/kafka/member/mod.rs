@@ -7,6 +7,7 @@ mod copier;
 mod lease;
 mod membership;
 mod reached;
+mod redrive;
 mod state;
 mod takeover;
 mod watch;
@@ -30,9 +31,9 @@ use self::takeover::Writer;
 use super::admin::offsets::NewOffset;
 use super::cluster::{Cluster, TopicLayout};
 use super::net::settings::LONGEST_HANDOVER;
-use super::publish::transaction::Transactor;
+use super::publish::transaction::{GroupOffsets, Transactor};
 use crate::actor::{Alarm, Alarmed, Deferred, Reply};
-use crate::lease::{Event, JoinRequest, Source};
+use crate::lease::{CursorMove, Event, JoinRequest, Source};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::pending::OutputBatches;
@@ -119,6 +120,7 @@ impl KafkaMember {
         };
         let (membership, (joined, has_joined)) =
             (KafkaMembership(context.clone()), Reply::channel());
+        actix::spawn(context.clone().watch_for_orders(joining.events.clone()));
         ctx.run(Self {
             copier: Copier::start(context.clone()),
             context,
@@ -144,8 +146,8 @@ impl KafkaMember {
             match effect {
                 Effect::Open(lease) => _ = actix::spawn(self.context.clone().open(lease)),
                 Effect::Tell(event) => self.tell(event),
-                Effect::Commit(offsets, outputs) => {
-                    let (commit, member) = (self.commit(offsets, outputs), ctx.address());
+                Effect::Commit(offsets, outputs, cursor) => {
+                    let (commit, member) = (self.commit(offsets, outputs, cursor), ctx.address());
                     actix::spawn(
                         async move { member.do_send(Command::CommitFinished(commit.await)) },
                     );
@@ -166,25 +168,35 @@ impl KafkaMember {
     fn commit(
         &self,
         offsets: Vec<NewOffset>,
-        outputs: OutputBatches,
+        mut outputs: OutputBatches,
+        cursor: Option<CursorMove>,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
         let (client, topic) = (self.client.clone(), self.context.layout.name.clone());
-        let MemberContext { writer, member, .. } = self.context.clone();
-        let copier = self.copier.clone();
+        let (context, copier) = (self.context.clone(), self.copier.clone());
         async move {
-            let Some(writer) = writer.filter(|_| !outputs.is_empty()) else {
+            let is_transaction = !outputs.is_empty() || cursor.is_some();
+            let Some(writer) = context.writer.as_ref().filter(|_| is_transaction) else {
                 let partitions = Vec::from_iter(offsets.iter().map(|it| it.partition));
                 let committed = client.commit(topic, offsets).await;
                 // Even one that failed may have taken effect.
                 copier.note(partitions);
                 return committed;
             };
-            let (membership, committed) = (move |_: &_| client.membership(), offsets.clone());
-            let transaction =
-                async |all| writer.transactor.commit(membership, committed, all).await;
+            let mut commits = Vec::new();
+            if let Some(cursor) = cursor {
+                commits.push(context.prepare_move(cursor, &mut outputs).await?);
+            }
+            // Last, so that all the others are pending once Kafka has found the member in its group.
+            commits.push(GroupOffsets {
+                topic,
+                group: context.group.clone(),
+                offsets: offsets.clone(),
+            });
+            let membership = move |_: &_| client.membership();
+            let transaction = async |all| writer.transactor.commit(membership, commits, all).await;
             let stored = copier.with_copies(&offsets, outputs, transaction).await;
             if let Some(error) = writer.transactor.ruled_out() {
-                member.do_send(Command::End(error));
+                context.member.do_send(Command::End(error));
             }
             stored
         }

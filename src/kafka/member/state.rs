@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::allowance::Allowance;
 use crate::actor::{Reply, Waiters};
 use crate::kafka::admin::offsets::NewOffset;
-use crate::lease::{Event, LeaseEntry, LeaseId, LeaseTable, SentLease};
+use crate::lease::{CursorMove, Event, LeaseEntry, LeaseId, LeaseTable, SentLease};
 use crate::model::error::Error;
 use crate::model::gap::Place;
 use crate::model::pending::OutputBatches;
@@ -37,6 +37,7 @@ pub(super) enum Command {
     Resume,
     /// The reply, once its partitions are committed up to these ends, is which those were.
     AwaitCommits(Vec<u64>, Reply<Vec<u32>>),
+    CountPartitions(Reply<u32>),
     End(Error),
     Leave(Instant, Reply<()>),
     /// A lease's deadline may have come.
@@ -48,7 +49,7 @@ pub(super) enum Effect {
     Open(LeaseEntry<()>),
     Tell(Event),
     /// Send these, and answer with [`Command::CommitFinished`].
-    Commit(Vec<NewOffset>, OutputBatches),
+    Commit(Vec<NewOffset>, OutputBatches, Option<CursorMove>),
     LeaveGroup,
 }
 
@@ -63,11 +64,20 @@ pub(super) struct OpenedLease {
 pub(super) struct LeaseCommit {
     pub lease: LeaseId,
     pub offset: NewOffset,
-    /// They make it a transaction.
+    /// Each of these two makes it a transaction.
+    pub cursor: Option<CursorMove>,
     pub outputs: OutputBatches,
     pub can_be_split: bool,
     pub is_alone: bool,
     pub reply: Reply<bool>,
+}
+
+impl LeaseCommit {
+    /// What goes wrong with a cursor must fail no other lease's commit.
+    fn may_go_with(&self, other: &Self) -> bool {
+        [self, other].iter().all(|it| !it.is_alone && it.cursor.is_none())
+            && self.outputs.is_empty() == other.outputs.is_empty()
+    }
 }
 
 pub(super) struct MemberState {
@@ -154,6 +164,7 @@ impl MemberState {
             }
             Command::Resume => self.suspensions -= 1,
             Command::AwaitCommits(ends, reply) => self.catching_up.push(ends, reply),
+            Command::CountPartitions(reply) => reply.send(Ok(self.committed.len() as u32)),
             Command::End(error) => self.end(error),
             Command::Leave(deadline, reply) => {
                 self.leaving.retain(|earlier| !earlier.is_abandoned());
@@ -275,12 +286,7 @@ impl MemberState {
         let (limit, mut bytes) = (self.allowance.bytes(), 0);
         for commit in std::mem::take(&mut self.waiting) {
             let own_bytes: usize = commit.outputs.iter().map(|it| it.1.chunk.stored_size()).sum();
-            let can_share = |first: &LeaseCommit| {
-                !first.is_alone
-                    && !commit.is_alone
-                    && first.outputs.is_empty() == commit.outputs.is_empty()
-                    && bytes + own_bytes <= limit
-            };
+            let can_share = |first| commit.may_go_with(first) && bytes + own_bytes <= limit;
             if !self.is_live(commit.offset.partition, commit.lease) {
                 commit.reply.send(Ok(false));
             } else if own_bytes > limit && commit.can_be_split {
@@ -295,8 +301,9 @@ impl MemberState {
         if !self.sending.is_empty() {
             self.transaction = (bytes > 0).then_some((bytes, now));
             let offsets = self.sending.iter().map(|it| it.offset.clone()).collect();
+            let cursor = self.sending[0].cursor.clone();
             let outputs = self.sending.iter_mut().flat_map(|it| std::mem::take(&mut it.outputs));
-            self.effects.push(Effect::Commit(offsets, outputs.collect()));
+            self.effects.push(Effect::Commit(offsets, outputs.collect(), cursor));
         }
     }
 

@@ -46,7 +46,8 @@ impl Writer {
         let is_gone = |last: &WriterId| {
             *last != self.transactor.writer() && last.has_left(description.member_ids())
         };
-        let last = commits[partition as usize].and_then(|commit| commit.writer).filter(is_gone);
+        let last =
+            commits[partition as usize].as_ref().and_then(|commit| commit.writer).filter(is_gone);
         let mut fenced = self.fenced.lock().await;
         // If this fails, Kafka's own timeout is left.
         if let Some(last) = last.filter(|&last| *fenced != Some(last))

@@ -72,12 +72,12 @@ impl Member {
                 format!("open {}", lease.partition)
             }
             Effect::Tell(Event::Assigned(it)) => {
-                format!("grant {} at {}", it.partition, it.position)
+                format!("grant {} at {}", it.partition, it.place.offset)
             }
             Effect::Tell(Event::Revoked { partition, .. }) => format!("revoke {partition}"),
             Effect::Tell(Event::Lost { partition, .. }) => format!("lose {partition}"),
-            Effect::Tell(Event::Closed(_)) => "end".into(),
-            Effect::Commit(all, _) => {
+            Effect::Tell(Event::Closed(_) | Event::RedriveOrdered) => "end".into(),
+            Effect::Commit(all, ..) => {
                 format!(
                     "commit {:?}",
                     Vec::from_iter(all.iter().map(|it| (it.partition, it.offset)))
@@ -114,6 +114,7 @@ impl Member {
             Command::Commit(LeaseCommit {
                 lease,
                 offset,
+                cursor: None,
                 outputs,
                 can_be_split: false,
                 is_alone,

@@ -28,6 +28,8 @@ pub(crate) struct FetchedRuns {
     removed: Vec<Range<u64>>,
     /// The records that are a different request under a used idempotency key.
     pub refusals: Vec<(u64, Error)>,
+    /// The offsets that are repeats, each with that of their first.
+    pub repeats: Vec<(Range<u64>, u64)>,
 }
 
 impl FetchedRuns {
@@ -48,7 +50,7 @@ impl FetchedRuns {
         }
         let is_shown = |offset| match verdict_at(marks, offset) {
             Verdict::New => true,
-            Verdict::Repeat => shown == Shown::AllStored,
+            Verdict::Repeat(_) => shown == Shown::AllStored,
             Verdict::DifferentRequest => shown != Shown::FirstRequestOfEachKey,
         };
         for run in std::mem::take(&mut self.runs) {
@@ -56,13 +58,18 @@ impl FetchedRuns {
         }
     }
 
-    pub fn note_refusals(&mut self, marks: &[Mark], topic: &str) {
+    pub fn note_verdicts(&mut self, marks: &[Mark], topic: &str) {
         if marks.is_empty() {
             return;
         }
         let records = self.stretch(0..self.next).keyed();
         let refused = records.filter(|&(at, _)| verdict_at(marks, at) == Verdict::DifferentRequest);
         self.refusals = refused.map(|(at, record)| (at, record.key_reused(topic))).collect();
+        let as_repeats = |mark: &Mark| match mark.verdict {
+            Verdict::Repeat(first) => Some((mark.offsets.clone(), first)),
+            Verdict::New | Verdict::DifferentRequest => None,
+        };
+        self.repeats = marks.iter().filter_map(as_repeats).collect();
     }
 
     /// Gives `take` the records from `offset` on, counts them against `size`, and returns where to
@@ -127,7 +134,7 @@ pub(crate) fn unpack(
     packer.seal();
     let RunPacker { runs, next, bytes, removed, .. } = packer;
     let stable_end = fetched.stable_end.max(0) as u64;
-    Ok(FetchedRuns { runs, next, bytes, stable_end, removed, refusals: Vec::new() })
+    Ok(FetchedRuns { runs, next, bytes, stable_end, removed, ..FetchedRuns::default() })
 }
 
 /// Copies records out of the response, which one small record could otherwise keep alive.

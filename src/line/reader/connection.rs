@@ -25,7 +25,6 @@ use crate::actor::{Reply, Waiters, ask, context};
 use crate::lease::{Event, Fence, Grant, LeaseId, Source};
 use crate::line::codec::{LineReply, LineRequest};
 use crate::model::error::Error;
-use crate::model::gap::Gap;
 use crate::model::report::Ending;
 use crate::model::time::Backoff;
 
@@ -293,8 +292,7 @@ impl Handler<Dialled> for Connection {
         self.consumer.do_send(Event::Assigned(Grant {
             id: self.leases.draw(),
             partition,
-            position,
-            untold: Gap::default(),
+            place: position.into(),
             fence: Fence::default(),
             lease,
         }));

@@ -6,7 +6,8 @@ mod trouble;
 
 pub(crate) use self::full::FullOf;
 pub(crate) use self::trouble::Trouble;
-use super::position::Bounds;
+use super::outcome::NotHandled;
+use super::position::{Bounds, MessageId};
 use super::report::Backlog;
 
 /// What went wrong. Names are quoted and escaped in the text, so it is safe to log.
@@ -224,6 +225,22 @@ pub enum Error {
         attempts: u32,
         /// The last failure.
         reason: String,
+    },
+
+    /// The group is past the record that [`WhenCommitted`](crate::WhenCommitted) asked about, and
+    /// has not handled it.
+    #[non_exhaustive]
+    NotHandled {
+        /// The topic.
+        topic: String,
+        /// The group.
+        group: String,
+        /// The record.
+        id: MessageId,
+        /// What became of it.
+        why: NotHandled,
+        /// The error in its dead letter, if it has one that can still be found.
+        reason: Option<String>,
     },
 
     /// A line server kept answering with something that the protocol does not allow.

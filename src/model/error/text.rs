@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Error, full};
+use crate::model::outcome::NotHandled;
 use crate::model::report::Backlog;
 
 impl Display for Error {
@@ -62,6 +63,11 @@ impl Display for Error {
             Self::Full { topic, group, budget, largest_topic: Some(largest), of, .. } => {
                 full::broker(f, topic, largest, group.as_deref(), *budget, *of)
             }
+            Self::NotHandled { topic, group, id, why, reason } => {
+                let (verb, cause) = unhandled_words(*why);
+                write!(f, "group {group:?} {verb} record {id} of topic {topic:?}: {cause}")?;
+                reason.iter().try_for_each(|reason| write!(f, ", with the error {reason:?}"))
+            }
             Self::KeyReused { topic, key } => write!(
                 f,
                 "idempotency key {:?} was used in topic {topic:?} for a record with another key or \
@@ -120,4 +126,17 @@ fn unfinished(f: &mut Formatter<'_>, left: &[Backlog]) -> fmt::Result {
         write!(f, "; and {} more partitions", left.len() - SHOWN)?;
     }
     Ok(())
+}
+
+fn unhandled_words(why: NotHandled) -> (&'static str, &'static str) {
+    let cause = match why {
+        NotHandled::DeadLetter => "it became a dead letter",
+        NotHandled::KeyReused => "a different request had used its idempotency key",
+        NotHandled::Evicted => "it was evicted before the group came to it",
+        NotHandled::Skipped => "the group began after it, or a Seek passed it",
+        NotHandled::Unknown => {
+            return ("may not have handled", "too many have gone unhandled since to tell");
+        }
+    };
+    ("has not handled", cause)
 }

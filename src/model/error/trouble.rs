@@ -43,6 +43,7 @@ impl Error {
             | Self::TooLarge { .. }
             | Self::Codec { .. }
             | Self::KeyReused { .. }
+            | Self::NotHandled { .. }
             | Self::UnknownTopic { can_exist: false, .. }
             | Self::UnknownPartition { .. }
             | Self::OffsetOutOfRange { .. }

@@ -14,16 +14,17 @@ use crate::model::time::{Millis, to_millis};
 pub(crate) enum Verdict {
     /// Also a record with no idempotency key.
     New,
-    /// Also a repeat of a different request, whose outcome it shares.
-    Repeat,
+    /// Of the record at this offset, whose outcome it shares. That may be a different request.
+    Repeat(u64),
     /// A record with another key or value has its idempotency key, and stands.
     DifferentRequest,
 }
 
 /// The keys of one window of one partition.
 pub(super) struct RepeatFilter {
-    /// The request that stands is under its key, and any other under its key and content.
-    seen: SeenKeys<Digest>,
+    /// The request that stands is under its key, and any other under its key and content. Each has
+    /// its content and its offset.
+    seen: SeenKeys<(Digest, u64)>,
     /// Until it has, a new key costs one look-up.
     has_different_requests: bool,
     latest: Millis,
@@ -45,7 +46,7 @@ impl RepeatFilter {
 
     /// Takes the partition's next record. `None` is for want of room, and the record has then left
     /// no trace.
-    pub fn learn(&mut self, record: &RecordParts<'_>) -> Option<Verdict> {
+    pub fn learn(&mut self, offset: u64, record: &RecordParts<'_>) -> Option<Verdict> {
         let Some(key) = record.repeat_key().map(Fingerprint::of) else { return Some(Verdict::New) };
         let (time, content) = (record.publish_time(), record.content());
         self.latest = self.latest.max(time);
@@ -53,14 +54,16 @@ impl RepeatFilter {
             self.seen.sweep_if_due(not_ahead_of_the_clock(time));
         }
         let standing = self.seen.find(key, time);
-        if standing == Some(content) {
+        if let Some((_, first)) = standing.filter(|it| it.0 == content) {
             self.seen.renew(key, time);
-            return Some(Verdict::Repeat);
+            return Some(Verdict::Repeat(first));
         }
         let as_different = key.with(content);
-        if self.has_different_requests && self.seen.find(as_different, time).is_some() {
+        if self.has_different_requests
+            && let Some((_, first)) = self.seen.find(as_different, time)
+        {
             self.seen.renew(as_different, time);
-            return Some(Verdict::Repeat);
+            return Some(Verdict::Repeat(first));
         }
         if !self.seen.ledger.has_room_for(1) {
             return None;
@@ -70,7 +73,7 @@ impl RepeatFilter {
             None => (key, Verdict::New),
         };
         self.has_different_requests |= standing.is_some();
-        self.seen.insert(entry, time, content);
+        self.seen.insert(entry, time, (content, offset));
         self.seen.report();
         Some(verdict)
     }
@@ -100,7 +103,7 @@ mod tests {
         let mut packed = Vec::new();
         headers::push(&mut packed, KEY_HEADER, Some(key.as_bytes()));
         let value = Some(value.as_bytes());
-        filter.learn(&RecordParts { key: None, value, headers: &packed, timestamp: Some(time) })
+        filter.learn(0, &RecordParts { key: None, value, headers: &packed, timestamp: Some(time) })
     }
 
     #[test]
@@ -109,7 +112,7 @@ mod tests {
         let sent = [("ada", 0), ("eve", 1), ("ada", 2), ("eve", WINDOW), ("bo", WINDOW + 3)];
         assert_eq!(
             sent.map(|(value, time)| learn(&mut filter, "req", value, time)),
-            [New, DifferentRequest, Repeat, Repeat, New].map(Some)
+            [New, DifferentRequest, Repeat(0), Repeat(0), New].map(Some)
         );
     }
 
@@ -120,7 +123,7 @@ mod tests {
         let sent = [("a", now), ("skewed", Millis::MAX), ("b", now), ("c", now), ("a", now)];
         assert_eq!(
             sent.map(|(key, time)| learn(&mut filter, key, "v", time)),
-            [Some(New), Some(New), Some(New), None, Some(Repeat)]
+            [Some(New), Some(New), Some(New), None, Some(Repeat(0))]
         );
     }
 }

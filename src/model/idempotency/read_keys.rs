@@ -282,7 +282,7 @@ mod tests {
         ) {
             let runs = log_of(&requests);
             let mut lone = RepeatFilter::new(KeyLedger::with_limits(1_000, 40));
-            let verdicts = Vec::from_iter(runs[0].parts().map(|it| lone.learn(&it).unwrap()));
+            let verdicts = Vec::from_iter((0..).zip(runs[0].parts()).map(|(at, it)| lone.learn(at, &it).unwrap()));
             let keys = ReadKeys::new(&KeyLedger::with_limits(1_000, 40));
             for (partition, start, count) in reads {
                 let read = read(&keys, &id(partition), &runs, start..start + count);

@@ -88,16 +88,16 @@ impl Reading {
         let mut repeats = 0;
         for (offset, record) in unjudged.keyed() {
             self.end = offset;
-            let mut verdict = filter.learn(&record);
+            let mut verdict = filter.learn(offset, &record);
             if verdict.is_none() {
                 filter.free_expired(record.publish_time());
-                verdict = make_room().then(|| filter.learn(&record)).flatten();
+                verdict = make_room().then(|| filter.learn(offset, &record)).flatten();
             }
             let verdict = verdict.ok_or(NoRoom)?;
             if verdict == Verdict::New || offset < self.start {
                 continue;
             }
-            repeats += usize::from(verdict == Verdict::Repeat);
+            repeats += usize::from(matches!(verdict, Verdict::Repeat(_)));
             match self.marks.back_mut() {
                 Some(last) if last.verdict == verdict && last.offsets.end == offset => {
                     last.offsets.end += 1;

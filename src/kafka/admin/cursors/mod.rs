@@ -7,6 +7,7 @@
 
 mod entries;
 mod log;
+mod order;
 mod turn;
 
 use std::sync::Arc;
@@ -140,7 +141,11 @@ impl Cursors<'_> {
         let (cluster, topic) = (self.cluster, self.topic);
         let commits = cluster.settled_commits(topic, group, Right::Describe, partitions).await?;
         let as_new = |&partition: &u32| {
-            Some(NewOffset::again(self.topic, partition, (*commits.get(partition as usize)?)?))
+            Some(NewOffset::again(
+                self.topic,
+                partition,
+                commits.get(partition as usize)?.as_ref()?,
+            ))
         };
         match self.prepare(group, &Vec::from_iter(partitions.iter().filter_map(as_new))).await? {
             Some(copies) => copies.store(self.cluster).await,

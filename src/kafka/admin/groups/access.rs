@@ -4,12 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::consumer::{BaseConsumer, Consumer as _, DefaultConsumerContext};
 use tokio::time::timeout;
 
 use super::commits::Freshness::{self, Latest, Settled};
 use super::{GroupAccess, Pace};
-use crate::backend::CommitWithOutputs;
+use crate::backend::RedriveOrder;
 use crate::kafka::admin::cursors::Turn;
 use crate::kafka::admin::description::{GroupDescription, describing};
 use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset};
@@ -17,11 +16,8 @@ use crate::kafka::admin::survey::group_info;
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::member::{KafkaMember, Suspend, Suspension};
 use crate::kafka::net::Lane;
-use crate::kafka::net::client::Clients;
 use crate::kafka::net::errors::CALL_TIME;
-use crate::kafka::net::settings::ClientRole;
 use crate::kafka::order::Barrier;
-use crate::kafka::publish::transaction::Transactor;
 use crate::kafka::read::log::PartitionLog;
 use crate::kafka::read::reads::Reads;
 use crate::lease::{JoinRequest, Source};
@@ -74,7 +70,8 @@ impl GroupAccess<'_> {
         if self.is_cursor() {
             let _ = self.copy_if_behind(&saved).await;
         }
-        let committed = Vec::from_iter(saved.iter().map(|it| it.map(|saved| saved.offset)));
+        let committed =
+            Vec::from_iter(saved.iter().map(|it| it.as_ref().map(|saved| saved.offset)));
         let bounds = self.cluster.bounds(&self.layout, self.all()).await?;
         // Only `DescribeGroup` shows members.
         let description = match must_exist {
@@ -94,7 +91,7 @@ impl GroupAccess<'_> {
 
     async fn cursor(&self, partition: u32, freshness: Freshness) -> Result<u64, Error> {
         self.layout.scope(Some(partition))?;
-        match self.saved(freshness).await?[partition as usize] {
+        match &self.saved(freshness).await?[partition as usize] {
             Some(saved) => Ok(saved.offset),
             None => self.earliest(partition).await,
         }
@@ -111,17 +108,17 @@ impl GroupAccess<'_> {
     pub async fn consume(&self, reads: &Reads, options: ReadOptions) -> Result<Records, Error> {
         let (operation, partition) = ("Consume", options.partition);
         self.check_idle(operation).await?;
-        let seen = self.begin_to_read(partition, Settled).await?.map(|saved| saved.place());
+        let seen = self.begin_to_read(partition, Settled).await?;
         // A turn costs writes, which a look at a quiet partition can do without.
         let end = self.cluster.bounds_of(&self.layout, partition).await?.end;
-        if seen == Some(end.into()) {
+        if seen.is_some_and(|saved| saved.offset == end && saved.untold.is_empty()) {
             return match self.has_members_elsewhere().await? {
                 true => Err(self.running(operation)),
                 false => Ok(Records::new(Vec::new(), end)),
             };
         }
         let read = async || {
-            let saved = self.saved(Settled).await?[partition as usize];
+            let saved = self.saved(Settled).await?.swap_remove(partition as usize);
             let records = self.reader(partition, saved).await?.read(reads, options).await?;
             Ok((records.next_offset(), records))
         };
@@ -170,40 +167,6 @@ impl GroupAccess<'_> {
         self.commit_in_turn("Commit", partition, compare).await
     }
 
-    /// A redrive's commit. It has no member of its own, so it goes as one of the group's, if there is one.
-    pub async fn commit_with_outputs(&self, request: CommitWithOutputs) -> Result<bool, Error> {
-        let CommitWithOutputs { partition, fence, commit, .. } = request;
-        if fence.is_raised() {
-            return Ok(false);
-        }
-        let (member, group) = (self.known.members().pop(), self.group.clone());
-        let membership = move |clients: &Clients| match member {
-            Some(member) => member.client.membership(),
-            None => {
-                let role = ClientRole::Member {
-                    group: &group,
-                    name: "partix",
-                    instance: None,
-                    handover: Duration::ZERO,
-                    session: clients.settings.session(false),
-                };
-                let outsider: BaseConsumer = clients.make(role, DefaultConsumerContext)?;
-                clients.detach(outsider).group_metadata().ok_or(Error::Closed)
-            }
-        };
-        let topic = &self.layout.name;
-        let new = || Transactor::new(self.cluster.clone(), topic.clone(), self.group.clone());
-        let transactor =
-            self.known.transactors.borrow_mut().entry(topic.clone()).or_insert_with(new).clone();
-        let offsets = vec![NewOffset::in_layout(&self.layout, partition, commit.place.offset)];
-        let mut outputs = commit.outputs;
-        if let Some(copies) = self.cursors().prepare(&self.group, &offsets).await? {
-            copies.add_to(&mut outputs);
-        }
-        transactor.commit(membership, offsets, outputs).await?;
-        Ok(true)
-    }
-
     /// `later` keeps later publishes from counting towards the end.
     pub async fn seek(
         &self,
@@ -230,7 +193,12 @@ impl GroupAccess<'_> {
                 // It depends on the commits, which stand still only now.
                 SeekTarget::Previewed { .. } => self.locate(&to, scope.clone()).await?,
             };
-            let starts = self.new_starts(scope.zip(located)).await?;
+            let saved = self.saved(Latest).await?;
+            let place = |(partition, offset): (u32, u64)| {
+                let before = saved[partition as usize].as_ref().map(SavedOffset::place);
+                (partition, before.unwrap_or_default().sought_to(offset))
+            };
+            let starts = self.new_starts(scope.zip(located).map(place)).await?;
             self.in_turn(async |_| self.write("Seek", starts).await).await
         };
         let written = write.await;
@@ -253,6 +221,14 @@ impl GroupAccess<'_> {
                 SeekTarget::fit(self.topic(), moves, scope, bounds.into_iter().zip(committed))
             }
         }
+    }
+
+    pub async fn swap_order(
+        &self,
+        old: Option<u64>,
+        new: Option<RedriveOrder>,
+    ) -> Result<bool, Error> {
+        self.cursors().swap_order(&self.group, old, new).await
     }
 
     pub async fn delete(&self) -> Result<(), Error> {
@@ -318,7 +294,7 @@ impl GroupAccess<'_> {
             saved = self.saved(freshness).await?;
         }
         self.copy_if_behind(&saved).await?;
-        Ok(saved[partition as usize])
+        Ok(saved.swap_remove(partition as usize))
     }
 
     async fn reader(
@@ -326,7 +302,7 @@ impl GroupAccess<'_> {
         partition: u32,
         saved: Option<SavedOffset>,
     ) -> Result<GroupReader, Error> {
-        let place = match saved {
+        let place = match &saved {
             Some(saved) => {
                 self.cluster.check_place(&self.layout, partition, saved).await?;
                 saved.place()
@@ -338,7 +314,7 @@ impl GroupAccess<'_> {
             layout: self.layout.clone(),
             group: self.group.clone(),
             place,
-            pace: self.cluster.pace(&self.layout, saved).await?,
+            pace: self.cluster.pace(&self.layout, saved.as_ref()).await?,
         })
     }
 
@@ -349,7 +325,8 @@ impl GroupAccess<'_> {
     /// Commits a start wherever `saved` has none, and a copy again, so that other tools see it. It
     /// is `false` if there was nothing to do, or if running consumers do that for themselves.
     async fn fill_in(&self, saved: &[Option<SavedOffset>], starts: &Starts) -> Result<bool, Error> {
-        let is_committed = |it: &Option<SavedOffset>| it.is_some_and(|it| it.kind != SavedAs::Copy);
+        let is_committed =
+            |it: &Option<SavedOffset>| it.as_ref().is_some_and(|it| it.kind != SavedAs::Copy);
         if saved.iter().all(is_committed) {
             return Ok(false);
         }
@@ -361,9 +338,10 @@ impl GroupAccess<'_> {
             for (partition, (saved, bounds)) in self.all().zip(saved.iter().zip(bounds)) {
                 match saved {
                     _ if is_committed(saved) => {}
-                    Some(copy) => offsets.push(NewOffset::again(&self.layout, partition, *copy)),
+                    Some(copy) => offsets.push(NewOffset::again(&self.layout, partition, copy)),
                     None => {
-                        new.push((partition, starts.in_partition(self.topic(), partition, bounds)?))
+                        let start = starts.in_partition(self.topic(), partition, bounds)?;
+                        new.push((partition, Place::starting_at(start)));
                     }
                 }
             }

@@ -11,6 +11,7 @@ use crate::kafka::member::MemberHandle;
 use crate::kafka::net::errors::retry;
 use crate::kafka::read::log::PartitionLog;
 use crate::model::error::Error;
+use crate::model::gap::Place;
 
 /// What a look at the commits does about a transaction that holds some.
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ impl GroupAccess<'_> {
         };
         if saved.contains(&None) {
             for (saved, copy) in saved.iter_mut().zip(self.cursors().of_group(group).await?) {
-                *saved = saved.or(copy);
+                *saved = saved.take().or(copy);
             }
         }
         Ok(saved)
@@ -50,8 +51,8 @@ impl GroupAccess<'_> {
         }
         let copies = self.cursors().of_group(&self.group).await?;
         let is_behind = |&partition: &u32| {
-            let copied = copies[partition as usize].map(|copy| copy.offset);
-            saved[partition as usize].is_some_and(|saved| Some(saved.offset) != copied)
+            let copied = copies[partition as usize].as_ref().map(|copy| copy.offset);
+            saved[partition as usize].as_ref().is_some_and(|saved| Some(saved.offset) != copied)
         };
         let behind = Vec::from_iter(self.all().filter(is_behind));
         if behind.is_empty() {
@@ -162,13 +163,13 @@ impl GroupAccess<'_> {
     /// Commits with which the group begins anew in their partitions.
     pub(super) async fn new_starts(
         &self,
-        offsets: impl IntoIterator<Item = (u32, u64)>,
+        places: impl IntoIterator<Item = (u32, Place)>,
     ) -> Result<Vec<NewOffset>, Error> {
         let now = self.cluster.pace(&self.layout, None).await?.map(|pace| pace.caught_up);
-        let new = |(partition, offset)| {
-            NewOffset::in_layout(&self.layout, partition, offset).caught_up_at(now)
+        let new = |(partition, place): (u32, Place)| {
+            NewOffset::in_layout(&self.layout, partition, place).caught_up_at(now)
         };
-        Ok(offsets.into_iter().map(new).collect())
+        Ok(places.into_iter().map(new).collect())
     }
 
     /// A commit with which the group has read on.
@@ -177,12 +178,13 @@ impl GroupAccess<'_> {
         partition: u32,
         offset: u64,
     ) -> Result<NewOffset, Error> {
-        let new = NewOffset::in_layout(&self.layout, partition, offset);
-        if self.cluster.pace(&self.layout, None).await?.is_none() {
+        let saved = self.saved(Freshness::Latest).await?.swap_remove(partition as usize);
+        let earliest = self.cluster.bounds_of(&self.layout, partition).await?.earliest;
+        let place = saved.as_ref().map_or_else(|| Place::starting_at(earliest), SavedOffset::place);
+        let new = NewOffset::in_layout(&self.layout, partition, place.read_on_to(offset, earliest));
+        let Some(pace) = self.cluster.pace(&self.layout, saved.as_ref()).await? else {
             return Ok(new);
-        }
-        let saved = self.saved(Freshness::Latest).await?[partition as usize];
-        let Some(pace) = self.cluster.pace(&self.layout, saved).await? else { return Ok(new) };
+        };
         let log = PartitionLog::new(self.cluster, self.layout.clone(), partition);
         Ok(new.caught_up_at(Some(pace.caught_up_at(&log, offset).await?)))
     }

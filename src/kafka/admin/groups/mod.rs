@@ -18,9 +18,9 @@ use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::member::{EndConsumer, MemberHandle};
 use crate::kafka::net::errors::{Action, LOOK_AGAIN, Right};
 use crate::kafka::order::Earlier;
-use crate::kafka::publish::transaction::Transactor;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::outcome::Doubt;
 use crate::model::position::MessageId;
 
 pub(crate) struct Groups {
@@ -34,8 +34,6 @@ struct KnownGroup {
     lock: Arc<Mutex<()>>,
     /// Its consumers in this process, on any topic.
     members: RefCell<Vec<MemberHandle>>,
-    /// For redrives, by the topic of the letters.
-    transactors: RefCell<HashMap<Name, Transactor>>,
 }
 
 impl KnownGroup {
@@ -91,14 +89,16 @@ impl Groups {
         topic: &str,
         group: &Name,
         id: MessageId,
-    ) -> Result<(), Error> {
+    ) -> Result<Option<Doubt>, Error> {
         let layout =
             self.cluster.recent_layout(Action::look_up(topic), Some(id.partition())).await?;
         layout.scope(Some(id.partition()))?;
         let (watch, mut looks) = (self.watches.watch(&layout, group), 0u32);
         loop {
             match watch.look(&self.cluster, &layout, id.partition()).await? {
-                Some(committed) if committed > id.offset() => return Ok(()),
+                Some(saved) if saved.offset > id.offset() => {
+                    return Ok(saved.unhandled.doubt_about(id.offset()));
+                }
                 None if looks == 0 => {
                     let access =
                         self.lock(topic, group.clone(), Right::Describe, Earlier::default());

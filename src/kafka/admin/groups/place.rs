@@ -29,7 +29,7 @@ impl Cluster {
         &self,
         layout: &Arc<TopicLayout>,
         partition: u32,
-        saved: SavedOffset,
+        saved: &SavedOffset,
     ) -> Result<(), Error> {
         let check = |layout| async move {
             let log = PartitionLog::new(self, layout, partition);
@@ -42,7 +42,7 @@ impl Cluster {
     pub(crate) async fn pace(
         &self,
         layout: &Arc<TopicLayout>,
-        saved: Option<SavedOffset>,
+        saved: Option<&SavedOffset>,
     ) -> Result<Option<Pace>, Error> {
         let caught_up =
             saved.filter(|it| it.offset > 0).and_then(|it| it.caught_up).unwrap_or_else(now);

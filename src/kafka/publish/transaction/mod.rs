@@ -6,13 +6,15 @@ mod writer_id;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdkafka::TopicPartitionList;
-use rdkafka::consumer::ConsumerGroupMetadata;
+use rdkafka::consumer::{
+    BaseConsumer, Consumer as _, ConsumerGroupMetadata, DefaultConsumerContext,
+};
 use rdkafka::error::KafkaError;
 
-use self::producer::{Output, Refusal, TransactionalProducer};
+use self::producer::{Commits, Output, Refusal, TransactionalProducer};
 pub(crate) use self::writer_id::WriterId;
 use super::producers::BATCH_SIZES;
 use super::{Claim, check_records};
@@ -21,6 +23,7 @@ use crate::kafka::cluster::Cluster;
 use crate::kafka::net::Lane;
 use crate::kafka::net::client::Clients;
 use crate::kafka::net::errors::{Action, CALL_TIME, Code, code_of, retry};
+use crate::kafka::net::settings::ClientRole;
 use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::partitioner::Partitioner;
@@ -44,6 +47,13 @@ struct TransactorShared {
     producer: Mutex<Option<TransactionalProducer>>,
     /// Set once Kafka has said that it takes no transaction from this user or with these settings.
     ruled_out: Mutex<Option<Error>>,
+}
+
+/// One group's commits in one topic.
+pub(crate) struct GroupOffsets {
+    pub topic: Name,
+    pub group: Name,
+    pub offsets: Vec<NewOffset>,
 }
 
 /// Why a transaction was aborted.
@@ -104,16 +114,25 @@ impl Transactor {
     /// keys are free again even after that, since they are made anew only if they were not stored.
     pub async fn commit(
         &self,
-        membership: impl FnOnce(&Clients) -> Result<ConsumerGroupMetadata, Error> + Send + 'static,
-        offsets: Vec<NewOffset>,
+        membership: impl Fn(&Clients) -> Result<ConsumerGroupMetadata, Error> + Send + 'static,
+        commits: Vec<GroupOffsets>,
         batches: OutputBatches,
     ) -> Result<(), Error> {
         let (outputs, claims) = self.0.route(batches).await?;
         let shared = self.0.clone();
         let run = move |clients: &Clients| {
-            let offsets = offset_list(&shared.topic, offsets)
-                .map_err(|error| clients.explain(shared.committing(), &error))?;
-            shared.store(&membership(clients)?, &offsets, &outputs)?;
+            let prepare = |GroupOffsets { topic, group, offsets }| {
+                let offsets = offset_list(&topic, offsets)
+                    .map_err(|error| clients.explain(Action::commit(&topic, &group), &error))?;
+                let membership = if group == shared.group {
+                    membership(clients)?
+                } else {
+                    outsider(clients, &group)?
+                };
+                Ok(Commits { membership, offsets })
+            };
+            let commits: Result<Vec<_>, Error> = commits.into_iter().map(prepare).collect();
+            shared.store(&commits?, &outputs)?;
             claims.into_iter().for_each(|claim| drop(claim.confirm()));
             Ok(())
         };
@@ -140,14 +159,9 @@ impl TransactorShared {
     }
 
     /// This blocks.
-    fn store(
-        &self,
-        membership: &ConsumerGroupMetadata,
-        offsets: &TopicPartitionList,
-        outputs: &[Output],
-    ) -> Result<(), Error> {
+    fn store(&self, commits: &[Commits], outputs: &[Output]) -> Result<(), Error> {
         loop {
-            let Err(aborted) = self.try_once(membership, offsets, outputs)? else { return Ok(()) };
+            let Err(aborted) = self.try_once(commits, outputs)? else { return Ok(()) };
             outputs.iter().for_each(|output| self.cluster.forget(&output.target.name));
             match aborted {
                 Aborted::Output(refusal) if self.make_batches_smaller(&refusal) => {}
@@ -161,13 +175,12 @@ impl TransactorShared {
 
     fn try_once(
         &self,
-        membership: &ConsumerGroupMetadata,
-        offsets: &TopicPartitionList,
+        commits: &[Commits],
         outputs: &[Output],
     ) -> Result<Result<(), Aborted>, Error> {
         let mut kept = self.producer.lock();
         let mut producer = self.current_producer(kept.take())?;
-        let failure = match producer.send(membership, offsets, outputs) {
+        let failure = match producer.send(commits, outputs) {
             Err(error) => error,
             Ok(()) => match producer.commit() {
                 Ok(()) => {
@@ -241,6 +254,19 @@ impl TransactorShared {
     fn committing(&self) -> Action<'_> {
         Action::commit(&self.topic, &self.group)
     }
+}
+
+/// What commits for a group that has no members. rdkafka gives that only from a client of the group.
+fn outsider(clients: &Clients, group: &str) -> Result<ConsumerGroupMetadata, Error> {
+    let role = ClientRole::Member {
+        group,
+        name: "partix",
+        instance: None,
+        handover: Duration::ZERO,
+        session: clients.settings.session(false),
+    };
+    let client: BaseConsumer = clients.make(role, DefaultConsumerContext)?;
+    clients.detach(client).group_metadata().ok_or(Error::Closed)
 }
 
 fn requires_abort(error: &KafkaError) -> bool {

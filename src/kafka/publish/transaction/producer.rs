@@ -29,6 +29,11 @@ pub(super) struct Output {
     pub route: Route,
 }
 
+pub(super) struct Commits {
+    pub membership: ConsumerGroupMetadata,
+    pub offsets: TopicPartitionList,
+}
+
 pub(super) struct TransactionalProducer {
     client: Detached<ThreadedProducer<Deliveries>>,
     pub writer: WriterId,
@@ -67,19 +72,16 @@ impl TransactionalProducer {
     }
 
     /// All of a transaction but its end.
-    pub fn send(
-        &mut self,
-        membership: &ConsumerGroupMetadata,
-        offsets: &TopicPartitionList,
-        outputs: &[Output],
-    ) -> KafkaResult<()> {
+    pub fn send(&mut self, commits: &[Commits], outputs: &[Output]) -> KafkaResult<()> {
         outputs.iter().for_each(|output| self.look_up_if_changed(&output.target));
         let deliveries = self.client.context();
         *deliveries.reports.lock() = Reports::default();
         self.client.begin_transaction()?;
         // The first step finds the last transaction still ending. librdkafka tries this one again
         // after `retry.backoff.ms`, but that for the outputs only after 20 ms.
-        self.client.send_offsets_to_transaction(offsets, membership, CALL_TIME)?;
+        for Commits { membership, offsets } in commits {
+            self.client.send_offsets_to_transaction(offsets, membership, CALL_TIME)?;
+        }
         let mut sent = 0;
         for Output { target, batch, route } in outputs {
             for (nth, record) in batch.chunk.iter().enumerate() {

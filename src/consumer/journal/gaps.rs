@@ -1,10 +1,10 @@
 //! The gaps that a lease has passed, until a delivery that told of each is committed.
 
-use crate::model::gap::{Gap, Place};
+use crate::model::gap::Gap;
 
 /// In offset order.
 #[derive(Default)]
-pub(super) struct Gaps(Vec<Passed>);
+pub(in crate::consumer) struct Gaps(Vec<Passed>);
 
 struct Passed {
     gap: Gap,
@@ -48,11 +48,11 @@ impl Gaps {
 
     /// What a commit of `offset` must save. A gap above it is found again by whoever reads on.
     #[inline]
-    pub fn place_at(&self, offset: u64) -> Place {
+    pub fn untold_at(&self, offset: u64) -> Gap {
         let is_owed =
             |it: &&Passed| it.gap.end <= offset && it.told_by.is_none_or(|by| by >= offset);
         let owed = self.0.iter().filter(is_owed).map(|passed| passed.gap);
-        Place { offset, untold: owed.fold(Gap::default(), Gap::joined) }
+        owed.fold(Gap::default(), Gap::joined)
     }
 
     #[inline]
@@ -75,13 +75,13 @@ mod tests {
         let (mut gaps, gap, none) = (Gaps::default(), Gap::from(2..5), Gap::default());
         gaps.add((2..3).into());
         gaps.add((3..5).into());
-        assert_eq!([2, 9].map(|at| gaps.place_at(at).untold), [none, gap]);
+        assert_eq!([2, 9].map(|at| gaps.untold_at(at)), [none, gap]);
         assert_eq!([1, 9, 10, 9].map(|at| gaps.tell_with(at)), [none, gap, none, gap]);
-        assert_eq!([9, 10].map(|at| gaps.place_at(at).untold), [gap, none]);
+        assert_eq!([9, 10].map(|at| gaps.untold_at(at)), [gap, none]);
 
         gaps.hand_on(|by| by == 9);
         gaps.forget_told_below(10);
-        assert_eq!((gaps.place_at(10).untold, gaps.tell_with(10)), (gap, gap));
+        assert_eq!((gaps.untold_at(10), gaps.tell_with(10)), (gap, gap));
         gaps.forget_told_below(11);
         assert!(gaps.0.is_empty());
     }

@@ -1,0 +1,64 @@
+//! The answer to `WhenCommitted`. The commit says whether the record was handled, and the dead
+//! letters are read only if it may not have been.
+
+use actix::prelude::*;
+use tokio::time::timeout_at;
+
+use super::Broker;
+use crate::actor::{Deferred, Reply};
+use crate::backend::{BackendClient, GroupRequest};
+use crate::dead_letter::{DeadLetterTarget, DeadLetters, Lookup};
+use crate::message::group::WhenCommitted;
+use crate::model::error::Error;
+use crate::model::outcome::{Doubt, NotHandled};
+use crate::model::position::MessageId;
+use crate::model::time::from_now;
+
+impl Handler<WhenCommitted> for Broker {
+    type Result = Deferred<()>;
+
+    fn handle(&mut self, request: WhenCommitted, ctx: &mut Context<Self>) -> Deferred<()> {
+        let WhenCommitted { topic, group, id, within } = request;
+        let (state, broker, deadline) = (self.state.clone(), ctx.address(), from_now(within));
+        let (passed, has_passed) = Reply::channel();
+        state.to_group(topic.clone(), group.clone(), GroupRequest::AwaitCommit(id, passed));
+        Deferred::wait(async move {
+            let passed = timeout_at(deadline, has_passed).await.unwrap_or(Err(Error::Timeout));
+            let Some(Doubt { offset, why }) = passed? else { return Ok(()) };
+            let lookup = match why {
+                None | Some(NotHandled::DeadLetter | NotHandled::KeyReused) => {
+                    let member = state.registry.borrow().consumers_of(&topic, Some(&group)).pop();
+                    let default = || DeadLetterTarget::new(&topic, &group, None);
+                    let target = member.map_or_else(default, |member| member.target);
+                    let origin = MessageId::new(id.partition(), offset);
+                    timeout_at(deadline, look_up(Broker::client(&broker), target, origin))
+                        .await
+                        .ok()
+                }
+                Some(_) => None,
+            };
+            let Some((why, reason)) = explain(why, lookup.unwrap_or(Lookup::Unsure)) else {
+                return Ok(());
+            };
+            Err(Error::NotHandled { topic: topic.into(), group: group.into(), id, why, reason })
+        })
+    }
+}
+
+async fn look_up(client: BackendClient, target: DeadLetterTarget, origin: MessageId) -> Lookup {
+    DeadLetters::new(client, target).look_up(origin).await.unwrap_or(Lookup::Unsure)
+}
+
+/// `None` if the record was handled after all.
+fn explain(noted: Option<NotHandled>, lookup: Lookup) -> Option<(NotHandled, Option<String>)> {
+    match (noted, lookup) {
+        (Some(why), Lookup::Found { error, .. }) => Some((why, Some(error))),
+        (Some(why), _) => Some((why, None)),
+        (None, Lookup::Found { error, is_waiting: true }) => {
+            Some((NotHandled::DeadLetter, Some(error)))
+        }
+        (None, Lookup::Found { error, .. }) => Some((NotHandled::Unknown, Some(error))),
+        (None, Lookup::Unsure) => Some((NotHandled::Unknown, None)),
+        (None, Lookup::Absent) => None,
+    }
+}

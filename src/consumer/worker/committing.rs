@@ -1,0 +1,176 @@
+//! Sending the commits that a worker's journal cuts. One is under way at a time, so a busy worker's
+//! commits merge.
+
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use tokio::time::{Sleep, sleep};
+
+use super::Worker;
+use crate::backend::{CommitWithOutputs, OutputsUnderWay, Request};
+use crate::consumer::journal::{Cut, Lane, Reaction};
+use crate::consumer::schedule::Schedule;
+use crate::consumer::shared::{BrokerLink, WorkerShared};
+use crate::lease::{AtomicCommit, AtomicCommitter, LeaseError};
+use crate::message::fault::Operation;
+use crate::model::error::Error;
+use crate::model::time::Backoff;
+
+const RETRY: Backoff = Backoff { first: Duration::from_millis(10), cap: Duration::from_secs(1) };
+
+pub(super) enum Committing {
+    Idle,
+    /// The last commit has stalled.
+    Pausing(Pin<Box<Sleep>>),
+    /// The lease has it, and tries again by itself.
+    Place(Cut),
+    /// The answer is `false` if the lease is over.
+    Atomic(Cut, LocalBoxFuture<'static, Result<bool, Error>>),
+}
+
+impl<S: Schedule, C, F> Worker<'_, S, C, F> {
+    pub(super) fn commit(&mut self, cx: &mut Context) -> bool {
+        if matches!(self.committing, Committing::Idle) && self.has_unsaved() {
+            self.begin_commit();
+        }
+        let stored = match &mut self.committing {
+            Committing::Idle => return false,
+            Committing::Pausing(pause) => pause.poll_unpin(cx).map(|()| Ok(true)),
+            Committing::Atomic(_, result) => result.poll_unpin(cx),
+            Committing::Place(cut) => match self.lease.poll_commit(cx, cut.place.clone()) {
+                Poll::Ready(Err(reason)) => {
+                    self.lease_ended(reason);
+                    return true;
+                }
+                saved => saved.map(|_| Ok(true)),
+            },
+        };
+        let Poll::Ready(stored) = stored else { return false };
+        if let Committing::Place(cut) | Committing::Atomic(cut, _) =
+            std::mem::replace(&mut self.committing, Committing::Idle)
+        {
+            match stored {
+                Ok(true) => self.note_stored(cut),
+                Ok(false) => self.lease_ended(LeaseError::Fenced),
+                Err(error) => self.note_failed(&cut, error),
+            }
+        }
+        true
+    }
+
+    /// Whether there is finished work that a commit could save.
+    pub(super) fn has_unsaved(&self) -> bool {
+        !self.is_lease_over
+            && !self.must_go_back
+            && self.shared.journal.borrow().has_unsaved(self.finished)
+    }
+
+    fn begin_commit(&mut self) {
+        let cut = self.shared.journal.borrow().cut(self.finished);
+        let (cut, outputs) = match cut {
+            Ok(cut) => cut,
+            Err(error) => return self.give_up(error),
+        };
+        // A redrive moves the cursor itself for letters that may be handled twice.
+        let letters = cut.letters.clone().filter(|_| self.shared.journal.borrow().takes_outputs());
+        let cursor = letters.zip(self.redrive.as_ref()).map(|(passed, it)| it.move_over(passed));
+        self.committing = match &self.shared.broker {
+            Some(broker) if !outputs.is_empty() || cursor.is_some() => {
+                let commit = AtomicCommit {
+                    place: cut.place.clone(),
+                    cursor,
+                    may_wait: cut.only_step.is_some() || outputs.is_empty(),
+                    outputs,
+                    is_alone: cut.is_alone,
+                };
+                let committer = self.lease.atomic_committer();
+                let stored = store(self.shared.clone(), broker.clone(), committer, commit);
+                Committing::Atomic(cut, stored.boxed_local())
+            }
+            _ => Committing::Place(cut),
+        };
+    }
+
+    fn note_stored(&mut self, cut: Cut) {
+        let letters = cut.letters.clone();
+        let counts = self.shared.change_journal(|journal| journal.note_stored(cut));
+        let was_staged = self.shared.journal.borrow().takes_outputs();
+        if was_staged {
+            self.shared.consumer.count(counts);
+        }
+        if let Some((passed, redrive)) = letters.zip(self.redrive.as_ref()) {
+            redrive.report_done(passed.end, counts, was_staged);
+        }
+        self.stalled_commits = 0;
+    }
+
+    fn note_failed(&mut self, cut: &Cut, error: Error) {
+        let total = self.shared.broker.as_ref().and_then(|broker| broker.limits.memory);
+        match self.shared.change_journal(|journal| journal.note_failed(cut, error, total)) {
+            Reaction::TryAgain => {}
+            Reaction::Stall(error) => self.stall(&error),
+            Reaction::GoBack => self.must_go_back = true,
+            Reaction::Unknown(error) => self.lease_ended(LeaseError::Broken(error)),
+            Reaction::GiveUp(error) => self.give_up(error),
+        }
+    }
+
+    fn stall(&mut self, error: &Error) {
+        let WorkerShared { consumer, partition, journal, .. } = &**self.shared;
+        let (topic, group) = (consumer.settings.topic.as_str(), consumer.settings.group.as_str());
+        tracing::warn!(topic, group, partition, %error, "a transform's outputs wait");
+        let committed = journal.borrow().committed();
+        self.note_failure(committed, committed, &error.to_string());
+        self.stalled_commits = self.stalled_commits.saturating_add(1);
+        let pause = RETRY.delay(self.stalled_commits, fastrand::f64());
+        self.committing = Committing::Pausing(Box::pin(sleep(pause)));
+    }
+
+    /// What rules out a letter's commit ends only the redrive.
+    fn give_up(&mut self, error: Error) {
+        let lane = self.lane();
+        match &mut self.redrive {
+            Some(redrive) if lane == Lane::Letters => {
+                redrive.fail(error);
+                self.must_go_back = true;
+            }
+            _ => self.lease_ended(LeaseError::Fatal(error)),
+        }
+    }
+}
+
+async fn store(
+    worker: Rc<WorkerShared>,
+    broker: Rc<BrokerLink>,
+    committer: Option<AtomicCommitter>,
+    commit: AtomicCommit,
+) -> Result<bool, Error> {
+    let settings = &worker.consumer.settings;
+    let topics: Arc<[_]> = commit.outputs.iter().map(|(topic, _)| topic.clone()).collect();
+    broker.watchers.do_send(OutputsUnderWay(Arc::downgrade(&topics)));
+    let publishes = topics.iter().map(|topic| (topic, Operation::Publish));
+    let mut operations = publishes.chain([(&settings.topic, Operation::Commit)]);
+    let fault = operations.find_map(|(topic, it)| Some((broker.faults.take(topic, it)?, topic)));
+    if let Some((fault, topic)) = fault {
+        fault.before(topic).await?;
+    }
+    let is_saved = match committer {
+        Some(commit_as_lease) => commit_as_lease(commit).await?,
+        None => {
+            let request = Box::new(CommitWithOutputs {
+                topic: settings.topic.clone(),
+                group: settings.group.clone(),
+                partition: worker.partition,
+                fence: worker.fence.clone(),
+                commit,
+            });
+            broker.client.ask(|reply| Request::CommitWithOutputs(request, reply)).await?
+        }
+    };
+    fault.map_or(Ok(()), |(fault, topic)| fault.after(topic)).map(|()| is_saved)
+}

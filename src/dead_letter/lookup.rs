@@ -1,0 +1,72 @@
+//! Looking for the dead letter of one record, from the newest back.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::DeadLetters;
+use super::list::Stretch;
+use crate::backend::TopicRequest;
+use crate::model::chunk::ReadSize;
+use crate::model::error::Error;
+use crate::model::position::MessageId;
+use crate::model::record::Record;
+use crate::reader::ScanBudget;
+
+const MOST_SEARCHED: ReadSize = ReadSize { records: 100_000, bytes: 64 << 20 };
+const SEARCH_TIME: Duration = Duration::from_secs(2);
+
+/// The letter that is sought is most often among the last few.
+const FIRST_STEP: u64 = 16;
+const LARGEST_STEP: ReadSize = ReadSize { records: 1_024, bytes: 1 << 20 };
+
+pub(crate) enum Lookup {
+    /// The newest letter of the record. It waits unless it has been redriven or purged.
+    Found {
+        error: String,
+        is_waiting: bool,
+    },
+    /// The record has never had one.
+    Absent,
+    Unsure,
+}
+
+impl DeadLetters {
+    pub async fn look_up(&self, origin: MessageId) -> Result<Lookup, Error> {
+        let topic = self.client.ask_topic(&self.target.topic, TopicRequest::Describe).await?;
+        let mut budget = ScanBudget::new(MOST_SEARCHED, Instant::now() + SEARCH_TIME);
+        let mut has_seen_all = topic.partitions.iter().all(|it| it.earliest == 0);
+        // Without a letter from before it, the topic may be younger than the record.
+        let mut has_seen_earlier = false;
+        let origin_of =
+            |record: &Record| self.target.own_letter(record).map(|letter| letter.origin);
+        let is_earlier = |it: MessageId| it.partition() == origin.partition() && it < origin;
+        let mut newest_done = None;
+        for held in &topic.partitions {
+            let (mut end, mut step, mut found) = (held.end, FIRST_STEP, None);
+            while end > held.earliest && found.is_none() && !budget.is_spent() {
+                let start = end.saturating_sub(step).max(held.earliest);
+                let mut rest = Stretch { partition: held.partition, offsets: start..end };
+                while let Some(records) = self.read_on(&mut rest, LARGEST_STEP).await? {
+                    budget.count(&records);
+                    has_seen_earlier |= records.iter().filter_map(origin_of).any(is_earlier);
+                    found = records.into_iter().rfind(|it| origin_of(it) == Some(origin)).or(found);
+                }
+                has_seen_all &= rest.offsets.is_empty();
+                (end, step) = (start, (2 * step).min(LARGEST_STEP.records as u64));
+            }
+            has_seen_all &= end <= held.earliest;
+            let Some(record) = found else { continue };
+            let error = self.target.own_letter(&record).map_or("", |it| it.error).to_owned();
+            let cursors = self.cursor(false).await?.unwrap_or_default();
+            if cursors.get(held.partition as usize).is_none_or(|it| it.committed <= record.offset())
+            {
+                return Ok(Lookup::Found { error, is_waiting: true });
+            }
+            newest_done = Some(Lookup::Found { error, is_waiting: false });
+        }
+        let not_found =
+            if has_seen_all && has_seen_earlier { Lookup::Absent } else { Lookup::Unsure };
+        Ok(newest_done.unwrap_or(not_found))
+    }
+}
