@@ -22,6 +22,7 @@ use crate::model::Name;
 use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
 use crate::model::gap::Place;
+use crate::model::outcome::Fate;
 use crate::model::pending::OutputBatches;
 use crate::model::position::{Bounds, Starts};
 use crate::model::record::Record;
@@ -153,18 +154,17 @@ pub(crate) struct CursorMove {
     pub to: u64,
 }
 
+/// Offsets that had a record which the handler will not get, in order. They may lie beyond the fetch.
+pub(crate) type PassedOver = Vec<(Range<u64>, Fate)>;
+
 pub(crate) enum Fetched {
     /// `next` is where to go on. It may lie beyond the last record, past offsets that hold none.
     /// The log is known to reach `end`.
-    Records { runs: Runs, next: u64, end: u64 },
+    Records { runs: Runs, next: u64, end: u64, passed_over: PassedOver },
     /// Records that are about to come, and must not reach the handler, each with the reason. The
     /// same offset is to be fetched again.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     Refusals(Vec<(u64, Error)>),
-    /// Offsets that are about to be left out as repeats, each with that of their first. The same offset
-    /// is to be fetched again.
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
-    Repeats(Vec<(Range<u64>, u64)>),
     /// The line protocol's answer. If it begins later than was asked, the offsets between are gone.
     Record(Record),
     /// The offset asked for is outside these bounds.

@@ -52,6 +52,12 @@ impl Place {
         Self::default().sought_to(offset)
     }
 
+    /// That of a commit which another program has made, and which says nothing of what lies below.
+    #[cfg(feature = "kafka")]
+    pub fn taken_over_at(offset: u64) -> Self {
+        Self::default().passing(offset, offset, NotHandled::Unknown)
+    }
+
     pub fn sought_to(self, offset: u64) -> Self {
         self.passing(offset, offset, NotHandled::Skipped)
     }

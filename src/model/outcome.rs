@@ -16,11 +16,12 @@ pub enum NotHandled {
     DeadLetter,
     /// A different request had used its idempotency key. It is among the dead letters.
     KeyReused,
-    /// It left the log before the group came to it.
+    /// It expired, or was evicted or compacted away, before the group came to it.
     Evicted,
     /// The group began after it, or a [`Seek`](crate::Seek) passed it.
     Skipped,
-    /// So many records have gone unhandled since that nothing tells any more. It may have been handled.
+    /// It may have been handled, but nothing tells any more: too many have gone unhandled since, or
+    /// another program has moved the group.
     Unknown,
 }
 
@@ -36,6 +37,8 @@ pub(crate) enum Fate {
 }
 
 impl Fate {
+    pub const EVICTED: Self = Self::Known(NotHandled::Evicted);
+
     pub fn is_of_letters(self) -> bool {
         use NotHandled::{DeadLetter, KeyReused};
         matches!(self, Self::Known(DeadLetter | KeyReused) | Self::SomeLetters)

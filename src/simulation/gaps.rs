@@ -40,7 +40,7 @@ impl Lease for Sparse {
         chunk.push(RecordParts { value: Some(b"kept"), ..RecordParts::default() });
         let chunk = Arc::new(chunk);
         let runs = [0, 4, 9].into_iter().map(|offset| Run::new(chunk.clone(), offset)).collect();
-        Poll::Ready(Ok(Fetched::Records { runs, next: 10, end: 10 }))
+        Poll::Ready(Ok(Fetched::Records { runs, next: 10, end: 10, passed_over: Vec::new() }))
     }
 
     fn poll_commit(&mut self, _: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
@@ -113,7 +113,12 @@ impl Lease for Overtaken {
         });
         let runs = [Run::new(Arc::new(chunk), offset)].into();
         match offset {
-            0 | 7 => Poll::Ready(Ok(Fetched::Records { runs, next: offset + 3, end: offset + 3 })),
+            0 | 7 => Poll::Ready(Ok(Fetched::Records {
+                runs,
+                next: offset + 3,
+                end: offset + 3,
+                passed_over: Vec::new(),
+            })),
             3 => Poll::Ready(Ok(Fetched::OutOfRange(Bounds { earliest: 7, end: 10 }))),
             _ => Poll::Pending,
         }

@@ -166,7 +166,7 @@ impl RelayedLease {
                 Fact::Fetched { lease, records: keys.collect() }
             }
             Fetched::OutOfRange(bounds) => Fact::Evicted { lease, bounds: *bounds },
-            Fetched::Record(_) | Fetched::Refusals(_) | Fetched::Repeats(_) | Fetched::End => {
+            Fetched::Record(_) | Fetched::Refusals(_) | Fetched::End => {
                 unreachable!("an embedded group's lease gives none of these")
             }
         });

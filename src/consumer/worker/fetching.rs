@@ -41,11 +41,17 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         let position = self.position();
         match self.lease.poll_fetch(cx, position, size) {
             Poll::Pending => return false,
-            Poll::Ready(Ok(Fetched::Records { runs, next, end })) if self.delay.is_on() => {
-                self.delay.hold(runs, next, end, Instant::now());
-                self.release_due();
+            Poll::Ready(Ok(Fetched::Records { runs, next, end, passed_over })) => {
+                for (offsets, fate) in passed_over {
+                    self.shared.journal.borrow_mut().fates.pass_over(offsets, fate);
+                }
+                if self.delay.is_on() {
+                    self.delay.hold(runs, next, end, Instant::now());
+                    self.release_due();
+                } else {
+                    self.take_in(runs, next);
+                }
             }
-            Poll::Ready(Ok(Fetched::Records { runs, next, .. })) => self.take_in(runs, next),
             Poll::Ready(Ok(Fetched::Record(record))) => {
                 let run = record.into_run();
                 if run.offset() > position {
@@ -56,12 +62,6 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             }
             Poll::Ready(Ok(Fetched::Refusals(records))) => {
                 self.shared.change_journal(|journal| journal.fates.refuse(records));
-            }
-            Poll::Ready(Ok(Fetched::Repeats(repeats))) => {
-                let fates = &mut self.shared.journal.borrow_mut().fates;
-                repeats
-                    .into_iter()
-                    .for_each(|(at, first)| fates.pass_over(at, Fate::RepeatOf(first)));
             }
             Poll::Ready(Ok(Fetched::OutOfRange(bounds))) => self.on_out_of_range(bounds),
             Poll::Ready(Ok(Fetched::End)) => self.is_exhausted = true,
@@ -136,7 +136,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             journal.gaps.cut_at(to);
         } else {
             journal.gaps.add((from..to).into());
-            journal.fates.pass_over(from..earliest, Fate::Known(NotHandled::Evicted));
+            journal.fates.pass_over(from..earliest, Fate::EVICTED);
             journal.fates.pass_over(earliest.max(from)..to, Fate::Known(NotHandled::Skipped));
         }
         journal.move_to(to);

@@ -13,10 +13,11 @@ use super::group::{Group, GroupCommand};
 use crate::actor::{Answer, Reply, ask};
 use crate::embedded::assignments::MemberId;
 use crate::embedded::state::{GroupId, ReadResult, TopicCommand};
-use crate::lease::{Fence, Fetched, Lease, LeaseEntry, LeaseError, LeaseId, Source};
-use crate::model::chunk::ReadSize;
+use crate::lease::{Fence, Fetched, Lease, LeaseEntry, LeaseError, LeaseId, PassedOver, Source};
+use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
 use crate::model::gap::Place;
+use crate::model::outcome::Fate;
 use crate::model::position::Bounds;
 
 /// The two actors that a member talks to: the group for leases, the topic for records and offsets.
@@ -104,6 +105,14 @@ fn poll_command<T: Send + 'static>(
     }
 }
 
+/// What compaction has removed between `offset` and `next`.
+fn holes(mut offset: u64, runs: &Runs, next: u64) -> PassedOver {
+    let held = runs.iter().filter(|run| !run.is_empty()).map(|run| (run.offset(), run.end()));
+    let holes =
+        held.chain([(next, next)]).map(|(start, end)| std::mem::replace(&mut offset, end)..start);
+    holes.filter(|hole| !hole.is_empty()).map(|hole| (hole, Fate::EVICTED)).collect()
+}
+
 impl Lease for EmbeddedLease {
     fn poll_fetch(
         &mut self,
@@ -114,7 +123,9 @@ impl Lease for EmbeddedLease {
         let read =
             |reply| TopicCommand::ReadForLease { partition: self.partition, offset, size, reply };
         poll_command(&mut self.fetching, cx, &self.link.supervisor, read).map(|read| match read {
-            Ok(ReadResult { runs, next, end }) => Ok(Fetched::Records { runs, next, end }),
+            Ok(ReadResult { runs, next, end }) => {
+                Ok(Fetched::Records { passed_over: holes(offset, &runs, next), runs, next, end })
+            }
             Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
                 Ok(Fetched::OutOfRange(Bounds { earliest, end }))
             }

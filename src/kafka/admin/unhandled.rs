@@ -12,7 +12,7 @@ const REPEAT: char = 'r';
 const LETTERS: [(char, Fate); 6] = [
     ('d', Fate::Known(NotHandled::DeadLetter)),
     ('k', Fate::Known(NotHandled::KeyReused)),
-    ('e', Fate::Known(NotHandled::Evicted)),
+    ('e', Fate::EVICTED),
     ('s', Fate::Known(NotHandled::Skipped)),
     ('u', Fate::Known(NotHandled::Unknown)),
     ('m', Fate::SomeLetters),

@@ -149,12 +149,10 @@ impl Lease for KafkaLease {
         if !self.held.refusals.is_empty() {
             return Poll::Ready(Ok(Fetched::Refusals(std::mem::take(&mut self.held.refusals))));
         }
-        if !self.held.repeats.is_empty() {
-            return Poll::Ready(Ok(Fetched::Repeats(std::mem::take(&mut self.held.repeats))));
-        }
         let mut runs = Runs::new();
         let next = self.held.copy(offset, &mut size, |run| runs.push(run));
-        Poll::Ready(Ok(Fetched::Records { runs, next, end: self.held.stable_end }))
+        let passed_over = std::mem::take(&mut self.held.passed_over);
+        Poll::Ready(Ok(Fetched::Records { runs, next, end: self.held.stable_end, passed_over }))
     }
 
     fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {

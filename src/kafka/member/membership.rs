@@ -119,7 +119,10 @@ impl MemberContext {
         let place = match &saved {
             Some(saved) => {
                 cluster.check_place(&layout, partition, saved).await?;
-                saved.place()
+                match saved.kind {
+                    SavedAs::PlainCommit => Place::taken_over_at(saved.offset),
+                    SavedAs::NotedCommit | SavedAs::Copy => saved.place(),
+                }
             }
             None => {
                 Place::starting_at(self.starts.in_partition(self.topic(), partition, bounds)?)

@@ -4,9 +4,11 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::lease::PassedOver;
 use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run};
 use crate::model::error::Error;
 use crate::model::idempotency::{Mark, Shown, Stretch, Verdict};
+use crate::model::outcome::Fate;
 use crate::wire::Malformed;
 use crate::wire::batch::RecordBatch;
 use crate::wire::messages::FetchedPartition;
@@ -28,8 +30,8 @@ pub(crate) struct FetchedRuns {
     removed: Vec<Range<u64>>,
     /// The records that are a different request under a used idempotency key.
     pub refusals: Vec<(u64, Error)>,
-    /// The offsets that are repeats, each with that of their first.
-    pub repeats: Vec<(Range<u64>, u64)>,
+    /// The repeats, and what compaction has removed.
+    pub passed_over: PassedOver,
 }
 
 impl FetchedRuns {
@@ -58,7 +60,9 @@ impl FetchedRuns {
         }
     }
 
+    /// Notes what a handler will not get.
     pub fn note_verdicts(&mut self, marks: &[Mark], topic: &str) {
+        self.passed_over = self.removed.iter().map(|gone| (gone.clone(), Fate::EVICTED)).collect();
         if marks.is_empty() {
             return;
         }
@@ -66,10 +70,11 @@ impl FetchedRuns {
         let refused = records.filter(|&(at, _)| verdict_at(marks, at) == Verdict::DifferentRequest);
         self.refusals = refused.map(|(at, record)| (at, record.key_reused(topic))).collect();
         let as_repeats = |mark: &Mark| match mark.verdict {
-            Verdict::Repeat(first) => Some((mark.offsets.clone(), first)),
+            Verdict::Repeat(first) => Some((mark.offsets.clone(), Fate::RepeatOf(first))),
             Verdict::New | Verdict::DifferentRequest => None,
         };
-        self.repeats = marks.iter().filter_map(as_repeats).collect();
+        self.passed_over.extend(marks.iter().filter_map(as_repeats));
+        self.passed_over.sort_by_key(|(offsets, _)| offsets.start);
     }
 
     /// Gives `take` the records from `offset` on, counts them against `size`, and returns where to

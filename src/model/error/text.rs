@@ -132,10 +132,10 @@ fn unhandled_words(why: NotHandled) -> (&'static str, &'static str) {
     let cause = match why {
         NotHandled::DeadLetter => "it became a dead letter",
         NotHandled::KeyReused => "a different request had used its idempotency key",
-        NotHandled::Evicted => "it was evicted before the group came to it",
+        NotHandled::Evicted => "it had left the log before the group came to it",
         NotHandled::Skipped => "the group began after it, or a Seek passed it",
         NotHandled::Unknown => {
-            return ("may not have handled", "too many have gone unhandled since to tell");
+            return ("may not have handled", "its commits no longer tell");
         }
     };
     ("has not handled", cause)
