@@ -22,6 +22,7 @@ mod alarm;
 mod caller;
 mod outputs;
 mod reply;
+pub(crate) mod room;
 mod supervise;
 mod untold;
 mod waiters;

@@ -2,11 +2,11 @@
 #![cfg_attr(not(feature = "kafka-server"), allow(dead_code))]
 
 use crate::actor::Reply;
+use crate::actor::room::RoomPool;
 use crate::model::Name;
 use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
 use crate::model::pending::ClientBatch;
-use crate::model::room::RoomPool;
 
 pub(crate) enum ClientRequest {
     /// It never waits.

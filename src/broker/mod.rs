@@ -41,6 +41,7 @@ pub(crate) use self::registry::{
 };
 #[cfg(feature = "web")]
 pub(crate) use self::registry::{ConsumerSurvey, SurveyConsumers};
+use crate::actor::room::RoomPool;
 use crate::actor::{Counters, Deferred, Reply, Waiters, can_start_actors, context, supervise};
 use crate::backend::{Backend, BackendClient, Capabilities, Faults, Request};
 #[cfg(feature = "web")]
@@ -52,7 +53,6 @@ use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::report::{BrokerInfo, ShutdownReport};
-use crate::model::room::RoomPool;
 use crate::model::time::is_clock_paused;
 
 /// The actor that users hold the address of. Send it [`CreateTopic`](crate::CreateTopic),

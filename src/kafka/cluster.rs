@@ -19,6 +19,7 @@ use super::net::settings::{ClientRole, KafkaSettings};
 use super::net::{Address, Brokers, Lane};
 use super::publish::SentKeys;
 use super::read::tails::Tails;
+use crate::kafka::read::keys::ReadKeys;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::idempotency::KeyLedger;
@@ -47,6 +48,7 @@ struct ClusterShared {
     known_limits: RecentLimits,
     cursor_logs: CursorLogs,
     key_ledger: Arc<KeyLedger>,
+    read_keys: Arc<ReadKeys>,
     sent_keys: Arc<SentKeys>,
     /// Each with the time that it was last asked for.
     recent: Mutex<HashMap<Name, (Arc<TopicLayout>, Instant)>>,
@@ -162,6 +164,7 @@ impl Cluster {
                     size_right: SizeRight::default(),
                     known_limits: RecentLimits::default(),
                     cursor_logs: CursorLogs::default(),
+                    read_keys: Arc::new(ReadKeys::new(&key_ledger)),
                     key_ledger,
                     sent_keys,
                     recent: Mutex::default(),
@@ -182,6 +185,10 @@ impl Cluster {
 
     pub(crate) fn key_ledger(&self) -> &Arc<KeyLedger> {
         &self.0.key_ledger
+    }
+
+    pub(crate) fn read_keys(&self) -> &Arc<ReadKeys> {
+        &self.0.read_keys
     }
 
     pub(crate) fn sent_keys(&self) -> &Arc<SentKeys> {

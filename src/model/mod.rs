@@ -15,7 +15,6 @@ pub(crate) mod pending;
 pub(crate) mod position;
 pub(crate) mod record;
 pub(crate) mod report;
-pub(crate) mod room;
 pub(crate) mod time;
 pub(crate) mod token;
 pub(crate) mod topic;

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::GroupId;
 use super::groups::Groups;
 use super::topic_log::TopicLog;
+use crate::actor::room::{Room, RoomPool};
 use crate::backend::{AttachmentId, ClientCommit, ClientGroupRequest, ClientMember};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::report::GroupInfo;
-use crate::model::room::{Room, RoomPool};
 
 /// About what a group, each partition of it, and a commit take beside its note.
 const GROUP_BYTES: usize = 1024;

@@ -11,6 +11,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::keys::ReadKeys;
 use super::log::PartitionLog;
 use super::repeats;
 use super::unpack::FetchedRuns;
@@ -20,7 +21,7 @@ use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::chunk::{ReadSize, Run};
 use crate::model::error::Error;
-use crate::model::idempotency::{KeyLedger, Shown};
+use crate::model::idempotency::Shown;
 use crate::model::position::{Bounds, IfEvicted, LogVersion};
 use crate::model::record::Records;
 use crate::model::time::from_now;
@@ -66,7 +67,7 @@ impl Place {
 impl Reads {
     pub fn new(cluster: Cluster) -> Self {
         let leftovers = Rc::default();
-        actix::spawn(sweep(Rc::downgrade(&leftovers), cluster.key_ledger().clone()));
+        actix::spawn(sweep(Rc::downgrade(&leftovers), cluster.read_keys().clone()));
         Self { cluster, gathering: Arc::new(Semaphore::new(MOST_GATHERING)), leftovers }
     }
 
@@ -228,16 +229,16 @@ impl Reads {
     /// For brokers with no topic ids, where a new topic of this name would look like the old.
     pub fn forget(&self, topic: &str) {
         self.leftovers.borrow_mut().retain(|it| it.place.topic != topic);
-        self.cluster.key_ledger().read_keys().forget(topic);
+        self.cluster.read_keys().forget(topic);
     }
 }
 
 /// Frees what readers have left behind.
-async fn sweep(leftovers: Weak<RefCell<VecDeque<Leftover>>>, ledger: Arc<KeyLedger>) {
+async fn sweep(leftovers: Weak<RefCell<VecDeque<Leftover>>>, keys: Arc<ReadKeys>) {
     loop {
         sleep(LEFTOVER_TIME / 2).await;
         let Some(leftovers) = leftovers.upgrade() else { return };
         leftovers.borrow_mut().retain(|it| it.since.elapsed() < LEFTOVER_TIME);
-        ledger.read_keys().sweep();
+        keys.sweep();
     }
 }

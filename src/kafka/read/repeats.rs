@@ -4,12 +4,12 @@
 
 use std::ops::Range;
 
+use super::keys::{Judged, LogId, Mark, ReadKeys, Stretch};
 use super::log::PartitionLog;
 use super::unpack::FetchedRuns;
 use crate::kafka::net::errors::{Action, retry};
 use crate::model::chunk::RecordParts;
 use crate::model::error::Error;
-use crate::model::idempotency::{Judged, LogId, Mark, ReadKeys, Stretch};
 
 /// Records with old timestamps of their publisher's choosing are not found by time. So the reading
 /// goes further back by this many, for as long as those have a key from within the window.
@@ -27,7 +27,7 @@ pub(crate) async fn judge(
     let judge = Judge {
         log,
         id: LogId::new(log.topic(), log.partition(), log.version()),
-        keys: ledger.read_keys(),
+        keys: log.cluster().read_keys(),
         stretch: fetched.stretch(offset..fetched.next),
     };
     let judged = match judge.by_what_is_known() {

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::keys::{Mark, Stretch, Verdict};
 use crate::lease::PassedOver;
 use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run};
 use crate::model::error::Error;
-use crate::model::idempotency::{Mark, Shown, Stretch, Verdict};
+use crate::model::idempotency::Shown;
 use crate::model::outcome::Fate;
 use crate::wire::Malformed;
 use crate::wire::batch::RecordBatch;

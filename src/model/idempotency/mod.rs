@@ -1,22 +1,12 @@
 //! Idempotency keys: their stored form, and the memory of those that were seen lately.
 
-#[cfg(feature = "kafka")]
-mod filter;
-#[cfg(feature = "kafka")]
-mod read_keys;
-#[cfg(feature = "kafka")]
-mod reading;
 mod requests;
 mod seen;
 
 pub(crate) use self::requests::{OnReuse, Refusals, Requests, Standing};
 pub(crate) use self::seen::KeyLedger;
 #[cfg(feature = "kafka")]
-pub(crate) use self::{
-    filter::Verdict,
-    read_keys::{Judged, LogId, ReadKeys},
-    reading::{Mark, Stretch},
-};
+pub(crate) use self::seen::SeenKeys;
 use super::chunk::RecordParts;
 use super::error::Error;
 use super::fingerprint::Digest;
@@ -85,7 +75,7 @@ impl<'a> RecordParts<'a> {
 
     /// What a repeat has in common with its first. Times and headers differ from try to try.
     #[inline]
-    fn content(&self) -> Digest {
+    pub(crate) fn content(&self) -> Digest {
         Digest::of(self.key, self.value)
     }
 

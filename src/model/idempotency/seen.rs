@@ -2,12 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
-#[cfg(feature = "kafka")]
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-#[cfg(feature = "kafka")]
-use super::read_keys::ReadKeys;
 use crate::model::fingerprint::{Fingerprint, FingerprintMap};
 use crate::model::limits::Limits;
 use crate::model::time::Millis;
@@ -21,8 +17,6 @@ pub(crate) struct KeyLedger {
     pub most_keys: usize,
     keys: AtomicUsize,
     repeats: AtomicU64,
-    #[cfg(feature = "kafka")]
-    read_keys: OnceLock<ReadKeys>,
 }
 
 impl KeyLedger {
@@ -32,19 +26,7 @@ impl KeyLedger {
     }
 
     pub fn with_limits(window: Millis, most_keys: usize) -> Arc<Self> {
-        Arc::new(Self {
-            window,
-            most_keys,
-            keys: AtomicUsize::new(0),
-            repeats: AtomicU64::new(0),
-            #[cfg(feature = "kafka")]
-            read_keys: OnceLock::new(),
-        })
-    }
-
-    #[cfg(feature = "kafka")]
-    pub fn read_keys(&self) -> &ReadKeys {
-        self.read_keys.get_or_init(|| ReadKeys::new(self))
+        Arc::new(Self { window, most_keys, keys: AtomicUsize::new(0), repeats: AtomicU64::new(0) })
     }
 
     pub fn has_room_for(&self, keys: usize) -> bool {
@@ -71,7 +53,7 @@ impl fmt::Debug for KeyLedger {
 }
 
 /// Each key with the time that it was last seen, and what it was first seen with.
-pub(super) struct SeenKeys<T> {
+pub(crate) struct SeenKeys<T> {
     pub ledger: Arc<KeyLedger>,
     seen: FingerprintMap<(Millis, T)>,
     /// How many of them the ledger has been told of.

@@ -4,6 +4,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::service::Service;
+use crate::actor::room::RoomPool;
 use crate::actor::{Answer, Reply};
 use crate::backend::{
     AttachmentId, BackendClient, ClientGroupRequest, ClientMember, ClientRequest, Request,
@@ -11,7 +12,6 @@ use crate::backend::{
 };
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::room::RoomPool;
 
 /// It ends when it is dropped, however its member goes.
 pub(super) struct Attachment {

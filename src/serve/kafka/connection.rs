@@ -14,9 +14,9 @@ use tokio::time::{timeout, timeout_at};
 
 use super::dispatch;
 use super::service::Service;
+use crate::actor::room::{Room, RoomPool};
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::room::{Room, RoomPool};
 use crate::model::time::from_now;
 
 /// What a request, and a response, may take without drawing on the listener's totals. So small

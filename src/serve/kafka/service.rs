@@ -13,6 +13,7 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::coordinator::Coordinator;
+use crate::actor::room::{Room, RoomPool};
 use crate::actor::{Answer, Reply};
 use crate::backend::{BackendClient, ClientGroupRequest, ClientRequest, TopicRequest};
 use crate::broker::{BackendInfo, Broker, BrokerPhase};
@@ -20,7 +21,6 @@ use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::report::TopicInfo;
-use crate::model::room::{Room, RoomPool};
 
 /// The id of the only node.
 pub(super) const NODE: i32 = 1;

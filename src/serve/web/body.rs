@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::Web;
 use super::refusal::Refusal;
-use crate::model::room::Room;
+use crate::actor::room::Room;
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

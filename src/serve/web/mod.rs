@@ -36,9 +36,9 @@ use tokio::sync::watch::Sender;
 
 use self::access::Access;
 use self::survey::Surveyor;
+use crate::actor::room::RoomPool;
 use crate::broker::Broker;
 use crate::model::error::Error;
-use crate::model::room::RoomPool;
 
 const BODY_BYTES: usize = 4 << 20;
 

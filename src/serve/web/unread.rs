@@ -16,7 +16,7 @@ use bytes::Bytes;
 use tokio::task::JoinHandle;
 
 use super::Web;
-use crate::model::room::Room;
+use crate::actor::room::Room;
 
 /// The server copies what it is handed into a buffer of its own, so it gets this much at a time.
 const SLICE_BYTES: usize = 64 << 10;
@@ -89,7 +89,7 @@ impl MessageBody for UnreadReply {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::room::RoomPool;
+    use crate::actor::room::RoomPool;
 
     #[actix::test]
     async fn a_reply_that_is_never_read_gives_its_room_back_and_is_cut_off() {

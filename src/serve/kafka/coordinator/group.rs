@@ -8,8 +8,8 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::member::{Applicant, Caller, Joined, Member, MemberRoom, Synced, Waiting};
+use crate::actor::room::Room;
 use crate::model::Name;
-use crate::model::room::Room;
 use crate::serve::kafka::code::Code;
 use crate::wire::messages::*;
 

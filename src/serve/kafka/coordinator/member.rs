@@ -8,8 +8,8 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use crate::actor::room::{Room, RoomPool};
 use crate::model::Name;
-use crate::model::room::{Room, RoomPool};
 use crate::serve::kafka::attachment::Attachment;
 use crate::serve::kafka::code::Code;
 use crate::serve::kafka::service::random_id;

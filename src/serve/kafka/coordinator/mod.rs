@@ -14,8 +14,8 @@ use self::group::Group;
 pub(super) use self::member::{Applicant, Caller};
 use self::member::{Joined, MemberRoom, Synced, Waiting};
 use super::code::Code;
+use crate::actor::room::RoomPool;
 use crate::model::Name;
-use crate::model::room::RoomPool;
 use crate::wire::messages::{ClassicGroup, LeavingMember, SyncGroupRequest};
 
 /// The protocol type of consumers. Others, such as Kafka Connect's, say nothing about topics.

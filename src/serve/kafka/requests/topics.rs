@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use super::metadata::{all_topics, topic_id};
 use super::{Call, settings};
+use crate::actor::room::Room;
 use crate::backend::Request;
 use crate::message::topic::{CreateTopic, DeleteTopic};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::check_kafka_name;
 use crate::model::report::TopicInfo;
-use crate::model::room::Room;
 use crate::serve::kafka::code::{Code, Refusal, number_and_text};
 use crate::serve::kafka::service::Service;
 use crate::wire::messages::*;

@@ -5,6 +5,9 @@
 //! one when they meet. All of this can be learnt from the log again, which is what makes room: the
 //! keys that have gone unused for longest are given up, and their next reader reads them back.
 
+mod filter;
+mod reading;
+
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -13,10 +16,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard, RwLock};
 
-use super::reading::{Mark, NoRoom, Reading, Stretch};
-use super::seen::KeyLedger;
+pub(crate) use self::filter::Verdict;
+pub(crate) use self::reading::{Mark, Stretch};
+use self::reading::{NoRoom, Reading};
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::idempotency::KeyLedger;
 use crate::model::position::LogVersion;
 use crate::model::time::Millis;
 
@@ -52,7 +57,7 @@ pub(crate) struct Judged {
 }
 
 pub(crate) struct ReadKeys {
-    /// Its own, since it hangs on the broker's, which its keys must not keep alive.
+    /// Its own, so that the keys which were read leave room for those that are sent.
     ledger: Arc<KeyLedger>,
     logs: Mutex<Logs>,
     /// Keys that are being read back cannot be given up. So whoever reads back shares this, and one
@@ -71,7 +76,7 @@ struct KnownLog {
 }
 
 impl ReadKeys {
-    pub(super) fn new(limits: &KeyLedger) -> Self {
+    pub fn new(limits: &KeyLedger) -> Self {
         let ledger = KeyLedger::with_limits(limits.window, limits.most_keys);
         Self { ledger, logs: Mutex::default(), room: RwLock::default() }
     }
@@ -238,11 +243,11 @@ mod tests {
 
     use proptest::prelude::*;
 
+    use super::filter::RepeatFilter;
     use super::*;
     use crate::model::chunk::{Chunk, RecordParts, Run};
     use crate::model::headers;
-    use crate::model::idempotency::filter::RepeatFilter;
-    use crate::model::idempotency::{KEY_HEADER, Verdict};
+    use crate::model::idempotency::KEY_HEADER;
 
     /// A record for each idempotency key and value, all within one window.
     fn log_of(requests: &[(u16, u8)]) -> [Run; 1] {

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::seen::{KeyLedger, SeenKeys};
 use crate::model::chunk::RecordParts;
 use crate::model::fingerprint::{Digest, Fingerprint};
+use crate::model::idempotency::{KeyLedger, SeenKeys};
 use crate::model::time::{Millis, to_millis};
 
 /// What a stored record is, beside those before it in its partition.

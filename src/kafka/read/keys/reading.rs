@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::filter::{RepeatFilter, Verdict};
-use super::seen::KeyLedger;
 use crate::model::chunk::{RecordParts, Run};
+use crate::model::idempotency::KeyLedger;
 use crate::model::time::Millis;
 
 /// It keeps this many marks, or one for each of its keys. A reader behind those reads back.

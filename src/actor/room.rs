@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::error::Error;
+use crate::model::error::Error;
 
 #[derive(Debug, Clone)]
 pub(crate) struct RoomPool {
