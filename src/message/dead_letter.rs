@@ -96,11 +96,12 @@ impl LetterChoice {
     }
 }
 
-/// Has a running consumer of a group put the group's dead letters through its handler again.
-/// Send it to the broker. The reply comes at the end, and says how the letters fared.
+/// Has a group's running consumers put its dead letters through their handlers again. Send it to a
+/// broker that has one of them. The reply comes at the end, and says how the letters fared.
 ///
-/// The consumer reads the dead-letter topic up to its present end and commits there, so no other
-/// group sees a record twice. A letter that fails again becomes a new one.
+/// Each letter goes to the consumer that has its first partition, in any process, and its call overlaps
+/// with none for that partition's records. Nothing is republished, so no other group sees a record twice.
+/// A letter that fails again becomes a new one.
 #[derive(Debug, Clone)]
 pub struct Redrive {
     pub(crate) topic: Name,

@@ -141,8 +141,11 @@ impl Lag {
 
 /// Waits until a group has committed past a record, in whichever process its consumers run.
 ///
-/// If the group is a [transform](crate::ConsumerBuilder::start_transform), that record's outputs, or
-/// else its dead letter, are then stored, and a [`Table::sync`](crate::Table::sync) takes them in.
+/// The reply is `Ok` only if the record was handled, and otherwise
+/// [`Error::NotHandled`](crate::Error::NotHandled). A repeat has the outcome of its first. If the group is a
+/// [transform](crate::ConsumerBuilder::start_transform), `Ok` means that the record's outputs are stored,
+/// and a [`Table::sync`](crate::Table::sync) takes them in.
+///
 /// The reply is [`Error::Timeout`](crate::Error::Timeout) if the wait runs out, and an error if
 /// there is no such group.
 #[derive(Debug, Clone)]
