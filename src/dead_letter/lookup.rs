@@ -36,11 +36,10 @@ impl DeadLetters {
         let topic = self.client.ask_topic(&self.target.topic, TopicRequest::Describe).await?;
         let mut budget = ScanBudget::new(MOST_SEARCHED, Instant::now() + SEARCH_TIME);
         let mut has_seen_all = topic.partitions.iter().all(|it| it.earliest == 0);
-        // Without a letter from before it, the topic may be younger than the record.
-        let mut has_seen_earlier = false;
+        // Without letters from before and after it, the group may have used another topic at the time.
+        let (mut has_seen_earlier, mut has_seen_later) = (false, false);
         let origin_of =
             |record: &Record| self.target.own_letter(record).map(|letter| letter.origin);
-        let is_earlier = |it: MessageId| it.partition() == origin.partition() && it < origin;
         let mut newest_done = None;
         for held in &topic.partitions {
             let (mut end, mut step, mut found) = (held.end, FIRST_STEP, None);
@@ -49,7 +48,11 @@ impl DeadLetters {
                 let mut rest = Stretch { partition: held.partition, offsets: start..end };
                 while let Some(records) = self.read_on(&mut rest, LARGEST_STEP).await? {
                     budget.count(&records);
-                    has_seen_earlier |= records.iter().filter_map(origin_of).any(is_earlier);
+                    let others = records.iter().filter_map(origin_of);
+                    for other in others.filter(|it| it.partition() == origin.partition()) {
+                        has_seen_earlier |= other < origin;
+                        has_seen_later |= other > origin;
+                    }
                     found = records.into_iter().rfind(|it| origin_of(it) == Some(origin)).or(found);
                 }
                 has_seen_all &= rest.offsets.is_empty();
@@ -65,8 +68,11 @@ impl DeadLetters {
             }
             newest_done = Some(Lookup::Found { error, is_waiting: false });
         }
-        let not_found =
-            if has_seen_all && has_seen_earlier { Lookup::Absent } else { Lookup::Unsure };
+        let not_found = if has_seen_all && has_seen_earlier && has_seen_later {
+            Lookup::Absent
+        } else {
+            Lookup::Unsure
+        };
         Ok(newest_done.unwrap_or(not_found))
     }
 }

@@ -219,7 +219,12 @@ impl Pass {
                 Err(_) => {}
             }
         }
-        if ends.len() == self.members.len() { Err(ends.swap_remove(0)) } else { Ok(owners) }
+        if ends.len() < self.members.len() {
+            return Ok(owners);
+        }
+        // Records that a stop has left undone are no news about the letters.
+        let is_failure = |end: &Error| !matches!(end, Error::Closed | Error::Unfinished { .. });
+        Err(ends.into_iter().find(is_failure).unwrap_or(Error::Closed))
     }
 
     async fn count_done_elsewhere(&mut self) -> Result<(), Error> {

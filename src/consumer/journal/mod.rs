@@ -267,10 +267,12 @@ impl Journal {
         let Cut { end, place, letters, steps, .. } = cut;
         let records = end - self.stored();
         let offset = letters.map_or(place.offset, |letters| letters.end);
-        let dead_letters = self.trail_mut().note_stored(end, offset);
         if self.lane == Lane::Letters {
+            // A plain handler's letter may be redriven before a commit has passed its record.
+            self.records.forgive(&self.handled_origins(end).collect());
             self.origins.drain(..records as usize);
         }
+        let dead_letters = self.trail_mut().note_stored(end, offset);
         if steps > 0 {
             self.steps.remove_before(end);
             self.caution.ease();
@@ -307,13 +309,16 @@ impl Journal {
             Lane::Records => {
                 self.fates.up_to(offset, trail.given_up.range(..end).map(|&it| trail.offset_of(it)))
             }
-            Lane::Letters => {
-                let letters = (trail.stored()..end).zip(&self.origins);
-                let handled = letters.filter(|(letter, _)| !trail.given_up.contains(letter));
-                self.fates.without_letters(handled.map(|(_, &origin)| origin))
-            }
+            Lane::Letters => self.fates.without_letters(self.handled_origins(end)),
         };
         Place { offset, untold: self.gaps.untold_at(offset), unhandled }
+    }
+
+    /// The first offsets of the letters before `end` that the handler has acknowledged.
+    fn handled_origins(&self, end: JobId) -> impl Iterator<Item = u64> {
+        let letters = (self.letters.stored()..end).zip(&self.origins);
+        let handled = letters.filter(|(letter, _)| !self.letters.given_up.contains(letter));
+        handled.map(|(_, &origin)| origin)
     }
 
     fn trail(&self) -> &Trail {
