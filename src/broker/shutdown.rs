@@ -110,6 +110,7 @@ impl BrokerState {
 
     /// Comes before any wait, since a batch that lingers may be what a publish is waiting for.
     pub(super) fn announce_closing(&self, deadline: Instant) {
+        self.redrives.stop_following();
         let closing = Closing { deadline };
         self.registry.borrow().consumers().iter().for_each(|it| it.consumer.do_send(closing));
     }

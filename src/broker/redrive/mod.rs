@@ -49,6 +49,13 @@ impl Redrives {
         OptionFuture::from(self.get(name).map(Running::end)).await;
     }
 
+    /// A broker that is closing owes another process's redrive nothing. The partitions' next owners go on with it.
+    pub fn stop_following(&self) {
+        let all = self.0.borrow();
+        let following = all.values().filter(|running| running.is_for_another_process);
+        following.for_each(|running| _ = running.stop.send_replace(true));
+    }
+
     pub async fn all_ended(&self) {
         let all = Vec::from_iter(self.0.borrow().values().cloned());
         join_all(all.iter().map(|running| running.stop.closed())).await;
@@ -79,15 +86,27 @@ impl BrokerState {
             return reply.fail(Error::NoConsumer { topic: topic.into(), group: group.into() });
         }
         let name = lock_name(&topic, &group);
-        let earlier = self.redrives.get(&name);
-        if earlier.as_ref().is_some_and(|earlier| !earlier.is_for_another_process) {
-            return reply.fail(RedriveOrder::busy());
+        match self.redrives.get(&name) {
+            None => {}
+            // This process may not have seen yet that the other's redrive is over.
+            Some(following) if following.is_for_another_process => {
+                let letters = members[0].letters.letters.clone();
+                actix::spawn(async move {
+                    match find_live(&letters).await {
+                        Ok(None) => following.end().await,
+                        Ok(Some(_)) => return reply.fail(RedriveOrder::busy()),
+                        Err(error) => return reply.fail(error),
+                    }
+                    self.start_redrive(Redrive { topic, group, choice }, reply);
+                });
+                return;
+            }
+            Some(_) => return reply.fail(RedriveOrder::busy()),
         }
         self.note_work_in(&topic);
         let (stop, under_way) = self.redrives.add(name, false);
         reply.later(async move {
             let _under_way = under_way;
-            OptionFuture::from(earlier.map(Running::end)).await;
             let mut pass = Pass::begin(self, members, stop.clone()).await?;
             let order = OwnOrder::claim(pass.writer.letters.clone()).await?;
             let done =

@@ -120,7 +120,6 @@ impl KafkaMember {
         };
         let (membership, (joined, has_joined)) =
             (KafkaMembership(context.clone()), Reply::channel());
-        actix::spawn(context.clone().watch_for_orders(joining.events.clone()));
         ctx.run(Self {
             copier: Copier::start(context.clone()),
             context,
@@ -229,6 +228,10 @@ impl KafkaMember {
 
 impl Actor for KafkaMember {
     type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.spawn(self.context.clone().watch_for_orders(self.events.clone()).into_actor(self));
+    }
 }
 
 impl Alarmed for KafkaMember {
