@@ -1,6 +1,9 @@
 //! Helpers that several test targets share. Each target uses only some of them.
 #![allow(unused)]
 
+pub mod forms;
+pub mod outcome;
+
 use std::time::Duration;
 
 use partix::Records;
