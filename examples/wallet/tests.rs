@@ -1,7 +1,9 @@
 use actix::Actor;
-use actix_web::test::{TestRequest, call_and_read_body_json, call_service, init_service};
+use actix_web::test::{
+    TestRequest, call_and_read_body_json, call_service, init_service, read_body,
+};
 use futures::future::join_all;
-use partix::{Fault, InjectFault};
+use partix::{Fault, InjectFault, Position, PurgeDeadLetters, Seek};
 
 use super::*;
 
@@ -32,5 +34,53 @@ async fn a_transfer_counts_once_through_an_unknown_outcome_and_racing_retries() 
         let request = TestRequest::get().uri(&format!("/balances/{account}")).to_request();
         assert_eq!(call_and_read_body_json::<_, _, i64>(&app, request).await, expected);
     }
+    Ok(())
+}
+
+fn request_to_pay(key: &str, cents: u32) -> TestRequest {
+    let request = TestRequest::post().uri("/transfers").insert_header(("Idempotency-Key", key));
+    request.set_json(Transfer { from: "ada".into(), to: "bo".into(), cents })
+}
+
+#[actix::test]
+async fn a_held_transfer_is_not_called_booked_until_it_is_approved() -> Result<(), Error> {
+    let broker = Broker::default().start();
+    let app =
+        init_service(App::new().app_data(open(broker.clone()).await?).configure(routes)).await;
+    let answer = async |request: TestRequest| {
+        let response = call_service(&app, request.to_request()).await;
+        let status = response.status().as_u16();
+        format!("{status} {}", String::from_utf8_lossy(&read_body(response).await).trim())
+    };
+    let pay = |key| answer(request_to_pay(key, 200_000));
+    let approve = || answer(TestRequest::post().uri("/approvals"));
+    let balance = || answer(TestRequest::get().uri("/balances/bo"));
+
+    assert_eq!(pay("purged").await, "409 not booked: it needs approval");
+    broker.send(PurgeDeadLetters::new("transfers", "ledger")).await??;
+    for _ in 0..2 {
+        assert_eq!(pay("approved").await, "409 not booked: it needs approval");
+    }
+    assert_eq!(balance().await, "200 0");
+
+    assert_eq!([approve().await, approve().await], ["200 1", "200 0"]);
+    assert_eq!(pay("approved").await, "200 booked");
+    assert!(pay("purged").await.starts_with("409 not booked"));
+    assert_eq!(balance().await, "200 200000");
+    Ok(())
+}
+
+#[actix::test]
+async fn a_transfer_that_the_ledger_was_moved_past_is_not_called_booked() -> Result<(), Error> {
+    let broker = Broker::default().start();
+    let transfers = Topic::<Transfer>::json("transfers", 6);
+    broker.send(CreateTopic::from(&transfers)).await??;
+    broker.send(partix::RegisterGroup::new(&transfers, "ledger")).await??;
+    let transfer = Transfer { from: "ada".into(), to: "bo".into(), cents: 950 };
+    broker.send(Publish::new(&transfers, transfer).idempotency_key("req-7")).await??;
+    broker.send(Seek::new(&transfers, "ledger", Position::Latest)).await??;
+
+    let app = init_service(App::new().app_data(open(broker).await?).configure(routes)).await;
+    assert_eq!(call_service(&app, request_to_pay("req-7", 950).to_request()).await.status(), 409);
     Ok(())
 }
