@@ -1,4 +1,5 @@
 //! Three processes of the wallet example, and a client that sends each transfer to two at once.
+//! The wallets hold some transfers as dead letters, which all three keep redriving.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -8,8 +9,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use actix::Addr;
-use futures::future::{join, join_all};
-use partix::{Broker, Lag, Table, Topic};
+use futures::future::{join_all, join3};
+use partix::{Broker, Lag, ListDeadLetters, Table, Topic};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -21,6 +22,10 @@ const TRANSFERS: u64 = 50_000;
 const ACCOUNTS: u64 = 100;
 const CLIENTS: usize = 200;
 
+/// One transfer in so many is large enough to need approval.
+const HELD_EVERY: u64 = 100;
+const MOST_CENTS_UNAPPROVED: i64 = 100_000;
+
 /// Shorter than the freeze, so that clients give up on the frozen wallet and leave their requests
 /// in its sockets.
 const REQUEST_TIME: Duration = Duration::from_secs(4);
@@ -28,18 +33,25 @@ const REQUEST_TIME: Duration = Duration::from_secs(4);
 /// Each account's number of entries, and their sum.
 type Ledger = BTreeMap<String, (u64, i64)>;
 
+#[derive(Default)]
 struct Clients {
     addresses: [String; 3],
     next: Cell<u64>,
-    booked: Cell<u64>,
+    /// Transfers that a wallet has said are booked, or held.
+    answered: Cell<u64>,
+    held: Cell<u64>,
     requests: Cell<u64>,
+    /// The transfers that each wallet has said it approved. A reply that came too late is left out.
+    approved: [Cell<u64>; 3],
+    is_settled: Cell<bool>,
 }
 
 /// From, to, and cents.
 fn transfer(number: u64) -> (String, String, i64) {
     let mut random = fastrand::Rng::with_seed(number);
     let [from, to] = [(); 2].map(|()| format!("account-{}", random.u64(..ACCOUNTS)));
-    (from, to, random.i64(1..100_000))
+    let least = if number.is_multiple_of(HELD_EVERY) { MOST_CENTS_UNAPPROVED } else { 0 };
+    (from, to, least + random.i64(1..MOST_CENTS_UNAPPROVED))
 }
 
 fn expected_ledger() -> Ledger {
@@ -66,8 +78,8 @@ fn start_wallet() -> Result<(Process, String)> {
     Ok((wallet, line.trim_start_matches("listening on http://").into()))
 }
 
-/// The body of the reply, if it is a success.
-async fn ask(address: &str, request: &str) -> Option<String> {
+/// The status and body of the reply, if one comes in time.
+async fn ask(address: &str, request: &str) -> Option<(u16, String)> {
     let exchange = async {
         let (mut stream, mut reply) = (TcpStream::connect(address).await?, String::new());
         stream.write_all(request.as_bytes()).await?;
@@ -75,11 +87,11 @@ async fn ask(address: &str, request: &str) -> Option<String> {
     };
     let reply = timeout(REQUEST_TIME, exchange).await.ok()?.ok()?;
     let (head, body) = reply.split_once("\r\n\r\n")?;
-    (head.split(' ').nth(1) == Some("200")).then(|| body.into())
+    Some((head.split(' ').nth(1)?.parse().ok()?, body.into()))
 }
 
 impl Clients {
-    /// Sends each transfer to two wallets, and again to the next two until one has booked it.
+    /// Sends each transfer to two wallets, and again to the next two until one has booked or held it.
     async fn send_transfers(&self) {
         while self.next.get() < TRANSFERS {
             let number = self.next.replace(self.next.get() + 1);
@@ -93,17 +105,48 @@ impl Clients {
             for first in number as usize.. {
                 self.requests.update(|requests| requests + 2);
                 let both = [first, first + 1].map(|nth| ask(&self.addresses[nth % 3], &request));
-                if join_all(both).await.iter().any(Option::is_some) {
+                let replies = join_all(both).await;
+                let has = |status| replies.iter().flatten().any(|reply| reply.0 == status);
+                let is_held = has(409);
+                assert!(!is_held || cents > MOST_CENTS_UNAPPROVED, "{number}: {replies:?}");
+                assert!(!has(422), "{number}: {replies:?}");
+                if is_held || has(200) {
+                    self.held.update(|held| held + u64::from(is_held));
                     break;
                 }
                 sleep(Duration::from_millis(100)).await;
             }
-            self.booked.update(|booked| booked + 1);
+            self.answered.update(|answered| answered + 1);
         }
     }
 
+    /// Has one wallet redrive again and again, whether or not another is doing so.
+    async fn approve_at(&self, wallet: usize) {
+        while !self.is_settled.get() {
+            let request = "POST /approvals HTTP/1.0\r\nContent-Length: 0\r\n\r\n";
+            if let Some((200, count)) = ask(&self.addresses[wallet], request).await {
+                self.approved[wallet].update(|sum| sum + count.parse::<u64>().unwrap());
+            }
+            // Uneven, so that no wallet always comes first.
+            sleep(Duration::from_millis(fastrand::u64(50..250))).await;
+        }
+    }
+
+    /// Sends all transfers, and waits until the ledger has neither a backlog nor a letter.
+    async fn settle(&self, broker: &Addr<Broker>) {
+        join_all((0..CLIENTS).map(|_| self.send_transfers())).await;
+        while broker.send(Lag::new("transfers", "ledger")).await != Ok(Ok(0)) {
+            sleep(Duration::from_millis(200)).await;
+        }
+        let list = || broker.send(ListDeadLetters::new("transfers", "ledger"));
+        while !matches!(list().await, Ok(Ok(page)) if page.letters.is_empty()) {
+            sleep(Duration::from_millis(200)).await;
+        }
+        self.is_settled.set(true);
+    }
+
     async fn reach(&self, percent: u64) {
-        while self.booked.get() < percent * TRANSFERS / 100 {
+        while self.answered.get() < percent * TRANSFERS / 100 {
             sleep(Duration::from_millis(10)).await;
         }
     }
@@ -114,9 +157,8 @@ pub async fn run(broker: &Addr<Broker>) -> Result {
         [start_wallet()?, start_wallet()?, start_wallet()?];
     let await_owners = |count| await_owners(broker, "transfers", "ledger", count);
     await_owners(3).await;
-    let (next, booked, requests) = Default::default();
-    let (clients, began) =
-        (Clients { addresses: [a, b, c], next, booked, requests }, Instant::now());
+    let clients = Clients { addresses: [a, b, c], ..Clients::default() };
+    let began = Instant::now();
     let faults = async {
         clients.reach(20).await;
         println!("kill -9 a wallet");
@@ -131,13 +173,11 @@ pub async fn run(broker: &Addr<Broker>) -> Result {
         await_owners(2).await;
         clients.reach(70).await;
         println!("kill -9 the leader of the ledger's partition 0");
-        kill_leader("entries").map(|_| clients.booked.get())
+        kill_leader("entries").map(|_| clients.answered.get())
     };
-    let sending = join_all((0..CLIENTS).map(|_| clients.send_transfers()));
-    assert!(join(sending, faults).await.1? < TRANSFERS, "the faults came too late");
-    while broker.send(Lag::new("transfers", "ledger")).await? != Ok(0) {
-        sleep(Duration::from_millis(200)).await;
-    }
+    let approving = join_all((0..3).map(|wallet| clients.approve_at(wallet)));
+    let (_, _, answered) = join3(clients.settle(broker), approving, faults).await;
+    assert!(answered? < TRANSFERS, "the faults came too late");
 
     let (expected, took) = (expected_ledger(), began.elapsed());
     let wrong = |read: &Ledger| {
@@ -149,15 +189,19 @@ pub async fn run(broker: &Addr<Broker>) -> Result {
     for (account, (_, sum)) in &expected {
         for address in &clients.addresses[1..] {
             let balance = ask(address, &format!("GET /balances/{account} HTTP/1.0\r\n\r\n")).await;
-            by_wallets += usize::from(balance != Some(sum.to_string()));
+            by_wallets += usize::from(balance != Some((200, sum.to_string())));
         }
     }
+    let (requests, held) = (clients.requests.get(), clients.held.get());
+    let approved = clients.approved.map(Cell::into_inner);
     println!(
-        "transfers={TRANSFERS} requests={} wrong_by_wallets={by_wallets} wrong_by_new_table={by_table} \
-         wrong_by_java={by_java} in {took:.0?}",
-        clients.requests.get()
+        "transfers={TRANSFERS} requests={requests} told_held={held} approved_by_wallet={approved:?} \
+         wrong_by_wallets={by_wallets} wrong_by_new_table={by_table} wrong_by_java={by_java} \
+         in {took:.0?}"
     );
     assert_eq!([by_wallets, by_table, by_java], [0; 3]);
+    assert!(held > 0, "no wallet said that it held a transfer");
+    assert!(approved.iter().filter(|&&count| count > 0).count() > 1, "one wallet did all redrives");
     Ok(())
 }
 
