@@ -11,7 +11,7 @@ use super::lease_checks::{Checked, LeaseChecks, require};
 use super::pacing_checks::PacingChecks;
 use super::partition_checks::PartitionChecks;
 use super::plan::{MemberPlan, Plan};
-use super::redrive_checks::RedriveChecks;
+use super::redrive_checks::{LetterCall, RedriveChecks};
 use crate::lease::LeaseId;
 use crate::model::gap::Place;
 
@@ -210,13 +210,11 @@ impl Checker {
                 let now = self.now();
                 return self.histories[partition as usize].records.publish(offset, serial, now);
             }
-            Fact::RedrivenBegan { member, partition, ref record } => {
-                self.redrives.begin(member, (partition, record.offset))?;
-                self.histories[partition as usize].records.deliver(record)?;
-                return self.check_may_call(member);
+            Fact::RedrivenBegan { member, partition, key, ref letters } => {
+                return self.begin_letters(member, partition, key, letters);
             }
-            Fact::RedrivenEnded { partition, offset, ending } => {
-                self.redrives.end((partition, offset), ending);
+            Fact::RedrivenEnded { partition, first, ending } => {
+                self.redrives.end((partition, first), ending)
             }
             Fact::DeadLettered { partition, offset } => {
                 self.letters.push((partition, offset));
@@ -278,6 +276,8 @@ impl Checker {
                 lease.checks.begin(offsets, attempt)?;
                 require!(!lease.is_over, "a call began after the partition had moved on");
                 let member = lease.member;
+                let has_letter = self.redrives.is_running(member, lease.partition);
+                require!(!has_letter, "a call began beside that of a letter");
                 self.check_may_call(member)?;
                 self.check_pace(id, offsets)?;
             }
@@ -288,6 +288,27 @@ impl Checker {
             _ => unreachable!("{fact:?} is not about a lease"),
         }
         Ok(())
+    }
+
+    fn begin_letters(
+        &mut self,
+        member: Member,
+        partition: u32,
+        key: Option<u8>,
+        letters: &[Delivered],
+    ) -> Checked {
+        let is_own = |it: &&LeaseHistory| it.member == member && it.partition == partition;
+        let mut own = self.leases.values().filter(is_own);
+        let is_idle = own.clone().all(|lease| lease.checks.is_idle());
+        require!(is_idle, "a letter began beside a record of partition {partition}");
+        let is_owner = own.any(|lease| !lease.is_over);
+        require!(is_owner, "a letter of partition {partition} went to member {member}");
+        let is_concurrent = self.member_plans[member].concurrency > 1;
+        let offsets = letters.iter().map(|letter| letter.offset).collect();
+        self.redrives.begin(partition, LetterCall { member, is_concurrent, key, offsets })?;
+        let records = &mut self.histories[partition as usize].records;
+        letters.iter().try_for_each(|letter| records.deliver(letter))?;
+        self.check_may_call(member)
     }
 
     fn check_pace(&mut self, id: LeaseId, records: &[Delivered]) -> Checked {

@@ -138,11 +138,12 @@ pub(super) enum Fact {
     RedrivenBegan {
         member: Member,
         partition: u32,
-        record: Delivered,
+        key: Option<u8>,
+        letters: Vec<Delivered>,
     },
     RedrivenEnded {
         partition: u32,
-        offset: u64,
+        first: u64,
         ending: CallEnding,
     },
 }

@@ -99,12 +99,18 @@ struct RunningCall {
     ending: CallEnding,
 }
 
+impl RunningCall {
+    fn end_as(&mut self, ending: CallEnding) {
+        self.ending = ending;
+    }
+}
+
 impl Drop for RunningCall {
     fn drop(&mut self) {
         let Self { lease, partition, first, ending, .. } = *self;
         self.world.record(match lease {
             Some(lease) => Fact::Ended { lease, first, ending },
-            None => Fact::RedrivenEnded { partition, offset: first, ending },
+            None => Fact::RedrivenEnded { partition, first, ending },
         });
     }
 }
@@ -119,23 +125,21 @@ impl Caller {
     fn call(&self, batch: Vec<Delivery>) -> impl Future<Output = Result<(), Nack>> + use<> {
         let (world, serial) = (self.world.clone(), serial_of(batch[0].value()));
         world.record(Fact::Called { member: self.member });
-        // A batch of dead letters may come from several partitions, so each is reported by itself.
-        let mut calls: Vec<_> = match batch[0].is_redriven() {
-            true => batch.iter().map(|letter| self.begin_redriven(letter)).collect(),
-            false => vec![self.begin(&batch)],
+        let mut call = match batch[0].is_redriven() {
+            true => self.begin_redriven(&batch),
+            false => self.begin(&batch),
         };
-        let (lease, first) = (calls[0].lease, calls[0].first);
-        let mut end_as = move |ending| calls.iter_mut().for_each(|call| call.ending = ending);
+        let (lease, first) = (call.lease, call.first);
         async move {
             let ending = draw_ending(&world, serial);
             if ending == CallEnding::Hang {
-                end_as(ending);
+                call.end_as(ending);
                 pending::<()>().await;
             }
             if !world.plan.is_flood && chance(50) {
                 sleep(a_while(60)).await;
             }
-            end_as(ending);
+            call.end_as(ending);
             let maybe_wait = |nack: Nack, holds_all| {
                 let Some(lease) = lease.filter(|_| world.plan.is_paced && chance(30)) else {
                     return nack;
@@ -162,10 +166,15 @@ impl Caller {
         self.running(Some(lease), &batch[0])
     }
 
-    fn begin_redriven(&self, letter: &Delivery) -> RunningCall {
-        let (member, partition, record) = (self.member, letter.partition(), delivered(letter));
-        self.world.record(Fact::RedrivenBegan { member, partition, record });
-        self.running(None, letter)
+    fn begin_redriven(&self, batch: &[Delivery]) -> RunningCall {
+        let (member, partition) = (self.member, batch[0].partition());
+        if batch.iter().any(|it| it.partition() != partition || !it.is_redriven()) {
+            self.world.fail("a batch mixes partitions, or letters with records".into());
+        }
+        let key = batch[0].key().map(|key| key[0]);
+        let letters = batch.iter().map(delivered).collect();
+        self.world.record(Fact::RedrivenBegan { member, partition, key, letters });
+        self.running(None, &batch[0])
     }
 
     fn running(&self, lease: Option<LeaseId>, first: &Delivery) -> RunningCall {

@@ -1,4 +1,5 @@
-//! The checks on redrives: one member at a time, only dead letters, and in the end all of them.
+//! The checks on redrives: letters run side by side only as records would, only dead letters are
+//! redriven, and in the end all of them.
 
 use std::collections::BTreeSet;
 
@@ -8,26 +9,46 @@ use super::lease_checks::{Checked, require};
 /// A record's partition and offset.
 type Origin = (u32, u64);
 
+/// A call for one or more letters.
+pub(super) struct LetterCall {
+    pub member: Member,
+    /// Whether its member takes several calls at once.
+    pub is_concurrent: bool,
+    /// That of its first letter. A member that is concurrent takes no batches.
+    pub key: Option<u8>,
+    pub offsets: Vec<u64>,
+}
+
 #[derive(Default)]
 pub(super) struct RedriveChecks {
-    /// The member of the last redriven call, and how many of its calls are running.
-    running: (Member, usize),
+    /// By the origin of the first letter. A record may have several letters.
+    running: Vec<(Origin, LetterCall)>,
     began: BTreeSet<Origin>,
     handled: BTreeSet<Origin>,
 }
 
 impl RedriveChecks {
-    pub fn begin(&mut self, member: Member, origin: Origin) -> Checked {
-        let (last, calls) = self.running;
-        self.running = (member, calls + 1);
-        self.began.insert(origin);
-        require!(calls == 0 || last == member, "members {last} and {member} redrive at once");
+    pub fn begin(&mut self, partition: u32, call: LetterCall) -> Checked {
+        let first = (partition, call.offsets[0]);
+        for (origin, other) in &self.running {
+            let shares_key = origin.0 == partition && call.key.is_some() && call.key == other.key;
+            let may_overlap = call.is_concurrent && other.is_concurrent && !shares_key;
+            require!(may_overlap, "the letters of {origin:?} and {first:?} run at once");
+        }
+        self.began.extend(call.offsets.iter().map(|&offset| (partition, offset)));
+        self.running.push((first, call));
         Ok(())
     }
 
-    pub fn end(&mut self, origin: Origin, ending: CallEnding) {
-        self.running.1 -= 1;
-        self.handled.extend((ending == CallEnding::Ack).then_some(origin));
+    pub fn end(&mut self, first: Origin, ending: CallEnding) {
+        let ended = self.running.extract_if(.., |(origin, _)| *origin == first).next();
+        if let Some((_, call)) = ended.filter(|_| ending == CallEnding::Ack) {
+            self.handled.extend(call.offsets.iter().map(|&offset| (first.0, offset)));
+        }
+    }
+
+    pub fn is_running(&self, member: Member, partition: u32) -> bool {
+        self.running.iter().any(|(origin, call)| origin.0 == partition && call.member == member)
     }
 
     /// Checks a run that has ended with a redrive in which nothing failed.
