@@ -8,7 +8,7 @@
 //! A [`plan`] is drawn from the seed, and the [`scenario`] acts on it. The [`relay`] and the
 //! [`handler`] add faults and report [`fact`]s, which the [`checker`] judges.
 //! The [`pipeline`] is a scenario of its own, judged by its end state. So is [`replies`], judged by
-//! what each `Ok` covers.
+//! what each `Ok` covers, and [`stages`], which redrives a chain of transforms under a memory total.
 
 mod checker;
 mod ending;
@@ -26,6 +26,7 @@ mod redrive_checks;
 mod relay;
 mod replies;
 mod scenario;
+mod stages;
 mod world;
 
 use std::collections::BTreeSet;
