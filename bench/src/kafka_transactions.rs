@@ -74,7 +74,7 @@ fn copy(servers: &str, work: Work, is_ours: bool) -> Result<f64> {
 
 impl Reader {
     /// A transaction's records show a moment after its commit is answered.
-    async fn finish_with_all(&self, work: Work) -> Result<()> {
+    pub async fn finish_with_all(&self, work: Work) -> Result<()> {
         let began = Instant::now();
         while self.tally.count() < work.count && began.elapsed() < PATIENCE {
             self.consumer.send(CaughtUp).await??;

@@ -73,6 +73,13 @@ impl Bench {
         self.rows.push(Row { key, value, target, figures: vec![over, under] });
     }
 
+    /// Adds a figure to the last row, whose value stays as it is.
+    pub fn also_show(&mut self, figure: Figure) {
+        if let Some(row) = self.rows.last_mut() {
+            row.figures.push(figure);
+        }
+    }
+
     /// Adds a row whose peer cannot be had.
     pub fn missing(&mut self, key: &'static str, target: Target, reason: &anyhow::Error) {
         eprintln!("{key} is not measured: {reason:#}");

@@ -16,6 +16,13 @@ pub struct Work {
 }
 
 impl Work {
+    /// One record, for those who publish them singly.
+    pub fn record(number: u64, size: usize) -> Vec<u8> {
+        let mut record = vec![b'x'; size];
+        write_number(&mut record, number);
+        record
+    }
+
     /// Room for one batch, which [`Self::fill`] numbers.
     pub fn buffer(&self) -> Vec<u8> {
         vec![b'x'; self.size * BATCH as usize]
@@ -29,8 +36,7 @@ impl Work {
     pub fn fill<'a>(&self, buffer: &'a mut [u8], first: u64) -> std::slice::ChunksExact<'a, u8> {
         let records = &mut buffer[..BATCH.min(self.count - first) as usize * self.size];
         for (number, record) in (first..).zip(records.chunks_exact_mut(self.size)) {
-            record[..8].copy_from_slice(&number.to_le_bytes());
-            record[self.size - 8..].copy_from_slice(&number.to_le_bytes());
+            write_number(record, number);
         }
         records.chunks_exact(self.size)
     }
@@ -38,12 +44,21 @@ impl Work {
     /// Checks what each reader saw, and gives millions of records a second.
     pub fn rate(&self, began: Instant, tallies: &[Tally]) -> Result<f64> {
         let seconds = began.elapsed().as_secs_f64();
-        let expected = (self.count, self.count * (self.count - 1 + self.size as u64));
-        for tally in tallies {
-            ensure!(tally.0.get() == expected, "saw {:?}, not {expected:?}", tally.0.get());
-        }
+        tallies.iter().try_for_each(|tally| self.check(tally))?;
         Ok(self.count as f64 / seconds / 1e6)
     }
+
+    pub fn check(&self, tally: &Tally) -> Result<()> {
+        let expected = (self.count, self.count * (self.count - 1 + self.size as u64));
+        ensure!(tally.0.get() == expected, "saw {:?}, not {expected:?}", tally.0.get());
+        Ok(())
+    }
+}
+
+fn write_number(record: &mut [u8], number: u64) {
+    let last = record.len() - 8;
+    record[..8].copy_from_slice(&number.to_le_bytes());
+    record[last..].copy_from_slice(&number.to_le_bytes());
 }
 
 /// One reader's count and checksum.
