@@ -16,6 +16,10 @@ use crate::model::gap::Place;
 use crate::model::pending::OutputBatches;
 use crate::model::time::later;
 
+/// The leases of a transaction that has just ended need a moment to ask again, or they would miss
+/// the next. Kafka needs one too: it turns the next away until it has written the last one's markers.
+pub(super) const BETWEEN_TRANSACTIONS: Duration = Duration::from_millis(2);
+
 pub(super) enum Command {
     Assigned(Vec<u32>),
     /// The partitions go when `released` is answered. If they `are_lost`, they have gone already.
@@ -40,7 +44,7 @@ pub(super) enum Command {
     CountPartitions(Reply<u32>),
     End(Error),
     Leave(Instant, Reply<()>),
-    /// A lease's deadline may have come.
+    /// A lease's deadline may have come, or the time for the next commit.
     Tick,
 }
 
@@ -95,6 +99,8 @@ pub(super) struct MemberState {
     sending: Vec<LeaseCommit>,
     /// The bytes of the outputs that are being sent, and since when.
     transaction: Option<(usize, Instant)>,
+    /// Set after a transaction. No commit starts before then.
+    gathering_until: Option<Instant>,
     allowance: Allowance,
     /// Seeks under way. Nothing is granted during one.
     suspensions: usize,
@@ -117,6 +123,7 @@ impl MemberState {
             waiting: Vec::new(),
             sending: Vec::new(),
             transaction: None,
+            gathering_until: None,
             allowance: Allowance::default(),
             suspensions: 0,
             suspending: Vec::new(),
@@ -127,7 +134,8 @@ impl MemberState {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.leases.next_deadline()
+        let next_commit = self.gathering_until.filter(|_| !self.waiting.is_empty());
+        self.leases.next_deadline().into_iter().chain(next_commit).min()
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -154,6 +162,7 @@ impl MemberState {
             Command::CommitFinished(result) => {
                 if let Some((bytes, since)) = self.transaction.take() {
                     self.allowance.adapt(bytes, now - since, result.is_ok());
+                    self.gathering_until = Some(now + BETWEEN_TRANSACTIONS);
                 }
                 self.finish_commit(&result, handed_over);
             }
@@ -256,7 +265,10 @@ impl MemberState {
         }
         if self.sending.is_empty() {
             self.suspending.drain(..).for_each(|seek| seek.send(Ok(())));
-            self.start_commit(now);
+            self.gathering_until.take_if(|until| *until <= now);
+            if self.gathering_until.is_none() {
+                self.start_commit(now);
+            }
         }
         let committing = BTreeSet::from_iter(self.sending.iter().map(|it| it.offset.partition));
         if !self.is_leaving() && self.suspensions == 0 {

@@ -7,13 +7,14 @@ use std::time::Duration;
 use futures::FutureExt;
 use tokio::time::Instant;
 
-use super::state::{Command, Effect, LeaseCommit, MemberState, OpenedLease};
+use super::state::{BETWEEN_TRANSACTIONS, Command, Effect, LeaseCommit, MemberState, OpenedLease};
 use crate::actor::{Answer, Reply};
 use crate::kafka::admin::offsets::NewOffset;
 use crate::lease::{Event, Fetched, Lease, LeaseError, LeaseId};
-use crate::model::chunk::ReadSize;
+use crate::model::chunk::{ReadSize, RecordParts};
 use crate::model::error::Error;
 use crate::model::gap::Place;
+use crate::model::pending::{OutputBatches, PendingBatch};
 
 const HANDOVER: Duration = Duration::from_secs(35);
 const NOTHING: [&str; 0] = [];
@@ -39,6 +40,7 @@ struct Member {
     state: MemberState,
     now: Instant,
     sends_alone: bool,
+    has_outputs: bool,
     /// The newest lease of each partition.
     leases: BTreeMap<u32, LeaseId>,
 }
@@ -47,10 +49,14 @@ impl Member {
     fn joining() -> (Self, Answer<()>) {
         let (joined, has_joined) = Reply::channel();
         let state = MemberState::new(HANDOVER, joined);
-        (
-            Self { state, now: Instant::now(), sends_alone: false, leases: BTreeMap::new() },
-            has_joined,
-        )
+        let member = Self {
+            state,
+            now: Instant::now(),
+            sends_alone: false,
+            has_outputs: false,
+            leases: BTreeMap::new(),
+        };
+        (member, has_joined)
     }
 
     /// Its consumer has partitions 0 and 1, both at offset 0.
@@ -109,7 +115,8 @@ impl Member {
         offset: u64,
     ) -> (Vec<String>, Answer<bool>) {
         let offset = NewOffset { partition, offset, note: String::new() };
-        let (outputs, is_alone) = (Vec::new(), self.sends_alone);
+        let outputs = if self.has_outputs { one_output() } else { Vec::new() };
+        let is_alone = self.sends_alone;
         self.ask(|reply| {
             Command::Commit(LeaseCommit {
                 lease,
@@ -144,6 +151,13 @@ impl Member {
     }
 }
 
+fn one_output() -> OutputBatches {
+    let record = RecordParts { key: None, value: Some(b"x"), headers: &[], timestamp: None };
+    let mut batch = PendingBatch::default();
+    batch.push(record, None).unwrap();
+    vec![("target".into(), batch)]
+}
+
 fn answered<T>(answer: &mut Answer<T>) -> Option<Result<T, Error>> {
     answer.now_or_never()
 }
@@ -175,6 +189,28 @@ fn commits_that_wait_for_the_one_in_flight_go_together_and_share_its_failure() {
     assert_eq!(answered(&mut second), Some(Err(Error::Timeout)));
     assert_eq!(answered(&mut member.caught_up([1, 7])), None);
     assert_eq!(answered(&mut member.caught_up([1, 0])), Some(Ok(vec![0, 1])));
+}
+
+#[test]
+fn the_leases_of_one_transaction_are_in_time_for_the_next() {
+    let mut member = Member::working();
+    member.has_outputs = true;
+    assert_eq!(member.commit(0, 1).0, ["commit [(0, 1)]"]);
+    assert_eq!([member.commit(1, 1).0, member.confirm(), member.commit(0, 2).0], [NOTHING; 3]);
+    member.now += BETWEEN_TRANSACTIONS;
+    assert_eq!(member.state.next_deadline(), Some(member.now));
+    assert_eq!(member.run(Command::Tick), ["commit [(1, 1), (0, 2)]"]);
+}
+
+#[test]
+fn a_transaction_after_a_quiet_spell_waits_for_nothing() {
+    let mut member = Member::working();
+    member.has_outputs = true;
+    member.commit(0, 1);
+    member.confirm();
+    assert_eq!(member.state.next_deadline(), None);
+    member.now += BETWEEN_TRANSACTIONS;
+    assert_eq!(member.commit(0, 2).0, ["commit [(0, 2)]"]);
 }
 
 #[test]
