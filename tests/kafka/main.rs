@@ -34,6 +34,7 @@ mod proxy;
 mod races;
 mod redrives;
 mod repeats;
+mod retry_storm;
 mod serving;
 mod shared_keys;
 mod shutdown;

@@ -2,6 +2,7 @@
 //! It puts its own port wherever the broker names itself, so that clients keep coming through it.
 
 use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -39,6 +40,7 @@ type Rule = Box<dyn FnMut(Way, i16, &mut Vec<u8>) -> Option<Gate> + Send>;
 struct Shared {
     rules: Mutex<Vec<Rule>>,
     is_cut: watch::Sender<bool>,
+    connections: AtomicUsize,
 }
 
 pub struct Hold {
@@ -75,6 +77,7 @@ impl Proxy {
         });
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
+                shared.connections.fetch_add(1, Ordering::Relaxed);
                 tokio::spawn(shared.clone().relay(client, broker.clone()));
             }
         });
@@ -126,6 +129,11 @@ impl Proxy {
         let (count, counted) = watch::channel(0);
         self.change_replies(move |_, _| count.send_modify(|count| *count += 1));
         counted
+    }
+
+    /// How many it has accepted so far, also while it was cut.
+    pub fn connections(&self) -> usize {
+        self.shared.connections.load(Ordering::Relaxed)
     }
 
     /// While it is cut, it closes every connection.

@@ -207,8 +207,9 @@ impl KafkaSettings {
             ClientRole::Transactions { id, batch_bytes } => {
                 let (mut defaults, mut fixed) = self.of_producer(batch_bytes);
                 // A transaction that follows another at once is turned away until that has ended.
-                // The pause doubles with each try, up to a second.
-                defaults.push(("retry.backoff.ms", "2".into()));
+                // The pause cannot be shorter, since it never grows for a broker that says that it
+                // is not the leader.
+                defaults.push(("retry.backoff.ms", "20".into()));
                 // Readers wait at the transaction of a process that has died for this long.
                 let timeout =
                     self.chosen.get("transaction.timeout.ms").map_or("10000", String::as_str);
@@ -216,6 +217,10 @@ impl KafkaSettings {
                 fixed.extend([
                     ("transactional.id", id.into()),
                     ("message.timeout.ms", timeout.into()),
+                    // After going back to the URL's brokers, librdkafka 2.16 waits without end for
+                    // the group coordinator that it has dropped. A producer that reaches no broker
+                    // fails to abort, and the one that replaces it starts from the URL.
+                    ("metadata.recovery.strategy", "none".into()),
                 ]);
                 (defaults, fixed)
             }

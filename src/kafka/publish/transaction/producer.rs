@@ -77,8 +77,8 @@ impl TransactionalProducer {
         let deliveries = self.client.context();
         *deliveries.reports.lock() = Reports::default();
         self.client.begin_transaction()?;
-        // The first step finds the last transaction still ending. librdkafka tries this one again
-        // after `retry.backoff.ms`, but that for the outputs only after 20 ms.
+        // The first step may find the last transaction still ending. librdkafka tries this one again
+        // after `retry.backoff.ms`, but that for the outputs after 20 ms, whatever the user has set.
         for Commits { membership, offsets } in commits {
             self.client.send_offsets_to_transaction(offsets, membership, CALL_TIME)?;
         }
