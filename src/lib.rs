@@ -8,6 +8,8 @@
 //! | publish | [`Publish`], [`PublishBatch`], [`Producer`] |
 //! | run a handler | [`Consumer`], [`Delivery`], [`Nack`], [`Retry`] |
 //! | turn records into others, and into state | [`ConsumerBuilder::start_transform`], [`Table`] |
+//! | keep state and timers for each key | [`ConsumerBuilder::start_stateful`], [`Keyed`], [`Event`], [`ResetState`] |
+//! | send a request and wait for its reply | [`Requester`], [`Delivery::reply`] |
 //! | pace a handler | [`ConsumerBuilder::delay`], [`ConsumerBuilder::rate_limit`], [`Nack::after`] |
 //! | deal with dead letters | [`ListDeadLetters`], [`Redrive`], [`PurgeDeadLetters`] |
 //! | read by hand | [`Poll`] and [`Commit`], [`Consume`], [`Fetch`] |
@@ -68,6 +70,7 @@ mod producer;
 mod stream;
 
 mod builder;
+mod requester;
 mod table;
 
 mod line;
@@ -85,6 +88,7 @@ pub use consumer::delivery::Delivery;
 pub use consumer::nack::Nack;
 pub use consumer::retry::Retry;
 pub use consumer::settings::OutOfRange;
+pub use consumer::state::keyed::{Event, Keyed};
 pub use dead_letter::format::DeadLetter;
 pub use line::reader::{LineReader, LineReaderBuilder};
 pub use line::server::LineServer;
@@ -101,6 +105,7 @@ pub use message::publish::{Publish, PublishBatch};
 pub use message::read::{Consume, Fetch, Locate, Poll};
 pub use message::search::{Found, Search};
 pub use message::seek::{PreviewSeek, Seek, SeekPreview};
+pub use message::state::ResetState;
 pub use message::topic::{CreateTopic, DeleteTopic, DescribeTopic, ListTopics};
 pub use model::codec::{Codec, Raw};
 pub use model::error::Error;
@@ -111,11 +116,12 @@ pub use model::position::{MessageId, PartitionMove, Position};
 pub use model::record::{Record, Records};
 pub use model::report::{
     Backlog, BrokerInfo, ConsumerInfo, CursorInfo, Ending, Failure, GroupInfo, LeaseInfo,
-    PartitionInfo, ShutdownReport, TopicInfo, Wait,
+    PartitionInfo, Restore, ShutdownReport, StateInfo, TopicInfo, Wait,
 };
 pub use model::token::KafkaToken;
 pub use model::topic::{Topic, TopicRef};
 pub use producer::Producer;
+pub use requester::Requester;
 #[cfg(feature = "kafka-server")]
 pub use serve::kafka::KafkaServer;
 #[cfg(feature = "web")]
@@ -145,6 +151,10 @@ struct ConsumersManual;
 #[cfg(all(doctest, feature = "json"))]
 #[doc = include_str!("../docs/pipelines.md")]
 struct PipelinesManual;
+
+#[cfg(all(doctest, feature = "json"))]
+#[doc = include_str!("../docs/state.md")]
+struct StateManual;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/pacing.md")]

@@ -14,6 +14,7 @@ use crate::model::error::Error;
 use crate::model::idempotency::Shown;
 use crate::model::position::{IfEvicted, LogVersion, PinId};
 use crate::model::record::{Record, Records};
+use crate::model::report::TopicInfo;
 
 /// A read from an evicted offset goes on from the earliest record, and its [`Records::gap`] says
 /// what it skipped. Every read has a size in bytes, since records that a reader holds stay in
@@ -89,6 +90,32 @@ impl PartitionReader {
         let (next, log) = answer.await?;
         self.options.log = log.or(self.options.log);
         Ok(next > offset)
+    }
+}
+
+/// Keeps a topic from evicting what its holder has not read, until it is dropped.
+pub(crate) struct PinnedTopic {
+    client: BackendClient,
+    topic: Name,
+    id: PinId,
+}
+
+impl PinnedTopic {
+    /// Also gives the topic as it was then.
+    pub async fn new(client: &BackendClient, topic: &Name) -> Result<(Self, TopicInfo), Error> {
+        let pinned = Self { client: client.clone(), topic: topic.clone(), id: PinId::new() };
+        let info = client.ask_topic(topic, |reply| TopicRequest::Pin(pinned.id, reply)).await?;
+        Ok((pinned, info))
+    }
+
+    pub fn id(&self) -> PinId {
+        self.id
+    }
+}
+
+impl Drop for PinnedTopic {
+    fn drop(&mut self) {
+        drop(self.client.ask_topic(&self.topic, |reply| TopicRequest::Unpin(self.id, reply)));
     }
 }
 

@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["consumer", "embedded", "kafka"],
     &["broker"],
     &["producer", "stream"],
-    &["builder", "table"],
+    &["builder", "requester", "table"],
     &["line", "serve"],
 ];
 

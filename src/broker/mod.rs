@@ -17,6 +17,7 @@ mod outcome;
 mod own_thread;
 mod redrive;
 mod registry;
+mod reset;
 mod shutdown;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -46,7 +47,7 @@ use crate::actor::{Counters, Deferred, Reply, Waiters, can_start_actors, context
 use crate::backend::{Backend, BackendClient, Capabilities, Faults, Request};
 #[cfg(feature = "web")]
 pub(crate) use crate::consumer::EndedConsumer;
-use crate::consumer::OutputRoom;
+use crate::consumer::{OutputRoom, StateRoom};
 use crate::embedded::Embedded;
 use crate::message::lifecycle::{DescribeBroker, OnBrokerThread};
 use crate::model::Name;
@@ -101,6 +102,7 @@ struct BrokerState {
     purge_locks: NamedLocks,
     redrives: Redrives,
     output_room: Arc<OutputRoom>,
+    state_room: Arc<StateRoom>,
     searches: RoomPool,
     faults: Arc<Faults>,
     has_had_faults: Cell<bool>,
@@ -157,6 +159,7 @@ impl Broker {
     pub(crate) fn new(backend: Box<dyn Backend>, limits: Limits, counters: Arc<Counters>) -> Self {
         let state = BrokerState {
             output_room: OutputRoom::new(&limits),
+            state_room: StateRoom::new(&limits),
             limits,
             counters,
             capabilities: backend.capabilities(),

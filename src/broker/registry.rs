@@ -50,6 +50,11 @@ impl Registration {
         }
     }
 
+    /// Those that it had yet to fire when it ended.
+    pub fn timers_left(&self) -> u64 {
+        self.ended.get().map_or(0, |ended| ended.timers)
+    }
+
     pub fn has_ended(&self) -> bool {
         self.ended.get().is_some()
     }
@@ -198,6 +203,7 @@ impl BrokerState {
             watchers,
             redrives: broker.clone().recipient(),
             output_room: self.output_room.clone(),
+            state_room: self.state_room.clone(),
             dead_letters,
             ended,
             _registration: Box::new(DeregisterOnDrop(broker, key)),

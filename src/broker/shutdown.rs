@@ -44,7 +44,8 @@ impl BrokerState {
         let outboxes = self.registry.borrow().outboxes();
         let _ = timeout(GRACE, join_all(outboxes.iter().map(|outbox| outbox.drained()))).await;
         self.counters.untold_losses.check()?;
-        Ok(ShutdownReport { backlog })
+        let lost = consumers.iter().filter(|_| !self.capabilities.is_durable);
+        Ok(ShutdownReport { backlog, timers: lost.map(Registration::timers_left).sum() })
     }
 
     /// For records that go with the process: the consumers get all the time there is.

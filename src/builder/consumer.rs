@@ -6,8 +6,7 @@ use actix::{Actor, Addr, AsyncContext, Context, Handler, Recipient};
 
 use crate::actor::{context, ensure_arbiter};
 use crate::backend::{BackendClient, GroupRequest, TopicRequest};
-use crate::broker::{Broker, RegisterConsumer};
-use crate::consumer::Consumer;
+use crate::broker::{Broker, DescribeBackend, RegisterConsumer};
 use crate::consumer::actor_handler::ActorHandler;
 use crate::consumer::batch::Batch;
 use crate::consumer::delivery::Delivery;
@@ -16,16 +15,21 @@ use crate::consumer::nack::Nack;
 use crate::consumer::pacing::Rate;
 use crate::consumer::retry::Retry;
 use crate::consumer::settings::{ConsumerSettings, OutOfRange};
+use crate::consumer::state::keyed::{Event, Keyed};
+use crate::consumer::state::{StatefulHandler, set_up};
 use crate::consumer::transform::TransformHandler;
+use crate::consumer::{Consumer, StateTopics};
 use crate::dead_letter::DeadLetterTarget;
-use crate::lease::{Event, JoinRequest};
+use crate::lease::{self, JoinRequest};
 use crate::message::publish::Publish;
+use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
 use crate::model::limits::check_kafka_name;
 use crate::model::position::{Position, Starts};
-use crate::model::topic::TopicRef;
+use crate::model::state::GroupTag;
+use crate::model::topic::{Topic, TopicRef};
 
 /// Sets up a [`Consumer`]. Get one from [`Consumer::builder`], and end with one of the
 /// `start` methods, each of which resolves once the consumer has joined its group, unless it is to
@@ -40,6 +44,7 @@ pub struct ConsumerBuilder<T = Raw> {
     dead_letter_topic: Option<Name>,
     instance: Option<String>,
     is_in_background: bool,
+    adopts_state: bool,
 }
 
 impl Consumer {
@@ -84,6 +89,7 @@ impl Consumer {
             dead_letter_topic: None,
             instance: None,
             is_in_background: false,
+            adopts_state: false,
         }
     }
 }
@@ -188,6 +194,7 @@ impl<T: 'static> ConsumerBuilder<T> {
             dead_letter_topic: self.dead_letter_topic,
             instance: self.instance,
             is_in_background: self.is_in_background,
+            adopts_state: self.adopts_state,
         }
     }
 
@@ -211,6 +218,14 @@ impl<T: 'static> ConsumerBuilder<T> {
     /// until its session is over.
     pub fn static_member(self, id: impl Into<String>) -> Self {
         Self { instance: Some(id.into()), ..self }
+    }
+
+    /// Lets a [stateful](Self::start_stateful) consumer take the state that it finds, although the group's commits
+    /// do not go with it. That is for state which you have put there yourself, or have moved with the group's
+    /// offsets to another cluster. Use it for one start, since it turns off the check that keeps a record from
+    /// being applied twice.
+    pub fn adopt_state(self) -> Self {
+        Self { adopts_state: true, ..self }
     }
 
     /// Starts with a handler for one record at a time. `Ok` is the acknowledgement.
@@ -277,6 +292,57 @@ impl<T: 'static> ConsumerBuilder<T> {
         self.batch_size(size).launch(TransformHandler(handler), |events| events).await
     }
 
+    /// Starts with a handler that keeps state and timers for each record key, in the topic `state`.
+    ///
+    /// A key's events run one at a time, and each sees what the one before left. Its state, timers and outputs
+    /// are stored together with the commit, or none is, and whichever consumer gets the partition reads them
+    /// back. The handler itself may run more than once for an event. A record with no key becomes a dead letter.
+    ///
+    /// This creates `state`, compacted, and a topic for the timers. It fails unless `state` has as many
+    /// partitions as the input, and no other group keeps its state there.
+    ///
+    /// ```
+    /// # #[cfg(feature = "json")] #[actix::main] async fn main() -> Result<(), partix::Error> {
+    /// use actix::Actor;
+    /// use partix::{Broker, CaughtUp, Consumer, CreateTopic, Event, Keyed, Publish, Table, Topic};
+    ///
+    /// let (broker, counts) = (Broker::default().start(), Topic::<u64>::json("counts", 4));
+    /// broker.send(CreateTopic::new("visits", 4)).await??;
+    /// let counter = Consumer::builder(&broker, "visits", "counter")
+    ///     .start_stateful(&counts, async |count: &mut Keyed<u64>, _: Event| {
+    ///         *count.get_or_default() += 1;
+    ///         Ok(())
+    ///     })
+    ///     .await?;
+    ///
+    /// broker.send(Publish::new("visits", "/pricing").key("ada")).await??;
+    /// counter.send(CaughtUp).await??;
+    /// assert_eq!(Table::latest(&broker, &counts).await?.get("ada")?, Some(1));
+    /// # Ok(()) }
+    /// # #[cfg(not(feature = "json"))] fn main() {}
+    /// ```
+    pub async fn start_stateful<S: 'static, F>(
+        mut self,
+        state: &Topic<S>,
+        handler: F,
+    ) -> Result<Addr<Consumer>, Error>
+    where
+        F: AsyncFn(&mut Keyed<S>, Event<T>) -> Result<(), Nack> + 'static,
+    {
+        let Self { broker, settings, adopts_state, .. } = &mut self;
+        let timers = GroupTag::of(&settings.topic, &settings.group).timers_topic(state.name());
+        let topics = StateTopics { state: state.topic_name(), timers, adopts: *adopts_state };
+        // Before the topics are made, which bind the state to this group.
+        settings.check()?;
+        broker.send(DescribeBackend).await??.limits.check_group_name(&settings.group)?;
+        let create = async { broker.send(CreateTopic::from(state).compact()).await? };
+        set_up(&Broker::client(broker), settings, &topics, state.partitions(), create).await?;
+        settings.is_transform = true;
+        settings.state = Some(topics);
+        let handler = StatefulHandler::new(self.format.clone(), state.format(), handler);
+        self.launch(handler, |events| events).await
+    }
+
     /// Starts with an actor of yours as the handler. Its reply is the acknowledgement.
     ///
     /// `factory` builds the actor for the first delivery, and again whenever it has panicked,
@@ -303,7 +369,7 @@ impl<T: 'static> ConsumerBuilder<T> {
     pub(crate) async fn launch(
         self,
         handler: impl CallHandler,
-        relay: impl FnOnce(Recipient<Event>) -> Recipient<Event>,
+        relay: impl FnOnce(Recipient<lease::Event>) -> Recipient<lease::Event>,
     ) -> Result<Addr<Consumer>, Error> {
         let Self { broker, settings, start, dead_letter_topic, instance, is_in_background, .. } =
             self;

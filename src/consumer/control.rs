@@ -11,15 +11,12 @@ use super::{Consumer, ConsumerPhase};
 use crate::actor::{Answer, Deferred, Reply};
 use crate::backend::TopicRequest;
 use crate::message::consumer::{DescribeConsumer, Pause, Resume, WhenEnded};
-use crate::message::lifecycle::{CaughtUp, Stop};
+use crate::message::lifecycle::Stop;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::position::Position;
 use crate::model::report::{ConsumerInfo, Ending, LeaseInfo, Wait};
 use crate::model::time::from_now;
-
-/// The second step of `CaughtUp`, once the ends are known.
-struct AwaitEnds(Vec<u64>);
 
 /// The second step of `DescribeConsumer`, with the partitions' ends if they are known.
 pub(crate) struct Snapshot(pub Vec<u64>);
@@ -33,7 +30,7 @@ pub(crate) struct IsRunning;
 pub(crate) struct ListOutputs(pub Name);
 
 replies!(IsRunning => bool, ListOutputs => BTreeMap<Name, u64>);
-replies!(AwaitEnds => (), Snapshot => ConsumerInfo, ExplainInterruption => ());
+replies!(Snapshot => ConsumerInfo, ExplainInterruption => ());
 
 impl Consumer {
     /// Asks the broker for the end of each partition. A line reader has no broker, and gets none.
@@ -88,27 +85,6 @@ impl Consumer {
         self.shared.is_paused.set(is_paused);
         self.wake_workers();
         Ok(())
-    }
-}
-
-impl Handler<CaughtUp> for Consumer {
-    type Result = Deferred<()>;
-
-    fn handle(&mut self, _: CaughtUp, ctx: &mut Context<Self>) -> Deferred<()> {
-        let (ends, consumer) = (self.ends(TopicRequest::Flush), ctx.address());
-        let caught_up = async move { consumer.send(AwaitEnds(ends.await?)).await? };
-        Self::explaining_interruption(caught_up, ctx)
-    }
-}
-
-impl Handler<AwaitEnds> for Consumer {
-    type Result = Deferred<()>;
-
-    fn handle(&mut self, AwaitEnds(ends): AwaitEnds, _: &mut Context<Self>) -> Deferred<()> {
-        match self.running_source() {
-            Some(source) => Deferred::wait(source.caught_up(ends)),
-            None => Deferred::ready(Err(Error::Closed)),
-        }
     }
 }
 
@@ -201,7 +177,7 @@ impl Handler<Snapshot> for Consumer {
 impl Consumer {
     pub(super) fn snapshot(&self, ends: &[u64]) -> ConsumerInfo {
         let leases = self.workers.iter().map(|(&partition, slot)| {
-            let Progress { position, committed, in_flight, is_stalled, waiting_for, .. } =
+            let Progress { position, committed, in_flight, is_stalled, waiting_for, state, .. } =
                 slot.worker.progress.get();
             let end = ends.get(partition as usize).map_or(position, |&end| end.max(position));
             let lag = end.saturating_sub(committed);
@@ -215,6 +191,7 @@ impl Consumer {
                 is_stalled,
                 waiting_for,
                 failure: slot.worker.failure.borrow().clone(),
+                state,
             }
         });
         let shared = &self.shared;

@@ -6,12 +6,16 @@ use std::ops::{Deref, Range};
 use super::handler::{Call, HandlerInput};
 use super::nack::Nack;
 use crate::dead_letter::format::DeadLetter;
+use crate::message::publish::Publish;
 use crate::model::chunk::Run;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
 use crate::model::gap::Gap;
+use crate::model::payload::Payload;
 use crate::model::position::MessageId;
 use crate::model::record::Record;
+use crate::model::state::{ASK_HEADER, GroupTag, REPLY_HEADER, REQUEST_HEADER};
+use crate::model::topic::TopicRef;
 
 /// One attempt at one record. It derefs to the [`Record`], for `value()`, `key()` and the rest.
 ///
@@ -27,17 +31,29 @@ pub struct Delivery<T = Raw> {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Attempt {
     pub number: u32,
-    /// 1 or 0.
-    pub redriven: u32,
+    /// The [`GroupTag`] of the consumer, and in the highest bit whether the record is redriven.
+    origin: u32,
     pub gap: Gap,
 }
 
+const REDRIVEN: u32 = 1 << 31;
+
 impl Attempt {
+    #[inline(always)]
+    pub fn new(number: u32, group: GroupTag, is_redriven: bool, gap: Gap) -> Self {
+        Self { number, origin: group.0 | if is_redriven { REDRIVEN } else { 0 }, gap }
+    }
+
+    #[inline(always)]
+    pub fn is_redriven(&self) -> bool {
+        self.origin & REDRIVEN != 0
+    }
+
     /// A record of `run`. One that is redriven has the partition and offset that it first had.
     #[inline(always)]
     pub fn record(&self, run: &Run, partition: u32, nth: usize) -> Record {
         let id = MessageId::new(partition, run.offset() + nth as u64);
-        run.record_as(if self.redriven != 0 { origin(run, nth).unwrap_or(id) } else { id }, nth)
+        run.record_as(if self.is_redriven() { origin(run, nth).unwrap_or(id) } else { id }, nth)
     }
 }
 
@@ -67,7 +83,7 @@ pub(super) fn undecodable(record: &Record, attempt: Attempt, error: Error) -> Na
         return Nack::reject(error);
     };
     let remedy = "build the consumer with with_deletions(), which gives its handler None for one";
-    if record.key().is_none() || attempt.redriven != 0 {
+    if record.key().is_none() || attempt.is_redriven() {
         return Nack::reject(format!("it has no value to decode; {remedy}"));
     }
     let reason = format!("record {} of topic {topic:?} is a tombstone; {remedy}", record.id());
@@ -99,7 +115,25 @@ impl<T> Delivery<T> {
     /// Whether it comes from a [`Redrive`](crate::Redrive). It then has the partition and offset
     /// that it first had, although later records of its key may have been handled since.
     pub fn is_redriven(&self) -> bool {
-        self.context.redriven != 0
+        self.context.is_redriven()
+    }
+
+    /// The reply that a [`Requester`](crate::Requester) of this group waits for. Store it as you would any
+    /// output. It has this record's key, unless it has one of its own.
+    pub fn reply<R: TopicRef>(&self, topic: R, value: impl Payload<R::Payload>) -> Publish {
+        let mut reply = Publish::new(topic, value);
+        let has_key = reply.record.as_ref().is_ok_and(|it| it.parts().key.is_some());
+        if let Some(key) = self.key().filter(|_| !has_key) {
+            reply = reply.key(key);
+        }
+        let group = GroupTag(self.context.origin & !REDRIVEN).reply_header(self.partition());
+        let headers = [
+            (REPLY_HEADER, Some(group.as_bytes())),
+            (ASK_HEADER, self.header(ASK_HEADER)),
+            (REQUEST_HEADER, self.record.parts().idempotency_key()),
+        ];
+        let present = headers.into_iter().filter_map(|(name, value)| Some((name, value?)));
+        present.fold(reply, |reply, (name, value)| reply.header(name, value))
     }
 
     /// The offsets that were evicted before the group read them, if this is the first delivery since.

@@ -7,11 +7,12 @@
 
 pub(crate) mod actor_handler;
 pub(crate) mod batch;
-mod closing;
+mod catching_up;
 mod control;
 pub(crate) mod delivery;
 mod earlier;
 mod faulty_lease;
+mod giving_up;
 pub(crate) mod handler;
 mod journal;
 pub(crate) mod nack;
@@ -23,6 +24,7 @@ mod schedule;
 mod scope;
 pub(crate) mod settings;
 mod shared;
+pub(crate) mod state;
 mod time_slice;
 pub(crate) mod transform;
 mod worker;
@@ -38,12 +40,12 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use self::closing::CatchUpOrPark;
+pub(crate) use self::catching_up::CatchUpOrPark;
 pub(crate) use self::control::{IsRunning, ListOutputs, Snapshot};
 pub(crate) use self::earlier::earlier_outputs;
 use self::faulty_lease::FaultyLease;
 use self::handler::CallHandler;
-pub(crate) use self::journal::OutputRoom;
+pub(crate) use self::journal::{OutputRoom, StateRoom, StateTopics};
 pub(crate) use self::redrive::{ListLeases, Round, RoundReport};
 use self::settings::ConsumerSettings;
 pub(crate) use self::shared::{BrokerLink, Closing, EndedConsumer};
@@ -76,6 +78,8 @@ pub struct Consumer {
     workers: BTreeMap<u32, WorkerSlot>,
     /// Work that its lease could not commit, until the partition is assigned again.
     unsaved: BTreeMap<u32, Backlog>,
+    /// The timers of the partitions that it has let go since it began to end.
+    timers_left: u64,
     phase: ConsumerPhase,
     watchers: Waiters<(), Ending>,
 }
@@ -134,6 +138,7 @@ impl Consumer {
             run_worker: Some(Box::new(run_worker)),
             workers: BTreeMap::new(),
             unsaved: BTreeMap::new(),
+            timers_left: 0,
             phase: ConsumerPhase::Running,
             watchers: Waiters::new("callers waiting for this consumer to end"),
         }
@@ -224,7 +229,13 @@ impl Consumer {
         }
         if let Some(broker) = &self.broker {
             let (info, error) = (self.snapshot(&[]), result.as_ref().err().map(Error::to_string));
-            let _ = broker.ended.set(EndedConsumer { info, error, failure, end_number });
+            let _ = broker.ended.set(EndedConsumer {
+                info,
+                error,
+                failure,
+                end_number,
+                timers: self.timers_left,
+            });
         }
         (self.source, self.broker, self.run_worker) = (None, None, None);
         self.watchers.answer_all(&result);
@@ -311,6 +322,9 @@ impl Handler<WorkerEnded> for Consumer {
         // After a mere handover, the next owner does the work again and nothing is owed.
         if outcome.broken.is_some() || self.why_not_running().is_some() {
             self.unsaved.extend(outcome.unsaved.map(|unsaved| (partition, unsaved)));
+        }
+        if self.why_not_running().is_some() {
+            self.timers_left += outcome.timers;
         }
         if let Some(next) = next {
             self.assign(next, ctx);

@@ -36,6 +36,8 @@ pub(super) enum NackKind {
     Unavailable,
     /// The call never began, so nothing has failed.
     NotStarted,
+    /// The job has fired a timer, and goes on with what comes next.
+    Again,
     /// There is no way past the record, although it is not at fault.
     EndsConsumer,
 }
@@ -90,6 +92,10 @@ impl Nack {
 
     pub(super) fn not_started() -> Self {
         Self::new(NackKind::NotStarted, "the call was withdrawn")
+    }
+
+    pub(super) fn again() -> Self {
+        Self::new(NackKind::Again, Error::Closed)
     }
 
     pub(super) fn ending(refusal: Error) -> Self {

@@ -16,18 +16,17 @@ use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
 use super::delivery::Attempt;
+use super::giving_up::store_dead_letter;
 use super::handler::Call;
-use super::journal::{Cause, Lane};
+use super::journal::Lane;
 use super::nack::Nack;
 use super::schedule::{Job, JobId, JobKind};
 use super::scope::CallScope;
 use super::shared::WorkerShared;
 use super::time_slice;
 use crate::actor::Caller;
-use crate::dead_letter::FailedRecord;
 use crate::model::error::Error;
 use crate::model::gap::Gap;
-use crate::model::record::Record;
 use crate::model::time::later;
 
 /// For a call this quick, reading the clock costs too much, so most such calls are not timed.
@@ -109,11 +108,9 @@ where
         cx: &mut Context,
     ) -> Streak {
         let (mut last, Job { batch, leads_streak, .. }) = (JobSummary::of(&job), job);
-        let mut attempt = Attempt {
-            number: job.spent().saturating_add(1),
-            redriven: (Lane::of(job.id) == Lane::Letters).into(),
-            gap,
-        };
+        let (number, is_redriven) =
+            (job.spent().saturating_add(1), Lane::of(job.id) == Lane::Letters);
+        let mut attempt = Attempt::new(number, self.worker.consumer.tag, is_redriven, gap);
         let (mut records, mut passed) = (Cow::Borrowed(job.first), 0);
         loop {
             let partition = self.worker.partition;
@@ -262,38 +259,4 @@ fn poll_slot<F: Future>(slot: &mut Pin<Box<Option<F>>>, cx: &mut Context) -> Pol
 
 fn panicked(panic: &(dyn std::any::Any + Send)) -> Nack {
     Nack::retry(format!("the handler {}", Error::panicked(panic)))
-}
-
-/// However the publish fails, it is tried again: the record may not be passed until it is stored.
-async fn store_dead_letter(
-    worker: &WorkerShared,
-    job: JobId,
-    record: Record,
-    attempts: u32,
-    reason: String,
-) -> Result<(), Nack> {
-    let is_redriven = Lane::of(job) == Lane::Letters;
-    let failed = FailedRecord { record: &record, is_redriven, attempts, error: &reason };
-    let is_staged = worker.journal.borrow().takes_outputs();
-    let stored = match &worker.broker {
-        Some(broker) if is_staged => {
-            let extent = worker.journal.borrow().letter_extent(job);
-            let cause = Cause { first: job, records: 1, kind: JobKind::StoreDeadLetter };
-            broker.dead_letters.prepare(failed, extent).await.and_then(|(topic, letter)| {
-                worker.change_journal(|journal| {
-                    journal.begin_step();
-                    journal.add_output(topic, &letter).map(|()| journal.stage(cause))
-                })
-            })
-        }
-        Some(broker) => broker.dead_letters.store(failed).await,
-        None => Err(Error::Closed),
-    };
-    stored.map_err(|error| {
-        let reason = format!("cannot store a dead letter: {error}");
-        match error {
-            Error::Refused { cause, .. } => Nack::ending(Error::Refused { reason, cause }),
-            _ => Nack::unavailable(reason),
-        }
-    })
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::journal::StateTopics;
 use super::pacing::Rate;
 use super::retry::Retry;
 use crate::model::Name;
@@ -33,6 +34,7 @@ pub(crate) struct ConsumerSettings {
     pub batch_size: usize,
     pub takes_batches: bool,
     pub is_transform: bool,
+    pub state: Option<StateTopics>,
     pub retry: Retry,
     pub timeout: Duration,
     pub chosen_handover: Option<Duration>,
@@ -52,6 +54,7 @@ impl ConsumerSettings {
             batch_size: 1,
             takes_batches: false,
             is_transform: false,
+            state: None,
             retry: Retry::default(),
             timeout: DEFAULT_TIMEOUT,
             chosen_handover: None,

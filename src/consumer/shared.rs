@@ -11,7 +11,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::earlier::EarlierWaits;
-use super::journal::{Finished, Journal, OutputRoom};
+use super::journal::{Finished, Journal, OutputRoom, StateRoom};
 use super::pacing::{Gate, Permit};
 use super::redrive::Round;
 use super::schedule::JobId;
@@ -23,8 +23,9 @@ use crate::dead_letter::DeadLetterWriter;
 use crate::lease::{Fence, Grant};
 use crate::model::error::Error;
 use crate::model::limits::Limits;
-use crate::model::report::{Backlog, ConsumerInfo, Failure, Wait};
-use crate::model::time::from_now;
+use crate::model::report::{Backlog, ConsumerInfo, Failure, StateInfo, Wait};
+use crate::model::state::GroupTag;
+use crate::model::time::{Millis, from_now};
 
 /// Records that a worker holds stay in memory after their eviction. So one partition's window has a
 /// limit in bytes, and so have all of a consumer's together.
@@ -39,6 +40,7 @@ pub(crate) struct BrokerLink {
     pub watchers: Recipient<OutputsUnderWay>,
     pub redrives: Recipient<RedriveOrdered>,
     pub output_room: Arc<OutputRoom>,
+    pub state_room: Arc<StateRoom>,
     pub dead_letters: DeadLetterWriter,
     /// Set before this link is dropped, for the registry to keep.
     pub ended: Arc<OnceLock<EndedConsumer>>,
@@ -56,6 +58,8 @@ pub(crate) struct EndedConsumer {
     pub failure: Option<Error>,
     /// Rises with each consumer that begins to end.
     pub end_number: u64,
+    /// Those that its partitions had yet to fire.
+    pub timers: u64,
 }
 
 /// A shutdown of the broker that has begun.
@@ -67,11 +71,14 @@ pub(crate) struct Closing {
 /// What all of a consumer's workers share.
 pub(super) struct ConsumerShared {
     pub settings: ConsumerSettings,
+    pub tag: GroupTag,
     pub is_paused: Cell<bool>,
     pub gate: Rc<Gate>,
     pub closing: Cell<Option<Closing>>,
     /// Tells when a worker's [`Progress::parked_up_to`] changes.
     pub parking: watch::Sender<()>,
+    /// The same for its [`Progress::settled_before`].
+    pub firing: watch::Sender<()>,
     /// The byte limit of each worker's window.
     pub window_bytes: Cell<usize>,
     pub outputs: Rc<Outputs>,
@@ -88,10 +95,12 @@ impl ConsumerShared {
     pub fn new(settings: ConsumerSettings) -> Self {
         Self {
             gate: Rc::new(Gate::new(settings.rate)),
+            tag: GroupTag::of(&settings.topic, &settings.group),
             settings,
             is_paused: Cell::new(false),
             closing: Cell::new(None),
             parking: watch::Sender::new(()),
+            firing: watch::Sender::new(()),
             window_bytes: Cell::new(WINDOW_BYTES),
             outputs: Rc::default(),
             calls: Cell::new(0),
@@ -143,6 +152,9 @@ pub(super) struct Progress {
     pub waiting_for: Option<Wait>,
     /// Set if it will do nothing more before the broker closes, unless the log goes beyond this offset.
     pub parked_up_to: Option<u64>,
+    pub state: Option<StateInfo>,
+    /// Set once its state is restored. The timers before this time have fired, and that is committed.
+    pub settled_before: Option<Millis>,
 }
 
 /// What the consumer actor shares with the worker of one lease.
@@ -152,6 +164,7 @@ pub(crate) struct WorkerShared {
     pub(super) partition: u32,
     pub(super) progress: Cell<Progress>,
     pub(super) failure: RefCell<Option<Failure>>,
+    pub(super) fatal_error: RefCell<Option<Error>>,
     pub(super) waker: AtomicWaker,
     /// Calls stage their outputs in it. See [`Self::change_journal`].
     pub(super) journal: RefCell<Journal>,
@@ -186,6 +199,7 @@ impl WorkerShared {
             partition: *partition,
             progress: Cell::new(progress),
             failure: RefCell::new(None),
+            fatal_error: RefCell::new(None),
             waker: AtomicWaker::new(),
             journal: RefCell::new(journal),
             has_full_journal: Cell::new(false),
@@ -247,8 +261,25 @@ impl WorkerShared {
     }
 
     pub(super) fn report(&self, progress: Progress) {
-        if self.progress.replace(progress).parked_up_to != progress.parked_up_to {
+        let before = self.progress.replace(progress);
+        if before.parked_up_to != progress.parked_up_to {
             self.consumer.parking.send_replace(());
+        }
+        if before.settled_before != progress.settled_before {
+            self.consumer.firing.send_replace(());
+        }
+    }
+
+    /// Lets what is running finish and be committed, and then ends the whole consumer with this error.
+    pub(super) fn end_consumer(&self, error: Error) {
+        self.fatal_error.borrow_mut().get_or_insert(error);
+        self.escalate(RunState::Draining(from_now(self.consumer.settings.handover())));
+    }
+
+    /// Ready once it is told to end.
+    pub(super) async fn ends(&self) {
+        while self.run_state() == RunState::Running {
+            self.changed.notified().await;
         }
     }
 
@@ -286,4 +317,5 @@ pub(super) struct WorkerOutcome {
     pub broken: Option<Error>,
     /// Why the whole consumer cannot go on.
     pub failure: Option<Error>,
+    pub timers: u64,
 }

@@ -29,16 +29,17 @@ where
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, I, F, Done, Outputs> {
         let cause = Cause { first: call.job, records: call.records(), kind: JobKind::Call };
         self.0.run(call).map(move |outputs| {
-            stage(worker, cause, outputs?).map_err(|error| Nack::reject(unstorable(&error)))
+            add_outputs(worker, outputs?).map_err(|error| Nack::reject(unstorable(&error)))?;
+            worker.change_journal(|journal| journal.stage(cause));
+            Ok(())
         })
     }
 }
 
-/// Stages all of them or none.
+/// Begins a step with these outputs.
 #[inline]
-fn stage(
+pub(super) fn add_outputs(
     worker: &WorkerShared,
-    cause: Cause,
     outputs: impl IntoIterator<Item = Publish>,
 ) -> Result<(), Error> {
     let Some(broker) = &worker.broker else { return Err(Error::Closed) };
@@ -52,6 +53,5 @@ fn stage(
         broker.limits.check_record(&record.parts())?;
         worker.journal.borrow_mut().add_output(topic, record)?;
     }
-    worker.change_journal(|journal| journal.stage(cause));
     Ok(())
 }

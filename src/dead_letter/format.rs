@@ -7,6 +7,7 @@ use crate::model::headers;
 use crate::model::pending::PendingRecord;
 use crate::model::position::MessageId;
 use crate::model::record::Record;
+use crate::model::time::Millis;
 use crate::model::trace::Trace;
 
 const TOPIC: &str = "partix.topic";
@@ -20,6 +21,11 @@ const CUT: &str = "partix.cut";
 /// Only where letters can outlive their topic unnoticed. It has that topic's incarnation, in hex.
 const TOPIC_ID: &str = "partix.topic-id";
 
+/// Only on a stateful group's letters: the time that its handler was told, in decimal milliseconds.
+const TIME: &str = "partix.time";
+/// Only on the letter of a timer. It has the timer's name.
+const TIMER: &str = "partix.timer";
+
 /// A letter that is cut keeps this much of its value, to show what it was.
 const CUT_VALUE_BYTES: usize = 1024;
 const POINTER_ERROR_CHARS: usize = 100;
@@ -28,7 +34,7 @@ const POINTER_ERROR_CHARS: usize = 100;
 const ERROR_CHARS: usize = 1024;
 
 /// A bound on what the headers add to a record, beyond the two names.
-pub(super) const ADDED_BYTES: usize = 4 * ERROR_CHARS + 256;
+pub(super) const ADDED_BYTES: usize = 4 * ERROR_CHARS + 640;
 
 /// Where a dead letter came from and why, as its headers tell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,6 +53,10 @@ pub struct DeadLetter<'a> {
     /// Whether the record did not fit the dead-letter topic, so that this is only a part of it.
     /// The whole is at `origin`, where a redrive reads it.
     pub is_cut: bool,
+    /// Set if it is no record but a [timer](crate::Keyed::set_timer) of its key, with this name. The offset
+    /// in `origin` is then where the group stood.
+    pub timer: Option<&'a str>,
+    pub(crate) time: Option<Millis>,
     pub(crate) incarnation: Option<u64>,
 }
 
@@ -86,6 +96,8 @@ impl<'a> DeadLetter<'a> {
             attempts: number(text(ATTEMPTS))?,
             error: text(ERROR)?,
             is_cut: record.header(CUT).is_some(),
+            timer: text(TIMER),
+            time: number(text(TIME)),
             incarnation: text(TOPIC_ID).and_then(|id| u64::from_str_radix(id, 16).ok()),
         })
     }
@@ -117,6 +129,8 @@ impl<'a> DeadLetter<'a> {
             (ATTEMPTS, Some(self.attempts.to_string())),
             (ERROR, Some(self.error.chars().take(error_chars).collect())),
             (CUT, (extent != Extent::Whole).then(|| size.to_string())),
+            (TIMER, self.timer.map(str::to_owned)),
+            (TIME, self.time.map(|time| time.to_string())),
             (TOPIC_ID, self.incarnation.map(|id| format!("{id:x}"))),
         ];
         let own = headers::iter(kept.headers);

@@ -38,8 +38,12 @@ impl DeadLetters {
         let mut has_seen_all = topic.partitions.iter().all(|it| it.earliest == 0);
         // Without letters from before and after it, the group may have used another topic at the time.
         let (mut has_seen_earlier, mut has_seen_later) = (false, false);
-        let origin_of =
-            |record: &Record| self.target.own_letter(record).map(|letter| letter.origin);
+        let origin_of = |record: &Record| {
+            self.target
+                .own_letter(record)
+                .filter(|it| it.timer.is_none())
+                .map(|letter| letter.origin)
+        };
         let mut newest_done = None;
         for held in &topic.partitions {
             let (mut end, mut step, mut found) = (held.end, FIRST_STEP, None);

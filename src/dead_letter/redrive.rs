@@ -30,12 +30,21 @@ pub(crate) struct Letter {
     /// The one record, at its offset among the letters.
     pub run: Run,
     pub origin: MessageId,
+    pub is_timer: bool,
+}
+
+impl Letter {
+    /// The offset of the record that it was made of.
+    pub fn record_offset(&self) -> Option<u64> {
+        (!self.is_timer).then_some(self.origin.offset())
+    }
 }
 
 struct Queued {
     record: Record,
     origin: MessageId,
     is_cut: bool,
+    is_timer: bool,
     is_of_this_topic: bool,
     is_done: bool,
 }
@@ -94,13 +103,15 @@ impl LetterQueue {
         {
             for record in records {
                 let Some(letter) = letters.target.own_letter(&record) else { continue };
-                let DeadLetter { origin, is_cut, incarnation, .. } = letter;
+                let DeadLetter { origin, is_cut, timer, incarnation, .. } = letter;
+                let is_timer = timer.is_some();
                 let is_of_this_topic =
                     incarnation.is_none() || incarnation == self.writer.incarnation().await?;
                 self.queued.push_back(Queued {
                     record,
                     origin,
                     is_cut,
+                    is_timer,
                     is_of_this_topic,
                     is_done: false,
                 });
@@ -127,8 +138,11 @@ impl LetterQueue {
             waiting.take_while(|it| it.is_of_this_topic && may_follow(it.origin)).peekable();
         // The whole of one that is cut may be far larger than a page allows, so it goes alone.
         let Some(cut) = taken.next_if(|it| it.is_cut) else {
-            let letter =
-                |it: &Queued| Letter { run: it.record.clone().into_run(), origin: it.origin };
+            let letter = |it: &Queued| Letter {
+                run: it.record.clone().into_run(),
+                origin: it.origin,
+                is_timer: it.is_timer,
+            };
             return Ok(taken.take_while(|it| !it.is_cut).map(letter).collect());
         };
         let (origin, offset) = (cut.origin, cut.record.offset());
@@ -137,7 +151,7 @@ impl LetterQueue {
             return Ok(Vec::new());
         };
         let run = Run::new(Chunk::of(std::iter::once(whole.parts())).into(), offset);
-        Ok(vec![Letter { run, origin }])
+        Ok(vec![Letter { run, origin, is_timer: false }])
     }
 
     /// Notes that the letters before the offset `end` are done whose origins are `among` these. The

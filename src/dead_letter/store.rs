@@ -14,6 +14,7 @@ use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::pending::{PendingBatch, PendingRecord};
 use crate::model::record::Record;
+use crate::model::time::Millis;
 
 /// A consumer's access to its group's dead letters.
 #[derive(Clone)]
@@ -33,6 +34,9 @@ pub(crate) struct FailedRecord<'a> {
     pub is_redriven: bool,
     pub attempts: u32,
     pub error: &'a str,
+    /// These two are only for a stateful handler: the timer that it stands for, and its time.
+    pub timer: Option<&'a str>,
+    pub time: Option<Millis>,
 }
 
 impl DeadLetterWriter {
@@ -53,7 +57,7 @@ impl DeadLetterWriter {
         failed: FailedRecord<'_>,
         extent: Extent,
     ) -> Result<(Name, PendingRecord), Error> {
-        let (FailedRecord { record, is_redriven, attempts, error }, target) =
+        let (FailedRecord { record, is_redriven, attempts, error, timer, time }, target) =
             (failed, &self.letters.target);
         let earlier = DeadLetter::of(record).filter(|_| is_redriven);
         let (topic, group) = (target.origin.as_str(), target.group.as_str());
@@ -67,8 +71,19 @@ impl DeadLetterWriter {
         }
         self.has_stored.store(true, Ordering::Relaxed);
         let incarnation = self.incarnation().await?;
-        let letter =
-            DeadLetter { topic, group, origin, attempts, error, is_cut: false, incarnation };
+        let timer = earlier.map_or(timer, |earlier| earlier.timer);
+        let time = earlier.map_or(time, |earlier| earlier.time);
+        let letter = DeadLetter {
+            topic,
+            group,
+            origin,
+            attempts,
+            error,
+            is_cut: false,
+            timer,
+            time,
+            incarnation,
+        };
         Ok((target.topic.clone(), letter.attach_to(record, extent)))
     }
 

@@ -187,7 +187,8 @@ pub(crate) enum LeaseError {
 pub(crate) trait Source: Send {
     /// Waits until this member's partitions are committed up to `ends`, which has an offset for
     /// each partition. A source that has no offsets to offer is given none, and finds its own end.
-    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>>;
+    /// It gives those partitions.
+    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>>;
 
     /// Stops lending at once. The future is ready when every lease is back and the member is gone.
     fn leave(&self, deadline: Instant) -> LocalBoxFuture<'static, ()>;

@@ -12,4 +12,5 @@ pub(crate) mod publish;
 pub(crate) mod read;
 pub(crate) mod search;
 pub(crate) mod seek;
+pub(crate) mod state;
 pub(crate) mod topic;

@@ -435,6 +435,10 @@ impl Run {
         self.chunk.key(self.slots.start)
     }
 
+    pub fn key(&self, nth: usize) -> Option<&[u8]> {
+        self.chunk.key(self.slots.start + nth)
+    }
+
     /// Takes its first record off, as a run of its own.
     #[inline]
     pub fn take_first(&mut self) -> Self {

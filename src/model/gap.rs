@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
+use super::error::Error;
 use super::outcome::{Fate, NotHandled, Unhandled};
+use super::state::StateStamp;
 
 /// Offsets that were evicted before a group read them. An empty one is none.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,6 +46,8 @@ pub(crate) struct Place {
     /// A gap below it that no delivery has told yet, so that whoever goes on from here tells it.
     pub untold: Gap,
     pub unhandled: Unhandled,
+    /// Set if the group has keyed state, which holds the effect of all below the offset.
+    pub state: Option<StateStamp>,
 }
 
 impl Place {
@@ -56,6 +60,18 @@ impl Place {
     #[cfg(feature = "kafka")]
     pub fn taken_over_at(offset: u64) -> Self {
         Self::default().passing(offset, offset, NotHandled::Unknown)
+    }
+
+    /// Refuses to move a stateful group back, which would apply records to its state twice.
+    pub fn check_move(&self, offset: u64, topic: &str, group: &str) -> Result<(), Error> {
+        if self.state.is_none() || offset >= self.offset {
+            return Ok(());
+        }
+        let reason = format!(
+            "group {group:?} has applied the records of topic {topic:?} to its state, and would apply them \
+             twice; to start it again from nothing, use ResetState"
+        );
+        Err(Error::invalid("move back", reason))
     }
 
     pub fn sought_to(self, offset: u64) -> Self {
@@ -71,7 +87,7 @@ impl Place {
     fn passing(mut self, offset: u64, unread_to: u64, why: NotHandled) -> Self {
         self.unhandled.note(self.offset..unread_to, Fate::Known(why));
         self.unhandled.forget(offset..u64::MAX);
-        Self { offset, untold: Gap::default(), unhandled: self.unhandled }
+        Self { offset, untold: Gap::default(), ..self }
     }
 }
 

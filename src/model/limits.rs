@@ -40,6 +40,7 @@ pub struct Limits {
     pub(crate) groups: usize,
     pub(crate) topic_budget: usize,
     pub(crate) memory: Option<usize>,
+    pub(crate) state_memory: usize,
     pub(crate) full_wait: Duration,
     pub(crate) idempotency_window: Duration,
     pub(crate) idempotency_keys: usize,
@@ -61,6 +62,7 @@ impl Default for Limits {
             groups: 10_000,
             topic_budget: 256 * MIB,
             memory: None,
+            state_memory: 1024 * MIB,
             full_wait: Duration::from_secs(1),
             idempotency_window: Duration::from_secs(600),
             idempotency_keys: 3_500_000,
@@ -141,6 +143,12 @@ impl Limits {
     /// records would otherwise leave less than a quarter of that memory free.
     pub fn memory(self, bytes: usize) -> Self {
         Self { memory: Some(bytes), ..self }
+    }
+
+    /// The most memory that the [keyed state](crate::ConsumerBuilder::start_stateful) and timers of all a
+    /// broker's consumers may take: 1 GiB by default. A consumer that goes beyond it ends with an error.
+    pub fn state_memory(self, bytes: usize) -> Self {
+        Self { state_memory: bytes, ..self }
     }
 
     /// How long a publish waits for room in a full topic: 1 s by default.

@@ -15,6 +15,7 @@ pub(crate) mod pending;
 pub(crate) mod position;
 pub(crate) mod record;
 pub(crate) mod report;
+pub(crate) mod state;
 pub(crate) mod time;
 pub(crate) mod token;
 pub(crate) mod topic;

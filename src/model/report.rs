@@ -177,6 +177,9 @@ pub struct ShutdownReport {
     /// In memory it is now lost. Kafka keeps it; there it is that of the groups that this broker
     /// has used, with what came during the shutdown and what other processes hold.
     pub backlog: Vec<Backlog>,
+    /// How many timers of stateful consumers were not due yet, and have ended with the process. On Kafka
+    /// they stay, and it is 0.
+    pub timers: u64,
 }
 
 /// The answer to [`DescribeBroker`](crate::DescribeBroker).
@@ -220,6 +223,8 @@ pub enum Wait {
     RateLimit,
     /// Its handler asked for a pause, with [`Nack::after`](crate::Nack::after).
     RetryAfter,
+    /// A partition is reading its [keyed state](crate::ConsumerBuilder::start_stateful) back.
+    Restore,
 }
 
 impl fmt::Display for Wait {
@@ -229,6 +234,7 @@ impl fmt::Display for Wait {
             Self::Linger => "linger",
             Self::RateLimit => "rate limit",
             Self::RetryAfter => "retry after",
+            Self::Restore => "restore",
         })
     }
 }
@@ -310,6 +316,32 @@ pub struct LeaseInfo {
     pub waiting_for: Option<Wait>,
     /// The failure nearest to the commit, or else the last one, however long ago.
     pub failure: Option<Failure>,
+    /// Set for a stateful consumer.
+    pub state: Option<StateInfo>,
+}
+
+/// The keyed state that a consumer holds for one partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StateInfo {
+    /// How many keys have state.
+    pub keys: u64,
+    /// How many timers are set.
+    pub timers: u64,
+    /// What they count against [`Limits::state_memory`](crate::Limits::state_memory).
+    pub bytes: usize,
+    /// Set while they are being read back.
+    pub restore: Option<Restore>,
+}
+
+/// How far a restore has come, in offsets.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Restore {
+    /// Those that are read.
+    pub read: u64,
+    /// All that there are to read.
+    pub all: u64,
 }
 
 /// A record that has failed.

@@ -50,8 +50,8 @@ impl Lease for Sparse {
 }
 
 impl Source for Sparse {
-    fn caught_up(&self, _: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>> {
-        Box::pin(ready(Ok(())))
+    fn caught_up(&self, _: Vec<u64>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>> {
+        Box::pin(ready(Ok(Vec::new())))
     }
 
     fn leave(&self, _: Instant) -> LocalBoxFuture<'static, ()> {

@@ -7,20 +7,19 @@ use actix::Addr;
 use parking_lot::RwLock;
 use tokio::sync::{oneshot, watch};
 
-use super::follower::{Follower, PinnedTopic};
+use super::follower::Follower;
 use super::freshness::Freshness;
 use super::homes::Homes;
 use super::{Rows, Table, TableShared};
-use crate::backend::TopicRequest;
 use crate::broker::Broker;
 use crate::message::lifecycle::OnBrokerThread;
 use crate::model::Name;
 use crate::model::codec::{Format, Raw};
 use crate::model::error::Error;
 use crate::model::idempotency::Shown;
-use crate::model::position::PinId;
 use crate::model::record::Record;
 use crate::model::report::TopicInfo;
+use crate::reader::PinnedTopic;
 use crate::stream::RecordStream;
 
 /// Sets up a [`Table`]. Get one from [`Table::builder`].
@@ -83,9 +82,8 @@ impl<T: 'static> TableBuilder<T> {
         apply: impl FnMut(Option<&mut V>, T, &Record) -> Option<V> + Send + 'static,
     ) -> Result<Table<V>, Error> {
         let Self { broker, topic, format, skips_bad_records, allows_moved_keys } = self;
-        let (client, id) = (Broker::client(&broker), PinId::new());
-        let pinned = PinnedTopic { client: client.clone(), topic: topic.clone(), id };
-        let info = client.ask_topic(&topic, |reply| TopicRequest::Pin(id, reply)).await?;
+        let client = Broker::client(&broker);
+        let (pinned, info) = PinnedTopic::new(&client, &topic).await?;
         let may_start_late = check_history(&info, needs)?;
         let freshness = Freshness::of(&client, &info);
         let shown = match info.is_compacted {
@@ -93,7 +91,8 @@ impl<T: 'static> TableBuilder<T> {
             Some(false) | None => Shown::FirstRequestOfEachKey,
         };
         let starts = info.partitions.iter().map(|it| it.earliest).collect();
-        let records = RecordStream::new(&broker, &info, format, starts, Some(id), shown).await?;
+        let records =
+            RecordStream::new(&broker, &info, format, starts, Some(pinned.id()), shown).await?;
         let may_be_compacted = info.is_compacted != Some(false);
         let shared = Arc::new(TableShared {
             client,

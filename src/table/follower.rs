@@ -13,28 +13,13 @@ use tokio::sync::oneshot;
 use super::freshness::Freshness;
 use super::homes::Homes;
 use super::{Row, TableShared};
-use crate::backend::{BackendClient, TopicRequest};
-use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::position::PinId;
 use crate::model::record::Record;
+use crate::reader::PinnedTopic;
 use crate::stream::{RecordStream, StreamItem};
 
 /// It lets other tasks run after this many.
 const RECORDS_PER_TURN: usize = 512;
-
-/// Keeps the topic from evicting what the table has not read, until it is dropped.
-pub(super) struct PinnedTopic {
-    pub client: BackendClient,
-    pub topic: Name,
-    pub id: PinId,
-}
-
-impl Drop for PinnedTopic {
-    fn drop(&mut self) {
-        drop(self.client.ask_topic(&self.topic, |reply| TopicRequest::Unpin(self.id, reply)));
-    }
-}
 
 pub(super) struct Follower<T, V, A> {
     pub table: Arc<TableShared<V>>,

@@ -25,6 +25,7 @@ mod shutdown;
 mod staged_outputs;
 mod tables;
 mod threads;
+mod timers;
 mod transform_room;
 mod transform_tables;
 mod transforms;

@@ -40,6 +40,7 @@ mod shared_keys;
 mod shutdown;
 mod sizes;
 mod staged_outputs;
+mod state;
 mod strict;
 mod support;
 mod tables;

@@ -11,6 +11,7 @@ mod fates;
 mod gaps;
 mod room;
 mod setback;
+mod state;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,9 @@ pub(crate) use self::room::OutputRoom;
 use self::room::Share;
 use self::setback::Caution;
 pub(super) use self::setback::Reaction;
+use self::state::KeyedState;
+pub(super) use self::state::{Bytes, Changes, Store, Timer};
+pub(crate) use self::state::{StateRoom, StateTopics};
 pub(super) use self::steps::Cause;
 use self::steps::Steps;
 use self::trail::Trail;
@@ -34,6 +38,8 @@ use crate::model::chunk::Run;
 use crate::model::error::Error;
 use crate::model::gap::Place;
 use crate::model::pending::{OutputBatches, PendingRecord};
+use crate::model::state::StateStamp;
+use crate::model::time::Millis;
 
 /// Letters are numbered from here, so that no job of theirs is taken for a record's.
 const FIRST_LETTER: JobId = 1 << 62;
@@ -78,14 +84,19 @@ pub(super) struct Journal {
     lane: Lane,
     records: Trail,
     letters: Trail,
-    /// The offset that each of those letters first had, from the first that is not committed.
-    origins: Vec<u64>,
+    /// The offset that each of those letters first had, from the first that is not committed. A timer's
+    /// has none.
+    origins: Vec<Option<u64>>,
     steps: Steps,
     /// `None` for a handler with no outputs. Its calls are never made again, so nothing is held for them.
     share: Option<Share>,
     caution: Caution,
     pub gaps: Gaps,
     pub fates: Fates,
+    pub state: Option<Box<KeyedState>>,
+    /// What its commits are to say of the state, and what the last one said.
+    stamp: Option<StateStamp>,
+    stored_stamp: Option<StateStamp>,
 }
 
 impl Journal {
@@ -102,6 +113,9 @@ impl Journal {
             caution: Caution::NONE,
             gaps,
             fates: Fates::new(place.unhandled),
+            state: None,
+            stamp: None,
+            stored_stamp: place.state,
         }
     }
 
@@ -132,7 +146,10 @@ impl Journal {
         self.trail().stored()
     }
 
-    pub fn take_records(&mut self, run: &Run) {
+    pub fn take_records(&mut self, run: &Run, clock: impl FnOnce() -> Millis) {
+        if let Some(state) = &mut self.state {
+            state.take_records(run, clock());
+        }
         self.records.take(run);
     }
 
@@ -152,7 +169,7 @@ impl Journal {
         let first = self.letters.stored() + self.origins.len() as u64;
         self.letters = Trail::new(first, cursor, self.takes_outputs());
         letters.iter().for_each(|letter| self.letters.take(&letter.run));
-        self.origins = letters.iter().map(|letter| letter.origin.offset()).collect();
+        self.origins = letters.iter().map(|letter| letter.record_offset()).collect();
         first
     }
 
@@ -179,14 +196,17 @@ impl Journal {
     /// Why the handler must not be called for these records. A batch is refused until it has been
     /// narrowed to less than the one whose outputs were.
     pub fn refusal(&self, first: JobId, records: usize) -> Option<String> {
+        let is_timer = self.timer_before(first).is_some();
         if let Some((cause, error)) = &self.caution.refused
             && cause.first == first
+            && (cause.records == 0) == is_timer
             && cause.records <= records
         {
             return Some(unstorable(error));
         }
+        let is_of_records = self.lane == Lane::Records && !is_timer && !self.is_wake_up(first);
         let offset = |nth| self.records.offset_of(first + nth as u64);
-        let offsets = (self.lane == Lane::Records).then(|| offset(0)..offset(records - 1) + 1)?;
+        let offsets = is_of_records.then(|| offset(0)..offset(records - 1) + 1)?;
         self.fates.refusal_among(offsets).map(Error::to_string)
     }
 
@@ -196,7 +216,13 @@ impl Journal {
     }
 
     pub fn add_output(&mut self, topic: Name, output: &PendingRecord) -> Result<(), Error> {
-        self.steps.add(topic, output)
+        if self.state.as_ref().is_some_and(|state| state.holds(&topic)) {
+            let reason = format!(
+                "topic {topic:?} holds this group's state, which only set and remove may change"
+            );
+            return Err(Error::invalid_record("output", reason));
+        }
+        self.steps.add(topic, output.parts(), output.options.partition)
     }
 
     pub fn stage(&mut self, cause: Cause) {
@@ -237,18 +263,23 @@ impl Journal {
     /// Whether there is anything to commit, if the jobs before `finished` are finished.
     pub fn has_unsaved(&self, finished: JobId) -> bool {
         let trail = self.trail();
-        finished != trail.stored() || trail.offset_up_to(finished) != trail.committed()
+        finished != trail.stored()
+            || trail.offset_up_to(finished) != trail.committed()
+            || self.state.is_some()
+                && (self.stamp != self.stored_stamp || self.steps.ready(finished).next().is_some())
     }
 
     /// The next commit, if the jobs before `finished` are finished.
     pub fn cut(&self, finished: JobId) -> Result<(Cut, OutputBatches), Error> {
-        let first = self.steps.before(finished).next().map(|step| step.cause);
+        let first = self.steps.ready(finished).next().map(|step| step.cause);
         // A step that may be blamed goes with no earlier job, which would have to be done again too.
         let is_behind_others = first.is_some_and(|cause| cause.first > self.stored());
         let most =
             if self.caution.is_suspect && is_behind_others { 0 } else { self.caution.most_sent };
-        let end = self.steps.before(finished).nth(most).map_or(finished, |step| step.cause.first);
-        let (steps, outputs) = (self.steps.before(end).count(), self.steps.outputs_before(end)?);
+        let end = self.steps.ready(finished).nth(most).map_or(finished, |step| step.cause.first);
+        let steps = self.steps.ready(finished).take(most).count();
+        let outputs =
+            self.steps.outputs(steps, self.state.as_ref().map(|state| |it: &_| state.holds(it)))?;
         let passed = self.letters.committed()..self.trail().offset_up_to(end);
         let cut = Cut {
             end,
@@ -265,30 +296,40 @@ impl Journal {
     /// Gives the counts of the records that it has passed.
     pub fn note_stored(&mut self, cut: Cut) -> Finished {
         let Cut { end, place, letters, steps, .. } = cut;
-        let records = end - self.stored();
-        let offset = letters.map_or(place.offset, |letters| letters.end);
         if self.lane == Lane::Letters {
             // A plain handler's letter may be redriven before a commit has passed its record.
             self.records.forgive(&self.handled_origins(end).collect());
-            self.origins.drain(..records as usize);
+            self.origins.drain(..(end - self.letters.stored()) as usize);
         }
-        let dead_letters = self.trail_mut().note_stored(end, offset);
-        if steps > 0 {
-            self.steps.remove_before(end);
+        let offset = letters.map_or(place.offset, |letters| letters.end);
+        let mut counts = self.trail_mut().note_stored(end, offset);
+        if self.state.is_some() {
+            let causes = self.steps.ready(end).take(steps).map(|step| step.cause);
+            let is_timers_letter =
+                |it: &Cause| it.records == 0 && it.kind == JobKind::StoreDeadLetter;
+            counts.dead_letters += causes.filter(is_timers_letter).count() as u64;
+        }
+        let last = self.steps.remove(steps);
+        if last.is_some() {
             self.caution.ease();
             self.report_bytes();
         }
+        if let Some(state) = &mut self.state {
+            state.note_stored(last, self.records.stored(), self.steps.len() > 0);
+        }
+        self.stored_stamp = place.state;
         let stored = self.stored();
         self.caution.refused.take_if(|(cause, _)| cause.first < stored);
         self.gaps.forget_told_below(place.offset);
         self.fates.note_stored(place.offset, place.unhandled);
-        Finished { handled: records - dead_letters, dead_letters }
+        counts
     }
 
     /// Forgets the steps of the present lane that are not committed. Gives their records, whose jobs
     /// are to be done again, each run with whether a gap comes before it.
     pub fn roll_back(&mut self) -> Vec<(Run, bool)> {
-        self.steps.remove_before(JobId::MAX);
+        self.steps.remove(usize::MAX);
+        self.state.iter_mut().for_each(|state| state.roll_back());
         self.report_bytes();
         self.trail_mut().given_up.clear();
         self.caution.most_staged = 1;
@@ -311,14 +352,14 @@ impl Journal {
             }
             Lane::Letters => self.fates.without_letters(self.handled_origins(end)),
         };
-        Place { offset, untold: self.gaps.untold_at(offset), unhandled }
+        Place { offset, untold: self.gaps.untold_at(offset), unhandled, state: self.stamp }
     }
 
     /// The first offsets of the letters before `end` that the handler has acknowledged.
     fn handled_origins(&self, end: JobId) -> impl Iterator<Item = u64> {
         let letters = (self.letters.stored()..end).zip(&self.origins);
         let handled = letters.filter(|(letter, _)| !self.letters.given_up.contains(letter));
-        handled.map(|(_, &origin)| origin)
+        handled.filter_map(|(_, &origin)| origin)
     }
 
     fn trail(&self) -> &Trail {

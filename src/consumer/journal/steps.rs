@@ -1,27 +1,38 @@
 //! The steps that have outputs, in the order of their records, until they are committed.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::Range;
 
 use crate::consumer::schedule::{JobId, JobKind};
 use crate::model::Name;
-use crate::model::chunk::{Chunk, MAX_CHUNK_BYTES};
+use crate::model::chunk::{Chunk, MAX_CHUNK_BYTES, RecordParts};
 use crate::model::error::Error;
 use crate::model::limits::within_size;
-use crate::model::pending::{OutputBatches, PendingBatch, PendingRecord};
+use crate::model::pending::{OutputBatches, PendingBatch};
 
 /// The job that made a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::consumer) struct Cause {
     pub first: JobId,
+    /// None for a timer that the job fires first.
     pub records: usize,
     pub kind: JobKind,
 }
 
+/// A step's job, and then how many steps came before it.
+pub(super) type StepOrder = (JobId, u64);
+
 pub(super) struct Step {
     pub cause: Cause,
+    serial: u64,
     /// Where its outputs are among the packed ones.
     slots: Range<usize>,
+}
+
+impl Step {
+    fn order(&self) -> StepOrder {
+        (self.cause.first, self.serial)
+    }
 }
 
 /// Outputs in the order that they came, among others that are committed or were never staged.
@@ -44,7 +55,8 @@ pub(super) struct Steps {
     open: usize,
     /// Most steps come after all the others, and need no tree.
     in_order: VecDeque<Step>,
-    overtaken: BTreeMap<JobId, Step>,
+    overtaken: BTreeMap<StepOrder, Step>,
+    ended: u64,
     bytes: usize,
 }
 
@@ -63,59 +75,78 @@ impl Steps {
         self.open = self.packed.records.len();
     }
 
-    pub fn add(&mut self, topic: Name, output: &PendingRecord) -> Result<(), Error> {
-        let (Packed { records, destinations }, parts) = (&mut self.packed, output.parts());
-        let bytes = records.stored_size() + parts.stored_size();
+    pub fn add(
+        &mut self,
+        topic: Name,
+        output: RecordParts<'_>,
+        partition: Option<u32>,
+    ) -> Result<(), Error> {
+        let Packed { records, destinations } = &mut self.packed;
+        let bytes = records.stored_size() + output.stored_size();
         within_size("the outputs' size in bytes", bytes, MAX_CHUNK_BYTES)?;
-        records.push(parts);
-        destinations.push((topic, output.options.partition));
+        records.push(output);
+        destinations.push((topic, partition));
         Ok(())
     }
 
-    pub fn end(&mut self, cause: Cause) {
-        let step = Step { cause, slots: self.open..self.packed.records.len() };
-        if step.slots.is_empty() {
-            return;
-        }
+    pub fn end(&mut self, cause: Cause) -> StepOrder {
+        self.ended += 1;
+        let step = Step { cause, serial: self.ended, slots: self.open..self.packed.records.len() };
+        let order = step.order();
         self.bytes += self.packed.bytes_of(step.slots.clone());
         match self.in_order.back() {
-            Some(last) if last.cause.first > cause.first => {
-                self.overtaken.insert(cause.first, step);
-            }
+            _ if step.slots.is_empty() => {}
+            Some(last) if last.order() > order => _ = self.overtaken.insert(order, step),
             _ => self.in_order.push_back(step),
         }
+        order
     }
 
-    /// Those of the records before `end`.
-    pub fn before(&self, end: JobId) -> impl Iterator<Item = &Step> {
+    /// Those that can be committed if the jobs before `finished` are. That job may have fired timers.
+    pub fn ready(&self, finished: JobId) -> impl Iterator<Item = &Step> {
         let mut in_order = self.in_order.iter().peekable();
         let mut overtaken = self.overtaken.values().peekable();
-        let merged = std::iter::from_fn(move || {
-            let limit = overtaken.peek().map_or(JobId::MAX, |it| it.cause.first);
-            in_order.next_if(|it| it.cause.first < limit).or_else(|| overtaken.next())
+        let merged = std::iter::from_fn(move || match overtaken.peek().map(|it| it.order()) {
+            Some(limit) => in_order.next_if(|it| it.order() < limit).or_else(|| overtaken.next()),
+            None => in_order.next(),
         });
-        merged.take_while(move |step| step.cause.first < end)
+        merged.take_while(move |step| step.cause.first <= finished)
     }
 
-    pub fn writes_to(&self, topic: &str, end: JobId) -> bool {
+    pub fn writes_to(&self, topic: &str, finished: JobId) -> bool {
         let destinations = |step: &Step| &self.packed.destinations[step.slots.clone()];
-        self.before(end).flat_map(destinations).any(|(name, _)| name == topic)
+        self.ready(finished).flat_map(destinations).any(|(name, _)| name == topic)
     }
 
-    /// Copies of the outputs of the steps before `end`, as a batch for each topic.
-    pub fn outputs_before(&self, end: JobId) -> Result<OutputBatches, Error> {
+    /// Copies of the outputs of the first steps, as a batch for each topic. Of those to a topic that
+    /// `holds_state`, only each key's last is taken.
+    pub fn outputs(
+        &self,
+        steps: usize,
+        holds_state: Option<impl Fn(&Name) -> bool>,
+    ) -> Result<OutputBatches, Error> {
+        let Packed { records, destinations } = &self.packed;
+        let mut slots =
+            Vec::from_iter(self.ready(JobId::MAX).take(steps).flat_map(|it| it.slots.clone()));
+        if let Some(holds_state) = holds_state.filter(|_| steps > 1) {
+            let mut written = HashSet::with_capacity(steps);
+            slots.reverse();
+            slots.retain(|&slot| {
+                let topic = &destinations[slot].0;
+                // The names of the two such topics differ in length.
+                !holds_state(topic) || written.insert((topic.len(), records.key(slot)))
+            });
+            slots.reverse();
+        }
         let (mut batches, mut places, mut last) = (OutputBatches::new(), HashMap::new(), 0);
-        for slot in self.before(end).flat_map(|step| step.slots.clone()) {
-            let (topic, partition) = &self.packed.destinations[slot];
-            let record = self.packed.records.parts(slot);
+        for slot in slots {
+            let ((topic, partition), record) = (&destinations[slot], records.parts(slot));
             if batches.get(last).is_none_or(|(known, _)| known != topic) {
                 last = *places.entry(topic).or_insert(batches.len());
             }
             if last == batches.len() {
                 let mut batch = PendingBatch::default();
-                if last == 0 {
-                    batch.expect(self.before(end).count(), record.stored_size());
-                }
+                batch.expect(if last == 0 { steps } else { 0 }, record.stored_size());
                 batches.push((topic.clone(), batch));
             }
             batches[last].1.push(record, *partition)?;
@@ -123,12 +154,15 @@ impl Steps {
         Ok(batches)
     }
 
-    pub fn remove_before(&mut self, end: JobId) {
-        let count = self.in_order.partition_point(|step| step.cause.first < end);
-        let overtaken = self.overtaken.extract_if(..end, |_, _| true).map(|(_, step)| step);
+    /// Removes the first steps, and gives the order of the last of those.
+    pub fn remove(&mut self, steps: usize) -> Option<StepOrder> {
+        let last = self.ready(JobId::MAX).take(steps).last()?.order();
+        let count = self.in_order.partition_point(|step| step.order() <= last);
+        let overtaken = self.overtaken.extract_if(..=last, |_, _| true).map(|(_, step)| step);
         let removed = self.in_order.drain(..count).chain(overtaken);
         self.bytes -= removed.map(|step| self.packed.bytes_of(step.slots)).sum::<usize>();
         self.free_unused();
+        Some(last)
     }
 
     /// Packs the outputs anew once half of them are of no step.

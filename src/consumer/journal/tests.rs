@@ -202,6 +202,7 @@ impl Driver {
         let letter = |(at, &input)| Letter {
             run: run_at(at, 1),
             origin: MessageId::new(0, offset_of(input)),
+            is_timer: false,
         };
         let letters = Vec::from_iter((self.cursor as u64..).zip(&self.jobs).map(letter));
         self.first = self.journal.take_letters(&letters, self.cursor as u64);
@@ -213,7 +214,7 @@ impl Driver {
             Event::Fetch(_) if self.is_redriving() => {}
             Event::Fetch(pairs) => {
                 for _ in 0..pairs.min((self.inputs.len() - self.fetched) / 2) {
-                    self.journal.take_records(&run_at(offset_of(self.fetched), 2));
+                    self.journal.take_records(&run_at(offset_of(self.fetched), 2), || 0);
                     self.jobs.extend([self.fetched, self.fetched + 1]);
                     self.fetched += 2;
                 }

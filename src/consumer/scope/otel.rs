@@ -66,7 +66,7 @@ pub(super) fn stand_in_for(span: &Span, trace: Option<&Trace>) -> Option<Context
 
 pub(super) fn mark_failed(span: &Span, nack: &Nack) {
     let kind = match nack.kind() {
-        NackKind::NotStarted => return,
+        NackKind::NotStarted | NackKind::Again => return,
         NackKind::Retry => "retry",
         NackKind::Reject | NackKind::EndsConsumer => "reject",
         NackKind::Unavailable => "unavailable",

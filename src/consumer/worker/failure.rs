@@ -5,6 +5,7 @@ use tokio::time::Instant;
 use super::Worker;
 use crate::consumer::journal::Lane;
 use crate::consumer::nack::{Nack, NackKind};
+use crate::consumer::retry::RetryState;
 use crate::consumer::schedule::{JobId, JobKind, Schedule};
 use crate::consumer::shared::WorkerShared;
 use crate::model::error::Error;
@@ -27,7 +28,10 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
 
     #[cold]
     pub(super) fn fail(&mut self, id: JobId, offset: u64, kind: JobKind, nack: &Nack) {
-        if nack.kind() == NackKind::NotStarted {
+        if nack.kind() == NackKind::Again {
+            *self.schedule.retry_state(id) = RetryState::default();
+        }
+        if matches!(nack.kind(), NackKind::NotStarted | NackKind::Again) {
             return self.schedule.defer(id, self.turn.now, false);
         }
         let WorkerShared { consumer, partition, broker, .. } = &**self.shared;

@@ -15,7 +15,7 @@ use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
 use crate::model::outcome::{Fate, NotHandled};
 use crate::model::position::Bounds;
-use crate::model::time::{Now, wall_clock};
+use crate::model::time::{Now, to_millis, wall_clock};
 
 /// The most that one fetch takes.
 const FETCH_BYTES: usize = 1 << 20;
@@ -81,7 +81,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             if journal.gaps.any_ends_within(journal.position(), run.offset()) {
                 self.schedule.mark_gap();
             }
-            journal.take_records(&run);
+            journal.take_records(&run, || to_millis(wall_clock()));
             self.schedule.push(run, &now);
         }
         journal.move_to(next);

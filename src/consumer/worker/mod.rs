@@ -5,17 +5,20 @@ mod committing;
 mod failure;
 mod fetching;
 mod lanes;
+mod timers;
 mod waiting;
 
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
+use futures::future::{Either, select};
 use tokio::time::{Instant, Sleep};
 
 use self::committing::Committing;
 use self::lanes::Redrive;
+use self::timers::EndOfInput;
 use super::earlier::InWorker;
 use super::handler::{Call, CallHandler};
 use super::journal::{Cause, Lane};
@@ -25,12 +28,13 @@ use super::running::{JobSummary, RunningJobs, Streak};
 use super::schedule::{ByKey, InOrder, JobId, JobKind, Schedule};
 use super::settings::ConsumerSettings;
 use super::shared::{RunState, WorkerOutcome, WorkerShared};
+use super::state::restore;
 use super::time_slice::{self, SliceWaiter};
 use crate::lease::{Lease, LeaseError};
 use crate::model::error::Error;
 use crate::model::gap::Gap;
 use crate::model::report::Backlog;
-use crate::model::time::later;
+use crate::model::time::Millis;
 
 /// A worker lets other tasks run after this many steps, also when its time slice is not over. On a
 /// paused clock it never is.
@@ -42,6 +46,15 @@ pub(super) async fn run(
     lease: &mut dyn Lease,
 ) -> WorkerOutcome {
     let ConsumerSettings { concurrency, batch_size, linger, .. } = shared.consumer.settings;
+    if let Some(topics) = &shared.consumer.settings.state {
+        match select(pin!(restore(shared, topics)), pin!(shared.ends())).await {
+            Either::Left((Ok(()), _)) => {}
+            Either::Left((Err(error), _)) => {
+                return WorkerOutcome { failure: Some(error), ..WorkerOutcome::default() };
+            }
+            Either::Right(_) => return WorkerOutcome::default(),
+        }
+    }
     match concurrency {
         1 => run_with(InOrder::new(batch_size, linger), handler, shared, lease).await,
         _ => run_with(ByKey::new(concurrency), handler, shared, lease).await,
@@ -67,6 +80,8 @@ async fn run_with<H: CallHandler>(
         committing: Committing::Idle,
         stalled_commits: 0,
         redrive: None,
+        end_of_input: EndOfInput::NotNeeded,
+        timers_checked_at: Millis::MIN,
         is_changing_lane: false,
         must_go_back: false,
         is_exhausted: false,
@@ -74,7 +89,7 @@ async fn run_with<H: CallHandler>(
         turn: Turn::begin(Instant::now()),
         slice: SliceWaiter::default(),
         timer: None,
-        outcome: WorkerOutcome::default(),
+        broken: None,
     };
     poll_fn(|cx| shared.consumer.run_handlers(|now| worker.poll(cx, now))).await;
     worker.into_outcome()
@@ -95,6 +110,8 @@ struct Worker<'a, S, C, F> {
     /// How many commits in a row have stalled.
     stalled_commits: u32,
     redrive: Option<Box<Redrive<S>>>,
+    end_of_input: EndOfInput,
+    timers_checked_at: Millis,
     /// These two start no job, and wait for those that run.
     is_changing_lane: bool,
     must_go_back: bool,
@@ -103,7 +120,8 @@ struct Worker<'a, S, C, F> {
     turn: Turn,
     slice: SliceWaiter,
     timer: Option<Pin<Box<Sleep>>>,
-    outcome: WorkerOutcome,
+    /// Why the lease could not go on.
+    broken: Option<Error>,
 }
 
 /// One poll of the worker's task.
@@ -149,7 +167,8 @@ where
                 | self.steer(cx)
                 | self.start(cx)
                 | self.commit(cx)
-                | self.fetch(cx);
+                | self.fetch(cx)
+                | self.wake_keys(cx);
             self.answer_earlier_waits();
             if self.is_done() {
                 break;
@@ -191,7 +210,9 @@ where
             && let Some(job) = self.schedule.next(self.turn.now)
         {
             self.in_flight += job.size;
-            let offset = (Lane::of(job.id) == Lane::Records).then(|| job.first.offset());
+            let is_record = Lane::of(job.id) == Lane::Records
+                && !self.shared.journal.borrow().is_wake_up(job.id);
+            let offset = is_record.then(|| job.first.offset());
             if let Some(reason) = job.retry_state.and_then(|it| it.give_up_reason.as_ref()) {
                 // If the record did not decode, the handler has not heard of a gap before it.
                 self.shared.journal.borrow_mut().gaps.hand_on(|by| Some(by) == offset);
@@ -243,7 +264,7 @@ where
 
     fn into_outcome(self) -> WorkerOutcome {
         let (journal, settings) = (self.shared.journal.borrow(), &self.shared.consumer.settings);
-        let was_fenced = self.is_lease_over && self.outcome.broken.is_none();
+        let was_fenced = self.is_lease_over && self.broken.is_none();
         let finished = journal.finished_offset(self.finished).saturating_sub(journal.committed());
         let records = if was_fenced { 0 } else { finished } + self.records_in_flight() as u64;
         let unsaved = (records > 0).then(|| Backlog {
@@ -253,7 +274,13 @@ where
             committed: journal.committed(),
             records,
         });
-        WorkerOutcome { unsaved, ..self.outcome }
+        let timers = journal.state.as_ref().map_or(0, |state| state.store.describe().timers);
+        WorkerOutcome {
+            unsaved,
+            broken: self.broken,
+            failure: self.shared.fatal_error.take(),
+            timers,
+        }
     }
 }
 
@@ -296,11 +323,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         if let (Lane::Letters, Some(redrive)) = (self.lane(), &mut self.redrive) {
             redrive.fail(error.clone());
         }
-        self.outcome.failure.get_or_insert(error);
-        self.shared.escalate(RunState::Draining(later(
-            Instant::now(),
-            self.shared.consumer.settings.handover(),
-        )));
+        self.shared.end_consumer(error);
     }
 
     #[cold]
@@ -310,9 +333,9 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         let error = match reason {
             LeaseError::Fenced => return,
             LeaseError::Broken(error) => error,
-            LeaseError::Fatal(error) => self.outcome.failure.insert(error).clone(),
+            LeaseError::Fatal(error) => self.shared.fatal_error.borrow_mut().insert(error).clone(),
         };
         self.shared.consumer.last_error.replace(Some(error.to_string()));
-        self.outcome.broken = Some(error);
+        self.broken = Some(error);
     }
 }

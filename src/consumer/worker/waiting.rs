@@ -25,10 +25,15 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     pub(super) fn poll_timer(&mut self, cx: &mut Context) -> Poll<()> {
         let due = match self.shared.run_state() {
             RunState::Draining(deadline) => Some(deadline),
-            _ => [self.next_start(), self.next_release(), self.next_letter()]
-                .into_iter()
-                .flatten()
-                .min(),
+            _ => [
+                self.next_start(),
+                self.next_release(),
+                self.next_letter(),
+                self.next_timer_check(),
+            ]
+            .into_iter()
+            .flatten()
+            .min(),
         };
         let Some(due) = due else {
             self.timer = None;
@@ -90,14 +95,17 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             || self.schedule.is_stalled()
             || other_lane.is_some_and(S::is_stalled);
         let other_wait = other_lane.and_then(|schedule| schedule.waiting_for(self.turn.now));
-        let committed = self.shared.journal.borrow().committed();
+        let parked_up_to = self.parked_up_to();
+        let journal = self.shared.journal.borrow();
         let progress = Progress {
             position: self.position(),
-            committed,
+            committed: journal.committed(),
             in_flight: self.records_in_flight(),
             is_stalled,
             waiting_for: self.waiting_for().or(other_wait),
-            parked_up_to: self.parked_up_to(),
+            parked_up_to,
+            state: journal.state.as_ref().map(|state| state.store.describe()),
+            settled_before: journal.state.as_ref().map(|state| state.settled_before()),
         };
         self.shared.report(progress);
     }

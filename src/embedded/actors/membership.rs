@@ -35,18 +35,18 @@ pub(super) struct Membership {
 
 impl Source for Membership {
     /// Begins again whenever the member's share changes.
-    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>> {
+    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>> {
         let (link, member) = (self.link.clone(), self.id);
         Box::pin(async move {
             loop {
                 let share = ask(&link.group, |reply| GroupCommand::Share(member, reply));
                 let (partitions, mut share) = share.await?;
                 let target = |it: u32| Some((it, *ends.get(it as usize)?));
-                let targets = partitions.into_iter().filter_map(target).collect();
+                let targets = partitions.iter().copied().filter_map(target).collect();
                 let wait = |reply| TopicCommand::AwaitCommits { group: link.id, targets, reply };
                 let committed = ask(&link.supervisor, wait);
                 if let Either::Left((result, _)) = select(committed, pin!(share.changed())).await {
-                    return result;
+                    return result.map(|()| partitions);
                 }
             }
         })

@@ -133,6 +133,7 @@ impl<'a> NamedGroup<'a> {
             return Err(Error::moved(log.name(), &name, partition, position));
         }
         let id = groups.open(log, &name)?;
+        groups.saved_place(log, id, partition).check_move(offset, log.name(), &name)?;
         groups.commit_by_hand(log, id, partition, offset);
         Ok(())
     }

@@ -245,6 +245,9 @@ impl Groups {
     ) -> Result<(), Error> {
         self.check_no_clients(log, name, "Seek, while they are Kafka clients,")?;
         let id = self.open(log, name)?;
+        for (partition, &offset) in partitions.clone().zip(&offsets) {
+            self.saved_place(log, id, partition).check_move(offset, log.name(), name)?;
+        }
         if self.member_count(id) > 0 {
             log.push_effect(Effect::Fenced { group: id, partitions: partitions.clone() });
         }

@@ -17,6 +17,7 @@ use crate::model::error::Error;
 use crate::model::gap::{Gap, Place};
 use crate::model::outcome::Unhandled;
 use crate::model::position::LogVersion;
+use crate::model::state::StateStamp;
 use crate::model::time::Millis;
 use crate::wire::messages::{
     CommitPartition, CommitTopic, CommittedPartition, CommittedTopic, OffsetCommitRequest,
@@ -37,6 +38,9 @@ const GAP: &str = "gap";
 /// May follow those, with the [records that were not handled](unhandled).
 const UNHANDLED: &str = "unhandled";
 
+/// May follow those in a stateful group's commit, with its [`StateStamp`]: the topics in hex, and the count.
+const STATE: &str = "state";
+
 /// May follow those where tombstones go in time, with when the group last had all of the log, or began.
 const CAUGHT_UP: &str = "caught-up";
 
@@ -52,6 +56,7 @@ pub(crate) struct SavedOffset {
     pub log: LogVersion,
     pub untold: Gap,
     pub unhandled: Unhandled,
+    pub state: Option<StateStamp>,
     pub caught_up: Option<Millis>,
     pub writer: Option<WriterId>,
     pub kind: SavedAs,
@@ -81,6 +86,7 @@ impl SavedOffset {
             log,
             untold: Gap::default(),
             unhandled: Unhandled::default(),
+            state: None,
             caught_up: None,
             writer: None,
             kind: SavedAs::PlainCommit,
@@ -88,13 +94,18 @@ impl SavedOffset {
     }
 
     pub fn place(&self) -> Place {
-        Place { offset: self.offset, untold: self.untold, unhandled: self.unhandled.clone() }
+        Place {
+            offset: self.offset,
+            untold: self.untold,
+            unhandled: self.unhandled.clone(),
+            state: self.state,
+        }
     }
 }
 
 impl NewOffset {
     pub fn new(cluster_id: &str, log: LogVersion, partition: u32, place: impl Into<Place>) -> Self {
-        let Place { offset, untold, unhandled } = place.into();
+        let Place { offset, untold, unhandled, state } = place.into();
         let (incarnation, epoch) = (log.incarnation, log.epoch.unwrap_or(-1));
         let mut note = format!("{LOG} {cluster_id} {incarnation:x} {epoch} {offset}");
         if !untold.is_empty() {
@@ -102,6 +113,9 @@ impl NewOffset {
         }
         if !unhandled.stretches().is_empty() {
             note += &format!(" {UNHANDLED} {}", unhandled::write(&unhandled));
+        }
+        if let Some(StateStamp { topics, partitions }) = state {
+            note += &format!(" {STATE} {topics:x} {partitions}");
         }
         Self { partition, offset, note }
     }
@@ -183,6 +197,13 @@ pub(crate) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<
         [rest @ .., CAUGHT_UP, time] => (rest, Some(time.parse().ok()?)),
         rest => (rest, None),
     };
+    let (rest, state) = match rest {
+        [rest @ .., STATE, topics, count] => {
+            let (topics, partitions) = (u64::from_str_radix(topics, 16).ok()?, count.parse().ok()?);
+            (rest, Some(StateStamp { topics, partitions }))
+        }
+        rest => (rest, None),
+    };
     let (rest, unhandled) = match rest {
         [rest @ .., UNHANDLED, text] => (rest, unhandled::read(text)?),
         rest => (rest, Unhandled::default()),
@@ -201,6 +222,7 @@ pub(crate) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<
         log,
         untold,
         unhandled,
+        state,
         caught_up,
         writer,
         kind: SavedAs::NotedCommit,

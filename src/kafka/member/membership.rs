@@ -215,7 +215,7 @@ impl MemberContext {
 pub(super) struct KafkaMembership(pub MemberContext);
 
 impl Source for KafkaMembership {
-    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>> {
+    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>> {
         let (context, partitions, mut looks) = (self.0.clone(), ends.len() as u32, 0u32);
         Box::pin(async move {
             loop {
@@ -223,7 +223,7 @@ impl Source for KafkaMembership {
                 let held = held.await?;
                 let has_all = held.iter().filter(|&&it| it < partitions).count() == ends.len();
                 if has_all || context.is_settled_with(&held, partitions).await? {
-                    return Ok(());
+                    return Ok(held);
                 }
                 looks = looks.saturating_add(1);
                 sleep(LOOK_AGAIN.delay(looks.min(3), fastrand::f64())).await;

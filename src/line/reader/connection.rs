@@ -381,9 +381,9 @@ impl Handler<HangUp> for Connection {
 struct LineSource(Addr<Connection>);
 
 impl Source for LineSource {
-    fn caught_up(&self, _: Vec<u64>) -> LocalBoxFuture<'static, Result<(), Error>> {
+    fn caught_up(&self, _: Vec<u64>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>> {
         let answer = ask(&self.0, AwaitEmpty);
-        Box::pin(answer)
+        Box::pin(async { answer.await.map(|()| Vec::new()) })
     }
 
     fn leave(&self, _: Instant) -> LocalBoxFuture<'static, ()> {

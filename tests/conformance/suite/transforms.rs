@@ -30,7 +30,7 @@ impl Fixture {
         Ok(all)
     }
 
-    async fn values_in(&self, topic: &str) -> Result<Vec<String>, Error> {
+    pub(super) async fn values_in(&self, topic: &str) -> Result<Vec<String>, Error> {
         Ok(self.records_in(topic).await?.iter().map(|record| text(record.value())).collect())
     }
 

@@ -179,6 +179,7 @@ impl GroupAccess<'_> {
         // First, so that a seek that cannot be made disturbs no consumer.
         let located = self.locate(&to, scope.clone()).await?;
         drop(later);
+        self.places_at(scope.clone(), located.clone()).await?;
         if self.has_members_elsewhere().await? {
             return Err(self.running("Seek, with some of them in other processes,"));
         }
@@ -193,17 +194,28 @@ impl GroupAccess<'_> {
                 // It depends on the commits, which stand still only now.
                 SeekTarget::Previewed { .. } => self.locate(&to, scope.clone()).await?,
             };
-            let saved = self.saved(Latest).await?;
-            let place = |(partition, offset): (u32, u64)| {
-                let before = saved[partition as usize].as_ref().map(SavedOffset::place);
-                (partition, before.unwrap_or_default().sought_to(offset))
-            };
-            let starts = self.new_starts(scope.zip(located).map(place)).await?;
+            let starts = self.new_starts(self.places_at(scope, located).await?).await?;
             self.in_turn(async |_| self.write("Seek", starts).await).await
         };
         let written = write.await;
         suspensions.into_iter().flatten().flatten().for_each(Suspension::resume);
         written
+    }
+
+    /// The places to which a seek to these offsets brings the group.
+    async fn places_at(
+        &self,
+        scope: Range<u32>,
+        offsets: Vec<u64>,
+    ) -> Result<Vec<(u32, Place)>, Error> {
+        let saved = self.saved(Latest).await?;
+        let place = |(partition, offset): (u32, u64)| {
+            let before =
+                saved[partition as usize].as_ref().map(SavedOffset::place).unwrap_or_default();
+            before.check_move(offset, self.topic(), &self.group)?;
+            Ok((partition, before.sought_to(offset)))
+        };
+        scope.zip(offsets).map(place).collect()
     }
 
     async fn locate(&self, to: &SeekTarget, scope: Range<u32>) -> Result<Vec<u64>, Error> {

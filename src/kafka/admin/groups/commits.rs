@@ -181,6 +181,7 @@ impl GroupAccess<'_> {
         let saved = self.saved(Freshness::Latest).await?.swap_remove(partition as usize);
         let earliest = self.cluster.bounds_of(&self.layout, partition).await?.earliest;
         let place = saved.as_ref().map_or_else(|| Place::starting_at(earliest), SavedOffset::place);
+        place.check_move(offset, self.topic(), &self.group)?;
         let new = NewOffset::in_layout(&self.layout, partition, place.read_on_to(offset, earliest));
         let Some(pace) = self.cluster.pace(&self.layout, saved.as_ref()).await? else {
             return Ok(new);

@@ -1,0 +1,247 @@
+//! The journal's part for a stateful handler. A step's changes are outputs like any other, to the topics
+//! of the state and of the timers. They are applied to the [`Store`] at once, and undone by a roll-back.
+
+mod store;
+mod timeline;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+pub(crate) use self::store::StateRoom;
+pub(in crate::consumer) use self::store::{Bytes, Store, Timer};
+use self::timeline::Timeline;
+use super::steps::StepOrder;
+use super::{Cause, Journal, Lane};
+use crate::consumer::schedule::JobId;
+use crate::model::Name;
+use crate::model::chunk::{Chunk, RecordParts, Run};
+use crate::model::error::Error;
+use crate::model::limits::within_size;
+use crate::model::state::{StateStamp, timer_key};
+use crate::model::time::Millis;
+
+const MOST_TIMERS_OF_A_KEY: usize = 1_000;
+
+/// The wake-ups that are made at one time hold about this much in keys.
+const WAKE_UP_BYTES: usize = 64 << 10;
+
+/// Where a group keeps its state.
+#[derive(Debug, Clone)]
+pub(crate) struct StateTopics {
+    pub state: Name,
+    pub timers: Name,
+    /// Whether to take state that the group's commits do not vouch for.
+    pub adopts: bool,
+}
+
+/// What a step does to its key.
+#[derive(Default)]
+pub(in crate::consumer) struct Changes {
+    /// `Some(None)` removes the state.
+    pub value: Option<Option<Bytes>>,
+    /// The timer that it was made for.
+    pub fired: Option<Timer>,
+    /// `None` cancels one.
+    pub timers: BTreeMap<Name, Option<Millis>>,
+}
+
+enum Before {
+    Value(Option<Bytes>),
+    Timer(Name, Option<Millis>),
+}
+
+pub(in crate::consumer) struct KeyedState {
+    pub store: Store,
+    topics: StateTopics,
+    partition: u32,
+    timeline: Timeline,
+    /// What the staged steps have replaced, in the order in which they came.
+    undo: VecDeque<(StepOrder, Bytes, Before)>,
+    /// Those of them up to this one are committed.
+    last_stored: Option<StepOrder>,
+    /// When the first timer was due that an uncommitted job is for, or has fired.
+    first_unsaved: Option<Millis>,
+}
+
+impl KeyedState {
+    pub(super) fn holds(&self, topic: &Name) -> bool {
+        *topic == self.topics.state || *topic == self.topics.timers
+    }
+
+    pub(super) fn take_records(&mut self, run: &Run, clock: Millis) {
+        self.timeline.take_records(run, clock);
+    }
+
+    /// All timers that were due before this time have fired, and that is committed.
+    pub fn settled_before(&self) -> Millis {
+        self.store.next_due().into_iter().chain(self.first_unsaved).min().unwrap_or(Millis::MAX)
+    }
+
+    /// Whether a timer that is due at this time must wait until the input is known to be read.
+    pub fn is_beyond_input(&self, due: Millis) -> bool {
+        due > self.timeline.horizon()
+    }
+
+    pub fn note_read_to(&mut self, time: Millis) {
+        self.timeline.note_read_to(time);
+    }
+
+    /// The timer that comes before the job's own record, or that its wake-up is for.
+    pub fn next_timer(&self, job: JobId, key: &[u8]) -> Option<&Timer> {
+        self.timeline.next_timer(job, self.store.timers_of(key))
+    }
+
+    /// `last` is the last step that the commit had, and `end` the first record job that it has not passed.
+    pub(super) fn note_stored(&mut self, last: Option<StepOrder>, end: JobId, has_staged: bool) {
+        self.last_stored = last.or(self.last_stored).filter(|_| has_staged);
+        while self.undo.pop_front_if(|it| !has_staged || Some(it.0) <= self.last_stored).is_some() {
+        }
+        self.timeline.note_stored(end);
+        let unsaved = self.undo.iter().filter(|it| Some(it.0) > self.last_stored);
+        let replaced = unsaved.filter_map(|(.., before)| match before {
+            Before::Timer(_, due) => *due,
+            Before::Value(_) => None,
+        });
+        self.first_unsaved = replaced.chain(self.timeline.first_wake_up()).min();
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        let last_stored = self.last_stored.take();
+        for (_, key, before) in self.undo.drain(..).rev().filter(|it| Some(it.0) > last_stored) {
+            match before {
+                Before::Value(value) => _ = self.store.set_value(&key, value),
+                Before::Timer(name, due) => _ = self.store.set_timer(&key, &name, due),
+            }
+        }
+        self.timeline.roll_back();
+        self.first_unsaved = self.timeline.first_wake_up();
+    }
+
+    fn note_unsaved(&mut self, due: Option<Millis>) {
+        self.first_unsaved = self.first_unsaved.into_iter().chain(due).min();
+    }
+
+    /// Leaves out the changes that change nothing, and refuses too many timers.
+    fn settle(&self, key: &[u8], changes: &mut Changes) -> Result<(), Error> {
+        if let Some((_, name)) = &changes.fired {
+            changes.timers.entry(name.clone()).or_insert(None);
+        }
+        changes.value.take_if(|value| value.is_none() && self.store.value_of(key).is_none());
+        if changes.timers.is_empty() {
+            return Ok(());
+        }
+        let (timers, fired) = (self.store.timers_of(key), changes.fired.as_ref().map(|it| &it.1));
+        let due_of = |name: &Name| timers.iter().find(|it| it.1 == *name).map(|it| it.0);
+        // One that has fired is set anew even for the same time, since it needs a new job.
+        changes.timers.retain(|name, due| due_of(name) != *due || fired == Some(name));
+        let kept = timers.iter().filter(|it| !changes.timers.contains_key(&it.1)).count();
+        let count = kept + changes.timers.values().flatten().count();
+        within_size("the number of a key's timers", count, MOST_TIMERS_OF_A_KEY)
+    }
+}
+
+impl Journal {
+    /// Comes before any record is taken.
+    pub fn keep_state(
+        &mut self,
+        store: Store,
+        topics: StateTopics,
+        partition: u32,
+        stamp: StateStamp,
+    ) {
+        self.stamp = Some(stamp);
+        self.state = Some(Box::new(KeyedState {
+            store,
+            topics,
+            partition,
+            timeline: Timeline::new(),
+            undo: VecDeque::new(),
+            last_stored: None,
+            first_unsaved: None,
+        }));
+    }
+
+    /// What the last commit said of the group's state.
+    pub fn stored_stamp(&self) -> Option<StateStamp> {
+        self.stored_stamp
+    }
+
+    pub fn is_wake_up(&self, job: JobId) -> bool {
+        self.state.is_some() && Lane::of(job) == Lane::Records && self.records.is_wake_up(job)
+    }
+
+    /// The key of a job, and the timer that it is to fire next, if it has one.
+    pub fn timer_before(&self, job: JobId) -> Option<(&[u8], &Timer)> {
+        let state = self.state.as_ref().filter(|_| Lane::of(job) == Lane::Records)?;
+        let key = self.records.key_of(job)?;
+        Some((key, state.next_timer(job, key)?))
+    }
+
+    /// Makes jobs for timers that are due by the `clock` and wait for no record.
+    pub fn take_wake_ups(&mut self, clock: Millis, finished: JobId) -> Option<Run> {
+        let state = self.state.as_mut()?;
+        let (room, time) =
+            (state.timeline.room_for_wake_ups(finished), clock.min(state.timeline.horizon()));
+        let mut keys = Chunk::default();
+        while keys.len() < room
+            && keys.stored_size() < WAKE_UP_BYTES
+            && let Some((due, key)) = state.store.take_due(time)
+        {
+            keys.push(RecordParts {
+                key: Some(&key),
+                timestamp: Some(due),
+                ..RecordParts::default()
+            });
+            state.timeline.take_wake_up(due);
+            state.note_unsaved(Some(due));
+        }
+        let run = (!keys.is_empty()).then(|| Run::new(Arc::new(keys), self.records.position))?;
+        self.records.take_wake_ups(&run);
+        Some(run)
+    }
+
+    /// As [`Self::stage`], for a step that makes these changes too. After an error it has made none.
+    pub fn stage_with(
+        &mut self,
+        cause: Cause,
+        key: &[u8],
+        mut changes: Changes,
+    ) -> Result<(), Error> {
+        let Some(state) = &mut self.state else { return Err(Error::Closed) };
+        state.settle(key, &mut changes)?;
+        let (StateTopics { state: values, timers, .. }, partition) =
+            (&state.topics, Some(state.partition));
+        let record = |key, value| RecordParts { key: Some(key), value, ..RecordParts::default() };
+        if let Some(value) = &changes.value {
+            self.steps.add(values.clone(), record(key, value.as_deref()), partition)?;
+        }
+        for (name, due) in &changes.timers {
+            let (key, due) = (timer_key(key, name), due.map(|due| due.to_string()));
+            let record = RecordParts {
+                key: Some(&key),
+                value: due.as_ref().map(String::as_bytes),
+                ..RecordParts::default()
+            };
+            self.steps.add(timers.clone(), record, partition)?;
+        }
+        let step = self.steps.end(cause);
+        if let Some(value) = changes.value {
+            let before = state.store.set_value(key, value);
+            state.undo.push_back((step, key.into(), Before::Value(before)));
+        }
+        for (name, due) in changes.timers {
+            let before = state.store.set_timer(key, &name, due);
+            state.note_unsaved(before);
+            state.undo.push_back((step, key.into(), Before::Timer(name, before)));
+        }
+        if let Some(timer) = changes.fired {
+            state.timeline.note_fired(cause.first, timer);
+            // What was held against this timer is not held against the job's next event.
+            self.caution
+                .refused
+                .take_if(|(refused, _)| refused.first == cause.first && refused.records == 0);
+        }
+        self.report_bytes();
+        Ok(())
+    }
+}

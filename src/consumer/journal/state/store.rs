@@ -1,0 +1,185 @@
+//! One partition's keys, each with its state and its timers, as the steps so far have left them.
+//!
+//! State is held as it is stored. So its size is known, a call that fails has touched only its own
+//! copy, and a handler sees in memory what it would see after a restore.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use smallvec::SmallVec;
+
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::limits::Limits;
+use crate::model::report::StateInfo;
+use crate::model::time::Millis;
+
+pub(in crate::consumer) type Bytes = SmallVec<[u8; 16]>;
+
+/// Timers fire in this order.
+pub(in crate::consumer) type Timer = (Millis, Name);
+
+/// What a key and a timer take besides their text, with the room that their tables keep free.
+const KEY_OVERHEAD: usize = 2 * size_of::<(Bytes, Entry)>();
+const TIMER_OVERHEAD: usize = 2 * size_of::<(Timer, Bytes)>() + size_of::<Timer>();
+
+/// The memory that the stores of all a broker's consumers may take.
+pub(crate) struct StateRoom {
+    limit: usize,
+    used: AtomicUsize,
+}
+
+impl StateRoom {
+    pub fn new(limits: &Limits) -> Arc<Self> {
+        Arc::new(Self { limit: limits.state_memory, used: AtomicUsize::new(0) })
+    }
+}
+
+#[derive(Default)]
+struct Entry {
+    value: Option<Bytes>,
+    /// In order.
+    timers: Vec<Timer>,
+}
+
+pub(in crate::consumer) struct Store {
+    entries: HashMap<Bytes, Entry>,
+    /// The timers for which no job is under way yet.
+    queue: BTreeSet<(Timer, Bytes)>,
+    values: usize,
+    timers: usize,
+    bytes: usize,
+    room: Arc<StateRoom>,
+}
+
+impl Store {
+    pub fn new(room: Arc<StateRoom>) -> Self {
+        Self {
+            entries: HashMap::new(),
+            queue: BTreeSet::new(),
+            values: 0,
+            timers: 0,
+            bytes: 0,
+            room,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn describe(&self) -> StateInfo {
+        StateInfo {
+            keys: self.values as u64,
+            timers: self.timers as u64,
+            bytes: self.bytes,
+            restore: None,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn value_of(&self, key: &[u8]) -> Option<&[u8]> {
+        self.entries.get(key)?.value.as_deref()
+    }
+
+    pub fn timers_of(&self, key: &[u8]) -> &[Timer] {
+        let entry = (self.timers > 0).then(|| self.entries.get(key)).flatten();
+        entry.map_or(&[], |entry| &entry.timers)
+    }
+
+    /// Fails if the broker's stores take more than they may.
+    pub fn check_room(&self) -> Result<(), Error> {
+        let StateRoom { limit, used } = &*self.room;
+        if used.load(Relaxed) <= *limit {
+            return Ok(());
+        }
+        let reason = format!(
+            "the state and timers of this process's partitions take more than {limit} bytes; raise \
+             Limits::state_memory, or run more processes"
+        );
+        Err(Error::invalid("limit", reason))
+    }
+
+    /// Gives the value that the key had.
+    pub fn set_value(&mut self, key: &[u8], value: Option<Bytes>) -> Option<Bytes> {
+        let size = |value: &Option<Bytes>| value.as_ref().map_or(0, Bytes::len);
+        let (added, is_set) = (size(&value), value.is_some());
+        let before = self.change(key, |entry| std::mem::replace(&mut entry.value, value));
+        self.values = self.values + usize::from(is_set) - usize::from(before.is_some());
+        self.resize(added, size(&before));
+        before
+    }
+
+    /// Gives when the key's timer of this name was due.
+    pub fn set_timer(&mut self, key: &[u8], name: &Name, due: Option<Millis>) -> Option<Millis> {
+        let timer = due.map(|due| (due, name.clone()));
+        let before = self.change(key, |Entry { timers, .. }| {
+            let before = timers.iter().position(|it| it.1 == *name).map(|at| timers.remove(at));
+            if let Some(timer) = timer.clone() {
+                timers.reserve_exact(usize::from(timers.is_empty()));
+                timers.insert(timers.partition_point(|it| *it < timer), timer);
+            }
+            before
+        });
+        let (added, removed) = (usize::from(timer.is_some()), usize::from(before.is_some()));
+        let size = TIMER_OVERHEAD + key.len() + name.len();
+        self.timers = self.timers + added - removed;
+        self.resize(added * size, removed * size);
+        let was_due = before.as_ref().map(|timer| timer.0);
+        if let Some(before) = before {
+            self.queue.remove(&(before, key.into()));
+        }
+        self.queue.extend(timer.map(|timer| (timer, key.into())));
+        was_due
+    }
+
+    /// When the first timer is due that has no job yet.
+    pub fn next_due(&self) -> Option<Millis> {
+        self.queue.first().map(|((due, _), _)| *due)
+    }
+
+    /// Takes that timer off the queue, if it is due by `time`, and gives its time and key.
+    pub fn take_due(&mut self, time: Millis) -> Option<(Millis, Bytes)> {
+        self.next_due().filter(|&due| due <= time)?;
+        self.queue.pop_first().map(|((due, _), key)| (due, key))
+    }
+
+    fn change<R>(&mut self, key: &[u8], change: impl FnOnce(&mut Entry) -> R) -> R {
+        let is_unused = |entry: &Entry| entry.value.is_none() && entry.timers.is_empty();
+        let Some(entry) = self.entries.get_mut(key) else {
+            let mut entry = Entry::default();
+            let result = change(&mut entry);
+            if !is_unused(&entry) {
+                self.entries.insert(key.into(), entry);
+                self.resize(KEY_OVERHEAD + key.len(), 0);
+            }
+            return result;
+        };
+        let result = change(entry);
+        if is_unused(entry) {
+            self.entries.remove(key);
+            self.resize(0, KEY_OVERHEAD + key.len());
+            if self.entries.capacity() > 8 * self.entries.len() + 64 {
+                self.entries.shrink_to_fit();
+            }
+        }
+        result
+    }
+
+    fn resize(&mut self, added: usize, removed: usize) {
+        if added != removed {
+            self.bytes = self.bytes + added - removed;
+            self.room.used.fetch_add(added.wrapping_sub(removed), Relaxed);
+        }
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.resize(0, self.bytes);
+    }
+}

@@ -1,0 +1,99 @@
+//! The stored form of keyed state and of replies. Users have these in Kafka, so they may not change.
+//!
+//! A state topic holds only the user's keys and values. In the topic of its timers a record's key is one
+//! byte with the length of the timer's name, that name, and then the user's key. Its value is when the timer
+//! is due, in decimal milliseconds since 1970.
+
+use std::fmt;
+
+use super::Name;
+use super::chunk::RecordParts;
+use super::partitioner::murmur2;
+use super::time::Millis;
+
+pub(crate) const MOST_TIMER_NAME_BYTES: usize = 255;
+
+/// On a request and its reply: a random number that the asker drew, in hex.
+pub(crate) const ASK_HEADER: &str = "partix.ask";
+/// On a reply: the [`GroupTag`] of whoever made it, a space, and the request's partition.
+pub(crate) const REPLY_HEADER: &str = "partix.reply";
+/// On a reply: its request's idempotency key.
+pub(crate) const REQUEST_HEADER: &str = "partix.request";
+
+const TIMERS: &str = ".timers-";
+
+/// Stands for one group on one topic, where their names would not fit or cost too much to carry.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct GroupTag(pub u32);
+
+impl GroupTag {
+    /// Its highest bit is clear.
+    pub fn of(topic: &str, group: &str) -> Self {
+        Self(murmur2(format!("{topic}\n{group}").as_bytes()) & (u32::MAX >> 1))
+    }
+
+    pub fn reply_header(self, partition: u32) -> String {
+        format!("{self} {partition}")
+    }
+
+    /// Its name also tells whose the state is.
+    pub fn timers_topic(self, state: &str) -> Name {
+        smol_str::format_smolstr!("{state}{TIMERS}{self}")
+    }
+}
+
+impl fmt::Display for GroupTag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:08x}", self.0)
+    }
+}
+
+/// Whether `topic` holds the timers of some group that keeps its state in `state`.
+pub(crate) fn holds_timers_of(topic: &str, state: &str) -> bool {
+    let tag = topic.strip_prefix(state).and_then(|rest| rest.strip_prefix(TIMERS));
+    tag.is_some_and(|tag| tag.len() == 8 && tag.bytes().all(|it| it.is_ascii_hexdigit()))
+}
+
+/// What a stateful group's commits say of the state that goes with them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct StateStamp {
+    /// From the incarnations of the topics of the state and of the timers.
+    pub topics: u64,
+    pub partitions: u32,
+}
+
+pub(crate) fn timer_key(key: &[u8], name: &str) -> Vec<u8> {
+    [&[name.len() as u8], name.as_bytes(), key].concat()
+}
+
+/// The user's key, the timer's name, and when it is due, unless it is cancelled.
+pub(crate) fn read_timer<'a>(
+    record: &RecordParts<'a>,
+) -> Option<(&'a [u8], &'a str, Option<Millis>)> {
+    let (&length, rest) = record.key?.split_first()?;
+    let (name, key) = rest.split_at_checked(length.into())?;
+    let due = match record.value {
+        Some(due) => Some(str::from_utf8(due).ok()?.parse().ok()?),
+        None => None,
+    };
+    Some((key, str::from_utf8(name).ok()?, due))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timer_and_the_name_of_its_topic_have_their_stored_form() {
+        let key = timer_key(b"order-7", "unpaid");
+        assert_eq!(key, b"\x06unpaidorder-7");
+        let record =
+            RecordParts { key: Some(&key), value: Some(b"1500"), ..RecordParts::default() };
+        assert_eq!(read_timer(&record), Some((&b"order-7"[..], "unpaid", Some(1_500))));
+        assert_eq!(read_timer(&RecordParts { key: Some(b"\x09short"), ..record }), None);
+
+        let topic = GroupTag(0xab).timers_topic("accounts");
+        assert_eq!(topic, "accounts.timers-000000ab");
+        assert!(holds_timers_of(&topic, "accounts") && !holds_timers_of(&topic, "account"));
+    }
+}

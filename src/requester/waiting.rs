@@ -1,0 +1,97 @@
+//! The requests of one requester that wait for their replies, and the task that brings them.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use actix::Addr;
+use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+
+use crate::broker::Broker;
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::position::Position;
+use crate::model::record::Record;
+use crate::model::state::{ASK_HEADER, GroupTag, REPLY_HEADER};
+use crate::stream::{RecordStream, StreamItem};
+
+const MOST_WAITING: usize = 10_000;
+const REOPEN_AFTER: Duration = Duration::from_secs(1);
+
+pub(super) struct Waiting {
+    /// Tells this requester's requests from those of all others.
+    requester: u64,
+    asked: AtomicU64,
+    /// How the replies of the named group begin their header.
+    replier: String,
+    replies: Mutex<HashMap<Vec<u8>, oneshot::Sender<Record>>>,
+}
+
+/// One request's place among them, until it is dropped.
+pub(super) struct Ticket<'a> {
+    waiting: &'a Waiting,
+    pub id: String,
+}
+
+impl Waiting {
+    pub fn new(group: GroupTag) -> Arc<Self> {
+        Arc::new(Self {
+            requester: RandomState::new().hash_one(()),
+            asked: AtomicU64::new(0),
+            replier: group.to_string(),
+            replies: Mutex::default(),
+        })
+    }
+
+    pub fn add(&self) -> Result<(Ticket<'_>, oneshot::Receiver<Record>), Error> {
+        let id = format!("{:016x}{:x}", self.requester, self.asked.fetch_add(1, Ordering::Relaxed));
+        let (mut replies, (reply, replied)) = (self.replies.lock(), oneshot::channel());
+        if replies.len() >= MOST_WAITING {
+            return Err(Error::Busy {
+                what: "requests that wait for their replies",
+                limit: MOST_WAITING,
+            });
+        }
+        replies.insert(id.clone().into(), reply);
+        Ok((Ticket { waiting: self, id }, replied))
+    }
+
+    /// A reply that this misses is still found, by the slower search for earlier ones.
+    pub async fn follow(&self, mut stream: RecordStream, broker: Addr<Broker>, topic: Name) {
+        loop {
+            while let Some(Ok(item)) = stream.next().await {
+                if let StreamItem::Record(record) = item {
+                    self.deliver(record);
+                }
+            }
+            sleep(REOPEN_AFTER).await;
+            match RecordStream::open(&broker, topic.as_str(), Position::Latest).await {
+                Ok(reopened) => stream = reopened,
+                Err(Error::Closed) => return,
+                Err(error) => {
+                    tracing::warn!(topic = topic.as_str(), %error, "cannot follow the replies")
+                }
+            }
+        }
+    }
+
+    fn deliver(&self, record: Record) {
+        let is_ours =
+            record.header(REPLY_HEADER).is_some_and(|it| it.starts_with(self.replier.as_bytes()));
+        let id = record.header(ASK_HEADER).filter(|_| is_ours);
+        if let Some(reply) = id.and_then(|id| self.replies.lock().remove(id)) {
+            let _ = reply.send(record);
+        }
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        self.waiting.replies.lock().remove(self.id.as_bytes());
+    }
+}
