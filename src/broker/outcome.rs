@@ -2,11 +2,11 @@
 //! letters are read only if it may not have been.
 
 use actix::prelude::*;
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 
 use super::Broker;
 use crate::actor::{Deferred, Reply};
-use crate::backend::{BackendClient, GroupRequest};
+use crate::backend::GroupRequest;
 use crate::dead_letter::{DeadLetterTarget, DeadLetters, Lookup};
 use crate::message::group::WhenCommitted;
 use crate::model::error::Error;
@@ -30,12 +30,15 @@ impl Handler<WhenCommitted> for Broker {
                     let member = state.registry.borrow().consumers_of(&topic, Some(&group)).pop();
                     let default = || DeadLetterTarget::new(&topic, &group, None);
                     let target = member.map_or_else(default, |member| member.target);
-                    let origin = MessageId::new(id.partition(), offset);
-                    timeout_at(deadline, look_up(Broker::client(&broker), target, origin))
-                        .await
-                        .ok()
+                    let letters = DeadLetters::new(Broker::client(&broker), target);
+                    look_up(&letters, MessageId::new(id.partition(), offset), deadline).await
                 }
-                Some(_) => None,
+                Some(_) => Ok(Lookup::Unsure),
+            };
+            let lookup = match lookup {
+                // Asking again may tell more.
+                Err(error) if why.is_none() && error.is_transient() => return Err(error),
+                lookup => lookup,
             };
             let Some((why, reason)) = explain(why, lookup.unwrap_or(Lookup::Unsure)) else {
                 return Ok(());
@@ -45,8 +48,15 @@ impl Handler<WhenCommitted> for Broker {
     }
 }
 
-async fn look_up(client: BackendClient, target: DeadLetterTarget, origin: MessageId) -> Lookup {
-    DeadLetters::new(client, target).look_up(origin).await.unwrap_or(Lookup::Unsure)
+async fn look_up(
+    letters: &DeadLetters,
+    origin: MessageId,
+    deadline: Instant,
+) -> Result<Lookup, Error> {
+    match timeout_at(deadline, letters.look_up(origin, deadline)).await {
+        Ok(Ok(Lookup::Unsure)) if Instant::now() >= deadline => Err(Error::Timeout),
+        lookup => lookup.unwrap_or(Err(Error::Timeout)),
+    }
 }
 
 /// `None` if the record was handled after all.

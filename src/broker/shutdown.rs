@@ -19,7 +19,7 @@ use crate::consumer::Closing;
 use crate::message::lifecycle::{Shutdown, Stop};
 use crate::model::error::Error;
 use crate::model::report::{Backlog, ShutdownReport};
-use crate::model::time::{from_now, later};
+use crate::model::time::{from_now, later, to_millis, wall_clock};
 
 /// How long past the deadline it waits for the last publishes, and then for the consumers. Twice
 /// this leaves time to close within the 200 ms that users are promised.
@@ -112,7 +112,7 @@ impl BrokerState {
     /// Comes before any wait, since a batch that lingers may be what a publish is waiting for.
     pub(super) fn announce_closing(&self, deadline: Instant) {
         self.redrives.stop_following();
-        let closing = Closing { deadline };
+        let closing = Closing { deadline, began: to_millis(wall_clock()) };
         self.registry.borrow().consumers().iter().for_each(|it| it.consumer.do_send(closing));
     }
 

@@ -6,7 +6,7 @@ use actix::{Actor, Addr, AsyncContext, Context, Handler, Recipient};
 
 use crate::actor::{context, ensure_arbiter};
 use crate::backend::{BackendClient, GroupRequest, TopicRequest};
-use crate::broker::{Broker, DescribeBackend, RegisterConsumer};
+use crate::broker::{BackendInfo, Broker, DescribeBackend, RegisterConsumer};
 use crate::consumer::actor_handler::ActorHandler;
 use crate::consumer::batch::Batch;
 use crate::consumer::delivery::Delivery;
@@ -334,9 +334,14 @@ impl<T: 'static> ConsumerBuilder<T> {
         let topics = StateTopics { state: state.topic_name(), timers, adopts: *adopts_state };
         // Before the topics are made, which bind the state to this group.
         settings.check()?;
-        broker.send(DescribeBackend).await??.limits.check_group_name(&settings.group)?;
-        let create = async { broker.send(CreateTopic::from(state).compact()).await? };
-        set_up(&Broker::client(broker), settings, &topics, state.partitions(), create).await?;
+        let BackendInfo { limits, capabilities, .. } = broker.send(DescribeBackend).await??;
+        limits.check_group_name(&settings.group)?;
+        limits.check_topic_name(state.name())?;
+        // In memory it is the limit on state that is to be met first, since that one fails loudly.
+        let budget = (!capabilities.is_durable)
+            .then(|| limits.state_memory.saturating_mul(2).max(limits.topic_budget));
+        let spec = CreateTopic { budget, ..CreateTopic::from(state).compact().or_any_existing() };
+        set_up(&Broker::client(broker), settings, &topics, spec).await?;
         settings.is_transform = true;
         settings.state = Some(topics);
         let handler = StatefulHandler::new(self.format.clone(), state.format(), handler);

@@ -128,6 +128,7 @@ impl Handler<HaveFired> for Consumer {
         HaveFired(partitions, time, skips_parked): HaveFired,
         _: &mut Context<Self>,
     ) -> Self::Result {
+        let time = self.shared.closing.get().map_or(time, |closing| time.min(closing.began));
         let has_fired = |partition: &u32| {
             let settled =
                 self.workers.get(partition).and_then(|it| it.worker.progress.get().settled_before);

@@ -126,7 +126,7 @@ impl<T> Delivery<T> {
         if let Some(key) = self.key().filter(|_| !has_key) {
             reply = reply.key(key);
         }
-        let group = GroupTag(self.context.origin & !REDRIVEN).reply_header(self.partition());
+        let group = GroupTag(self.context.origin & !REDRIVEN).reply_header(self.id());
         let headers = [
             (REPLY_HEADER, Some(group.as_bytes())),
             (ASK_HEADER, self.header(ASK_HEADER)),

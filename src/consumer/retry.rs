@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::journal::Timer;
 use super::nack::NackKind;
 use crate::model::error::Error;
 use crate::model::limits::within;
@@ -87,11 +88,17 @@ pub(super) struct RetryState {
     pub give_up_reason: Option<String>,
     /// Set if the handler chose the time of the next try.
     pub asked_until: Option<Instant>,
+    /// Set if what failed is a timer that the job fires first.
+    pub timer: Option<Timer>,
 }
 
 impl RetryState {
     pub fn last_chance() -> Self {
         Self { is_last_chance: true, ..Self::default() }
+    }
+
+    pub fn is_about_other_than(&self, timer: Option<Timer>) -> bool {
+        (self.failures > 0 || self.give_up_reason.is_some()) && self.timer != timer
     }
 
     pub fn is_stalled(&self) -> bool {

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::earlier::EarlierWaits;
-use super::journal::{Finished, Journal, OutputRoom, StateRoom};
+use super::journal::{Finished, Journal, OutputRoom, StateRoom, Timer};
 use super::pacing::{Gate, Permit};
 use super::redrive::Round;
 use super::schedule::JobId;
@@ -66,6 +66,8 @@ pub(crate) struct EndedConsumer {
 #[derive(Clone, Copy)]
 pub(crate) struct Closing {
     pub deadline: Instant,
+    /// Timers that are due after this get no job of their own, or there might be no end of them.
+    pub began: Millis,
 }
 
 /// What all of a consumer's workers share.
@@ -247,6 +249,10 @@ impl WorkerShared {
     #[inline]
     pub(super) fn refusal_of(&self, job: JobId, records: usize) -> Option<String> {
         self.has_refusals.get().then(|| self.journal.borrow().refusal(job, records))?
+    }
+
+    pub(super) fn timer_before(&self, job: JobId) -> Option<Timer> {
+        self.journal.borrow().timer_before(job).map(|(_, timer)| timer.clone())
     }
 
     /// Whether a call that has passed the gate, and then waited in a queue, may still begin.

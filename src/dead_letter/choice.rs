@@ -60,7 +60,7 @@ impl DeadLetters {
     /// An id that is already redriven or purged is no fault, but one that never was a letter is.
     async fn check(&self, choice: &LetterChoice, cursors: &[CursorInfo]) -> Result<(), Error> {
         let Some(ids) = choice.ids.as_ref().filter(|ids| !ids.is_empty()) else { return Ok(()) };
-        let topic = self.client.ask_topic(&self.target.topic, TopicRequest::Describe).await?;
+        let topic = self.describe().await?;
         topic.check_incarnation(choice.incarnation)?;
         for id in ids {
             let (held, offset) = (topic.partition(id.partition())?, id.offset());

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::DeadLetters;
-use crate::backend::TopicRequest;
 use crate::message::dead_letter::{DeadLetterPage, ListDeadLetters};
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
@@ -36,7 +35,7 @@ impl DeadLetters {
         let dead_letter_topic = self.target.topic.to_string();
         let mut page =
             DeadLetterPage { letters: Vec::new(), dead_letter_topic, next: None, incarnation: 0 };
-        let topic = match self.client.ask_topic(&self.target.topic, TopicRequest::Describe).await {
+        let topic = match self.describe().await {
             Err(Error::UnknownTopic { .. }) => return Ok(page),
             topic => topic?,
         };

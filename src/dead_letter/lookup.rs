@@ -1,12 +1,9 @@
 //! Looking for the dead letter of one record, from the newest back.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use super::DeadLetters;
 use super::list::Stretch;
-use crate::backend::TopicRequest;
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::position::MessageId;
@@ -14,7 +11,6 @@ use crate::model::record::Record;
 use crate::reader::ScanBudget;
 
 const MOST_SEARCHED: ReadSize = ReadSize { records: 100_000, bytes: 64 << 20 };
-const SEARCH_TIME: Duration = Duration::from_secs(2);
 
 /// The letter that is sought is most often among the last few.
 const FIRST_STEP: u64 = 16;
@@ -32,9 +28,9 @@ pub(crate) enum Lookup {
 }
 
 impl DeadLetters {
-    pub async fn look_up(&self, origin: MessageId) -> Result<Lookup, Error> {
-        let topic = self.client.ask_topic(&self.target.topic, TopicRequest::Describe).await?;
-        let mut budget = ScanBudget::new(MOST_SEARCHED, Instant::now() + SEARCH_TIME);
+    pub async fn look_up(&self, origin: MessageId, deadline: Instant) -> Result<Lookup, Error> {
+        let topic = self.describe().await?;
+        let mut budget = ScanBudget::new(MOST_SEARCHED, deadline);
         let mut has_seen_all = topic.partitions.iter().all(|it| it.earliest == 0);
         // Without letters from before and after it, the group may have used another topic at the time.
         let (mut has_seen_earlier, mut has_seen_later) = (false, false);

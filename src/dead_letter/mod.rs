@@ -27,7 +27,7 @@ use crate::backend::{BackendClient, GroupRequest, TopicRequest};
 use crate::message::dead_letter::LetterChoice;
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
-use crate::model::report::CursorInfo;
+use crate::model::report::{CursorInfo, TopicInfo};
 use crate::reader::{PartitionReader, ScanBudget};
 
 /// A purge reads this much to count the group's own letters. Beyond it, every offset counts.
@@ -78,7 +78,7 @@ impl DeadLetters {
         if self.target.is_chosen() {
             return Ok(self.cursor(true).await?.is_some());
         }
-        match self.client.ask_topic(&self.target.topic, TopicRequest::Describe).await {
+        match self.describe().await {
             Err(Error::UnknownTopic { .. }) => Ok(false),
             described => described.map(|_| true),
         }
@@ -127,6 +127,10 @@ impl DeadLetters {
             Err(Error::UnknownTopic { .. } | Error::UnknownGroup { .. }) => Ok(None),
             group => Ok(Some(group?.partitions)),
         }
+    }
+
+    fn describe(&self) -> Answer<TopicInfo> {
+        self.client.ask_topic(&self.target.topic, TopicRequest::Describe)
     }
 
     fn commit(&self, partition: u32, offset: u64) -> Answer<()> {

@@ -51,6 +51,8 @@ struct Queued {
 
 pub(crate) struct LetterQueue {
     writer: DeadLetterWriter,
+    /// That of the letters' topic. A letter that fails again makes it anew if it has been deleted.
+    incarnation: u64,
     /// Where the cursor was last known to stand.
     cursor: u64,
     /// The group's letters that are read. The first is not done.
@@ -61,20 +63,22 @@ pub(crate) struct LetterQueue {
 }
 
 impl LetterQueue {
-    pub fn new(writer: DeadLetterWriter, stretch: Stretch) -> Self {
-        Self {
+    pub async fn new(writer: DeadLetterWriter, stretch: Stretch) -> Result<Self, Error> {
+        Ok(Self {
+            incarnation: writer.letters.describe().await?.incarnation,
             writer,
             cursor: stretch.offsets.start,
             queued: VecDeque::new(),
             unread: stretch,
             done_elsewhere: Vec::new(),
-        }
+        })
     }
 
     pub fn cursor(&self) -> Cursor {
         let target = &self.writer.letters.target;
         Cursor {
             topic: target.topic.clone(),
+            incarnation: self.incarnation,
             group: target.cursor.clone(),
             partition: self.unread.partition,
             offset: self.cursor,
@@ -92,6 +96,7 @@ impl LetterQueue {
 
     /// Looks where the cursor stands, and reads on if no letter is left.
     pub async fn refresh(&mut self) -> Result<(), Error> {
+        self.check_topic().await?;
         let letters = self.writer.letters.clone();
         let cursors = letters.cursor(false).await?.unwrap_or_default();
         let cursor = cursors.get(self.unread.partition as usize);
@@ -104,7 +109,8 @@ impl LetterQueue {
             for record in records {
                 let Some(letter) = letters.target.own_letter(&record) else { continue };
                 let DeadLetter { origin, is_cut, timer, incarnation, .. } = letter;
-                let is_timer = timer.is_some();
+                // A timer has no record to be read again, and no value to be cut.
+                let (is_timer, is_cut) = (timer.is_some(), is_cut && timer.is_none());
                 let is_of_this_topic =
                     incarnation.is_none() || incarnation == self.writer.incarnation().await?;
                 self.queued.push_back(Queued {
@@ -177,6 +183,7 @@ impl LetterQueue {
     /// It never undoes a purge, or what another process has done meanwhile.
     async fn move_cursor(&mut self, offset: u64) -> Result<(), Error> {
         while self.cursor < offset && !self.writer.origin_deleted.is_raised() {
+            self.check_topic().await?;
             let (partition, from) = (self.unread.partition, Some(self.cursor));
             let commit = |reply| GroupRequest::Commit { partition, offset, from, reply };
             self.cursor = match self.writer.letters.ask_cursor(commit).await {
@@ -185,6 +192,10 @@ impl LetterQueue {
             };
         }
         Ok(())
+    }
+
+    async fn check_topic(&self) -> Result<(), Error> {
+        self.writer.letters.describe().await?.check_incarnation(Some(self.incarnation))
     }
 
     fn drop_passed(&mut self) {

@@ -143,6 +143,7 @@ pub(crate) struct AtomicCommit {
 #[derive(Debug, Clone)]
 pub(crate) struct Cursor {
     pub topic: Name,
+    pub incarnation: u64,
     pub group: Name,
     pub partition: u32,
     pub offset: u64,

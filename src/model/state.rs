@@ -9,13 +9,14 @@ use std::fmt;
 use super::Name;
 use super::chunk::RecordParts;
 use super::partitioner::murmur2;
+use super::position::MessageId;
 use super::time::Millis;
 
 pub(crate) const MOST_TIMER_NAME_BYTES: usize = 255;
 
 /// On a request and its reply: a random number that the asker drew, in hex.
 pub(crate) const ASK_HEADER: &str = "partix.ask";
-/// On a reply: the [`GroupTag`] of whoever made it, a space, and the request's partition.
+/// On a reply: the [`GroupTag`] of whoever made it, and the request's partition and offset, with spaces between.
 pub(crate) const REPLY_HEADER: &str = "partix.reply";
 /// On a reply: its request's idempotency key.
 pub(crate) const REQUEST_HEADER: &str = "partix.request";
@@ -32,8 +33,16 @@ impl GroupTag {
         Self(murmur2(format!("{topic}\n{group}").as_bytes()) & (u32::MAX >> 1))
     }
 
-    pub fn reply_header(self, partition: u32) -> String {
-        format!("{self} {partition}")
+    pub fn reply_header(self, request: MessageId) -> String {
+        format!("{self} {} {}", request.partition(), request.offset())
+    }
+
+    /// The request that a reply with this header answers, if this group made it.
+    pub fn request_in(self, header: &[u8]) -> Option<MessageId> {
+        let (tag, id) = str::from_utf8(header).ok()?.split_once(' ')?;
+        let (partition, offset) =
+            id.split_once(' ').filter(|_| u32::from_str_radix(tag, 16) == Ok(self.0))?;
+        Some(MessageId::new(partition.parse().ok()?, offset.parse().ok()?))
     }
 
     /// Its name also tells whose the state is.

@@ -1,5 +1,6 @@
 //! Finding a reply that was stored before anyone here waited for it, as that of a repeat's first.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use crate::backend::{BackendClient, TopicRequest};
@@ -14,20 +15,22 @@ use crate::reader::PartitionReader;
 const FIRST_STEP: u64 = 64;
 const LARGEST_STEP: ReadSize = ReadSize { records: 8_192, bytes: 1 << 20 };
 
-/// The newest record that `is_wanted`, among those of the last `span`. It takes all partitions in turn, from their ends.
+/// Among the replies of the last `span`, the first to the latest request that `request_of` takes. It goes
+/// through all partitions in turn, from their ends.
 pub(super) async fn find_reply(
     client: &BackendClient,
     topic: &Name,
     span: Duration,
-    is_wanted: impl Fn(&Record) -> bool,
+    request_of: impl Fn(&Record) -> Option<u64>,
 ) -> Result<Option<Record>, Error> {
     let mut unread = client.ask_topic(topic, TopicRequest::Describe).await?.partitions;
-    let (oldest, mut step, mut hidden) = (wall_clock().checked_sub(span), FIRST_STEP, None);
+    let (mut oldest, mut step) = (wall_clock().checked_sub(span), FIRST_STEP);
+    let (mut found, mut hidden) = (None, None);
     while !unread.is_empty() {
         for held in &mut unread {
             let reader = PartitionReader::new(client.clone(), topic.clone(), held.partition);
             let start = held.end.saturating_sub(step).max(held.earliest);
-            let (mut position, mut found, mut newest) = (start, None, None);
+            let (mut position, mut earliest) = (start, None);
             while position < held.end {
                 let size = ReadSize { records: (held.end - position) as usize, ..LARGEST_STEP };
                 let records = reader.read(position, size).await?;
@@ -36,18 +39,21 @@ pub(super) async fn find_reply(
                     break;
                 }
                 position = records.next_offset();
-                newest = records.iter().map(Record::timestamp).max().max(newest);
-                found = records.into_iter().rfind(&is_wanted).or(found);
+                earliest = earliest.or(records.iter().map(Record::timestamp).next());
+                let replies = records.into_iter().filter_map(|it| Some((request_of(&it)?, it)));
+                found =
+                    found.into_iter().chain(replies).min_by_key(|it| (Reverse(it.0), it.1.id()));
             }
-            if found.is_some() {
-                return Ok(found);
-            }
-            held.end = if newest.is_some() && newest < oldest { held.earliest } else { start };
+            // The reply to a later request cannot be older than the one that is found.
+            oldest = found.as_ref().map(|it| it.1.timestamp()).max(oldest);
+            held.end = if earliest.is_some() && earliest < oldest { held.earliest } else { start };
         }
         unread.retain(|held| held.end > held.earliest);
         step = (2 * step).min(LARGEST_STEP.records as u64);
     }
-    let Some(partition) = hidden else { return Ok(None) };
+    let Some(partition) = hidden.filter(|_| found.is_none()) else {
+        return Ok(found.map(|it| it.1));
+    };
     let reason =
         format!("an open transaction hides replies in partition {partition} of topic {topic:?}");
     Err(Error::Unavailable { reason })

@@ -19,12 +19,13 @@ use tokio::time::{sleep, timeout_at};
 use self::earlier::find_reply;
 use self::waiting::Waiting;
 use crate::backend::{BackendClient, TopicRequest};
-use crate::broker::{Broker, DescribeBackend};
+use crate::broker::{BackendInfo, Broker, DescribeBackend};
 use crate::message::group::WhenCommitted;
 use crate::message::lifecycle::OnBrokerThread;
 use crate::message::publish::Publish;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
+use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::outcome::NotHandled;
 use crate::model::payload::Payload;
@@ -33,6 +34,7 @@ use crate::model::record::Record;
 use crate::model::state::{ASK_HEADER, GroupTag, REPLY_HEADER, REQUEST_HEADER};
 use crate::model::time::from_now;
 use crate::model::topic::{Topic, TopicRef};
+use crate::reader::PartitionReader;
 use crate::stream::RecordStream;
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
@@ -74,6 +76,7 @@ struct RequesterShared<Q, A> {
     replies: Topic<A>,
     /// How far back a reply may lie.
     span: Duration,
+    stores_repeats: bool,
     waiting: Arc<Waiting>,
     searches: Semaphore,
     /// Dropped with the last clone, which ends the task that follows the replies.
@@ -92,7 +95,7 @@ impl<Q: 'static, A: 'static> Requester<Q, A> {
         replies: &Topic<A>,
     ) -> Result<Self, Error> {
         let (client, group) = (Broker::client(broker), Name::new(group));
-        let limits = broker.send(DescribeBackend).await??.limits;
+        let BackendInfo { limits, capabilities, .. } = broker.send(DescribeBackend).await??;
         limits.check_group_name(&group)?;
         client.ask_topic(&requests.topic_name(), TopicRequest::Describe).await?;
         let span = limits.idempotency_window.saturating_mul(2);
@@ -116,6 +119,7 @@ impl<Q: 'static, A: 'static> Requester<Q, A> {
             group,
             replies: replies.clone(),
             span,
+            stores_repeats: capabilities.is_durable,
             waiting,
             searches: Semaphore::new(MOST_SEARCHES),
             _keeps_following: keeps_following,
@@ -181,7 +185,7 @@ impl<Q: 'static, A: 'static> RequesterShared<Q, A> {
                 sleep(MOMENT).await;
             }
             loop {
-                match self.look_up(id, &ticket.id, key.as_deref()).await {
+                match self.look_up(id, key.as_deref()).await {
                     Err(Error::Timeout) => {}
                     // Its first consumer may be about to start.
                     Err(error @ Error::UnknownGroup { .. }) => *trouble = Some(error),
@@ -200,12 +204,7 @@ impl<Q: 'static, A: 'static> RequesterShared<Q, A> {
     }
 
     /// Waits until the group is past the request, and then searches for its reply.
-    async fn look_up(
-        &self,
-        id: MessageId,
-        ticket: &str,
-        key: Option<&[u8]>,
-    ) -> Result<Record, Error> {
+    async fn look_up(&self, id: MessageId, key: Option<&[u8]>) -> Result<Record, Error> {
         let topic = self.requests.name();
         let outcome = self.broker.send(WhenCommitted::new(topic, &self.group, id)).await?;
         match (&outcome, key) {
@@ -218,18 +217,33 @@ impl<Q: 'static, A: 'static> RequesterShared<Q, A> {
         if !id.is_repeat() {
             sleep(MOMENT).await;
         }
-        let replier = GroupTag::of(topic, &self.group).reply_header(id.partition());
         // Without a sure outcome, the reply under its key may be that of a different request.
-        let key = key.filter(|_| outcome.is_ok() || id.is_repeat());
-        let is_wanted = |reply: &Record| {
-            reply.header(REPLY_HEADER) == Some(replier.as_bytes())
-                && (reply.header(ASK_HEADER) == Some(ticket.as_bytes())
-                    || (key.is_some() && reply.header(REQUEST_HEADER) == key))
+        let key = key.filter(|_| outcome.is_ok());
+        let first_key = if key.is_some() && self.is_stored_repeat(id).await? { key } else { None };
+        let group = GroupTag::of(topic, &self.group);
+        let request_of = |reply: &Record| {
+            let request = group.request_in(reply.header(REPLY_HEADER)?)?;
+            let is_earlier =
+                request.partition() == id.partition() && request.offset() < id.offset();
+            let is_first =
+                is_earlier && first_key.is_some() && reply.header(REQUEST_HEADER) == first_key;
+            (request == id || is_first).then_some(request.offset())
         };
         let _turn = self.searches.acquire().await;
         let found =
-            find_reply(&self.client, &self.replies.topic_name(), self.span, is_wanted).await?;
+            find_reply(&self.client, &self.replies.topic_name(), self.span, request_of).await?;
         found.ok_or_else(|| outcome.err().unwrap_or_else(|| self.unanswered(id)))
+    }
+
+    /// Kafka gives a repeat an id of its own, and only a reader can tell that it is one.
+    async fn is_stored_repeat(&self, id: MessageId) -> Result<bool, Error> {
+        if !self.stores_repeats {
+            return Ok(false);
+        }
+        let mut reader =
+            PartitionReader::new(self.client.clone(), self.requests.topic_name(), id.partition());
+        let shown = reader.read_on(id.offset(), ReadSize::records(1)).await?;
+        Ok(shown.iter().all(|record| record.offset() != id.offset()))
     }
 
     fn unanswered(&self, id: MessageId) -> Error {

@@ -27,8 +27,7 @@ pub(super) struct Waiting {
     /// Tells this requester's requests from those of all others.
     requester: u64,
     asked: AtomicU64,
-    /// How the replies of the named group begin their header.
-    replier: String,
+    group: GroupTag,
     replies: Mutex<HashMap<Vec<u8>, oneshot::Sender<Record>>>,
 }
 
@@ -43,7 +42,7 @@ impl Waiting {
         Arc::new(Self {
             requester: RandomState::new().hash_one(()),
             asked: AtomicU64::new(0),
-            replier: group.to_string(),
+            group,
             replies: Mutex::default(),
         })
     }
@@ -82,7 +81,7 @@ impl Waiting {
 
     fn deliver(&self, record: Record) {
         let is_ours =
-            record.header(REPLY_HEADER).is_some_and(|it| it.starts_with(self.replier.as_bytes()));
+            record.header(REPLY_HEADER).is_some_and(|it| self.group.request_in(it).is_some());
         let id = record.header(ASK_HEADER).filter(|_| is_ours);
         if let Some(reply) = id.and_then(|id| self.replies.lock().remove(id)) {
             let _ = reply.send(record);

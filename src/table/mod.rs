@@ -157,7 +157,7 @@ impl<V> Table<V> {
 
     /// Waits until it holds every publish that was acknowledged before this call.
     ///
-    /// In a transform's call it also waits for the outputs of that partition's earlier records, so a
+    /// Awaited in a transform's call, and not in a task that it spawns, it also waits for the outputs of that partition's earlier records, so a
     /// transform may decide on what it has written. While those are held up, this fails with
     /// [`Error::Unavailable`], which spends no attempt.
     ///

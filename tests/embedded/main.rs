@@ -23,6 +23,7 @@ mod replaced_topic;
 mod searching;
 mod shutdown;
 mod staged_outputs;
+mod stuck_letters;
 mod tables;
 mod threads;
 mod timers;

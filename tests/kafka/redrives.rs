@@ -2,7 +2,9 @@
 
 use std::future::ready;
 
-use partix::{Consumer, Delivery, Error, Fetch, Nack, Publish, PublishBatch, Redrive};
+use partix::{
+    Consumer, Delivery, Error, Fetch, Nack, Publish, PublishBatch, Redrive, WhenCommitted,
+};
 
 use crate::backend::{servers, topic, unique};
 use crate::common::forms::Form;
@@ -54,5 +56,25 @@ async fn a_successor_finishes_the_redrive_and_no_output_is_stored_twice() -> Res
     direct.send(Publish::new(&target, "end")).await??;
     until(async || stored().await.contains(&"end".into())).await;
     assert_eq!(stored().await, ["a", "b", "c", "end"]);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_process_that_has_no_partition_redrives_through_the_one_that_has_them_all()
+-> Result<(), Error> {
+    let ((first, source), group) = (topic(1).await, unique("group"));
+    let second = connect(servers()).await;
+    let reject_once =
+        |it: Delivery| ready(if it.is_redriven() { Ok(()) } else { Err(Nack::reject("later")) });
+    for broker in [&first, &second] {
+        in_time(Consumer::builder(broker, &source, &group).start(reject_once)).await?;
+    }
+    // One of the two is the one that stands by.
+    for broker in [&first, &second] {
+        let id = first.send(Publish::new(&source, "a")).await??;
+        let outcome = first.send(WhenCommitted::new(&source, &group, id).within(PATIENCE)).await?;
+        assert!(matches!(outcome, Err(Error::NotHandled { .. })), "{outcome:?}");
+        assert_eq!(in_time(broker.send(Redrive::new(&source, &group))).await??.handled, 1);
+    }
     Ok(())
 }

@@ -112,7 +112,7 @@ impl BrokerState {
             let done =
                 stopping_at(order.until_gone(), &stop, take_chosen(&mut pass, &order, choice))
                     .await;
-            order.withdraw().await;
+            order.withdraw(pass.is_stopped()).await;
             done?;
             pass.into_report().await
         });

@@ -6,6 +6,7 @@ use std::future::pending;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::actor::Answer;
@@ -26,6 +27,8 @@ pub(super) struct OwnOrder {
     letters: DeadLetters,
     /// `None` if the back end has no other process to tell, or no way to.
     posted: RefCell<Option<RedriveOrder>>,
+    /// Keeps an older form of it from being stored after a newer.
+    renewing: Mutex<()>,
 }
 
 impl OwnOrder {
@@ -34,7 +37,11 @@ impl OwnOrder {
         let (id, topic) = (RandomState::new().hash_one(()), letters.target().topic.clone());
         let order = RedriveOrder { id, topic, partition: 0, end: 0, is_live: true };
         let is_posted = swap(&letters, None, Some(order.clone())).await?;
-        Ok(Self { letters, posted: RefCell::new(is_posted.then_some(order)) })
+        Ok(Self {
+            letters,
+            posted: RefCell::new(is_posted.then_some(order)),
+            renewing: Mutex::new(()),
+        })
     }
 
     pub async fn extend_to(&self, stretch: &Stretch) -> Result<(), Error> {
@@ -62,9 +69,12 @@ impl OwnOrder {
     }
 
     /// If this fails, the order runs out by itself.
-    pub async fn withdraw(self) {
+    pub async fn withdraw(self, is_cut_short: bool) {
         if let Some(id) = self.id() {
             let _ = swap(&self.letters, Some(id), None).await;
+            if is_cut_short {
+                sleep(WINDING_UP).await;
+            }
         }
     }
 
@@ -73,6 +83,7 @@ impl OwnOrder {
     }
 
     async fn renew(&self) -> Result<(), Error> {
+        let _renewing = self.renewing.lock().await;
         let Some(order) = self.posted.borrow().clone() else { return Ok(()) };
         swap(&self.letters, Some(order.id), Some(order)).await.map(drop)
     }

@@ -95,7 +95,7 @@ impl Pass {
     }
 
     pub async fn work_through(&mut self, stretch: Stretch) -> Result<(), Error> {
-        let mut queue = LetterQueue::new(self.writer.clone(), stretch);
+        let mut queue = LetterQueue::new(self.writer.clone(), stretch).await?;
         let (mut moved_at, mut looks) = (Instant::now(), 0u32);
         while !self.is_stopped() {
             let cursor = queue.cursor().offset;

@@ -4,7 +4,7 @@
 //! another is wanted beside it, and a handler that is done at once pays for none of this.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, HashMap, VecDeque};
 use std::hash::{BuildHasher, BuildHasherDefault, RandomState};
 
 use tokio::time::Instant;
@@ -22,8 +22,15 @@ struct HeldRecord {
     key_hash: Option<u64>,
     /// The next record with this key, which waits for this one to finish, retries and all.
     successor: Option<JobId>,
-    retry_state: Option<Box<RetryState>>,
+    retry: Option<Box<Retrying>>,
     is_done: bool,
+}
+
+#[derive(Default)]
+struct Retrying {
+    state: RetryState,
+    /// Set while it is deferred, or is to be.
+    due: Option<Instant>,
 }
 
 pub(in crate::consumer) struct ByKey {
@@ -43,6 +50,8 @@ pub(in crate::consumer) struct ByKey {
     ready: BinaryHeap<Reverse<JobId>>,
     deferred: BinaryHeap<Reverse<(Instant, JobId, bool)>>,
     busy: usize,
+    /// Those of records that are to come into the window again.
+    earlier_retries: BTreeMap<JobId, Box<Retrying>>,
 }
 
 impl ByKey {
@@ -60,6 +69,7 @@ impl ByKey {
             ready: BinaryHeap::new(),
             deferred: BinaryHeap::new(),
             busy: 0,
+            earlier_retries: BTreeMap::new(),
         }
     }
 
@@ -69,19 +79,28 @@ impl ByKey {
         self.waiting.pop_front_if(|run| run.is_empty());
         let id = self.first_id + self.window.len() as u64;
         let key_hash = record.first_key().map(|key| self.hasher.hash_one(key));
-        match key_hash.and_then(|key_hash| self.last_of_key.insert(key_hash, id)) {
-            Some(predecessor) => self.slot(predecessor).successor = Some(id),
-            None if std::mem::take(&mut self.is_running_alone) => {}
-            None => self.ready.push(Reverse(id)),
-        }
+        let retry = self.earlier_retries.remove(&id);
         self.window.push_back(HeldRecord {
             record,
             key_hash,
             successor: None,
-            retry_state: None,
+            retry,
             is_done: false,
         });
+        match key_hash.and_then(|key_hash| self.last_of_key.insert(key_hash, id)) {
+            Some(predecessor) => self.slot(predecessor).successor = Some(id),
+            None if std::mem::take(&mut self.is_running_alone) => {}
+            None => self.give_turn(id),
+        }
         Some(())
+    }
+
+    /// For a job that no earlier one of its key holds back.
+    fn give_turn(&mut self, id: JobId) {
+        match self.slot(id).retry.as_ref().and_then(|retry| retry.due) {
+            Some(due) => self.deferred.push(Reverse((due, id, false))),
+            None => self.ready.push(Reverse(id)),
+        }
     }
 
     /// For a job that has not ended at once.
@@ -95,7 +114,7 @@ impl ByKey {
         let slot = self.slot(id);
         slot.is_done = true;
         match (slot.successor, slot.key_hash) {
-            (Some(successor), _) => self.ready.push(Reverse(successor)),
+            (Some(successor), _) => self.give_turn(successor),
             (None, Some(key_hash)) => _ = self.last_of_key.remove(&key_hash),
             (None, None) => {}
         }
@@ -112,30 +131,41 @@ impl ByKey {
 
     /// `None` also if no more may run at once.
     fn oldest_ready(&mut self, now: Instant) -> Option<JobId> {
-        while let Some(&Reverse((due, id, kept_slot))) = self.deferred.peek()
-            && due <= now
-        {
-            self.deferred.pop();
-            self.busy -= usize::from(kept_slot);
-            self.ready.push(Reverse(id));
-        }
-        if self.busy >= self.concurrency {
-            return None;
-        }
-        while self.ready.is_empty() {
+        loop {
+            while let Some(&Reverse((due, id, kept_slot))) = self.deferred.peek()
+                && due <= now
+            {
+                self.deferred.pop();
+                self.busy -= usize::from(kept_slot);
+                self.slot(id).retry.get_or_insert_default().due = None;
+                self.ready.push(Reverse(id));
+            }
+            if self.busy >= self.concurrency {
+                return None;
+            }
+            if !self.ready.is_empty() {
+                break;
+            }
             self.widen()?;
         }
         self.ready.peek().map(|oldest| oldest.0)
     }
 
     fn oldest_retry_state(&self) -> Option<&RetryState> {
-        self.window.front()?.retry_state.as_deref()
+        Some(&self.window.front()?.retry.as_ref()?.state)
     }
 }
 
 impl Schedule for ByKey {
     fn anew(&self, first_id: JobId) -> Self {
         Self { first_id, ..Self::new(self.concurrency) }
+    }
+
+    fn start_over(&mut self, first: JobId) {
+        let old = std::mem::replace(self, self.anew(first));
+        let unfinished = (old.first_id..).zip(old.window).filter(|(_, held)| !held.is_done);
+        self.earlier_retries = old.earlier_retries;
+        self.earlier_retries.extend(unfinished.filter_map(|(id, held)| Some((id, held.retry?))));
     }
 
     fn room(&self, window_bytes: usize) -> usize {
@@ -156,12 +186,12 @@ impl Schedule for ByKey {
 
     fn peek(&mut self, now: Instant) -> Option<JobKind> {
         let id = self.oldest_ready(now)?;
-        Some(JobKind::of(self.slot(id).retry_state.as_deref()))
+        Some(JobKind::of(self.slot(id).retry.as_ref().map(|retry| &retry.state)))
     }
 
     #[inline(always)]
     fn next(&mut self, now: Instant) -> Option<Job<'_>> {
-        if self.busy == 0 && self.window.is_empty() {
+        if self.busy == 0 && self.window.is_empty() && self.earlier_retries.is_empty() {
             let first = self.waiting.front()?;
             (self.busy, self.is_running_alone) = (1, true);
             let id = self.first_id;
@@ -177,8 +207,8 @@ impl Schedule for ByKey {
         let id = self.oldest_ready(now)?;
         self.ready.pop();
         self.busy += 1;
-        let HeldRecord { record, retry_state, .. } = self.slot(id);
-        let retry_state = retry_state.as_deref();
+        let HeldRecord { record, retry, .. } = self.slot(id);
+        let retry_state = retry.as_ref().map(|retry| &retry.state);
         Some(Job { id, first: record, batch: &[], size: 1, retry_state, leads_streak: false })
     }
 
@@ -211,12 +241,13 @@ impl Schedule for ByKey {
 
     fn retry_state(&mut self, id: JobId) -> &mut RetryState {
         self.keep_running_job();
-        self.slot(id).retry_state.get_or_insert_default()
+        &mut self.slot(id).retry.get_or_insert_default().state
     }
 
     fn defer(&mut self, id: JobId, due: Instant, keeps_slot: bool) {
         self.keep_running_job();
         self.busy -= usize::from(!keeps_slot);
+        self.slot(id).retry.get_or_insert_default().due = Some(due);
         self.deferred.push(Reverse((due, id, keeps_slot)));
     }
 
@@ -226,6 +257,10 @@ impl Schedule for ByKey {
 
     fn next_due(&self) -> Option<Instant> {
         self.deferred.peek().map(|Reverse((due, ..))| *due)
+    }
+
+    fn first_due(&self) -> Option<Instant> {
+        self.window.front()?.retry.as_ref()?.due
     }
 
     fn waiting_for(&self, now: Instant) -> Option<Wait> {

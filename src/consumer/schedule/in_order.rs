@@ -102,6 +102,10 @@ impl Schedule for InOrder {
         Self { first_id, ..Self::new(self.batch_size, self.linger) }
     }
 
+    fn start_over(&mut self, first: JobId) {
+        *self = self.anew(first);
+    }
+
     #[inline]
     fn room(&self, window_bytes: usize) -> usize {
         // Waiting for half of the window keeps fetches large.
@@ -217,6 +221,10 @@ impl Schedule for InOrder {
             JobState::Ready => self.lingers_until(),
             JobState::Running => None,
         }
+    }
+
+    fn first_due(&self) -> Option<Instant> {
+        self.next_due()
     }
 
     fn waiting_for(&self, now: Instant) -> Option<Wait> {

@@ -59,6 +59,10 @@ pub(super) trait Schedule {
     /// An empty one of its kind, whose first record will have this number.
     fn anew(&self, first: JobId) -> Self;
 
+    /// Empties it, for the records from `first` on to be pushed again. A job that was waiting for its
+    /// retry beside others goes on waiting.
+    fn start_over(&mut self, first: JobId);
+
     /// How many records to fetch now. It takes no more than `window_bytes`, provided that it can
     /// keep its handlers busy.
     fn room(&self, window_bytes: usize) -> usize;
@@ -99,6 +103,9 @@ pub(super) trait Schedule {
     fn stop_lingering(&mut self) {}
 
     fn next_due(&self) -> Option<Instant>;
+
+    /// When the job at the commit point is to be tried again.
+    fn first_due(&self) -> Option<Instant>;
 
     /// What the job at the commit point is waiting for, if that is on purpose.
     fn waiting_for(&self, now: Instant) -> Option<Wait>;
@@ -182,6 +189,22 @@ mod tests {
         }
         check(holding(InOrder::new(1, None), "aaaa"));
         check(holding(ByKey::new(4), "aaaa"));
+    }
+
+    #[test]
+    fn a_job_keeps_its_attempts_and_its_wait_when_the_jobs_around_it_are_done_again() {
+        let (mut schedule, now) = (holding(ByKey::new(4), "aab"), Instant::now());
+        let due = now + Duration::from_secs(1);
+        assert_eq!((start_all(&mut schedule, now), schedule.finish(0)), (vec![0, 2], 1));
+        assert_eq!((start_all(&mut schedule, now), schedule.finish(2)), (vec![1], 1));
+        schedule.retry_state(1).spent = 2;
+        schedule.defer(1, due, false);
+
+        schedule.start_over(0);
+        let mut schedule = holding(schedule, "aab");
+        assert_eq!((start_all(&mut schedule, now), schedule.finish(0)), (vec![0, 2], 1));
+        assert_eq!((start_all(&mut schedule, now), schedule.first_due()), (vec![], Some(due)));
+        assert_eq!(schedule.next(due).map(|job| (job.id, job.spent())), Some((1, 2)));
     }
 
     #[test]

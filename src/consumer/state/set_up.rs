@@ -8,30 +8,30 @@ use crate::model::error::Error;
 use crate::model::report::TopicInfo;
 use crate::model::state::{StateStamp, holds_timers_of};
 
-/// `create_state` makes the state topic, with `partitions`, unless there is one.
+/// `spec` is for the state topic, unless that exists.
 pub(crate) async fn set_up(
     client: &BackendClient,
     settings: &ConsumerSettings,
     topics: &StateTopics,
-    partitions: u32,
-    create_state: impl Future<Output = Result<bool, Error>>,
+    spec: CreateTopic,
 ) -> Result<(), Error> {
     let input = client.ask_topic(&settings.topic, TopicRequest::Describe).await?;
-    check_count(&input, &topics.state, partitions as usize)?;
+    check_count(&input, &topics.state, spec.partitions as usize)?;
     if topics.state == settings.topic {
         return Err(Error::invalid("state topic", "it is the topic that the group reads"));
     }
     check_no_other_group(client, topics).await?;
-    create_state.await?;
-    let timers = CreateTopic::new(topics.timers.as_str(), partitions).compact();
+    let timers = CreateTopic { topic: topics.timers.clone(), ..spec.clone() };
+    client.ask(|reply| Request::CreateTopic(spec, reply)).await?;
+    // An unfit one must not be bound to this group.
+    check_topic(&input, &client.ask_topic(&topics.state, TopicRequest::Describe).await?)?;
     let is_new = client.ask(|reply| Request::CreateTopic(timers, reply)).await?;
     // Another group may have started at the same moment.
     if is_new && let Err(error) = check_no_other_group(client, topics).await {
         let _ = client.ask(|reply| Request::DeleteTopic(topics.timers.clone(), reply)).await;
         return Err(error);
     }
-    let describe = |topic| client.ask_topic(topic, TopicRequest::Describe);
-    stamp_of(&input, [&describe(&topics.state).await?, &describe(&topics.timers).await?]).map(drop)
+    check_topic(&input, &client.ask_topic(&topics.timers, TopicRequest::Describe).await?)
 }
 
 /// Fails unless the topics of the state and of the timers are fit for this input.
@@ -39,18 +39,22 @@ pub(super) fn stamp_of(
     input: &TopicInfo,
     [state, timers]: [&TopicInfo; 2],
 ) -> Result<StateStamp, Error> {
-    for topic in [state, timers] {
-        check_count(input, &topic.name, topic.partitions.len())?;
-        if topic.is_compacted == Some(false) || topic.max_age.is_some() || topic.drop_oldest {
-            let reason = format!(
-                "topic {:?} could lose keys; it must be compacted, with neither max_age nor drop_oldest",
-                topic.name
-            );
-            return Err(Error::invalid("state topic", reason));
-        }
-    }
+    check_topic(input, state)?;
+    check_topic(input, timers)?;
     let topics = state.incarnation ^ timers.incarnation.rotate_left(32);
     Ok(StateStamp { topics, partitions: input.partitions.len() as u32 })
+}
+
+fn check_topic(input: &TopicInfo, topic: &TopicInfo) -> Result<(), Error> {
+    check_count(input, &topic.name, topic.partitions.len())?;
+    if topic.is_compacted != Some(false) && topic.max_age.is_none() && !topic.drop_oldest {
+        return Ok(());
+    }
+    let reason = format!(
+        "topic {:?} could lose keys; it must be compacted, with neither max_age nor drop_oldest",
+        topic.name
+    );
+    Err(Error::invalid("state topic", reason))
 }
 
 fn check_count(input: &TopicInfo, topic: &str, partitions: usize) -> Result<(), Error> {

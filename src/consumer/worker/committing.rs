@@ -103,7 +103,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         if was_staged {
             self.shared.consumer.count(counts);
         }
-        if let Some((passed, redrive)) = letters.zip(self.redrive.as_ref()) {
+        if let Some((passed, redrive)) = letters.zip(self.redrive.as_mut()) {
             redrive.report_done(passed.end, counts, was_staged);
         }
         self.stalled_commits = 0;

@@ -51,6 +51,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         let traceparent = trace.as_ref().map(TraceParent::as_str);
         let asked_until = nack.asked_wait().map(|wait| later(now, wait));
         let retry_state = self.schedule.retry_state(id);
+        retry_state.timer = self.shared.timer_before(id);
         let backoff = retry_state.fail(nack.kind(), retry, fastrand::f64());
         let attempts = retry_state.spent;
 

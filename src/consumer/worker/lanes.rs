@@ -2,14 +2,17 @@
 //!
 //! Letters are older than any record in the window, so they go first whenever one is due. The lane
 //! changes only while no call runs and nothing is staged. What cannot be committed by then is rolled
-//! back, so a redrive also gets past a stall that it alone can end, as on a full dead-letter topic.
+//! back, so a redrive also gets past a stall that it alone can end, as on a full dead-letter topic. Letters
+//! that cannot be committed are rolled back alike, and let the records go on meanwhile.
 
 use std::ops::Range;
 use std::task::Context;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::Worker;
 use super::committing::Committing;
@@ -18,12 +21,19 @@ use crate::consumer::redrive::{Round, RoundReport};
 use crate::consumer::schedule::{JobKind, Schedule};
 use crate::lease::{Cursor, CursorMove};
 use crate::model::error::Error;
-use crate::model::time::Now;
+use crate::model::time::{Backoff, Now, later};
+
+const AFTER_STALL: Backoff =
+    Backoff { first: Duration::from_millis(10), cap: Duration::from_secs(5) };
 
 /// The round of letters that a worker has in hand.
 pub(super) struct Redrive<S> {
     /// That of the lane which is not being worked on.
     pub other_schedule: S,
+    /// How many of its commits in a row have stalled.
+    pub stalls: u32,
+    /// After a roll-back, its letters wait until this time.
+    resumes_at: Option<Instant>,
     partition: u32,
     cursor: Cursor,
     reports: mpsc::UnboundedSender<RoundReport>,
@@ -31,7 +41,12 @@ pub(super) struct Redrive<S> {
     cancelled: Option<LocalBoxFuture<'static, ()>>,
 }
 
-impl<S> Redrive<S> {
+impl<S: Schedule> Redrive<S> {
+    /// When its letters may take the lane back.
+    pub fn next_due(&self) -> Option<Instant> {
+        self.resumes_at.or(self.other_schedule.next_due())
+    }
+
     pub fn move_over(&self, passed: Range<u64>) -> CursorMove {
         CursorMove {
             cursor: Cursor { offset: passed.start, ..self.cursor.clone() },
@@ -39,7 +54,8 @@ impl<S> Redrive<S> {
         }
     }
 
-    pub fn report_done(&self, end: u64, counts: Finished, has_moved_cursor: bool) {
+    pub fn report_done(&mut self, end: u64, counts: Finished, has_moved_cursor: bool) {
+        self.stalls = 0;
         let partition = self.partition;
         let _ = self.reports.send(RoundReport::Done { partition, end, counts, has_moved_cursor });
     }
@@ -99,6 +115,8 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         let cancelled = async move { _ = is_cancelled.wait_for(|&it| it).await };
         self.redrive = Some(Box::new(Redrive {
             other_schedule: schedule,
+            stalls: 0,
+            resumes_at: None,
             partition,
             cursor,
             reports,
@@ -109,7 +127,9 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     /// The lane to be in, and whether the round is over.
     fn wanted_lane(&mut self, cx: &mut Context) -> (Lane, bool) {
         let (lane, now, consumer) = (self.lane(), self.turn.now, &self.shared.consumer);
+        let (is_blocked, has_unsaved) = (self.waits_for_first_job(), self.has_unsaved());
         let Some(redrive) = &mut self.redrive else { return (Lane::Records, true) };
+        redrive.resumes_at.take_if(|&mut time| time <= now);
         let letters = match lane {
             Lane::Letters => &mut self.schedule,
             Lane::Records => &mut redrive.other_schedule,
@@ -126,9 +146,14 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         redrive.cancelled.take_if(|cancelled| cancelled.poll_unpin(cx).is_ready());
         let journal = self.shared.journal.borrow();
         let is_over = redrive.cancelled.is_none() || !journal.has_letters_left();
-        let has_letter_work = match lane {
-            Lane::Records => next.is_some() && self.shared.may_start(),
-            Lane::Letters => next.is_some() || !self.running.is_empty() || journal.has_staged(),
+        let has_letter_work = match (lane, &self.committing) {
+            (Lane::Records, _) => {
+                next.is_some() && redrive.resumes_at.is_none() && self.shared.may_start()
+            }
+            (Lane::Letters, Committing::Pausing(_)) => false,
+            (Lane::Letters, _) => {
+                (next.is_some() && !is_blocked) || !self.running.is_empty() || has_unsaved
+            }
         };
         (if has_letter_work && !is_over { Lane::Letters } else { Lane::Records }, is_over)
     }
@@ -145,6 +170,9 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
 
     fn change_lane(&mut self, lane: Lane) {
         if self.shared.journal.borrow().has_staged() || self.has_unsaved() {
+            if lane == Lane::Records {
+                self.put_letters_off();
+            }
             self.go_back();
         }
         if let Some(redrive) = &mut self.redrive {
@@ -155,11 +183,22 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         self.is_changing_lane = false;
     }
 
+    /// Until what keeps them from their commit may have passed.
+    fn put_letters_off(&mut self) {
+        let Some(redrive) = &mut self.redrive else { return };
+        redrive.resumes_at = self.schedule.first_due();
+        if matches!(self.committing, Committing::Pausing(_)) {
+            redrive.stalls = redrive.stalls.saturating_add(1);
+            redrive.resumes_at =
+                Some(later(Instant::now(), AFTER_STALL.delay(redrive.stalls, fastrand::f64())));
+        }
+    }
+
     /// Has the present lane do again all that is not committed. No call may be running.
     fn go_back(&mut self) {
         let again = self.shared.change_journal(Journal::roll_back);
         self.finished = self.shared.journal.borrow().stored();
-        self.schedule = self.schedule.anew(self.finished);
+        self.schedule.start_over(self.finished);
         let now = Now::default();
         for (run, follows_gap) in again {
             if follows_gap {

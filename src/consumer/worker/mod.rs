@@ -209,6 +209,16 @@ where
             && (self.entrance.is_free() || self.passes_gate(cx))
             && let Some(job) = self.schedule.next(self.turn.now)
         {
+            // A redriven letter or a roll-back may have changed which event of its key comes next.
+            if job
+                .retry_state
+                .is_some_and(|it| it.is_about_other_than(self.shared.timer_before(job.id)))
+            {
+                let id = job.id;
+                self.fail(id, 0, JobKind::Call, &Nack::again());
+                self.turn.step();
+                continue;
+            }
             self.in_flight += job.size;
             let is_record = Lane::of(job.id) == Lane::Records
                 && !self.shared.journal.borrow().is_wake_up(job.id);
@@ -302,8 +312,13 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
 
     #[inline(always)]
     fn is_ready_for_job(&self) -> bool {
-        self.may_start()
-            && !(self.shared.has_full_journal() && self.schedule.next_due() > Some(self.turn.now))
+        self.may_start() && !self.waits_for_first_job()
+    }
+
+    /// With a full journal, no job but the first may start.
+    #[inline(always)]
+    fn waits_for_first_job(&self) -> bool {
+        self.shared.has_full_journal() && self.schedule.first_due() > Some(self.turn.now)
     }
 
     fn is_idle(&self) -> bool {

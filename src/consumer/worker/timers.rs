@@ -37,7 +37,8 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     /// When to look at the timers again, unless something else will come first.
     pub(super) fn next_timer_check(&self) -> Option<Instant> {
         let due = self.next_timer().filter(|&due| due > self.timers_checked_at)?;
-        let left = from_millis(due).duration_since(wall_clock()).unwrap_or_default();
+        let left =
+            from_millis(due.saturating_add(1)).duration_since(wall_clock()).unwrap_or_default();
         Some(later(Instant::now(), left.min(SHORTEST_PART.max(left / 8))))
     }
 
@@ -45,11 +46,15 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     fn next_timer(&self) -> Option<Millis> {
         let due = self.shared.journal.borrow().state.as_ref()?.store.next_due()?;
         let is_steady = self.lane() == Lane::Records && !self.is_changing_lane;
-        (is_steady && self.is_working()).then_some(due)
+        let is_owed = self.shared.consumer.closing.get().is_none_or(|closing| due <= closing.began);
+        (is_steady && is_owed && self.is_working()).then_some(due)
     }
 
     fn wake_keys_if_due(&mut self, due: Millis, cx: &mut Context) -> bool {
-        let clock = to_millis(wall_clock());
+        // The last millisecond that is over, so that no record can still be stamped with it.
+        let clock = to_millis(wall_clock()) - 1;
+        let clock =
+            self.shared.consumer.closing.get().map_or(clock, |closing| clock.min(closing.began));
         self.timers_checked_at = clock;
         if due > clock {
             return false;

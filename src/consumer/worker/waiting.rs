@@ -54,7 +54,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
 
     /// When a letter that waits for its retry takes the lane back.
     fn next_letter(&self) -> Option<Instant> {
-        let letters = &self.redrive.as_ref()?.other_schedule;
+        let letters = self.redrive.as_ref()?;
         let is_steady = !(self.is_lease_over || self.is_changing_lane || self.must_go_back);
         letters
             .next_due()
@@ -92,6 +92,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     pub(super) fn report_progress(&mut self) {
         let other_lane = self.redrive.as_ref().map(|redrive| &redrive.other_schedule);
         let is_stalled = self.stalled_commits > 0
+            || self.redrive.as_ref().is_some_and(|redrive| redrive.stalls > 0)
             || self.schedule.is_stalled()
             || other_lane.is_some_and(S::is_stalled);
         let other_wait = other_lane.and_then(|schedule| schedule.waiting_for(self.turn.now));

@@ -164,12 +164,9 @@ impl TopicState {
                 reply.send(Ok(id.is_some()));
             }
             TopicCommand::MoveCursor(CursorMove { cursor, to }) => {
-                // A purge may have gone further, or the topic may be a new one of its name.
-                let end = log
-                    .partitions(Some(cursor.partition))
-                    .map(|_| log.bounds(cursor.partition).end);
+                // A purge may have gone further.
                 if let Some(id) = groups.id(&cursor.group)
-                    && end.is_ok_and(|end| to <= end)
+                    && log.check_incarnation(cursor.incarnation).is_ok()
                     && groups.position(log, Some(id), cursor.partition) < to
                 {
                     groups.commit(log, id, cursor.partition, to.into());

@@ -1,6 +1,7 @@
 //! The steps of a member that wait for Kafka, and the membership that its consumer holds.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use actix::Addr;
@@ -41,6 +42,8 @@ pub(super) struct MemberContext {
     pub session: Duration,
     /// Set if it runs a transform.
     pub writer: Option<Arc<Writer>>,
+    /// Whether the topic had other members at the last look, even idle ones.
+    pub has_company: Arc<AtomicBool>,
     pub member: Addr<KafkaMember>,
 }
 

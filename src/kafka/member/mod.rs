@@ -105,6 +105,7 @@ impl KafkaMember {
             name: joining.name.clone(),
             instance: joining.instance.clone(),
             starts: joining.starts,
+            has_company: Arc::default(),
             member: ctx.address(),
             cluster,
             layout,

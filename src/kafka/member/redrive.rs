@@ -1,6 +1,7 @@
 //! A member's part in redrives: it looks for other processes' orders, and moves the cursor of the
 //! dead letters in the transaction that stores their outputs.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use actix::Recipient;
@@ -19,7 +20,7 @@ use crate::model::pending::OutputBatches;
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 
 impl MemberContext {
-    /// Runs until the member has gone. Only one that shares its topic with others has to look.
+    /// Runs until the member has gone. One that is alone in its group has no need to look.
     pub async fn watch_for_orders(self, events: Recipient<Event>) {
         while let Ok(held) = ask(&self.member, Command::CountPartitions).await {
             let since = Instant::now();
@@ -28,9 +29,8 @@ impl MemberContext {
                 let layout =
                     self.cluster.recent_layout(Action::read(self.topic()), None).await.ok()?;
                 let cursors = self.cluster.cursors(&layout);
-                let order = (1..layout.partitions())
-                    .contains(&held)
-                    .then(|| cursors.order(&self.group, since));
+                let is_shared = held < layout.partitions() || self.has_company.load(Relaxed);
+                let order = (held > 0 && is_shared).then(|| cursors.order(&self.group, since));
                 Some(order?.await.ok()??.is_live)
             };
             if is_ordered.await == Some(true) {
@@ -48,7 +48,7 @@ impl MemberContext {
         let (cluster, partition) = (&self.cluster, cursor.partition);
         let moved = |offset| Error::moved(&cursor.topic, &cursor.group, partition, offset);
         let layout = match cluster.layout(Action::read(&cursor.topic)).await {
-            Ok(layout) if partition < layout.partitions() => layout,
+            Ok(layout) if layout.incarnation() == cursor.incarnation => layout,
             Ok(_) | Err(Error::UnknownTopic { .. }) => return Err(moved(0)),
             Err(error) => return Err(error),
         };

@@ -1,5 +1,7 @@
 //! Looking at a member's group from outside, for what librdkafka does not notice.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::membership::MemberContext;
@@ -33,6 +35,7 @@ impl MemberContext {
                 }
             };
             answered = Instant::now();
+            self.has_company.store(description.members_on(topic).count() > 1, Relaxed);
             // A fetch notices a deletion at once, but a member may have no partition, or no room.
             let partitions = timeout(interval, self.clone().check_topic()).await.ok().flatten();
             let is_left_out = description.has_left_out(topic, partitions.unwrap_or(0));

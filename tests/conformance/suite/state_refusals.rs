@@ -84,7 +84,7 @@ async fn a_state_topic_that_does_not_fit_or_is_taken_fails_the_start() -> Result
         CreateTopic::new(&expiring, 1).compact().max_age(std::time::Duration::from_hours(1)),
     )
     .await?;
-    assert_names(start(expiring, 1).await, "max_age");
+    assert_names(start(expiring, 1).await, "could lose keys");
     assert_names(start(it.target().await?, 1).await, "compact");
     stop(&it.counter(it.consumer()).await?).await
 }

@@ -14,6 +14,17 @@ use crate::model::time::Millis;
 /// Beyond this many unfinished wake-ups, timers wait. That leaves most of the window to records.
 const MOST_WAKE_UPS: usize = 1_024;
 
+/// After this many timers that take it no further, a job goes on only with later ones. So a timer that sets
+/// itself in the past for ever goes to the back again and again, and lets others have their turn.
+const MOST_STEPS_BACK: u32 = 1_000;
+
+/// The timers that one job has fired.
+struct Fired {
+    latest: Timer,
+    /// How many were not after that, since its time was reached.
+    steps_back: u32,
+}
+
 pub(super) struct Timeline {
     /// For each job from `first` on, the time before which its key's timers come first.
     bounds: VecDeque<Millis>,
@@ -24,9 +35,7 @@ pub(super) struct Timeline {
     latest: Millis,
     /// The input was read to an end that was seen at this time.
     read_to: Millis,
-    /// The last timer that each job has fired. It goes on only with later ones, so a timer that sets
-    /// itself in the past for ever goes to the back each time.
-    fired: BTreeMap<JobId, Timer>,
+    fired: BTreeMap<JobId, Fired>,
 }
 
 impl Timeline {
@@ -72,14 +81,19 @@ impl Timeline {
 
     /// Which of its key's `timers` the job is to fire next.
     pub fn next_timer<'a>(&self, job: JobId, timers: &'a [Timer]) -> Option<&'a Timer> {
-        let fired = self.fired.get(&job);
+        let fired =
+            self.fired.get(&job).filter(|it| it.steps_back >= MOST_STEPS_BACK).map(|it| &it.latest);
         let next = timers.get(timers.partition_point(|timer| Some(timer) <= fired))?;
         let bound = self.bounds.get(usize::try_from(job.checked_sub(self.first)?).ok()?)?;
         (next.0 < *bound).then_some(next)
     }
 
     pub fn note_fired(&mut self, job: JobId, timer: Timer) {
-        self.fired.insert(job, timer);
+        match self.fired.get_mut(&job) {
+            Some(fired) if timer <= fired.latest => fired.steps_back += 1,
+            Some(fired) if timer.0 == fired.latest.0 => fired.latest = timer,
+            _ => _ = self.fired.insert(job, Fired { latest: timer, steps_back: 0 }),
+        }
     }
 
     /// When the first timer was due that has an uncommitted wake-up.
