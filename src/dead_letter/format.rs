@@ -26,6 +26,9 @@ const TIME: &str = "partix.time";
 /// Only on the letter of a timer. It has the timer's name.
 const TIMER: &str = "partix.timer";
 
+const HEADERS: [&str; 10] =
+    [TOPIC, GROUP, PARTITION, OFFSET, ATTEMPTS, ERROR, CUT, TIMER, TIME, TOPIC_ID];
+
 /// A letter that is cut keeps this much of its value, to show what it was.
 const CUT_VALUE_BYTES: usize = 1024;
 const POINTER_ERROR_CHARS: usize = 100;
@@ -88,17 +91,25 @@ impl<'a> DeadLetter<'a> {
         fn number<N: FromStr>(text: Option<&str>) -> Option<N> {
             text?.parse().ok()
         }
-        let text = |name| std::str::from_utf8(record.header(name)?).ok();
+        // One pass, since a search reads many letters. Of two headers with one name, the last counts.
+        let mut ours = [None; HEADERS.len()];
+        for (name, value) in headers::raw(record.parts().headers) {
+            if let Some(place) = HEADERS.iter().position(|it| it.as_bytes() == name) {
+                ours[place] = Some(value);
+            }
+        }
+        let [topic, group, partition, offset, attempts, error, cut, timer, time, topic_id] = ours;
+        let text = |value: Option<&'a [u8]>| std::str::from_utf8(value?).ok();
         Some(Self {
-            topic: text(TOPIC)?,
-            group: text(GROUP)?,
-            origin: MessageId::new(number(text(PARTITION))?, number(text(OFFSET))?),
-            attempts: number(text(ATTEMPTS))?,
-            error: text(ERROR)?,
-            is_cut: record.header(CUT).is_some(),
-            timer: text(TIMER),
-            time: number(text(TIME)),
-            incarnation: text(TOPIC_ID).and_then(|id| u64::from_str_radix(id, 16).ok()),
+            topic: text(topic)?,
+            group: text(group)?,
+            origin: MessageId::new(number(text(partition))?, number(text(offset))?),
+            attempts: number(text(attempts))?,
+            error: text(error)?,
+            is_cut: cut.is_some(),
+            timer: text(timer),
+            time: number(text(time)),
+            incarnation: text(topic_id).and_then(|id| u64::from_str_radix(id, 16).ok()),
         })
     }
 

@@ -48,12 +48,14 @@ impl DeadLetters {
                 let mut rest = Stretch { partition: held.partition, offsets: start..end };
                 while let Some(records) = self.read_on(&mut rest, LARGEST_STEP).await? {
                     budget.count(&records);
-                    let others = records.iter().filter_map(origin_of);
-                    for other in others.filter(|it| it.partition() == origin.partition()) {
-                        has_seen_earlier |= other < origin;
-                        has_seen_later |= other > origin;
+                    for record in records {
+                        match origin_of(&record).filter(|it| it.partition() == origin.partition()) {
+                            Some(other) if other < origin => has_seen_earlier = true,
+                            Some(other) if other > origin => has_seen_later = true,
+                            Some(_) => found = Some(record),
+                            None => {}
+                        }
                     }
-                    found = records.into_iter().rfind(|it| origin_of(it) == Some(origin)).or(found);
                 }
                 has_seen_all &= rest.offsets.is_empty();
                 (end, step) = (start, (2 * step).min(LARGEST_STEP.records as u64));

@@ -47,8 +47,13 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     }
 
     fn next_start(&self) -> Option<Instant> {
-        let due =
-            if self.entrance.is_in_line() { self.entrance.due() } else { self.schedule.next_due() };
+        let due = if self.entrance.is_in_line() {
+            self.entrance.due()
+        } else if self.waits_for_first_job() {
+            self.schedule.first_due()
+        } else {
+            self.schedule.next_due()
+        };
         due.filter(|_| self.may_start())
     }
 
