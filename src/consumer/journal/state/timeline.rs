@@ -81,11 +81,14 @@ impl Timeline {
 
     /// Which of its key's `timers` the job is to fire next.
     pub fn next_timer<'a>(&self, job: JobId, timers: &'a [Timer]) -> Option<&'a Timer> {
-        let fired =
-            self.fired.get(&job).filter(|it| it.steps_back >= MOST_STEPS_BACK).map(|it| &it.latest);
-        let next = timers.get(timers.partition_point(|timer| Some(timer) <= fired))?;
-        let bound = self.bounds.get(usize::try_from(job.checked_sub(self.first)?).ok()?)?;
-        (next.0 < *bound).then_some(next)
+        let bound = *self.bounds.get(usize::try_from(job.checked_sub(self.first)?).ok()?)?;
+        let due = &timers[..timers.partition_point(|timer| timer.0 < bound)];
+        let Some(fired) = self.fired.get(&job) else { return due.first() };
+        let later = due.get(due.partition_point(|timer| *timer <= fired.latest));
+        // A wake-up with nothing more to do overtakes no timer, and leaves the rest to their own.
+        let has_more =
+            later.is_some() || self.wake_ups.binary_search_by_key(&job, |it| it.0).is_err();
+        if has_more && fired.steps_back < MOST_STEPS_BACK { due.first() } else { later }
     }
 
     pub fn note_fired(&mut self, job: JobId, timer: Timer) {
