@@ -1,6 +1,6 @@
 //! Which of a lease's offsets go unhandled, and why, for its commits to carry.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 
 use crate::model::error::Error;
@@ -16,11 +16,18 @@ pub(in crate::consumer) struct Fates {
     passed_over: VecDeque<(Range<u64>, Fate)>,
     /// Records that are a different request under a used idempotency key, in order.
     refusals: VecDeque<(u64, Error)>,
+    /// Records whose letters were handled before a commit had passed them, as a plain handler's can be.
+    redriven_early: BTreeSet<u64>,
 }
 
 impl Fates {
     pub(super) fn new(stored: Unhandled) -> Self {
-        Self { stored, passed_over: VecDeque::new(), refusals: VecDeque::new() }
+        Self {
+            stored,
+            passed_over: VecDeque::new(),
+            refusals: VecDeque::new(),
+            redriven_early: BTreeSet::new(),
+        }
     }
 
     pub fn pass_over(&mut self, offsets: Range<u64>, fate: Fate) {
@@ -35,6 +42,10 @@ impl Fates {
 
     pub fn refuse(&mut self, records: Vec<(u64, Error)>) {
         self.refusals.extend(records);
+    }
+
+    pub(super) fn note_redriven_early(&mut self, offsets: Vec<u64>) {
+        self.redriven_early.extend(offsets);
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -53,7 +64,7 @@ impl Fates {
     /// What a commit of `end` carries, if the records at the offsets `given_up` are dead letters.
     pub(super) fn up_to(&self, end: u64, given_up: impl Iterator<Item = u64>) -> Unhandled {
         let mut unhandled = self.stored.clone();
-        let mut given_up = given_up.peekable();
+        let mut given_up = given_up.filter(|it| !self.redriven_early.contains(it)).peekable();
         let mut note_letters_before = |unhandled: &mut Unhandled, end: u64| {
             while let Some(offset) = given_up.next_if(|&offset| offset < end) {
                 let why = match self.refusal_among(offset..offset + 1) {
@@ -93,6 +104,7 @@ impl Fates {
 
     pub(super) fn note_stored(&mut self, end: u64, unhandled: Unhandled) {
         self.stored = unhandled;
+        self.redriven_early.extract_if(..end, |_| true).for_each(drop);
         while self.passed_over.pop_front_if(|it| it.0.end <= end).is_some() {}
         while self.refusals.pop_front_if(|it| it.0 < end).is_some() {}
     }

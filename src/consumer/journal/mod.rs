@@ -297,8 +297,8 @@ impl Journal {
     pub fn note_stored(&mut self, cut: Cut) -> Finished {
         let Cut { end, place, letters, steps, .. } = cut;
         if self.lane == Lane::Letters {
-            // A plain handler's letter may be redriven before a commit has passed its record.
-            self.records.forgive(&self.handled_origins(end).collect());
+            let ahead = self.handled_origins(end).filter(|&origin| origin >= place.offset);
+            self.fates.note_redriven_early(ahead.collect());
             self.origins.drain(..(end - self.letters.stored()) as usize);
         }
         let offset = letters.map_or(place.offset, |letters| letters.end);

@@ -125,13 +125,6 @@ impl Trail {
         }
     }
 
-    /// Counts the records at these offsets as handled after all.
-    pub fn forgive(&mut self, offsets: &BTreeSet<u64>) {
-        let mut given_up = std::mem::take(&mut self.given_up);
-        given_up.retain(|&record| !offsets.contains(&self.offset_of(record)));
-        self.given_up = given_up;
-    }
-
     /// Those that it holds, from the first that is not committed.
     pub fn runs(&self) -> impl Iterator<Item = &Run> {
         self.stretches.iter().filter_map(|stretch| stretch.run.as_ref())
