@@ -30,6 +30,9 @@ const MOST_CENTS_UNAPPROVED: i64 = 100_000;
 /// in its sockets.
 const REQUEST_TIME: Duration = Duration::from_secs(4);
 
+/// A redrive goes through all the letters that are held, and may have to wait out a handover.
+const APPROVAL_TIME: Duration = Duration::from_secs(60);
+
 /// Each account's number of entries, and their sum.
 type Ledger = BTreeMap<String, (u64, i64)>;
 
@@ -79,13 +82,13 @@ fn start_wallet() -> Result<(Process, String)> {
 }
 
 /// The status and body of the reply, if one comes in time.
-async fn ask(address: &str, request: &str) -> Option<(u16, String)> {
+async fn ask(address: &str, request: &str, longest: Duration) -> Option<(u16, String)> {
     let exchange = async {
         let (mut stream, mut reply) = (TcpStream::connect(address).await?, String::new());
         stream.write_all(request.as_bytes()).await?;
         stream.read_to_string(&mut reply).await.map(|_| reply)
     };
-    let reply = timeout(REQUEST_TIME, exchange).await.ok()?.ok()?;
+    let reply = timeout(longest, exchange).await.ok()?.ok()?;
     let (head, body) = reply.split_once("\r\n\r\n")?;
     Some((head.split(' ').nth(1)?.parse().ok()?, body.into()))
 }
@@ -104,7 +107,8 @@ impl Clients {
             );
             for first in number as usize.. {
                 self.requests.update(|requests| requests + 2);
-                let both = [first, first + 1].map(|nth| ask(&self.addresses[nth % 3], &request));
+                let both = [first, first + 1]
+                    .map(|nth| ask(&self.addresses[nth % 3], &request, REQUEST_TIME));
                 let replies = join_all(both).await;
                 let has = |status| replies.iter().flatten().any(|reply| reply.0 == status);
                 let is_held = has(409);
@@ -124,7 +128,7 @@ impl Clients {
     async fn approve_at(&self, wallet: usize) {
         while !self.is_settled.get() {
             let request = "POST /approvals HTTP/1.0\r\nContent-Length: 0\r\n\r\n";
-            if let Some((200, count)) = ask(&self.addresses[wallet], request).await {
+            if let Some((200, count)) = ask(&self.addresses[wallet], request, APPROVAL_TIME).await {
                 self.approved[wallet].update(|sum| sum + count.parse::<u64>().unwrap());
             }
             // Uneven, so that no wallet always comes first.
@@ -188,7 +192,8 @@ pub async fn run(broker: &Addr<Broker>) -> Result {
     let mut by_wallets = 0;
     for (account, (_, sum)) in &expected {
         for address in &clients.addresses[1..] {
-            let balance = ask(address, &format!("GET /balances/{account} HTTP/1.0\r\n\r\n")).await;
+            let request = format!("GET /balances/{account} HTTP/1.0\r\n\r\n");
+            let balance = ask(address, &request, REQUEST_TIME).await;
             by_wallets += usize::from(balance != Some((200, sum.to_string())));
         }
     }
