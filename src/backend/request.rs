@@ -4,7 +4,7 @@ use std::sync::Weak;
 
 use super::clients::ClientRequest;
 use crate::actor::Reply;
-use crate::lease::{AtomicCommit, Fence, JoinRequest, Source};
+use crate::lease::{AtomicCommit, Fence, JoinRequest, PerInput, Source};
 use crate::message::read::ReadOptions;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
@@ -26,7 +26,7 @@ pub(crate) enum Request {
 }
 
 pub(crate) struct CommitWithOutputs {
-    pub topic: Name,
+    pub inputs: PerInput<Name>,
     pub group: Name,
     pub partition: u32,
     pub fence: Fence,

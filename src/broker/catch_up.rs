@@ -152,7 +152,8 @@ impl BrokerState {
                 Err(error) => self.await_end(consumer, error).await,
             }
         };
-        stream::iter(&all).map(catch_up).buffered(ASKED_AT_ONCE).try_collect::<()>().await?;
+        let consumers = all.iter().filter(|it| it.is_first());
+        stream::iter(consumers).map(catch_up).buffered(ASKED_AT_ONCE).try_collect::<()>().await?;
         self.flush().await;
         Ok(ends)
     }
@@ -202,9 +203,10 @@ impl BrokerState {
     /// How much consumers have published along each edge.
     async fn count_outputs(&self) -> BTreeMap<Edge, u64> {
         let all = self.registry.borrow().consumers();
-        let answers =
-            join_all(all.iter().map(|it| it.consumer.send(ListOutputs(it.target.topic.clone()))))
-                .await;
+        let answers = join_all(
+            all.iter().map(|it| it.consumer.send(ListOutputs(it.input, it.target.topic.clone()))),
+        )
+        .await;
         let mut counts = BTreeMap::new();
         for (registration, answer) in all.iter().zip(answers) {
             for (output, count) in answer.into_iter().flatten().flatten() {

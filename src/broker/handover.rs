@@ -98,7 +98,9 @@ impl BrokerState {
 async fn slow_calls_must_stop(consumers: &[Registration], stopped: Instant) {
     let mean_call = |it: &ConsumerInfo| it.handler_time.div_f64(it.calls.max(1) as f64);
     loop {
-        let at_work = snapshots(consumers).await.into_iter().filter(|it| it.in_flight() > 0);
+        let is_at_work =
+            |it: &ConsumerInfo| it.also.iter().chain([it]).any(|it| it.in_flight() > 0);
+        let at_work = snapshots(consumers).await.into_iter().filter(is_at_work);
         let slowest = at_work.map(|it| mean_call(&it)).max().unwrap_or_default();
         let spare = (stopped - Instant::now()).saturating_sub(slowest.saturating_mul(2));
         if spare.is_zero() {
@@ -110,7 +112,8 @@ async fn slow_calls_must_stop(consumers: &[Registration], stopped: Instant) {
 
 async fn held_partitions(consumers: &[Registration]) -> HeldPartitions {
     let mut held = HeldPartitions::new();
-    for consumer in snapshots(consumers).await.into_iter().filter(|it| it.is_running) {
+    let running = snapshots(consumers).await.into_iter().filter(|it| it.is_running);
+    for consumer in running.flat_map(ConsumerInfo::by_input) {
         let partitions = consumer.partitions.iter().map(|lease| lease.partition);
         held.entry((consumer.topic, consumer.group)).or_default().extend(partitions);
     }
@@ -118,6 +121,9 @@ async fn held_partitions(consumers: &[Registration]) -> HeldPartitions {
 }
 
 async fn snapshots(consumers: &[Registration]) -> Vec<ConsumerInfo> {
-    let asked = consumers.iter().map(|it| it.consumer.send(Snapshot(Vec::new())));
+    let asked = consumers
+        .iter()
+        .filter(|it| it.is_first())
+        .map(|it| it.consumer.send(Snapshot(Vec::new())));
     join_all(asked).await.into_iter().flatten().flatten().collect()
 }

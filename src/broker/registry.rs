@@ -13,9 +13,9 @@ use super::failures::FailedGroups;
 use super::{Broker, BrokerPhase, BrokerState};
 use crate::actor::{Counters, Deferred};
 use crate::backend::Capabilities;
-use crate::consumer::{BrokerLink, Consumer, EndedConsumer};
+use crate::consumer::{BrokerLink, Consumer, EndedConsumer, InputLink};
 use crate::dead_letter::{DeadLetterTarget, DeadLetterWriter, DeadLetters, KnownTargets};
-use crate::lease::Fence;
+use crate::lease::{FIRST_INPUT, Fence, Input};
 use crate::message::consumer::{DescribeConsumer, ListConsumers};
 use crate::model::Name;
 use crate::model::error::Error;
@@ -28,8 +28,10 @@ pub(crate) trait Outbox: Send + Sync {
     fn drained(&self) -> BoxFuture<'static, ()>;
 }
 
+/// One input of one consumer.
 #[derive(Clone)]
 pub(super) struct Registration {
+    pub input: Input,
     /// It also names the consumer's topic and group.
     pub target: DeadLetterTarget,
     pub consumer: Addr<Consumer>,
@@ -50,6 +52,11 @@ impl Registration {
         }
     }
 
+    /// Each consumer has one that is.
+    pub fn is_first(&self) -> bool {
+        self.input == FIRST_INPUT
+    }
+
     /// Those that it had yet to fire when it ended.
     pub fn timers_left(&self) -> u64 {
         self.ended.get().map_or(0, |ended| ended.timers)
@@ -66,6 +73,7 @@ impl Registration {
 
 /// The consumer stays in the registry until it drops the reply.
 pub(crate) struct RegisterConsumer {
+    pub input: Input,
     pub target: DeadLetterTarget,
     pub name: String,
     pub static_id: Option<String>,
@@ -123,6 +131,11 @@ impl Registry {
         all.into_iter().map(|(_, registration)| registration.clone()).collect()
     }
 
+    /// Each consumer once, in the order they started.
+    pub fn addresses(&self) -> Vec<Addr<Consumer>> {
+        self.consumers().into_iter().filter(Registration::is_first).map(|it| it.consumer).collect()
+    }
+
     /// The consumers of one group, or of all groups, on the present topic of this name. Those of a
     /// group come oldest first.
     pub fn consumers_of(&self, topic: &Name, group: Option<&Name>) -> Vec<Registration> {
@@ -170,7 +183,7 @@ impl BrokerState {
 
     fn register(
         &self,
-        RegisterConsumer { target, name, static_id, consumer }: RegisterConsumer,
+        RegisterConsumer { input, target, name, static_id, consumer }: RegisterConsumer,
         broker: Addr<Broker>,
     ) -> BrokerLink {
         self.note_consumer_change();
@@ -186,6 +199,7 @@ impl BrokerState {
         };
         let ended = Arc::<OnceLock<_>>::default();
         let registration = Registration {
+            input,
             target,
             consumer,
             letters: dead_letters.clone(),
@@ -204,9 +218,12 @@ impl BrokerState {
             redrives: broker.clone().recipient(),
             output_room: self.output_room.clone(),
             state_room: self.state_room.clone(),
-            dead_letters,
-            ended,
-            _registration: Box::new(DeregisterOnDrop(broker, key)),
+            inputs: [InputLink {
+                dead_letters,
+                ended,
+                _registration: Box::new(DeregisterOnDrop(broker, key)),
+            }]
+            .into(),
         }
     }
 }
@@ -281,8 +298,8 @@ impl Handler<ListConsumers> for Broker {
     type Result = Deferred<Vec<ConsumerInfo>>;
 
     fn handle(&mut self, _: ListConsumers, _: &mut Context<Self>) -> Self::Result {
-        let all = self.state.registry.borrow().consumers();
-        let asked = join_all(all.iter().map(|it| it.consumer.send(DescribeConsumer)));
+        let all = self.state.registry.borrow().addresses();
+        let asked = join_all(all.iter().map(|it| it.send(DescribeConsumer)));
         Deferred::wait(async { Ok(asked.await.into_iter().flatten().flatten().collect()) })
     }
 }
@@ -293,7 +310,7 @@ pub(crate) struct SurveyConsumers;
 
 #[cfg(feature = "web")]
 pub(crate) struct ConsumerSurvey {
-    /// Their lags are not known.
+    /// One for each input. Their lags are not known.
     pub running: Vec<ConsumerInfo>,
     /// The counts of each name are summed. The last to end comes last.
     pub ended: Vec<EndedConsumer>,
@@ -308,11 +325,11 @@ impl Handler<SurveyConsumers> for Broker {
 
     fn handle(&mut self, _: SurveyConsumers, _: &mut Context<Self>) -> Self::Result {
         let registry = self.state.registry.borrow();
-        let (all, ended) = (registry.consumers(), registry.ended.all());
+        let (all, ended) = (registry.addresses(), registry.ended.all());
         Deferred::wait(async move {
-            let ask = |it: &Registration| it.consumer.send(crate::consumer::Snapshot(Vec::new()));
-            let running =
-                join_all(all.iter().map(ask)).await.into_iter().flatten().flatten().collect();
+            let ask = |it: &Addr<Consumer>| it.send(crate::consumer::Snapshot(Vec::new()));
+            let answers = join_all(all.iter().map(ask)).await.into_iter().flatten().flatten();
+            let running = answers.flat_map(ConsumerInfo::by_input).collect();
             Ok(ConsumerSurvey { running, ended })
         })
     }

@@ -4,8 +4,9 @@ use actix::prelude::*;
 
 use super::Broker;
 use crate::actor::Deferred;
+use crate::backend::Request;
 use crate::message::dead_letter::PurgeDeadLetters;
-use crate::message::group::DeleteGroup;
+use crate::message::group::{DeleteGroup, DescribeGroup};
 use crate::message::state::ResetState;
 use crate::message::topic::{DeleteTopic, DescribeTopic};
 use crate::model::error::Error;
@@ -33,10 +34,27 @@ async fn reset(broker: Addr<Broker>, request: ResetState) -> Result<(), Error> {
         Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => Ok(()),
         result => result,
     };
-    unless_gone(broker.send(DeleteGroup::new(topic.as_str(), &group)).await?)?;
-    let purge =
-        PurgeDeadLetters { dead_letter_topic, ..PurgeDeadLetters::new(topic.as_str(), &group) };
-    unless_gone(broker.send(purge).await?.map(drop))?;
+    for input in inputs_of(&broker, &topic, &group).await? {
+        let purge = PurgeDeadLetters {
+            dead_letter_topic: dead_letter_topic.clone(),
+            ..PurgeDeadLetters::new(&input, &group)
+        };
+        unless_gone(broker.send(DeleteGroup::new(&input, &group)).await?)?;
+        unless_gone(broker.send(purge).await?.map(drop))?;
+    }
     unless_gone(broker.send(DeleteTopic::new(state.as_str())).await?)?;
     broker.send(DeleteTopic::new(timers.as_str())).await?
+}
+
+/// `first`, and the topics that the group reads beside it.
+async fn inputs_of(broker: &Addr<Broker>, first: &str, group: &str) -> Result<Vec<String>, Error> {
+    let survey = Broker::client(broker).ask(Request::Survey).await?;
+    survey.trouble.map_or(Ok(()), Err)?;
+    let mut inputs = vec![first.to_owned()];
+    for found in survey.groups.into_iter().filter(|it| it.group == group && it.topic != first) {
+        // A survey does not tell this of a group that Kafka has forgotten.
+        let described = broker.send(DescribeGroup::new(&found.topic, group)).await??;
+        inputs.extend((described.first_input.as_deref() == Some(first)).then_some(found.topic));
+    }
+    Ok(inputs)
 }

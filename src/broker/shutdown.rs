@@ -113,7 +113,7 @@ impl BrokerState {
     pub(super) fn announce_closing(&self, deadline: Instant) {
         self.redrives.stop_following();
         let closing = Closing { deadline, began: to_millis(wall_clock()) };
-        self.registry.borrow().consumers().iter().for_each(|it| it.consumer.do_send(closing));
+        self.registry.borrow().addresses().iter().for_each(|it| it.do_send(closing));
     }
 
     pub(super) fn when_shut_down(&self) -> Answer<ShutdownReport> {
@@ -155,6 +155,7 @@ async fn stop_all(consumers: &[Registration], at_once: usize, deadline: Instant)
         let answer = timeout_at(give_up, consumer.send(stop)).await;
         answer.inspect_err(|_| consumer.do_send(Stop::within(Duration::ZERO)))
     };
+    let consumers = consumers.iter().filter(|it| it.is_first());
     let answers: Vec<_> = stream::iter(consumers).map(stopping).buffered(at_once).collect().await;
     let unfinished = answers.into_iter().filter_map(|answer| match answer {
         Ok(Ok(Err(Error::Unfinished { left }))) => Some(left),

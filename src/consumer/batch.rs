@@ -3,16 +3,17 @@
 use std::collections::VecDeque;
 use std::fmt;
 
+use super::decoder::Decoder;
 use super::delivery::{Attempt, Delivery, undecodable};
 use super::handler::{Call, HandlerInput};
 use super::nack::Nack;
 use crate::model::chunk::Run;
-use crate::model::codec::{Format, Raw};
+use crate::model::codec::Raw;
 use crate::model::gap::Gap;
 use crate::model::record::Record;
 
 /// Records of one partition, in offset order, that a handler acknowledges together.
-/// It is never empty.
+/// It is never empty. With [several inputs](crate::ConsumerBuilder::also), it may have records of each.
 ///
 /// [`values`](Self::values), [`keys_and_values`](Self::keys_and_values) and
 /// [`payloads`](Self::payloads) are the cheapest ways through it.
@@ -37,14 +38,14 @@ pub struct Batch<T = Raw> {
 impl<T: 'static> HandlerInput for Batch<T> {
     type Payload = T;
 
-    fn decode(format: &Format<T>, call: Call<'_>) -> Result<Self, Nack> {
+    fn decode(decoder: &Decoder<T>, call: Call<'_>) -> Result<Self, Nack> {
         let Call { partition, batch, attempt, .. } = call;
         let runs =
             if batch.is_empty() { vec![call.first_record().into_run()] } else { batch.to_vec() };
         let mut payloads = Vec::with_capacity(runs.iter().map(Run::len).sum());
         for run in &runs {
             let before = payloads.len();
-            format.decode_all(run, &mut payloads).map_err(|error| {
+            decoder.decode_all(run, &mut payloads).map_err(|error| {
                 undecodable(&run.record(partition, payloads.len() - before), attempt, error)
             })?;
         }

@@ -7,6 +7,7 @@ use actix::prelude::*;
 use futures::future::{Either, select};
 use tokio::time::timeout;
 
+use super::shared::Parked;
 use super::{Closing, Consumer};
 use crate::actor::Deferred;
 use crate::backend::TopicRequest;
@@ -24,7 +25,7 @@ pub(crate) struct CatchUpOrPark;
 /// One try at a wait. It is `false` if what it depends on has changed.
 #[derive(Clone)]
 struct Await {
-    ends: Vec<u64>,
+    ends: Vec<Vec<u64>>,
     time: Millis,
     skips_parked: bool,
 }
@@ -46,10 +47,17 @@ impl Consumer {
         Self::explaining_interruption(caught_up, ctx)
     }
 
-    fn is_parked(&self, partition: u32, end: u64) -> bool {
-        self.workers
-            .get(&partition)
-            .is_some_and(|it| it.worker.progress.get().parked_up_to >= Some(end))
+    /// `ends` has those of each input that count.
+    fn is_parked(&self, partition: u32, ends: &[Vec<u64>]) -> bool {
+        let Some(slot) = self.workers.get(&partition) else { return false };
+        let has_read = |(input, ends): (usize, &Vec<u64>)| {
+            ends.get(partition as usize).is_none_or(|&end| slot.worker.position(input) >= end)
+        };
+        match slot.worker.progress.get().parked {
+            None => false,
+            Some(Parked::ForGood) => true,
+            Some(Parked::UntilMoreComes { .. }) => ends.iter().enumerate().all(has_read),
+        }
     }
 }
 
@@ -89,9 +97,11 @@ impl Handler<Await> for Consumer {
         let Some(source) = self.running_source() else {
             return Deferred::ready(Err(Error::Closed));
         };
-        for (partition, end) in (0..).zip(&mut ends) {
-            if skips_parked && self.is_parked(partition, *end) {
-                *end = 0;
+        for &partition in self.workers.keys() {
+            if skips_parked && self.is_parked(partition, &ends) {
+                ends.iter_mut()
+                    .filter_map(|it| it.get_mut(partition as usize))
+                    .for_each(|end| *end = 0);
             }
         }
         let (committed, has_timers) =
@@ -132,7 +142,7 @@ impl Handler<HaveFired> for Consumer {
         let has_fired = |partition: &u32| {
             let settled =
                 self.workers.get(partition).and_then(|it| it.worker.progress.get().settled_before);
-            settled > Some(time) || (skips_parked && self.is_parked(*partition, 0))
+            settled > Some(time) || (skips_parked && self.is_parked(*partition, &[]))
         };
         Ok(partitions.iter().all(has_fired))
     }

@@ -1,15 +1,17 @@
 //! The consumer's answers to the public messages.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use actix::prelude::*;
 use futures::FutureExt;
-use futures::future::OptionFuture;
+use futures::future::try_join_all;
 
 use super::shared::Progress;
 use super::{Consumer, ConsumerPhase};
 use crate::actor::{Answer, Deferred, Reply};
 use crate::backend::TopicRequest;
+use crate::lease::{FIRST_INPUT, Input};
 use crate::message::consumer::{DescribeConsumer, Pause, Resume, WhenEnded};
 use crate::message::lifecycle::Stop;
 use crate::model::Name;
@@ -18,31 +20,28 @@ use crate::model::position::Position;
 use crate::model::report::{ConsumerInfo, Ending, LeaseInfo, Wait};
 use crate::model::time::from_now;
 
-/// The second step of `DescribeConsumer`, with the partitions' ends if they are known.
-pub(crate) struct Snapshot(pub Vec<u64>);
+/// The second step of `DescribeConsumer`, with the ends of each input's partitions if they are known.
+pub(crate) struct Snapshot(pub Vec<Vec<u64>>);
 
 /// Asked when a wait is cut short, since the source does not know why the consumer left it.
 struct ExplainInterruption;
 
 pub(crate) struct IsRunning;
 
-/// Asks how much it has published to each topic. This one is where its dead letters go.
-pub(crate) struct ListOutputs(pub Name);
+/// Asks how much it has published to each topic. This one is where that input's dead letters go.
+pub(crate) struct ListOutputs(pub Input, pub Name);
 
 replies!(IsRunning => bool, ListOutputs => BTreeMap<Name, u64>);
 replies!(Snapshot => ConsumerInfo, ExplainInterruption => ());
 
 impl Consumer {
-    /// Asks the broker for the end of each partition. A line reader has no broker, and gets none.
+    /// Asks the broker for the end of each partition of each input. A line reader has no broker, and gets none.
     pub(super) fn ends(
         &self,
         request: fn(Reply<Vec<u64>>) -> TopicRequest,
-    ) -> impl Future<Output = Result<Vec<u64>, Error>> + use<> {
-        let asked = self
-            .broker
-            .as_ref()
-            .map(|it| it.client.ask_topic(&self.shared.settings.topic, request));
-        OptionFuture::from(asked).map(|ends| ends.unwrap_or(Ok(Vec::new())))
+    ) -> impl Future<Output = Result<Vec<Vec<u64>>, Error>> + use<> {
+        let ask = |topic| Some(self.broker.as_ref()?.client.ask_topic(topic, request));
+        try_join_all(Vec::from_iter(self.shared.settings.inputs.iter().filter_map(ask)))
     }
 
     pub(super) fn explaining_interruption(
@@ -77,7 +76,7 @@ impl Consumer {
         self.why_not_running().map_or(Ok(()), Err)?;
         let settings = &self.shared.settings;
         tracing::info!(
-            topic = settings.topic.as_str(),
+            topic = settings.topic().as_str(),
             group = settings.group.as_str(),
             is_paused,
             "pause changed"
@@ -111,9 +110,13 @@ impl Handler<IsRunning> for Consumer {
 impl Handler<ListOutputs> for Consumer {
     type Result = Result<BTreeMap<Name, u64>, Error>;
 
-    fn handle(&mut self, ListOutputs(letters): ListOutputs, _: &mut Context<Self>) -> Self::Result {
+    fn handle(
+        &mut self,
+        ListOutputs(input, letters): ListOutputs,
+        _: &mut Context<Self>,
+    ) -> Self::Result {
         let mut counts = self.shared.outputs.counts();
-        *counts.entry(letters).or_default() += self.shared.dead_letters.get();
+        *counts.entry(letters).or_default() += self.shared.counts[input].dead_letters.get();
         Ok(counts)
     }
 }
@@ -157,7 +160,7 @@ impl Handler<DescribeConsumer> for Consumer {
     fn handle(&mut self, _: DescribeConsumer, ctx: &mut Context<Self>) -> Self::Result {
         // A snapshot matters most when the broker is in trouble, so it does without the ends then.
         let ends = self.ends(|reply| TopicRequest::Locate(Position::Latest, None, reply));
-        let ends = tokio::time::timeout(std::time::Duration::from_secs(2), ends);
+        let ends = tokio::time::timeout(Duration::from_secs(2), ends);
         let consumer = ctx.address();
         Deferred::wait(async move {
             let ends = ends.await.ok().and_then(Result::ok).unwrap_or_default();
@@ -175,43 +178,60 @@ impl Handler<Snapshot> for Consumer {
 }
 
 impl Consumer {
-    pub(super) fn snapshot(&self, ends: &[u64]) -> ConsumerInfo {
+    pub(super) fn snapshot(&self, ends: &[Vec<u64>]) -> ConsumerInfo {
+        let shared = &self.shared;
+        let of_input =
+            |input| self.describe_input(input, ends.get(input).map_or(&[], Vec::as_slice));
+        ConsumerInfo {
+            calls: shared.calls.get(),
+            handler_time: shared.handler_time.get(),
+            retries: shared.retries.get(),
+            also: (1..shared.settings.inputs.len()).map(of_input).collect(),
+            ..of_input(FIRST_INPUT)
+        }
+    }
+
+    fn describe_input(&self, input: Input, ends: &[u64]) -> ConsumerInfo {
         let leases = self.workers.iter().map(|(&partition, slot)| {
-            let Progress { position, committed, in_flight, is_stalled, waiting_for, state, .. } =
+            let Progress { working_on, in_flight, is_stalled, waiting_for, state, .. } =
                 slot.worker.progress.get();
+            let (journal, failed) = (slot.worker.journal.borrow(), slot.worker.failure.borrow());
+            let (position, committed) = (journal.position(input), journal.committed(input));
             let end = ends.get(partition as usize).map_or(position, |&end| end.max(position));
-            let lag = end.saturating_sub(committed);
-            let waiting_for = waiting_for.map(|wait| self.name_wait(wait));
             LeaseInfo {
                 partition,
                 position,
                 committed,
-                lag,
-                in_flight,
+                lag: end.saturating_sub(committed),
+                in_flight: if working_on == input { in_flight } else { 0 },
                 is_stalled,
-                waiting_for,
-                failure: slot.worker.failure.borrow().clone(),
-                state,
+                waiting_for: waiting_for.map(|wait| self.name_wait(wait)),
+                failure: failed
+                    .as_ref()
+                    .filter(|it| it.input == input)
+                    .map(|it| it.failure.clone()),
+                state: state.filter(|_| input == FIRST_INPUT),
             }
         });
-        let shared = &self.shared;
-        let waits = self.workers.values().filter_map(|slot| slot.worker.progress.get().waiting_for);
+        let (shared, partitions) = (&self.shared, Vec::from_iter(leases));
+        let counts = &shared.counts[input];
         ConsumerInfo {
             name: shared.settings.name.clone(),
-            topic: shared.settings.topic.to_string(),
+            topic: shared.settings.inputs[input].to_string(),
             group: shared.settings.group.to_string(),
-            partitions: leases.collect(),
             is_running: matches!(self.phase, ConsumerPhase::Running),
             is_paused: shared.is_paused.get(),
-            is_stalled: self.workers.values().any(|slot| slot.worker.progress.get().is_stalled),
-            waiting_for: waits.map(|wait| self.name_wait(wait)).max(),
-            calls: shared.calls.get(),
-            handler_time: shared.handler_time.get(),
-            handled: shared.handled.get(),
-            retries: shared.retries.get(),
-            dead_letters: shared.dead_letters.get(),
-            skipped: shared.skipped.get(),
+            is_stalled: partitions.iter().any(|lease| lease.is_stalled),
+            waiting_for: partitions.iter().filter_map(|lease| lease.waiting_for).max(),
+            partitions,
+            calls: 0,
+            handler_time: Duration::ZERO,
+            retries: 0,
+            handled: counts.handled.get(),
+            dead_letters: counts.dead_letters.get(),
+            skipped: counts.skipped.get(),
             last_error: shared.last_error.borrow().clone(),
+            also: Vec::new(),
         }
     }
 }

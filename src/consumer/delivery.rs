@@ -3,18 +3,19 @@
 use std::fmt;
 use std::ops::{Deref, Range};
 
+use super::decoder::Decoder;
 use super::handler::{Call, HandlerInput};
 use super::nack::Nack;
 use crate::dead_letter::format::DeadLetter;
 use crate::message::publish::Publish;
 use crate::model::chunk::Run;
-use crate::model::codec::{Format, Raw};
+use crate::model::codec::Raw;
 use crate::model::error::Error;
 use crate::model::gap::Gap;
 use crate::model::payload::Payload;
 use crate::model::position::MessageId;
 use crate::model::record::Record;
-use crate::model::state::{ASK_HEADER, GroupTag, REPLY_HEADER, REQUEST_HEADER};
+use crate::model::state::{ASK_HEADER, GroupHash, REPLY_HEADER, REQUEST_HEADER};
 use crate::model::topic::TopicRef;
 
 /// One attempt at one record. It derefs to the [`Record`], for `value()`, `key()` and the rest.
@@ -31,7 +32,7 @@ pub struct Delivery<T = Raw> {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Attempt {
     pub number: u32,
-    /// The [`GroupTag`] of the consumer, and in the highest bit whether the record is redriven.
+    /// The [`GroupHash`] of the consumer, and in the highest bit whether the record is redriven.
     origin: u32,
     pub gap: Gap,
 }
@@ -40,7 +41,7 @@ const REDRIVEN: u32 = 1 << 31;
 
 impl Attempt {
     #[inline(always)]
-    pub fn new(number: u32, group: GroupTag, is_redriven: bool, gap: Gap) -> Self {
+    pub fn new(number: u32, group: GroupHash, is_redriven: bool, gap: Gap) -> Self {
         Self { number, origin: group.0 | if is_redriven { REDRIVEN } else { 0 }, gap }
     }
 
@@ -66,9 +67,9 @@ impl<T: 'static> HandlerInput for Delivery<T> {
     type Payload = T;
 
     #[inline(always)]
-    fn decode(format: &Format<T>, call: Call<'_>) -> Result<Self, Nack> {
+    fn decode(decoder: &Decoder<T>, call: Call<'_>) -> Result<Self, Nack> {
         let Call { partition, first, attempt, .. } = call;
-        match format.decode_first(first) {
+        match decoder.decode_first(first) {
             Ok(payload) => Ok(Self::new(attempt.record(first, partition, 0), payload, attempt)),
             Err(error) => Err(undecodable(&call.first_record(), attempt, error)),
         }
@@ -94,6 +95,11 @@ impl<T> Delivery<T> {
     #[inline]
     pub(super) fn new(record: Record, payload: T, context: Attempt) -> Self {
         Self { record, payload, context }
+    }
+
+    /// The topic that it was read from, which tells [several inputs](crate::ConsumerBuilder::also) apart.
+    pub fn topic(&self) -> &str {
+        self.record.labelled_topic()
     }
 
     /// The value, decoded as the [`Topic`](crate::Topic) declares.
@@ -126,7 +132,8 @@ impl<T> Delivery<T> {
         if let Some(key) = self.key().filter(|_| !has_key) {
             reply = reply.key(key);
         }
-        let group = GroupTag(self.context.origin & !REDRIVEN).reply_header(self.id());
+        let group =
+            GroupHash(self.context.origin & !REDRIVEN).on(self.topic()).reply_header(self.id());
         let headers = [
             (REPLY_HEADER, Some(group.as_bytes())),
             (ASK_HEADER, self.header(ASK_HEADER)),

@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use tokio::time::sleep;
 
 use crate::backend::Faults;
-use crate::lease::{AtomicCommitter, Fetched, Lease, LeaseError, SentLease};
+use crate::lease::{AtomicCommitter, Fetched, Input, Lease, LeaseError, PerInput, SentLease};
 use crate::message::fault::{Fault, Operation};
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
@@ -20,7 +20,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub(super) struct FaultyLease {
     inner: Box<dyn SentLease>,
     faults: Arc<Faults>,
-    topic: Name,
+    inputs: PerInput<Name>,
     step: Step,
 }
 
@@ -28,16 +28,16 @@ enum Step {
     Idle,
     /// Gives the step that follows.
     Waiting(BoxFuture<'static, Step>),
-    Committing(Option<Fault>),
+    Committing(Option<(Fault, Name)>),
 }
 
 impl FaultyLease {
     pub fn around(
         inner: Box<dyn SentLease>,
         faults: Arc<Faults>,
-        topic: Name,
+        inputs: PerInput<Name>,
     ) -> Box<dyn SentLease> {
-        Box::new(Self { inner, faults, topic, step: Step::Idle })
+        Box::new(Self { inner, faults, inputs, step: Step::Idle })
     }
 }
 
@@ -46,30 +46,41 @@ fn retry_later() -> Step {
 }
 
 async fn begin(fault: Fault, topic: Name) -> Step {
-    fault.before(&topic).await.map_or_else(|_| retry_later(), |()| Step::Committing(Some(fault)))
+    fault
+        .before(&topic)
+        .await
+        .map_or_else(|_| retry_later(), |()| Step::Committing(Some((fault, topic))))
 }
 
 impl Lease for FaultyLease {
     fn poll_fetch(
         &mut self,
         cx: &mut Context,
+        input: Input,
         offset: u64,
         size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
-        self.inner.open().poll_fetch(cx, offset, size)
+        self.inner.open().poll_fetch(cx, input, offset, size)
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
+    fn poll_commit(&mut self, cx: &mut Context, places: &[Place]) -> Poll<Result<(), LeaseError>> {
         loop {
             self.step = match &mut self.step {
-                Step::Idle => match self.faults.take(&self.topic, Operation::Commit) {
-                    Some(fault) => Step::Waiting(begin(fault, self.topic.clone()).boxed()),
-                    None => Step::Committing(None),
-                },
+                Step::Idle => {
+                    let take = |topic: &Name| {
+                        Some((self.faults.take(topic, Operation::Commit)?, topic.clone()))
+                    };
+                    match self.inputs.iter().find_map(take) {
+                        Some((fault, topic)) => Step::Waiting(begin(fault, topic).boxed()),
+                        None => Step::Committing(None),
+                    }
+                }
                 Step::Waiting(next) => ready!(next.poll_unpin(cx)),
                 Step::Committing(fault) => {
-                    let saved = ready!(self.inner.open().poll_commit(cx, place.clone()));
-                    if saved.is_err() || fault.is_none_or(|it| it.after(&self.topic).is_ok()) {
+                    let saved = ready!(self.inner.open().poll_commit(cx, places));
+                    if saved.is_err()
+                        || fault.as_ref().is_none_or(|(it, topic)| it.after(topic).is_ok())
+                    {
                         self.step = Step::Idle;
                         return Poll::Ready(saved);
                     }

@@ -1,12 +1,11 @@
 //! Making the dead letter of a job that is given up on.
 
-use std::sync::Arc;
-
 use super::journal::{Bytes, Cause, Changes, Lane, Timer};
 use super::nack::Nack;
 use super::schedule::{JobId, JobKind};
-use super::shared::{BrokerLink, WorkerShared};
-use crate::dead_letter::FailedRecord;
+use super::shared::WorkerShared;
+use crate::dead_letter::{DeadLetterWriter, FailedRecord};
+use crate::lease::FIRST_INPUT;
 use crate::model::chunk::{Chunk, RecordParts, Run};
 use crate::model::error::Error;
 use crate::model::record::Record;
@@ -20,6 +19,7 @@ pub(super) async fn store_dead_letter(
     reason: String,
 ) -> Result<(), Nack> {
     let Some(broker) = &worker.broker else { return Err(unstored(Error::Closed)) };
+    let letters = &broker.inputs[worker.journal.borrow().input_of(job)].dead_letters;
     let is_stateful = worker.consumer.settings.state.is_some();
     let failed = FailedRecord {
         record: &record,
@@ -30,31 +30,31 @@ pub(super) async fn store_dead_letter(
         time: record.parts().timestamp.filter(|_| is_stateful),
     };
     if !worker.journal.borrow().takes_outputs() {
-        return broker.dead_letters.store(failed).await.map_err(unstored);
+        return letters.store(failed).await.map_err(unstored);
     }
     let timer = worker.journal.borrow().timer_before(job).map(|(key, it)| (key.into(), it.clone()));
     let Some((key, (due, name))): Option<(Bytes, Timer)> = timer else {
-        return stage(worker, broker, job, failed, None).await.map_err(unstored);
+        return stage(worker, letters, job, failed, None).await.map_err(unstored);
     };
     let empty = RecordParts { key: Some(&key), value: Some(&[]), ..RecordParts::default() };
-    let offset = worker.journal.borrow().committed();
-    let record =
-        Run::new(Arc::new(Chunk::of(std::iter::once(empty))), offset).record(worker.partition, 0);
+    let offset = worker.journal.borrow().committed(FIRST_INPUT);
+    let record = Run::new(Chunk::of(std::iter::once(empty)), offset).record(worker.partition, 0);
     let failed = FailedRecord { record: &record, timer: Some(&name), time: Some(due), ..failed };
-    stage(worker, broker, job, failed, Some((due, name.clone()))).await.map_err(unstored)?;
+    let letters = &broker.inputs[FIRST_INPUT].dead_letters;
+    stage(worker, letters, job, failed, Some((due, name.clone()))).await.map_err(unstored)?;
     Err(Nack::again())
 }
 
 /// The letter of a timer takes the place of that timer.
 async fn stage(
     worker: &WorkerShared,
-    broker: &BrokerLink,
+    letters: &DeadLetterWriter,
     job: JobId,
     failed: FailedRecord<'_>,
     fired: Option<Timer>,
 ) -> Result<(), Error> {
     let extent = worker.journal.borrow().letter_extent(job);
-    let (topic, letter) = broker.dead_letters.prepare(failed, extent).await?;
+    let (topic, letter) = letters.prepare(failed, extent).await?;
     let cause =
         Cause { first: job, records: usize::from(fired.is_none()), kind: JobKind::StoreDeadLetter };
     worker.change_journal(|journal| {

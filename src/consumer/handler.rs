@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use futures::future::{Either, Ready, ready};
 
+use super::decoder::Decoder;
 use super::delivery::Attempt;
 use super::nack::Nack;
 use super::schedule::JobId;
 use super::shared::WorkerShared;
 use crate::model::chunk::Run;
-use crate::model::codec::Format;
 use crate::model::record::Record;
 
 /// What one call is about. It borrows, so that the record is made only once, where the handler gets
@@ -56,14 +56,14 @@ pub(crate) trait HandlerInput: Sized + 'static {
     type Payload: 'static;
 
     /// A record that does not decode never will, so it is rejected.
-    fn decode(format: &Format<Self::Payload>, call: Call<'_>) -> Result<Self, Nack>;
+    fn decode(decoder: &Decoder<Self::Payload>, call: Call<'_>) -> Result<Self, Nack>;
 }
 
-pub(crate) struct ClosureHandler<I: HandlerInput, F>(Format<I::Payload>, RefCell<F>);
+pub(crate) struct ClosureHandler<I: HandlerInput, F>(Decoder<I::Payload>, RefCell<F>);
 
 impl<I: HandlerInput, F> ClosureHandler<I, F> {
-    pub fn new(format: Format<I::Payload>, handler: F) -> Self {
-        Self(format, RefCell::new(handler))
+    pub fn new(decoder: Decoder<I::Payload>, handler: F) -> Self {
+        Self(decoder, RefCell::new(handler))
     }
 
     #[inline(always)]

@@ -9,11 +9,13 @@ pub(crate) mod actor_handler;
 pub(crate) mod batch;
 mod catching_up;
 mod control;
+pub(crate) mod decoder;
 pub(crate) mod delivery;
 mod earlier;
 mod faulty_lease;
 mod giving_up;
 pub(crate) mod handler;
+mod intake;
 mod journal;
 pub(crate) mod nack;
 pub(crate) mod pacing;
@@ -48,7 +50,7 @@ use self::handler::CallHandler;
 pub(crate) use self::journal::{OutputRoom, StateRoom, StateTopics};
 pub(crate) use self::redrive::{ListLeases, Round, RoundReport};
 use self::settings::ConsumerSettings;
-pub(crate) use self::shared::{BrokerLink, Closing, EndedConsumer};
+pub(crate) use self::shared::{BrokerLink, Closing, EndedConsumer, InputLink};
 use self::shared::{ConsumerShared, Progress, RunState, WorkerOutcome, WorkerShared};
 use crate::actor::Waiters;
 use crate::backend::RedriveOrdered;
@@ -77,7 +79,7 @@ pub struct Consumer {
     run_worker: Option<Box<RunWorker>>,
     workers: BTreeMap<u32, WorkerSlot>,
     /// Work that its lease could not commit, until the partition is assigned again.
-    unsaved: BTreeMap<u32, Backlog>,
+    unsaved: BTreeMap<u32, Vec<Backlog>>,
     /// The timers of the partitions that it has let go since it began to end.
     timers_left: u64,
     phase: ConsumerPhase,
@@ -206,11 +208,12 @@ impl Consumer {
             return;
         }
         let (failure, end_number) = (result.clone().err(), *end_number);
-        let left: Vec<_> = std::mem::take(&mut self.unsaved).into_values().collect();
+        let left: Vec<_> = std::mem::take(&mut self.unsaved).into_values().flatten().collect();
         let unfinished =
             |ending| if left.is_empty() { Ok(ending) } else { Err(Error::Unfinished { left }) };
         let result = result.clone().and_then(unfinished);
-        let ConsumerSettings { topic, group, name, .. } = &self.shared.settings;
+        let settings = &self.shared.settings;
+        let (topic, group, name) = (settings.topic(), &settings.group, &settings.name);
         match &result {
             Ok(ending) => tracing::info!(
                 topic = topic.as_str(),
@@ -228,14 +231,15 @@ impl Consumer {
             }
         }
         if let Some(broker) = &self.broker {
-            let (info, error) = (self.snapshot(&[]), result.as_ref().err().map(Error::to_string));
-            let _ = broker.ended.set(EndedConsumer {
-                info,
-                error,
-                failure,
-                end_number,
-                timers: self.timers_left,
-            });
+            for (link, info) in broker.inputs.iter().zip(self.snapshot(&[]).by_input()) {
+                let _ = link.ended.set(EndedConsumer {
+                    info,
+                    error: result.as_ref().err().map(Error::to_string),
+                    failure: failure.clone(),
+                    end_number,
+                    timers: std::mem::take(&mut self.timers_left),
+                });
+            }
         }
         (self.source, self.broker, self.run_worker) = (None, None, None);
         self.watchers.answer_all(&result);
@@ -276,8 +280,8 @@ impl Handler<Event> for Consumer {
         match event {
             Event::Assigned(mut grant) => {
                 if let Some(broker) = &self.broker {
-                    let topic = self.shared.settings.topic.clone();
-                    grant.lease = FaultyLease::around(grant.lease, broker.faults.clone(), topic);
+                    let inputs = self.shared.settings.inputs.clone();
+                    grant.lease = FaultyLease::around(grant.lease, broker.faults.clone(), inputs);
                 }
                 self.assign(grant, ctx);
             }
@@ -287,9 +291,8 @@ impl Handler<Event> for Consumer {
             Event::Lost { partition, lease } => {
                 self.end_lease(partition, lease, RunState::Cancelled)
             }
-            Event::RedriveOrdered => {
-                let ConsumerSettings { topic, group, .. } = &self.shared.settings;
-                let ordered = RedriveOrdered { topic: topic.clone(), group: group.clone() };
+            Event::RedriveOrdered(topic) => {
+                let ordered = RedriveOrdered { topic, group: self.shared.settings.group.clone() };
                 self.broker.as_ref().inspect(|broker| broker.redrives.do_send(ordered));
             }
             Event::Closed(reason) => self.end(reason, self.handover_deadline(), ctx),
@@ -321,7 +324,7 @@ impl Handler<WorkerEnded> for Consumer {
         drop(lease);
         // After a mere handover, the next owner does the work again and nothing is owed.
         if outcome.broken.is_some() || self.why_not_running().is_some() {
-            self.unsaved.extend(outcome.unsaved.map(|unsaved| (partition, unsaved)));
+            self.unsaved.insert(partition, outcome.unsaved);
         }
         if self.why_not_running().is_some() {
             self.timers_left += outcome.timers;

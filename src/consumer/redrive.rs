@@ -7,7 +7,7 @@ use super::Consumer;
 use super::journal::Finished;
 use super::shared::RunState;
 use crate::dead_letter::Letter;
-use crate::lease::{Cursor, LeaseId};
+use crate::lease::{Cursor, Input, LeaseId};
 use crate::model::error::Error;
 
 /// A round has this many letters, or enough to keep the handler busy. Records get their turn between two.
@@ -26,6 +26,7 @@ pub(crate) struct HeldLeases {
 
 /// Letters of one partition, for one lease. It is dropped when no more of them will be done.
 pub(crate) struct Round {
+    pub input: Input,
     pub partition: u32,
     pub lease: LeaseId,
     pub letters: Vec<Letter>,
@@ -72,6 +73,8 @@ impl Handler<Round> for Consumer {
     fn handle(&mut self, round: Round, _: &mut Context<Self>) {
         if let Some(slot) = self.workers.get(&round.partition).filter(|it| it.lease == round.lease)
         {
+            let topic = &self.shared.settings.inputs[round.input];
+            round.letters.iter().for_each(|letter| letter.run.label(topic));
             slot.worker.next_round.replace(Some(Box::new(round)));
             slot.worker.wake();
         }

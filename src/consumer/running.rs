@@ -110,7 +110,7 @@ where
         let (mut last, Job { batch, leads_streak, .. }) = (JobSummary::of(&job), job);
         let (number, is_redriven) =
             (job.spent().saturating_add(1), Lane::of(job.id) == Lane::Letters);
-        let mut attempt = Attempt::new(number, self.worker.consumer.tag, is_redriven, gap);
+        let mut attempt = Attempt::new(number, self.worker.consumer.group_hash, is_redriven, gap);
         let (mut records, mut passed) = (Cow::Borrowed(job.first), 0);
         loop {
             let partition = self.worker.partition;

@@ -1,16 +1,19 @@
 //! A consumer's settings.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::journal::StateTopics;
 use super::pacing::Rate;
 use super::retry::Retry;
+use crate::lease::{FIRST_INPUT, PerInput};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::within;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const COMMIT_TIME: Duration = Duration::from_secs(5);
+const MOST_INPUTS: usize = 16;
 
 /// What a consumer does when its offset is no longer in the log.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -27,7 +30,7 @@ pub enum OutOfRange {
 
 #[derive(Debug, Clone)]
 pub(crate) struct ConsumerSettings {
-    pub topic: Name,
+    pub inputs: PerInput<Name>,
     pub group: Name,
     pub name: String,
     pub concurrency: usize,
@@ -47,7 +50,7 @@ pub(crate) struct ConsumerSettings {
 impl ConsumerSettings {
     pub fn new(topic: Name, group: Name) -> Self {
         Self {
-            topic,
+            inputs: [topic].into(),
             group,
             name: format!("consumer-{:08x}", fastrand::u32(..)),
             concurrency: 1,
@@ -65,6 +68,11 @@ impl ConsumerSettings {
         }
     }
 
+    /// Its first input.
+    pub fn topic(&self) -> &Name {
+        &self.inputs[FIRST_INPUT]
+    }
+
     /// By default, long enough for a call that has just begun to time out, and for its commit.
     pub fn handover(&self) -> Duration {
         self.chosen_handover
@@ -72,6 +80,11 @@ impl ConsumerSettings {
     }
 
     pub fn check(&self) -> Result<(), Error> {
+        within("the number of a consumer's inputs", self.inputs.len(), 1..=MOST_INPUTS)?;
+        let mut seen = BTreeSet::new();
+        if let Some(topic) = self.inputs.iter().find(|&topic| !seen.insert(topic)) {
+            return Err(Error::invalid("input", format!("topic {topic:?} is given twice")));
+        }
         within("the concurrency", self.concurrency, 1..=100_000)?;
         within("the batch size", self.batch_size, 1..=100_000)?;
         if self.concurrency > 1 && self.batch_size > 1 {

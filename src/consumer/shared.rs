@@ -20,11 +20,11 @@ use super::time_slice;
 use crate::actor::Outputs;
 use crate::backend::{BackendClient, Faults, OutputsUnderWay, RedriveOrdered};
 use crate::dead_letter::DeadLetterWriter;
-use crate::lease::{Fence, Grant};
+use crate::lease::{Fence, Grant, Input, PerInput};
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::report::{Backlog, ConsumerInfo, Failure, StateInfo, Wait};
-use crate::model::state::GroupTag;
+use crate::model::state::GroupHash;
 use crate::model::time::{Millis, from_now};
 
 /// Records that a worker holds stay in memory after their eviction. So one partition's window has a
@@ -41,6 +41,11 @@ pub(crate) struct BrokerLink {
     pub redrives: Recipient<RedriveOrdered>,
     pub output_room: Arc<OutputRoom>,
     pub state_room: Arc<StateRoom>,
+    pub inputs: PerInput<InputLink>,
+}
+
+/// The broker knows a consumer once for each of its inputs.
+pub(crate) struct InputLink {
     pub dead_letters: DeadLetterWriter,
     /// Set before this link is dropped, for the registry to keep.
     pub ended: Arc<OnceLock<EndedConsumer>>,
@@ -73,11 +78,11 @@ pub(crate) struct Closing {
 /// What all of a consumer's workers share.
 pub(super) struct ConsumerShared {
     pub settings: ConsumerSettings,
-    pub tag: GroupTag,
+    pub group_hash: GroupHash,
     pub is_paused: Cell<bool>,
     pub gate: Rc<Gate>,
     pub closing: Cell<Option<Closing>>,
-    /// Tells when a worker's [`Progress::parked_up_to`] changes.
+    /// Tells when a worker's [`Progress::parked`] changes.
     pub parking: watch::Sender<()>,
     /// The same for its [`Progress::settled_before`].
     pub firing: watch::Sender<()>,
@@ -86,18 +91,33 @@ pub(super) struct ConsumerShared {
     pub outputs: Rc<Outputs>,
     pub calls: Cell<u64>,
     pub handler_time: Cell<Duration>,
-    pub handled: Cell<u64>,
     pub retries: Cell<u64>,
+    pub counts: PerInput<Counts>,
+    pub last_error: RefCell<Option<String>>,
+}
+
+/// What has become of one input's records.
+#[derive(Default)]
+pub(super) struct Counts {
+    pub handled: Cell<u64>,
     pub dead_letters: Cell<u64>,
     pub skipped: Cell<u64>,
-    pub last_error: RefCell<Option<String>>,
+}
+
+impl Counts {
+    #[inline]
+    pub fn add(&self, more: Finished) {
+        self.handled.update(|count| count + more.handled);
+        self.dead_letters.update(|count| count + more.dead_letters);
+    }
 }
 
 impl ConsumerShared {
     pub fn new(settings: ConsumerSettings) -> Self {
         Self {
             gate: Rc::new(Gate::new(settings.rate)),
-            tag: GroupTag::of(&settings.topic, &settings.group),
+            group_hash: GroupHash::of(&settings.group),
+            counts: settings.inputs.iter().map(|_| Counts::default()).collect(),
             settings,
             is_paused: Cell::new(false),
             closing: Cell::new(None),
@@ -107,10 +127,7 @@ impl ConsumerShared {
             outputs: Rc::default(),
             calls: Cell::new(0),
             handler_time: Cell::default(),
-            handled: Cell::new(0),
             retries: Cell::new(0),
-            dead_letters: Cell::new(0),
-            skipped: Cell::new(0),
             last_error: RefCell::new(None),
         }
     }
@@ -122,12 +139,6 @@ impl ConsumerShared {
     /// Whatever runs the user's handler does so inside this. `run` is given the time.
     pub fn run_handlers<R>(&self, run: impl FnOnce(Instant) -> R) -> R {
         self.outputs.record(|| time_slice::spend(run))
-    }
-
-    #[inline]
-    pub fn count(&self, more: Finished) {
-        self.handled.update(|count| count + more.handled);
-        self.dead_letters.update(|count| count + more.dead_letters);
     }
 
     #[inline]
@@ -145,15 +156,30 @@ pub(super) enum RunState {
     Cancelled,
 }
 
+/// A worker that will do nothing more before the broker closes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Parked {
+    ForGood,
+    /// Unless an input goes beyond its position. `read` changes with those.
+    UntilMoreComes {
+        read: u64,
+    },
+}
+
+pub(super) struct FailedJob {
+    pub job: JobId,
+    pub input: Input,
+    pub failure: Failure,
+}
+
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Progress {
-    pub position: u64,
-    pub committed: u64,
+    /// That of its first unfinished record, with which all that are in flight are counted.
+    pub working_on: Input,
     pub in_flight: usize,
     pub is_stalled: bool,
     pub waiting_for: Option<Wait>,
-    /// Set if it will do nothing more before the broker closes, unless the log goes beyond this offset.
-    pub parked_up_to: Option<u64>,
+    pub parked: Option<Parked>,
     pub state: Option<StateInfo>,
     /// Set once its state is restored. The timers before this time have fired, and that is committed.
     pub settled_before: Option<Millis>,
@@ -165,7 +191,7 @@ pub(crate) struct WorkerShared {
     pub(super) broker: Option<Rc<BrokerLink>>,
     pub(super) partition: u32,
     pub(super) progress: Cell<Progress>,
-    pub(super) failure: RefCell<Option<Failure>>,
+    pub(super) failure: RefCell<Option<FailedJob>>,
     pub(super) fatal_error: RefCell<Option<Error>>,
     pub(super) waker: AtomicWaker,
     /// Calls stage their outputs in it. See [`Self::change_journal`].
@@ -190,16 +216,14 @@ impl WorkerShared {
         broker: Option<Rc<BrokerLink>>,
         grant: &Grant,
     ) -> Self {
-        let Grant { partition, place, fence, .. } = grant;
-        let progress =
-            Progress { position: place.offset, committed: place.offset, ..Progress::default() };
+        let Grant { partition, places, fence, .. } = grant;
         let room = broker.as_ref().filter(|_| consumer.settings.is_transform);
-        let journal = Journal::new(place.clone(), room.map(|broker| broker.output_room.share()));
+        let journal = Journal::new(places, room.map(|broker| broker.output_room.share()));
         Self {
             consumer,
             broker,
             partition: *partition,
-            progress: Cell::new(progress),
+            progress: Cell::default(),
             failure: RefCell::new(None),
             fatal_error: RefCell::new(None),
             waker: AtomicWaker::new(),
@@ -219,6 +243,12 @@ impl WorkerShared {
     #[inline]
     pub(super) fn run_state(&self) -> RunState {
         self.run_state.get()
+    }
+
+    /// The next offset to take in.
+    #[inline]
+    pub(super) fn position(&self, input: Input) -> u64 {
+        self.journal.borrow().position(input)
     }
 
     /// Whether a handler call may begin now.
@@ -268,7 +298,7 @@ impl WorkerShared {
 
     pub(super) fn report(&self, progress: Progress) {
         let before = self.progress.replace(progress);
-        if before.parked_up_to != progress.parked_up_to {
+        if before.parked != progress.parked {
             self.consumer.parking.send_replace(());
         }
         if before.settled_before != progress.settled_before {
@@ -318,7 +348,7 @@ impl WorkerShared {
 #[derive(Debug, Default)]
 pub(super) struct WorkerOutcome {
     /// Work that was begun or done, and is not known to be committed.
-    pub unsaved: Option<Backlog>,
+    pub unsaved: Vec<Backlog>,
     /// Why the lease could not go on. Its source decides what follows.
     pub broken: Option<Error>,
     /// Why the whole consumer cannot go on.

@@ -27,7 +27,7 @@ const MARKER_CHECK: Duration = Duration::from_millis(20);
 
 /// A dead letter on its way to the handler.
 pub(crate) struct Letter {
-    /// The one record, at its offset among the letters.
+    /// A copy of the one record, which no reader of the letters shares, at its offset among them.
     pub run: Run,
     pub origin: MessageId,
     pub is_timer: bool,
@@ -38,6 +38,10 @@ impl Letter {
     pub fn record_offset(&self) -> Option<u64> {
         (!self.is_timer).then_some(self.origin.offset())
     }
+}
+
+fn copy_of(record: RecordParts<'_>, offset: u64) -> Run {
+    Run::new(Chunk::of(std::iter::once(record)), offset)
 }
 
 struct Queued {
@@ -145,7 +149,7 @@ impl LetterQueue {
         // The whole of one that is cut may be far larger than a page allows, so it goes alone.
         let Some(cut) = taken.next_if(|it| it.is_cut) else {
             let letter = |it: &Queued| Letter {
-                run: it.record.clone().into_run(),
+                run: copy_of(it.record.parts(), it.record.offset()),
                 origin: it.origin,
                 is_timer: it.is_timer,
             };
@@ -156,8 +160,7 @@ impl LetterQueue {
             self.note_done(offset + 1, |_| true, false).await?;
             return Ok(Vec::new());
         };
-        let run = Run::new(Chunk::of(std::iter::once(whole.parts())).into(), offset);
-        Ok(vec![Letter { run, origin, is_timer: false }])
+        Ok(vec![Letter { run: copy_of(whole.parts(), offset), origin, is_timer: false }])
     }
 
     /// Notes that the letters before the offset `end` are done whose origins are `among` these. The

@@ -17,9 +17,10 @@ use super::actors::TopicSupervisor;
 use super::state::{Claim, Reserved, TopicCommand, Turn};
 use crate::actor::{Counters, Reply, ask};
 use crate::backend::CommitWithOutputs;
-use crate::lease::CursorMove;
+use crate::lease::{CursorMove, Fence, PerInput};
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::gap::Place;
 use crate::model::limits::Limits;
 use crate::model::pending::{OutputBatches, PendingBatch};
 use crate::model::time::later;
@@ -28,17 +29,35 @@ use crate::model::time::later;
 const PAUSE: Duration = Duration::from_millis(1);
 
 /// All that a commit changes in other topics. None of it can fail.
+#[derive(Default)]
 pub(super) struct Reservations {
     rooms: Vec<Reservation>,
-    cursor: Option<(Addr<TopicSupervisor>, CursorMove)>,
+    /// These follow the outputs, so that whoever sees one finds those too.
+    commits: Vec<(Addr<TopicSupervisor>, TopicCommand)>,
 }
 
 impl Reservations {
+    /// For a lease's places in its inputs after the first.
+    pub fn of_commits(
+        places: impl Iterator<Item = (Addr<TopicSupervisor>, Place)>,
+        group: &Name,
+        partition: u32,
+        fence: &Fence,
+    ) -> Self {
+        let commit = |(topic, place)| {
+            let (group, fence) = (group.clone(), fence.clone());
+            (topic, TopicCommand::CommitBeside { group, partition, place, fence })
+        };
+        Self { rooms: Vec::new(), commits: places.map(commit).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rooms.is_empty() && self.commits.is_empty()
+    }
+
     pub fn store(self) {
         self.rooms.into_iter().for_each(Reservation::store);
-        if let Some((topic, cursor)) = self.cursor {
-            topic.do_send(TopicCommand::MoveCursor(cursor));
-        }
+        self.commits.into_iter().for_each(|(topic, commit)| topic.do_send(commit));
     }
 }
 
@@ -86,7 +105,7 @@ impl Target {
 /// The outputs of one commit, until they have room.
 struct Outputs {
     targets: Vec<Target>,
-    source: Name,
+    inputs: PerInput<Name>,
     /// Only those of a single call wait. More are tried again in parts.
     may_wait: bool,
     longest_wait: Duration,
@@ -184,7 +203,7 @@ impl Outputs {
             batch: target.batch.clone(),
             turn,
             can_split: !self.may_wait,
-            is_reader: target.name == self.source,
+            is_reader: self.inputs.contains(&target.name),
         };
         let reserved = ask(&target.topic, |reply| TopicCommand::Reserve(claim, reply)).await?;
         Ok(Reservation { target: target.clone(), reserved: Some(reserved) })
@@ -213,28 +232,29 @@ pub(super) fn commit(
     counters: &Arc<Counters>,
     reply: Reply<bool>,
 ) {
-    let CommitWithOutputs { topic, group, partition, fence, commit } = request;
-    let Some(source) = topics.get(&topic).cloned().filter(|_| !fence.is_raised()) else {
+    let CommitWithOutputs { inputs, group, partition, fence, commit } = request;
+    let sources: Option<PerInput<_>> = inputs.iter().map(|it| topics.get(it).cloned()).collect();
+    let mut places = sources.into_iter().flatten().zip(commit.places);
+    let Some((source, place)) = places.next().filter(|_| !fence.is_raised()) else {
         return reply.send(Ok(false));
     };
     let targets = match find_targets(commit.outputs, topics, limits, counters) {
         Ok(targets) => targets,
         Err(error) => return reply.fail(error),
     };
-    let outputs = Outputs {
-        targets,
-        source: topic,
-        may_wait: commit.may_wait,
-        longest_wait: limits.full_wait,
-    };
+    let outputs =
+        Outputs { targets, inputs, may_wait: commit.may_wait, longest_wait: limits.full_wait };
     if let Err(error) = outputs.check_size(total) {
         return reply.fail(error);
     }
-    let place = commit.place;
-    let cursor = commit.cursor.and_then(|it| Some((topics.get(&it.cursor.topic)?.clone(), it)));
+    let mut elsewhere = Reservations::of_commits(places, &group, partition, &fence);
+    let move_cursor = |it: CursorMove| {
+        Some((topics.get(&it.cursor.topic)?.clone(), TopicCommand::MoveCursor(it)))
+    };
+    elsewhere.commits.extend(commit.cursor.and_then(move_cursor));
     actix::spawn(async move {
         let outputs = match outputs.reserve().await {
-            Ok(rooms) => Reservations { rooms, cursor },
+            Ok(rooms) => Reservations { rooms, ..elsewhere },
             Err(error) => return reply.fail(error),
         };
         // Its worker has run out of time, and the release of its lease may still be on its way.

@@ -1,6 +1,6 @@
 //! How a consumer gets partitions to work on: a [`Source`] lends it leases.
 //!
-//! A lease is one unbroken ownership of one partition by one consumer. Every fetch, handler
+//! A lease is one unbroken ownership of one partition, in each of its inputs, by one consumer. Every fetch, handler
 //! result, retry and commit belongs to a lease and is dropped with it. That one rule covers
 //! rebalance, reconnect and rewind.
 
@@ -15,6 +15,7 @@ use std::time::Duration;
 use actix::Recipient;
 use futures::future::{BoxFuture, LocalBoxFuture};
 use send_wrapper::SendWrapper;
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 pub(crate) use self::table::{LeaseEntry, LeaseTable};
@@ -27,6 +28,37 @@ use crate::model::pending::OutputBatches;
 use crate::model::position::{Bounds, Starts};
 use crate::model::record::Record;
 use crate::model::report::Ending;
+
+/// One of the topics that a consumer reads, by its place among them.
+pub(crate) type Input = usize;
+
+/// The one that a consumer is built on. Its partitions are what a group shares out.
+pub(crate) const FIRST_INPUT: Input = 0;
+
+pub(crate) type PerInput<T> = SmallVec<[T; 1]>;
+
+/// Fails unless all of these inputs have as many partitions as the first.
+pub(crate) fn check_equal_counts<'a>(
+    inputs: impl IntoIterator<Item = (&'a Name, u32)>,
+) -> Result<(), Error> {
+    let mut inputs = inputs.into_iter();
+    let Some((first, count)) = inputs.next() else { return Ok(()) };
+    let Some((other, its)) = inputs.find(|(_, its)| *its != count) else { return Ok(()) };
+    let reason = format!(
+        "topic {other:?} has {its} partitions and topic {first:?} has {count}, so a key's records would \
+         not meet"
+    );
+    Err(Error::invalid("input", reason))
+}
+
+/// For a consumer that would read `topic` beside others of its group that come to it in another way.
+pub(crate) fn read_otherwise(topic: &str, group: &str, their_first: &str) -> Error {
+    let reason = format!(
+        "group {group:?} has consumers that are built on topic {their_first:?}, and may read topic \
+         {topic:?}; stop those first, or use another group"
+    );
+    Error::invalid("input", reason)
+}
 
 /// Never reused by its source.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +85,10 @@ impl Fence {
     pub fn raise(&self) {
         self.0.store(true, Ordering::Release);
     }
+
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 /// What a source tells a consumer, through its mailbox.
@@ -63,9 +99,9 @@ pub(crate) enum Event {
     Revoked { partition: u32, lease: LeaseId, deadline: Instant },
     /// Cancel the handlers and commit nothing.
     Lost { partition: u32, lease: LeaseId },
-    /// Another process redrives the group's dead letters, and some may be this consumer's to handle.
+    /// Another process redrives the group's dead letters of this topic, and some may be this consumer's to handle.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
-    RedriveOrdered,
+    RedriveOrdered(Name),
     /// There will be no more leases.
     Closed(Result<Ending, Error>),
 }
@@ -76,7 +112,7 @@ pub(crate) struct Grant {
     pub id: LeaseId,
     pub partition: u32,
     /// What was last saved, where reading starts.
-    pub place: Place,
+    pub places: PerInput<Place>,
     /// Checked before each handler call, since the event that ends a lease takes time to arrive.
     pub fence: Fence,
     pub lease: Box<dyn SentLease>,
@@ -109,12 +145,13 @@ pub(crate) trait Lease {
     fn poll_fetch(
         &mut self,
         cx: &mut Context,
+        input: Input,
         offset: u64,
         size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>>;
 
-    /// Saves where to go on. A source that cannot keep a gap saves only the offset.
-    fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>>;
+    /// Saves where to go on in each input. A source that cannot keep a gap saves only the offset.
+    fn poll_commit(&mut self, cx: &mut Context, places: &[Place]) -> Poll<Result<(), LeaseError>>;
 
     /// `None` if its fence is all that guards its commits, so that the broker can make them.
     fn atomic_committer(&mut self) -> Option<AtomicCommitter> {
@@ -128,7 +165,7 @@ pub(crate) type AtomicCommitter =
 
 /// A commit and outputs that are stored together, or not at all.
 pub(crate) struct AtomicCommit {
-    pub place: Place,
+    pub places: PerInput<Place>,
     /// Set if the outputs are those of redriven letters.
     pub cursor: Option<CursorMove>,
     pub outputs: OutputBatches,
@@ -186,10 +223,10 @@ pub(crate) enum LeaseError {
 
 /// A consumer's membership of whatever lends it leases. It leaves at the latest when dropped.
 pub(crate) trait Source: Send {
-    /// Waits until this member's partitions are committed up to `ends`, which has an offset for
-    /// each partition. A source that has no offsets to offer is given none, and finds its own end.
+    /// Waits until this member's partitions are committed up to `ends`, which has for each input an offset
+    /// for each partition. A source that has no offsets to offer is given none, and finds its own end.
     /// It gives those partitions.
-    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>>;
+    fn caught_up(&self, ends: Vec<Vec<u64>>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>>;
 
     /// Stops lending at once. The future is ready when every lease is back and the member is gone.
     fn leave(&self, deadline: Instant) -> LocalBoxFuture<'static, ()>;
@@ -200,6 +237,8 @@ pub(crate) struct JoinRequest {
     pub name: String,
     pub events: Recipient<Event>,
     pub starts: Starts,
+    /// Its other inputs.
+    pub also: Vec<(Name, Starts)>,
     /// How long it may take to release a revoked lease.
     pub handover: Duration,
     /// Its id as a static member of a Kafka group.

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
-use super::{Event, Fence, Grant, LeaseId, SentLease};
+use super::{Event, Fence, Grant, LeaseId, PerInput, SentLease};
 use crate::model::gap::Place;
 
 /// One lease. `M` names the member that holds it.
@@ -27,9 +27,9 @@ pub(crate) struct LeaseEntry<M> {
 }
 
 impl<M> LeaseEntry<M> {
-    pub fn assigned(&self, place: Place, lease: Box<dyn SentLease>) -> Event {
+    pub fn assigned(&self, places: PerInput<Place>, lease: Box<dyn SentLease>) -> Event {
         let (id, partition, fence) = (self.id, self.partition, self.fence.clone());
-        Event::Assigned(Grant { id, partition, place, fence, lease })
+        Event::Assigned(Grant { id, partition, places, fence, lease })
     }
 
     pub fn revoked(&self, deadline: Instant) -> Event {

@@ -7,7 +7,7 @@ replies!(ResetState => ());
 
 /// Starts a [stateful](crate::ConsumerBuilder::start_stateful) group again from nothing. Send it to the broker.
 ///
-/// It deletes the group's commits, its state and its timers, and purges its dead letters. The group's next
+/// It deletes the group's commits in all its inputs, its state and its timers, and purges its dead letters. The group's next
 /// consumer then begins as a new group does, and so makes its outputs again. It is refused while the group has
 /// running consumers. If it fails part of the way, send it again.
 #[derive(Debug, Clone)]
@@ -20,7 +20,7 @@ pub struct ResetState {
 }
 
 impl ResetState {
-    /// For the `group` that reads `topic` and keeps its state in `state`.
+    /// For the `group` whose first input is `topic`, and that keeps its state in `state`.
     pub fn new(topic: impl TopicRef, group: impl AsRef<str>, state: impl TopicRef) -> Self {
         Self {
             topic: topic.topic_name(),

@@ -1,11 +1,12 @@
 //! Records packed into one buffer, and shared views of them.
 
-use std::ops::Range;
-use std::sync::Arc;
+use std::ops::{Deref, Range};
+use std::sync::{Arc, OnceLock};
 
 use prefetch_index::prefetch_index;
 use smallvec::{SmallVec, smallvec};
 
+use super::Name;
 use super::headers::{field_length, take_field};
 use super::position::MessageId;
 use super::record::Record;
@@ -265,10 +266,27 @@ impl Chunk {
     }
 }
 
+/// A chunk that readers have views of.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct SharedChunk {
+    pub records: Chunk,
+    /// The first consumer to take it in sets this. So a delivery knows its topic at no cost of its own.
+    pub topic: OnceLock<Name>,
+}
+
+impl Deref for SharedChunk {
+    type Target = Chunk;
+
+    #[inline]
+    fn deref(&self) -> &Chunk {
+        &self.records
+    }
+}
+
 /// A view of records that follow one another in a chunk and have consecutive offsets.
 #[derive(Debug, Clone)]
 pub(crate) struct Run {
-    chunk: Arc<Chunk>,
+    chunk: Arc<SharedChunk>,
     slots: Range<usize>,
     offset: u64,
 }
@@ -306,14 +324,26 @@ impl ReadSize {
 
 impl Run {
     #[inline]
-    pub fn single(chunk: Arc<Chunk>, slot: usize, offset: u64) -> Self {
+    pub fn single(chunk: Arc<SharedChunk>, slot: usize, offset: u64) -> Self {
         Self { chunk, slots: slot..slot + 1, offset }
     }
 
     /// The whole of `chunk`, its first record at `offset`.
     #[inline]
-    pub fn new(chunk: Arc<Chunk>, offset: u64) -> Self {
-        Self { slots: 0..chunk.len(), chunk, offset }
+    pub fn new(records: Chunk, offset: u64) -> Self {
+        let slots = 0..records.len();
+        Self { chunk: Arc::new(SharedChunk { records, topic: OnceLock::new() }), slots, offset }
+    }
+
+    /// Says which topic its records are of.
+    #[inline]
+    pub fn label(&self, topic: &Name) {
+        self.chunk.topic.get_or_init(|| topic.clone());
+    }
+
+    /// It is empty until the run is [labelled](Self::label).
+    pub fn topic(&self) -> &str {
+        self.chunk.topic.get().map_or("", Name::as_str)
     }
 
     #[inline]
@@ -378,7 +408,9 @@ impl Run {
 
     /// Copies `more` onto its end, if nothing else has a view of its chunk.
     pub fn try_extend(&mut self, more: &Chunk) -> bool {
-        let Some(chunk) = Arc::get_mut(&mut self.chunk) else { return false };
+        let Some(SharedChunk { records: chunk, .. }) = Arc::get_mut(&mut self.chunk) else {
+            return false;
+        };
         reserve_sparingly(&mut chunk.bytes, more.bytes.len());
         reserve_sparingly(&mut chunk.index, more.index.len());
         more.iter().for_each(|record| chunk.push(record));
@@ -393,7 +425,7 @@ impl Run {
 
     #[inline]
     pub fn values(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        let Chunk { bytes, index, .. } = &*self.chunk;
+        let Chunk { bytes, index, .. } = &self.chunk.records;
         index[self.slots.clone()]
             .iter()
             .map(|entry| &bytes[entry.value_start as usize..entry.end as usize])

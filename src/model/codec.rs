@@ -78,8 +78,6 @@ pub struct Schema<T> {
     pub(super) topic: Name,
     pub(super) codec: Arc<dyn Codec<T>>,
     pub(super) key: Option<WriteKey<T>>,
-    /// What a tombstone stands for, if the reader has asked for them.
-    pub(super) deletion: Option<fn() -> T>,
 }
 
 /// Proof that `T` is [`Raw`], in the form of ways to make one.
@@ -110,31 +108,17 @@ impl<T: 'static> Format<T> {
         }
     }
 
-    /// Decodes the first record of `run`.
-    #[inline(always)]
-    pub(crate) fn decode_first(&self, run: &Run) -> Result<T, Error> {
-        match self {
-            Self::Raw(raw) => Ok((raw.one)()),
-            Self::Typed(schema) => schema.decode_stored(run.parts().next().and_then(|it| it.value)),
-        }
-    }
-
+    /// Decodes each value of `run`. A raw topic does not look at them.
     pub(crate) fn decode_all(&self, run: &Run, out: &mut Vec<T>) -> Result<(), Error> {
         match self {
             Self::Raw(raw) => (raw.extend)(out, run.len()),
             Self::Typed(schema) => {
-                for record in run.parts() {
-                    out.push(schema.decode_stored(record.value)?);
+                for value in run.values() {
+                    out.push(schema.decode(value)?);
                 }
             }
         }
         Ok(())
-    }
-
-    /// Reads a tombstone as `None`, and any other record as this format does.
-    pub(crate) fn with_deletions(self, topic: Name) -> Format<Option<T>> {
-        let codec = Arc::new(Present(self));
-        Format::Typed(Arc::new(Schema { topic, codec, key: None, deletion: Some(|| None) }))
     }
 
     pub(crate) fn encode<'a>(
@@ -149,31 +133,7 @@ impl<T: 'static> Format<T> {
     }
 }
 
-/// Reads the values that are not deletions.
-struct Present<T>(Format<T>);
-
-impl<T: 'static> Codec<Option<T>> for Present<T> {
-    fn encode(&self, _: &Option<T>, _: &mut Vec<u8>) -> Result<(), BoxError> {
-        Err("only consumers read with deletions".into())
-    }
-
-    fn decode(&self, bytes: &[u8]) -> Result<Option<T>, BoxError> {
-        match &self.0 {
-            Format::Raw(raw) => Ok(Some((raw.one)())),
-            Format::Typed(schema) => schema.codec.decode(bytes).map(Some),
-        }
-    }
-}
-
 impl<T: 'static> Schema<T> {
-    /// Unless deletions were asked for, the codec gets a tombstone as an empty value.
-    fn decode_stored(&self, value: Option<&[u8]>) -> Result<T, Error> {
-        match (value, self.deletion) {
-            (None, Some(deletion)) => Ok(deletion()),
-            _ => self.decode(value.unwrap_or_default()),
-        }
-    }
-
     fn decode(&self, bytes: &[u8]) -> Result<T, Error> {
         self.codec.decode(bytes).map_err(|error| self.failed("decode", &error))
     }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::Name;
 use super::error::Error;
 use super::outcome::{Fate, NotHandled, Unhandled};
 use super::state::StateStamp;
@@ -48,6 +49,8 @@ pub(crate) struct Place {
     pub unhandled: Unhandled,
     /// Set if the group has keyed state, which holds the effect of all below the offset.
     pub state: Option<StateStamp>,
+    /// On Kafka, the topic that the group's members subscribe to, if they read this one beside it.
+    pub first_input: Option<Name>,
 }
 
 impl Place {

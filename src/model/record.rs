@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::chunk::{Chunk, RecordParts, Run};
+use super::chunk::{RecordParts, Run, SharedChunk};
 use super::codec::{Format, Raw};
 use super::error::Error;
 use super::gap::Gap;
@@ -18,7 +18,7 @@ use super::{headers, time};
 /// neighbours alive, up to 256 KiB of them: copy out what you mean to keep for long.
 #[derive(Clone)]
 pub struct Record {
-    chunk: Arc<Chunk>,
+    chunk: Arc<SharedChunk>,
     slot: u32,
     partition: u32,
     offset: u64,
@@ -26,7 +26,7 @@ pub struct Record {
 
 impl Record {
     #[inline]
-    pub(crate) fn new(chunk: Arc<Chunk>, slot: u32, partition: u32, offset: u64) -> Self {
+    pub(crate) fn new(chunk: Arc<SharedChunk>, slot: u32, partition: u32, offset: u64) -> Self {
         Self { chunk, slot, partition, offset }
     }
 
@@ -84,6 +84,11 @@ impl Record {
     #[inline]
     pub(crate) fn parts(&self) -> RecordParts<'_> {
         self.chunk.parts(self.slot as usize)
+    }
+
+    /// As [`Run::topic`].
+    pub(crate) fn labelled_topic(&self) -> &str {
+        self.chunk.topic.get().map_or("", |topic| topic.as_str())
     }
 
     #[inline]

@@ -77,6 +77,9 @@ pub struct GroupInfo {
     pub members: Vec<String>,
     /// Where it stands on each partition, in order.
     pub partitions: Vec<CursorInfo>,
+    /// Set if its consumers read this topic [beside another](crate::ConsumerBuilder::also). It is the one
+    /// that they were built on.
+    pub first_input: Option<String>,
     /// The ids of those of its members that are static ones in Kafka.
     pub(crate) static_ids: Vec<String>,
 }
@@ -134,8 +137,8 @@ impl CursorInfo {
 
 /// Every topic, and every group's place in each.
 #[derive(Debug, Default)]
-#[cfg_attr(not(feature = "web"), expect(dead_code))]
 pub(crate) struct BackendSurvey {
+    #[cfg_attr(not(feature = "web"), expect(dead_code))]
     pub topics: Vec<TopicInfo>,
     pub groups: Vec<GroupInfo>,
     /// Why some are left out.
@@ -245,7 +248,7 @@ impl fmt::Display for Wait {
 pub struct ConsumerInfo {
     /// Its name within the group.
     pub name: String,
-    /// The topic it reads.
+    /// The topic it reads. With several inputs this is the first, and the others are in [`also`](Self::also).
     pub topic: String,
     /// Its group.
     pub group: String,
@@ -273,6 +276,9 @@ pub struct ConsumerInfo {
     pub skipped: u64,
     /// The most recent failure, however long ago.
     pub last_error: Option<String>,
+    /// The same for each [further input](crate::ConsumerBuilder::also). Calls, their time and retries are
+    /// counted only here.
+    pub also: Vec<ConsumerInfo>,
 }
 
 impl ConsumerInfo {
@@ -284,6 +290,12 @@ impl ConsumerInfo {
     /// How many records its handler is working on.
     pub fn in_flight(&self) -> usize {
         self.partitions.iter().map(|partition| partition.in_flight).sum()
+    }
+
+    /// One for each input.
+    pub(crate) fn by_input(mut self) -> impl Iterator<Item = Self> {
+        let others = std::mem::take(&mut self.also);
+        std::iter::once(self).chain(others)
     }
 
     pub(crate) fn add_counts_of(&mut self, other: &Self) {

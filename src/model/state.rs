@@ -27,10 +27,25 @@ const TIMERS: &str = ".timers-";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct GroupTag(pub u32);
 
+/// The group's part in its tags. Its highest bit is clear, as theirs is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct GroupHash(pub u32);
+
+const ALL_BUT_HIGHEST: u32 = u32::MAX >> 1;
+
+impl GroupHash {
+    pub fn of(group: &str) -> Self {
+        Self(murmur2(group.as_bytes()) & ALL_BUT_HIGHEST)
+    }
+
+    pub fn on(self, topic: &str) -> GroupTag {
+        GroupTag(self.0.wrapping_mul(31).wrapping_add(murmur2(topic.as_bytes())) & ALL_BUT_HIGHEST)
+    }
+}
+
 impl GroupTag {
-    /// Its highest bit is clear.
     pub fn of(topic: &str, group: &str) -> Self {
-        Self(murmur2(format!("{topic}\n{group}").as_bytes()) & (u32::MAX >> 1))
+        GroupHash::of(group).on(topic)
     }
 
     pub fn reply_header(self, request: MessageId) -> String {

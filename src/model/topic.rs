@@ -37,8 +37,7 @@ pub struct Topic<T> {
 impl<T: 'static> Topic<T> {
     /// A topic whose values `codec` reads and writes.
     pub fn new(name: impl AsRef<str>, partitions: u32, codec: impl Codec<T>) -> Self {
-        let schema =
-            Schema { topic: Name::new(name), codec: Arc::new(codec), key: None, deletion: None };
+        let schema = Schema { topic: Name::new(name), codec: Arc::new(codec), key: None };
         Self { schema: Arc::new(schema), partitions }
     }
 
@@ -56,12 +55,8 @@ impl<T: 'static> Topic<T> {
     pub fn key<K: AsRef<[u8]>>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
         let write = move |value: &T, out: &mut Vec<u8>| out.extend_from_slice(key(value).as_ref());
         let Schema { topic, codec, .. } = &*self.schema;
-        let schema = Schema {
-            topic: topic.clone(),
-            codec: codec.clone(),
-            key: Some(Arc::new(write)),
-            deletion: None,
-        };
+        let schema =
+            Schema { topic: topic.clone(), codec: codec.clone(), key: Some(Arc::new(write)) };
         Self { schema: Arc::new(schema), ..self }
     }
 

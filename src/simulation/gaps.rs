@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::plan::{GROUP, TOPIC};
 use crate::consumer::handler::ClosureHandler;
 use crate::consumer::settings::ConsumerSettings;
-use crate::lease::{Event, Fence, Fetched, Grant, Lease, LeaseError, LeaseId, Source};
+use crate::lease::{Event, Fence, Fetched, Grant, Input, Lease, LeaseError, LeaseId, Source};
 use crate::model::chunk::{Chunk, ReadSize, RecordParts, Run};
 use crate::model::codec::Format;
 use crate::model::gap::Place;
@@ -30,6 +30,7 @@ impl Lease for Sparse {
     fn poll_fetch(
         &mut self,
         _: &mut Context,
+        _: Input,
         offset: u64,
         _: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
@@ -38,19 +39,18 @@ impl Lease for Sparse {
         }
         let mut chunk = Chunk::default();
         chunk.push(RecordParts { value: Some(b"kept"), ..RecordParts::default() });
-        let chunk = Arc::new(chunk);
         let runs = [0, 4, 9].into_iter().map(|offset| Run::new(chunk.clone(), offset)).collect();
         Poll::Ready(Ok(Fetched::Records { runs, next: 10, end: 10, passed_over: Vec::new() }))
     }
 
-    fn poll_commit(&mut self, _: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
-        self.commits.lock().push(place.offset);
+    fn poll_commit(&mut self, _: &mut Context, places: &[Place]) -> Poll<Result<(), LeaseError>> {
+        self.commits.lock().push(places[0].offset);
         Poll::Ready(Ok(()))
     }
 }
 
 impl Source for Sparse {
-    fn caught_up(&self, _: Vec<u64>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>> {
+    fn caught_up(&self, _: Vec<Vec<u64>>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>> {
         Box::pin(ready(Ok(Vec::new())))
     }
 
@@ -65,16 +65,17 @@ async fn the_commit_crosses_holes_in_the_offsets_but_never_an_unfinished_record(
     for (concurrency, early, all) in [(1, &[0][..], [0, 4, 9]), (3, &[0, 9][..], [0, 9, 4])] {
         let (source, acked) = (Sparse::default(), Arc::new(Mutex::new(Vec::new())));
         let log = acked.clone();
-        let handler = ClosureHandler::<Delivery, _>::new(Format::RAW, move |delivery: Delivery| {
-            let log = log.clone();
-            async move {
-                if delivery.offset() == 4 {
-                    sleep(Duration::from_secs(2)).await;
+        let handler =
+            ClosureHandler::<Delivery, _>::new(Format::RAW.into(), move |delivery: Delivery| {
+                let log = log.clone();
+                async move {
+                    if delivery.offset() == 4 {
+                        sleep(Duration::from_secs(2)).await;
+                    }
+                    log.lock().push(delivery.offset());
+                    Ok(())
                 }
-                log.lock().push(delivery.offset());
-                Ok(())
-            }
-        });
+            });
         let settings =
             ConsumerSettings { concurrency, ..ConsumerSettings::new(TOPIC.into(), GROUP.into()) };
         let consumer = Consumer::new(settings, handler, Box::new(source.clone()), None).start();
@@ -82,7 +83,7 @@ async fn the_commit_crosses_holes_in_the_offsets_but_never_an_unfinished_record(
         consumer.do_send(Event::Assigned(Grant {
             id,
             partition: 0,
-            place: Place::default(),
+            places: [Place::default()].into(),
             fence: Fence::default(),
             lease,
         }));
@@ -104,6 +105,7 @@ impl Lease for Overtaken {
     fn poll_fetch(
         &mut self,
         _: &mut Context,
+        _: Input,
         offset: u64,
         _: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
@@ -111,7 +113,7 @@ impl Lease for Overtaken {
         (0..3).for_each(|_| {
             chunk.push(RecordParts { value: Some(b"kept"), ..RecordParts::default() })
         });
-        let runs = [Run::new(Arc::new(chunk), offset)].into();
+        let runs = [Run::new(chunk, offset)].into();
         match offset {
             0 | 7 => Poll::Ready(Ok(Fetched::Records {
                 runs,
@@ -124,7 +126,7 @@ impl Lease for Overtaken {
         }
     }
 
-    fn poll_commit(&mut self, _: &mut Context, _: Place) -> Poll<Result<(), LeaseError>> {
+    fn poll_commit(&mut self, _: &mut Context, _: &[Place]) -> Poll<Result<(), LeaseError>> {
         Poll::Ready(Ok(()))
     }
 }
@@ -135,7 +137,7 @@ async fn a_batch_handler_is_told_of_an_eviction_just_after_records_that_it_alrea
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();
     let handler =
-        ClosureHandler::<crate::Batch, _>::new(Format::RAW, move |batch: crate::Batch| {
+        ClosureHandler::<crate::Batch, _>::new(Format::RAW.into(), move |batch: crate::Batch| {
             log.lock()
                 .extend(batch.into_iter().map(|delivery| (delivery.offset(), delivery.gap())));
             async {
@@ -150,7 +152,7 @@ async fn a_batch_handler_is_told_of_an_eviction_just_after_records_that_it_alrea
     consumer.do_send(Event::Assigned(Grant {
         id,
         partition: 0,
-        place: Place::default(),
+        places: [Place::default()].into(),
         fence: Fence::default(),
         lease,
     }));

@@ -40,23 +40,26 @@ pub(super) async fn join(world: &Rc<World>, member: Member) -> Result<Addr<Consu
     let caller = Caller { world: world.clone(), member };
     match member_plan.handler {
         HandlerKind::Closure if member_plan.batch_size > 1 => {
-            let handler = ClosureHandler::<crate::Batch, _>::new(Format::RAW, move |all| {
+            let handler = ClosureHandler::<crate::Batch, _>::new(Format::RAW.into(), move |all| {
                 caller.call(Vec::from_iter(all))
             });
-            builder.batch_size(member_plan.batch_size).launch(handler, relay).await
+            builder.batch_size(member_plan.batch_size).launch_through(|_| handler, relay).await
         }
         HandlerKind::Closure => {
-            let handler =
-                ClosureHandler::<Delivery, _>::new(Format::RAW, move |one| caller.call(vec![one]));
-            builder.launch(handler, relay).await
+            let handler = ClosureHandler::<Delivery, _>::new(Format::RAW.into(), move |one| {
+                caller.call(vec![one])
+            });
+            builder.launch_through(|_| handler, relay).await
         }
         HandlerKind::SerialActor => {
-            let handler = ActorHandler::new(Format::RAW, move || SerialActor(caller.clone()));
-            builder.launch(handler, relay).await
+            let handler =
+                ActorHandler::new(Format::RAW.into(), move || SerialActor(caller.clone()));
+            builder.launch_through(|_| handler, relay).await
         }
         HandlerKind::ConcurrentActor => {
-            let handler = ActorHandler::new(Format::RAW, move || ConcurrentActor(caller.clone()));
-            builder.launch(handler, relay).await
+            let handler =
+                ActorHandler::new(Format::RAW.into(), move || ConcurrentActor(caller.clone()));
+            builder.launch_through(|_| handler, relay).await
         }
     }
 }

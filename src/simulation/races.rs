@@ -91,13 +91,14 @@ impl Setup {
         let gate = Rc::new(Gate { shut: shut.to_vec().into(), ..Gate::default() });
         let handled = Rc::new(RefCell::new(Vec::new()));
         let log = handled.clone();
-        let handler = ClosureHandler::<Delivery, _>::new(Format::RAW, move |delivery: Delivery| {
-            log.borrow_mut().push(delivery.offset());
-            ready(Ok(()))
-        });
+        let handler =
+            ClosureHandler::<Delivery, _>::new(Format::RAW.into(), move |delivery: Delivery| {
+                log.borrow_mut().push(delivery.offset());
+                ready(Ok(()))
+            });
         let relay = |consumer| Relay::before(consumer, gate.clone(), 0, GrantedLeases::default());
         let builder = Consumer::builder(&self.0, TOPIC, GROUP).name(name).handover(HANDOVER);
-        let consumer = builder.launch(handler, relay).await.unwrap();
+        let consumer = builder.launch_through(|_| handler, relay).await.unwrap();
         settle().await;
         Member { consumer, gate, handled }
     }

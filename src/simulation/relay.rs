@@ -1,5 +1,5 @@
 //! Stands between a group and one consumer as a network would: it sees all that passes, and can
-//! hold any of it up, but loses and reorders nothing.
+//! hold any of it up, but loses and reorders nothing. It is for consumers with one input.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -15,7 +15,9 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::fact::{Fact, Member};
-use crate::lease::{Event, Fence, Fetched, Grant, Lease, LeaseError, LeaseId, SentLease};
+use crate::lease::{
+    Event, FIRST_INPUT, Fence, Fetched, Grant, Input, Lease, LeaseError, LeaseId, SentLease,
+};
 use crate::model::chunk::ReadSize;
 use crate::model::gap::Place;
 
@@ -76,7 +78,7 @@ impl Relay {
         relay.start().recipient()
     }
 
-    fn wrap(&self, Grant { id, partition, place, fence, lease }: Grant) -> Grant {
+    fn wrap(&self, Grant { id, partition, places, fence, lease }: Grant) -> Grant {
         let (network, inner) = (self.network.clone(), Rc::new(RefCell::new(lease)));
         let (member, live) = (self.member, self.granted.add(partition, &fence));
         let is_fenced = fence.is_raised();
@@ -84,13 +86,13 @@ impl Relay {
             lease: id,
             member,
             partition,
-            position: place.offset,
-            untold: place.untold,
+            position: places[FIRST_INPUT].offset,
+            untold: places[FIRST_INPUT].untold,
             is_fenced,
             live,
         });
         let relayed = RelayedLease { id, network, inner, fetching: None, committing: None };
-        Grant { id, partition, place, fence, lease: Box::new(SendWrapper::new(relayed)) }
+        Grant { id, partition, places, fence, lease: Box::new(SendWrapper::new(relayed)) }
     }
 }
 
@@ -110,7 +112,7 @@ impl Handler<Event> for Relay {
                     .note(Fact::Revoked { lease, within: deadline - Instant::now() });
             }
             Event::Lost { lease, .. } => self.network.clone().note(Fact::Lost { lease }),
-            Event::RedriveOrdered | Event::Closed(_) => {}
+            Event::RedriveOrdered(_) | Event::Closed(_) => {}
         }
         _ = self.queue.unbounded_send((self.network.clone().hold(Leg::Event), event));
     }
@@ -134,7 +136,8 @@ impl RelayedLease {
         network.clone().note(Fact::FetchAsked { lease: self.id, offset, max: size.records });
         Box::pin(async move {
             let fetched =
-                poll_fn(|cx| inner.borrow_mut().open().poll_fetch(cx, offset, size)).await;
+                poll_fn(|cx| inner.borrow_mut().open().poll_fetch(cx, FIRST_INPUT, offset, size))
+                    .await;
             network.hold(Leg::FetchReply).await;
             fetched
         })
@@ -142,15 +145,15 @@ impl RelayedLease {
 
     /// A task of its own, so that a held commit still arrives after the consumer has given up on
     /// it. The release follows it, as it would on a connection.
-    fn commit(&self, place: Place) -> JoinHandle<Result<(), LeaseError>> {
-        let offset = place.offset;
+    fn commit(&self, places: Vec<Place>) -> JoinHandle<Result<(), LeaseError>> {
+        let offset = places[FIRST_INPUT].offset;
         let (lease, network, inner) = (self.id, self.network.clone(), self.inner.clone());
         network.clone().note(Fact::CommitAsked { lease, offset });
         actix::spawn(async move {
             network.clone().hold(Leg::CommitRequest).await;
             network.clone().note(Fact::CommitSent { lease, offset });
             let result =
-                poll_fn(move |cx| inner.borrow_mut().open().poll_commit(cx, place.clone())).await;
+                poll_fn(move |cx| inner.borrow_mut().open().poll_commit(cx, &places)).await;
             network.clone().note(Fact::CommitAnswered { lease, offset, is_saved: result.is_ok() });
             network.hold(Leg::CommitReply).await;
             result
@@ -177,6 +180,7 @@ impl Lease for RelayedLease {
     fn poll_fetch(
         &mut self,
         cx: &mut Context,
+        _: Input,
         offset: u64,
         size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
@@ -186,8 +190,8 @@ impl Lease for RelayedLease {
         Poll::Ready(fetched.inspect(|fetched| self.note_fetched(fetched)))
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
-        let committing = self.committing.take().unwrap_or_else(|| self.commit(place));
+    fn poll_commit(&mut self, cx: &mut Context, places: &[Place]) -> Poll<Result<(), LeaseError>> {
+        let committing = self.committing.take().unwrap_or_else(|| self.commit(places.into()));
         let result = ready!(self.committing.insert(committing).poll_unpin(cx));
         self.committing = None;
         Poll::Ready(result.expect("the commit's task panicked"))

@@ -17,7 +17,7 @@ use crate::broker::BrokerState;
 use crate::broker::registry::Registration;
 use crate::consumer::{Consumer, ListLeases, Round, RoundReport};
 use crate::dead_letter::{DeadLetterWriter, Letter, LetterQueue, Stretch};
-use crate::lease::LeaseId;
+use crate::lease::{Input, LeaseId};
 use crate::message::dead_letter::RedriveReport;
 use crate::model::error::Error;
 use crate::model::position::MessageId;
@@ -52,7 +52,7 @@ pub(super) struct Pass {
 
 /// The leases of the group in this process, at one moment.
 struct Owners {
-    leases: BTreeMap<u32, (Addr<Consumer>, LeaseId)>,
+    leases: BTreeMap<u32, (Addr<Consumer>, Input, LeaseId)>,
     round_size: usize,
     is_concurrent: bool,
 }
@@ -174,8 +174,9 @@ impl Pass {
         }
         let (reports, received) = mpsc::unbounded_channel();
         for (partition, letters) in by_partition {
-            let (consumer, lease) = &owners.leases[&partition];
+            let (consumer, input, lease) = &owners.leases[&partition];
             consumer.do_send(Round {
+                input: *input,
                 partition,
                 lease: *lease,
                 letters,
@@ -210,7 +211,9 @@ impl Pass {
         for (member, answer) in self.members.iter().zip(answers) {
             match answer.map(|answer| answer?) {
                 Ok(Ok(held)) => {
-                    let owned = |&(partition, lease)| (partition, (member.consumer.clone(), lease));
+                    let owned = |&(partition, lease)| {
+                        (partition, (member.consumer.clone(), member.input, lease))
+                    };
                     owners.leases.extend(held.leases.iter().map(owned));
                     owners.round_size = owners.round_size.max(held.round_size);
                     owners.is_concurrent &= held.is_concurrent;

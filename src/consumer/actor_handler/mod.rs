@@ -22,14 +22,14 @@ use super::delivery::Delivery;
 use super::handler::{Call, CallHandler, HandlerInput};
 use super::nack::Nack;
 use super::shared::WorkerShared;
-use crate::model::codec::Format;
+use crate::consumer::decoder::Decoder;
 use crate::model::position::MessageId;
 use crate::model::time::{from_now, later};
 
 const DIED: &str = "the handler actor died";
 
 pub(crate) struct ActorHandler<T, F> {
-    format: Format<T>,
+    decoder: Decoder<T>,
     factory: RefCell<F>,
     current: RefCell<Option<Rc<Instance<T>>>>,
     /// Deliveries that the actor had in hand, with others, when it died or hung. None of them is
@@ -52,7 +52,7 @@ where
         call: Call<'_>,
         worker: &'a Rc<WorkerShared>,
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, T, A, F> {
-        let delivery = Delivery::decode(&self.format, call);
+        let delivery = Delivery::decode(&self.decoder, call);
         async { self.hand_over(delivery?, worker).await }
     }
 }
@@ -63,9 +63,9 @@ where
     A: Actor<Context = Context<A>> + Handler<Delivery<T>>,
     F: FnMut() -> A,
 {
-    pub fn new(format: Format<T>, factory: F) -> Self {
+    pub fn new(decoder: Decoder<T>, factory: F) -> Self {
         let (current, to_try_alone, exclusive) = Default::default();
-        Self { format, factory: RefCell::new(factory), current, to_try_alone, exclusive }
+        Self { decoder, factory: RefCell::new(factory), current, to_try_alone, exclusive }
     }
 
     async fn hand_over(

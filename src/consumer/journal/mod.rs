@@ -19,6 +19,8 @@ mod trail;
 
 use std::ops::Range;
 
+use smallvec::smallvec;
+
 use self::fates::Fates;
 use self::gaps::Gaps;
 pub(crate) use self::room::OutputRoom;
@@ -33,6 +35,7 @@ use self::steps::Steps;
 use self::trail::Trail;
 use super::schedule::{JobId, JobKind};
 use crate::dead_letter::Letter;
+use crate::lease::{FIRST_INPUT, Input, PerInput};
 use crate::model::Name;
 use crate::model::chunk::Run;
 use crate::model::error::Error;
@@ -69,7 +72,7 @@ pub(crate) struct Finished {
 pub(super) struct Cut {
     /// It passes its lane's records before this one.
     end: JobId,
-    pub place: Place,
+    pub places: PerInput<Place>,
     /// The offsets that it passes among the dead letters, if that is its lane.
     pub letters: Option<Range<u64>>,
     /// Whether it must share no transaction, so that a refusal is its own.
@@ -80,10 +83,21 @@ pub(super) struct Cut {
     output_bytes: usize,
 }
 
+/// What one input's commits carry besides their offset.
+pub(super) struct Notes {
+    pub gaps: Gaps,
+    pub fates: Fates,
+    /// What the last commit said of the group's state.
+    pub stored_stamp: Option<StateStamp>,
+}
+
 pub(super) struct Journal {
     lane: Lane,
     records: Trail,
+    /// Their offsets are those in the topic of the letters, which is its one input.
     letters: Trail,
+    /// The input that those letters came from.
+    letters_input: Input,
     /// The offset that each of those letters first had, from the first that is not committed. A timer's
     /// has none.
     origins: Vec<Option<u64>>,
@@ -91,31 +105,31 @@ pub(super) struct Journal {
     /// `None` for a handler with no outputs. Its calls are never made again, so nothing is held for them.
     share: Option<Share>,
     caution: Caution,
-    pub gaps: Gaps,
-    pub fates: Fates,
+    pub notes: PerInput<Notes>,
     pub state: Option<Box<KeyedState>>,
-    /// What its commits are to say of the state, and what the last one said.
+    /// What its commits are to say of the state.
     stamp: Option<StateStamp>,
-    stored_stamp: Option<StateStamp>,
 }
 
 impl Journal {
-    pub fn new(place: Place, share: Option<Share>) -> Self {
-        let mut gaps = Gaps::default();
-        gaps.add(place.untold);
+    pub fn new(places: &[Place], share: Option<Share>) -> Self {
+        let notes = |place: &Place| {
+            let mut gaps = Gaps::default();
+            gaps.add(place.untold);
+            Notes { gaps, fates: Fates::new(place.unhandled.clone()), stored_stamp: place.state }
+        };
         Self {
             lane: Lane::Records,
-            records: Trail::new(0, place.offset, share.is_some()),
-            letters: Trail::new(FIRST_LETTER, 0, false),
+            records: Trail::new(0, places.iter().map(|place| place.offset), share.is_some()),
+            letters: Trail::new(FIRST_LETTER, [0], false),
+            letters_input: FIRST_INPUT,
             origins: Vec::new(),
             steps: Steps::default(),
             share,
             caution: Caution::NONE,
-            gaps,
-            fates: Fates::new(place.unhandled),
+            notes: places.iter().map(notes).collect(),
             state: None,
             stamp: None,
-            stored_stamp: place.state,
         }
     }
 
@@ -125,19 +139,19 @@ impl Journal {
     }
 
     /// The next offset to fetch.
-    pub fn position(&self) -> u64 {
-        self.records.position
+    pub fn position(&self, input: Input) -> u64 {
+        self.records.position(input)
     }
 
-    pub fn committed(&self) -> u64 {
-        self.records.committed()
+    pub fn committed(&self, input: Input) -> u64 {
+        self.records.committed(input)
     }
 
     /// The offset below which all records are finished, if the jobs before `finished` are.
-    pub fn finished_offset(&self, finished: JobId) -> u64 {
+    pub fn finished_offset(&self, input: Input, finished: JobId) -> u64 {
         match self.lane {
-            Lane::Records => self.records.offset_up_to(finished),
-            Lane::Letters => self.records.committed(),
+            Lane::Records => self.records.offset_up_to(input, finished),
+            Lane::Letters => self.records.committed(input),
         }
     }
 
@@ -146,29 +160,41 @@ impl Journal {
         self.trail().stored()
     }
 
-    pub fn take_records(&mut self, run: &Run, clock: impl FnOnce() -> Millis) {
-        if let Some(state) = &mut self.state {
-            state.take_records(run, clock());
+    /// The input of a job's first record. Timers count with the first input.
+    #[inline]
+    pub fn input_of(&self, job: JobId) -> Input {
+        match Lane::of(job) {
+            _ if self.notes.len() == 1 => FIRST_INPUT,
+            Lane::Records => self.records.input_of(job).unwrap_or(FIRST_INPUT),
+            Lane::Letters => self.letters_input,
         }
-        self.records.take(run);
     }
 
-    pub fn move_to(&mut self, position: u64) {
-        self.records.position = position;
+    /// `fetched_at` is asked for only if there are timers to go by it.
+    pub fn take_records(&mut self, input: Input, run: &Run, fetched_at: impl FnOnce() -> Millis) {
+        if let Some(state) = &mut self.state {
+            state.take_records(run, fetched_at());
+        }
+        self.records.take(input, run);
+    }
+
+    pub fn move_to(&mut self, input: Input, position: u64) {
+        self.records.move_to(input, position);
     }
 
     /// Whether it can take more records. A schedule's window has only what is unfinished, and a journal's
     /// goes back to the commit. With none under way, a batch may need more records to make one.
-    pub fn has_room(&self, window_bytes: usize, is_committing: bool) -> bool {
+    pub fn has_room(&self, input: Input, window_bytes: usize, is_committing: bool) -> bool {
         let holds_too_much = is_committing && self.records.held_bytes() >= 2 * window_bytes;
-        !holds_too_much && (!self.fates.is_full() || self.records.is_all_stored())
+        !holds_too_much && (!self.notes[input].fates.is_full() || self.records.is_all_stored())
     }
 
     /// Takes these in place of any earlier letters, and gives the number of the first.
-    pub fn take_letters(&mut self, letters: &[Letter], cursor: u64) -> JobId {
+    pub fn take_letters(&mut self, input: Input, letters: &[Letter], cursor: u64) -> JobId {
         let first = self.letters.stored() + self.origins.len() as u64;
-        self.letters = Trail::new(first, cursor, self.takes_outputs());
-        letters.iter().for_each(|letter| self.letters.take(&letter.run));
+        self.letters = Trail::new(first, [cursor], self.takes_outputs());
+        letters.iter().for_each(|letter| self.letters.take(FIRST_INPUT, &letter.run));
+        self.letters_input = input;
         self.origins = letters.iter().map(|letter| letter.record_offset()).collect();
         first
     }
@@ -179,7 +205,7 @@ impl Journal {
 
     /// Lets go of the letters, in the lane of the records.
     pub fn drop_letters(&mut self) {
-        self.take_letters(&[], 0);
+        self.take_letters(FIRST_INPUT, &[], 0);
     }
 
     /// Nothing may be staged.
@@ -190,7 +216,7 @@ impl Journal {
 
     /// Whether [`Self::refusal`] may have anything to say.
     pub fn has_refusals(&self) -> bool {
-        self.caution.refused.is_some() || self.fates.has_refusals()
+        self.caution.refused.is_some() || self.notes.iter().any(|it| it.fates.has_refusals())
     }
 
     /// Why the handler must not be called for these records. A batch is refused until it has been
@@ -204,10 +230,10 @@ impl Journal {
         {
             return Some(unstorable(error));
         }
-        let is_of_records = self.lane == Lane::Records && !is_timer && !self.is_wake_up(first);
-        let offset = |nth| self.records.offset_of(first + nth as u64);
-        let offsets = is_of_records.then(|| offset(0)..offset(records - 1) + 1)?;
-        self.fates.refusal_among(offsets).map(Error::to_string)
+        let jobs =
+            (self.lane == Lane::Records && !is_timer).then(|| first..first + records as u64)?;
+        let refusal = |(input, offsets): (Input, _)| self.notes[input].fates.refusal_among(offsets);
+        self.records.offsets_of(jobs).find_map(refusal).map(Error::to_string)
     }
 
     /// Outputs count only once their step is [staged](Self::stage).
@@ -230,14 +256,20 @@ impl Journal {
         self.report_bytes();
     }
 
-    /// Gives what is to be counted now. What can be rolled back is counted when it is stored.
+    /// Whether records are counted when they are stored, and not when their job ends. That is needed if they
+    /// can be rolled back, or if a job may have some of several inputs.
+    pub fn counts_when_stored(&self) -> bool {
+        self.takes_outputs() || self.notes.len() > 1
+    }
+
+    /// Gives what is to be counted now.
     #[inline]
     pub fn note_finished(&mut self, Cause { first, records, kind }: Cause) -> Finished {
         if kind == JobKind::StoreDeadLetter {
             self.trail_mut().given_up.insert(first);
         }
         match kind {
-            _ if self.takes_outputs() => Finished::default(),
+            _ if self.counts_when_stored() => Finished::default(),
             JobKind::Call => Finished { handled: records as u64, dead_letters: 0 },
             JobKind::StoreDeadLetter => Finished { handled: 0, dead_letters: 1 },
         }
@@ -262,11 +294,10 @@ impl Journal {
 
     /// Whether there is anything to commit, if the jobs before `finished` are finished.
     pub fn has_unsaved(&self, finished: JobId) -> bool {
-        let trail = self.trail();
-        finished != trail.stored()
-            || trail.offset_up_to(finished) != trail.committed()
+        let has_new_stamp = || self.notes.iter().any(|it| it.stored_stamp != self.stamp);
+        self.trail().would_move(finished)
             || self.state.is_some()
-                && (self.stamp != self.stored_stamp || self.steps.ready(finished).next().is_some())
+                && (has_new_stamp() || self.steps.ready(finished).next().is_some())
     }
 
     /// The next commit, if the jobs before `finished` are finished.
@@ -280,11 +311,12 @@ impl Journal {
         let steps = self.steps.ready(finished).take(most).count();
         let outputs =
             self.steps.outputs(steps, self.state.as_ref().map(|state| |it: &_| state.holds(it)))?;
-        let passed = self.letters.committed()..self.trail().offset_up_to(end);
+        let passed =
+            || self.letters.committed(FIRST_INPUT)..self.letters.offset_up_to(FIRST_INPUT, end);
         let cut = Cut {
             end,
-            place: self.place_after(end),
-            letters: (self.lane == Lane::Letters).then_some(passed),
+            places: (0..self.notes.len()).map(|input| self.place_after(input, end)).collect(),
+            letters: (self.lane == Lane::Letters).then(passed),
             is_alone: self.caution.is_suspect,
             only_step: first.filter(|_| steps == 1),
             steps,
@@ -294,20 +326,17 @@ impl Journal {
     }
 
     /// Gives the counts of the records that it has passed.
-    pub fn note_stored(&mut self, cut: Cut) -> Finished {
-        let Cut { end, place, letters, steps, .. } = cut;
-        if self.lane == Lane::Letters {
-            let ahead = self.handled_origins(end).filter(|&origin| origin >= place.offset);
-            self.fates.note_redriven_early(ahead.collect());
-            self.origins.drain(..(end - self.letters.stored()) as usize);
-        }
-        let offset = letters.map_or(place.offset, |letters| letters.end);
-        let mut counts = self.trail_mut().note_stored(end, offset);
+    pub fn note_stored(&mut self, cut: Cut) -> PerInput<Finished> {
+        let Cut { end, places, letters, steps, .. } = cut;
+        let mut counts = match letters {
+            Some(passed) => self.note_letters_stored(end, passed.end),
+            None => self.records.note_stored(end, places.iter().map(|place| place.offset)),
+        };
         if self.state.is_some() {
             let causes = self.steps.ready(end).take(steps).map(|step| step.cause);
             let is_timers_letter =
                 |it: &Cause| it.records == 0 && it.kind == JobKind::StoreDeadLetter;
-            counts.dead_letters += causes.filter(is_timers_letter).count() as u64;
+            counts[FIRST_INPUT].dead_letters += causes.filter(is_timers_letter).count() as u64;
         }
         let last = self.steps.remove(steps);
         if last.is_some() {
@@ -317,11 +346,23 @@ impl Journal {
         if let Some(state) = &mut self.state {
             state.note_stored(last, self.records.stored(), self.steps.len() > 0);
         }
-        self.stored_stamp = place.state;
         let stored = self.stored();
         self.caution.refused.take_if(|(cause, _)| cause.first < stored);
-        self.gaps.forget_told_below(place.offset);
-        self.fates.note_stored(place.offset, place.unhandled);
+        for (notes, place) in self.notes.iter_mut().zip(places) {
+            notes.stored_stamp = place.state;
+            notes.gaps.forget_told_below(place.offset);
+            notes.fates.note_stored(place.offset, place.unhandled);
+        }
+        counts
+    }
+
+    fn note_letters_stored(&mut self, end: JobId, cursor: u64) -> PerInput<Finished> {
+        let (input, committed) = (self.letters_input, self.committed(self.letters_input));
+        let ahead = self.handled_origins(end).filter(|&origin| origin >= committed).collect();
+        self.notes[input].fates.note_redriven_early(ahead);
+        self.origins.drain(..(end - self.letters.stored()) as usize);
+        let mut counts: PerInput<_> = smallvec![Finished::default(); self.notes.len()];
+        counts[input] = self.letters.note_stored(end, [cursor])[FIRST_INPUT];
         counts
     }
 
@@ -333,26 +374,38 @@ impl Journal {
         self.report_bytes();
         self.trail_mut().given_up.clear();
         self.caution.most_staged = 1;
-        let (is_of_records, mut from) = (self.lane == Lane::Records, self.records.committed());
-        if is_of_records {
-            self.gaps.hand_on(|by| by >= from);
+        if self.lane == Lane::Letters {
+            return self.letters.runs().map(|(_, run)| (run.clone(), false)).collect();
         }
-        let again = |run: &Run| {
-            let from = std::mem::replace(&mut from, run.end());
-            (run.clone(), is_of_records && self.gaps.any_ends_within(from, run.offset()))
+        let mut froms = Vec::from_iter((0..self.notes.len()).map(|input| self.committed(input)));
+        for (notes, &from) in self.notes.iter_mut().zip(&froms) {
+            notes.gaps.hand_on(|by| by >= from);
+        }
+        let again = |(input, run): (Option<Input>, &Run)| {
+            let follows_gap = input.is_some_and(|input| {
+                let from = std::mem::replace(&mut froms[input], run.end());
+                self.notes[input].gaps.any_ends_within(from, run.offset())
+            });
+            (run.clone(), follows_gap)
         };
-        self.trail().runs().map(again).collect()
+        self.records.runs().map(again).collect()
     }
 
-    fn place_after(&self, end: JobId) -> Place {
-        let (trail, offset) = (self.trail(), self.finished_offset(end));
+    fn place_after(&self, input: Input, end: JobId) -> Place {
+        let (Notes { gaps, fates, .. }, offset) =
+            (&self.notes[input], self.finished_offset(input, end));
         let unhandled = match self.lane {
-            Lane::Records => {
-                self.fates.up_to(offset, trail.given_up.range(..end).map(|&it| trail.offset_of(it)))
-            }
-            Lane::Letters => self.fates.without_letters(self.handled_origins(end)),
+            Lane::Records => fates.up_to(offset, self.records.given_up_in(input, end)),
+            Lane::Letters => fates
+                .without_letters(self.handled_origins(end).filter(|_| input == self.letters_input)),
         };
-        Place { offset, untold: self.gaps.untold_at(offset), unhandled, state: self.stamp }
+        Place {
+            offset,
+            untold: gaps.untold_at(offset),
+            unhandled,
+            state: self.stamp,
+            first_input: None,
+        }
     }
 
     /// The first offsets of the letters before `end` that the handler has acknowledged.

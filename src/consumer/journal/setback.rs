@@ -7,7 +7,6 @@
 use super::{Cause, Cut, Journal};
 use crate::consumer::schedule::{JobId, JobKind};
 use crate::dead_letter::format::Extent;
-use crate::model::chunk::Run;
 use crate::model::error::{Error, RefusedFor, Trouble};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -107,8 +106,10 @@ impl Journal {
     fn never_fits(&self, cut: &Cut, error: &Error, total: Option<usize>) -> Option<Error> {
         let Error::Full { topic, largest_topic: Some(_), .. } = error else { return None };
         let (cause, total, trail) = (cut.only_step?, total?, self.trail());
-        let inputs =
-            trail.runs().flat_map(Run::parts).skip((cause.first - trail.stored()) as usize);
+        let inputs = trail
+            .runs()
+            .flat_map(|(_, run)| run.parts())
+            .skip((cause.first - trail.stored()) as usize);
         let input_bytes: usize = inputs.take(cause.records).map(|it| it.stored_size()).sum();
         let bytes = cut.output_bytes + input_bytes;
         (bytes > total).then(|| Error::beyond_total(topic, bytes, total))

@@ -15,7 +15,7 @@ const TOPICS: [&str; 3] = ["a", "b", "letters"];
 const POISON: &str = "poison";
 
 #[derive(Debug, Clone, Copy)]
-enum Input {
+enum Kind {
     Gives(usize),
     /// Its handler rejects it, unless it is redriven.
     Rejected,
@@ -42,7 +42,7 @@ type Output = (String, String);
 struct Driver {
     journal: Journal,
     /// They come in pairs, with a hole after each.
-    inputs: Vec<Input>,
+    inputs: Vec<Kind>,
     fetched: usize,
     /// The inputs that the present lane's jobs are about, from its job `first` on.
     jobs: Vec<usize>,
@@ -63,13 +63,13 @@ fn offset_of(input: usize) -> u64 {
 }
 
 fn run_at(offset: u64, count: usize) -> Run {
-    Run::new(Arc::new(Chunk::of((0..count).map(|_| RecordParts::default()))), offset)
+    Run::new(Chunk::of((0..count).map(|_| RecordParts::default())), offset)
 }
 
 impl Driver {
-    fn new(inputs: Vec<Input>, room: &Arc<OutputRoom>) -> Self {
+    fn new(inputs: Vec<Kind>, room: &Arc<OutputRoom>) -> Self {
         Self {
-            journal: Journal::new(Place::default(), Some(room.share())),
+            journal: Journal::new(&[Place::default()], Some(room.share())),
             inputs,
             fetched: 0,
             jobs: Vec::new(),
@@ -92,9 +92,9 @@ impl Driver {
     /// What the model says that an input comes to: its outputs, or `None` for a dead letter.
     fn outcome(&self, input: usize) -> Option<Vec<Output>> {
         let count = match self.inputs[input] {
-            Input::Gives(count) => count,
-            Input::Rejected if self.is_redriving() => 1,
-            Input::Rejected | Input::Poison => return None,
+            Kind::Gives(count) => count,
+            Kind::Rejected if self.is_redriving() => 1,
+            Kind::Rejected | Kind::Poison => return None,
         };
         Some((0..count).map(|nth| (TOPICS[nth % 2].into(), format!("{input}.{nth}"))).collect())
     }
@@ -120,7 +120,7 @@ impl Driver {
         let input = self.jobs[(job - self.first) as usize];
         let outputs = match self.inputs[input] {
             _ if self.journal.refusal(job, 1).is_some() => None,
-            Input::Poison => Some(vec![("a".into(), "fine".into()), ("b".into(), POISON.into())]),
+            Kind::Poison => Some(vec![("a".into(), "fine".into()), ("b".into(), POISON.into())]),
             _ => self.outcome(input),
         };
         let kind = if outputs.is_some() { JobKind::Call } else { JobKind::StoreDeadLetter };
@@ -170,16 +170,16 @@ impl Driver {
         match &cut.letters {
             Some(passed) => {
                 assert_eq!(
-                    (passed.start, cut.place.offset),
+                    (passed.start, cut.places[0].offset),
                     (self.cursor as u64, self.place.offset)
                 );
                 self.cursor = passed.end as usize;
             }
-            None => assert_eq!(cut.place.offset, offset_of(cut.end as usize - 1) + 1),
+            None => assert_eq!(cut.places[0].offset, offset_of(cut.end as usize - 1) + 1),
         }
         self.log.extend(outputs);
-        self.place = cut.place.clone();
-        let counts = self.journal.note_stored(cut);
+        self.place = cut.places[0].clone();
+        let counts = self.journal.note_stored(cut)[0];
         self.counts.handled += counts.handled;
         self.counts.dead_letters += counts.dead_letters;
     }
@@ -205,7 +205,7 @@ impl Driver {
             is_timer: false,
         };
         let letters = Vec::from_iter((self.cursor as u64..).zip(&self.jobs).map(letter));
-        self.first = self.journal.take_letters(&letters, self.cursor as u64);
+        self.first = self.journal.take_letters(FIRST_INPUT, &letters, self.cursor as u64);
         self.journal.enter(Lane::Letters);
     }
 
@@ -214,7 +214,11 @@ impl Driver {
             Event::Fetch(_) if self.is_redriving() => {}
             Event::Fetch(pairs) => {
                 for _ in 0..pairs.min((self.inputs.len() - self.fetched) / 2) {
-                    self.journal.take_records(&run_at(offset_of(self.fetched), 2), || 0);
+                    self.journal.take_records(
+                        FIRST_INPUT,
+                        &run_at(offset_of(self.fetched), 2),
+                        || 0,
+                    );
                     self.jobs.extend([self.fetched, self.fetched + 1]);
                     self.fetched += 2;
                 }
@@ -246,8 +250,8 @@ impl Driver {
     }
 }
 
-fn input() -> impl Strategy<Value = Input> {
-    prop_oneof![6 => (0..4usize).prop_map(Input::Gives), 1 => Just(Input::Rejected), 1 => Just(Input::Poison)]
+fn input() -> impl Strategy<Value = Kind> {
+    prop_oneof![6 => (0..4usize).prop_map(Kind::Gives), 1 => Just(Kind::Rejected), 1 => Just(Kind::Poison)]
 }
 
 fn event() -> impl Strategy<Value = Event> {
@@ -299,7 +303,7 @@ fn journals_that_have_used_up_the_room_leave_another_a_little() {
         }
         steps
     };
-    let mut drivers = [(); 3].map(|()| Driver::new(vec![Input::Gives(3); 20_000], &room));
+    let mut drivers = [(); 3].map(|()| Driver::new(vec![Kind::Gives(3); 20_000], &room));
     let [first, second] = [0, 1].map(|nth| steps_until_full(&mut drivers[nth]));
     assert!(first > 5_000 && (2..10).contains(&second), "{first} {second}");
     let [first_driver, _, mut third] = drivers;

@@ -7,13 +7,22 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 use crate::model::chunk::{Run, Runs};
-use crate::model::time::{from_millis, later};
+use crate::model::time::{Millis, from_millis, later};
 
 /// Every record below `end` was in the log at this time, whatever its timestamp claims.
 #[derive(Clone, Copy)]
 struct Sighting {
     end: u64,
     at: Instant,
+}
+
+/// The records that have been let go.
+pub(in crate::consumer) struct Released {
+    pub runs: Runs,
+    /// The offset after them.
+    pub next: u64,
+    /// When the next record is due, if that is what holds it back.
+    pub due: Option<Instant>,
 }
 
 pub(in crate::consumer) struct Delay {
@@ -23,13 +32,11 @@ pub(in crate::consumer) struct Delay {
     next: u64,
     /// The sighting that covers the first record held, and that of the last fetch.
     sightings: Option<(Sighting, Sighting)>,
-    /// When to look at the first record held again.
-    due: Option<Instant>,
 }
 
 impl Delay {
     pub fn new(length: Duration) -> Self {
-        Self { length, held: VecDeque::new(), next: 0, sightings: None, due: None }
+        Self { length, held: VecDeque::new(), next: 0, sightings: None }
     }
 
     #[inline]
@@ -37,10 +44,9 @@ impl Delay {
         !self.length.is_zero()
     }
 
-    /// `None` if it holds nothing.
-    #[inline]
-    pub fn due(&self) -> Option<Instant> {
-        self.due
+    /// That of the first record that it holds.
+    pub fn first_timestamp(&self) -> Option<Millis> {
+        Some(self.held.front()?.parts().next()?.timestamp.unwrap_or(0))
     }
 
     /// Takes a fetch that goes on at `next`, from a log that ends at `end`.
@@ -51,32 +57,51 @@ impl Delay {
         self.next = next;
     }
 
-    /// The records that are due, and the offset after them.
-    pub fn release(&mut self, now: Instant, wall_clock: SystemTime) -> (Runs, u64) {
-        let mut released = Runs::new();
-        self.due = None;
+    /// Lets records go for as long as they are due and `is_in_turn` takes their timestamps.
+    pub fn release(
+        &mut self,
+        now: Instant,
+        wall_clock: SystemTime,
+        is_in_turn: impl Fn(Millis) -> bool,
+    ) -> Released {
+        let mut runs = Runs::new();
         while let Some(mut run) = self.held.pop_front() {
-            // A timestamp is rounded down, so the record may be up to a millisecond younger.
-            let stamps =
-                run.parts().map(|it| from_millis(it.timestamp.unwrap_or(0).saturating_add(1)));
-            let ages = stamps.map(|stamp| wall_clock.duration_since(stamp).unwrap_or_default());
-            let early = (run.offset()..).zip(ages).find_map(|(offset, age)| {
-                let left = self.length.saturating_sub(age.max(self.time_in_sight(offset, now)));
-                (!left.is_zero()).then_some((offset, left))
+            let stamps = run.parts().map(|record| record.timestamp.unwrap_or(0));
+            let kept = (run.offset()..).zip(stamps).find_map(|(offset, stamp)| {
+                if !is_in_turn(stamp) {
+                    return Some((offset, None));
+                }
+                let left = self.time_left(offset, stamp, now, wall_clock);
+                (!left.is_zero()).then(|| (offset, Some(later(now, left))))
             });
-            let Some((offset, left)) = early else {
-                released.push(run);
+            let Some((next, due)) = kept else {
+                runs.push(run);
                 continue;
             };
-            let (count, mut rest) = ((offset - run.offset()) as usize, run.clone());
+            let (count, mut rest) = ((next - run.offset()) as usize, run.clone());
             run.truncate(count);
             rest.advance(count);
-            released.push(run);
+            runs.extend((count > 0).then_some(run));
             self.held.push_front(rest);
-            self.due = Some(later(now, left));
-            return (released, offset);
+            return Released { runs, next, due };
         }
-        (released, self.next)
+        Released { runs, next: self.next, due: None }
+    }
+
+    fn time_left(
+        &mut self,
+        offset: u64,
+        stamp: Millis,
+        now: Instant,
+        wall_clock: SystemTime,
+    ) -> Duration {
+        if !self.is_on() {
+            return Duration::ZERO;
+        }
+        // A timestamp is rounded down, so the record may be up to a millisecond younger.
+        let age =
+            wall_clock.duration_since(from_millis(stamp.saturating_add(1))).unwrap_or_default();
+        self.length.saturating_sub(age.max(self.time_in_sight(offset, now)))
     }
 
     /// Bounds the wait for a timestamp in the future: all that were seen together wait together.
@@ -91,8 +116,6 @@ impl Delay {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::model::chunk::{Chunk, RecordParts};
 
@@ -103,7 +126,7 @@ mod tests {
     fn stamped(offset: u64, stamps: &[i64]) -> Runs {
         let record =
             |it: &i64| RecordParts { timestamp: Some(it * 1000 - 1), ..Default::default() };
-        [Run::new(Arc::new(Chunk::of(stamps.iter().map(record))), offset)].into()
+        [Run::new(Chunk::of(stamps.iter().map(record)), offset)].into()
     }
 
     #[test]
@@ -111,9 +134,12 @@ mod tests {
         let (mut delay, start) = (Delay::new(seconds(10)), Instant::now());
         delay.hold(stamped(0, &[80, 95, 50, 100]), 9, 9, start);
         let mut at = |second| {
-            let (runs, next) =
-                delay.release(start + seconds(second), from_millis(0) + seconds(100 + second));
-            (runs.iter().map(Run::len).sum::<usize>(), next, delay.due().map(|due| due - start))
+            let Released { runs, next, due } = delay.release(
+                start + seconds(second),
+                from_millis(0) + seconds(100 + second),
+                |_| true,
+            );
+            (runs.iter().map(Run::len).sum::<usize>(), next, due.map(|due| due - start))
         };
         assert_eq!(at(0), (1, 1, Some(seconds(5))));
         assert_eq!(at(5), (2, 3, Some(seconds(10))));
@@ -125,9 +151,10 @@ mod tests {
         let (mut delay, start) = (Delay::new(seconds(10)), Instant::now());
         let (then, wall_clock) = (start + seconds(10), from_millis(0));
         delay.hold(stamped(0, &[900]), 1, 2, start);
-        assert_eq!(delay.release(start, wall_clock).1, 0);
-        assert_eq!(delay.release(then, wall_clock).1, 1);
+        assert_eq!(delay.release(start, wall_clock, |_| true).next, 0);
+        assert_eq!(delay.release(then, wall_clock, |_| true).next, 1);
         delay.hold(stamped(1, &[900, 900]), 3, 3, then);
-        assert_eq!((delay.release(then, wall_clock).1, delay.due()), (2, Some(then + seconds(10))));
+        let Released { next, due, .. } = delay.release(then, wall_clock, |_| true);
+        assert_eq!((next, due), (2, Some(then + seconds(10))));
     }
 }

@@ -8,6 +8,6 @@ mod delay;
 mod gate;
 mod rate;
 
-pub(super) use self::delay::Delay;
+pub(super) use self::delay::{Delay, Released};
 pub(super) use self::gate::{Entrance, Gate, Permit};
 pub(crate) use self::rate::Rate;

@@ -127,7 +127,6 @@ fn free_window(at_once: usize, held: usize, has_bytes_left: bool) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
     use std::time::Duration;
 
     use super::*;
@@ -137,7 +136,7 @@ mod tests {
     fn holding<S: Schedule>(mut schedule: S, keys: &str) -> S {
         let record = |key| RecordParts { key: Some(key), ..RecordParts::default() };
         let chunk = Chunk::of(keys.as_bytes().chunks(1).map(record));
-        schedule.push(Run::new(Arc::new(chunk), 0), &Now::default());
+        schedule.push(Run::new(chunk, 0), &Now::default());
         schedule
     }
 

@@ -59,7 +59,7 @@ impl CallScope {
                     parent: None,
                     SPAN_LEVEL,
                     "handle",
-                    topic = settings.topic.as_str(),
+                    topic = first.topic(),
                     group = settings.group.as_str(),
                     partition = worker.partition,
                     offset = first.offset(),
@@ -74,7 +74,7 @@ impl CallScope {
         let span = handle_span!();
         #[cfg(feature = "opentelemetry")]
         let span =
-            handle_span!(otel.name = format!("process {}", settings.topic), otel.kind = "consumer");
+            handle_span!(otel.name = format!("process {}", first.topic()), otel.kind = "consumer");
         #[cfg(feature = "opentelemetry")]
         otel::describe(&span, worker, &first.record(worker.partition, 0), batch, trace.as_ref());
         Self::of(span, trace)

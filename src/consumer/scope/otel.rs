@@ -7,6 +7,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use crate::consumer::nack::{Nack, NackKind};
 use crate::consumer::shared::WorkerShared;
+use crate::lease::FIRST_INPUT;
 use crate::model::chunk::Run;
 use crate::model::record::Record;
 use crate::model::trace::Trace;
@@ -28,11 +29,14 @@ pub(super) fn describe(
         return;
     }
     let settings = &worker.consumer.settings;
-    let is_kafka = worker.broker.as_ref().is_some_and(|it| it.dead_letters.capabilities.is_durable);
+    let is_kafka = worker
+        .broker
+        .as_ref()
+        .is_some_and(|it| it.inputs[FIRST_INPUT].dead_letters.capabilities.is_durable);
     span.set_attribute("messaging.system", if is_kafka { "kafka" } else { "partix" });
     span.set_attribute("messaging.operation.name", "process");
     span.set_attribute("messaging.operation.type", "process");
-    span.set_attribute("messaging.destination.name", settings.topic.to_string());
+    span.set_attribute("messaging.destination.name", first.labelled_topic().to_owned());
     span.set_attribute("messaging.destination.partition.id", worker.partition.to_string());
     span.set_attribute("messaging.consumer.group.name", settings.group.to_string());
     span.set_attribute("messaging.client.id", settings.name.clone());

@@ -11,6 +11,7 @@ use std::rc::Rc;
 use self::keyed::{Event, Keyed};
 pub(super) use self::restore::restore;
 pub(crate) use self::set_up::set_up;
+use super::decoder::Decoder;
 use super::delivery::Delivery;
 use super::handler::{Call, CallHandler, HandlerInput};
 use super::journal::{Bytes, Cause, Changes, Timer, unstorable};
@@ -27,7 +28,7 @@ use crate::model::payload::Scratch;
 use crate::model::state::MOST_TIMER_NAME_BYTES;
 
 pub(crate) struct StatefulHandler<T, S, F> {
-    input: Format<T>,
+    input: Decoder<T>,
     state: Format<S>,
     handler: F,
     scratch: RefCell<Scratch>,
@@ -37,7 +38,7 @@ pub(crate) struct StatefulHandler<T, S, F> {
 type Prepared<T, S> = (Keyed<S>, Event<T>, Option<Timer>);
 
 impl<T: 'static, S: 'static, F> StatefulHandler<T, S, F> {
-    pub fn new(input: Format<T>, state: Format<S>, handler: F) -> Self {
+    pub fn new(input: Decoder<T>, state: Format<S>, handler: F) -> Self {
         Self { input, state, handler, scratch: RefCell::default() }
     }
 

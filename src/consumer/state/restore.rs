@@ -80,7 +80,7 @@ impl Restoring<'_> {
     ) -> Result<StateStamp, Error> {
         let (client, partition) = (&broker.client, self.worker.partition);
         let input =
-            client.ask_topic(&self.worker.consumer.settings.topic, TopicRequest::Describe).await?;
+            client.ask_topic(self.worker.consumer.settings.topic(), TopicRequest::Describe).await?;
         // Compaction must not take a tombstone once the value before it has been read.
         let (state_pin, state) = PinnedTopic::new(client, &topics.state).await?;
         let (timers_pin, timers) = PinnedTopic::new(client, &topics.timers).await?;
@@ -153,7 +153,9 @@ impl Restoring<'_> {
 
     /// Why the state may not be the one that goes with the group's commit.
     fn doubt(&self, now: StateStamp) -> Option<String> {
-        match self.worker.journal.borrow().stored_stamp() {
+        let (journal, inputs) =
+            (self.worker.journal.borrow(), &self.worker.consumer.settings.inputs);
+        inputs.iter().zip(&journal.notes).find_map(|(input, notes)| match notes.stored_stamp {
             Some(then) if then.partitions != now.partitions => Some(format!(
                 "the partition count has changed from {} to {}, which moves keys",
                 then.partitions, now.partitions
@@ -161,11 +163,11 @@ impl Restoring<'_> {
             Some(then) if then != now => {
                 Some("it or the topic of its timers has been made anew".into())
             }
-            None if !self.store.is_empty() => {
-                Some("the group is new, or was deleted, or another program has moved it".into())
-            }
+            None if !self.store.is_empty() => Some(format!(
+                "the group is new in topic {input:?}, or was deleted there, or another program has moved it"
+            )),
             _ => None,
-        }
+        })
     }
 
     fn refusal(&self, topics: &StateTopics, cause: &str) -> Error {

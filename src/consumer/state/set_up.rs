@@ -15,10 +15,10 @@ pub(crate) async fn set_up(
     topics: &StateTopics,
     spec: CreateTopic,
 ) -> Result<(), Error> {
-    let input = client.ask_topic(&settings.topic, TopicRequest::Describe).await?;
+    let input = client.ask_topic(settings.topic(), TopicRequest::Describe).await?;
     check_count(&input, &topics.state, spec.partitions as usize)?;
-    if topics.state == settings.topic {
-        return Err(Error::invalid("state topic", "it is the topic that the group reads"));
+    if settings.inputs.contains(&topics.state) {
+        return Err(Error::invalid("state topic", "it is a topic that the group reads"));
     }
     check_no_other_group(client, topics).await?;
     let timers = CreateTopic { topic: topics.timers.clone(), ..spec.clone() };

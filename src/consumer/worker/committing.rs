@@ -42,7 +42,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             Committing::Idle => return false,
             Committing::Pausing(pause) => pause.poll_unpin(cx).map(|()| Ok(true)),
             Committing::Atomic(_, result) => result.poll_unpin(cx),
-            Committing::Place(cut) => match self.lease.poll_commit(cx, cut.place.clone()) {
+            Committing::Place(cut) => match self.lease.poll_commit(cx, &cut.places) {
                 Poll::Ready(Err(reason)) => {
                     self.lease_ended(reason);
                     return true;
@@ -82,7 +82,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         self.committing = match &self.shared.broker {
             Some(broker) if !outputs.is_empty() || cursor.is_some() => {
                 let commit = AtomicCommit {
-                    place: cut.place.clone(),
+                    places: cut.places.clone(),
                     cursor,
                     may_wait: cut.only_step.is_some() || outputs.is_empty(),
                     outputs,
@@ -99,12 +99,12 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     fn note_stored(&mut self, cut: Cut) {
         let letters = cut.letters.clone();
         let counts = self.shared.change_journal(|journal| journal.note_stored(cut));
-        let was_staged = self.shared.journal.borrow().takes_outputs();
-        if was_staged {
-            self.shared.consumer.count(counts);
+        let journal = self.shared.journal.borrow();
+        if journal.counts_when_stored() {
+            self.shared.consumer.counts.iter().zip(&counts).for_each(|(sum, &more)| sum.add(more));
         }
         if let Some((passed, redrive)) = letters.zip(self.redrive.as_mut()) {
-            redrive.report_done(passed.end, counts, was_staged);
+            redrive.report_done(passed.end, &counts, journal.takes_outputs());
         }
         self.stalled_commits = 0;
     }
@@ -122,10 +122,11 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
 
     fn stall(&mut self, error: &Error) {
         let WorkerShared { consumer, partition, journal, .. } = &**self.shared;
-        let (topic, group) = (consumer.settings.topic.as_str(), consumer.settings.group.as_str());
+        let (topic, group) = (consumer.settings.topic().as_str(), consumer.settings.group.as_str());
         tracing::warn!(topic, group, partition, %error, "a transform's outputs wait");
-        let committed = journal.borrow().committed();
-        self.note_failure(committed, committed, &error.to_string());
+        let first = journal.borrow().stored();
+        let committed = journal.borrow().committed(journal.borrow().input_of(first));
+        self.note_failure(first, committed, &error.to_string());
         self.stalled_commits = self.stalled_commits.saturating_add(1);
         let pause = RETRY.delay(self.stalled_commits, fastrand::f64());
         self.committing = Committing::Pausing(Box::pin(sleep(pause)));
@@ -154,7 +155,7 @@ async fn store(
     let topics: Arc<[_]> = commit.outputs.iter().map(|(topic, _)| topic.clone()).collect();
     broker.watchers.do_send(OutputsUnderWay(Arc::downgrade(&topics)));
     let publishes = topics.iter().map(|topic| (topic, Operation::Publish));
-    let mut operations = publishes.chain([(&settings.topic, Operation::Commit)]);
+    let mut operations = publishes.chain(settings.inputs.iter().map(|it| (it, Operation::Commit)));
     let fault = operations.find_map(|(topic, it)| Some((broker.faults.take(topic, it)?, topic)));
     if let Some((fault, topic)) = fault {
         fault.before(topic).await?;
@@ -163,7 +164,7 @@ async fn store(
         Some(commit_as_lease) => commit_as_lease(commit).await?,
         None => {
             let request = Box::new(CommitWithOutputs {
-                topic: settings.topic.clone(),
+                inputs: settings.inputs.clone(),
                 group: settings.group.clone(),
                 partition: worker.partition,
                 fence: worker.fence.clone(),

@@ -7,7 +7,7 @@ use crate::consumer::journal::Lane;
 use crate::consumer::nack::{Nack, NackKind};
 use crate::consumer::retry::RetryState;
 use crate::consumer::schedule::{JobId, JobKind, Schedule};
-use crate::consumer::shared::WorkerShared;
+use crate::consumer::shared::{FailedJob, WorkerShared};
 use crate::model::error::Error;
 use crate::model::report::Failure;
 use crate::model::time::{later, wall_clock};
@@ -15,14 +15,17 @@ use crate::model::trace::TraceParent;
 
 impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     /// An earlier record that still holds up the commit keeps its place as the partition's failure.
-    pub(super) fn note_failure(&self, offset: u64, finished: u64, error: &str) {
+    pub(super) fn note_failure(&self, job: JobId, offset: u64, error: &str) {
         self.shared.consumer.last_error.replace(Some(error.into()));
         let (noted, time) = (&mut *self.shared.failure.borrow_mut(), wall_clock());
         let is_behind_another =
-            noted.as_ref().is_some_and(|it| (finished..offset).contains(&it.offset));
+            noted.as_ref().is_some_and(|it| (self.finished..job).contains(&it.job));
         if self.lane() == Lane::Records && !is_behind_another {
-            let since = noted.as_ref().filter(|it| it.offset == offset).map_or(time, |it| it.since);
-            *noted = Some(Failure { offset, since, time, error: error.into() });
+            let since =
+                noted.as_ref().filter(|it| it.job == job).map_or(time, |it| it.failure.since);
+            let input = self.shared.journal.borrow().input_of(job);
+            let failure = Failure { offset, since, time, error: error.into() };
+            *noted = Some(FailedJob { job, input, failure });
         }
     }
 
@@ -35,10 +38,11 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             return self.schedule.defer(id, self.turn.now, false);
         }
         let WorkerShared { consumer, partition, broker, .. } = &**self.shared;
-        let (topic, group) = (consumer.settings.topic.as_str(), consumer.settings.group.as_str());
+        let input = self.shared.journal.borrow().input_of(id);
+        let (topic, group) =
+            (consumer.settings.inputs[input].as_str(), consumer.settings.group.as_str());
         let (retry, error, now) = (&consumer.settings.retry, nack.to_string(), Instant::now());
-        let finished = self.shared.journal.borrow().finished_offset(self.finished);
-        self.note_failure(offset, finished, &error);
+        self.note_failure(id, offset, &error);
         if nack.kind() == NackKind::EndsConsumer {
             let (partition, attempts) = (*partition, self.schedule.retry_state(id).spent + 1);
             let wrapped = Error::Handler { partition, offset, attempts, reason: error };

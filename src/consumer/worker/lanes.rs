@@ -19,7 +19,7 @@ use super::committing::Committing;
 use crate::consumer::journal::{Finished, Journal, Lane};
 use crate::consumer::redrive::{Round, RoundReport};
 use crate::consumer::schedule::{JobKind, Schedule};
-use crate::lease::{Cursor, CursorMove};
+use crate::lease::{Cursor, CursorMove, Input};
 use crate::model::error::Error;
 use crate::model::time::{Backoff, Now, later};
 
@@ -34,6 +34,7 @@ pub(super) struct Redrive<S> {
     pub stalls: u32,
     /// After a roll-back, its letters wait until this time.
     resumes_at: Option<Instant>,
+    input: Input,
     partition: u32,
     cursor: Cursor,
     reports: mpsc::UnboundedSender<RoundReport>,
@@ -54,9 +55,9 @@ impl<S: Schedule> Redrive<S> {
         }
     }
 
-    pub fn report_done(&mut self, end: u64, counts: Finished, has_moved_cursor: bool) {
+    pub fn report_done(&mut self, end: u64, counts: &[Finished], has_moved_cursor: bool) {
         self.stalls = 0;
-        let partition = self.partition;
+        let (partition, counts) = (self.partition, counts[self.input]);
         let _ = self.reports.send(RoundReport::Done { partition, end, counts, has_moved_cursor });
     }
 
@@ -106,8 +107,9 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
 
     fn take_round(&mut self) {
         let Some(round) = self.shared.next_round.take() else { return };
-        let Round { partition, letters, cursor, reports, mut is_cancelled, .. } = *round;
-        let first = self.shared.change_journal(|it| it.take_letters(&letters, cursor.offset));
+        let Round { input, partition, letters, cursor, reports, mut is_cancelled, .. } = *round;
+        let first =
+            self.shared.change_journal(|it| it.take_letters(input, &letters, cursor.offset));
         let mut schedule = self.schedule.anew(first);
         // They have waited once already, and no more of them will come.
         schedule.stop_lingering();
@@ -117,6 +119,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             other_schedule: schedule,
             stalls: 0,
             resumes_at: None,
+            input,
             partition,
             cursor,
             reports,

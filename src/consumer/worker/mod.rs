@@ -17,20 +17,22 @@ use futures::future::{Either, select};
 use tokio::time::{Instant, Sleep};
 
 use self::committing::Committing;
+use self::fetching::Look;
 use self::lanes::Redrive;
-use self::timers::EndOfInput;
 use super::earlier::InWorker;
 use super::handler::{Call, CallHandler};
+use super::intake::Intake;
 use super::journal::{Cause, Lane};
 use super::nack::Nack;
-use super::pacing::{Delay, Entrance};
+use super::pacing::Entrance;
 use super::running::{JobSummary, RunningJobs, Streak};
 use super::schedule::{ByKey, InOrder, JobId, JobKind, Schedule};
 use super::settings::ConsumerSettings;
 use super::shared::{RunState, WorkerOutcome, WorkerShared};
 use super::state::restore;
 use super::time_slice::{self, SliceWaiter};
-use crate::lease::{Lease, LeaseError};
+use crate::lease::{FIRST_INPUT, Lease, LeaseError};
+use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::gap::Gap;
 use crate::model::report::Backlog;
@@ -68,19 +70,20 @@ async fn run_with<H: CallHandler>(
     lease: &mut dyn Lease,
 ) -> WorkerOutcome {
     let call = |call: Call<'_>| handler.call(call, shared);
+    let settings = &shared.consumer.settings;
     let mut worker = Worker {
         shared,
         lease,
         schedule,
         running: RunningJobs::new(shared, call, H::HAS_QUEUE),
-        delay: Delay::new(shared.consumer.settings.delay),
+        intake: Intake::new(settings.inputs.len(), settings.delay),
+        look: None,
         entrance: Entrance::new(shared.consumer.gate.clone()),
         in_flight: 0,
         finished: 0,
         committing: Committing::Idle,
         stalled_commits: 0,
         redrive: None,
-        end_of_input: EndOfInput::NotNeeded,
         timers_checked_at: Millis::MIN,
         is_changing_lane: false,
         must_go_back: false,
@@ -101,7 +104,8 @@ struct Worker<'a, S, C, F> {
     /// That of the lane which is being worked on.
     schedule: S,
     running: RunningJobs<'a, C, F>,
-    delay: Delay,
+    intake: Intake,
+    look: Option<Look>,
     entrance: Entrance,
     in_flight: usize,
     /// The first job of that lane that is not finished.
@@ -110,7 +114,6 @@ struct Worker<'a, S, C, F> {
     /// How many commits in a row have stalled.
     stalled_commits: u32,
     redrive: Option<Box<Redrive<S>>>,
-    end_of_input: EndOfInput,
     timers_checked_at: Millis,
     /// These two start no job, and wait for those that run.
     is_changing_lane: bool,
@@ -168,7 +171,7 @@ where
                 | self.start(cx)
                 | self.commit(cx)
                 | self.fetch(cx)
-                | self.wake_keys(cx);
+                | self.wake_keys();
             self.answer_earlier_waits();
             if self.is_done() {
                 break;
@@ -222,15 +225,19 @@ where
             self.in_flight += job.size;
             let is_record = Lane::of(job.id) == Lane::Records
                 && !self.shared.journal.borrow().is_wake_up(job.id);
-            let offset = is_record.then(|| job.first.offset());
+            let (input, offset) = (
+                self.shared.journal.borrow().input_of(job.id),
+                is_record.then(|| job.first.offset()),
+            );
             if let Some(reason) = job.retry_state.and_then(|it| it.give_up_reason.as_ref()) {
                 // If the record did not decode, the handler has not heard of a gap before it.
-                self.shared.journal.borrow_mut().gaps.hand_on(|by| Some(by) == offset);
+                self.shared.journal.borrow_mut().notes[input].gaps.hand_on(|by| Some(by) == offset);
                 self.running.store_dead_letter(job, reason.clone());
                 self.turn.step();
                 continue;
             }
-            let tell_gap = |offset| self.shared.journal.borrow_mut().gaps.tell_with(offset);
+            let tell_gap =
+                |offset| self.shared.journal.borrow_mut().notes[input].gaps.tell_with(offset);
             let (first, gap) = (job.id, offset.map_or(Gap::default(), tell_gap));
             let Self { turn, entrance, shared, .. } = self;
             let may_go_on = || {
@@ -269,21 +276,28 @@ where
 
     #[inline(always)]
     fn count(&self, job: Cause) {
-        self.shared.consumer.count(self.shared.journal.borrow_mut().note_finished(job));
+        let finished = self.shared.journal.borrow_mut().note_finished(job);
+        self.shared.consumer.counts[FIRST_INPUT].add(finished);
     }
 
     fn into_outcome(self) -> WorkerOutcome {
         let (journal, settings) = (self.shared.journal.borrow(), &self.shared.consumer.settings);
         let was_fenced = self.is_lease_over && self.broken.is_none();
-        let finished = journal.finished_offset(self.finished).saturating_sub(journal.committed());
-        let records = if was_fenced { 0 } else { finished } + self.records_in_flight() as u64;
-        let unsaved = (records > 0).then(|| Backlog {
-            topic: settings.topic.to_string(),
-            group: settings.group.to_string(),
-            partition: self.shared.partition,
-            committed: journal.committed(),
-            records,
-        });
+        let left_in = |(input, topic): (usize, &Name)| {
+            let committed = journal.committed(input);
+            let finished = journal.finished_offset(input, self.finished).saturating_sub(committed);
+            let is_held_up = input == journal.input_of(self.finished);
+            let records = if was_fenced { 0 } else { finished }
+                + if is_held_up { self.records_in_flight() as u64 } else { 0 };
+            (records > 0).then(|| Backlog {
+                topic: topic.to_string(),
+                group: settings.group.to_string(),
+                partition: self.shared.partition,
+                committed,
+                records,
+            })
+        };
+        let unsaved = settings.inputs.iter().enumerate().filter_map(left_in).collect();
         let timers = journal.state.as_ref().map_or(0, |state| state.store.describe().timers);
         WorkerOutcome {
             unsaved,

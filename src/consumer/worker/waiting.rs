@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 use super::Worker;
 use crate::consumer::journal::Lane;
 use crate::consumer::schedule::{JobKind, Schedule};
-use crate::consumer::shared::{Progress, RunState};
+use crate::consumer::shared::{Parked, Progress, RunState};
 use crate::model::report::Wait;
 
 impl<S: Schedule, C, F> Worker<'_, S, C, F> {
@@ -101,15 +101,14 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             || self.schedule.is_stalled()
             || other_lane.is_some_and(S::is_stalled);
         let other_wait = other_lane.and_then(|schedule| schedule.waiting_for(self.turn.now));
-        let parked_up_to = self.parked_up_to();
+        let parked = self.parked();
         let journal = self.shared.journal.borrow();
         let progress = Progress {
-            position: self.position(),
-            committed: journal.committed(),
+            working_on: journal.input_of(self.finished),
             in_flight: self.records_in_flight(),
             is_stalled,
             waiting_for: self.waiting_for().or(other_wait),
-            parked_up_to,
+            parked,
             state: journal.state.as_ref().map(|state| state.store.describe()),
             settled_before: journal.state.as_ref().map(|state| state.settled_before()),
         };
@@ -118,18 +117,18 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
 
     fn waiting_for(&self) -> Option<Wait> {
         let wait = match self.schedule.is_empty() {
-            true => self.delay.due().map(|_| Wait::Delay),
+            true => self.intake.due().map(|_| Wait::Delay),
             false if self.entrance.is_in_line() => Some(Wait::RateLimit),
             false => self.schedule.waiting_for(self.turn.now),
         };
         wait.filter(|_| self.shared.may_start())
     }
 
-    fn parked_up_to(&mut self) -> Option<u64> {
+    fn parked(&mut self) -> Option<Parked> {
         let consumer = &self.shared.consumer;
         let deadline =
             consumer.closing.get().filter(|_| self.is_idle() && self.redrive.is_none())?.deadline;
-        let is_delayed = self.delay.due().is_some() && self.next_release().is_none();
+        let is_delayed = self.intake.due().is_some() && self.next_release().is_none();
         let is_held = consumer.gate.held_until() > Some(deadline);
         let must_wait = match self.schedule.peek(self.turn.now) {
             _ if self.schedule.is_empty() => is_delayed,
@@ -140,6 +139,12 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         };
         let takes_no_more =
             is_delayed || self.is_exhausted || self.schedule.room(consumer.window_bytes.get()) == 0;
-        must_wait.then_some(if takes_no_more { u64::MAX } else { self.position() })
+        let positions = (0..self.intake.inputs()).map(|input| self.shared.position(input));
+        let read = positions.fold(0, u64::wrapping_add);
+        must_wait.then_some(if takes_no_more {
+            Parked::ForGood
+        } else {
+            Parked::UntilMoreComes { read }
+        })
     }
 }

@@ -1,28 +1,30 @@
 //! The group actor. It owns one group's running consumers and their leases, and no offsets: it asks
-//! the topic where each lease starts. It stops when its topic closes it, and tells its members.
+//! each input where a lease starts. It stops when its topic closes it, and tells its members.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use actix::WeakAddr;
 use actix::prelude::*;
+use futures::future::join_all;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::membership::{EmbeddedLease, GroupLink, Membership};
+use super::membership::{EmbeddedLease, GroupLink, Membership, TopicLink};
 use super::{Close, TopicSupervisor};
-use crate::actor::{Alarm, Alarmed, Reply, ask};
+use crate::actor::{Alarm, Alarmed, Answer, Reply, ask};
 use crate::embedded::assignments::{Assignments, MemberId, Move};
 use crate::embedded::crash_point;
 use crate::embedded::state::{CountedMember, GroupId, TopicCommand};
-use crate::lease::{Event, JoinRequest, LeaseEntry, LeaseId, LeaseTable, Source};
+use crate::lease::{Event, JoinRequest, LeaseEntry, LeaseId, LeaseTable, PerInput, Source};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::gap::Place;
+use crate::model::position::Starts;
 use crate::model::report::GroupInfo;
 use crate::model::time::from_now;
 
-pub(super) struct Group {
+pub(in crate::embedded) struct Group {
     id: GroupId,
     topic: Name,
     name: Name,
@@ -43,11 +45,28 @@ struct Member {
     deadline: Option<Instant>,
     /// Answered once it has left.
     leave_replies: Vec<Reply<()>>,
-    counted: CountedMember,
+    /// One for each input.
+    counted: Vec<CountedMember>,
+    /// Its inputs after the first.
+    also: Vec<TopicLink>,
+}
+
+impl Member {
+    fn reads_beside(&self, topic: &str) -> bool {
+        self.joining.also.iter().any(|(input, _)| input == topic)
+    }
 }
 
 pub(super) enum GroupCommand {
-    Join(JoinRequest, CountedMember, Reply<Box<dyn Source>>),
+    Join {
+        joining: JoinRequest,
+        counted: CountedMember,
+        /// The supervisors of its other inputs.
+        also: Vec<Addr<TopicSupervisor>>,
+        reply: Reply<Box<dyn Source>>,
+    },
+    /// A topic that members read beside this one is gone.
+    InputClosed(Name, Error),
     /// The reply comes once the member's last lease is back.
     Leave(MemberId, Instant, Reply<()>),
     Release(u32, LeaseId),
@@ -69,45 +88,90 @@ impl Group {
         partitions: u32,
         supervisor: WeakAddr<TopicSupervisor>,
     ) -> Self {
-        let (assignments, leases) = (Assignments::new(partitions), LeaseTable::new());
-        let (members, last_member, joined, alarm) = Default::default();
         Self {
             id,
             topic,
             name,
             supervisor,
-            members,
-            last_member,
-            assignments,
-            leases,
-            joined,
-            alarm,
+            members: BTreeMap::new(),
+            last_member: 0,
+            assignments: Assignments::new(partitions),
+            leases: LeaseTable::new(),
+            joined: None,
+            alarm: Alarm::default(),
         }
     }
 
-    fn link(&self, ctx: &mut Context<Self>) -> Option<GroupLink> {
+    fn first_input(&self) -> Option<TopicLink> {
         let supervisor = self.supervisor.upgrade().filter(Addr::connected)?;
-        Some(GroupLink { id: self.id, group: ctx.address(), supervisor })
+        Some(TopicLink { id: self.id, supervisor })
     }
 
-    fn join(
+    fn link(&self, first: &TopicLink, member: &Member, ctx: &mut Context<Self>) -> GroupLink {
+        let inputs = [first].into_iter().chain(&member.also).cloned().collect();
+        GroupLink { name: self.name.clone(), group: ctx.address(), inputs }
+    }
+
+    /// Holds the mailbox while the member's other inputs count it in.
+    fn begin_join(
         &mut self,
-        joining: JoinRequest,
-        counted: CountedMember,
-        link: GroupLink,
-    ) -> Membership {
+        mut member: Member,
+        also: Vec<Addr<TopicSupervisor>>,
+        reply: Reply<Box<dyn Source>>,
+        ctx: &mut Context<Self>,
+    ) {
+        if also.is_empty() {
+            return self.join(member, reply, ctx);
+        }
+        let follow = |(supervisor, (_, starts)): (_, &(Name, Starts))| {
+            let (group, first_input) = (self.name.clone(), self.topic.clone());
+            let (starts, actor) = (starts.clone(), ctx.address());
+            ask(supervisor, |reply| TopicCommand::Follow {
+                group,
+                first_input,
+                starts,
+                actor,
+                reply,
+            })
+        };
+        let answers = join_all(Vec::from_iter(also.iter().zip(&member.joining.also).map(follow)));
+        ctx.wait(answers.into_actor(self).map(move |answers, group, ctx| {
+            for (supervisor, answer) in also.into_iter().zip(answers) {
+                let (id, counted) = match answer {
+                    Ok(added) => added,
+                    Err(error) => return reply.fail(error),
+                };
+                member.also.push(TopicLink { id, supervisor });
+                member.counted.push(counted);
+            }
+            group.join(member, reply, ctx);
+        }));
+    }
+
+    fn join(&mut self, member: Member, reply: Reply<Box<dyn Source>>, ctx: &mut Context<Self>) {
+        let Some(first) = self.first_input() else {
+            return reply.fail(Error::unknown_topic(&self.topic));
+        };
         self.last_member += 1;
-        let (id, name) = (MemberId(self.last_member), joining.name.clone());
+        let (id, name) = (MemberId(self.last_member), member.joining.name.clone());
         // Made first, so that the member leaves again if the rest of this panics.
-        let membership = Membership { link, id };
-        let (share_changed, deadline, leave_replies) = Default::default();
-        self.members
-            .insert(id, Member { joining, share_changed, deadline, leave_replies, counted });
+        let membership = Membership { link: self.link(&first, &member, ctx), id };
+        self.members.insert(id, member);
         let moves = self.assignments.join(id);
         self.apply_moves(moves);
         let (topic, group) = (self.topic.as_str(), self.name.as_str());
         tracing::info!(topic, group, member = name, "consumer joined");
-        membership
+        self.joined = Some((reply, membership));
+        self.advance_leases(ctx);
+    }
+
+    /// Ends the consumers that read `topic`. They get no more leases meanwhile.
+    fn close_input(&mut self, topic: &str, error: &Error) {
+        let readers = self.members.iter().filter(|(_, member)| member.reads_beside(topic));
+        for (id, handover) in Vec::from_iter(readers.map(|(&id, it)| (id, it.joining.handover))) {
+            self.tell(id, Event::Closed(Err(error.clone())));
+            self.leave(id, from_now(handover), Reply::Unheard(None));
+        }
     }
 
     fn leave(&mut self, id: MemberId, deadline: Instant, reply: Reply<()>) {
@@ -175,10 +239,10 @@ impl Group {
                 (self.topic.as_str(), self.name.as_str(), late.partition);
             tracing::warn!(topic, group, partition, "a consumer missed its handover deadline");
         }
-        let link = self.link(ctx);
-        let opening = self.leases.open(|_| link.is_some());
-        if let Some(link) = link.filter(|_| !opening.is_empty()) {
-            return self.look_up_positions(opening, link, ctx);
+        let first = self.first_input();
+        let opening = self.leases.open(|_| first.is_some());
+        if let Some(first) = first.filter(|_| !opening.is_empty()) {
+            return self.look_up_positions(opening, first, ctx);
         }
         if let Some((reply, membership)) = self.joined.take() {
             reply.send(Ok(Box::new(membership)));
@@ -186,34 +250,73 @@ impl Group {
         self.ring_at(self.leases.next_deadline(), ctx);
     }
 
-    /// Holds the mailbox for one round trip to the topic, so a join's reply follows its grants.
+    /// Holds the mailbox until the inputs have answered, so a join's reply follows its grants.
     fn look_up_positions(
         &mut self,
         opening: Vec<LeaseEntry<MemberId>>,
-        link: GroupLink,
+        first: TopicLink,
         ctx: &mut Context<Self>,
     ) {
-        let leases = opening.iter().map(|lease| (lease.partition, lease.fence.clone())).collect();
-        let open = |reply| TopicCommand::OpenLeases { group: self.id, leases, reply };
-        let positions = ask(&link.supervisor, open);
-        ctx.wait(positions.into_actor(self).map(move |positions, group, ctx| {
-            for (lease, place) in opening.iter().zip(positions.into_iter().flatten()) {
-                group.grant(lease, place, &link);
+        let first_places = open_leases(&first, &opening);
+        let others = |lease: &LeaseEntry<MemberId>| {
+            self.members.get(&lease.member).map(|member| member.also.clone()).unwrap_or_default()
+        };
+        let others = Vec::from_iter(opening.iter().map(others));
+        let places = async move {
+            let mut places = Vec::new();
+            // The first is asked first, since only then is a last commit sure to have reached the others.
+            for ((lease, others), place) in
+                opening.iter().zip(others).zip(first_places.await.unwrap_or_default())
+            {
+                let mut all = PerInput::from([place]);
+                for other in &others {
+                    all.extend(
+                        open_leases(other, std::slice::from_ref(lease)).await.unwrap_or_default(),
+                    );
+                }
+                places.push(all);
             }
-            // If the topic dropped the question, this has it asked again.
+            (opening, places)
+        };
+        ctx.wait(places.into_actor(self).map(move |(opening, places), group, ctx| {
+            for (lease, places) in opening.iter().zip(places) {
+                group.grant(lease, places, &first, ctx);
+            }
+            // If a topic dropped the question, this has it asked again.
             opening.iter().for_each(|lease| group.leases.cancel_opening(lease.partition));
             group.advance_leases(ctx);
         }));
     }
 
-    fn grant(&mut self, lease: &LeaseEntry<MemberId>, place: Place, link: &GroupLink) {
+    fn grant(
+        &mut self,
+        lease: &LeaseEntry<MemberId>,
+        places: PerInput<Place>,
+        first: &TopicLink,
+        ctx: &mut Context<Self>,
+    ) {
         crash_point("before a lease is granted");
-        if let Some(lease) = self.leases.lend(lease.partition, lease.id) {
-            let lent = Box::new(EmbeddedLease::new(&lease, link.clone()));
+        let Some(member) = self.members.get(&lease.member) else { return };
+        let link = self.link(first, member, ctx);
+        if places.len() < link.inputs.len() {
+            let inputs = member.joining.also.iter().zip(&member.also);
+            let gone =
+                inputs.filter(|(_, input)| !input.supervisor.connected()).map(|it| it.0.0.clone());
+            for topic in Vec::from_iter(gone) {
+                self.close_input(&topic, &Error::unknown_topic(&topic));
+            }
+        } else if let Some(lease) = self.leases.lend(lease.partition, lease.id) {
+            let lent = Box::new(EmbeddedLease::new(&lease, link));
             let (topic, group, partition) =
                 (self.topic.as_str(), self.name.as_str(), lease.partition);
-            tracing::debug!(topic, group, partition, position = place.offset, "partition granted");
-            self.tell(lease.member, lease.assigned(place, lent));
+            tracing::debug!(
+                topic,
+                group,
+                partition,
+                position = places[0].offset,
+                "partition granted"
+            );
+            self.tell(lease.member, lease.assigned(places, lent));
         }
     }
 
@@ -224,11 +327,13 @@ impl Group {
     }
 
     fn describe(&self, mut info: GroupInfo) -> GroupInfo {
-        info.members = self.members.values().map(|member| member.joining.name.clone()).collect();
+        let is_reader = |it: &&Member| info.topic == self.topic || it.reads_beside(&info.topic);
+        let names = self.members.values().filter(is_reader).map(|it| it.joining.name.clone());
+        info.members = names.collect();
         for cursor in &mut info.partitions {
             let holder =
                 self.leases.get(cursor.partition).and_then(|it| self.members.get(&it.member));
-            cursor.owner = holder.map(|member| member.joining.name.clone());
+            cursor.owner = holder.filter(is_reader).map(|member| member.joining.name.clone());
         }
         info
     }
@@ -237,6 +342,11 @@ impl Group {
         let partitions = self.assignments.share(id)?.iter().copied().collect();
         Some((partitions, self.members.get(&id)?.share_changed.subscribe()))
     }
+}
+
+fn open_leases(input: &TopicLink, leases: &[LeaseEntry<MemberId>]) -> Answer<Vec<Place>> {
+    let leases = leases.iter().map(|lease| (lease.partition, lease.fence.clone())).collect();
+    ask(&input.supervisor, |reply| TopicCommand::OpenLeases { group: input.id, leases, reply })
 }
 
 impl Actor for Group {
@@ -276,10 +386,18 @@ impl Handler<GroupCommand> for Group {
 
     fn handle(&mut self, command: GroupCommand, ctx: &mut Context<Self>) {
         match command {
-            GroupCommand::Join(joining, counted, reply) => match self.link(ctx) {
-                Some(link) => self.joined = Some((reply, self.join(joining, counted, link))),
-                None => reply.fail(Error::unknown_topic(&self.topic)),
-            },
+            GroupCommand::Join { joining, counted, also, reply } => {
+                let member = Member {
+                    joining,
+                    share_changed: watch::Sender::new(()),
+                    deadline: None,
+                    leave_replies: Vec::new(),
+                    counted: vec![counted],
+                    also: Vec::new(),
+                };
+                return self.begin_join(member, also, reply, ctx);
+            }
+            GroupCommand::InputClosed(topic, error) => self.close_input(&topic, &error),
             GroupCommand::Leave(id, deadline, reply) => self.leave(id, deadline, reply),
             GroupCommand::Release(partition, lease) => {
                 if let Some(released) = self.leases.release(partition, lease) {

@@ -5,26 +5,38 @@ use std::task::{Context, Poll, ready};
 
 use actix::Addr;
 use futures::FutureExt;
-use futures::future::{Either, LocalBoxFuture, select};
+use futures::future::{Either, LocalBoxFuture, select, try_join_all};
 use tokio::time::Instant;
 
 use super::TopicSupervisor;
 use super::group::{Group, GroupCommand};
 use crate::actor::{Answer, Reply, ask};
 use crate::embedded::assignments::MemberId;
+use crate::embedded::atomic::Reservations;
 use crate::embedded::state::{GroupId, ReadResult, TopicCommand};
-use crate::lease::{Fence, Fetched, Lease, LeaseEntry, LeaseError, LeaseId, PassedOver, Source};
+use crate::lease::{
+    FIRST_INPUT, Fence, Fetched, Input, Lease, LeaseEntry, LeaseError, LeaseId, PassedOver,
+    PerInput, Source,
+};
+use crate::model::Name;
 use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
 use crate::model::gap::Place;
 use crate::model::outcome::Fate;
 use crate::model::position::Bounds;
 
-/// The two actors that a member talks to: the group for leases, the topic for records and offsets.
+/// The actors that a member talks to: the group for leases, and each input for records and offsets.
 #[derive(Clone)]
 pub(super) struct GroupLink {
-    pub id: GroupId,
+    pub name: Name,
     pub group: Addr<Group>,
+    pub inputs: PerInput<TopicLink>,
+}
+
+#[derive(Clone)]
+pub(super) struct TopicLink {
+    /// The group's, in that topic.
+    pub id: GroupId,
     pub supervisor: Addr<TopicSupervisor>,
 }
 
@@ -35,18 +47,24 @@ pub(super) struct Membership {
 
 impl Source for Membership {
     /// Begins again whenever the member's share changes.
-    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>> {
+    fn caught_up(&self, ends: Vec<Vec<u64>>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>> {
         let (link, member) = (self.link.clone(), self.id);
         Box::pin(async move {
             loop {
                 let share = ask(&link.group, |reply| GroupCommand::Share(member, reply));
                 let (partitions, mut share) = share.await?;
-                let target = |it: u32| Some((it, *ends.get(it as usize)?));
-                let targets = partitions.iter().copied().filter_map(target).collect();
-                let wait = |reply| TopicCommand::AwaitCommits { group: link.id, targets, reply };
-                let committed = ask(&link.supervisor, wait);
+                let wait = |(input, ends): (&TopicLink, &Vec<u64>)| {
+                    let target = |it: u32| Some((it, *ends.get(it as usize)?));
+                    let targets = partitions.iter().copied().filter_map(target).collect();
+                    ask(&input.supervisor, |reply| TopicCommand::AwaitCommits {
+                        group: input.id,
+                        targets,
+                        reply,
+                    })
+                };
+                let committed = try_join_all(link.inputs.iter().zip(&ends).map(wait));
                 if let Either::Left((result, _)) = select(committed, pin!(share.changed())).await {
-                    return result.map(|()| partitions);
+                    return result.map(|_| partitions);
                 }
             }
         })
@@ -70,14 +88,15 @@ pub(super) struct EmbeddedLease {
     partition: u32,
     fence: Fence,
     link: GroupLink,
-    fetching: Option<Answer<ReadResult>>,
+    fetching: PerInput<Option<Answer<ReadResult>>>,
     committing: Option<Answer<bool>>,
 }
 
 impl EmbeddedLease {
     pub fn new(lease: &LeaseEntry<MemberId>, link: GroupLink) -> Self {
         let (id, partition, fence) = (lease.id, lease.partition, lease.fence.clone());
-        Self { id, partition, fence, link, fetching: None, committing: None }
+        let fetching = link.inputs.iter().map(|_| None).collect();
+        Self { id, partition, fence, link, fetching, committing: None }
     }
 }
 
@@ -117,33 +136,44 @@ impl Lease for EmbeddedLease {
     fn poll_fetch(
         &mut self,
         cx: &mut Context,
+        input: Input,
         offset: u64,
         size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
         let read =
             |reply| TopicCommand::ReadForLease { partition: self.partition, offset, size, reply };
-        poll_command(&mut self.fetching, cx, &self.link.supervisor, read).map(|read| match read {
-            Ok(ReadResult { runs, next, end }) => {
-                Ok(Fetched::Records { passed_over: holes(offset, &runs, next), runs, next, end })
-            }
-            Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
-                Ok(Fetched::OutOfRange(Bounds { earliest, end }))
-            }
-            Err(_) => Err(LeaseError::Fenced),
-        })
+        poll_command(&mut self.fetching[input], cx, &self.link.inputs[input].supervisor, read).map(
+            |read| match read {
+                Ok(ReadResult { runs, next, end }) => Ok(Fetched::Records {
+                    passed_over: holes(offset, &runs, next),
+                    runs,
+                    next,
+                    end,
+                }),
+                Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
+                    Ok(Fetched::OutOfRange(Bounds { earliest, end }))
+                }
+                Err(_) => Err(LeaseError::Fenced),
+            },
+        )
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
-        let (group, partition) = (self.link.id, self.partition);
-        let commit = |reply| TopicCommand::CommitForLease {
-            group,
-            partition,
-            place: place.clone(),
-            fence: self.fence.clone(),
-            reply,
+    fn poll_commit(&mut self, cx: &mut Context, places: &[Place]) -> Poll<Result<(), LeaseError>> {
+        let Self { link, partition, fence, .. } = self;
+        let first = &link.inputs[FIRST_INPUT];
+        let commit = |reply| {
+            let others = link.inputs.iter().zip(places).skip(1);
+            let others = others.map(|(input, place)| (input.supervisor.clone(), place.clone()));
+            TopicCommand::CommitForLease {
+                group: first.id,
+                partition: *partition,
+                place: places[FIRST_INPUT].clone(),
+                fence: fence.clone(),
+                elsewhere: Reservations::of_commits(others, &link.name, *partition, fence),
+                reply,
+            }
         };
-        let is_saved =
-            ready!(poll_command(&mut self.committing, cx, &self.link.supervisor, commit));
+        let is_saved = ready!(poll_command(&mut self.committing, cx, &first.supervisor, commit));
         Poll::Ready(if matches!(is_saved, Ok(true)) { Ok(()) } else { Err(LeaseError::Fenced) })
     }
 }

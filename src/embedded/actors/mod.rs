@@ -8,6 +8,7 @@ mod topic;
 
 use actix::{Actor, Addr, Handler};
 
+pub(super) use self::group::Group;
 pub(super) use self::topic::{SharedMemory, TopicSupervisor};
 use crate::model::error::Error;
 

@@ -17,6 +17,7 @@ use super::partition::{Partition, PartitionCommand};
 use crate::actor::{
     Alarm, Alarmed, Answer, Counters, Reply, ask, context, supervise, supervise_on,
 };
+use crate::embedded::atomic::Reservations;
 use crate::embedded::compactor::CompactionStep;
 use crate::embedded::crash_point;
 use crate::embedded::memory::{MemoryPool, TopicId};
@@ -36,11 +37,26 @@ notices!(TopicCommand);
 pub(in crate::embedded) struct SharedMemory {
     pub pool: RefCell<MemoryPool>,
     supervisors: RefCell<BTreeMap<TopicId, WeakAddr<TopicSupervisor>>>,
+    /// The newest topic of each name.
+    ids: RefCell<BTreeMap<Name, TopicId>>,
 }
 
 impl SharedMemory {
     pub fn new(pool: MemoryPool) -> Rc<Self> {
-        Rc::new(Self { pool: RefCell::new(pool), supervisors: RefCell::default() })
+        Rc::new(Self {
+            pool: RefCell::new(pool),
+            supervisors: RefCell::default(),
+            ids: RefCell::default(),
+        })
+    }
+
+    fn supervisor(&self, topic: TopicId) -> Option<Addr<TopicSupervisor>> {
+        self.supervisors.borrow().get(&topic)?.upgrade()
+    }
+
+    fn supervisor_of(&self, topic: &Name) -> Result<Addr<TopicSupervisor>, Error> {
+        let id = self.ids.borrow().get(topic).copied();
+        id.and_then(|id| self.supervisor(id)).ok_or_else(|| Error::unknown_topic(topic))
     }
 }
 
@@ -51,6 +67,8 @@ pub(in crate::embedded) struct TopicSupervisor {
     partitions: Vec<Addr<Partition>>,
     /// Only a group that has had a consumer has an actor.
     groups: BTreeMap<GroupId, Addr<Group>>,
+    /// For a group that reads this topic beside another, the actor that it has there.
+    followed: BTreeMap<GroupId, Addr<Group>>,
     alarm: Alarm,
 }
 
@@ -76,9 +94,16 @@ impl TopicSupervisor {
         let (ctx, span) = (context::<Self>(), tracing::error_span!("topic", topic));
         let state = TopicState::new(spec, limits, &mut memory.pool.borrow_mut());
         memory.supervisors.borrow_mut().insert(state.id(), ctx.address().downgrade());
-        let (groups, alarm) = Default::default();
-        let supervisor =
-            Self { state, memory, counters: counters.clone(), partitions, groups, alarm };
+        memory.ids.borrow_mut().insert(state.name().clone(), state.id());
+        let supervisor = Self {
+            state,
+            memory,
+            counters: counters.clone(),
+            partitions,
+            groups: BTreeMap::new(),
+            followed: BTreeMap::new(),
+            alarm: Alarm::default(),
+        };
         supervise(ctx, supervisor, span, counters)
     }
 
@@ -128,9 +153,21 @@ impl TopicSupervisor {
             Effect::Locate { search, reply } => reply.later(self.search(search)),
             Effect::Seek { search, group, reply } => self.seek(search, group, reply, ctx),
             Effect::Join { group, name, joining, counted, reply } => {
+                self.followed.remove(&group);
                 self.start_group(group, name, ctx);
-                self.tell_group(group, GroupCommand::Join(joining, counted, reply));
+                match joining
+                    .also
+                    .iter()
+                    .map(|(topic, _)| self.memory.supervisor_of(topic))
+                    .collect()
+                {
+                    Ok(also) => {
+                        self.tell_group(group, GroupCommand::Join { joining, counted, also, reply })
+                    }
+                    Err(error) => reply.fail(error),
+                }
             }
+            Effect::Follow { group, actor } => _ = self.followed.insert(group, actor),
             Effect::DescribeMembers { group, info, reply } => {
                 self.tell_group(group, GroupCommand::Describe(info, reply));
             }
@@ -138,15 +175,19 @@ impl TopicSupervisor {
                 self.tell_group(group, GroupCommand::Fenced(partitions));
             }
             Effect::CloseGroup { group, error } => {
+                if let Some(followed) = self.followed.remove(&group) {
+                    followed.do_send(GroupCommand::InputClosed(
+                        self.state.name().clone(),
+                        error.clone(),
+                    ));
+                }
                 if let Some(group) = self.groups.remove(&group) {
                     group.do_send(Close::to(&group, error));
                 }
             }
             Effect::AskTopic(topic, request) => {
                 // A topic that is gone has left the pool, which ended any request to it.
-                if let Some(topic) =
-                    self.memory.supervisors.borrow().get(&topic).and_then(WeakAddr::upgrade)
-                {
+                if let Some(topic) = self.memory.supervisor(topic) {
                     topic.do_send(TopicCommand::Memory(request));
                 }
             }
@@ -166,7 +207,7 @@ impl TopicSupervisor {
     }
 
     fn tell_group(&self, group: GroupId, command: GroupCommand) {
-        if let Some(group) = self.groups.get(&group) {
+        if let Some(group) = self.followed.get(&group).or(self.groups.get(&group)) {
             group.do_send(command);
         }
     }
@@ -223,6 +264,7 @@ impl TopicSupervisor {
                         partition,
                         place: offset.into(),
                         fence,
+                        elsewhere: Reservations::default(),
                         reply,
                     },
                     ctx,
@@ -281,6 +323,12 @@ impl Handler<Close> for TopicSupervisor {
 
     fn handle(&mut self, Close { error, .. }: Close, ctx: &mut Context<Self>) {
         self.memory.supervisors.borrow_mut().remove(&self.state.id());
+        let name = self.state.name();
+        self.memory
+            .ids
+            .borrow_mut()
+            .extract_if(name..=name, |_, id| *id == self.state.id())
+            .for_each(drop);
         self.run(TopicCommand::Close(error.clone()), ctx);
         for partition in &self.partitions {
             partition.do_send(Close::to(partition, error.clone()));

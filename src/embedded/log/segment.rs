@@ -1,7 +1,6 @@
 //! One chunk of a log, with its records' offsets and what compaction has learnt of them.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::SMALL_BYTES;
 use super::offsets::Offsets;
@@ -75,7 +74,7 @@ impl Segment {
     }
 
     fn at(offsets: Offsets, chunk: Chunk, latest: Millis) -> Self {
-        let records = Run::new(Arc::new(chunk), offsets.range.start);
+        let records = Run::new(chunk, offsets.range.start);
         Self { records, offsets, superseded: Vec::new(), latest }
     }
 

@@ -3,11 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use actix::Addr;
 use tokio::time::Instant;
 
 use super::cursors::GroupId;
 use crate::actor::{Answer, Reply};
 use crate::backend::{Leftovers, TopicRequest};
+use crate::embedded::actors::Group;
 use crate::embedded::atomic::Reservations;
 use crate::embedded::compactor::{CompactionFloors, CompactionStep};
 use crate::embedded::memory::{MemoryRequest, TopicId};
@@ -17,6 +19,7 @@ use crate::model::chunk::{Chunk, Chunks, ReadSize, Runs};
 use crate::model::error::Error;
 use crate::model::gap::Place;
 use crate::model::pending::{Appended, PendingBatch, Route};
+use crate::model::position::Starts;
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
 use crate::model::time::Millis;
@@ -24,6 +27,14 @@ use crate::model::time::Millis;
 pub(in crate::embedded) enum TopicCommand {
     Request(TopicRequest),
 
+    /// Counts a consumer that reads this topic beside its first, whose group's actor then serves both.
+    Follow {
+        group: Name,
+        first_input: Name,
+        starts: Starts,
+        actor: Addr<Group>,
+        reply: Reply<(GroupId, CountedMember)>,
+    },
     /// Gives the position of each new lease, and keeps its fence for a seek to raise.
     OpenLeases {
         group: GroupId,
@@ -43,6 +54,7 @@ pub(in crate::embedded) enum TopicCommand {
         partition: u32,
         place: Place,
         fence: Fence,
+        elsewhere: Reservations,
         reply: Reply<bool>,
     },
     /// As `CommitForLease`, and the outputs are stored if the commit is.
@@ -54,8 +66,14 @@ pub(in crate::embedded) enum TopicCommand {
         outputs: Reservations,
         reply: Reply<bool>,
     },
-    /// The part of such a commit that lies in this topic.
+    /// The parts of such commits that lie in other topics than the first input.
     MoveCursor(CursorMove),
+    CommitBeside {
+        group: Name,
+        partition: u32,
+        place: Place,
+        fence: Fence,
+    },
     /// Admits the batch as a publish, but only keeps its room, until one of the next two.
     Reserve(Claim, Reply<Reserved>),
     StoreReserved(Reserved, Chunk, Reply<Appended>),
@@ -151,6 +169,11 @@ pub(in crate::embedded) enum Effect {
         joining: JoinRequest,
         counted: CountedMember,
         reply: Reply<Box<dyn Source>>,
+    },
+    /// From now on the group's actor is that of its first input.
+    Follow {
+        group: GroupId,
+        actor: Addr<Group>,
     },
     /// Has the group's actor add its members, and then answer.
     DescribeMembers {

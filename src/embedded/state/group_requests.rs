@@ -166,7 +166,7 @@ impl<'a> NamedGroup<'a> {
 
     fn join(self, joining: JoinRequest, reply: Reply<Box<dyn Source>>) {
         let Self { groups, log, name } = self;
-        match groups.add_member(log, &name, &joining.starts) {
+        match groups.add_member(log, &name, &joining.starts, None) {
             Ok((group, counted)) => {
                 log.push_effect(Effect::Join { group, name, joining, counted, reply });
             }

@@ -10,7 +10,7 @@ use super::topic_log::TopicLog;
 use super::{CountedMember, Effect, GroupId};
 use crate::actor::{Reply, SortedWaiters};
 use crate::embedded::crash_point;
-use crate::lease::Fence;
+use crate::lease::{Fence, read_otherwise};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::gap::Place;
@@ -27,12 +27,14 @@ struct GroupState {
     name: Name,
     members: CountedMember,
     clients: ClientSide,
+    /// Set if its last members read this topic beside that one.
+    first_input: Option<Name>,
     /// Where each partition began when the group first read any by hand. It holds no records back
     /// where it has not read, so this is what shows that it has missed some.
     first_offsets: Vec<u64>,
     /// Its commits, where they saved more than an offset.
     places: BTreeMap<u32, Place>,
-    /// The fence of each partition's latest lease.
+    /// The fence of each partition's latest lease, until a seek raises it.
     fences: BTreeMap<u32, Fence>,
     /// Each waits under the first of its targets that is not reached.
     commit_waits: SortedWaiters<(u32, u64), Targets, Option<Doubt>>,
@@ -82,14 +84,20 @@ impl Groups {
         log: &mut TopicLog,
         name: &Name,
         starts: &Starts,
+        first_input: Option<Name>,
     ) -> Result<(GroupId, CountedMember), Error> {
         let members = self.id(name).map_or(0, |id| self.member_count(id));
         within("the number of consumers in the group", members + 1, 0..=self.most)?;
         self.check_no_clients(log, name, "a partix consumer beside those Kafka clients")?;
+        let theirs = self.id(name).and_then(|id| self.states[&id].first_input.as_ref());
+        if members > 0 && theirs != first_input.as_ref() {
+            return Err(read_otherwise(log.name(), name, theirs.unwrap_or(log.name())));
+        }
         // While it has members, a group counts on every partition already.
         let partitions = if members == 0 { log.all_partitions() } else { 0..0 };
         let id = self.open_from(log, name, partitions, starts)?;
         self.adopt(log, id);
+        self.states.entry(id).and_modify(|group| group.first_input = first_input);
         Ok((id, self.states[&id].members.clone()))
     }
 
@@ -151,6 +159,9 @@ impl Groups {
             topic: log.name().to_string(),
             group: name.into(),
             members: Vec::new(),
+            first_input: id
+                .and_then(|id| self.states[&id].first_input.as_ref())
+                .map(Name::to_string),
             static_ids: Vec::new(),
             partitions: log.all_partitions().map(cursor).collect(),
         };
@@ -212,6 +223,25 @@ impl Groups {
         }
     }
 
+    /// For a commit that the first input has saved already. A seek that has come in between counts as the
+    /// later of the two, unless it would then have moved a stateful group back.
+    pub fn commit_beside(
+        &mut self,
+        log: &mut TopicLog,
+        name: &str,
+        partition: u32,
+        place: Place,
+        fence: &Fence,
+    ) {
+        let Some(id) = self.id(name) else { return };
+        let is_unmoved = self.states[&id].fences.get(&partition).is_some_and(|it| it.is(fence));
+        let would_go_back =
+            place.state.is_some() && self.position(log, Some(id), partition) < place.offset;
+        if is_unmoved || would_go_back {
+            self.commit(log, id, partition, place);
+        }
+    }
+
     /// A target that is reached goes to the back and not away, since a seek can undo it. The reply
     /// is about the record before the first target.
     pub fn await_commits(
@@ -254,7 +284,9 @@ impl Groups {
         for (partition, &offset) in partitions.clone().zip(&offsets) {
             let bounds = log.bounds(partition);
             let offset = offset.max(bounds.earliest);
-            if let Some(fence) = self.states[&id].fences.get(&partition) {
+            if let Some(fence) =
+                self.states.get_mut(&id).and_then(|it| it.fences.remove(&partition))
+            {
                 fence.raise();
             }
             crash_point("in the middle of a seek");
@@ -352,6 +384,7 @@ impl Groups {
             name: name.clone(),
             members: Arc::default(),
             clients: ClientSide::default(),
+            first_input: None,
             first_offsets: Vec::new(),
             places: BTreeMap::new(),
             fences: BTreeMap::new(),

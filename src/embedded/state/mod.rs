@@ -141,15 +141,24 @@ impl TopicState {
         let Self { log, groups, room, .. } = self;
         match command {
             TopicCommand::Request(request) => self.on_request(request, now, memory),
+            TopicCommand::Follow { group, first_input, starts, actor, reply } => {
+                let added = groups.add_member(log, &group, &starts, Some(first_input));
+                reply.send(
+                    added.inspect(|&(group, _)| log.push_effect(Effect::Follow { group, actor })),
+                );
+            }
             TopicCommand::OpenLeases { group, leases, reply } => {
                 reply.send(Ok(groups.open_leases(log, group, leases)));
             }
             TopicCommand::ReadForLease { partition, offset, size, reply } => {
                 reads::read_exactly(log, partition, offset, size, ReadWait::Forever, reply);
             }
-            TopicCommand::CommitForLease { group, partition, place, fence, reply } => {
+            TopicCommand::CommitForLease { group, partition, place, fence, elsewhere, reply } => {
                 let is_live = !fence.is_raised();
                 if is_live {
+                    if !elsewhere.is_empty() {
+                        log.push_effect(Effect::StoreOutputs(elsewhere));
+                    }
                     groups.commit(log, group, partition, place);
                 }
                 reply.send(Ok(is_live));
@@ -171,6 +180,9 @@ impl TopicState {
                 {
                     groups.commit(log, id, cursor.partition, to.into());
                 }
+            }
+            TopicCommand::CommitBeside { group, partition, place, fence } => {
+                groups.commit_beside(log, &group, partition, place, &fence);
             }
             TopicCommand::Reserve(claim, reply) => self.reserve(claim, reply, now, memory),
             TopicCommand::StoreReserved(Reserved { route, bytes }, records, reply) => {

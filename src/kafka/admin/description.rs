@@ -38,6 +38,12 @@ impl GroupDescription {
         self.members.iter().filter(move |member| member.topics.as_ref().is_none_or(may_read))
     }
 
+    /// The topic whose subscribers read `topic`, of whose commits the last were made beside `first_input`.
+    pub fn subscribed_for<'a>(&self, topic: &'a str, first_input: Option<&'a Name>) -> &'a str {
+        let has_own = self.topics().any(|it| it == topic);
+        first_input.filter(|_| !has_own).map_or(topic, Name::as_str)
+    }
+
     pub fn member_ids(&self) -> impl Iterator<Item = &Name> {
         self.members.iter().map(|member| &member.id)
     }

@@ -12,6 +12,7 @@ use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::net::errors::{Action, Code, Right, code, retry};
 use crate::kafka::net::{Address, Lane};
 use crate::kafka::publish::transaction::WriterId;
+use crate::lease::PerInput;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::gap::{Gap, Place};
@@ -41,6 +42,9 @@ const UNHANDLED: &str = "unhandled";
 /// May follow those in a stateful group's commit, with its [`StateStamp`]: the topics in hex, and the count.
 const STATE: &str = "state";
 
+/// May follow those if the group reads this topic beside another, with that one's name.
+const BESIDE: &str = "beside";
+
 /// May follow those where tombstones go in time, with when the group last had all of the log, or began.
 const CAUGHT_UP: &str = "caught-up";
 
@@ -57,6 +61,7 @@ pub(crate) struct SavedOffset {
     pub untold: Gap,
     pub unhandled: Unhandled,
     pub state: Option<StateStamp>,
+    pub first_input: Option<Name>,
     pub caught_up: Option<Millis>,
     pub writer: Option<WriterId>,
     pub kind: SavedAs,
@@ -87,6 +92,7 @@ impl SavedOffset {
             untold: Gap::default(),
             unhandled: Unhandled::default(),
             state: None,
+            first_input: None,
             caught_up: None,
             writer: None,
             kind: SavedAs::PlainCommit,
@@ -99,13 +105,14 @@ impl SavedOffset {
             untold: self.untold,
             unhandled: self.unhandled.clone(),
             state: self.state,
+            first_input: self.first_input.clone(),
         }
     }
 }
 
 impl NewOffset {
     pub fn new(cluster_id: &str, log: LogVersion, partition: u32, place: impl Into<Place>) -> Self {
-        let Place { offset, untold, unhandled, state } = place.into();
+        let Place { offset, untold, unhandled, state, first_input } = place.into();
         let (incarnation, epoch) = (log.incarnation, log.epoch.unwrap_or(-1));
         let mut note = format!("{LOG} {cluster_id} {incarnation:x} {epoch} {offset}");
         if !untold.is_empty() {
@@ -116,6 +123,9 @@ impl NewOffset {
         }
         if let Some(StateStamp { topics, partitions }) = state {
             note += &format!(" {STATE} {topics:x} {partitions}");
+        }
+        if let Some(topic) = first_input {
+            note += &format!(" {BESIDE} {topic}");
         }
         Self { partition, offset, note }
     }
@@ -153,14 +163,24 @@ impl NewOffset {
     }
 }
 
-pub(crate) fn offset_list(topic: &str, offsets: Vec<NewOffset>) -> KafkaResult<TopicPartitionList> {
+/// Each topic, with offsets to commit in it.
+pub(crate) type NewOffsets = PerInput<(Name, Vec<NewOffset>)>;
+
+pub(crate) fn offset_list(topics: NewOffsets) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
-    for NewOffset { partition, offset, note } in offsets {
-        let mut entry = list.add_partition(topic, partition as i32);
-        entry.set_offset(Offset::Offset(offset as i64))?;
-        entry.set_metadata(note);
+    for (topic, offsets) in topics {
+        for NewOffset { partition, offset, note } in offsets {
+            let mut entry = list.add_partition(&topic, partition as i32);
+            entry.set_offset(Offset::Offset(offset as i64))?;
+            entry.set_metadata(note);
+        }
     }
     Ok(list)
+}
+
+/// The topic beside which, by these commits, the group reads theirs.
+pub(crate) fn first_input_of(saved: &[Option<SavedOffset>]) -> Option<Name> {
+    saved.iter().flatten().find_map(|saved| saved.first_input.clone())
 }
 
 fn is_commit(saved: &CommittedPartition) -> bool {
@@ -197,6 +217,10 @@ pub(crate) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<
         [rest @ .., CAUGHT_UP, time] => (rest, Some(time.parse().ok()?)),
         rest => (rest, None),
     };
+    let (rest, first_input) = match rest {
+        [rest @ .., BESIDE, topic] => (rest, Some(Name::new(topic))),
+        rest => (rest, None),
+    };
     let (rest, state) = match rest {
         [rest @ .., STATE, topics, count] => {
             let (topics, partitions) = (u64::from_str_radix(topics, 16).ok()?, count.parse().ok()?);
@@ -223,6 +247,7 @@ pub(crate) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<
         untold,
         unhandled,
         state,
+        first_input,
         caught_up,
         writer,
         kind: SavedAs::NotedCommit,

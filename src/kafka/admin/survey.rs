@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 
 use super::cursors::{holds_copies, topic_of_copies};
 use super::description::{GroupDescription, describing};
-use super::offsets::saved_in;
+use super::offsets::{first_input_of, saved_in};
 use super::topics::topic_info;
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::net::errors::{Action, Right, retry};
@@ -96,7 +96,20 @@ pub(crate) async fn survey(cluster: &Cluster) -> Result<BackendSurvey, Error> {
         let groups = places.range((layout.name.clone(), Name::default())..);
         for ((topic, group), committed) in groups.take_while(|(key, _)| key.0 == layout.name) {
             let description = found.groups.get(group).map_or(&no_members, |(it, _)| it);
-            survey.groups.push(group_info(topic, group, committed, &bounds, description));
+            let in_topic = found
+                .groups
+                .get(group)
+                .and_then(|(_, all)| all.iter().find(|it| it.name == *topic));
+            let first_input =
+                in_topic.and_then(|it| first_input_of(&saved_in(layout, &it.partitions)));
+            survey.groups.push(group_info(
+                topic,
+                group,
+                committed,
+                &bounds,
+                description,
+                first_input,
+            ));
         }
     }
     Ok(BackendSurvey { trouble: found.trouble, ..survey })
@@ -108,8 +121,10 @@ pub(crate) fn group_info(
     committed: &[Option<u64>],
     bounds: &[Bounds],
     description: &GroupDescription,
+    first_input: Option<Name>,
 ) -> GroupInfo {
-    let owners = description.owners(topic, bounds.len() as u32);
+    let subscribed = description.subscribed_for(topic, first_input.as_ref());
+    let owners = description.owners(subscribed, bounds.len() as u32);
     let cursor =
         |(partition, ((&committed, &bounds), owner)): (u32, (_, Option<&Name>))| CursorInfo {
             owner: owner.map(Name::to_string),
@@ -118,9 +133,10 @@ pub(crate) fn group_info(
     GroupInfo {
         topic: topic.into(),
         group: group.into(),
-        members: description.members_on(topic).map(|member| member.name.to_string()).collect(),
+        first_input: first_input.as_ref().map(Name::to_string),
+        members: description.members_on(subscribed).map(|member| member.name.to_string()).collect(),
         static_ids: description
-            .members_on(topic)
+            .members_on(subscribed)
             .filter_map(|it| Some(it.instance.as_ref()?.to_string()))
             .collect(),
         partitions: (0..).zip(committed.iter().zip(bounds).zip(owners)).map(cursor).collect(),

@@ -22,10 +22,11 @@ use super::KafkaMember;
 use super::membership::MemberContext;
 use super::state::Command;
 use crate::actor::{Answer, Reply};
-use crate::kafka::admin::offsets::{NewOffset, offset_list};
+use crate::kafka::admin::offsets::{NewOffsets, offset_list};
 use crate::kafka::net::client::{Clients, Detached, LogContext, client_context};
 use crate::kafka::net::errors::{Action, Code, Right, code_of, is_final};
 use crate::kafka::net::settings::ClientRole;
+use crate::lease::FIRST_INPUT;
 use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
 
@@ -70,11 +71,11 @@ impl GroupClient {
         let (clients, group) = (context.cluster.clients().clone(), context.group.clone());
         let (leave, must_leave) = oneshot::channel();
         let join = move |clients: &Clients| {
-            let MemberContext { group, name, instance, member, layout, session, .. } = &context;
+            let MemberContext { group, name, instance, member, session, .. } = &context;
             let rebalancer = Rebalancer {
                 log_context: clients.log_context(),
                 member: member.downgrade(),
-                topic: layout.name.clone(),
+                topic: context.topic().clone(),
                 released: Mutex::default(),
                 has_strays: AtomicBool::new(false),
                 is_closing: AtomicBool::new(false),
@@ -105,10 +106,11 @@ impl GroupClient {
     }
 
     /// It waits for Kafka's answer, since a commit that does not reports no result.
-    pub async fn commit(&self, topic: Name, offsets: Vec<NewOffset>) -> Result<(), Error> {
+    pub async fn commit(&self, offsets: NewOffsets) -> Result<(), Error> {
         let (client, group) = (self.client.upgrade().ok_or(Error::Closed)?, self.group.clone());
         let commit = move |clients: &Clients| {
-            let list = offset_list(&topic, offsets);
+            let topic = offsets[FIRST_INPUT].0.clone();
+            let list = offset_list(offsets);
             let saved = list.and_then(|list| client.commit(&list, CommitMode::Sync));
             saved.map_err(|error| clients.explain(Action::commit(&topic, &group), &error))
         };

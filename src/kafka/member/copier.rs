@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::membership::MemberContext;
 use super::state::Command;
-use crate::kafka::admin::offsets::NewOffset;
+use crate::kafka::admin::offsets::NewOffsets;
 use crate::model::error::Error;
 use crate::model::pending::OutputBatches;
 
@@ -51,14 +51,16 @@ impl Copier {
     /// Runs `transaction`, with the copies of `offsets` among its outputs.
     pub async fn with_copies(
         &self,
-        offsets: &[NewOffset],
+        offsets: &NewOffsets,
         mut outputs: OutputBatches,
         transaction: impl AsyncFnOnce(OutputBatches) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let MemberContext { cluster, layout, group, .. } = &self.context;
+        let MemberContext { cluster, inputs, group, .. } = &self.context;
         let _storing = self.storing.lock().await;
-        if let Some(copies) = cluster.cursors(layout).prepare(group, offsets).await? {
-            copies.add_to(&mut outputs);
+        for (input, (_, offsets)) in inputs.iter().zip(offsets) {
+            if let Some(copies) = cluster.cursors(&input.layout).prepare(group, offsets).await? {
+                copies.add_to(&mut outputs);
+            }
         }
         transaction(outputs).await
     }
@@ -77,8 +79,10 @@ impl Copier {
         }
         let MemberContext { cluster, group, member, .. } = &self.context;
         let renew = async {
-            let layout = self.context.layout_now().await?;
-            cluster.cursors(&layout).renew(group, &taken.partitions).await
+            for layout in self.context.layouts_now().await? {
+                cluster.cursors(&layout).renew(group, &taken.partitions).await?;
+            }
+            Ok::<_, Error>(())
         };
         match renew.await {
             Err(error) if error.is_transient() => return,

@@ -1,4 +1,4 @@
-//! A member's lease on one partition. It keeps one fetch ahead of what its worker has taken.
+//! A member's lease on one partition. In each input it keeps one fetch ahead of what its worker has taken.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -16,7 +16,9 @@ use crate::kafka::net::io_thread::IoTask;
 use crate::kafka::read::log::PartitionLog;
 use crate::kafka::read::repeats;
 use crate::kafka::read::unpack::FetchedRuns;
-use crate::lease::{AtomicCommitter, Fetched, Lease, LeaseEntry, LeaseError};
+use crate::lease::{
+    AtomicCommit, AtomicCommitter, Fetched, Input, Lease, LeaseEntry, LeaseError, PerInput,
+};
 use crate::model::chunk::{ReadSize, Runs};
 use crate::model::error::Error;
 use crate::model::gap::Place;
@@ -30,12 +32,28 @@ type Delivered = (FetchedRuns, Reader);
 pub(super) struct KafkaLease {
     context: MemberContext,
     entry: LeaseEntry<()>,
+    inputs: Vec<InputLease>,
+    committing: Option<BoxFuture<'static, Result<bool, Error>>>,
+}
+
+/// Its part in one input.
+pub(super) struct InputLease {
     /// As it was when `held` was fetched.
     reader: Reader,
     held: FetchedRuns,
     pace: Arc<Mutex<Reached<Option<Pace>>>>,
     fetching: Option<IoTask<Delivered>>,
-    committing: Option<BoxFuture<'static, Result<bool, Error>>>,
+}
+
+impl InputLease {
+    pub fn new(log: PartitionLog, pace: Option<Pace>) -> Self {
+        Self {
+            reader: Reader { log, pace },
+            held: FetchedRuns::default(),
+            pace: Arc::new(Mutex::new(Reached::new(pace))),
+            fetching: None,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -67,27 +85,31 @@ impl Reader {
 }
 
 impl KafkaLease {
-    pub fn new(
-        context: MemberContext,
-        entry: LeaseEntry<()>,
-        log: PartitionLog,
-        pace: Option<Pace>,
-    ) -> Self {
-        Self {
-            context,
-            entry,
-            reader: Reader { log, pace },
-            held: FetchedRuns::default(),
-            pace: Arc::new(Mutex::new(Reached::new(pace))),
-            fetching: None,
-            committing: None,
+    pub fn new(context: MemberContext, entry: LeaseEntry<()>, inputs: Vec<InputLease>) -> Self {
+        Self { context, entry, inputs, committing: None }
+    }
+
+    /// Gives what a commit of some places is to say of each input's reader.
+    fn standings(&self) -> impl FnOnce(&[Place]) -> PerInput<Standing> + use<> {
+        let of_input = |input: &InputLease| (input.reader.log.version(), input.pace.clone());
+        let inputs = PerInput::from_iter(self.inputs.iter().map(of_input));
+        move |places| {
+            let both = inputs.into_iter().zip(places);
+            both.map(|((log, pace), place)| Standing { log, pace: pace.lock().at(place.offset) })
+                .collect()
         }
     }
 
     /// Ready once it has got past `offset`. `stable_end` is how far the log was last seen to go.
-    fn fetch(&self, offset: u64, stable_end: Option<u64>, size: ReadSize) -> IoTask<Delivered> {
+    fn fetch(
+        &self,
+        input: Input,
+        offset: u64,
+        stable_end: Option<u64>,
+        size: ReadSize,
+    ) -> IoTask<Delivered> {
         let (context, entry) = (self.context.clone(), self.entry.clone());
-        let (mut reader, mut stable_end) = (self.reader.clone(), stable_end);
+        let (mut reader, mut stable_end) = (self.inputs[input].reader.clone(), stable_end);
         let clients = self.context.cluster.clients();
         // The worker's size shrinks as its consumer holds more partitions, which limits their sum.
         let bytes = clients.settings.fetch_bytes.min(size.bytes);
@@ -126,59 +148,63 @@ impl Lease for KafkaLease {
     fn poll_fetch(
         &mut self,
         cx: &mut Context,
+        input: Input,
         offset: u64,
         mut size: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
-        if offset >= self.held.next {
-            self.held = FetchedRuns::default();
-            let mut fetching =
-                self.fetching.take().unwrap_or_else(|| self.fetch(offset, None, size));
+        if offset >= self.inputs[input].held.next {
+            self.inputs[input].held = FetchedRuns::default();
+            let mut fetching = self.inputs[input]
+                .fetching
+                .take()
+                .unwrap_or_else(|| self.fetch(input, offset, None, size));
             let Poll::Ready(fetched) = fetching.poll_unpin(cx) else {
-                self.fetching = Some(fetching);
+                self.inputs[input].fetching = Some(fetching);
                 return Poll::Pending;
             };
-            (self.held, self.reader) = match fetched {
+            let (held, reader) = match fetched {
                 Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
                     return Poll::Ready(Ok(Fetched::OutOfRange(Bounds { earliest, end })));
                 }
                 fetched => fetched.map_err(|error| self.lease_error(error))?,
             };
-            self.pace.lock().note(self.held.next, self.reader.pace);
-            self.fetching = Some(self.fetch(self.held.next, Some(self.held.stable_end), size));
+            self.inputs[input].pace.lock().note(held.next, reader.pace);
+            self.inputs[input].reader = reader;
+            self.inputs[input].fetching =
+                Some(self.fetch(input, held.next, Some(held.stable_end), size));
+            self.inputs[input].held = held;
         }
-        if !self.held.refusals.is_empty() {
-            return Poll::Ready(Ok(Fetched::Refusals(std::mem::take(&mut self.held.refusals))));
+        let held = &mut self.inputs[input].held;
+        if !held.refusals.is_empty() {
+            return Poll::Ready(Ok(Fetched::Refusals(std::mem::take(&mut held.refusals))));
         }
         let mut runs = Runs::new();
-        let next = self.held.copy(offset, &mut size, |run| runs.push(run));
-        let passed_over = std::mem::take(&mut self.held.passed_over);
-        Poll::Ready(Ok(Fetched::Records { runs, next, end: self.held.stable_end, passed_over }))
+        let next = held.copy(offset, &mut size, |run| runs.push(run));
+        let passed_over = std::mem::take(&mut held.passed_over);
+        Poll::Ready(Ok(Fetched::Records { runs, next, end: held.stable_end, passed_over }))
     }
 
-    fn poll_commit(&mut self, cx: &mut Context, place: Place) -> Poll<Result<(), LeaseError>> {
-        let commit = || {
+    fn poll_commit(&mut self, cx: &mut Context, places: &[Place]) -> Poll<Result<(), LeaseError>> {
+        let committing = self.committing.take().unwrap_or_else(|| {
             let (context, entry) = (self.context.clone(), self.entry.clone());
-            let pace = self.pace.lock().at(place.offset);
-            let standing = Standing { log: self.reader.log.version(), pace };
+            let (standings, places) = (self.standings()(places), PerInput::from(places));
             async move {
-                context
-                    .retry_while_leased(&entry, || context.commit(&entry, standing, place.clone()))
-                    .await
+                let commit = || context.commit(&entry, &standings, places.clone());
+                context.retry_while_leased(&entry, commit).await
             }
             .boxed()
-        };
-        let saved = ready!(self.committing.get_or_insert_with(commit).poll_unpin(cx));
+        });
+        let saved = ready!(self.committing.insert(committing).poll_unpin(cx));
         self.committing = None;
         let is_saved = saved.map_err(|error| self.lease_error(error))?;
         Poll::Ready(if is_saved { Ok(()) } else { Err(LeaseError::Fenced) })
     }
 
     fn atomic_committer(&mut self) -> Option<AtomicCommitter> {
-        let (context, entry) = (self.context.clone(), self.entry.clone());
-        let (log, pace) = (self.reader.log.version(), self.pace.clone());
-        Some(Box::new(move |commit| {
-            let standing = Standing { log, pace: pace.lock().at(commit.place.offset) };
-            context.commit_with(&entry, standing, commit).boxed()
+        let (context, entry, standings) =
+            (self.context.clone(), self.entry.clone(), self.standings());
+        Some(Box::new(move |commit: AtomicCommit| {
+            context.commit_with(&entry, &standings(&commit.places), commit).boxed()
         }))
     }
 }

@@ -10,7 +10,7 @@ use futures::future::LocalBoxFuture;
 use tokio::time::{Instant, sleep};
 
 use super::KafkaMember;
-use super::lease::KafkaLease;
+use super::lease::{InputLease, KafkaLease};
 use super::state::{Command, LeaseCommit, OpenedLease};
 use super::takeover::Writer;
 use crate::actor::{Answer, Reply, ask};
@@ -20,7 +20,9 @@ use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::net::errors::{Action, LOOK_AGAIN, Right, retry};
 use crate::kafka::publish::transaction::WriterId;
 use crate::kafka::read::log::PartitionLog;
-use crate::lease::{AtomicCommit, LeaseEntry, Source};
+use crate::lease::{
+    AtomicCommit, FIRST_INPUT, Input, LeaseEntry, PerInput, Source, check_equal_counts,
+};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::gap::Place;
@@ -29,22 +31,37 @@ use crate::model::time::Backoff;
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(20), cap: Duration::from_secs(2) };
 
-/// One member of one group on one topic.
+/// One member of one group.
 #[derive(Clone)]
 pub(super) struct MemberContext {
     pub cluster: Cluster,
-    /// As it was at the start. The member never reads another topic of this name.
-    pub layout: Arc<TopicLayout>,
+    /// It subscribes to the first alone, and reads the same partitions of the others.
+    pub inputs: Arc<[MemberInput]>,
     pub group: Name,
     pub name: String,
     pub instance: Option<String>,
-    pub starts: Starts,
     pub session: Duration,
     /// Set if it runs a transform.
     pub writer: Option<Arc<Writer>>,
     /// Whether the topic had other members at the last look, even idle ones.
     pub has_company: Arc<AtomicBool>,
     pub member: Addr<KafkaMember>,
+}
+
+pub(super) struct MemberInput {
+    /// As it was at the start. The member never reads another topic of this name.
+    pub layout: Arc<TopicLayout>,
+    pub starts: Starts,
+}
+
+/// Where a lease begins in one input.
+struct Start {
+    place: Place,
+    standing: Standing,
+    /// `false` if the place lies past the end.
+    is_in_log: bool,
+    /// Whether the commit has the note that this member would give it.
+    is_noted: bool,
 }
 
 /// What a commit's note says of its reader.
@@ -55,8 +72,14 @@ pub(super) struct Standing {
 }
 
 impl MemberContext {
-    pub fn topic(&self) -> &str {
-        &self.layout.name
+    /// Its first input.
+    pub fn topic(&self) -> &Name {
+        &self.inputs[FIRST_INPUT].layout.name
+    }
+
+    /// What the commits in `input` say of it.
+    fn read_beside(&self, input: Input) -> Option<Name> {
+        (input != FIRST_INPUT).then(|| self.topic().clone())
     }
 
     fn writer_id(&self) -> Option<WriterId> {
@@ -83,7 +106,7 @@ impl MemberContext {
                     // The first failures are most often just a rebalance.
                     if failures > 5 {
                         let (topic, group, partition) =
-                            (self.topic(), &*self.group, lease.partition);
+                            (self.topic().as_str(), &*self.group, lease.partition);
                         tracing::warn!(topic, group, partition, %error, "will try again");
                     }
                     failures = failures.saturating_add(1);
@@ -95,88 +118,123 @@ impl MemberContext {
     }
 
     pub async fn open(self, lease: LeaseEntry<()>) {
-        let opened = self.retry_while_leased(&lease, || self.find_start(&lease)).await;
+        let opened = self.retry_while_leased(&lease, || self.try_open(&lease)).await;
         self.member.do_send(Command::Opened(lease.partition, lease.id, opened));
     }
 
-    async fn find_start(&self, lease: &LeaseEntry<()>) -> Result<OpenedLease, Error> {
-        let (cluster, partition, layout) =
-            (&self.cluster, lease.partition, self.layout_now().await?);
+    async fn try_open(&self, lease: &LeaseEntry<()>) -> Result<OpenedLease, Error> {
+        let (partition, layouts) = (lease.partition, self.layouts_now().await?);
         let behind =
             |_| Action::read(self.topic()).unavailable("a new partition does not show yet");
-        layout.scope(Some(partition)).map_err(behind)?;
+        layouts[FIRST_INPUT].scope(Some(partition)).map_err(behind)?;
         if let Some(writer) = &self.writer {
-            writer.take_over(self, &layout, partition).await?;
+            writer.take_over(self, &layouts[FIRST_INPUT], partition).await?;
         }
+        let mut starts = Vec::new();
+        for (input, layout) in layouts.iter().enumerate() {
+            starts.push(self.find_start(input, layout, partition).await?);
+        }
+        let places = PerInput::from_iter(starts.iter().map(|start| start.place.clone()));
+        // With its note, the group hears of it if the log changes under this offset, and the next
+        // owner knows whose transaction may be open.
+        if starts.iter().all(|it| it.is_in_log) && !starts.iter().all(|it| it.is_noted) {
+            let standings = PerInput::from_iter(starts.iter().map(|start| start.standing));
+            self.commit(lease, &standings, places.clone()).await?;
+        }
+        let read = |(layout, start): (_, &Start)| {
+            InputLease::new(
+                PartitionLog::new(&self.cluster, layout, partition),
+                start.standing.pace,
+            )
+        };
+        let inputs = layouts.into_iter().zip(&starts).map(read).collect();
+        Ok(OpenedLease {
+            places,
+            committed: starts.iter().map(|it| it.is_in_log.then_some(it.place.offset)).collect(),
+            lease: Box::new(KafkaLease::new(self.clone(), lease.clone(), inputs)),
+        })
+    }
+
+    async fn find_start(
+        &self,
+        input: Input,
+        layout: &Arc<TopicLayout>,
+        partition: u32,
+    ) -> Result<Start, Error> {
+        let Self { cluster, group, .. } = self;
         let mut committed =
-            cluster.settled_commits(&layout, &self.group, Right::Read, &[partition]).await?;
+            cluster.settled_commits(layout, group, Right::Read, &[partition]).await?;
         let saved = match committed.swap_remove(partition as usize) {
-            None => cluster
-                .cursors(&layout)
-                .of_group(&self.group)
-                .await?
-                .swap_remove(partition as usize),
+            None => cluster.cursors(layout).of_group(group).await?.swap_remove(partition as usize),
             committed => committed,
         };
-        let bounds = cluster.bounds_of(&layout, partition).await?;
+        let bounds = cluster.bounds_of(layout, partition).await?;
         let place = match &saved {
             Some(saved) => {
-                cluster.check_place(&layout, partition, saved).await?;
+                cluster.check_place(layout, partition, saved).await?;
                 match saved.kind {
                     SavedAs::PlainCommit => Place::taken_over_at(saved.offset),
                     SavedAs::NotedCommit | SavedAs::Copy => saved.place(),
                 }
             }
-            None => {
-                Place::starting_at(self.starts.in_partition(self.topic(), partition, bounds)?)
-            }
+            None => Place::starting_at(self.inputs[input].starts.in_partition(
+                &layout.name,
+                partition,
+                bounds,
+            )?),
         };
-        let is_in_log = place.offset <= bounds.end;
-        let pace = cluster.pace(&layout, saved.as_ref()).await?;
-        // With its note, the group hears of it if the log changes under this offset, and the next
-        // owner knows whose transaction may be open.
-        let is_noted =
-            |it: SavedOffset| it.kind == SavedAs::NotedCommit && it.writer == self.writer_id();
-        if is_in_log && !saved.is_some_and(is_noted) {
-            self.commit(lease, Standing { log: layout.version(partition), pace }, place.clone())
-                .await?;
-        }
-        let log = PartitionLog::new(cluster, layout.clone(), partition);
-        let lease = Box::new(KafkaLease::new(self.clone(), lease.clone(), log, pace));
-        Ok(OpenedLease { place, is_in_log, lease })
+        let is_noted = |it: &SavedOffset| {
+            it.kind == SavedAs::NotedCommit
+                && it.writer == self.writer_id()
+                && it.first_input == self.read_beside(input)
+        };
+        Ok(Start {
+            is_in_log: place.offset <= bounds.end,
+            is_noted: saved.as_ref().is_some_and(is_noted),
+            standing: Standing {
+                log: layout.version(partition),
+                pace: cluster.pace(layout, saved.as_ref()).await?,
+            },
+            place,
+        })
     }
 
     /// The answer is `false` if the lease is over.
-    pub async fn commit(
+    pub fn commit(
         &self,
         lease: &LeaseEntry<()>,
-        standing: Standing,
-        place: Place,
-    ) -> Result<bool, Error> {
+        standings: &[Standing],
+        places: PerInput<Place>,
+    ) -> Answer<bool> {
         let commit = AtomicCommit {
-            place,
+            places,
             cursor: None,
             outputs: Vec::new(),
             may_wait: true,
             is_alone: false,
         };
-        self.commit_with(lease, standing, commit).await
+        self.commit_with(lease, standings, commit)
     }
 
     pub fn commit_with(
         &self,
         lease: &LeaseEntry<()>,
-        standing: Standing,
+        standings: &[Standing],
         commit: AtomicCommit,
     ) -> Answer<bool> {
-        let AtomicCommit { place, cursor, outputs, may_wait, is_alone } = commit;
-        let offset = NewOffset::new(&self.layout.cluster_id, standing.log, lease.partition, place)
-            .caught_up_at(standing.pace.map(|pace| pace.caught_up))
-            .written_by(self.writer_id());
+        let AtomicCommit { places, cursor, outputs, may_wait, is_alone } = commit;
+        let offset = |(input, place): (Input, Place)| {
+            let (Standing { log, pace }, layout) = (standings[input], &self.inputs[input].layout);
+            let place = Place { first_input: self.read_beside(input), ..place };
+            NewOffset::new(&layout.cluster_id, log, lease.partition, place)
+                .caught_up_at(pace.map(|pace| pace.caught_up))
+                .written_by(self.writer_id())
+        };
         ask(&self.member, |reply| {
             Command::Commit(LeaseCommit {
                 lease: lease.id,
-                offset,
+                partition: lease.partition,
+                offsets: places.into_iter().enumerate().map(offset).collect(),
                 cursor,
                 outputs,
                 can_be_split: !may_wait,
@@ -186,19 +244,25 @@ impl MemberContext {
         })
     }
 
-    /// Gives its partition count, or ends the consumer if the topic is gone or forbidden.
+    /// Gives their partition count, or ends the consumer if an input is gone, forbidden or has another.
     pub async fn check_topic(self) -> Option<u32> {
-        match self.layout_now().await {
-            Ok(layout) => return Some(layout.partitions()),
+        match self.layouts_now().await {
+            Ok(layouts) => return Some(layouts[FIRST_INPUT].partitions()),
             Err(error) if error.is_transient() => {}
             Err(error) => self.member.do_send(Command::End(error)),
         }
         None
     }
 
-    pub async fn layout_now(&self) -> Result<Arc<TopicLayout>, Error> {
-        let incarnation = Some(self.layout.incarnation());
-        retry(|| self.cluster.look_up(Action::read(self.topic()), incarnation)).await
+    pub async fn layouts_now(&self) -> Result<Vec<Arc<TopicLayout>>, Error> {
+        let mut layouts = Vec::new();
+        for MemberInput { layout, .. } in &*self.inputs {
+            let look_up =
+                || self.cluster.look_up(Action::read(&layout.name), Some(layout.incarnation()));
+            layouts.push(retry(look_up).await?);
+        }
+        check_equal_counts(layouts.iter().map(|it| (&it.name, it.partitions())))?;
+        Ok(layouts)
     }
 
     /// Whether `held` is this member's whole share. Another may just have left, and Kafka tells the
@@ -218,13 +282,15 @@ impl MemberContext {
 pub(super) struct KafkaMembership(pub MemberContext);
 
 impl Source for KafkaMembership {
-    fn caught_up(&self, ends: Vec<u64>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>> {
-        let (context, partitions, mut looks) = (self.0.clone(), ends.len() as u32, 0u32);
+    fn caught_up(&self, ends: Vec<Vec<u64>>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>> {
+        let (context, partitions, mut looks) =
+            (self.0.clone(), ends.first().map_or(0, Vec::len) as u32, 0u32);
         Box::pin(async move {
             loop {
                 let held = ask(&context.member, |reply| Command::AwaitCommits(ends.clone(), reply));
                 let held = held.await?;
-                let has_all = held.iter().filter(|&&it| it < partitions).count() == ends.len();
+                let has_all =
+                    held.iter().filter(|&&it| it < partitions).count() == partitions as usize;
                 if has_all || context.is_settled_with(&held, partitions).await? {
                     return Ok(held);
                 }

@@ -25,18 +25,19 @@ use tokio::time::{Instant, timeout};
 
 use self::client::{GroupClient, LeftGroup, Poller};
 use self::copier::Copier;
-use self::membership::{KafkaMembership, MemberContext};
+use self::membership::{KafkaMembership, MemberContext, MemberInput};
 use self::state::{Command, Effect, MemberState};
 use self::takeover::Writer;
-use super::admin::offsets::NewOffset;
+use super::admin::offsets::{NewOffset, NewOffsets};
 use super::cluster::{Cluster, TopicLayout};
 use super::net::settings::LONGEST_HANDOVER;
 use super::publish::transaction::{GroupOffsets, Transactor};
 use crate::actor::{Alarm, Alarmed, Deferred, Reply};
-use crate::lease::{CursorMove, Event, JoinRequest, Source};
+use crate::lease::{CursorMove, Event, FIRST_INPUT, JoinRequest, PerInput, Source};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::pending::OutputBatches;
+use crate::model::position::Starts;
 
 /// A join may have to wait out another member's handover, or a dead one's session.
 const JOIN_TIME: Duration = Duration::from_secs(90);
@@ -44,7 +45,7 @@ const JOIN_TIME: Duration = Duration::from_secs(90);
 /// How the back end reaches a member in its process.
 #[derive(Clone)]
 pub(crate) struct MemberHandle {
-    pub topic: Name,
+    pub inputs: Vec<Name>,
     pub name: String,
     pub instance: Option<String>,
     pub address: Addr<KafkaMember>,
@@ -92,28 +93,32 @@ impl KafkaMember {
     /// given the member its first assignment.
     pub async fn launch(
         cluster: Cluster,
-        layout: Arc<TopicLayout>,
+        inputs: Vec<(Arc<TopicLayout>, Starts)>,
         group: Name,
         mut joining: JoinRequest,
     ) -> Result<(MemberHandle, impl Future<Output = Result<Box<dyn Source>, Error>>), Error> {
         joining.handover = joining.handover.min(LONGEST_HANDOVER);
         let ctx = crate::actor::context::<Self>();
-        let transactor = || Transactor::new(cluster.clone(), layout.name.clone(), group.clone());
+        let names = Vec::from_iter(inputs.iter().map(|(layout, _)| layout.name.clone()));
+        let transactor =
+            || Transactor::new(cluster.clone(), names[FIRST_INPUT].clone(), group.clone());
         let context = MemberContext {
             writer: joining.is_transform.then(|| Arc::new(Writer::new(transactor()))),
             session: cluster.clients().settings.session(joining.is_transform),
             name: joining.name.clone(),
             instance: joining.instance.clone(),
-            starts: joining.starts,
+            inputs: inputs
+                .into_iter()
+                .map(|(layout, starts)| MemberInput { layout, starts })
+                .collect(),
             has_company: Arc::default(),
             member: ctx.address(),
             cluster,
-            layout,
             group,
         };
         let (client, poller) = GroupClient::join(context.clone(), joining.handover).await?;
         let handle = MemberHandle {
-            topic: context.layout.name.clone(),
+            inputs: names,
             name: joining.name,
             instance: joining.instance,
             address: ctx.address(),
@@ -167,17 +172,18 @@ impl KafkaMember {
 
     fn commit(
         &self,
-        offsets: Vec<NewOffset>,
+        offsets: PerInput<Vec<NewOffset>>,
         mut outputs: OutputBatches,
         cursor: Option<CursorMove>,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
-        let (client, topic) = (self.client.clone(), self.context.layout.name.clone());
+        let partitions = Vec::from_iter(offsets[FIRST_INPUT].iter().map(|it| it.partition));
+        let topics = self.context.inputs.iter().map(|input| input.layout.name.clone());
+        let (client, offsets) = (self.client.clone(), NewOffsets::from_iter(topics.zip(offsets)));
         let (context, copier) = (self.context.clone(), self.copier.clone());
         async move {
             let is_transaction = !outputs.is_empty() || cursor.is_some();
             let Some(writer) = context.writer.as_ref().filter(|_| is_transaction) else {
-                let partitions = Vec::from_iter(offsets.iter().map(|it| it.partition));
-                let committed = client.commit(topic, offsets).await;
+                let committed = client.commit(offsets).await;
                 // Even one that failed may have taken effect.
                 copier.note(partitions);
                 return committed;
@@ -187,11 +193,7 @@ impl KafkaMember {
                 commits.push(context.prepare_move(cursor, &mut outputs).await?);
             }
             // Last, so that all the others are pending once Kafka has found the member in its group.
-            commits.push(GroupOffsets {
-                topic,
-                group: context.group.clone(),
-                offsets: offsets.clone(),
-            });
+            commits.push(GroupOffsets { group: context.group.clone(), offsets: offsets.clone() });
             let membership = move |_: &_| client.membership();
             let transaction = async |all| writer.transactor.commit(membership, commits, all).await;
             let stored = copier.with_copies(&offsets, outputs, transaction).await;
@@ -215,7 +217,7 @@ impl KafkaMember {
 
     fn tell(&self, event: Event) {
         if let Event::Lost { partition, .. } = event {
-            let (topic, group) = (self.context.topic(), self.context.group.as_str());
+            let (topic, group) = (self.context.topic().as_str(), self.context.group.as_str());
             tracing::warn!(
                 topic,
                 group,
@@ -249,8 +251,8 @@ impl Handler<Command> for KafkaMember {
     type Result = ();
 
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
-        let MemberContext { layout, group, name: member, .. } = &self.context;
-        let (topic, group) = (layout.name.as_str(), group.as_str());
+        let MemberContext { group, name: member, .. } = &self.context;
+        let (topic, group) = (self.context.topic().as_str(), group.as_str());
         let command = match command {
             Command::Assigned(ref partitions) => {
                 tracing::info!(topic, group, member, ?partitions, "partitions assigned");

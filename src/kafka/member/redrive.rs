@@ -25,16 +25,18 @@ impl MemberContext {
         while let Ok(held) = ask(&self.member, Command::CountPartitions).await {
             let since = Instant::now();
             sleep(BETWEEN_LOOKS).await;
-            let is_ordered = async {
-                let layout =
-                    self.cluster.recent_layout(Action::read(self.topic()), None).await.ok()?;
-                let cursors = self.cluster.cursors(&layout);
-                let is_shared = held < layout.partitions() || self.has_company.load(Relaxed);
-                let order = (held > 0 && is_shared).then(|| cursors.order(&self.group, since));
-                Some(order?.await.ok()??.is_live)
-            };
-            if is_ordered.await == Some(true) {
-                events.do_send(Event::RedriveOrdered);
+            for input in self.inputs.iter().map(|input| &input.layout.name) {
+                let is_ordered = async {
+                    let layout =
+                        self.cluster.recent_layout(Action::read(input), None).await.ok()?;
+                    let cursors = self.cluster.cursors(&layout);
+                    let is_shared = held < layout.partitions() || self.has_company.load(Relaxed);
+                    let order = (held > 0 && is_shared).then(|| cursors.order(&self.group, since));
+                    Some(order?.await.ok()??.is_live)
+                };
+                if is_ordered.await == Some(true) {
+                    events.do_send(Event::RedriveOrdered(input.clone()));
+                }
             }
         }
     }
@@ -64,6 +66,6 @@ impl MemberContext {
         if let Some(copies) = cluster.cursors(&layout).prepare(&cursor.group, &offsets).await? {
             copies.add_to(outputs);
         }
-        Ok(GroupOffsets { topic: cursor.topic, group: cursor.group, offsets })
+        Ok(GroupOffsets { group: cursor.group, offsets: [(cursor.topic, offsets)].into() })
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::allowance::Allowance;
 use crate::actor::{Reply, Waiters};
 use crate::kafka::admin::offsets::NewOffset;
-use crate::lease::{CursorMove, Event, LeaseEntry, LeaseId, LeaseTable, SentLease};
+use crate::lease::{CursorMove, Event, LeaseEntry, LeaseId, LeaseTable, PerInput, SentLease};
 use crate::model::error::Error;
 use crate::model::gap::Place;
 use crate::model::pending::OutputBatches;
@@ -39,8 +39,8 @@ pub(super) enum Command {
     /// A seek begins. It is answered once no commit is in flight.
     Suspend(Range<u32>, Reply<()>),
     Resume,
-    /// The reply, once its partitions are committed up to these ends, is which those were.
-    AwaitCommits(Vec<u64>, Reply<Vec<u32>>),
+    /// The reply, once its partitions are committed up to these ends in each input, is which those were.
+    AwaitCommits(Vec<Vec<u64>>, Reply<Vec<u32>>),
     CountPartitions(Reply<u32>),
     End(Error),
     Leave(Instant, Reply<()>),
@@ -52,22 +52,26 @@ pub(super) enum Effect {
     /// Find where this lease starts, and answer with [`Command::Opened`].
     Open(LeaseEntry<()>),
     Tell(Event),
-    /// Send these, and answer with [`Command::CommitFinished`].
-    Commit(Vec<NewOffset>, OutputBatches, Option<CursorMove>),
+    /// Send these, which are by input, and answer with [`Command::CommitFinished`].
+    Commit(PerInput<Vec<NewOffset>>, OutputBatches, Option<CursorMove>),
     LeaveGroup,
 }
 
+/// For each input, the last offset that is known to be committed. It may be empty if none is.
+pub(super) type Committed = PerInput<Option<u64>>;
+
 pub(super) struct OpenedLease {
-    pub place: Place,
-    /// `false` if the commit lies past the end, where it says nothing of what has been handled.
-    pub is_in_log: bool,
+    pub places: PerInput<Place>,
+    /// Their offsets, but for one that lies past the end, where it says nothing of what has been handled.
+    pub committed: Committed,
     pub lease: Box<dyn SentLease>,
 }
 
 /// The reply is `false` if the lease is over. After a transient error, ask again.
 pub(super) struct LeaseCommit {
     pub lease: LeaseId,
-    pub offset: NewOffset,
+    pub partition: u32,
+    pub offsets: PerInput<NewOffset>,
     /// Each of these two makes it a transaction.
     pub cursor: Option<CursorMove>,
     pub outputs: OutputBatches,
@@ -87,8 +91,8 @@ impl LeaseCommit {
 pub(super) struct MemberState {
     handover: Duration,
     leases: LeaseTable<()>,
-    /// Each assigned partition, with the last offset that is known to be committed.
-    committed: BTreeMap<u32, Option<u64>>,
+    /// It has each partition that is assigned.
+    committed: BTreeMap<u32, Committed>,
     /// Answered at the first assignment.
     joining: Option<Reply<()>>,
     /// The rebalance that waits for these partitions to be released.
@@ -107,7 +111,7 @@ pub(super) struct MemberState {
     suspending: Vec<Reply<()>>,
     /// Not empty once it is leaving. They are dropped with the member, which answers them.
     leaving: Vec<Reply<()>>,
-    catching_up: Waiters<Vec<u64>, Vec<u32>>,
+    catching_up: Waiters<Vec<Vec<u64>>, Vec<u32>>,
     effects: Vec<Effect>,
 }
 
@@ -207,10 +211,10 @@ impl MemberState {
 
     fn lend(&mut self, partition: u32, id: LeaseId, opened: Result<OpenedLease, Error>) {
         match opened {
-            Ok(OpenedLease { place, is_in_log, lease }) => {
+            Ok(OpenedLease { places, committed, lease }) => {
                 if let Some(entry) = self.leases.lend(partition, id) {
-                    self.set_committed(partition, is_in_log.then_some(place.offset));
-                    self.effects.push(Effect::Tell(entry.assigned(place, lease)));
+                    self.set_committed(partition, committed);
+                    self.effects.push(Effect::Tell(entry.assigned(places, lease)));
                 }
             }
             Err(error) if self.is_live(partition, id) => self.end(error),
@@ -227,7 +231,7 @@ impl MemberState {
     /// Takes the lease back with no last commit. The partition stays assigned.
     fn start_over(&mut self, partition: u32, deadline: Instant) {
         self.fence(partition);
-        self.set_committed(partition, None);
+        self.set_committed(partition, Committed::new());
         self.take_back(partition, deadline);
     }
 
@@ -240,14 +244,17 @@ impl MemberState {
     }
 
     fn finish_commit(&mut self, result: &Result<(), Error>, handed_over: Instant) {
-        for LeaseCommit { lease, offset, reply, .. } in std::mem::take(&mut self.sending) {
-            let is_live = self.is_live(offset.partition, lease);
+        for LeaseCommit { lease, partition, offsets, reply, .. } in
+            std::mem::take(&mut self.sending)
+        {
+            let is_live = self.is_live(partition, lease);
             match result {
-                Ok(()) if is_live => self.set_committed(offset.partition, Some(offset.offset)),
+                Ok(()) if is_live => self
+                    .set_committed(partition, offsets.iter().map(|it| Some(it.offset)).collect()),
                 // Only the offsets that a new lease reads can tell whether the outputs are stored.
                 Err(Error::OutcomeUnknown { .. }) => {
                     if is_live {
-                        self.start_over(offset.partition, handed_over);
+                        self.start_over(partition, handed_over);
                     }
                     reply.send(Ok(false));
                     continue;
@@ -270,7 +277,7 @@ impl MemberState {
                 self.start_commit(now);
             }
         }
-        let committing = BTreeSet::from_iter(self.sending.iter().map(|it| it.offset.partition));
+        let committing = BTreeSet::from_iter(self.sending.iter().map(|it| it.partition));
         if !self.is_leaving() && self.suspensions == 0 {
             // A commit of the last lease that is still in flight would move the position.
             let opened = self.leases.open(|partition| !committing.contains(&partition));
@@ -299,7 +306,7 @@ impl MemberState {
         for commit in std::mem::take(&mut self.waiting) {
             let own_bytes: usize = commit.outputs.iter().map(|it| it.1.chunk.stored_size()).sum();
             let can_share = |first| commit.may_go_with(first) && bytes + own_bytes <= limit;
-            if !self.is_live(commit.offset.partition, commit.lease) {
+            if !self.is_live(commit.partition, commit.lease) {
                 commit.reply.send(Ok(false));
             } else if own_bytes > limit && commit.can_be_split {
                 commit.reply.fail(Error::Busy { what: "bytes in one transaction", limit });
@@ -312,7 +319,9 @@ impl MemberState {
         }
         if !self.sending.is_empty() {
             self.transaction = (bytes > 0).then_some((bytes, now));
-            let offsets = self.sending.iter().map(|it| it.offset.clone()).collect();
+            let in_input =
+                |input: usize| self.sending.iter().map(|it| it.offsets[input].clone()).collect();
+            let offsets = (0..self.sending[0].offsets.len()).map(in_input).collect();
             let cursor = self.sending[0].cursor.clone();
             let outputs = self.sending.iter_mut().flat_map(|it| std::mem::take(&mut it.outputs));
             self.effects.push(Effect::Commit(offsets, outputs.collect(), cursor));
@@ -321,8 +330,13 @@ impl MemberState {
 
     fn answer_caught_up(&mut self) {
         let Self { catching_up, committed, joining: None, .. } = self else { return };
-        let is_committed_to = |ends: &mut Vec<u64>| {
-            committed.iter().all(|(&it, offset)| offset.as_ref() >= ends.get(it as usize))
+        let is_committed_to = |ends: &mut Vec<Vec<u64>>| {
+            ends.iter().enumerate().all(|(input, ends)| {
+                let offset_in = |offsets: &Committed| offsets.get(input).copied().flatten();
+                committed
+                    .iter()
+                    .all(|(&it, offsets)| offset_in(offsets) >= ends.get(it as usize).copied())
+            })
         };
         for (_, reply) in catching_up.take(is_committed_to) {
             reply.send(Ok(committed.keys().copied().collect()));
@@ -341,7 +355,7 @@ impl MemberState {
         self.leases.get(partition).inspect(|lease| lease.fence.raise());
     }
 
-    fn set_committed(&mut self, partition: u32, offset: Option<u64>) {
-        self.committed.entry(partition).and_modify(|known| *known = offset);
+    fn set_committed(&mut self, partition: u32, offsets: Committed) {
+        self.committed.entry(partition).and_modify(|known| *known = offsets);
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::state::{BETWEEN_TRANSACTIONS, Command, Effect, LeaseCommit, MemberState, OpenedLease};
 use crate::actor::{Answer, Reply};
 use crate::kafka::admin::offsets::NewOffset;
-use crate::lease::{Event, Fetched, Lease, LeaseError, LeaseId};
+use crate::lease::{Event, Fetched, Input, Lease, LeaseError, LeaseId};
 use crate::model::chunk::{ReadSize, RecordParts};
 use crate::model::error::Error;
 use crate::model::gap::Place;
@@ -25,13 +25,14 @@ impl Lease for IdleLease {
     fn poll_fetch(
         &mut self,
         _: &mut Context,
+        _: Input,
         _: u64,
         _: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
         Poll::Pending
     }
 
-    fn poll_commit(&mut self, _: &mut Context, _: Place) -> Poll<Result<(), LeaseError>> {
+    fn poll_commit(&mut self, _: &mut Context, _: &[Place]) -> Poll<Result<(), LeaseError>> {
         Poll::Pending
     }
 }
@@ -78,15 +79,15 @@ impl Member {
                 format!("open {}", lease.partition)
             }
             Effect::Tell(Event::Assigned(it)) => {
-                format!("grant {} at {}", it.partition, it.place.offset)
+                format!("grant {} at {}", it.partition, it.places[0].offset)
             }
             Effect::Tell(Event::Revoked { partition, .. }) => format!("revoke {partition}"),
             Effect::Tell(Event::Lost { partition, .. }) => format!("lose {partition}"),
-            Effect::Tell(Event::Closed(_) | Event::RedriveOrdered) => "end".into(),
+            Effect::Tell(Event::Closed(_) | Event::RedriveOrdered(_)) => "end".into(),
             Effect::Commit(all, ..) => {
                 format!(
                     "commit {:?}",
-                    Vec::from_iter(all.iter().map(|it| (it.partition, it.offset)))
+                    Vec::from_iter(all[0].iter().map(|it| (it.partition, it.offset)))
                 )
             }
             Effect::LeaveGroup => "leave".into(),
@@ -103,8 +104,11 @@ impl Member {
     }
 
     fn opened(&mut self, partition: u32, position: u64, is_in_log: bool) -> Vec<String> {
-        let opened =
-            OpenedLease { place: Place::from(position), is_in_log, lease: Box::new(IdleLease) };
+        let opened = OpenedLease {
+            places: [position.into()].into(),
+            committed: [is_in_log.then_some(position)].into(),
+            lease: Box::new(IdleLease),
+        };
         self.run(Command::Opened(partition, self.leases[&partition], Ok(opened)))
     }
 
@@ -120,7 +124,8 @@ impl Member {
         self.ask(|reply| {
             Command::Commit(LeaseCommit {
                 lease,
-                offset,
+                partition,
+                offsets: [offset].into(),
                 cursor: None,
                 outputs,
                 can_be_split: false,
@@ -147,7 +152,7 @@ impl Member {
     }
 
     fn caught_up(&mut self, ends: [u64; 2]) -> Answer<Vec<u32>> {
-        self.ask(|reply| Command::AwaitCommits(ends.into(), reply)).1
+        self.ask(|reply| Command::AwaitCommits(vec![ends.into()], reply)).1
     }
 }
 

@@ -16,7 +16,7 @@ impl MemberContext {
     /// - A partition has been left with no owner. A static member that comes back gets its old share
     ///   with no rebalance, whatever was added meanwhile.
     pub async fn until_out_of_step(&self) {
-        let (session, topic, group) = (self.session, self.topic(), &*self.group);
+        let (session, topic, group) = (self.session, self.topic().as_str(), &*self.group);
         let interval = TOPIC_CHECK_INTERVAL.min(session / 4);
         let (mut answered, mut left_out_since) = (Instant::now(), None);
         loop {

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::keys::{Mark, Stretch, Verdict};
 use crate::lease::PassedOver;
@@ -179,7 +178,7 @@ impl RunPacker {
     fn seal(&mut self) {
         if !self.open.is_empty() {
             let first = self.open_end - self.open.len() as u64;
-            self.runs.push(Run::new(Arc::new(std::mem::take(&mut self.open)), first));
+            self.runs.push(Run::new(std::mem::take(&mut self.open), first));
         }
     }
 }

@@ -292,7 +292,7 @@ impl Handler<Dialled> for Connection {
         self.consumer.do_send(Event::Assigned(Grant {
             id: self.leases.draw(),
             partition,
-            place: position.into(),
+            places: [position.into()].into(),
             fence: Fence::default(),
             lease,
         }));
@@ -381,7 +381,7 @@ impl Handler<HangUp> for Connection {
 struct LineSource(Addr<Connection>);
 
 impl Source for LineSource {
-    fn caught_up(&self, _: Vec<u64>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>> {
+    fn caught_up(&self, _: Vec<Vec<u64>>) -> LocalBoxFuture<'static, Result<Vec<u32>, Error>> {
         let answer = ask(&self.0, AwaitEmpty);
         Box::pin(async { answer.await.map(|()| Vec::new()) })
     }

@@ -14,9 +14,9 @@ use tokio::time::{Sleep, sleep};
 
 use super::connection::{Connection, Drained, LineCounts, ReturnReason, Returned, count};
 use super::link::{Link, LinkFault};
-use crate::lease::{Fetched, Lease, LeaseError};
+use crate::lease::{FIRST_INPUT, Fetched, Input, Lease, LeaseError};
 use crate::line::codec::{LineReply, LineRequest};
-use crate::model::chunk::{Chunk, ReadSize, RecordParts};
+use crate::model::chunk::{ReadSize, RecordParts, SharedChunk};
 use crate::model::gap::Place;
 use crate::model::record::Record;
 use crate::model::time::Backoff;
@@ -33,7 +33,7 @@ pub(super) struct LineLease {
     follows: bool,
     saved: u64,
     /// Reused for the next record, if the handler has let go of the last.
-    chunk: Arc<Chunk>,
+    chunk: Arc<SharedChunk>,
     pause: Option<Pin<Box<Sleep>>>,
     empties: u32,
     /// The last catch-up round that began before the fetch under way, and the last one answered.
@@ -89,8 +89,8 @@ impl LineLease {
 }
 
 #[inline(always)]
-fn pack(chunk: &mut Arc<Chunk>, partition: u32, offset: u64, value: Option<&[u8]>) -> Record {
-    let reused = Arc::make_mut(chunk);
+fn pack(chunk: &mut Arc<SharedChunk>, partition: u32, offset: u64, value: Option<&[u8]>) -> Record {
+    let reused = &mut Arc::make_mut(chunk).records;
     reused.clear();
     reused.push(RecordParts { value, ..RecordParts::default() });
     Record::new(chunk.clone(), 0, partition, offset)
@@ -100,6 +100,7 @@ impl Lease for LineLease {
     fn poll_fetch(
         &mut self,
         cx: &mut Context,
+        _: Input,
         offset: u64,
         _: ReadSize,
     ) -> Poll<Result<Fetched, LeaseError>> {
@@ -143,11 +144,8 @@ impl Lease for LineLease {
         }
     }
 
-    fn poll_commit(
-        &mut self,
-        cx: &mut Context,
-        Place { offset, .. }: Place,
-    ) -> Poll<Result<(), LeaseError>> {
+    fn poll_commit(&mut self, cx: &mut Context, places: &[Place]) -> Poll<Result<(), LeaseError>> {
+        let offset = places[FIRST_INPUT].offset;
         let Some(link) = &mut self.link else {
             return Poll::Ready(Err(LeaseError::Fenced));
         };

@@ -199,7 +199,7 @@ impl LineReaderBuilder {
         let source = Connection::launch(dial, settings, counts.clone(), ctx.address().recipient());
         let consumer = ctx.run(Consumer::new(
             consumer,
-            ClosureHandler::<Delivery, _>::new(Format::RAW, handler),
+            ClosureHandler::<Delivery, _>::new(Format::RAW.into(), handler),
             source,
             None,
         ));

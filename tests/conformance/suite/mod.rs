@@ -11,6 +11,7 @@ mod faults;
 mod groups;
 mod handlers;
 mod idempotency;
+mod inputs;
 mod leftovers;
 mod ordering;
 mod outcomes;

@@ -12,7 +12,7 @@ use super::{Fixture, ask, stop};
 use crate::backend::unique;
 
 #[track_caller]
-fn assert_names(result: Result<impl Debug, Error>, cause: &str) {
+pub(super) fn assert_names(result: Result<impl Debug, Error>, cause: &str) {
     let error = result.unwrap_err().to_string();
     assert!(error.contains(cause), "{error}");
 }
@@ -77,7 +77,7 @@ async fn a_state_topic_that_does_not_fit_or_is_taken_fails_the_start() -> Result
     };
     assert_names(start(it.state::<u64>().name().into(), 1).await, "another group");
     assert_names(start(unique("state"), 2).await, "has 2 partitions");
-    assert_names(start(it.topic.clone(), 1).await, "the topic that the group reads");
+    assert_names(start(it.topic.clone(), 1).await, "a topic that the group reads");
     let expiring = unique("state");
     ask(
         &it.broker,

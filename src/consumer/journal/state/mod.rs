@@ -5,7 +5,6 @@ mod store;
 mod timeline;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 
 pub(crate) use self::store::StateRoom;
 pub(in crate::consumer) use self::store::{Bytes, Store, Timer};
@@ -13,6 +12,7 @@ use self::timeline::Timeline;
 use super::steps::StepOrder;
 use super::{Cause, Journal, Lane};
 use crate::consumer::schedule::JobId;
+use crate::lease::FIRST_INPUT;
 use crate::model::Name;
 use crate::model::chunk::{Chunk, RecordParts, Run};
 use crate::model::error::Error;
@@ -77,13 +77,10 @@ impl KeyedState {
         self.store.next_due().into_iter().chain(self.first_unsaved).min().unwrap_or(Millis::MAX)
     }
 
-    /// Whether a timer that is due at this time must wait until the input is known to be read.
-    pub fn is_beyond_input(&self, due: Millis) -> bool {
-        due > self.timeline.horizon()
-    }
-
-    pub fn note_read_to(&mut self, time: Millis) {
-        self.timeline.note_read_to(time);
+    /// The time up to which timers wait for no record, now that the inputs are read up to `read_to`.
+    pub fn horizon_with(&mut self, read_to: Millis) -> Millis {
+        self.timeline.note_read_to(read_to);
+        self.timeline.horizon()
     }
 
     /// The timer that comes before the job's own record, or that its wake-up is for.
@@ -161,13 +158,10 @@ impl Journal {
         }));
     }
 
-    /// What the last commit said of the group's state.
-    pub fn stored_stamp(&self) -> Option<StateStamp> {
-        self.stored_stamp
-    }
-
     pub fn is_wake_up(&self, job: JobId) -> bool {
-        self.state.is_some() && Lane::of(job) == Lane::Records && self.records.is_wake_up(job)
+        self.state.is_some()
+            && Lane::of(job) == Lane::Records
+            && self.records.input_of(job).is_none()
     }
 
     /// The key of a job, and the timer that it is to fire next, if it has one.
@@ -195,7 +189,7 @@ impl Journal {
             state.timeline.take_wake_up(due);
             state.note_unsaved(Some(due));
         }
-        let run = (!keys.is_empty()).then(|| Run::new(Arc::new(keys), self.records.position))?;
+        let run = (!keys.is_empty()).then(|| Run::new(keys, self.position(FIRST_INPUT)))?;
         self.records.take_wake_ups(&run);
         Some(run)
     }

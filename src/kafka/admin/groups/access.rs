@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::timeout;
 
@@ -11,16 +10,15 @@ use super::{GroupAccess, Pace};
 use crate::backend::RedriveOrder;
 use crate::kafka::admin::cursors::Turn;
 use crate::kafka::admin::description::{GroupDescription, describing};
-use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset};
+use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset, first_input_of};
 use crate::kafka::admin::survey::group_info;
 use crate::kafka::cluster::{Cluster, TopicLayout};
-use crate::kafka::member::{KafkaMember, Suspend, Suspension};
+use crate::kafka::member::{Suspend, Suspension};
 use crate::kafka::net::Lane;
 use crate::kafka::net::errors::CALL_TIME;
 use crate::kafka::order::Barrier;
 use crate::kafka::read::log::PartitionLog;
 use crate::kafka::read::reads::Reads;
-use crate::lease::{JoinRequest, Source};
 use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -29,9 +27,6 @@ use crate::model::position::{Position, SeekTarget, Starts};
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
 use crate::wire::messages::{OffsetDeleteRequest, TopicPartitions};
-
-/// A start waits this long to save a new group's offsets. After that its member does it.
-const REGISTER_TIME: Duration = Duration::from_secs(5);
 
 /// Where a group goes on in one partition.
 struct GroupReader {
@@ -78,7 +73,14 @@ impl GroupAccess<'_> {
             true => self.cluster.describe_group(&self.group).await?,
             false => GroupDescription::default(),
         };
-        let info = group_info(self.topic(), &self.group, &committed, &bounds, &description);
+        let info = group_info(
+            self.topic(),
+            &self.group,
+            &committed,
+            &bounds,
+            &description,
+            first_input_of(&saved),
+        );
         if must_exist && info.members.is_empty() && committed.iter().all(Option::is_none) {
             return Err(self.unknown());
         }
@@ -267,32 +269,6 @@ impl GroupAccess<'_> {
         Ok(())
     }
 
-    pub async fn join(self, mut joining: JoinRequest) -> Result<Box<dyn Source>, Error> {
-        // A partition that was added since the group began is read from its first record.
-        let Starts { offsets, is_exact } = &joining.starts;
-        if !offsets.is_empty() && !is_exact && self.saved(Latest).await?.iter().any(Option::is_some)
-        {
-            joining.starts = Starts::default();
-        }
-        // So the group exists from now on, and a missing right shows without a wait for the join.
-        let register = async {
-            let saved = self.saved(Latest).await?;
-            self.cursors().check_rights(&self.group).await?;
-            timeout(REGISTER_TIME, self.fill_in(&saved, &joining.starts)).await.unwrap_or(Ok(false))
-        };
-        if let Err(error) = register.await
-            && !error.is_transient()
-        {
-            return Err(error);
-        }
-        let launch = KafkaMember::launch(self.cluster.clone(), self.layout, self.group, joining);
-        let (handle, joined) = launch.await?;
-        self.known.members.borrow_mut().push(handle);
-        // A join may wait for a whole rebalance, which must not hold up the group's other requests.
-        drop(self.guard);
-        joined.await
-    }
-
     /// The group gets a commit in every partition, since only that shows what it misses there.
     async fn begin_to_read(
         &self,
@@ -336,7 +312,11 @@ impl GroupAccess<'_> {
 
     /// Commits a start wherever `saved` has none, and a copy again, so that other tools see it. It
     /// is `false` if there was nothing to do, or if running consumers do that for themselves.
-    async fn fill_in(&self, saved: &[Option<SavedOffset>], starts: &Starts) -> Result<bool, Error> {
+    pub(super) async fn fill_in(
+        &self,
+        saved: &[Option<SavedOffset>],
+        starts: &Starts,
+    ) -> Result<bool, Error> {
         let is_committed =
             |it: &Option<SavedOffset>| it.as_ref().is_some_and(|it| it.kind != SavedAs::Copy);
         if saved.iter().all(is_committed) {

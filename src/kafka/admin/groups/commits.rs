@@ -6,7 +6,7 @@ use super::GroupAccess;
 use crate::dead_letter::DeadLetterTarget;
 use crate::kafka::admin::cursors::{Cursors, NewCopies, Turn};
 use crate::kafka::admin::description::MemberDescription;
-use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset};
+use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset, first_input_of};
 use crate::kafka::member::MemberHandle;
 use crate::kafka::net::errors::retry;
 use crate::kafka::read::log::PartitionLog;
@@ -59,7 +59,11 @@ impl GroupAccess<'_> {
             return Ok(());
         }
         // Running consumers make their own, which an older one must not follow.
-        match self.cluster.describe_group(&self.group).await?.members_on(self.topic()).next() {
+        let description = self.cluster.describe_group(&self.group).await?;
+        match description
+            .members_on(description.subscribed_for(self.topic(), first_input_of(saved).as_ref()))
+            .next()
+        {
             Some(_) => Ok(()),
             None => self.in_turn(async |_| self.cursors().renew(&self.group, &behind).await).await,
         }
@@ -128,7 +132,7 @@ impl GroupAccess<'_> {
             // This commit cannot be called off, so the group's next request waits until it has ended.
             let guard = self.guard.clone();
             let commit = actix::spawn(async move {
-                let saved = member.client.commit(topic, offsets).await;
+                let saved = member.client.commit([(topic, offsets)].into()).await;
                 drop(guard);
                 saved
             });
@@ -140,9 +144,16 @@ impl GroupAccess<'_> {
 
     /// Waits for the group to settle, since only then does it say who reads what.
     pub(super) async fn has_members_elsewhere(&self) -> Result<bool, Error> {
+        let first_input = match self.members_here().pop() {
+            Some(ours) => ours.inputs.into_iter().next(),
+            None => first_input_of(
+                &self.cluster.finished_commits(&self.layout, &self.group, self.right).await?,
+            ),
+        };
         let settled = || async {
             let description = self.cluster.describe_group(&self.group).await?;
-            let mut theirs = Vec::from_iter(description.members_on(self.topic()));
+            let subscribed = description.subscribed_for(self.topic(), first_input.as_ref());
+            let mut theirs = Vec::from_iter(description.members_on(subscribed));
             if !description.is_stable && !theirs.is_empty() {
                 let reason = format!("group {:?} is still rebalancing", self.group);
                 return Err(Error::Unavailable { reason });
@@ -157,7 +168,11 @@ impl GroupAccess<'_> {
     }
 
     pub(super) fn members_here(&self) -> Vec<MemberHandle> {
-        self.known.members().into_iter().filter(|member| member.topic == self.topic()).collect()
+        self.known
+            .members()
+            .into_iter()
+            .filter(|member| member.inputs.contains(&self.layout.name))
+            .collect()
     }
 
     /// Commits with which the group begins anew in their partitions.

@@ -2,6 +2,7 @@
 
 mod access;
 mod commits;
+mod joining;
 mod place;
 
 use std::cell::RefCell;
@@ -44,6 +45,7 @@ impl KnownGroup {
 }
 
 /// One group on one topic, for the length of a request.
+#[derive(Clone)]
 pub(crate) struct GroupAccess<'a> {
     cluster: &'a Cluster,
     layout: Arc<TopicLayout>,
@@ -113,7 +115,7 @@ impl Groups {
 
     pub fn end_members(&self, topic: &str) {
         let members = self.known.borrow().values().flat_map(|it| it.members()).collect::<Vec<_>>();
-        let theirs = members.iter().filter(|member| member.topic == topic);
+        let theirs = members.iter().filter(|member| member.inputs.iter().any(|it| it == topic));
         theirs.for_each(|member| member.address.do_send(EndConsumer(Error::unknown_topic(topic))));
     }
 }

@@ -18,7 +18,7 @@ use self::producer::{Commits, Output, Refusal, TransactionalProducer};
 pub(crate) use self::writer_id::WriterId;
 use super::producers::BATCH_SIZES;
 use super::{Claim, check_records};
-use crate::kafka::admin::offsets::{NewOffset, offset_list};
+use crate::kafka::admin::offsets::{NewOffsets, offset_list};
 use crate::kafka::cluster::Cluster;
 use crate::kafka::net::Lane;
 use crate::kafka::net::client::Clients;
@@ -49,11 +49,10 @@ struct TransactorShared {
     ruled_out: Mutex<Option<Error>>,
 }
 
-/// One group's commits in one topic.
+/// One group's commits.
 pub(crate) struct GroupOffsets {
-    pub topic: Name,
     pub group: Name,
-    pub offsets: Vec<NewOffset>,
+    pub offsets: NewOffsets,
 }
 
 /// Why a transaction was aborted.
@@ -121,9 +120,9 @@ impl Transactor {
         let (outputs, claims) = self.0.route(batches).await?;
         let shared = self.0.clone();
         let run = move |clients: &Clients| {
-            let prepare = |GroupOffsets { topic, group, offsets }| {
-                let offsets = offset_list(&topic, offsets)
-                    .map_err(|error| clients.explain(Action::commit(&topic, &group), &error))?;
+            let prepare = |GroupOffsets { group, offsets }| {
+                let offsets = offset_list(offsets)
+                    .map_err(|error| clients.explain(shared.committing(), &error))?;
                 let membership = if group == shared.group {
                     membership(clients)?
                 } else {

@@ -258,7 +258,7 @@ mod tests {
             let value = Some(std::slice::from_ref(value));
             chunk.push(RecordParts { key: None, value, headers: &headers, timestamp: Some(0) });
         }
-        [Run::new(Arc::new(chunk), 0)]
+        [Run::new(chunk, 0)]
     }
 
     fn id(partition: u32) -> LogId {
