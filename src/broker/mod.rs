@@ -47,7 +47,7 @@ use crate::actor::{Counters, Deferred, Reply, Waiters, can_start_actors, context
 use crate::backend::{Backend, BackendClient, Capabilities, Faults, Request};
 #[cfg(feature = "web")]
 pub(crate) use crate::consumer::EndedConsumer;
-use crate::consumer::{OutputRoom, StateRoom};
+use crate::consumer::SharedRoom;
 use crate::embedded::Embedded;
 use crate::message::lifecycle::{DescribeBroker, OnBrokerThread};
 use crate::model::Name;
@@ -101,8 +101,8 @@ struct BrokerState {
     /// Keeps a purge of a group's dead letters apart from other purges, and from redrives.
     purge_locks: NamedLocks,
     redrives: Redrives,
-    output_room: Arc<OutputRoom>,
-    state_room: Arc<StateRoom>,
+    output_room: Arc<SharedRoom>,
+    state_room: Arc<SharedRoom>,
     searches: RoomPool,
     faults: Arc<Faults>,
     has_had_faults: Cell<bool>,
@@ -158,8 +158,8 @@ impl BrokerState {
 impl Broker {
     pub(crate) fn new(backend: Box<dyn Backend>, limits: Limits, counters: Arc<Counters>) -> Self {
         let state = BrokerState {
-            output_room: OutputRoom::new(&limits),
-            state_room: StateRoom::new(&limits),
+            output_room: SharedRoom::for_outputs(&limits),
+            state_room: SharedRoom::new(limits.state_memory),
             limits,
             counters,
             capabilities: backend.capabilities(),

@@ -47,7 +47,7 @@ pub(crate) use self::control::{IsRunning, ListOutputs, Snapshot};
 pub(crate) use self::earlier::earlier_outputs;
 use self::faulty_lease::FaultyLease;
 use self::handler::CallHandler;
-pub(crate) use self::journal::{OutputRoom, StateRoom, StateTopics};
+pub(crate) use self::journal::{SharedRoom, StateTopics};
 pub(crate) use self::redrive::{ListLeases, Round, RoundReport};
 use self::settings::ConsumerSettings;
 pub(crate) use self::shared::{BrokerLink, Closing, EndedConsumer, InputLink};

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::earlier::EarlierWaits;
-use super::journal::{Finished, Journal, OutputRoom, StateRoom, Timer};
+use super::journal::{Finished, Journal, SharedRoom, Timer};
 use super::pacing::{Gate, Permit};
 use super::redrive::Round;
 use super::schedule::JobId;
@@ -39,8 +39,8 @@ pub(crate) struct BrokerLink {
     pub faults: Arc<Faults>,
     pub watchers: Recipient<OutputsUnderWay>,
     pub redrives: Recipient<RedriveOrdered>,
-    pub output_room: Arc<OutputRoom>,
-    pub state_room: Arc<StateRoom>,
+    pub output_room: Arc<SharedRoom>,
+    pub state_room: Arc<SharedRoom>,
     pub inputs: PerInput<InputLink>,
 }
 

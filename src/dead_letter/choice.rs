@@ -1,17 +1,22 @@
 //! Which stretches of the letters' topic a redrive or a purge takes.
 //!
 //! The cursor is one offset, so it cannot pass a chosen letter and stay behind an earlier one. The
-//! earlier one is stored anew at the end first. A crash between the two leaves it twice, never lost.
+//! earlier one is stored anew at the end first. If the cursor is not moved after that, the next
+//! redrive or purge sees the copy and moves it.
+
+use std::collections::BTreeMap;
 
 use super::DeadLetters;
-use super::list::Stretch;
+use super::format::{headers_to_move, moved_from};
+use super::list::{PAGE, Stretch};
 use crate::backend::TopicRequest;
 use crate::message::dead_letter::LetterChoice;
-use crate::model::chunk::ReadSize;
+use crate::model::chunk::{ReadSize, RecordParts};
 use crate::model::error::Error;
 use crate::model::limits::within;
 use crate::model::pending::PendingBatch;
 use crate::model::position::MessageId;
+use crate::model::record::Record;
 use crate::model::report::CursorInfo;
 
 const MOST_CHOSEN: usize = 10_000;
@@ -88,11 +93,45 @@ impl DeadLetters {
         )
     }
 
+    /// Brings the cursor past letters that an earlier request has stored anew and then failed to pass.
+    pub async fn finish_moves(&self) -> Result<(), Error> {
+        for cursor in self.cursor(true).await?.unwrap_or_default() {
+            let waiting =
+                Stretch { partition: cursor.partition, offsets: cursor.next_held()..cursor.end };
+            if let Some(last) = self.last_moved_at_front(waiting).await? {
+                self.commit(cursor.partition, last + 1).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The offset up to which all of the group's letters have a copy further on.
+    async fn last_moved_at_front(&self, mut rest: Stretch) -> Result<Option<u64>, Error> {
+        let origin_of = |record: &Record| self.target.own_letter(record).map(|it| it.origin);
+        let front_end = rest.offsets.start + MOVED_AT_ONCE.records as u64;
+        let mut front = BTreeMap::new();
+        while let Some(records) = self.read_on(&mut rest, PAGE).await? {
+            for record in &records {
+                let original = moved_from(record).and_then(|offset| front.get_mut(&offset));
+                if let Some((origin, has_copy)) = original {
+                    *has_copy |= origin_of(record) == Some(*origin);
+                }
+                if record.offset() < front_end {
+                    front
+                        .extend(origin_of(record).map(|origin| (record.offset(), (origin, false))));
+                }
+            }
+        }
+        let moved = front.into_iter().take_while(|(_, (_, has_copy))| *has_copy);
+        Ok(moved.last().map(|(offset, _)| offset))
+    }
+
     async fn move_to_end(&self, mut rest: Stretch) -> Result<(), Error> {
         while let Some(records) = self.read_on(&mut rest, MOVED_AT_ONCE).await? {
             let mut batch = PendingBatch::default();
             for letter in records.iter().filter(|it| self.target.own_letter(it).is_some()) {
-                batch.push(letter.parts(), Some(rest.partition))?;
+                let headers = &headers_to_move(letter);
+                batch.push(RecordParts { headers, ..letter.parts() }, Some(rest.partition))?;
             }
             if !batch.chunk.is_empty() {
                 self.client

@@ -26,6 +26,9 @@ const TIME: &str = "partix.time";
 /// Only on the letter of a timer. It has the timer's name.
 const TIMER: &str = "partix.timer";
 
+/// Only on a letter that was stored anew to let a later one go first. It has the offset that it had before.
+const MOVED: &str = "partix.moved";
+
 const HEADERS: [&str; 10] =
     [TOPIC, GROUP, PARTITION, OFFSET, ATTEMPTS, ERROR, CUT, TIMER, TIME, TOPIC_ID];
 
@@ -143,6 +146,7 @@ impl<'a> DeadLetter<'a> {
             (TIMER, self.timer.map(str::to_owned)),
             (TIME, self.time.map(|time| time.to_string())),
             (TOPIC_ID, self.incarnation.map(|id| format!("{id:x}"))),
+            (MOVED, None),
         ];
         let own = headers::iter(kept.headers);
         let own = own.filter(|(name, _)| added.iter().all(|(ours, _)| ours != name));
@@ -161,4 +165,17 @@ impl<'a> DeadLetter<'a> {
             && record.header(CUT) == Some(original.value().len().to_string().as_bytes())
             && original.value().starts_with(record.value())
     }
+}
+
+/// The headers with which `letter` is stored anew.
+pub(super) fn headers_to_move(letter: &Record) -> Vec<u8> {
+    let mut packed = Vec::new();
+    headers::push_all_but(&mut packed, letter.parts().headers, MOVED);
+    headers::push(&mut packed, MOVED, Some(letter.offset().to_string().as_bytes()));
+    packed
+}
+
+/// The offset of the letter that this one is a copy of.
+pub(super) fn moved_from(letter: &Record) -> Option<u64> {
+    str::from_utf8(letter.header(MOVED)?).ok()?.parse().ok()
 }

@@ -11,7 +11,7 @@ use crate::model::position::MessageId;
 use crate::model::record::Record;
 use crate::reader::ScanBudget;
 
-const PAGE: ReadSize = ReadSize { records: 1_000, bytes: 4 << 20 };
+pub(super) const PAGE: ReadSize = ReadSize { records: 1_000, bytes: 4 << 20 };
 
 /// A shared topic may hold any number of other groups' letters, so the search has an end.
 const MOST_SEARCHED: usize = 10_000;

@@ -86,6 +86,9 @@ impl DeadLetters {
 
     /// Moves the cursor past the chosen letters, and returns how many there were.
     pub async fn purge(&self, choice: LetterChoice) -> Result<u64, Error> {
+        if choice.ids.is_some() {
+            self.finish_moves().await?;
+        }
         let budget = ScanBudget::new(MOST_COUNTED, Instant::now() + COUNTING_TIME);
         self.discard(choice, budget).await
     }

@@ -26,7 +26,7 @@ pub(crate) fn push_marked(packed: &mut Vec<u8>, name: &str, value: Option<&[u8]>
 
 /// Adds the headers of `others` that do not have this name, as they are.
 #[inline]
-pub(super) fn push_all_but(packed: &mut Vec<u8>, others: &[u8], name: &str) {
+pub(crate) fn push_all_but(packed: &mut Vec<u8>, others: &[u8], name: &str) {
     let kept = entries(others).filter(|entry| entry.0 != name.as_bytes());
     kept.for_each(|(_, entry)| packed.extend_from_slice(entry));
 }

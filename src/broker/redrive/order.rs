@@ -1,7 +1,6 @@
 //! Telling other processes of a redrive, since some of its letters may be their consumers' to handle.
 //! A group has one order at a time, which also keeps a second redrive out.
 
-use std::cell::RefCell;
 use std::future::pending;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
@@ -26,9 +25,9 @@ const WINDING_UP: Duration = Duration::from_secs(1);
 pub(super) struct OwnOrder {
     letters: DeadLetters,
     /// `None` if the back end has no other process to tell, or no way to.
-    posted: RefCell<Option<RedriveOrder>>,
-    /// Keeps an older form of it from being stored after a newer.
-    renewing: Mutex<()>,
+    id: Option<u64>,
+    /// Locked while it is being stored, so that an older form never follows a newer.
+    order: Mutex<RedriveOrder>,
 }
 
 impl OwnOrder {
@@ -37,30 +36,27 @@ impl OwnOrder {
         let (id, topic) = (RandomState::new().hash_one(()), letters.target().topic.clone());
         let order = RedriveOrder { id, topic, partition: 0, end: 0, is_live: true };
         let is_posted = swap(&letters, None, Some(order.clone())).await?;
-        Ok(Self {
-            letters,
-            posted: RefCell::new(is_posted.then_some(order)),
-            renewing: Mutex::new(()),
-        })
+        Ok(Self { letters, id: is_posted.then_some(id), order: Mutex::new(order) })
     }
 
     pub async fn extend_to(&self, stretch: &Stretch) -> Result<(), Error> {
-        if let Some(order) = &mut *self.posted.borrow_mut() {
-            (order.partition, order.end) = (stretch.partition, stretch.offsets.end);
-        }
-        self.renew().await
+        let mut order = self.order.lock().await;
+        (order.partition, order.end) = (stretch.partition, stretch.offsets.end);
+        self.post(&order).await
     }
 
     /// Keeps it up. It is ready if a purge has withdrawn it, or another has taken its place.
     pub async fn until_gone(&self) -> Result<(), Error> {
-        let Some(id) = self.id() else { return pending().await };
+        let Some(id) = self.id else { return pending().await };
         let mut renewed = Instant::now();
         loop {
             sleep(BETWEEN_LOOKS).await;
             match find(&self.letters).await {
                 Ok(None) => return Ok(()),
                 Ok(Some(order)) if order.id != id => return Err(RedriveOrder::busy()),
-                _ if renewed.elapsed() >= RENEW_AFTER && self.renew().await.is_ok() => {
+                _ if renewed.elapsed() >= RENEW_AFTER
+                    && self.post(&*self.order.lock().await).await.is_ok() =>
+                {
                     renewed = Instant::now();
                 }
                 _ => {}
@@ -70,7 +66,7 @@ impl OwnOrder {
 
     /// If this fails, the order runs out by itself.
     pub async fn withdraw(self, is_cut_short: bool) {
-        if let Some(id) = self.id() {
+        if let Some(id) = self.id {
             let _ = swap(&self.letters, Some(id), None).await;
             if is_cut_short {
                 sleep(WINDING_UP).await;
@@ -78,14 +74,11 @@ impl OwnOrder {
         }
     }
 
-    fn id(&self) -> Option<u64> {
-        self.posted.borrow().as_ref().map(|order| order.id)
-    }
-
-    async fn renew(&self) -> Result<(), Error> {
-        let _renewing = self.renewing.lock().await;
-        let Some(order) = self.posted.borrow().clone() else { return Ok(()) };
-        swap(&self.letters, Some(order.id), Some(order)).await.map(drop)
+    async fn post(&self, order: &RedriveOrder) -> Result<(), Error> {
+        match self.id {
+            Some(id) => swap(&self.letters, Some(id), Some(order.clone())).await.map(drop),
+            None => Ok(()),
+        }
     }
 }
 

@@ -23,13 +23,13 @@ use smallvec::smallvec;
 
 use self::fates::Fates;
 use self::gaps::Gaps;
-pub(crate) use self::room::OutputRoom;
 use self::room::Share;
+pub(crate) use self::room::SharedRoom;
 use self::setback::Caution;
 pub(super) use self::setback::Reaction;
 use self::state::KeyedState;
+pub(crate) use self::state::StateTopics;
 pub(super) use self::state::{Bytes, Changes, Store, Timer};
-pub(crate) use self::state::{StateRoom, StateTopics};
 pub(super) use self::steps::Cause;
 use self::steps::Steps;
 use self::trail::Trail;

@@ -1,25 +1,29 @@
-//! The memory that all of a broker's journals may hold in outputs that wait for their commit.
+//! Memory that all of a broker's journals share: one room for the outputs that wait for their commit, and
+//! one for keyed state.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::model::limits::Limits;
 
-const DEFAULT_BYTES: usize = 128 << 20;
+const DEFAULT_OUTPUT_BYTES: usize = 128 << 20;
 
 /// Those that are stalled may have used up the room. Each of the others still gets this part of it,
 /// or a smaller one if there are more journals than this.
 const LEAST_SHARERS: usize = 1024;
 
-pub(crate) struct OutputRoom {
+pub(crate) struct SharedRoom {
     limit: usize,
     used: AtomicUsize,
     sharers: AtomicUsize,
 }
 
-impl OutputRoom {
-    pub fn new(limits: &Limits) -> Arc<Self> {
-        let limit = limits.memory.map_or(DEFAULT_BYTES, |total| total / 4);
+impl SharedRoom {
+    pub fn for_outputs(limits: &Limits) -> Arc<Self> {
+        Self::new(limits.memory.map_or(DEFAULT_OUTPUT_BYTES, |total| total / 4))
+    }
+
+    pub fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self { limit, used: AtomicUsize::new(0), sharers: AtomicUsize::new(0) })
     }
 
@@ -31,20 +35,30 @@ impl OutputRoom {
 
 /// What one journal holds of it.
 pub(in crate::consumer) struct Share {
-    room: Arc<OutputRoom>,
+    room: Arc<SharedRoom>,
     bytes: usize,
 }
 
 impl Share {
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub(super) fn resize(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.bytes, bytes);
-        self.room.used.fetch_add(bytes.wrapping_sub(before), Relaxed);
+        if bytes != before {
+            self.room.used.fetch_add(bytes.wrapping_sub(before), Relaxed);
+        }
+    }
+
+    /// The room's limit, if all shares together are beyond it.
+    pub(super) fn exceeded_limit(&self) -> Option<usize> {
+        Some(self.room.limit).filter(|&limit| self.room.used.load(Relaxed) > limit)
     }
 
     pub(super) fn is_used_up(&self) -> bool {
-        let OutputRoom { limit, used, sharers } = &*self.room;
-        used.load(Relaxed) >= *limit
-            && self.bytes >= limit / sharers.load(Relaxed).max(LEAST_SHARERS)
+        let least = |limit| limit / self.room.sharers.load(Relaxed).max(LEAST_SHARERS);
+        self.exceeded_limit().is_some_and(|limit| self.bytes >= least(limit))
     }
 }
 

@@ -67,7 +67,7 @@ fn run_at(offset: u64, count: usize) -> Run {
 }
 
 impl Driver {
-    fn new(inputs: Vec<Kind>, room: &Arc<OutputRoom>) -> Self {
+    fn new(inputs: Vec<Kind>, room: &Arc<SharedRoom>) -> Self {
         Self {
             journal: Journal::new(&[Place::default()], Some(room.share())),
             inputs,
@@ -273,7 +273,7 @@ proptest! {
         inputs in prop::collection::vec(input(), 30),
         events in prop::collection::vec(event(), 0..200),
     ) {
-        let mut driver = Driver::new(inputs, &OutputRoom::new(&Limits::default()));
+        let mut driver = Driver::new(inputs, &SharedRoom::for_outputs(&Limits::default()));
         for event in events {
             driver.apply(event);
             driver.check();
@@ -293,7 +293,7 @@ proptest! {
 
 #[test]
 fn journals_that_have_used_up_the_room_leave_another_a_little() {
-    let room = OutputRoom::new(&Limits::default().memory(4 << 20));
+    let room = SharedRoom::for_outputs(&Limits::default().memory(4 << 20));
     let steps_until_full = |driver: &mut Driver| {
         driver.apply(Event::Fetch(usize::MAX));
         let mut steps = 0;

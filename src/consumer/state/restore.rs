@@ -36,7 +36,7 @@ pub(in crate::consumer) async fn restore(
     loop {
         let mut restoring = Restoring {
             worker,
-            store: Store::new(broker.state_room.clone()),
+            store: Store::new(broker.state_room.share()),
             progress: Restore { read: 0, all: 0 },
             is_stalled: failures > 0,
         };

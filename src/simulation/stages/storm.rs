@@ -132,14 +132,10 @@ async fn shake(run: &Rc<Run>, stage: Stage) -> anyhow::Result<()> {
     let members = run.groups[stage].borrow().members.len();
     // A flood's letters are left to pile up.
     let tends_letters = run.plan.load != Load::Flood || chance(10);
-    // If `Redrive::only` fails while it moves letters it may leave one twice, and so its outputs.
-    let may_redrive_some = !(run.plan.injects_faults && run.plan.stages[stage].is_transform());
     match fastrand::u8(..20) {
         0..3 if members < MOST_MEMBERS => member::join(run, stage, Position::Earliest).await?,
         3..5 if members > 0 => leave(run, stage, fastrand::usize(..members)),
-        5..11 if tends_letters => {
-            operator::start_redrive(run, stage, chance(20) && may_redrive_some)
-        }
+        5..11 if tends_letters => operator::start_redrive(run, stage, chance(20)),
         11 if tends_letters && chance(50) => {
             run.spawn(async move |run| operator::purge(run, stage).await);
         }

@@ -4,8 +4,8 @@ use std::future::ready;
 
 use actix::Addr;
 use partix::{
-    CaughtUp, Consumer, ConsumerBuilder, Delivery, Error, ListDeadLetters, MessageId, Nack,
-    PurgeDeadLetters, Record, Redrive,
+    CaughtUp, Consumer, ConsumerBuilder, Delivery, Error, Fault, InjectFault, ListDeadLetters,
+    MessageId, Nack, PurgeDeadLetters, Record, Redrive,
 };
 
 use super::{Fixture, ask, stop};
@@ -90,4 +90,21 @@ async fn in_a_shared_topic_each_group_lists_and_counts_its_own_letters() -> Resu
     assert_eq!(ask(&ours.broker, PurgeDeadLetters::new(&ours.topic, &ours.group)).await?, 1);
     assert_eq!(listed(&theirs).await?.1, "m0 m1 m2 m3 m4");
     stop(&first).await.and(stop(&second).await)
+}
+
+#[actix::test]
+async fn a_letter_that_a_failed_request_had_begun_to_move_is_redriven_once() -> Result<(), Error> {
+    let fails_to_pass = |letters: &str| InjectFault::commits(letters, Fault::Fail);
+    let seems_not_stored = |letters: &str| InjectFault::publishes(letters, Fault::OutcomeUnknown);
+    for fault in [fails_to_pass, seems_not_stored] {
+        let f = Fixture::filled(1, 3).await?;
+        let (consumer, redriven) = reject_all(f.consumer()).await?;
+        let (ids, _) = listed(&f).await?;
+        ask(&f.broker, fault(&format!("{}.{}.dlq", f.topic, f.group))).await?;
+        ask(&f.broker, Redrive::new(&f.topic, &f.group).only([ids[2]])).await.unwrap_err();
+        ask(&f.broker, Redrive::new(&f.topic, &f.group)).await?;
+        assert_eq!(redriven.entries(), [2, 0, 1]);
+        stop(&consumer).await?;
+    }
+    Ok(())
 }

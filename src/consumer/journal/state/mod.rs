@@ -6,7 +6,6 @@ mod timeline;
 
 use std::collections::{BTreeMap, VecDeque};
 
-pub(crate) use self::store::StateRoom;
 pub(in crate::consumer) use self::store::{Bytes, Store, Timer};
 use self::timeline::Timeline;
 use super::steps::StepOrder;

@@ -4,14 +4,12 @@
 //! copy, and a handler sees in memory what it would see after a restore.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
+use crate::consumer::journal::room::Share;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::limits::Limits;
 use crate::model::report::StateInfo;
 use crate::model::time::Millis;
 
@@ -23,18 +21,6 @@ pub(in crate::consumer) type Timer = (Millis, Name);
 /// What a key and a timer take besides their text, with the room that their tables keep free.
 const KEY_OVERHEAD: usize = 2 * size_of::<(Bytes, Entry)>();
 const TIMER_OVERHEAD: usize = 2 * size_of::<(Timer, Bytes)>() + size_of::<Timer>();
-
-/// The memory that the stores of all a broker's consumers may take.
-pub(crate) struct StateRoom {
-    limit: usize,
-    used: AtomicUsize,
-}
-
-impl StateRoom {
-    pub fn new(limits: &Limits) -> Arc<Self> {
-        Arc::new(Self { limit: limits.state_memory, used: AtomicUsize::new(0) })
-    }
-}
 
 #[derive(Default)]
 struct Entry {
@@ -49,20 +35,12 @@ pub(in crate::consumer) struct Store {
     queue: BTreeSet<(Timer, Bytes)>,
     values: usize,
     timers: usize,
-    bytes: usize,
-    room: Arc<StateRoom>,
+    share: Share,
 }
 
 impl Store {
-    pub fn new(room: Arc<StateRoom>) -> Self {
-        Self {
-            entries: HashMap::new(),
-            queue: BTreeSet::new(),
-            values: 0,
-            timers: 0,
-            bytes: 0,
-            room,
-        }
+    pub fn new(share: Share) -> Self {
+        Self { entries: HashMap::new(), queue: BTreeSet::new(), values: 0, timers: 0, share }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -73,13 +51,13 @@ impl Store {
         StateInfo {
             keys: self.values as u64,
             timers: self.timers as u64,
-            bytes: self.bytes,
+            bytes: self.bytes(),
             restore: None,
         }
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.share.bytes()
     }
 
     pub fn value_of(&self, key: &[u8]) -> Option<&[u8]> {
@@ -93,10 +71,7 @@ impl Store {
 
     /// Fails if the broker's stores take more than they may.
     pub fn check_room(&self) -> Result<(), Error> {
-        let StateRoom { limit, used } = &*self.room;
-        if used.load(Relaxed) <= *limit {
-            return Ok(());
-        }
+        let Some(limit) = self.share.exceeded_limit() else { return Ok(()) };
         let reason = format!(
             "the state and timers of this process's partitions take more than {limit} bytes; raise \
              Limits::state_memory, or run more processes"
@@ -171,15 +146,6 @@ impl Store {
     }
 
     fn resize(&mut self, added: usize, removed: usize) {
-        if added != removed {
-            self.bytes = self.bytes + added - removed;
-            self.room.used.fetch_add(added.wrapping_sub(removed), Relaxed);
-        }
-    }
-}
-
-impl Drop for Store {
-    fn drop(&mut self) {
-        self.resize(0, self.bytes);
+        self.share.resize(self.bytes() + added - removed);
     }
 }
