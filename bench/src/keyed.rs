@@ -14,9 +14,9 @@ use crate::measure::{Bench, on_new_system};
 use crate::report::Target;
 use crate::work::{BATCH, Tally, Work};
 
-const KEYS: u64 = 1_000;
+pub const KEYS: u64 = 1_000;
 const CALLERS: u64 = 64;
-const CHANNEL_CAPACITY: usize = 4_096;
+pub const CHANNEL_CAPACITY: usize = 4_096;
 
 #[derive(Clone, Copy)]
 pub enum Handler {
@@ -132,7 +132,7 @@ pub fn channel(work: Work) -> Result<f64> {
 }
 
 /// Shares the work between callers on another thread, each of which waits for every `send`.
-async fn from_callers(
+pub async fn from_callers(
     work: Work,
     send: impl AsyncFn(&str, &[u8]) -> Result<()> + Send + 'static,
 ) -> Result<()> {

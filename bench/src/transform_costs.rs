@@ -134,7 +134,7 @@ async fn redrive(count: u64) -> Result<f64> {
     check_copies(&broker, work).await.map(|()| millis)
 }
 
-async fn cpu_millis(work: impl Future<Output = Result<()>>) -> Result<f64> {
+pub async fn cpu_millis(work: impl Future<Output = Result<()>>) -> Result<f64> {
     let began = thread_cpu_nanos().await?;
     timeout(PATIENCE, work).await??;
     Ok((thread_cpu_nanos().await? - began) / 1e6)
