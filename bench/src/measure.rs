@@ -54,7 +54,16 @@ impl Bench {
         &self,
         contenders: [&dyn Fn() -> Result<[f64; M]>; N],
     ) -> Result<[[Samples; M]; N]> {
-        let (warm_ups, rounds) = if self.is_brief { (0, 1) } else { (1, 7) };
+        self.interleave_rounds(7, contenders)
+    }
+
+    /// The same, for runs that are too long for seven rounds.
+    pub fn interleave_rounds<const N: usize, const M: usize>(
+        &self,
+        rounds: usize,
+        contenders: [&dyn Fn() -> Result<[f64; M]>; N],
+    ) -> Result<[[Samples; M]; N]> {
+        let (warm_ups, rounds) = if self.is_brief { (0, 1) } else { (1, rounds) };
         let mut runs = [const { Vec::new() }; N];
         for round in 0..warm_ups + rounds {
             for (contender, runs) in contenders.iter().zip(&mut runs) {
