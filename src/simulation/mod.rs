@@ -9,12 +9,15 @@
 //! [`handler`] add faults and report [`fact`]s, which the [`checker`] judges.
 //! The [`pipeline`] is a scenario of its own, judged by its end state. So is [`replies`], judged by
 //! what each `Ok` covers, and [`stages`], which redrives a chain of transforms under a memory total.
+//! In [`keyed`], a ledger and a saga keep state and timers, and are compared with a model.
 
 mod checker;
 mod ending;
 mod fact;
 mod gaps;
 mod handler;
+#[cfg(feature = "json")]
+mod keyed;
 mod lease_checks;
 mod new_group;
 mod pacing_checks;
