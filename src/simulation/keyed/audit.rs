@@ -18,29 +18,30 @@ pub(super) async fn follow<S: Service>(run: &Run) -> anyhow::Result<()> {
         let is_last = run.is_over.get();
         for &topic in S::INPUTS.iter().chain(&[LINES]) {
             for partition in 0..run.partitions {
-                copy(run, topic, partition).await?;
+                while copy(run, topic, partition).await? && is_last {}
             }
         }
         if is_last {
             return Ok(());
         }
-        sleep(Duration::from_millis(fastrand::u64(100..700))).await;
+        sleep(Duration::from_millis(fastrand::u64(200..1_200))).await;
     }
 }
 
-async fn copy(run: &Run, topic: &'static str, partition: u32) -> anyhow::Result<()> {
+/// Copies one fetch, and tells whether that had any record.
+async fn copy(run: &Run, topic: &'static str, partition: u32) -> anyhow::Result<bool> {
     let from = run.logs.borrow().get(&(topic, partition)).map_or(0, Vec::len) as u64;
     let records = run.broker.send(Fetch::new(topic, partition, from, 1_000)).await??;
     anyhow::ensure!(records.gap().is_none(), "{topic} has lost {:?} unread", records.gap());
     if records.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     let commit = Commit::new(topic, AUDITOR, partition, records.next_offset());
     run.logs.borrow_mut().entry((topic, partition)).or_default().extend(records);
     loop {
         match run.broker.send(commit.clone()).await? {
             Err(Error::Unavailable { .. } | Error::OutcomeUnknown { .. }) => {}
-            result => return Ok(result.map(drop)?),
+            result => return Ok(result.map(|_| true)?),
         }
     }
 }
@@ -49,9 +50,17 @@ async fn copy(run: &Run, topic: &'static str, partition: u32) -> anyhow::Result<
 pub(super) async fn read_all(run: &Run, topic: &str) -> Result<Vec<Record>, Error> {
     let mut all = Vec::new();
     for partition in 0..run.partitions {
-        match run.broker.send(Fetch::new(topic, partition, 0, 1_000)).await? {
-            Err(Error::UnknownTopic { .. } | Error::UnknownPartition { .. }) => break,
-            records => all.extend(records?),
+        let mut from = 0;
+        loop {
+            let records = match run.broker.send(Fetch::new(topic, partition, from, 1_000)).await? {
+                Err(Error::UnknownTopic { .. } | Error::UnknownPartition { .. }) => return Ok(all),
+                records => records?,
+            };
+            if records.next_offset() == from {
+                break;
+            }
+            from = records.next_offset();
+            all.extend(records);
         }
     }
     Ok(all)

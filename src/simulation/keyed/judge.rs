@@ -54,7 +54,8 @@ async fn check_letters<S: Service>(run: &Run, steps: &[Step<S>]) -> anyhow::Resu
         let letters = read_all(run, &format!("{topic}.{GROUP}.dlq")).await?;
         let mut stored = Vec::from_iter(letters.iter().map(key_of));
         stored.sort();
-        let rejected = steps.iter().filter(|it| it.is_rejected && it.input == Some(input));
+        // A timer's letter goes with those of the first input.
+        let rejected = steps.iter().filter(|it| it.is_rejected && it.input.unwrap_or(0) == input);
         let expected = Vec::from_iter(rejected.map(|step| step.key));
         ensure!(stored == expected, "{topic} has letters of the keys {stored:?}, not {expected:?}");
         if !stored.is_empty() {

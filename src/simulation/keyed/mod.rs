@@ -55,7 +55,7 @@ async fn play<S: Service>(run: &Rc<Run>) -> anyhow::Result<()> {
 
 fn simulate(seed: u64, is_replay: bool) -> Report {
     on_virtual_time(seed, async {
-        let run = Run::new(is_replay);
+        let run = Run::new(seed, is_replay);
         // The saga has more ways to go wrong.
         let result = if seed.is_multiple_of(3) {
             play::<Ledger>(&run).await
@@ -84,6 +84,6 @@ fn the_same_seed_gives_the_same_lines() {
 /// An event that never happens would leave its check passing for nothing.
 #[test]
 fn the_first_seeds_reach_every_kind_of_event() {
-    let reached: BTreeSet<_> = (0..60).flat_map(|seed| simulate(seed, false).reached).collect();
-    assert_eq!(reached.len(), 18, "only {reached:?}");
+    let reached: BTreeSet<_> = (0..40).flat_map(|seed| simulate(seed, false).reached).collect();
+    assert_eq!(reached.len(), 21, "only {reached:?}");
 }

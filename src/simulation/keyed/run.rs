@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use actix::{Actor, Addr};
+use actix::Addr;
 
 use super::audit::AUDITOR;
 use super::service::{Key, Service, Time};
@@ -15,7 +15,7 @@ use crate::model::Name;
 use crate::model::state::GroupTag;
 use crate::model::time::{from_millis, to_millis, wall_clock};
 use crate::simulation::plan::{chance, pick};
-use crate::{Broker, Consumer, CreateTopic, Error, Record, RegisterGroup};
+use crate::{Broker, Consumer, CreateTopic, Error, Limits, Record, RegisterGroup};
 
 pub(super) const GROUP: &str = "g";
 pub(super) const STATE: &str = "state";
@@ -28,8 +28,10 @@ pub(super) struct Run {
     pub partitions: u32,
     /// The percentage of calls that fail until the calm.
     pub failures: u8,
+    /// Whether a backlog may take several fetches, and fill a worker's window.
+    pub has_large_records: bool,
     pub is_calm: Cell<bool>,
-    /// While this is set, no member runs, and none will within the same millisecond.
+    /// While this is set, no member runs, and none has or will within the same millisecond.
     pub is_down: Cell<bool>,
     pub is_over: Cell<bool>,
     pub members: RefCell<Vec<Addr<Consumer>>>,
@@ -43,11 +45,14 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub fn new(is_replay: bool) -> Rc<Self> {
+    pub fn new(seed: u64, is_replay: bool) -> Rc<Self> {
+        let limits = Limits::default().header_bytes(1 << 20);
         Rc::new(Self {
-            broker: Broker::default().start(),
+            broker: Broker::builder().limits(limits).start().unwrap(),
             partitions: pick([1, 1, 2, 3]),
             failures: pick([0, 10, 30]),
+            // Seldom, since they are slow.
+            has_large_records: seed % 50 == 10,
             is_calm: Cell::new(false),
             is_down: Cell::new(false),
             is_over: Cell::new(false),
@@ -89,7 +94,7 @@ impl Run {
 
     pub async fn create_topics<S: Service>(&self) -> Result<(), Error> {
         let create = |name: &str, small: Range<usize>, may_be_small: bool| {
-            let budget = if may_be_small && chance(60) { fastrand::usize(small) } else { 1 << 20 };
+            let budget = if may_be_small && chance(60) { fastrand::usize(small) } else { 64 << 20 };
             self.trace(format_args!("{name} has {} partitions, {budget} bytes", self.partitions));
             CreateTopic::new(name, self.partitions).budget(budget)
         };
@@ -100,8 +105,9 @@ impl Run {
             self.broker.send(topic).await??;
         }
         self.broker.send(RegisterGroup::new(LINES, AUDITOR)).await??;
+        let may_fill = S::MAY_FILL_INPUTS && !self.has_large_records;
         for &input in S::INPUTS {
-            self.broker.send(create(input, 100..250, S::MAY_FILL_INPUTS)).await??;
+            self.broker.send(create(input, 100..250, may_fill)).await??;
             for group in [GROUP, AUDITOR] {
                 self.broker.send(RegisterGroup::new(input, group)).await??;
             }

@@ -95,7 +95,11 @@ impl Service for Saga {
             (_, order) => (order, vec![]),
         };
         *state = order;
-        let is_poison = matches!(cause, Record(Placed(POISON..) | Paid(POISON..)));
+        let is_poison = match cause {
+            Record(Placed(number) | Paid(number)) => number >= POISON,
+            // Without its deadline, an order would be reminded for ever.
+            Timer(name) => name != DEADLINE && time % 29 == 1,
+        };
         Decision { timers, is_poison, ..Decision::default() }
     }
 
@@ -117,6 +121,7 @@ impl Service for Saga {
             match (first.input, second.input) {
                 (Some(0), Some(1)) if first.time == second.time => run.reach("tie of the inputs"),
                 (Some(_), None) if first.time == second.time => run.reach("tie with a timer"),
+                (_, None) if second.is_rejected => run.reach("dead letter of a timer"),
                 (_, Some(_)) if second.state == Some(Order::Refunded) => run.reach("refund"),
                 _ => {}
             }
@@ -146,17 +151,21 @@ async fn shop(run: &Run, key: Key) -> Result<Vec<Input>, Error> {
         } else {
             (PAYMENTS, Input::Paid(number))
         };
-        let publish = || Publish::new(topic, number.to_string()).key([key]);
-        publish_once(run, || publish().idempotency_key([key, nth])).await?;
+        let mut publish = Publish::new(topic, number.to_string()).key([key]);
+        if run.has_large_records {
+            run.reach("large record");
+            publish = publish.header("padding", vec![0; pick([1, 400_000, 900_000, 900_000])]);
+        }
+        publish_once(run, publish.idempotency_key([key, nth])).await?;
         run.trace(format_args!("key {key} has published {input:?}"));
         sent.push(input);
     }
     Ok(sent)
 }
 
-async fn publish_once(run: &Run, publish: impl Fn() -> Publish) -> Result<(), Error> {
+async fn publish_once(run: &Run, publish: Publish) -> Result<(), Error> {
     loop {
-        match run.broker.send(publish()).await? {
+        match run.broker.send(publish.clone()).await? {
             Err(Error::OutcomeUnknown { .. }) => run.reach("unknown outcome"),
             Err(Error::Full { .. }) => run.reach("full input"),
             Err(Error::Unavailable { .. }) => run.reach("failed publish"),

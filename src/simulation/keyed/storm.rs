@@ -12,7 +12,7 @@ use super::saga::LONGEST_TIMERS;
 use super::service::Service;
 use super::{judge, member};
 use crate::simulation::plan::{a_while, chance, pick};
-use crate::{CaughtUp, DescribeConsumer, Error, Fault, InjectFault};
+use crate::{CaughtUp, DescribeConsumer, Error, Fault, InjectFault, Pause, Resume};
 
 const STEPS: usize = 14;
 const MOST_MEMBERS: usize = 3;
@@ -29,6 +29,7 @@ pub(super) async fn rage<S: Service>(run: &Rc<Run>) -> anyhow::Result<()> {
             6 => outage::<S>(run, Duration::from_millis(fastrand::u64(..900))).await?,
             7..10 if members > 0 => member::leave(run).await?,
             10 => look_for_stalls(run).await?,
+            11 if members > 0 => pause_one(run).await?,
             _ if members < MOST_MEMBERS => member::join::<S>(run).await?,
             _ => {}
         }
@@ -74,6 +75,7 @@ async fn outage<S: Service>(run: &Rc<Run>, length: Duration) -> Result<(), Error
     while !run.members.borrow().is_empty() {
         member::leave(run).await?;
     }
+    sleep(Duration::from_millis(1)).await;
     run.is_down.set(true);
     run.reach("outage");
     sleep(length).await;
@@ -90,6 +92,15 @@ async fn outage<S: Service>(run: &Rc<Run>, length: Duration) -> Result<(), Error
     member::join::<S>(run).await
 }
 
+async fn pause_one(run: &Run) -> Result<(), Error> {
+    let nth = fastrand::usize(..run.members.borrow().len());
+    let member = run.members.borrow()[nth].clone();
+    member.send(Pause).await??;
+    run.reach("pause");
+    sleep(a_while(500)).await;
+    member.send(Resume).await?
+}
+
 async fn look_for_stalls(run: &Run) -> Result<(), Error> {
     let members = run.members.borrow().clone();
     for member in members {
@@ -101,8 +112,8 @@ async fn look_for_stalls(run: &Run) -> Result<(), Error> {
 }
 
 async fn wait_for_lines<S: Service>(run: &Run) -> anyhow::Result<()> {
-    for _ in 0..60 {
-        sleep(Duration::from_secs(1)).await;
+    for _ in 0..40 {
+        sleep(Duration::from_millis(1_500)).await;
         let steps = audit::expected_steps::<S>(run);
         let expected = steps.iter().filter(|step| !step.is_rejected).count();
         if audit::lines(run).values().map(Vec::len).sum::<usize>() >= expected {
