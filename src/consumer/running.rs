@@ -111,6 +111,12 @@ where
         let (number, is_redriven) =
             (job.spent().saturating_add(1), Lane::of(job.id) == Lane::Letters);
         let mut attempt = Attempt::new(number, self.worker.consumer.group_hash, is_redriven, gap);
+        if let Some(refusal) = self.worker.refusal_of(job.id, job.size) {
+            drop(self.worker.permit.take());
+            return Streak { passed: 0, last, polled: Poll::Ready(Err(Nack::reject(refusal))) };
+        }
+        // Only the worker adds refusals, so none comes during a streak.
+        let leads_streak = leads_streak && !self.worker.has_refusals();
         let (mut records, mut passed) = (Cow::Borrowed(job.first), 0);
         loop {
             let partition = self.worker.partition;
@@ -134,10 +140,6 @@ where
         summary: JobSummary,
         cx: &mut Context,
     ) -> Poll<Result<(), Nack>> {
-        if let Some(refusal) = self.worker.refusal_of(summary.id, summary.records) {
-            drop(self.worker.permit.take());
-            return Poll::Ready(Err(Nack::reject(refusal)));
-        }
         let scope = CallScope::new(self.worker, call);
         let began = (self.untimed.0 == 0).then(Instant::now);
         let first_poll = AssertUnwindSafe(|| {

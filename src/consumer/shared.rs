@@ -277,8 +277,13 @@ impl WorkerShared {
     }
 
     #[inline]
+    pub(super) fn has_refusals(&self) -> bool {
+        self.has_refusals.get()
+    }
+
+    #[inline]
     pub(super) fn refusal_of(&self, job: JobId, records: usize) -> Option<String> {
-        self.has_refusals.get().then(|| self.journal.borrow().refusal(job, records))?
+        self.has_refusals().then(|| self.journal.borrow().refusal(job, records))?
     }
 
     pub(super) fn timer_before(&self, job: JobId) -> Option<Timer> {

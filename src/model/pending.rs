@@ -22,6 +22,8 @@ use super::trace::{STATE_HEADER, TRACE_HEADER, Trace};
 /// How the names of the headers for an idempotency key and for its time begin.
 const IDEMPOTENCY_PREFIX: &str = "partix.idempotency-";
 
+const FIRST_HEADER_ROOM: usize = 128;
+
 /// All that a publisher can say about a record besides its value.
 #[derive(Clone, Default)]
 pub(crate) struct RecordOptions {
@@ -77,6 +79,8 @@ impl RecordOptions {
         if name == TRACE_HEADER && std::mem::take(&mut rare.is_trace_inherited) {
             rare.make_way_for(name, value);
         }
+        // Or else it would grow several times for its first header alone.
+        rare.headers.reserve(if rare.headers.is_empty() { FIRST_HEADER_ROOM } else { 0 });
         headers::push(&mut rare.headers, name, Some(value));
     }
 
@@ -295,6 +299,13 @@ impl PendingBatch {
         let is_outdated = self.routed_among.is_some_and(|among| among != partitions);
         if self.chosen.is_empty() && !is_outdated && (self.partition.is_some() || partitions == 1) {
             return partitioner.choose(topic, self.partition, None).map(Route::Whole);
+        }
+        // As a commit's changes of state do. The log can then keep the chunk as it is.
+        if let [first @ Some(_), rest @ ..] = &self.chosen[..]
+            && self.chosen.len() == self.chunk.len()
+            && rest.iter().all(|it| it == first)
+        {
+            return partitioner.choose(topic, *first, None).map(Route::Whole);
         }
         let is_pinned = |slot| {
             let next = self.pinned.get(self.pinned.partition_point(|it| it.end <= slot));

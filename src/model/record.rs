@@ -78,7 +78,7 @@ impl Record {
 
     /// The value of the last header called `name`.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
-        self.headers().filter(|header| header.0 == name).last().map(|header| header.1)
+        headers::last(self.parts().headers, name)
     }
 
     #[inline]

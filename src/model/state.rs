@@ -4,7 +4,7 @@
 //! byte with the length of the timer's name, that name, and then the user's key. Its value is when the timer
 //! is due, in decimal milliseconds since 1970.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
 use super::Name;
 use super::chunk::RecordParts;
@@ -49,7 +49,12 @@ impl GroupTag {
     }
 
     pub fn reply_header(self, request: MessageId) -> String {
-        format!("{self} {} {}", request.partition(), request.offset())
+        let (mut header, mut number) = (String::with_capacity(40), itoa::Buffer::new());
+        let _ = write!(header, "{self} ");
+        header.push_str(number.format(request.partition()));
+        header.push(' ');
+        header.push_str(number.format(request.offset()));
+        header
     }
 
     /// The request that a reply with this header answers, if this group made it.

@@ -188,7 +188,10 @@ impl ProducerOutbox {
         if !state.queue.has_room_for(record.stored_size()) {
             return Ok(false);
         }
-        let partition = state.partitioner.choose(&self.topic, chosen, record.routing_key())?;
+        let partition = match chosen {
+            Some(_) => state.partitioner.choose(&self.topic, chosen, None)?,
+            None => state.partitioner.place(record.routing_key()),
+        };
         let is_news = state.queue.push(partition, record, sender, listener);
         if chosen.is_some() {
             state.queue.pin_last(partition);

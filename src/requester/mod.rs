@@ -179,7 +179,7 @@ impl<Q: 'static, A: 'static> RequesterShared<Q, A> {
             .as_ref()
             .ok()
             .and_then(|it| it.parts().idempotency_key().map(<[u8]>::to_vec));
-        let id = self.broker.send(request.header(ASK_HEADER, &ticket.id)).await??;
+        let id = self.broker.send(request.header(ASK_HEADER, ticket.header())).await??;
         let look = async {
             if !id.is_repeat() {
                 sleep(MOMENT).await;

@@ -1,6 +1,6 @@
 //! The requests of one requester that wait for their replies, and the task that brings them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -25,22 +25,22 @@ const REOPEN_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Waiting {
     /// Tells this requester's requests from those of all others.
-    requester: u64,
+    requester: String,
     asked: AtomicU64,
     group: GroupTag,
-    replies: Mutex<HashMap<Vec<u8>, oneshot::Sender<Record>>>,
+    replies: Mutex<BTreeMap<u64, oneshot::Sender<Record>>>,
 }
 
 /// One request's place among them, until it is dropped.
 pub(super) struct Ticket<'a> {
     waiting: &'a Waiting,
-    pub id: String,
+    number: u64,
 }
 
 impl Waiting {
     pub fn new(group: GroupTag) -> Arc<Self> {
         Arc::new(Self {
-            requester: RandomState::new().hash_one(()),
+            requester: format!("{:016x}", RandomState::new().hash_one(())),
             asked: AtomicU64::new(0),
             group,
             replies: Mutex::default(),
@@ -48,7 +48,7 @@ impl Waiting {
     }
 
     pub fn add(&self) -> Result<(Ticket<'_>, oneshot::Receiver<Record>), Error> {
-        let id = format!("{:016x}{:x}", self.requester, self.asked.fetch_add(1, Ordering::Relaxed));
+        let number = self.asked.fetch_add(1, Ordering::Relaxed);
         let (mut replies, (reply, replied)) = (self.replies.lock(), oneshot::channel());
         if replies.len() >= MOST_WAITING {
             return Err(Error::Busy {
@@ -56,8 +56,8 @@ impl Waiting {
                 limit: MOST_WAITING,
             });
         }
-        replies.insert(id.clone().into(), reply);
-        Ok((Ticket { waiting: self, id }, replied))
+        replies.insert(number, reply);
+        Ok((Ticket { waiting: self, number }, replied))
     }
 
     /// A reply that this misses is still found, by the slower search for earlier ones.
@@ -82,15 +82,27 @@ impl Waiting {
     fn deliver(&self, record: Record) {
         let is_ours =
             record.header(REPLY_HEADER).is_some_and(|it| self.group.request_in(it).is_some());
-        let id = record.header(ASK_HEADER).filter(|_| is_ours);
-        if let Some(reply) = id.and_then(|id| self.replies.lock().remove(id)) {
+        let number =
+            record.header(ASK_HEADER).filter(|_| is_ours).and_then(|it| self.number_in(it));
+        if let Some(reply) = number.and_then(|number| self.replies.lock().remove(&number)) {
             let _ = reply.send(record);
         }
+    }
+
+    /// `None` if another requester has made the header.
+    fn number_in(&self, header: &[u8]) -> Option<u64> {
+        str::from_utf8(header.strip_prefix(self.requester.as_bytes())?).ok()?.parse().ok()
+    }
+}
+
+impl Ticket<'_> {
+    pub fn header(&self) -> String {
+        [&self.waiting.requester, itoa::Buffer::new().format(self.number)].concat()
     }
 }
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        self.waiting.replies.lock().remove(self.id.as_bytes());
+        self.waiting.replies.lock().remove(&self.number);
     }
 }

@@ -194,7 +194,7 @@ impl<T: 'static> ConsumerBuilder<T> {
     ///
     /// They must have as many partitions as each other, and whoever holds a partition holds it in all of
     /// them. Its records are merged by timestamp, the earlier input first on a tie, and each input keeps
-    /// its own order. A batch may have records of several, and each input has its own dead letters.
+    /// its own order. No record waits for one that has yet to be published. A batch may have records of several, and each input has its own dead letters.
     ///
     /// ```
     /// # async fn start(broker: actix::Addr<partix::Broker>, orders: partix::Topic<String>, payments: partix::Topic<u64>) -> Result<(), partix::Error> {

@@ -36,7 +36,7 @@ pub struct Keyed<S> {
 impl<S> Keyed<S> {
     pub(super) fn new(key: &[u8], time: Millis, state: Option<S>) -> Self {
         Self {
-            key: key.into(),
+            key: Bytes::from_slice(key),
             time,
             state,
             is_changed: false,

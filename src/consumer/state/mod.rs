@@ -106,8 +106,8 @@ impl<T: 'static, S: 'static, F> StatefulHandler<T, S, F> {
         {
             worker.end_consumer(error);
         }
-        let has_more = !journal.is_wake_up(job) || journal.timer_before(job).is_some();
-        if cause.records == 0 && has_more { Err(Nack::again()) } else { Ok(()) }
+        let has_more = || !journal.is_wake_up(job) || journal.timer_before(job).is_some();
+        if cause.records == 0 && has_more() { Err(Nack::again()) } else { Ok(()) }
     }
 
     fn encode(&self, state: &S, limits: &Limits) -> Result<Bytes, Error> {
@@ -116,7 +116,7 @@ impl<T: 'static, S: 'static, F> StatefulHandler<T, S, F> {
         limits.check_record(&RecordParts { value: Some(value), ..RecordParts::default() })?;
         // One that cannot be read back, as a NaN in JSON, would end the consumer at the key's next event.
         self.state.decode(|| value)?;
-        Ok(value.into())
+        Ok(Bytes::from_slice(value))
     }
 }
 

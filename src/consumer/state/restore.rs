@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::set_up::stamp_of;
 use crate::backend::{BackendClient, TopicRequest};
-use crate::consumer::journal::{StateTopics, Store};
+use crate::consumer::journal::{Bytes, StateTopics, Store};
 use crate::consumer::shared::{BrokerLink, Progress, WorkerShared};
 use crate::model::chunk::{ReadSize, RecordParts};
 use crate::model::error::Error;
@@ -90,7 +90,7 @@ impl Restoring<'_> {
             self.progress.all += held.end - held.earliest;
         }
         self.read(client, &state, &state_pin, |store, record| {
-            store.set_value(record.key?, record.value.map(Into::into));
+            store.set_value(record.key?, record.value.map(Bytes::from_slice));
             Some(())
         })
         .await?;

@@ -127,11 +127,13 @@ impl KeyedState {
             return Ok(());
         }
         let (timers, fired) = (self.store.timers_of(key), changes.fired.as_ref().map(|it| &it.1));
-        let due_of = |name: &Name| timers.iter().find(|it| it.1 == *name).map(|it| it.0);
-        // One that has fired is set anew even for the same time, since it needs a new job.
-        changes.timers.retain(|name, due| due_of(name) != *due || fired == Some(name));
-        let kept = timers.iter().filter(|it| !changes.timers.contains_key(&it.1)).count();
-        let count = kept + changes.timers.values().flatten().count();
+        let mut count = timers.len();
+        changes.timers.retain(|name, due| {
+            let before = timers.iter().find(|it| it.1 == *name).map(|it| it.0);
+            count = count + usize::from(due.is_some()) - usize::from(before.is_some());
+            // One that has fired is set anew even for the same time, since it needs a new job.
+            before != *due || fired == Some(name)
+        });
         within_size("the number of a key's timers", count, MOST_TIMERS_OF_A_KEY)
     }
 }
@@ -158,9 +160,7 @@ impl Journal {
     }
 
     pub fn is_wake_up(&self, job: JobId) -> bool {
-        self.state.is_some()
-            && Lane::of(job) == Lane::Records
-            && self.records.input_of(job).is_none()
+        self.state.as_ref().is_some_and(|state| state.timeline.is_wake_up(job))
     }
 
     /// The key of a job, and the timer that it is to fire next, if it has one.
@@ -220,12 +220,12 @@ impl Journal {
         let step = self.steps.end(cause);
         if let Some(value) = changes.value {
             let before = state.store.set_value(key, value);
-            state.undo.push_back((step, key.into(), Before::Value(before)));
+            state.undo.push_back((step, Bytes::from_slice(key), Before::Value(before)));
         }
         for (name, due) in changes.timers {
             let before = state.store.set_timer(key, &name, due);
             state.note_unsaved(before);
-            state.undo.push_back((step, key.into(), Before::Timer(name, before)));
+            state.undo.push_back((step, Bytes::from_slice(key), Before::Timer(name, before)));
         }
         if let Some(timer) = changes.fired {
             state.timeline.note_fired(cause.first, timer);

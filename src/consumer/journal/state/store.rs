@@ -13,6 +13,7 @@ use crate::model::error::Error;
 use crate::model::report::StateInfo;
 use crate::model::time::Millis;
 
+/// Make one with `from_slice`, since `into` copies byte by byte.
 pub(in crate::consumer) type Bytes = SmallVec<[u8; 16]>;
 
 /// Timers fire in this order.
@@ -106,9 +107,9 @@ impl Store {
         self.resize(added * size, removed * size);
         let was_due = before.as_ref().map(|timer| timer.0);
         if let Some(before) = before {
-            self.queue.remove(&(before, key.into()));
+            self.queue.remove(&(before, Bytes::from_slice(key)));
         }
-        self.queue.extend(timer.map(|timer| (timer, key.into())));
+        self.queue.extend(timer.map(|timer| (timer, Bytes::from_slice(key))));
         was_due
     }
 
@@ -129,7 +130,7 @@ impl Store {
             let mut entry = Entry::default();
             let result = change(&mut entry);
             if !is_unused(&entry) {
-                self.entries.insert(key.into(), entry);
+                self.entries.insert(Bytes::from_slice(key), entry);
                 self.resize(KEY_OVERHEAD + key.len(), 0);
             }
             return result;

@@ -65,6 +65,10 @@ impl Timeline {
         self.bounds.push_back(due.saturating_add(1));
     }
 
+    pub fn is_wake_up(&self, job: JobId) -> bool {
+        self.wake_ups.binary_search_by_key(&job, |it| it.0).is_ok()
+    }
+
     pub fn room_for_wake_ups(&self, finished: JobId) -> usize {
         let unfinished = self.wake_ups.len() - self.wake_ups.partition_point(|it| it.0 < finished);
         MOST_WAKE_UPS.saturating_sub(unfinished)
@@ -86,8 +90,7 @@ impl Timeline {
         let Some(fired) = self.fired.get(&job) else { return due.first() };
         let later = due.get(due.partition_point(|timer| *timer <= fired.latest));
         // A wake-up with nothing more to do overtakes no timer, and leaves the rest to their own.
-        let has_more =
-            later.is_some() || self.wake_ups.binary_search_by_key(&job, |it| it.0).is_err();
+        let has_more = later.is_some() || !self.is_wake_up(job);
         if has_more && fired.steps_back < MOST_STEPS_BACK { due.first() } else { later }
     }
 
