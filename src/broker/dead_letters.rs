@@ -73,6 +73,9 @@ impl Handler<PurgeDeadLetters> for Broker {
                 let letters = letters.await?;
                 state.redrives.end(&name).await;
                 call_off(&letters).await;
+                if choice.ids.is_some() {
+                    letters.finish_moves(&choice, &state.searched_letters).await?;
+                }
                 letters.purge(choice).await
             };
             state.purge_locks.in_order(&name, purge).await

@@ -48,6 +48,7 @@ use crate::backend::{Backend, BackendClient, Capabilities, Faults, Request};
 #[cfg(feature = "web")]
 pub(crate) use crate::consumer::EndedConsumer;
 use crate::consumer::SharedRoom;
+use crate::dead_letter::SearchedLetters;
 use crate::embedded::Embedded;
 use crate::message::lifecycle::{DescribeBroker, OnBrokerThread};
 use crate::model::Name;
@@ -101,6 +102,7 @@ struct BrokerState {
     /// Keeps a purge of a group's dead letters apart from other purges, and from redrives.
     purge_locks: NamedLocks,
     redrives: Redrives,
+    searched_letters: SearchedLetters,
     output_room: Arc<SharedRoom>,
     state_room: Arc<SharedRoom>,
     searches: RoomPool,
@@ -171,6 +173,7 @@ impl Broker {
             topic_locks: NamedLocks::default(),
             purge_locks: NamedLocks::default(),
             redrives: Redrives::default(),
+            searched_letters: SearchedLetters::default(),
             searches: RoomPool::new("searches under way", MOST_SEARCHES),
             faults: Arc::default(),
             has_had_faults: Cell::new(false),

@@ -15,7 +15,7 @@ use crate::actor::{Counters, Deferred};
 use crate::backend::Capabilities;
 use crate::consumer::{BrokerLink, Consumer, EndedConsumer, InputLink};
 use crate::dead_letter::{DeadLetterTarget, DeadLetterWriter, DeadLetters, KnownTargets};
-use crate::lease::{FIRST_INPUT, Fence, Input};
+use crate::lease::{FIRST_INPUT, Fence, Input, PerInput};
 use crate::message::consumer::{DescribeConsumer, ListConsumers};
 use crate::model::Name;
 use crate::model::error::Error;
@@ -32,6 +32,7 @@ pub(crate) trait Outbox: Send + Sync {
 #[derive(Clone)]
 pub(super) struct Registration {
     pub input: Input,
+    all_inputs: PerInput<Name>,
     /// It also names the consumer's topic and group.
     pub target: DeadLetterTarget,
     pub consumer: Addr<Consumer>,
@@ -74,6 +75,7 @@ impl Registration {
 /// The consumer stays in the registry until it drops the reply.
 pub(crate) struct RegisterConsumer {
     pub input: Input,
+    pub all_inputs: PerInput<Name>,
     pub target: DeadLetterTarget,
     pub name: String,
     pub static_id: Option<String>,
@@ -139,15 +141,19 @@ impl Registry {
     /// The consumers of one group, or of all groups, on the present topic of this name. Those of a
     /// group come oldest first.
     pub fn consumers_of(&self, topic: &Name, group: Option<&Name>) -> Vec<Registration> {
+        self.registered_on(topic, group).cloned().collect()
+    }
+
+    fn registered_on(
+        &self,
+        topic: &Name,
+        group: Option<&Name>,
+    ) -> impl Iterator<Item = &Registration> {
         let first = (topic.clone(), group.cloned().unwrap_or_default(), 0);
         let is_wanted =
-            |key: &RegistrationKey| key.0 == *topic && group.is_none_or(|it| key.1 == *it);
-        let wanted = self.consumers.range(first..).take_while(|(key, _)| is_wanted(key));
-        wanted
-            .map(|(_, it)| it)
-            .filter(|it| !it.letters.origin_deleted.is_raised())
-            .cloned()
-            .collect()
+            move |key: &RegistrationKey| key.0 == *topic && group.is_none_or(|it| key.1 == *it);
+        let wanted = self.consumers.range(first..).take_while(move |(key, _)| is_wanted(key));
+        wanted.map(|(_, it)| it).filter(|it| !it.letters.origin_deleted.is_raised())
     }
 
     /// With the consumers that have ended, but whose word of that is still on its way.
@@ -181,9 +187,24 @@ impl BrokerState {
         })
     }
 
+    /// A member that lacks an input would leave its partitions of that one unread.
+    fn check_same_inputs(&self, new: &RegisterConsumer) -> Result<(), Error> {
+        let DeadLetterTarget { origin, group, .. } = &new.target;
+        let registry = self.registry.borrow();
+        let mut members = registry.registered_on(origin, Some(group)).filter(|it| !it.has_ended());
+        let Some(other) = members.next().filter(|it| it.all_inputs != new.all_inputs) else {
+            return Ok(());
+        };
+        let reason = format!(
+            "group {group:?} has consumers that read {:?}; stop those first, or use another group",
+            other.all_inputs
+        );
+        Err(Error::invalid("input", reason))
+    }
+
     fn register(
         &self,
-        RegisterConsumer { input, target, name, static_id, consumer }: RegisterConsumer,
+        RegisterConsumer { input, all_inputs, target, name, static_id, consumer }: RegisterConsumer,
         broker: Addr<Broker>,
     ) -> BrokerLink {
         self.note_consumer_change();
@@ -200,6 +221,7 @@ impl BrokerState {
         let ended = Arc::<OnceLock<_>>::default();
         let registration = Registration {
             input,
+            all_inputs,
             target,
             consumer,
             letters: dead_letters.clone(),
@@ -237,6 +259,7 @@ impl Handler<RegisterConsumer> for Broker {
             let origin = request.target.origin.clone();
             let register = async {
                 state.check_consumer(&request.target)?;
+                state.check_same_inputs(&request)?;
                 Ok(state.register(request, broker))
             };
             state.topic_locks.in_order(&origin, register).await

@@ -13,7 +13,7 @@ use crate::model::gap::Gap;
 use crate::model::record::Record;
 
 /// Records of one partition, in offset order, that a handler acknowledges together.
-/// It is never empty. With [several inputs](crate::ConsumerBuilder::also), it may have records of each.
+/// It is never empty. With [several inputs](crate::ConsumerBuilder::also), it may have records of each, and each keeps its order.
 ///
 /// [`values`](Self::values), [`keys_and_values`](Self::keys_and_values) and
 /// [`payloads`](Self::payloads) are the cheapest ways through it.

@@ -193,7 +193,7 @@ impl Consumer {
 
     fn describe_input(&self, input: Input, ends: &[u64]) -> ConsumerInfo {
         let leases = self.workers.iter().map(|(&partition, slot)| {
-            let Progress { working_on, in_flight, is_stalled, waiting_for, state, .. } =
+            let Progress { finished, in_flight, is_stalled, waiting_for, state, .. } =
                 slot.worker.progress.get();
             let (journal, failed) = (slot.worker.journal.borrow(), slot.worker.failure.borrow());
             let (position, committed) = (journal.position(input), journal.committed(input));
@@ -203,7 +203,7 @@ impl Consumer {
                 position,
                 committed,
                 lag: end.saturating_sub(committed),
-                in_flight: if working_on == input { in_flight } else { 0 },
+                in_flight: journal.share_of(input, finished, in_flight),
                 is_stalled,
                 waiting_for: waiting_for.map(|wait| self.name_wait(wait)),
                 failure: failed

@@ -83,7 +83,7 @@ pub(super) fn undecodable(record: &Record, attempt: Attempt, error: Error) -> Na
     let (Error::Codec { topic, .. }, true) = (&error, record.is_tombstone()) else {
         return Nack::reject(error);
     };
-    let remedy = "build the consumer with with_deletions(), which gives its handler None for one";
+    let remedy = "build the consumer with with_deletions() after its last input, which gives its handler None for one";
     if record.key().is_none() || attempt.is_redriven() {
         return Nack::reject(format!("it has no value to decode; {remedy}"));
     }

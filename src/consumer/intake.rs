@@ -23,10 +23,56 @@ impl Moment {
     const NEVER: Self = Self { time: Millis::MIN, fetches: 0 };
 }
 
+/// The times by which one input's records are merged.
+///
+/// A timestamp that is ahead of the clock tells nothing. Such a record was stored before the next that has a
+/// true one, and takes that one's time. So it holds that one up no longer than is right.
+struct Times {
+    fetched: Moment,
+    /// The offset and the timestamp of each true record that follows a false one.
+    stand_ins: Vec<(u64, Millis)>,
+    /// For the false ones that end the fetch.
+    last_stand_in: Millis,
+    last_true: Millis,
+}
+
+impl Times {
+    const NONE: Self = Self {
+        fetched: Moment::NEVER,
+        stand_ins: Vec::new(),
+        last_stand_in: Millis::MIN,
+        last_true: Millis::MIN,
+    };
+
+    fn note_fetch(&mut self, runs: &Runs, fetched: Moment, has_more: bool) {
+        self.fetched = fetched;
+        self.stand_ins.clear();
+        let mut follows_false = false;
+        for (offset, record) in runs.iter().flat_map(|run| (run.offset()..).zip(run.parts())) {
+            let stamp = record.timestamp.unwrap_or(0);
+            let is_false = stamp > fetched.time;
+            if !is_false {
+                self.stand_ins.extend(follows_false.then_some((offset, stamp)));
+                self.last_true = stamp;
+            }
+            follows_false = is_false;
+        }
+        self.last_stand_in = if has_more { self.last_true } else { fetched.time };
+    }
+
+    fn of(&self, offset: u64, stamp: Millis) -> Millis {
+        if stamp <= self.fetched.time {
+            return stamp;
+        }
+        let next_true = self.stand_ins.get(self.stand_ins.partition_point(|it| it.0 < offset));
+        next_true.map_or(self.last_stand_in, |it| it.1)
+    }
+}
+
 struct Feed {
     /// It holds one fetch.
     held: Delay,
-    fetched: Moment,
+    times: Times,
     /// Where that fetch showed the log to end.
     fetched_end: u64,
     /// It has been read to the end that it had at this moment.
@@ -36,13 +82,8 @@ struct Feed {
 }
 
 impl Feed {
-    /// A timestamp that was ahead of the clock counts as the time of its fetch.
-    fn time_of(&self, stamp: Millis) -> Millis {
-        stamp.min(self.fetched.time)
-    }
-
     fn first_time(&self) -> Option<Millis> {
-        self.held.first_timestamp().map(|stamp| self.time_of(stamp))
+        self.held.first().map(|(offset, stamp)| self.times.of(offset, stamp))
     }
 }
 
@@ -70,7 +111,7 @@ impl Intake {
     pub fn new(inputs: usize, delay: Duration) -> Self {
         let feed = |_| Feed {
             held: Delay::new(delay),
-            fetched: Moment::NEVER,
+            times: Times::NONE,
             fetched_end: 0,
             read_to: Moment::NEVER,
             seen: None,
@@ -91,7 +132,7 @@ impl Intake {
 
     #[inline]
     pub fn holds(&self, input: Input) -> bool {
-        self.feeds[input].held.first_timestamp().is_some()
+        self.feeds[input].held.first().is_some()
     }
 
     #[inline]
@@ -112,8 +153,8 @@ impl Intake {
         self.fetches += 1;
         self.due = None;
         let feed = &mut self.feeds[input];
+        feed.times.note_fetch(&runs, Moment { time, fetches: self.fetches }, next < end);
         feed.held.hold(runs, next, end, now);
-        feed.fetched = Moment { time, fetches: self.fetches };
         feed.fetched_end = end;
     }
 
@@ -145,6 +186,12 @@ impl Intake {
             .saturating_sub(1)
     }
 
+    /// Whether an input has yet to be read to an end that was seen.
+    pub fn awaits_end(&mut self, position: impl Fn(Input) -> u64) -> bool {
+        self.note_positions(position);
+        self.feeds.iter().any(|feed| feed.seen.is_some())
+    }
+
     /// Whether only a new look at the ends can show that the inputs are read beyond this time.
     pub fn needs_look_beyond(&self, time: Millis) -> bool {
         self.feeds.iter().any(|feed| feed.read_to.time <= time && feed.seen.is_none())
@@ -160,7 +207,7 @@ impl Intake {
         self.due = None;
         let Some((time, input)) = self.first_among(|_| true) else { return Next::Wait };
         let (fetched, rival) =
-            (self.feeds[input].fetched, self.first_among(|other| other != input));
+            (self.feeds[input].times.fetched, self.first_among(|other| other != input));
         // The empty inputs that may still have a record from before this fetch.
         let unsure = || {
             let is_unsure =
@@ -176,12 +223,12 @@ impl Intake {
             };
             return if unsure().any(has_no_more) { Next::LookAtEnds } else { Next::Wait };
         }
-        let is_in_turn = |stamp: Millis| {
-            let time = stamp.min(fetched.time);
+        let Feed { held, times, .. } = &mut self.feeds[input];
+        let is_in_turn = |offset, stamp| {
+            let time = times.of(offset, stamp);
             time < sure_before && rival.is_none_or(|rival| (time, input) < rival)
         };
-        let Released { runs, next, due } =
-            self.feeds[input].held.release(now, wall_clock, is_in_turn);
+        let Released { runs, next, due } = held.release(now, wall_clock, is_in_turn);
         if runs.is_empty() {
             self.due = due;
             return Next::Wait;
@@ -265,7 +312,7 @@ mod tests {
                 .iter_mut()
                 .enumerate()
                 .filter_map(|(input, rest)| Some((*rest.peek()?, input)));
-            let (_, input) = firsts.map(|(stamp, input)| (stamp.min(CLOCK), input)).min()?;
+            let (_, input) = firsts.min()?;
             Some((input, rests[input].next()?))
         };
         std::iter::from_fn(next).collect()
@@ -276,13 +323,23 @@ mod tests {
 
         #[test]
         fn the_order_is_that_of_the_whole_logs_however_they_are_fetched(
-            logs in prop::collection::vec(prop::collection::vec(90..104i64, 0..12), 3),
+            logs in prop::collection::vec(prop::collection::vec(90..=CLOCK, 0..12), 3),
             fetches in prop::collection::vec((0..3usize, 1..5usize), 0..30),
         ) {
             let mut reader = Reader::new(logs.clone());
             let rest = (0..3).cycle().take(120).map(|input| (input, 2));
             fetches.into_iter().chain(rest).for_each(|(input, most)| reader.fetch(input, most));
             prop_assert_eq!(reader.taken, merged(&logs));
+        }
+    }
+
+    #[test]
+    fn a_timestamp_in_the_future_holds_up_no_record_behind_it_and_overtakes_none_at_the_end() {
+        for most in [1, 9] {
+            let mut reader = Reader::new(vec![vec![10, 20, 30], vec![900, 15, 901]]);
+            [0, 1].into_iter().cycle().take(20).for_each(|input| reader.fetch(input, most));
+            let stamps = Vec::from_iter(reader.taken.iter().map(|it| it.1).filter(|&it| it != 900));
+            assert_eq!(stamps, [10, 15, 20, 30, 901]);
         }
     }
 

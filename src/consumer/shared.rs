@@ -174,8 +174,8 @@ pub(super) struct FailedJob {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Progress {
-    /// That of its first unfinished record, with which all that are in flight are counted.
-    pub working_on: Input,
+    /// Its first job that is not finished.
+    pub finished: JobId,
     pub in_flight: usize,
     pub is_stalled: bool,
     pub waiting_for: Option<Wait>,

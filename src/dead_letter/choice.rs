@@ -2,13 +2,11 @@
 //!
 //! The cursor is one offset, so it cannot pass a chosen letter and stay behind an earlier one. The
 //! earlier one is stored anew at the end first. If the cursor is not moved after that, the next
-//! redrive or purge sees the copy and moves it.
-
-use std::collections::BTreeMap;
+//! redrive or purge [finishes the move](super::moves).
 
 use super::DeadLetters;
-use super::format::{headers_to_move, moved_from};
-use super::list::{PAGE, Stretch};
+use super::format::headers_to_move;
+use super::list::Stretch;
 use crate::backend::TopicRequest;
 use crate::message::dead_letter::LetterChoice;
 use crate::model::chunk::{ReadSize, RecordParts};
@@ -16,14 +14,13 @@ use crate::model::error::Error;
 use crate::model::limits::within;
 use crate::model::pending::PendingBatch;
 use crate::model::position::MessageId;
-use crate::model::record::Record;
 use crate::model::report::CursorInfo;
 
 const MOST_CHOSEN: usize = 10_000;
 const MOST_PASSED_OVER: usize = 100_000;
 
 /// Each move needs this much room in the topic, which its commit then frees.
-const MOVED_AT_ONCE: ReadSize = ReadSize { records: 500, bytes: 256 << 10 };
+pub(super) const MOVED_AT_ONCE: ReadSize = ReadSize { records: 500, bytes: 256 << 10 };
 
 impl DeadLetters {
     /// For each partition, the chosen letters that come next with no other between them. The cursor
@@ -91,39 +88,6 @@ impl DeadLetters {
             ids.len(),
             0..=if choice.has_gaps() { MOST_CHOSEN } else { usize::MAX },
         )
-    }
-
-    /// Brings the cursor past letters that an earlier request has stored anew and then failed to pass.
-    pub async fn finish_moves(&self) -> Result<(), Error> {
-        for cursor in self.cursor(true).await?.unwrap_or_default() {
-            let waiting =
-                Stretch { partition: cursor.partition, offsets: cursor.next_held()..cursor.end };
-            if let Some(last) = self.last_moved_at_front(waiting).await? {
-                self.commit(cursor.partition, last + 1).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The offset up to which all of the group's letters have a copy further on.
-    async fn last_moved_at_front(&self, mut rest: Stretch) -> Result<Option<u64>, Error> {
-        let origin_of = |record: &Record| self.target.own_letter(record).map(|it| it.origin);
-        let front_end = rest.offsets.start + MOVED_AT_ONCE.records as u64;
-        let mut front = BTreeMap::new();
-        while let Some(records) = self.read_on(&mut rest, PAGE).await? {
-            for record in &records {
-                let original = moved_from(record).and_then(|offset| front.get_mut(&offset));
-                if let Some((origin, has_copy)) = original {
-                    *has_copy |= origin_of(record) == Some(*origin);
-                }
-                if record.offset() < front_end {
-                    front
-                        .extend(origin_of(record).map(|origin| (record.offset(), (origin, false))));
-                }
-            }
-        }
-        let moved = front.into_iter().take_while(|(_, (_, has_copy))| *has_copy);
-        Ok(moved.last().map(|(offset, _)| offset))
     }
 
     async fn move_to_end(&self, mut rest: Stretch) -> Result<(), Error> {

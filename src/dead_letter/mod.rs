@@ -7,6 +7,7 @@ mod choice;
 pub(crate) mod format;
 mod list;
 mod lookup;
+mod moves;
 mod redrive;
 mod store;
 #[cfg(feature = "web")]
@@ -19,6 +20,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::list::Stretch;
 pub(crate) use self::lookup::Lookup;
+pub(crate) use self::moves::SearchedLetters;
 pub(crate) use self::redrive::{Letter, LetterQueue};
 pub(crate) use self::store::{DeadLetterWriter, FailedRecord};
 pub(crate) use self::target::{DeadLetterTarget, KnownTargets};
@@ -86,9 +88,6 @@ impl DeadLetters {
 
     /// Moves the cursor past the chosen letters, and returns how many there were.
     pub async fn purge(&self, choice: LetterChoice) -> Result<u64, Error> {
-        if choice.ids.is_some() {
-            self.finish_moves().await?;
-        }
         let budget = ScanBudget::new(MOST_COUNTED, Instant::now() + COUNTING_TIME);
         self.discard(choice, budget).await
     }

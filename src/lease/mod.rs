@@ -51,15 +51,6 @@ pub(crate) fn check_equal_counts<'a>(
     Err(Error::invalid("input", reason))
 }
 
-/// For a consumer that would read `topic` beside others of its group that come to it in another way.
-pub(crate) fn read_otherwise(topic: &str, group: &str, their_first: &str) -> Error {
-    let reason = format!(
-        "group {group:?} has consumers that are built on topic {their_first:?}, and may read topic \
-         {topic:?}; stop those first, or use another group"
-    );
-    Error::invalid("input", reason)
-}
-
 /// Never reused by its source.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LeaseId(u64);

@@ -218,6 +218,9 @@ pub enum Ending {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Wait {
+    /// A timer, or a record of [another input](crate::ConsumerBuilder::also), waits until an input has been read
+    /// to its end. That lasts for as long as a Kafka transaction is open there.
+    Input,
     /// Its next record is younger than the [delay](crate::ConsumerBuilder::delay).
     Delay,
     /// Its next batch is not full, and may still [linger](crate::ConsumerBuilder::linger).
@@ -233,6 +236,7 @@ pub enum Wait {
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::Input => "input",
             Self::Delay => "delay",
             Self::Linger => "linger",
             Self::RateLimit => "rate limit",

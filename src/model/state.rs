@@ -86,7 +86,7 @@ pub(crate) fn holds_timers_of(topic: &str, state: &str) -> bool {
 /// What a stateful group's commits say of the state that goes with them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct StateStamp {
-    /// From the incarnations of the topics of the state and of the timers.
+    /// From the incarnations of the topics of the state and of the timers, and the names of the inputs after the first.
     pub topics: u64,
     pub partitions: u32,
 }

@@ -124,7 +124,7 @@ async fn take_chosen(
     order: &OwnOrder,
     mut choice: LetterChoice,
 ) -> Result<(), Error> {
-    pass.writer.letters.finish_moves().await?;
+    pass.finish_moves(&choice).await?;
     while !choice.is_used_up() && !pass.is_stopped() {
         for stretch in pass.writer.letters.next_stretches(&mut choice, false).await? {
             if !pass.is_stopped() {

@@ -18,7 +18,7 @@ use crate::broker::registry::Registration;
 use crate::consumer::{Consumer, ListLeases, Round, RoundReport};
 use crate::dead_letter::{DeadLetterWriter, Letter, LetterQueue, Stretch};
 use crate::lease::{Input, LeaseId};
-use crate::message::dead_letter::RedriveReport;
+use crate::message::dead_letter::{LetterChoice, RedriveReport};
 use crate::model::error::Error;
 use crate::model::position::MessageId;
 use crate::model::time::Backoff;
@@ -87,6 +87,10 @@ impl Pass {
 
     pub fn is_stopped(&self) -> bool {
         *self.stop.borrow()
+    }
+
+    pub async fn finish_moves(&self, choice: &LetterChoice) -> Result<(), Error> {
+        self.writer.letters.finish_moves(choice, &self.state.searched_letters).await
     }
 
     pub async fn into_report(mut self) -> Result<RedriveReport, Error> {

@@ -162,6 +162,8 @@ impl<T: 'static> ConsumerBuilder<T> {
     /// [tombstone](crate::Publish::tombstone). Without this, the codec is given an empty value. If it refuses
     /// that, as JSON does, the consumer ends with an error and leaves the deletion uncommitted.
     ///
+    /// It covers the inputs so far, and none that [`also`](Self::also) adds after it.
+    ///
     /// ```
     /// # async fn start(broker: actix::Addr<partix::Broker>, cities: partix::Topic<String>) -> Result<(), partix::Error> {
     /// use partix::{Consumer, Delivery};
@@ -194,7 +196,10 @@ impl<T: 'static> ConsumerBuilder<T> {
     ///
     /// They must have as many partitions as each other, and whoever holds a partition holds it in all of
     /// them. Its records are merged by timestamp, the earlier input first on a tie, and each input keeps
-    /// its own order. No record waits for one that has yet to be published. A batch may have records of several, and each input has its own dead letters.
+    /// its own order. A batch may have records of several, and each input has its own dead letters.
+    ///
+    /// A record waits for the earlier ones that are stored, also in a Kafka transaction that is still open, but not for any that
+    /// have yet to be published. So a consumer that writes to one of its own inputs needs room there for the outputs of its whole backlog.
     ///
     /// ```
     /// # async fn start(broker: actix::Addr<partix::Broker>, orders: partix::Topic<String>, payments: partix::Topic<u64>) -> Result<(), partix::Error> {
@@ -254,7 +259,7 @@ impl<T: 'static> ConsumerBuilder<T> {
 
     /// Lets a [stateful](Self::start_stateful) consumer take the state that it finds, although the group's commits
     /// do not go with it. That is for state which you have put there yourself, or have moved with the group's
-    /// offsets to another cluster, or for a group that has a new input. Use it for one start, since it turns off the check that keeps a record from
+    /// offsets to another cluster, or for a group whose inputs have changed. Use it for one start, since it turns off the check that keeps a record from
     /// being applied twice.
     pub fn adopt_state(mut self) -> Self {
         self.plan.adopts_state = true;

@@ -215,6 +215,7 @@ impl Plan {
         let register = |input: Input| {
             self.broker.send(RegisterConsumer {
                 input,
+                all_inputs: self.settings.inputs.clone(),
                 target: self.letters_of(&self.settings.inputs[input]),
                 name: self.settings.name.clone(),
                 static_id: self.instance.clone(),

@@ -170,6 +170,13 @@ impl Journal {
         }
     }
 
+    /// How many of the `count` records from job `first` on are of this input.
+    pub fn share_of(&self, input: Input, first: JobId, count: usize) -> usize {
+        let offsets = self.records.offsets_of(first..first + count as u64);
+        let theirs = offsets.filter(|(its, _)| *its == input).map(|(_, offsets)| offsets.count());
+        if self.notes.len() == 1 { count } else { theirs.sum() }
+    }
+
     /// `fetched_at` is asked for only if there are timers to go by it.
     pub fn take_records(&mut self, input: Input, run: &Run, fetched_at: impl FnOnce() -> Millis) {
         if let Some(state) = &mut self.state {

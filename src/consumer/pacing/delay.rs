@@ -44,9 +44,10 @@ impl Delay {
         !self.length.is_zero()
     }
 
-    /// That of the first record that it holds.
-    pub fn first_timestamp(&self) -> Option<Millis> {
-        Some(self.held.front()?.parts().next()?.timestamp.unwrap_or(0))
+    /// The offset and the timestamp of the first record that it holds.
+    pub fn first(&self) -> Option<(u64, Millis)> {
+        let run = self.held.front()?;
+        Some((run.offset(), run.parts().next()?.timestamp.unwrap_or(0)))
     }
 
     /// Takes a fetch that goes on at `next`, from a log that ends at `end`.
@@ -57,18 +58,18 @@ impl Delay {
         self.next = next;
     }
 
-    /// Lets records go for as long as they are due and `is_in_turn` takes their timestamps.
+    /// Lets records go for as long as they are due and `is_in_turn` takes their offsets and timestamps.
     pub fn release(
         &mut self,
         now: Instant,
         wall_clock: SystemTime,
-        is_in_turn: impl Fn(Millis) -> bool,
+        is_in_turn: impl Fn(u64, Millis) -> bool,
     ) -> Released {
         let mut runs = Runs::new();
         while let Some(mut run) = self.held.pop_front() {
             let stamps = run.parts().map(|record| record.timestamp.unwrap_or(0));
             let kept = (run.offset()..).zip(stamps).find_map(|(offset, stamp)| {
-                if !is_in_turn(stamp) {
+                if !is_in_turn(offset, stamp) {
                     return Some((offset, None));
                 }
                 let left = self.time_left(offset, stamp, now, wall_clock);
@@ -137,7 +138,7 @@ mod tests {
             let Released { runs, next, due } = delay.release(
                 start + seconds(second),
                 from_millis(0) + seconds(100 + second),
-                |_| true,
+                |_, _| true,
             );
             (runs.iter().map(Run::len).sum::<usize>(), next, due.map(|due| due - start))
         };
@@ -151,10 +152,10 @@ mod tests {
         let (mut delay, start) = (Delay::new(seconds(10)), Instant::now());
         let (then, wall_clock) = (start + seconds(10), from_millis(0));
         delay.hold(stamped(0, &[900]), 1, 2, start);
-        assert_eq!(delay.release(start, wall_clock, |_| true).next, 0);
-        assert_eq!(delay.release(then, wall_clock, |_| true).next, 1);
+        assert_eq!(delay.release(start, wall_clock, |_, _| true).next, 0);
+        assert_eq!(delay.release(then, wall_clock, |_, _| true).next, 1);
         delay.hold(stamped(1, &[900, 900]), 3, 3, then);
-        let Released { next, due, .. } = delay.release(then, wall_clock, |_| true);
+        let Released { next, due, .. } = delay.release(then, wall_clock, |_, _| true);
         assert_eq!((next, due), (2, Some(then + seconds(10))));
     }
 }

@@ -84,7 +84,8 @@ impl Restoring<'_> {
         // Compaction must not take a tombstone once the value before it has been read.
         let (state_pin, state) = PinnedTopic::new(client, &topics.state).await?;
         let (timers_pin, timers) = PinnedTopic::new(client, &topics.timers).await?;
-        let stamp = stamp_of(&input, [&state, &timers])?;
+        let stamp =
+            stamp_of(&input, &self.worker.consumer.settings.inputs[1..], [&state, &timers])?;
         for topic in [&state, &timers] {
             let held = topic.partition(partition)?;
             self.progress.all += held.end - held.earliest;
@@ -161,7 +162,7 @@ impl Restoring<'_> {
                 then.partitions, now.partitions
             )),
             Some(then) if then != now => {
-                Some("it or the topic of its timers has been made anew".into())
+                Some("it or the topic of its timers has been made anew, or the group had other inputs".into())
             }
             None if !self.store.is_empty() => Some(format!(
                 "the group is new in topic {input:?}, or was deleted there, or another program has moved it"

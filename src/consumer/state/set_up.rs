@@ -4,7 +4,9 @@ use crate::backend::{BackendClient, Request, TopicRequest};
 use crate::consumer::journal::StateTopics;
 use crate::consumer::settings::ConsumerSettings;
 use crate::message::topic::CreateTopic;
+use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::partitioner::murmur2;
 use crate::model::report::TopicInfo;
 use crate::model::state::{StateStamp, holds_timers_of};
 
@@ -37,11 +39,13 @@ pub(crate) async fn set_up(
 /// Fails unless the topics of the state and of the timers are fit for this input.
 pub(super) fn stamp_of(
     input: &TopicInfo,
+    other_inputs: &[Name],
     [state, timers]: [&TopicInfo; 2],
 ) -> Result<StateStamp, Error> {
     check_topic(input, state)?;
     check_topic(input, timers)?;
-    let topics = state.incarnation ^ timers.incarnation.rotate_left(32);
+    let others = other_inputs.iter().map(|name| u64::from(murmur2(name.as_bytes()))).sum::<u64>();
+    let topics = state.incarnation ^ timers.incarnation.rotate_left(32) ^ others;
     Ok(StateStamp { topics, partitions: input.partitions.len() as u32 })
 }
 

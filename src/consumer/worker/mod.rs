@@ -286,9 +286,8 @@ where
         let left_in = |(input, topic): (usize, &Name)| {
             let committed = journal.committed(input);
             let finished = journal.finished_offset(input, self.finished).saturating_sub(committed);
-            let is_held_up = input == journal.input_of(self.finished);
-            let records = if was_fenced { 0 } else { finished }
-                + if is_held_up { self.records_in_flight() as u64 } else { 0 };
+            let in_flight = journal.share_of(input, self.finished, self.records_in_flight());
+            let records = if was_fenced { 0 } else { finished } + in_flight as u64;
             (records > 0).then(|| Backlog {
                 topic: topic.to_string(),
                 group: settings.group.to_string(),

@@ -102,12 +102,13 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             || other_lane.is_some_and(S::is_stalled);
         let other_wait = other_lane.and_then(|schedule| schedule.waiting_for(self.turn.now));
         let parked = self.parked();
+        let waiting_for = self.waiting_for().or(other_wait);
         let journal = self.shared.journal.borrow();
         let progress = Progress {
-            working_on: journal.input_of(self.finished),
+            finished: self.finished,
             in_flight: self.records_in_flight(),
             is_stalled,
-            waiting_for: self.waiting_for().or(other_wait),
+            waiting_for,
             parked,
             state: journal.state.as_ref().map(|state| state.store.describe()),
             settled_before: journal.state.as_ref().map(|state| state.settled_before()),
@@ -115,9 +116,11 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         self.shared.report(progress);
     }
 
-    fn waiting_for(&self) -> Option<Wait> {
+    fn waiting_for(&mut self) -> Option<Wait> {
+        let shared = self.shared;
         let wait = match self.schedule.is_empty() {
-            true => self.intake.due().map(|_| Wait::Delay),
+            true if self.intake.due().is_some() => Some(Wait::Delay),
+            true => self.intake.awaits_end(|input| shared.position(input)).then_some(Wait::Input),
             false if self.entrance.is_in_line() => Some(Wait::RateLimit),
             false => self.schedule.waiting_for(self.turn.now),
         };

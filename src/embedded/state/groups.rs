@@ -10,7 +10,7 @@ use super::topic_log::TopicLog;
 use super::{CountedMember, Effect, GroupId};
 use crate::actor::{Reply, SortedWaiters};
 use crate::embedded::crash_point;
-use crate::lease::{Fence, read_otherwise};
+use crate::lease::Fence;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::gap::Place;
@@ -89,10 +89,6 @@ impl Groups {
         let members = self.id(name).map_or(0, |id| self.member_count(id));
         within("the number of consumers in the group", members + 1, 0..=self.most)?;
         self.check_no_clients(log, name, "a partix consumer beside those Kafka clients")?;
-        let theirs = self.id(name).and_then(|id| self.states[&id].first_input.as_ref());
-        if members > 0 && theirs != first_input.as_ref() {
-            return Err(read_otherwise(log.name(), name, theirs.unwrap_or(log.name())));
-        }
         // While it has members, a group counts on every partition already.
         let partitions = if members == 0 { log.all_partitions() } else { 0..0 };
         let id = self.open_from(log, name, partitions, starts)?;

@@ -108,3 +108,18 @@ async fn a_letter_that_a_failed_request_had_begun_to_move_is_redriven_once() -> 
     }
     Ok(())
 }
+
+#[actix::test]
+async fn a_letter_that_a_failed_request_has_given_a_new_id_is_not_called_purged()
+-> Result<(), Error> {
+    let f = Fixture::filled(1, 3).await?;
+    let (consumer, _) = reject_all(f.consumer()).await?;
+    let ((ids, _), purge) = (listed(&f).await?, PurgeDeadLetters::new(&f.topic, &f.group));
+    ask(&f.broker, InjectFault::commits(format!("{}.{}.dlq", f.topic, f.group), Fault::Fail))
+        .await?;
+    ask(&f.broker, purge.clone().only([ids[2]])).await.unwrap_err();
+    let refusal = ask(&f.broker, purge.only([ids[0]])).await.unwrap_err().to_string();
+    assert!(refusal.contains("list them again"), "{refusal}");
+    assert_eq!(listed(&f).await?.1, "m2 m0 m1");
+    stop(&consumer).await
+}

@@ -274,6 +274,10 @@ async fn inputs_that_do_not_go_together_are_refused_and_one_that_goes_ends_the_c
     stop(&of_payments).await?;
     let of_both = shop.recorder(shop.consumer()).await?;
     assert_names(alone().await, "stop those first");
+    assert_names(
+        shop.recorder(shop.it.consumer().map(|_| Input::Placed)).await,
+        "stop those first",
+    );
 
     ask(&shop.it.broker, DeleteTopic::new(&shop.payments)).await?;
     assert_names(ask(&of_both, WhenEnded).await, shop.payments.name());
@@ -287,7 +291,7 @@ async fn with_state_no_timer_overtakes_a_record_of_another_input_after_an_outage
         let shop = Shop::new(1).await?;
         let target = shop.it.target().await?;
         shop.place(&[("a", 0), ("b", 0), ("c", 0), ("d", 0), ("e", 40)]).await?;
-        shop.pay(&[("a", 9), ("b", 10), ("c", 11)]).await?;
+        shop.pay(&[("f", 1_800), ("a", 9), ("b", 10), ("c", 11)]).await?;
         finish(shop.saga(shop.consumer().concurrency(concurrency), &target).await?).await?;
         let mut news = shop.it.values_in(&target).await?;
         news.sort_by_key(|line| line.bytes().next());
@@ -298,6 +302,7 @@ async fn with_state_no_timer_overtakes_a_record_of_another_input_after_an_outage
             "c refunded",
             "d cancelled",
             "e cancelled",
+            "f refunded",
         ];
         assert_eq!(news, expected);
     }
@@ -313,10 +318,12 @@ async fn with_state_no_input_is_applied_twice_and_a_reset_covers_them_all() -> R
     finish(shop.saga(shop.consumer(), &target).await?).await?;
     assert_names(ask(broker, Seek::new(&shop.payments, group, Position::Earliest)).await, "twice");
 
-    ask(broker, ResetState::new(&shop.it.topic, group, &shop.it.state::<()>())).await?;
+    ask(broker, ResetState::new(&shop.it.topic, group, shop.it.state::<()>())).await?;
     finish(shop.saga(shop.consumer(), &target).await?).await?;
     assert_eq!(shop.it.values_in(&target).await?, ["a confirmed"; 2]);
 
+    let without_payments = shop.saga(shop.it.consumer().map(|_| Input::Placed), &target).await?;
+    assert_names(ask(&without_payments, WhenEnded).await, "other inputs");
     ask(broker, DeleteGroup::new(&shop.payments, group)).await?;
     let ending = ask(&shop.saga(shop.consumer(), &target).await?, WhenEnded).await;
     assert_names(ending, shop.payments.name());

@@ -9,7 +9,7 @@ use super::commits::Freshness::Latest;
 use crate::kafka::admin::offsets::{SavedOffset, first_input_of};
 use crate::kafka::member::KafkaMember;
 use crate::kafka::net::errors::Action;
-use crate::lease::{JoinRequest, Source, read_otherwise};
+use crate::lease::{JoinRequest, Source};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::position::Starts;
@@ -62,12 +62,6 @@ impl GroupAccess<'_> {
         first: &Name,
         saved: &[Option<SavedOffset>],
     ) -> Result<(), Error> {
-        let refusal = |theirs: &Name| Err(read_otherwise(self.topic(), &self.group, theirs));
-        let firsts_here =
-            self.members_here().into_iter().filter_map(|it| it.inputs.into_iter().next());
-        if let Some(theirs) = firsts_here.into_iter().find(|theirs| theirs != first) {
-            return refusal(&theirs);
-        }
         let mut rivals =
             Vec::from_iter(first_input_of(saved).into_iter().chain([self.layout.name.clone()]));
         rivals.retain(|rival| rival != first);
@@ -75,6 +69,15 @@ impl GroupAccess<'_> {
             return Ok(());
         }
         let description = self.cluster.describe_group(&self.group).await?;
-        description.topics().find(|topic| rivals.contains(topic)).map_or(Ok(()), refusal)
+        let Some(theirs) = description.topics().find(|topic| rivals.contains(topic)) else {
+            return Ok(());
+        };
+        let reason = format!(
+            "group {:?} has consumers that are built on topic {theirs:?}, and may read topic {:?}; stop those \
+             first, or use another group",
+            self.group,
+            self.topic()
+        );
+        Err(Error::invalid("input", reason))
     }
 }
