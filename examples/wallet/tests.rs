@@ -1,86 +1,99 @@
-use actix::Actor;
-use actix_web::test::{
-    TestRequest, call_and_read_body_json, call_service, init_service, read_body,
-};
+use actix::{Actor, Addr};
+use actix_web::test::{TestRequest, call_service, init_service, read_body};
+use actix_web::web::Data;
 use futures::future::join_all;
-use partix::{Fault, InjectFault, Position, PurgeDeadLetters, Seek};
+use partix::{CaughtUp, Error, Fault, InjectFault};
 
+use super::ledger::{Command, Ledger, open, routes};
 use super::*;
 
-#[actix::test]
-async fn a_transfer_counts_once_through_an_unknown_outcome_and_racing_retries() -> Result<(), Error>
-{
-    let broker = Broker::default().start();
-    let app =
-        init_service(App::new().app_data(open(broker.clone()).await?).configure(routes)).await;
-    let send = async |key| {
-        let transfer = Transfer { from: "ada".into(), to: "bo".into(), cents: 950 };
-        let request = TestRequest::post().uri("/transfers").insert_header(("Idempotency-Key", key));
-        call_service(&app, request.set_json(transfer).to_request()).await.status().as_u16()
-    };
-    broker.send(InjectFault::publishes("transfers", Fault::OutcomeUnknown)).await??;
-    broker.send(InjectFault::publishes("entries", Fault::OutcomeUnknown)).await??;
-    assert_eq!([send("req-7").await, send("").await], [503, 400]);
-    assert_eq!(join_all((0..8).map(|_| send("req-7"))).await, [200; 8]);
-    assert_eq!(send("req-8").await, 200);
-    let other = Transfer { from: "eve".into(), to: "bo".into(), cents: 5 };
-    let request = TestRequest::post().uri("/transfers").insert_header(("Idempotency-Key", "req-7"));
-    assert_eq!(call_service(&app, request.set_json(other).to_request()).await.status(), 422);
-    let huge = Transfer { from: "ada".into(), to: "b".repeat(70_000), cents: 950 };
-    let request = TestRequest::post().uri("/transfers").insert_header(("Idempotency-Key", "req-9"));
-    assert_eq!(call_service(&app, request.set_json(huge).to_request()).await.status(), 413);
+struct Bank {
+    broker: Addr<Broker>,
+    ledger: Data<Ledger>,
+}
 
-    for (account, expected) in [("ada", -1_900), ("bo", 1_900), ("nobody", 0)] {
-        let request = TestRequest::get().uri(&format!("/balances/{account}")).to_request();
-        assert_eq!(call_and_read_body_json::<_, _, i64>(&app, request).await, expected);
+impl Bank {
+    /// Ada has 1,000 cents.
+    async fn new() -> Result<Self, Error> {
+        let broker = Broker::default().start();
+        let bank = Self { ledger: open(&broker).await?, broker };
+        assert_eq!(bank.send("opening", Command::Deposit(1_000)).await, booked(1_000));
+        Ok(bank)
     }
-    Ok(())
-}
 
-fn request_to_pay(key: &str, cents: u32) -> TestRequest {
-    let request = TestRequest::post().uri("/transfers").insert_header(("Idempotency-Key", key));
-    request.set_json(Transfer { from: "ada".into(), to: "bo".into(), cents })
-}
-
-#[actix::test]
-async fn a_held_transfer_is_not_called_booked_until_it_is_approved() -> Result<(), Error> {
-    let broker = Broker::default().start();
-    let app =
-        init_service(App::new().app_data(open(broker.clone()).await?).configure(routes)).await;
-    let answer = async |request: TestRequest| {
+    async fn answer(&self, request: TestRequest) -> (u16, String) {
+        let app = init_service(App::new().service(routes(&self.ledger))).await;
         let response = call_service(&app, request.to_request()).await;
-        let status = response.status().as_u16();
-        format!("{status} {}", String::from_utf8_lossy(&read_body(response).await).trim())
-    };
-    let pay = |key| answer(request_to_pay(key, 200_000));
-    let approve = || answer(TestRequest::post().uri("/approvals"));
-    let balance = || answer(TestRequest::get().uri("/balances/bo"));
-
-    assert_eq!(pay("purged").await, "409 not booked: it needs approval");
-    broker.send(PurgeDeadLetters::new("transfers", "ledger")).await??;
-    for _ in 0..2 {
-        assert_eq!(pay("approved").await, "409 not booked: it needs approval");
+        (response.status().as_u16(), String::from_utf8_lossy(&read_body(response).await).into())
     }
-    assert_eq!(balance().await, "200 0");
 
-    assert_eq!([approve().await, approve().await], ["200 1", "200 0"]);
-    assert_eq!(pay("approved").await, "200 booked");
-    assert!(pay("purged").await.starts_with("409 not booked"));
-    assert_eq!(balance().await, "200 200000");
+    async fn send(&self, key: &str, command: Command) -> (u16, String) {
+        let request = TestRequest::post().uri("/accounts/ada").set_json(command);
+        self.answer(request.insert_header(("Idempotency-Key", key))).await
+    }
+
+    async fn pay_bo(&self, key: &str, cents: u32) -> (u16, String) {
+        self.send(key, Command::Transfer { to: "bo".into(), cents }).await
+    }
+
+    /// Ada's and Bo's.
+    async fn balances(&self) -> Result<[String; 2], Error> {
+        self.broker.send(CaughtUp).await??;
+        let of = async |uri| self.answer(TestRequest::get().uri(uri)).await.1;
+        Ok([of("/accounts/ada").await, of("/accounts/bo").await])
+    }
+}
+
+fn booked(balance: i64) -> (u16, String) {
+    (200, format!(r#"{{"booked":true,"balance":{balance}}}"#))
+}
+
+fn refused(balance: i64) -> (u16, String) {
+    (409, format!(r#"{{"booked":false,"balance":{balance}}}"#))
+}
+
+#[actix::test]
+async fn racing_transfers_are_booked_only_while_the_money_lasts() -> Result<(), Error> {
+    let bank = Bank::new().await?;
+    let mut answers = join_all(["a", "b", "c", "d"].map(|key| bank.pay_bo(key, 400))).await;
+    answers.sort();
+    assert_eq!(answers, [booked(200), booked(600), refused(200), refused(200)]);
+    assert_eq!(bank.balances().await?, ["200", "800"]);
     Ok(())
 }
 
 #[actix::test]
-async fn a_transfer_that_the_ledger_was_moved_past_is_not_called_booked() -> Result<(), Error> {
-    let broker = Broker::default().start();
-    let transfers = Topic::<Transfer>::json("transfers", 6);
-    broker.send(CreateTopic::from(&transfers)).await??;
-    broker.send(partix::RegisterGroup::new(&transfers, "ledger")).await??;
-    let transfer = Transfer { from: "ada".into(), to: "bo".into(), cents: 950 };
-    broker.send(Publish::new(&transfers, transfer).idempotency_key("req-7")).await??;
-    broker.send(Seek::new(&transfers, "ledger", Position::Latest)).await??;
+async fn a_retry_gets_its_first_verdict_although_the_balance_has_changed() -> Result<(), Error> {
+    let bank = Bank::new().await?;
+    assert_eq!(bank.pay_bo("small", 950).await, booked(50));
+    assert_eq!(bank.pay_bo("large", 2_000).await, refused(50));
+    assert_eq!(bank.send("salary", Command::Deposit(5_000)).await, booked(5_050));
 
-    let app = init_service(App::new().app_data(open(broker).await?).configure(routes)).await;
-    assert_eq!(call_service(&app, request_to_pay("req-7", 950).to_request()).await.status(), 409);
+    assert_eq!(bank.pay_bo("small", 950).await, booked(50));
+    assert_eq!(bank.pay_bo("large", 2_000).await, refused(50));
+    assert_eq!(bank.balances().await?, ["5050", "950"]);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_transfer_counts_once_through_unknown_outcomes_and_racing_retries() -> Result<(), Error> {
+    let bank = Bank::new().await?;
+    for topic in ["commands", "balances"] {
+        bank.broker.send(InjectFault::publishes(topic, Fault::OutcomeUnknown)).await??;
+    }
+    assert_eq!(bank.pay_bo("req-7", 300).await.0, 503);
+    assert_eq!(join_all((0..8).map(|_| bank.pay_bo("req-7", 300))).await, vec![booked(700); 8]);
+    assert_eq!(bank.balances().await?, ["700", "300"]);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_request_with_no_key_a_used_key_or_a_huge_name_moves_no_money() -> Result<(), Error> {
+    let bank = Bank::new().await?;
+    assert_eq!(bank.pay_bo("", 5).await.0, 400);
+    assert_eq!(bank.pay_bo("opening", 5).await.0, 422);
+    let huge = Command::Transfer { to: "b".repeat(70_000), cents: 5 };
+    assert_eq!(bank.send("huge", huge).await.0, 413);
+    assert_eq!(bank.balances().await?, ["1000", "0"]);
     Ok(())
 }

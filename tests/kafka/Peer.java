@@ -1,10 +1,8 @@
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.List;
-import java.util.LongSummaryStatistics;
 import java.util.Map;
 import java.util.Properties;
-import java.util.TreeMap;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.RecordsToDelete;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -23,7 +21,7 @@ public class Peer {
         switch (args[1]) {
             case "write" -> write(args[2]);
             case "read" -> read(args[2], Integer.parseInt(args[3]));
-            case "sum" -> sum(args[2]);
+            case "dump" -> dump(args[2]);
             case "offsets" -> offsets(args[2]);
             case "transact" -> transact(args[2]);
             case "compress" -> compress(args[2]);
@@ -71,20 +69,29 @@ public class Peer {
         }
     }
 
-    /** Prints each key with the count and the sum of its committed values. */
-    static void sum(String topic) {
-        settings.put("isolation.level", "read_committed");
+    /** Prints each committed record's timestamp, key, idempotency key or that of its request, and value. */
+    static void dump(String topic) {
+        // The very ends: a transaction that is still open may have committed records behind it.
+        Map<TopicPartition, Long> ends;
         try (var consumer = fromStart(topic)) {
-            var ends = consumer.endOffsets(consumer.assignment());
-            var sums = new TreeMap<String, LongSummaryStatistics>();
+            ends = consumer.endOffsets(consumer.assignment());
+        }
+        settings.put("isolation.level", "read_committed");
+        var lines = new StringBuilder();
+        try (var consumer = fromStart(topic)) {
             while (ends.entrySet().stream().anyMatch(end -> consumer.position(end.getKey()) < end.getValue())) {
                 for (var record : consumer.poll(Duration.ofSeconds(1))) {
-                    sums.computeIfAbsent(record.key(), key -> new LongSummaryStatistics())
-                            .accept(Long.parseLong(record.value()));
+                    var request = "";
+                    for (var header : record.headers()) {
+                        if (List.of("partix.idempotency-key", "partix.request").contains(header.key())) {
+                            request = new String(header.value(), StandardCharsets.UTF_8);
+                        }
+                    }
+                    lines.append(record.timestamp() + " " + record.key() + " " + request + " " + record.value() + "\n");
                 }
             }
-            sums.forEach((key, values) -> System.out.println(key + " " + values.getCount() + " " + values.getSum()));
         }
+        System.out.print(lines);
     }
 
     static void offsets(String group) throws Exception {

@@ -1,22 +1,19 @@
-//! Three processes of the wallet example, and a client that sends each transfer to two at once.
+//! Three processes of a wallet that is a transform, and a client that sends each transfer to two at once.
 //! The wallets hold some transfers as dead letters, which all three keep redriving.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::env;
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use actix::Addr;
 use futures::future::{join_all, join3};
 use partix::{Broker, Lag, ListDeadLetters, Table, Topic};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use crate::Result;
-use crate::cluster::{Process, await_owners, kill_leader, signal, url};
+use crate::cluster::{await_owners, kill_leader, signal};
+use crate::http::{ask, post, start_server};
+use crate::transform_wallet::{MOST_CENTS_UNAPPROVED, Transfer};
+use crate::{Result, java, scaled};
 
 const TRANSFERS: u64 = 50_000;
 const ACCOUNTS: u64 = 100;
@@ -24,7 +21,6 @@ const CLIENTS: usize = 200;
 
 /// One transfer in so many is large enough to need approval.
 const HELD_EVERY: u64 = 100;
-const MOST_CENTS_UNAPPROVED: i64 = 100_000;
 
 /// Shorter than the freeze, so that clients give up on the frozen wallet and leave their requests
 /// in its sockets.
@@ -39,6 +35,7 @@ type Ledger = BTreeMap<String, (u64, i64)>;
 #[derive(Default)]
 struct Clients {
     addresses: [String; 3],
+    transfers: u64,
     next: Cell<u64>,
     /// Transfers that a wallet has said are booked, or held.
     answered: Cell<u64>,
@@ -49,17 +46,16 @@ struct Clients {
     is_settled: Cell<bool>,
 }
 
-/// From, to, and cents.
-fn transfer(number: u64) -> (String, String, i64) {
+fn transfer(number: u64) -> Transfer {
     let mut random = fastrand::Rng::with_seed(number);
     let [from, to] = [(); 2].map(|()| format!("account-{}", random.u64(..ACCOUNTS)));
     let least = if number.is_multiple_of(HELD_EVERY) { MOST_CENTS_UNAPPROVED } else { 0 };
-    (from, to, least + random.i64(1..MOST_CENTS_UNAPPROVED))
+    Transfer { from, to, cents: least + random.i64(1..MOST_CENTS_UNAPPROVED) }
 }
 
-fn expected_ledger() -> Ledger {
+fn expected_ledger(transfers: u64) -> Ledger {
     let mut ledger = Ledger::new();
-    for (from, to, cents) in (0..TRANSFERS).map(transfer) {
+    for Transfer { from, to, cents } in (0..transfers).map(transfer) {
         add(ledger.entry(from).or_default(), -cents);
         add(ledger.entry(to).or_default(), cents);
     }
@@ -70,41 +66,14 @@ fn add((entries, sum): &mut (u64, i64), cents: i64) {
     (*entries, *sum) = (*entries + 1, *sum + cents);
 }
 
-fn start_wallet() -> Result<(Process, String)> {
-    let mut wallet = Command::new(env::current_exe()?.with_file_name("../examples/wallet"))
-        .envs([("PARTIX_URL", url()?), ("WALLET_ADDRESS", "127.0.0.1:0".into())])
-        .stdout(Stdio::piped())
-        .spawn()
-        .map(Process)?;
-    let line = BufReader::new(wallet.0.stdout.take().ok_or("no output")?).lines().next();
-    let line = line.ok_or("a wallet did not start")??;
-    Ok((wallet, line.trim_start_matches("listening on http://").into()))
-}
-
-/// The status and body of the reply, if one comes in time.
-async fn ask(address: &str, request: &str, longest: Duration) -> Option<(u16, String)> {
-    let exchange = async {
-        let (mut stream, mut reply) = (TcpStream::connect(address).await?, String::new());
-        stream.write_all(request.as_bytes()).await?;
-        stream.read_to_string(&mut reply).await.map(|_| reply)
-    };
-    let reply = timeout(longest, exchange).await.ok()?.ok()?;
-    let (head, body) = reply.split_once("\r\n\r\n")?;
-    Some((head.split(' ').nth(1)?.parse().ok()?, body.into()))
-}
-
 impl Clients {
     /// Sends each transfer to two wallets, and again to the next two until one has booked or held it.
     async fn send_transfers(&self) {
-        while self.next.get() < TRANSFERS {
+        while self.next.get() < self.transfers {
             let number = self.next.replace(self.next.get() + 1);
-            let (from, to, cents) = transfer(number);
-            let body = format!(r#"{{"from": "{from}", "to": "{to}", "cents": {cents}}}"#);
-            let request = format!(
-                "POST /transfers HTTP/1.0\r\nIdempotency-Key: transfer-{number}\r\n\
-                 Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
-                body.len()
-            );
+            let transfer = transfer(number);
+            let body = serde_json::to_string(&transfer).unwrap();
+            let request = post("/transfers", &format!("transfer-{number}"), &body);
             for first in number as usize.. {
                 self.requests.update(|requests| requests + 2);
                 let both = [first, first + 1]
@@ -112,7 +81,10 @@ impl Clients {
                 let replies = join_all(both).await;
                 let has = |status| replies.iter().flatten().any(|reply| reply.0 == status);
                 let is_held = has(409);
-                assert!(!is_held || cents > MOST_CENTS_UNAPPROVED, "{number}: {replies:?}");
+                assert!(
+                    !is_held || transfer.cents > MOST_CENTS_UNAPPROVED,
+                    "{number}: {replies:?}"
+                );
                 assert!(!has(422), "{number}: {replies:?}");
                 if is_held || has(200) {
                     self.held.update(|held| held + u64::from(is_held));
@@ -150,18 +122,18 @@ impl Clients {
     }
 
     async fn reach(&self, percent: u64) {
-        while self.answered.get() < percent * TRANSFERS / 100 {
+        while self.answered.get() < percent * self.transfers / 100 {
             sleep(Duration::from_millis(10)).await;
         }
     }
 }
 
 pub async fn run(broker: &Addr<Broker>) -> Result {
-    let [(killed, a), (frozen, b), (_spared, c)] =
-        [start_wallet()?, start_wallet()?, start_wallet()?];
+    let (start, transfers) = (|| start_server("transform-wallet"), scaled(TRANSFERS));
+    let [(killed, a), (frozen, b), (_spared, c)] = [start()?, start()?, start()?];
     let await_owners = |count| await_owners(broker, "transfers", "ledger", count);
     await_owners(3).await;
-    let clients = Clients { addresses: [a, b, c], ..Clients::default() };
+    let clients = Clients { addresses: [a, b, c], transfers, ..Clients::default() };
     let began = Instant::now();
     let faults = async {
         clients.reach(20).await;
@@ -181,9 +153,9 @@ pub async fn run(broker: &Addr<Broker>) -> Result {
     };
     let approving = join_all((0..3).map(|wallet| clients.approve_at(wallet)));
     let (_, _, answered) = join3(clients.settle(broker), approving, faults).await;
-    assert!(answered? < TRANSFERS, "the faults came too late");
+    assert!(answered? < transfers, "the faults came too late");
 
-    let (expected, took) = (expected_ledger(), began.elapsed());
+    let (expected, took) = (expected_ledger(transfers), began.elapsed());
     let wrong = |read: &Ledger| {
         let accounts = expected.keys().chain(read.keys().filter(|it| !expected.contains_key(*it)));
         accounts.filter(|&account| read.get(account) != expected.get(account)).count()
@@ -200,7 +172,7 @@ pub async fn run(broker: &Addr<Broker>) -> Result {
     let (requests, held) = (clients.requests.get(), clients.held.get());
     let approved = clients.approved.map(Cell::into_inner);
     println!(
-        "transfers={TRANSFERS} requests={requests} told_held={held} approved_by_wallet={approved:?} \
+        "transfers={transfers} requests={requests} told_held={held} approved_by_wallet={approved:?} \
          wrong_by_wallets={by_wallets} wrong_by_new_table={by_table} wrong_by_java={by_java} \
          in {took:.0?}"
     );
@@ -216,13 +188,9 @@ async fn read_by_table(broker: &Addr<Broker>) -> Result<Ledger> {
 }
 
 fn read_by_java() -> Result<Ledger> {
-    let [classes, servers] = ["PARTIX_KAFKA_CLASSPATH", "PARTIX_KAFKA"].map(env::var);
-    let output = Command::new("java")
-        .args(["-cp", &classes?, "Peer", &servers?, "sum", "entries"])
-        .output()?;
-    let row = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-        [account, entries, sum] => Ok((account.into(), (entries.parse()?, sum.parse()?))),
-        _ => Err(format!("Java printed {line:?}").into()),
-    };
-    String::from_utf8(output.stdout)?.lines().map(row).collect()
+    let mut ledger = Ledger::new();
+    for entry in java::read("entries")? {
+        add(ledger.entry(entry.key).or_default(), entry.value);
+    }
+    Ok(ledger)
 }
