@@ -31,3 +31,4 @@ mod transform_room;
 mod transform_tables;
 mod transforms;
 mod unawaited;
+mod zombies;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use actix::{Actor, Addr};
 use partix::{
-    Broker, CaughtUp, Consumer, CreateTopic, Delivery, DescribeConsumer, Error, Event, Keyed,
-    Limits, Nack, NewRecord, Publish, PublishBatch, Redrive, Requester, Shutdown, Stop, Table,
-    Topic, WhenEnded,
+    Broker, CaughtUp, Consumer, CreateTopic, Delivery, DescribeConsumer, Error, Event, Fetch,
+    Keyed, Limits, Nack, NewRecord, Publish, PublishBatch, Redrive, Requester, Shutdown, Stop,
+    Table, Topic, WhenEnded,
 };
 use tokio::time::{Instant, advance, sleep};
 
@@ -74,6 +74,29 @@ async fn catching_up_waits_for_the_timers_that_are_due_and_a_shutdown_counts_the
 
     broker.send(keys(3)).await??;
     assert_eq!(broker.send(Shutdown::within(HOUR / 2)).await??.timers, 3);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_restore_crosses_the_holes_that_compaction_left() -> Result<(), Error> {
+    let broker = paused_broker(CreateTopic::new("in", 1)).await?;
+    let state = Topic::<u64>::json("state", 1);
+    broker.send(CreateTopic::from(&state).compact().budget(1 << 16)).await??;
+    let fired = Journal::new();
+    let consumer = start(&broker, &fired).await?;
+    broker.send(keys(1)).await??;
+    consumer.send(CaughtUp).await??;
+    consumer.send(Stop::within(HOUR)).await??;
+    // Far more than the budget, so that compaction must run.
+    for key in 1..5_000 {
+        broker.send(Publish::tombstone(&state, key.to_string())).await??;
+    }
+    let held = broker.send(Fetch::new("state", 0, 0, 10_000)).await??;
+    assert!(held.len() < 5_000);
+
+    broker.send(keys(1)).await??;
+    in_time(start(&broker, &fired).await?.send(CaughtUp)).await??;
+    assert_eq!(Table::latest(&broker, &state).await?.get("0")?, Some(2));
     Ok(())
 }
 

@@ -66,21 +66,30 @@ async fn a_restore_shows_that_it_waits_at_an_open_transaction_and_takes_what_lie
 #[actix::test]
 async fn a_member_that_was_dropped_stores_nothing_of_a_commit_of_timers_alone() -> Result<(), Error>
 {
+    wakes_as_a_zombie("by timer").await
+}
+
+#[actix::test]
+async fn a_member_that_was_dropped_stores_nothing_of_a_commit_of_records() -> Result<(), Error> {
+    wakes_as_a_zombie("by record").await
+}
+
+/// A member's commit is held on its way until another has taken over. Each would store its own name.
+async fn wakes_as_a_zombie(how: &str) -> Result<(), Error> {
     let ((direct, source), (_, target), group) = (topic(1).await, topic(1).await, unique("group"));
     let state = Topic::<String>::json(unique("state"), 1);
     let proxy = Proxy::start(servers()).await;
-    let may_fire = crate::common::Gate::default();
+    let may_sign = crate::common::Gate::default();
     let start = async |broker: &Addr<Broker>, name: &'static str| {
-        let (target, may_fire) = (target.clone(), may_fire.clone());
+        let (target, may_sign) = (target.clone(), may_sign.clone());
         let handler = async move |keyed: &mut Keyed<String>, event: Event| {
-            match event {
-                Event::Record(_) => keyed.set_timer("due", keyed.time() + Duration::from_millis(1)),
-                Event::Timer(_) => {
-                    may_fire.passed().await;
-                    keyed.set(name.into());
-                    keyed.publish(Publish::new(&target, name));
-                }
+            if matches!(event, Event::Record(record) if record.value() == b"by timer") {
+                keyed.set_timer("due", keyed.time() + Duration::from_millis(1));
+                return Ok(());
             }
+            may_sign.passed().await;
+            keyed.set(name.into());
+            keyed.publish(Publish::new(&target, name));
             Ok(())
         };
         Consumer::builder(broker, &source, &group)
@@ -91,10 +100,12 @@ async fn a_member_that_was_dropped_stores_nothing_of_a_commit_of_timers_alone() 
     let zombie =
         start(&connect(format!("{}?session.timeout.ms=6000", proxy.address)).await, "zombie")
             .await?;
-    let id = direct.send(Publish::new(&source, "").key("a")).await??;
-    direct.send(partix::WhenCommitted::new(&source, &group, id).within(PATIENCE)).await??;
+    let id = direct.send(Publish::new(&source, how).key("a")).await??;
+    if how == "by timer" {
+        direct.send(partix::WhenCommitted::new(&source, &group, id).within(PATIENCE)).await??;
+    }
     let offsets = proxy.hold(Way::Request, ADD_OFFSETS_TO_TRANSACTION, &*group);
-    may_fire.open();
+    may_sign.open();
     offsets.reached().await;
     let heartbeat = proxy.hold(Way::Request, HEARTBEAT, &*group);
     let successor = start(&direct, "successor").await?;

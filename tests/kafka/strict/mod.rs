@@ -5,6 +5,7 @@ mod expiry;
 mod forgotten;
 mod own_topics;
 mod quota;
+mod restores;
 mod retention;
 mod rights;
 mod tombstones;
