@@ -289,6 +289,10 @@ impl Handler<Event> for Consumer {
                 self.end_lease(partition, lease, RunState::Draining(deadline))
             }
             Event::Lost { partition, lease } => {
+                let news = format!(
+                    "partition {partition} was lost: its group was out of reach, or a handover took too long"
+                );
+                self.shared.last_error.replace(Some(news));
                 self.end_lease(partition, lease, RunState::Cancelled)
             }
             Event::RedriveOrdered(topic) => {

@@ -14,7 +14,7 @@ use super::time::Millis;
 
 pub(crate) const MOST_TIMER_NAME_BYTES: usize = 255;
 
-/// On a request and its reply: a random number that the asker drew, in hex.
+/// On a request and its reply: a random number that the asker drew, in hex, and then its count of requests.
 pub(crate) const ASK_HEADER: &str = "partix.ask";
 /// On a reply: the [`GroupTag`] of whoever made it, and the request's partition and offset, with spaces between.
 pub(crate) const REPLY_HEADER: &str = "partix.reply";
@@ -89,6 +89,20 @@ pub(crate) struct StateStamp {
     /// From the incarnations of the topics of the state and of the timers, and the names of the inputs after the first.
     pub topics: u64,
     pub partitions: u32,
+    /// The wrapping sum of [`checksum_of_value`] and [`checksum_of_timer`] over the partition.
+    pub checksum: u32,
+}
+
+pub(crate) fn checksum_of_value(key: &[u8], value: Option<&[u8]>) -> u32 {
+    value.map_or(0, |value| {
+        murmur2([murmur2(key), murmur2(value)].map(u32::to_be_bytes).as_flattened())
+    })
+}
+
+pub(crate) fn checksum_of_timer(key: &[u8], name: &str, due: Option<Millis>) -> u32 {
+    let Some(due) = due else { return 0 };
+    let parts = [murmur2(key), murmur2(name.as_bytes()), murmur2(&due.to_be_bytes())];
+    murmur2(parts.map(u32::to_be_bytes).as_flattened())
 }
 
 pub(crate) fn timer_key(key: &[u8], name: &str) -> Vec<u8> {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use super::recent::Remembered;
 use crate::backend::{BackendClient, TopicRequest};
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
@@ -16,16 +17,26 @@ const FIRST_STEP: u64 = 64;
 const LARGEST_STEP: ReadSize = ReadSize { records: 8_192, bytes: 1 << 20 };
 
 /// Among the replies of the last `span`, the first to the latest request that `request_of` takes. It goes
-/// through all partitions in turn, from their ends.
+/// through all partitions in turn, from their ends. If it takes the one that is `remembered`, only the unread
+/// replies are left to search.
 pub(super) async fn find_reply(
     client: &BackendClient,
     topic: &Name,
     span: Duration,
+    remembered: Option<Remembered>,
     request_of: impl Fn(&Record) -> Option<u64>,
 ) -> Result<Option<Record>, Error> {
     let mut unread = client.ask_topic(topic, TopicRequest::Describe).await?.partitions;
     let (mut oldest, mut step) = (wall_clock().checked_sub(span), FIRST_STEP);
     let (mut found, mut hidden) = (None, None);
+    if let Some(Remembered { reply, unread: starts }) = remembered {
+        let reader = PartitionReader::new(client.clone(), topic.clone(), reply.partition());
+        let record = reader.read(reply.offset(), ReadSize::records(1)).await?.into_iter().next();
+        found = record.filter(|it| it.id() == reply).and_then(|it| Some((request_of(&it)?, it)));
+        for (held, start) in unread.iter_mut().zip(starts).filter(|_| found.is_some()) {
+            held.earliest = held.earliest.max(start).min(held.end);
+        }
+    }
     while !unread.is_empty() {
         for held in &mut unread {
             let reader = PartitionReader::new(client.clone(), topic.clone(), held.partition);

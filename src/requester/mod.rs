@@ -4,6 +4,7 @@
 //! stored. Only a request that is still unanswered after a moment asks what became of it.
 
 mod earlier;
+mod recent;
 mod waiting;
 
 use std::fmt;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Addr;
-use futures::future::{Either, select};
+use futures::future::{Either, OptionFuture, select};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{sleep, timeout_at};
 
@@ -229,9 +230,12 @@ impl<Q: 'static, A: 'static> RequesterShared<Q, A> {
                 is_earlier && first_key.is_some() && reply.header(REQUEST_HEADER) == first_key;
             (request == id || is_first).then_some(request.offset())
         };
-        let _turn = self.searches.acquire().await;
+        let remembered = key.and_then(|key| self.waiting.recent.lock().find(id.partition(), key));
+        // One that is remembered takes few reads, and must not wait behind long searches.
+        let _turn = OptionFuture::from(remembered.is_none().then(|| self.searches.acquire())).await;
         let found =
-            find_reply(&self.client, &self.replies.topic_name(), self.span, request_of).await?;
+            find_reply(&self.client, &self.replies.topic_name(), self.span, remembered, request_of)
+                .await?;
         found.ok_or_else(|| outcome.err().unwrap_or_else(|| self.unanswered(id)))
     }
 

@@ -12,12 +12,13 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
+use super::recent::RecentReplies;
 use crate::broker::Broker;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::position::Position;
 use crate::model::record::Record;
-use crate::model::state::{ASK_HEADER, GroupTag, REPLY_HEADER};
+use crate::model::state::{ASK_HEADER, GroupTag, REPLY_HEADER, REQUEST_HEADER};
 use crate::stream::{RecordStream, StreamItem};
 
 const MOST_WAITING: usize = 10_000;
@@ -29,6 +30,7 @@ pub(super) struct Waiting {
     asked: AtomicU64,
     group: GroupTag,
     replies: Mutex<BTreeMap<u64, oneshot::Sender<Record>>>,
+    pub recent: Mutex<RecentReplies>,
 }
 
 /// One request's place among them, until it is dropped.
@@ -44,6 +46,7 @@ impl Waiting {
             asked: AtomicU64::new(0),
             group,
             replies: Mutex::default(),
+            recent: Mutex::default(),
         })
     }
 
@@ -63,9 +66,13 @@ impl Waiting {
     /// A reply that this misses is still found, by the slower search for earlier ones.
     pub async fn follow(&self, mut stream: RecordStream, broker: Addr<Broker>, topic: Name) {
         loop {
+            *self.recent.lock() = RecentReplies::starting_at(stream.offsets());
             while let Some(Ok(item)) = stream.next().await {
-                if let StreamItem::Record(record) = item {
-                    self.deliver(record);
+                match item {
+                    StreamItem::Record(record) => self.deliver(record),
+                    StreamItem::Gap { .. } => {
+                        *self.recent.lock() = RecentReplies::starting_at(stream.offsets())
+                    }
                 }
             }
             sleep(REOPEN_AFTER).await;
@@ -80,10 +87,9 @@ impl Waiting {
     }
 
     fn deliver(&self, record: Record) {
-        let is_ours =
-            record.header(REPLY_HEADER).is_some_and(|it| self.group.request_in(it).is_some());
-        let number =
-            record.header(ASK_HEADER).filter(|_| is_ours).and_then(|it| self.number_in(it));
+        let request = record.header(REPLY_HEADER).and_then(|it| self.group.request_in(it));
+        self.recent.lock().note(record.id(), request.zip(record.header(REQUEST_HEADER)));
+        let number = request.and(record.header(ASK_HEADER)).and_then(|it| self.number_in(it));
         if let Some(reply) = number.and_then(|number| self.replies.lock().remove(&number)) {
             let _ = reply.send(record);
         }

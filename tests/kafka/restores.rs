@@ -136,7 +136,6 @@ async fn set_policy(topic: &str, policy: &str) {
 }
 
 #[actix::test]
-#[ignore = "a restore passes over records that are deleted while it reads"]
 async fn a_restore_whose_first_records_are_deleted_under_it_ends_the_consumer() -> Result<(), Error>
 {
     let (it, proxy) = (counted_once(1).await?, Proxy::start(servers()).await);
@@ -158,7 +157,6 @@ mod alone {
 
     /// The broker is killed and comes back with a shorter log, as when a replica that was behind is made leader.
     #[actix::test]
-    #[ignore = "a restore takes a log that has become shorter as it is"]
     async fn a_restore_whose_log_loses_its_end_under_it_makes_no_call() -> Result<(), Error> {
         let it = Counting::new(strict::servers(), 1).await?;
         let files = setting("PARTIX_STRICT_FILES");

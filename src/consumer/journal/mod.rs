@@ -107,7 +107,7 @@ pub(super) struct Journal {
     caution: Caution,
     pub notes: PerInput<Notes>,
     pub state: Option<Box<KeyedState>>,
-    /// What its commits are to say of the state.
+    /// What goes with the state that is committed.
     stamp: Option<StateStamp>,
 }
 
@@ -320,9 +320,18 @@ impl Journal {
             self.steps.outputs(steps, self.state.as_ref().map(|state| |it: &_| state.holds(it)))?;
         let passed =
             || self.letters.committed(FIRST_INPUT)..self.letters.offset_up_to(FIRST_INPUT, end);
+        let stamp = self.stamp.zip(self.state.as_ref()).map(|(stamp, state)| {
+            let last = self.steps.ready(finished).take(steps).last().map(|step| step.order());
+            StateStamp {
+                checksum: stamp.checksum.wrapping_add(state.checksum_up_to(last)),
+                ..stamp
+            }
+        });
         let cut = Cut {
             end,
-            places: (0..self.notes.len()).map(|input| self.place_after(input, end)).collect(),
+            places: (0..self.notes.len())
+                .map(|input| self.place_after(input, end, stamp))
+                .collect(),
             letters: (self.lane == Lane::Letters).then(passed),
             is_alone: self.caution.is_suspect,
             only_step: first.filter(|_| steps == 1),
@@ -355,6 +364,7 @@ impl Journal {
         }
         let stored = self.stored();
         self.caution.refused.take_if(|(cause, _)| cause.first < stored);
+        self.stamp = places[FIRST_INPUT].state;
         for (notes, place) in self.notes.iter_mut().zip(places) {
             notes.stored_stamp = place.state;
             notes.gaps.forget_told_below(place.offset);
@@ -398,7 +408,7 @@ impl Journal {
         self.records.runs().map(again).collect()
     }
 
-    fn place_after(&self, input: Input, end: JobId) -> Place {
+    fn place_after(&self, input: Input, end: JobId, state: Option<StateStamp>) -> Place {
         let (Notes { gaps, fates, .. }, offset) =
             (&self.notes[input], self.finished_offset(input, end));
         let unhandled = match self.lane {
@@ -406,13 +416,7 @@ impl Journal {
             Lane::Letters => fates
                 .without_letters(self.handled_origins(end).filter(|_| input == self.letters_input)),
         };
-        Place {
-            offset,
-            untold: gaps.untold_at(offset),
-            unhandled,
-            state: self.stamp,
-            first_input: None,
-        }
+        Place { offset, untold: gaps.untold_at(offset), unhandled, state, first_input: None }
     }
 
     /// The first offsets of the letters before `end` that the handler has acknowledged.

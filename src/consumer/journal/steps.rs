@@ -30,7 +30,7 @@ pub(super) struct Step {
 }
 
 impl Step {
-    fn order(&self) -> StepOrder {
+    pub fn order(&self) -> StepOrder {
         (self.cause.first, self.serial)
     }
 }

@@ -101,6 +101,7 @@ impl Restoring<'_> {
             Some(())
         })
         .await?;
+        let stamp = StateStamp { checksum: self.store.checksum(), ..stamp };
         match self.doubt(stamp).filter(|_| !topics.adopts) {
             Some(cause) => Err(self.refusal(topics, &cause)),
             None => Ok(stamp),
@@ -161,8 +162,11 @@ impl Restoring<'_> {
                 "the partition count has changed from {} to {}, which moves keys",
                 then.partitions, now.partitions
             )),
-            Some(then) if then != now => {
+            Some(then) if then.topics != now.topics => {
                 Some("it or the topic of its timers has been made anew, or the group had other inputs".into())
+            }
+            Some(then) if then != now => {
+                Some("it or the topic of its timers has lost records, or another program has written there".into())
             }
             None if !self.store.is_empty() => Some(format!(
                 "the group is new in topic {input:?}, or was deleted there, or another program has moved it"

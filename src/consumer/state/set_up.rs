@@ -36,7 +36,7 @@ pub(crate) async fn set_up(
     check_topic(&input, &client.ask_topic(&topics.timers, TopicRequest::Describe).await?)
 }
 
-/// Fails unless the topics of the state and of the timers are fit for this input.
+/// Fails unless the topics of the state and of the timers are fit for this input. The stamp is that of no state.
 pub(super) fn stamp_of(
     input: &TopicInfo,
     other_inputs: &[Name],
@@ -46,7 +46,7 @@ pub(super) fn stamp_of(
     check_topic(input, timers)?;
     let others = other_inputs.iter().map(|name| u64::from(murmur2(name.as_bytes()))).sum::<u64>();
     let topics = state.incarnation ^ timers.incarnation.rotate_left(32) ^ others;
-    Ok(StateStamp { topics, partitions: input.partitions.len() as u32 })
+    Ok(StateStamp { topics, partitions: input.partitions.len() as u32, checksum: 0 })
 }
 
 fn check_topic(input: &TopicInfo, topic: &TopicInfo) -> Result<(), Error> {

@@ -39,7 +39,8 @@ const GAP: &str = "gap";
 /// May follow those, with the [records that were not handled](unhandled).
 const UNHANDLED: &str = "unhandled";
 
-/// May follow those in a stateful group's commit, with its [`StateStamp`]: the topics in hex, and the count.
+/// May follow those in a stateful group's commit, with its [`StateStamp`]: the topics in hex, the count,
+/// and the checksum in hex.
 const STATE: &str = "state";
 
 /// May follow those if the group reads this topic beside another, with that one's name.
@@ -121,8 +122,8 @@ impl NewOffset {
         if !unhandled.stretches().is_empty() {
             note += &format!(" {UNHANDLED} {}", unhandled::write(&unhandled));
         }
-        if let Some(StateStamp { topics, partitions }) = state {
-            note += &format!(" {STATE} {topics:x} {partitions}");
+        if let Some(StateStamp { topics, partitions, checksum }) = state {
+            note += &format!(" {STATE} {topics:x} {partitions} {checksum:x}");
         }
         if let Some(topic) = first_input {
             note += &format!(" {BESIDE} {topic}");
@@ -222,9 +223,10 @@ pub(crate) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<
         rest => (rest, None),
     };
     let (rest, state) = match rest {
-        [rest @ .., STATE, topics, count] => {
+        [rest @ .., STATE, topics, count, checksum] => {
             let (topics, partitions) = (u64::from_str_radix(topics, 16).ok()?, count.parse().ok()?);
-            (rest, Some(StateStamp { topics, partitions }))
+            let checksum = u32::from_str_radix(checksum, 16).ok()?;
+            (rest, Some(StateStamp { topics, partitions, checksum }))
         }
         rest => (rest, None),
     };

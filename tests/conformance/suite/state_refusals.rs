@@ -69,6 +69,18 @@ async fn an_event_that_goes_past_a_limit_becomes_a_dead_letter_and_changes_nothi
 }
 
 #[actix::test]
+async fn state_that_another_program_has_changed_is_taken_only_on_request() -> Result<(), Error> {
+    let it = counted().await?;
+    ask(&it.broker, Publish::new(it.state::<u64>(), 7).key("a")).await?;
+    assert_names(ask(&it.counter(it.consumer()).await?, WhenEnded).await, "has written there");
+    it.send("a").await?;
+    let counter = it.counter(it.consumer().adopt_state()).await?;
+    ask(&counter, CaughtUp).await?;
+    assert_eq!(it.counts().await?, "a=8");
+    stop(&counter).await
+}
+
+#[actix::test]
 async fn a_state_topic_that_does_not_fit_or_is_taken_fails_the_start() -> Result<(), Error> {
     let it = counted().await?;
     let start = |topic: String, partitions| {

@@ -16,7 +16,7 @@ use crate::model::Name;
 use crate::model::chunk::{Chunk, RecordParts, Run};
 use crate::model::error::Error;
 use crate::model::limits::within_size;
-use crate::model::state::{StateStamp, timer_key};
+use crate::model::state::{StateStamp, checksum_of_timer, checksum_of_value, timer_key};
 use crate::model::time::Millis;
 
 const MOST_TIMERS_OF_A_KEY: usize = 1_000;
@@ -49,13 +49,22 @@ enum Before {
     Timer(Name, Option<Millis>),
 }
 
+/// One change that a staged step has made to the store.
+struct Applied {
+    step: StepOrder,
+    key: Bytes,
+    before: Before,
+    /// What it has added to the store's checksum.
+    to_checksum: u32,
+}
+
 pub(in crate::consumer) struct KeyedState {
     pub store: Store,
     topics: StateTopics,
     partition: u32,
     timeline: Timeline,
     /// What the staged steps have replaced, in the order in which they came.
-    undo: VecDeque<(StepOrder, Bytes, Before)>,
+    undo: VecDeque<Applied>,
     /// Those of them up to this one are committed.
     last_stored: Option<StepOrder>,
     /// When the first timer was due that an uncommitted job is for, or has fired.
@@ -87,15 +96,25 @@ impl KeyedState {
         self.timeline.next_timer(job, self.store.timers_of(key))
     }
 
+    /// What a commit of the steps up to `last` adds to the checksum.
+    pub(super) fn checksum_up_to(&self, last: Option<StepOrder>) -> u32 {
+        let taken =
+            self.undo.iter().filter(|it| self.last_stored < Some(it.step) && Some(it.step) <= last);
+        taken.map(|it| it.to_checksum).fold(0, u32::wrapping_add)
+    }
+
     /// `last` is the last step that the commit had, and `end` the first record job that it has not passed.
     pub(super) fn note_stored(&mut self, last: Option<StepOrder>, end: JobId, has_staged: bool) {
         self.last_stored = last.or(self.last_stored).filter(|_| has_staged);
-        while self.undo.pop_front_if(|it| !has_staged || Some(it.0) <= self.last_stored).is_some() {
-        }
+        while self
+            .undo
+            .pop_front_if(|it| !has_staged || Some(it.step) <= self.last_stored)
+            .is_some()
+        {}
         self.timeline.note_stored(end);
-        let unsaved = self.undo.iter().filter(|it| Some(it.0) > self.last_stored);
-        let replaced = unsaved.filter_map(|(.., before)| match before {
-            Before::Timer(_, due) => *due,
+        let unsaved = self.undo.iter().filter(|it| Some(it.step) > self.last_stored);
+        let replaced = unsaved.filter_map(|it| match it.before {
+            Before::Timer(_, due) => due,
             Before::Value(_) => None,
         });
         self.first_unsaved = replaced.chain(self.timeline.first_wake_up()).min();
@@ -103,7 +122,9 @@ impl KeyedState {
 
     pub(super) fn roll_back(&mut self) {
         let last_stored = self.last_stored.take();
-        for (_, key, before) in self.undo.drain(..).rev().filter(|it| Some(it.0) > last_stored) {
+        for Applied { key, before, .. } in
+            self.undo.drain(..).rev().filter(|it| Some(it.step) > last_stored)
+        {
             match before {
                 Before::Value(value) => _ = self.store.set_value(&key, value),
                 Before::Timer(name, due) => _ = self.store.set_timer(&key, &name, due),
@@ -111,6 +132,23 @@ impl KeyedState {
         }
         self.timeline.roll_back();
         self.first_unsaved = self.timeline.first_wake_up();
+    }
+
+    fn set_value(&mut self, step: StepOrder, key: &[u8], value: Option<Bytes>) {
+        let added = checksum_of_value(key, value.as_deref());
+        let before = self.store.set_value(key, value);
+        let to_checksum = added.wrapping_sub(checksum_of_value(key, before.as_deref()));
+        let (key, before) = (Bytes::from_slice(key), Before::Value(before));
+        self.undo.push_back(Applied { step, key, before, to_checksum });
+    }
+
+    fn set_timer(&mut self, step: StepOrder, key: &[u8], name: Name, due: Option<Millis>) {
+        let before = self.store.set_timer(key, &name, due);
+        self.note_unsaved(before);
+        let to_checksum =
+            checksum_of_timer(key, &name, due).wrapping_sub(checksum_of_timer(key, &name, before));
+        let (key, before) = (Bytes::from_slice(key), Before::Timer(name, before));
+        self.undo.push_back(Applied { step, key, before, to_checksum });
     }
 
     fn note_unsaved(&mut self, due: Option<Millis>) {
@@ -219,13 +257,10 @@ impl Journal {
         }
         let step = self.steps.end(cause);
         if let Some(value) = changes.value {
-            let before = state.store.set_value(key, value);
-            state.undo.push_back((step, Bytes::from_slice(key), Before::Value(before)));
+            state.set_value(step, key, value);
         }
         for (name, due) in changes.timers {
-            let before = state.store.set_timer(key, &name, due);
-            state.note_unsaved(before);
-            state.undo.push_back((step, Bytes::from_slice(key), Before::Timer(name, before)));
+            state.set_timer(step, key, name, due);
         }
         if let Some(timer) = changes.fired {
             state.timeline.note_fired(cause.first, timer);

@@ -11,6 +11,7 @@ use crate::consumer::journal::room::Share;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::report::StateInfo;
+use crate::model::state::{checksum_of_timer, checksum_of_value};
 use crate::model::time::Millis;
 
 /// Make one with `from_slice`, since `into` copies byte by byte.
@@ -59,6 +60,15 @@ impl Store {
 
     pub fn bytes(&self) -> usize {
         self.share.bytes()
+    }
+
+    /// It goes through all keys.
+    pub fn checksum(&self) -> u32 {
+        let of_entry = |(key, Entry { value, timers }): (&Bytes, &Entry)| {
+            let timers = timers.iter().map(|(due, name)| checksum_of_timer(key, name, Some(*due)));
+            timers.fold(checksum_of_value(key, value.as_deref()), u32::wrapping_add)
+        };
+        self.entries.iter().map(of_entry).fold(0, u32::wrapping_add)
     }
 
     pub fn value_of(&self, key: &[u8]) -> Option<&[u8]> {

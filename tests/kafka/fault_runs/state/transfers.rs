@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::ledger::{Command, Verdict};
@@ -22,17 +22,12 @@ const CLIENTS: usize = 500;
 /// Longer than a process takes to say that the outcome is unknown, so only a frozen one is given up on.
 const REQUEST_TIME: Duration = Duration::from_secs(12);
 
-/// A process searches the stored replies for each request that is sent again. With hundreds of those at
-/// once, few searches end within their request's time.
-const MOST_RETRIES_AT_ONCE: usize = 16;
-
 /// One transfer in so many is sent again after its verdict, to another process.
 const REPEATED_EVERY: u64 = 100;
 
 pub struct Clients {
     /// Those of the processes that have not been killed.
     addresses: RefCell<Vec<String>>,
-    retries: Semaphore,
     pub transfers: u64,
     next: Cell<u64>,
     /// How many transfers may have begun.
@@ -58,7 +53,6 @@ impl Clients {
     pub fn new(addresses: [String; 3], transfers: u64) -> Self {
         Self {
             addresses: RefCell::new(addresses.into()),
-            retries: Semaphore::new(MOST_RETRIES_AT_ONCE),
             transfers,
             next: Cell::new(0),
             allowed: watch::Sender::new(0),
@@ -105,7 +99,6 @@ impl Clients {
     async fn verdict_on(&self, key: &str, account: &str, command: &Command, first: u64) -> Verdict {
         let json = serde_json::to_string(command).unwrap();
         let request = post(&format!("/accounts/{account}"), key, &json);
-        let mut turn_to_retry = None;
         for nth in first as usize.. {
             let addresses = self.addresses.borrow().clone();
             self.requests.update(|requests| requests + 1);
@@ -114,9 +107,6 @@ impl Clients {
                 // A process that thaws finds that its clients were too slow, and says 408.
                 Some((408 | 503, _)) | None => sleep(Duration::from_millis(20)).await,
                 Some(other) => panic!("{key} was answered with {other:?}"),
-            }
-            if turn_to_retry.is_none() {
-                turn_to_retry = Some(self.retries.acquire().await);
             }
         }
         unreachable!("the attempts have no end")
