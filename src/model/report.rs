@@ -138,7 +138,6 @@ impl CursorInfo {
 /// Every topic, and every group's place in each.
 #[derive(Debug, Default)]
 pub(crate) struct BackendSurvey {
-    #[cfg_attr(not(feature = "web"), expect(dead_code))]
     pub topics: Vec<TopicInfo>,
     pub groups: Vec<GroupInfo>,
     /// Why some are left out.

@@ -1,6 +1,8 @@
 //! The group actor. It owns one group's running consumers and their leases, and no offsets: it asks
 //! each input where a lease starts. It stops when its topic closes it, and tells its members.
 
+mod opening;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -10,16 +12,15 @@ use futures::future::join_all;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::membership::{EmbeddedLease, GroupLink, Membership, TopicLink};
+use super::membership::{GroupLink, Membership, TopicLink};
 use super::{Close, TopicSupervisor};
-use crate::actor::{Alarm, Alarmed, Answer, Reply, ask};
+use crate::actor::{Alarm, Alarmed, Reply, ask};
 use crate::embedded::assignments::{Assignments, MemberId, Move};
 use crate::embedded::crash_point;
 use crate::embedded::state::{CountedMember, GroupId, TopicCommand};
-use crate::lease::{Event, JoinRequest, LeaseEntry, LeaseId, LeaseTable, PerInput, Source};
+use crate::lease::{Event, JoinRequest, LeaseEntry, LeaseId, LeaseTable, Source};
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::gap::Place;
 use crate::model::position::Starts;
 use crate::model::report::GroupInfo;
 use crate::model::time::from_now;
@@ -250,76 +251,6 @@ impl Group {
         self.ring_at(self.leases.next_deadline(), ctx);
     }
 
-    /// Holds the mailbox until the inputs have answered, so a join's reply follows its grants.
-    fn look_up_positions(
-        &mut self,
-        opening: Vec<LeaseEntry<MemberId>>,
-        first: TopicLink,
-        ctx: &mut Context<Self>,
-    ) {
-        let first_places = open_leases(&first, &opening);
-        let others = |lease: &LeaseEntry<MemberId>| {
-            self.members.get(&lease.member).map(|member| member.also.clone()).unwrap_or_default()
-        };
-        let others = Vec::from_iter(opening.iter().map(others));
-        let places = async move {
-            let mut places = Vec::new();
-            // The first is asked first, since only then is a last commit sure to have reached the others.
-            for ((lease, others), place) in
-                opening.iter().zip(others).zip(first_places.await.unwrap_or_default())
-            {
-                let mut all = PerInput::from([place]);
-                for other in &others {
-                    all.extend(
-                        open_leases(other, std::slice::from_ref(lease)).await.unwrap_or_default(),
-                    );
-                }
-                places.push(all);
-            }
-            (opening, places)
-        };
-        ctx.wait(places.into_actor(self).map(move |(opening, places), group, ctx| {
-            for (lease, places) in opening.iter().zip(places) {
-                group.grant(lease, places, &first, ctx);
-            }
-            // If a topic dropped the question, this has it asked again.
-            opening.iter().for_each(|lease| group.leases.cancel_opening(lease.partition));
-            group.advance_leases(ctx);
-        }));
-    }
-
-    fn grant(
-        &mut self,
-        lease: &LeaseEntry<MemberId>,
-        places: PerInput<Place>,
-        first: &TopicLink,
-        ctx: &mut Context<Self>,
-    ) {
-        crash_point("before a lease is granted");
-        let Some(member) = self.members.get(&lease.member) else { return };
-        let link = self.link(first, member, ctx);
-        if places.len() < link.inputs.len() {
-            let inputs = member.joining.also.iter().zip(&member.also);
-            let gone =
-                inputs.filter(|(_, input)| !input.supervisor.connected()).map(|it| it.0.0.clone());
-            for topic in Vec::from_iter(gone) {
-                self.close_input(&topic, &Error::unknown_topic(&topic));
-            }
-        } else if let Some(lease) = self.leases.lend(lease.partition, lease.id) {
-            let lent = Box::new(EmbeddedLease::new(&lease, link));
-            let (topic, group, partition) =
-                (self.topic.as_str(), self.name.as_str(), lease.partition);
-            tracing::debug!(
-                topic,
-                group,
-                partition,
-                position = places[0].offset,
-                "partition granted"
-            );
-            self.tell(lease.member, lease.assigned(places, lent));
-        }
-    }
-
     fn tell(&self, member: MemberId, event: Event) {
         if let Some(member) = self.members.get(&member) {
             member.joining.events.do_send(event);
@@ -342,11 +273,6 @@ impl Group {
         let partitions = self.assignments.share(id)?.iter().copied().collect();
         Some((partitions, self.members.get(&id)?.share_changed.subscribe()))
     }
-}
-
-fn open_leases(input: &TopicLink, leases: &[LeaseEntry<MemberId>]) -> Answer<Vec<Place>> {
-    let leases = leases.iter().map(|lease| (lease.partition, lease.fence.clone())).collect();
-    ask(&input.supervisor, |reply| TopicCommand::OpenLeases { group: input.id, leases, reply })
 }
 
 impl Actor for Group {
