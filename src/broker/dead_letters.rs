@@ -56,7 +56,8 @@ impl Handler<ListDeadLetters> for Broker {
     fn handle(&mut self, list: ListDeadLetters, ctx: &mut Context<Self>) -> Self::Result {
         let letters =
             self.letters_of(&list.topic, &list.group, list.dead_letter_topic.clone(), ctx);
-        Deferred::wait(async { letters.await?.list(list).await })
+        let state = self.state.clone();
+        Deferred::wait(async move { letters.await?.list(list, &state.searched_letters).await })
     }
 }
 

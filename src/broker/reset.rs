@@ -1,5 +1,7 @@
 //! Starting a stateful group again from nothing.
 
+use std::collections::HashSet;
+
 use actix::prelude::*;
 
 use super::Broker;
@@ -10,6 +12,7 @@ use crate::message::group::{DeleteGroup, DescribeGroup};
 use crate::message::state::ResetState;
 use crate::message::topic::{DeleteTopic, DescribeTopic};
 use crate::model::error::Error;
+use crate::model::report::BackendSurvey;
 use crate::model::state::GroupTag;
 
 impl Handler<ResetState> for Broker {
@@ -46,15 +49,30 @@ async fn reset(broker: Addr<Broker>, request: ResetState) -> Result<(), Error> {
     broker.send(DeleteTopic::new(timers.as_str())).await?
 }
 
-/// `first`, and the topics that the group reads beside it.
+/// The topics that the group reads beside `first`, and then that one.
 async fn inputs_of(broker: &Addr<Broker>, first: &str, group: &str) -> Result<Vec<String>, Error> {
-    let survey = Broker::client(broker).ask(Request::Survey).await?;
-    survey.trouble.map_or(Ok(()), Err)?;
-    let mut inputs = vec![first.to_owned()];
-    for found in survey.groups.into_iter().filter(|it| it.group == group && it.topic != first) {
-        // A survey does not tell this of a group that Kafka has forgotten.
-        let described = broker.send(DescribeGroup::new(&found.topic, group)).await??;
-        inputs.extend((described.first_input.as_deref() == Some(first)).then_some(found.topic));
+    let client = Broker::client(broker);
+    let BackendSurvey { topics, groups, trouble } = client.ask(Request::Survey).await?;
+    let mut candidates =
+        Vec::from_iter(groups.into_iter().filter(|it| it.group == group).map(|it| it.topic));
+    // On a shared cluster the trouble is most often with somebody else's topic.
+    if let Some(trouble) = trouble {
+        if candidates.is_empty() {
+            return Err(trouble);
+        }
+        let surveyed = HashSet::<_>::from_iter(topics.into_iter().map(|it| it.name));
+        let all = client.ask(Request::ListTopics).await?;
+        candidates.extend(all.into_iter().filter(|topic| !surveyed.contains(topic)));
     }
+    let mut inputs = Vec::new();
+    for topic in candidates.into_iter().filter(|topic| topic != first) {
+        // A survey does not tell the first input of a group that Kafka has forgotten.
+        match broker.send(DescribeGroup::new(&topic, group)).await? {
+            Ok(found) if found.first_input.as_deref() == Some(first) => inputs.push(topic),
+            Ok(_) | Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    inputs.push(first.into());
     Ok(inputs)
 }

@@ -1,8 +1,11 @@
 //! Reading through the dead letters that are neither redriven nor purged.
 
 use std::ops::Range;
+use std::time::Duration;
 
-use super::DeadLetters;
+use tokio::time::Instant;
+
+use super::{DeadLetters, SearchedLetters};
 use crate::message::dead_letter::{DeadLetterPage, ListDeadLetters};
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
@@ -15,6 +18,10 @@ pub(super) const PAGE: ReadSize = ReadSize { records: 1_000, bytes: 4 << 20 };
 
 /// A shared topic may hold any number of other groups' letters, so the search has an end.
 const MOST_SEARCHED: usize = 10_000;
+
+/// What one page may spend on looking for letters that are stored twice.
+const SEARCH_FOR_COPIES: ReadSize = ReadSize { records: 100_000, bytes: 64 << 20 };
+const TIME_FOR_COPIES: Duration = Duration::from_secs(1);
 
 /// Offsets of one partition of the letters' topic.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,7 +37,11 @@ impl Stretch {
 }
 
 impl DeadLetters {
-    pub async fn list(&self, request: ListDeadLetters) -> Result<DeadLetterPage, Error> {
+    pub async fn list(
+        &self,
+        request: ListDeadLetters,
+        for_copies: &SearchedLetters,
+    ) -> Result<DeadLetterPage, Error> {
         within("max", request.max, 1..=PAGE.records)?;
         let dead_letter_topic = self.target.topic.to_string();
         let mut page =
@@ -43,8 +54,13 @@ impl DeadLetters {
         page.incarnation = topic.incarnation;
         let start = request.resume.map_or(MessageId::new(0, 0), |resume| resume.1);
         let (mut bytes, mut searched) = (0, 0);
+        let mut budget = ScanBudget::new(SEARCH_FOR_COPIES, Instant::now() + TIME_FOR_COPIES);
         for cursor in self.cursor(false).await?.unwrap_or_default() {
-            let from = start.max(MessageId::new(cursor.partition, cursor.committed));
+            let moved = self
+                .unfinished_move(&cursor, topic.incarnation, for_copies, Some(&mut budget))
+                .await?;
+            let first = moved.map_or(cursor.committed, |last| last + 1);
+            let from = start.max(MessageId::new(cursor.partition, first));
             let mut rest =
                 Stretch { partition: from.partition(), offsets: from.offset()..cursor.end };
             while from.partition() == cursor.partition

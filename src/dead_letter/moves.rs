@@ -12,6 +12,7 @@ use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::position::MessageId;
 use crate::model::report::CursorInfo;
+use crate::reader::ScanBudget;
 
 const MOST_REMEMBERED: usize = 10_000;
 
@@ -30,22 +31,35 @@ impl DeadLetters {
         let Some(cursors) = self.cursor(true).await? else { return Ok(()) };
         let incarnation = self.describe().await?.incarnation;
         for cursor in cursors {
-            let key = (self.target.cursor.clone(), incarnation, cursor.partition);
-            let from = searched.0.borrow().get(&key).copied().unwrap_or(0).max(cursor.next_held());
-            let mut rest = Stretch { partition: cursor.partition, offsets: from..cursor.end };
-            let copies = self.find_copies(&cursor, &mut rest).await?;
-            let last = self.last_copied(&cursor, &copies).await?;
-            if let Some(last) = last {
+            if let Some(last) = self.unfinished_move(&cursor, incarnation, searched, None).await? {
                 self.commit(cursor.partition, last + 1).await?;
+                check_unaffected(choice, &cursor, last)?;
             }
+        }
+        Ok(())
+    }
+
+    /// The offset up to which the waiting letters have been stored anew, as far as the `budget` shows.
+    pub(super) async fn unfinished_move(
+        &self,
+        cursor: &CursorInfo,
+        incarnation: u64,
+        searched: &SearchedLetters,
+        budget: Option<&mut ScanBudget>,
+    ) -> Result<Option<u64>, Error> {
+        let key = (self.target.cursor.clone(), incarnation, cursor.partition);
+        let from = searched.0.borrow().get(&key).copied().unwrap_or(0).max(cursor.next_held());
+        let mut rest = Stretch { partition: cursor.partition, offsets: from..cursor.end };
+        let copied = self.find_copies(cursor, &mut rest, budget).await?;
+        let last = self.last_copied(cursor, &copied).await?;
+        if last.is_none() {
             let searched = &mut *searched.0.borrow_mut();
             if searched.len() >= MOST_REMEMBERED {
                 searched.clear();
             }
             searched.insert(key, rest.offsets.start);
-            last.map_or(Ok(()), |last| check_unaffected(choice, &cursor, last))?;
         }
-        Ok(())
+        Ok(last)
     }
 
     /// The first of the waiting letters that have a copy in `rest`, each with its origin.
@@ -53,9 +67,13 @@ impl DeadLetters {
         &self,
         cursor: &CursorInfo,
         rest: &mut Stretch,
+        mut budget: Option<&mut ScanBudget>,
     ) -> Result<BTreeMap<u64, MessageId>, Error> {
         let mut copied = BTreeMap::new();
-        while let Some(records) = self.read_on(rest, PAGE).await? {
+        while budget.as_ref().is_none_or(|budget| !budget.is_spent())
+            && let Some(records) = self.read_on(rest, PAGE).await?
+        {
+            budget.iter_mut().for_each(|budget| _ = budget.count(&records));
             for record in &records {
                 let original = moved_from(record).filter(|&offset| offset >= cursor.next_held());
                 copied.extend(
@@ -96,7 +114,7 @@ impl DeadLetters {
 /// The cursor has just passed the letters up to `last`, which live on under other ids.
 fn check_unaffected(choice: &LetterChoice, cursor: &CursorInfo, last: u64) -> Result<(), Error> {
     let id = |offset| MessageId::new(cursor.partition, offset);
-    let affected = id(cursor.next_held())..=id(if choice.is_through { u64::MAX } else { last });
+    let affected = id(cursor.next_held())..=id(last);
     if choice.ids.as_ref().is_none_or(|ids| ids.range(affected).next().is_none()) {
         return Ok(());
     }

@@ -102,6 +102,7 @@ async fn a_letter_that_a_failed_request_had_begun_to_move_is_redriven_once() -> 
         let (ids, _) = listed(&f).await?;
         ask(&f.broker, fault(&format!("{}.{}.dlq", f.topic, f.group))).await?;
         ask(&f.broker, Redrive::new(&f.topic, &f.group).only([ids[2]])).await.unwrap_err();
+        assert_eq!(listed(&f).await?.1, "m2 m0 m1");
         ask(&f.broker, Redrive::new(&f.topic, &f.group)).await?;
         assert_eq!(redriven.entries(), [2, 0, 1]);
         stop(&consumer).await?;

@@ -19,7 +19,7 @@ async fn a_restore_crosses_the_holes_that_compaction_left_and_what_was_removed_s
     until(async || {
         // Only a new record closes a segment, and a new broker has nothing left over from earlier reads.
         let broker = connect(servers()).await;
-        broker.send(Publish::new(&it.counts, 0).key("filler")).await.unwrap().unwrap();
+        broker.send(Publish::tombstone(&it.counts, "filler")).await.unwrap().unwrap();
         let info = broker.send(DescribeTopic::new(&it.counts)).await.unwrap().unwrap();
         let all = broker.send(Fetch::new(it.counts.name(), 0, info.partitions[0].earliest, 10_000));
         all.await.unwrap().is_ok_and(|all| all.iter().all(|it| it.key() != Some(b"gone")))
