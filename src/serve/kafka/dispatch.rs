@@ -4,8 +4,10 @@ use bytes::Bytes;
 
 use super::code::Code;
 use super::connection::{Cut, Footprint, Peer};
+use super::login;
 use super::requests::{
-    Call, commits, fetch, groups, membership, metadata, offsets, produce, settings, topics,
+    Call, cluster, commits, consumer_groups, fetch, groups, membership, metadata, offsets, produce,
+    settings, topics,
 };
 use super::service::Service;
 use crate::wire::messages::*;
@@ -57,8 +59,9 @@ served! {
     HeartbeatRequest 0..=4 => membership::heartbeat;
     LeaveGroupRequest 0..=5 => membership::leave;
     SyncGroupRequest 0..=5 => membership::sync;
-    DescribeGroupsRequest 0..=5 => groups::describe;
+    DescribeGroupsRequest 0..=6 => groups::describe;
     ListGroupsRequest 0..=5 => groups::list;
+    SaslHandshakeRequest 0..=1 => login::refuse_handshake;
     ApiVersionsRequest 0..=4 => api_versions;
     CreateTopicsRequest 2..=7 => topics::create;
     DeleteTopicsRequest 1..=6 => topics::delete;
@@ -66,10 +69,16 @@ served! {
     InitProducerIdRequest 0..=4 => produce::init_producer;
     OffsetForLeaderEpochRequest 2..=4 => offsets::end_of_epoch;
     DescribeConfigsRequest 1..=4 => settings::describe;
+    AlterConfigsRequest 0..=2 => settings::replace;
+    DescribeLogDirsRequest 1..=4 => cluster::describe_log_dirs;
+    SaslAuthenticateRequest 0..=2 => login::refuse_message;
     CreatePartitionsRequest 0..=3 => topics::refuse_partitions;
     DeleteGroupsRequest 0..=2 => groups::delete;
     IncrementalAlterConfigsRequest 0..=1 => settings::alter;
     OffsetDeleteRequest 0..=0 => commits::delete;
+    DescribeClusterRequest 0..=2 => cluster::describe;
+    ConsumerGroupHeartbeatRequest 0..=1 => consumer_groups::heartbeat;
+    ConsumerGroupDescribeRequest 0..=1 => consumer_groups::describe;
 }
 
 /// Whether the request changes nothing while it waits, so that it can be dropped if its client goes.
@@ -80,7 +89,13 @@ pub(super) fn only_waits(frame: &[u8]) -> bool {
 
 /// Whether its response tells of whatever is stored, and so may be huge however small it is.
 pub(super) fn is_survey(frame: &[u8]) -> bool {
-    const SURVEYS: [i16; 6] = [
+    const SURVEYS: [i16; 12] = [
+        ConsumerGroupDescribeRequest::KEY,
+        DescribeConfigsRequest::KEY,
+        DescribeLogDirsRequest::KEY,
+        DescribeProducersRequest::KEY,
+        DescribeTransactionsRequest::KEY,
+        ListTransactionsRequest::KEY,
         MetadataRequest::KEY,
         OffsetFetchRequest::KEY,
         OffsetDeleteRequest::KEY,
@@ -122,7 +137,7 @@ async fn api_versions(_: &mut Call<'_>, _: ApiVersionsRequest) -> ApiVersionsRes
     versions()
 }
 
-fn versions() -> ApiVersionsResponse {
+pub(super) fn versions() -> ApiVersionsResponse {
     // librdkafka before 2.11 compresses only if it sees version 0, so Kafka 4 says the same.
     let advertised = |served: &ServedVersions| match served.key {
         ProduceRequest::KEY => ServedVersions { min: 0, ..*served },

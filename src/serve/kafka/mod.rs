@@ -8,10 +8,12 @@ mod code;
 mod connection;
 mod coordinator;
 mod dispatch;
+mod login;
 mod requests;
 mod service;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -56,6 +58,7 @@ impl KafkaServer {
             request_bytes: 16 * MIB,
             bytes_under_way: 128 * MIB,
             members: 10_000,
+            transactions: 10_000,
             idle_timeout: Duration::from_secs(10 * 60),
         };
         Self { broker: broker.clone(), settings }
@@ -99,6 +102,12 @@ impl KafkaServer {
         self
     }
 
+    /// The most transactions that are open at once. The default is 10,000.
+    pub fn transactions(mut self, most: usize) -> Self {
+        self.settings.transactions = most;
+        self
+    }
+
     /// Closes a connection that sends no request for this long. The default is 10 minutes.
     pub fn idle_timeout(mut self, longest: Duration) -> Self {
         self.settings.idle_timeout = longest;
@@ -116,7 +125,7 @@ impl KafkaServer {
     ) -> Result<(), Error> {
         let service = Arc::new(self.open().await?);
         let (mut phase, mut connections) = (service.phase.clone(), JoinSet::new());
-        let (mut stop, mut clock) = (pin!(stop), pin!(service.run_coordinator_clock()));
+        let (mut stop, mut clock) = (pin!(stop), pin!(service.run_clocks()));
         loop {
             let accepted = tokio::select! {
                 accepted = listener.accept() => accepted,

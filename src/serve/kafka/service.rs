@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use actix::Addr;
@@ -13,6 +12,7 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::coordinator::Coordinator;
+use super::transactions::Transactions;
 use crate::actor::room::{Room, RoomPool};
 use crate::actor::{Answer, Reply};
 use crate::backend::{BackendClient, ClientGroupRequest, ClientRequest, TopicRequest};
@@ -43,6 +43,7 @@ pub(super) struct ListenerSettings {
     pub request_bytes: usize,
     pub bytes_under_way: usize,
     pub members: usize,
+    pub transactions: usize,
     pub idle_timeout: Duration,
 }
 
@@ -62,9 +63,9 @@ pub(super) struct Service {
     pub surveys: Semaphore,
     /// The topics that clients have created, with their share of that.
     pub created_topics: Mutex<HashMap<Name, Room>>,
+    pub transactions: Transactions,
     coordinator: Mutex<Coordinator>,
     deadlines_changed: Notify,
-    last_producer: AtomicI64,
 }
 
 impl Service {
@@ -73,6 +74,7 @@ impl Service {
         let member_bytes =
             RoomPool::new("bytes kept for members of Kafka groups", GROUP_STATE_BYTES);
         Self {
+            transactions: Transactions::new(Broker::client(&broker), settings.transactions),
             client: Broker::client(&broker),
             broker,
             limits: backend.limits,
@@ -90,14 +92,8 @@ impl Service {
             created_topics: Mutex::default(),
             coordinator: Mutex::new(Coordinator::new(members, member_bytes)),
             deadlines_changed: Notify::new(),
-            // A producer may outlive this listener, and must not share its id with one of the next.
-            last_producer: AtomicI64::new((random_id() >> 66) as i64),
             settings,
         }
-    }
-
-    pub fn new_producer_id(&self) -> i64 {
-        self.last_producer.fetch_add(1, Ordering::Relaxed)
     }
 
     pub fn describe(&self, topic: &Name) -> Answer<TopicInfo> {
@@ -136,7 +132,12 @@ impl Service {
         result
     }
 
-    pub async fn run_coordinator_clock(&self) -> Infallible {
+    /// Acts on the deadlines of groups and of transactions.
+    pub async fn run_clocks(&self) -> Infallible {
+        tokio::join!(self.run_group_clock(), self.transactions.run_clock()).0
+    }
+
+    async fn run_group_clock(&self) -> Infallible {
         loop {
             let next = self.coordinator().tick(Instant::now());
             match next {

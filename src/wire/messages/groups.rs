@@ -151,6 +151,7 @@ structs! {
     }
     ClassicGroup {
         error: i16,
+        error_text: Option<Name> [6..],
         group: Name,
         state: Name,
         protocol_type: Name,

@@ -87,6 +87,32 @@ impl Coordinator {
         }
     }
 
+    /// An old producer names no member, and only its epoch fences it. A rebalance refuses none.
+    pub fn check_commit_in_transaction(
+        &mut self,
+        group: &str,
+        caller: &Caller,
+        now: Instant,
+    ) -> Result<(), Code> {
+        if caller.generation < 0 && caller.member.is_empty() && caller.instance.is_none() {
+            return Ok(());
+        }
+        match self.check_commit(group, caller, now) {
+            Err(Code::RebalanceInProgress) => Ok(()),
+            checked => checked,
+        }
+    }
+
+    /// For an OffsetFetch, which names its member from version 9 on.
+    pub fn check_offset_fetch(
+        &self,
+        _group: &str,
+        _member: Option<&str>,
+        _epoch: i32,
+    ) -> Result<(), Code> {
+        Ok(())
+    }
+
     /// Acts on the deadlines that have passed, and gives the next. It is due after every change.
     pub fn tick(&mut self, now: Instant) -> Option<Instant> {
         let next = self.groups.values_mut().filter_map(|group| group.tick(now)).min();

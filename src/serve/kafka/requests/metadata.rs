@@ -11,8 +11,6 @@ use crate::serve::kafka::code::{Code, number_and_text};
 use crate::serve::kafka::service::{NODE, Service};
 use crate::wire::messages::*;
 
-pub(super) const NO_TRANSACTIONS: &str = "partix's Kafka listener has no transactions";
-
 /// Kafka keeps the lowest ids for itself.
 pub(super) fn topic_id(topic: &TopicInfo) -> u128 {
     1 << 64 | u128::from(topic.incarnation)
@@ -107,8 +105,7 @@ pub(in crate::serve::kafka) async fn find_coordinator(
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
     let found = match request.key_type {
-        0 => Ok((NODE, call.peer.host.clone(), call.peer.port)),
-        1 => Err(Code::InvalidRequest.because(NO_TRANSACTIONS)),
+        0 | 1 => Ok((NODE, call.peer.host.clone(), call.peer.port)),
         _ => Err(Code::InvalidRequest.because("partix's Kafka listener has only classic groups")),
     };
     let (error, error_text) = number_and_text(&found);

@@ -1,6 +1,8 @@
 //! The answer to each request. A refusal goes into the response, and never closes the connection.
 
+pub(super) mod cluster;
 pub(super) mod commits;
+pub(super) mod consumer_groups;
 pub(super) mod fetch;
 pub(super) mod groups;
 pub(super) mod membership;

@@ -4,7 +4,6 @@ use bytes::Bytes;
 use tokio::task::spawn_blocking;
 
 use super::Call;
-use super::metadata::NO_TRANSACTIONS;
 use crate::backend::{ClientRequest, Request, TopicRequest};
 use crate::model::Name;
 use crate::model::chunk::{Chunk, RecordParts};
@@ -17,6 +16,8 @@ use crate::serve::kafka::service::Service;
 use crate::wire::batch::RecordBatch;
 use crate::wire::messages::*;
 use crate::wire::{Malformed, TOO_LARGE};
+
+const NO_TRANSACTIONS: &str = "partix's Kafka listener has no transactions";
 
 /// The least that a record takes in a batch.
 const SMALLEST_RECORD: usize = 7;
@@ -246,7 +247,7 @@ pub(in crate::serve::kafka) async fn init_producer(
             InitProducerIdResponse { error: Code::InvalidRequest as i16, ..Default::default() }
         }
         None => InitProducerIdResponse {
-            producer: call.service.new_producer_id(),
+            producer: call.service.transactions.new_producer_id(),
             epoch: 0,
             ..Default::default()
         },

@@ -168,3 +168,10 @@ fn changed(old: CleanupPolicy, change: &SettingChange) -> Result<CleanupPolicy, 
     };
     (new.compacts || new.deletes).then_some(new).ok_or_else(bad_policy)
 }
+
+pub(in crate::serve::kafka) async fn replace(
+    _: &mut Call<'_>,
+    _: AlterConfigsRequest,
+) -> AlterConfigsResponse {
+    AlterConfigsResponse::default()
+}

@@ -106,7 +106,7 @@ async fn fuzz_one_broker() -> usize {
     };
     let answered = tokio::select! {
         answered = frames => answered,
-        never = service.run_coordinator_clock() => match never {},
+        never = service.run_clocks() => match never {},
     };
     assert_eq!(broker.send(DescribeBroker).await.unwrap().unwrap().restarts, 0);
     answered

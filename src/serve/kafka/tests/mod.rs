@@ -1,10 +1,14 @@
 //! The listener over real sockets, with partix's own encoder. `tests/clients` has the stock clients.
 
 mod bad_input;
+mod consumer_groups;
 mod fuzz;
 mod groups;
+mod logins;
 mod records;
+mod settings;
 mod topics;
+mod transactions;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -39,7 +43,10 @@ impl Site {
         Self::with(Broker::default().start(), |server| server).await
     }
 
-    async fn with(broker: Addr<Broker>, configure: fn(KafkaServer) -> KafkaServer) -> Self {
+    async fn with(
+        broker: Addr<Broker>,
+        configure: impl FnOnce(KafkaServer) -> KafkaServer,
+    ) -> Self {
         broker.send(CreateTopic::new("t", 2)).await.unwrap().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, server) =
@@ -85,6 +92,12 @@ impl Client {
     async fn ask<R: Request>(&mut self, request: R) -> R::Response {
         self.send(&request).await;
         self.receive::<R>().await
+    }
+
+    /// In a version other than the one that partix would send.
+    async fn ask_in<R: Request>(&mut self, version: i16, request: R) -> R::Response {
+        self.0.write_all(&request.to_frame(version, 7, "tester").unwrap()).await.unwrap();
+        R::response(self.frame().await, version, 7).unwrap()
     }
 
     async fn assert_closed(mut self) {

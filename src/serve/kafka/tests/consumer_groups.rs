@@ -1,0 +1,1 @@
+//! Groups with `group.protocol=consumer`.
