@@ -24,7 +24,7 @@ pub(super) struct Attachment {
 }
 
 impl Attachment {
-    /// `None` if there is no such topic. The group rebalances when there is, and so attaches then.
+    /// `None` if there is no such topic. The member attaches when it has learnt that there is.
     pub async fn open(
         service: &Service,
         topic: Name,

@@ -184,46 +184,4 @@ structs! {
         version: i16,
         topics: Vec<TopicPartitions>,
     }
-
-    /// For groups whose coordinator assigns the partitions: `group.protocol=consumer`.
-    ConsumerGroupDescribeRequest {
-        groups: Vec<Name>,
-        wants_rights: bool,
-    }
-    ConsumerGroupDescribeResponse {
-        throttle_ms: i32,
-        groups: Vec<ConsumerGroup>,
-    }
-    ConsumerGroup {
-        error: i16,
-        error_text: Option<Name>,
-        group: Name,
-        state: Name,
-        epoch: i32,
-        assignment_epoch: i32,
-        assignor: Name,
-        members: Vec<ConsumerGroupMember>,
-        rights: i32,
-    }
-    ConsumerGroupMember {
-        member: Name,
-        instance: Option<Name>,
-        rack: Option<Name>,
-        epoch: i32,
-        client: Name,
-        host: Name,
-        topics: Vec<Name>,
-        topic_pattern: Option<Name>,
-        assignment: MemberAssignment,
-        target: MemberAssignment,
-        member_type: i8 [1..] = -1,
-    }
-    MemberAssignment {
-        topics: Vec<AssignedTopic>,
-    }
-    AssignedTopic {
-        id: u128,
-        name: Name,
-        partitions: Vec<u32>,
-    }
 }

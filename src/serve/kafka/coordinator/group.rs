@@ -1,5 +1,5 @@
-//! One group. A rebalance has two rounds: all members join, and then the leader among them hands in
-//! an assignment, which each collects.
+//! A classic group. A rebalance has two rounds: all members join, and then the leader among them
+//! hands in an assignment, which each collects.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::emptied::Remains;
 use super::member::{Applicant, Caller, Joined, Member, MemberRoom, Synced, Waiting};
 use crate::actor::room::Room;
 use crate::model::Name;
@@ -38,6 +39,19 @@ pub(super) struct Group {
 }
 
 impl Group {
+    pub fn resuming(generation: i32) -> Self {
+        Self { generation, ..Self::default() }
+    }
+
+    /// Gives them once, when its last member has gone. As on Kafka, that takes a generation.
+    pub fn take_remains(&mut self) -> Option<Remains> {
+        if self.has_members() || self.protocol_type.is_empty() {
+            return None;
+        }
+        self.generation = self.generation.checked_add(1).unwrap_or(1);
+        Some(Remains::classic(&std::mem::take(&mut self.protocol_type), self.generation))
+    }
+
     pub fn has_members(&self) -> bool {
         !self.members.is_empty()
     }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::actor::room::{Room, RoomPool};
 use crate::model::Name;
+use crate::model::error::Error;
 use crate::serve::kafka::attachment::Attachment;
 use crate::serve::kafka::code::Code;
 use crate::serve::kafka::service::random_id;
@@ -19,12 +20,12 @@ use crate::wire::messages::{
 
 /// Kafka's default limit.
 const LONGEST_SESSION_MS: i32 = 30 * 60_000;
-const LONGEST_REBALANCE: Duration = Duration::from_secs(3600);
+pub(super) const LONGEST_REBALANCE: Duration = Duration::from_secs(3600);
 const MOST_ASSIGNORS: usize = 16;
 
 /// About what a member takes beside its names and subscriptions, and what each of its topics adds.
-const MEMBER_BYTES: usize = 1024;
-const ATTACHMENT_BYTES: usize = 256;
+pub(super) const MEMBER_BYTES: usize = 1024;
+pub(super) const ATTACHMENT_BYTES: usize = 256;
 
 pub(in crate::serve::kafka) type Waiting<T> = oneshot::Receiver<Result<T, Code>>;
 pub(super) type Responder<T> = oneshot::Sender<Result<T, Code>>;
@@ -75,6 +76,16 @@ impl MemberRoom {
             tracing::warn!(%error, "a Kafka client may not join");
             Code::GroupMaxSizeReached
         })
+    }
+
+    /// Takes only what `room` lacks of this many bytes, so a member goes on when the pool is full.
+    pub fn resize(&self, room: &mut Room, bytes: usize) -> Result<(), Error> {
+        match bytes.checked_sub(room.amount()) {
+            Some(0) => {}
+            Some(more) => room.add(self.bytes.try_take(more)?),
+            None => drop(room.split(room.amount() - bytes)),
+        }
+        Ok(())
     }
 }
 

@@ -139,7 +139,10 @@ fn a_silent_member_is_dropped_at_its_session_and_the_last_takes_the_group_with_i
         [Err(Code::UnknownMemberId), Err(Code::RebalanceInProgress)]
     );
     assert_eq!(joined(f.join(&live.member, None)).leader, live.member);
-    assert_eq!((f.pass(SESSION), f.groups.groups.len(), f.groups.room.places.free()), (None, 0, 3));
+    assert_eq!(
+        (f.pass(SESSION), f.groups.classic.len(), f.groups.room.places.free()),
+        (None, 0, 3)
+    );
 }
 
 #[test]

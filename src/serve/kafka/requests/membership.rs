@@ -17,6 +17,16 @@ use crate::wire::read_versioned;
 /// As much of a client's name as goes into its member id and into snapshots.
 const NAME_CHARS: usize = 100;
 
+/// As descriptions of the member give them.
+pub(super) fn client_and_host(call: &Call<'_>) -> (Name, Name) {
+    let host = format!("/{}", call.peer.address.ip().to_canonical());
+    (shortened(&call.header.client), host.into())
+}
+
+pub(super) fn shortened(name: &str) -> Name {
+    name.chars().take(NAME_CHARS).collect()
+}
+
 pub(in crate::serve::kafka) async fn join(
     call: &mut Call<'_>,
     request: JoinGroupRequest,
@@ -29,8 +39,7 @@ pub(in crate::serve::kafka) async fn join(
 async fn try_join(call: &Call<'_>, request: JoinGroupRequest) -> Result<JoinGroupResponse, Code> {
     let (service, group, version) = (call.service, request.group.clone(), call.header.version);
     service.limits.check_group_name(&group).map_err(|_| Code::InvalidGroupId)?;
-    let client = Name::from_iter(call.header.client.chars().take(NAME_CHARS));
-    let host = format!("/{}", call.peer.address.ip().to_canonical()).into();
+    let (client, host) = client_and_host(call);
     let mut applicant = Applicant::new(request, client, host, version)?;
     if applicant.needs_invitation() {
         let member = service.change_groups(|groups, now| groups.invite(&group, &applicant, now))?;
@@ -62,7 +71,7 @@ async fn attach(
     let subscriptions =
         offers.filter_map(|it| read_versioned::<SubscribedTopics>(it.subscription.clone()));
     let name = applicant.instance.as_ref().unwrap_or(&applicant.client);
-    let (name, mut attachments) = (Name::from_iter(name.chars().take(NAME_CHARS)), Vec::new());
+    let (name, mut attachments) = (shortened(name), Vec::new());
     for topic in BTreeSet::from_iter(subscriptions.flat_map(|it| it.topics)) {
         attachments
             .extend(Attachment::open(call.service, topic, group.clone(), name.clone()).await?);

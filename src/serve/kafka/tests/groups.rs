@@ -34,7 +34,7 @@ pub(super) fn committing(joined: &JoinGroupResponse, offset: i64) -> OffsetCommi
 
 impl Client {
     /// Joins `g` alone, and takes partition 0 of `t`.
-    async fn join(&mut self) -> Result<JoinGroupResponse, i16> {
+    pub(super) async fn join(&mut self) -> Result<JoinGroupResponse, i16> {
         let invited = self.ask(joining("")).await;
         let joined = self.ask(joining(&invited.member)).await;
         let (generation, member) = (joined.generation, joined.member.clone());
@@ -52,12 +52,12 @@ impl Client {
         if joined.error == 0 { Ok(joined) } else { Err(joined.error) }
     }
 
-    async fn leave(&mut self, joined: &JoinGroupResponse) {
+    pub(super) async fn leave(&mut self, joined: &JoinGroupResponse) {
         let members = vec![LeavingMember { member: joined.member.clone(), ..Default::default() }];
         self.ask(LeaveGroupRequest { group: "g".into(), members, ..Default::default() }).await;
     }
 
-    async fn commit(&mut self, joined: &JoinGroupResponse, offset: i64) -> i16 {
+    pub(super) async fn commit(&mut self, joined: &JoinGroupResponse, offset: i64) -> i16 {
         self.ask(committing(joined, offset)).await.topics[0].partitions[0].error
     }
 
@@ -191,5 +191,22 @@ async fn a_group_and_its_offsets_can_be_deleted_only_when_it_has_no_members() {
     client.leave(&joined).await;
     assert_eq!(client.ask(ListGroupsRequest::default()).await.groups[0].state, "Empty");
     assert_eq!(client.ask(forgetting).await.topics[0].partitions[0].error, 0);
+    assert_eq!(client.ask(deleting()).await.groups[0].error, 0);
     assert_eq!(client.ask(deleting()).await.groups[0].error, Code::GroupIdNotFound as i16);
+}
+
+#[actix::test]
+async fn a_missing_group_is_dead_in_old_versions_and_an_error_in_new_ones() {
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    site.broker.send(RegisterGroup::new("t", "ours")).await.unwrap().unwrap();
+    let joined = client.join().await.unwrap();
+    client.leave(&joined).await;
+    for (version, error) in [(5, 0), (6, Code::GroupIdNotFound as i16)] {
+        let groups = vec!["missing".into(), "g".into(), "ours".into()];
+        let request = DescribeGroupsRequest { groups, wants_rights: false };
+        let groups = client.ask_in(version, request).await.groups;
+        let states = Vec::from_iter(groups.iter().map(|it| (it.error, it.state.as_str())));
+        assert_eq!(states, [(error, "Dead"), (0, "Empty"), (0, "Empty")]);
+    }
 }
