@@ -73,8 +73,9 @@ impl Default for Epochs {
 }
 
 impl AssignedGroup {
+    /// With no members there are no targets to wait for.
     pub fn resuming(epochs: Epochs) -> Self {
-        Self { epochs, ..Self::default() }
+        Self { epochs: Epochs { targets: epochs.group, ..epochs }, ..Self::default() }
     }
 
     pub fn has_members(&self) -> bool {
