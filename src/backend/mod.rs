@@ -13,8 +13,8 @@ use futures::future::LocalBoxFuture;
 use tokio::time::Instant;
 
 pub(crate) use self::clients::{
-    AttachmentId, CleanupPolicy, ClientCommit, ClientGroupRequest, ClientMember, ClientRead,
-    ClientRequest,
+    AttachmentId, CleanupPolicy, ClientCommit, ClientCommits, ClientGroupRequest, ClientMember,
+    ClientProducer, ClientRead, ClientRequest, CommitStatus, PartitionOffsets, TopicOffsets,
 };
 pub(crate) use self::faults::Faults;
 pub(crate) use self::request::{

@@ -65,11 +65,11 @@ impl BrokerState {
             }
             TopicRequest::Client(ClientRequest::Group(
                 group,
-                ClientGroupRequest::Commit { commits, pool, reply },
+                ClientGroupRequest::Commit { commits, reply },
             )) => {
                 let fault = self.faults.take(&topic, Operation::Commit);
                 let reply = reporting(fault, &topic, reply);
-                let commit = ClientGroupRequest::Commit { commits, pool, reply };
+                let commit = ClientGroupRequest::Commit { commits, reply };
                 (fault, TopicRequest::Client(ClientRequest::Group(group, commit)))
             }
             flush @ TopicRequest::Flush(_) => (None, flush),

@@ -2,7 +2,7 @@
 //! last, and then goes through the whole log and marks what those supersede. Marked records and
 //! tombstones are removed as the readers pass them, with no new pass.
 
-use super::log::{HeldRecord, Log};
+use super::log::{ENTRY_BYTES, HeldRecord, Log};
 use crate::model::chunk::ReadSize;
 use crate::model::fingerprint::{Fingerprint, FingerprintMap};
 
@@ -64,6 +64,9 @@ struct Pass {
 
 impl Compactor {
     pub fn step(&mut self, log: &mut Log, floors: CompactionFloors) -> CompactionStep {
+        // A record of an open transaction supersedes nothing yet.
+        let floors =
+            CompactionFloors { learn_to: log.ledger.stable_below(floors.learn_to), ..floors };
         let (mut removed, mut is_last) = (Vec::new(), false);
         // Taken out, so that a panic ends the pass.
         if let Some(pass) = self.pass.take().filter(|pass| pass.end <= floors.learn_to) {
@@ -120,6 +123,8 @@ impl Compactor {
             self.tombstones_from = log.remove(offsets, STEP, is_tombstone, removed);
             let freed = size_of_all(&removed[earlier..]);
             self.waste.tombstones = self.waste.tombstones.saturating_sub(freed);
+            // As on Kafka, a transaction's marker stays for as long as a tombstone does.
+            log.ledger.forget_below(self.tombstones_from, |it| removed.push((it, ENTRY_BYTES)));
         }
         self.tombstones_from >= floor
     }
@@ -151,7 +156,7 @@ impl Pass {
                 self.learnt_to = record.offset;
                 return;
             }
-            if let Some(key) = key_of(&record) {
+            if let Some(key) = key_of(&record).filter(|_| !log.ledger.is_hidden(record.offset)) {
                 self.newest.insert(key, record.offset);
             }
             bytes += record.parts.stored_size();

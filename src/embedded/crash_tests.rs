@@ -346,7 +346,8 @@ async fn a_kafka_producers_batch_that_a_panic_lost_is_not_acknowledged_when_it_c
     let send = |first: i32| {
         let sequence = Some(Sequence { producer: 7, epoch: 0, first });
         let records = Chunk::of_value(first.to_string().into(), None);
-        let batch = PendingBatch::for_client(records, ClientBatch { partition: 0, sequence });
+        let batch =
+            PendingBatch::for_client(records, ClientBatch { sequence, ..Default::default() });
         Broker::client(&broker).ask_topic(&"t".into(), |reply| TopicRequest::Append(batch, reply))
     };
     arm(IN_STORE, 0);

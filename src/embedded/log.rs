@@ -1,12 +1,14 @@
 //! One partition's records, as a deque of segments. The log is told each record's offset, and there
 //! may be holes between them.
 
+mod ledger;
 mod offsets;
 mod segment;
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
+pub(super) use self::ledger::{ENTRY_BYTES, Ledger, LedgerChange};
 pub(super) use self::segment::HeldRecord;
 use self::segment::Segment;
 use super::crash_point;
@@ -30,6 +32,7 @@ pub(super) struct Log {
     /// How many of the last segments are small and wait to be packed.
     tail_chunks: usize,
     tail_bytes: usize,
+    pub ledger: Ledger,
 }
 
 impl Log {
@@ -52,15 +55,20 @@ impl Log {
         self.tail_chunks += usize::from(is_small);
     }
 
-    /// Views of the first records at or after `offset`.
-    pub fn read(&self, offset: u64, mut size: ReadSize) -> Runs {
-        let mut runs = Runs::new();
-        for segment in self.segments.range(self.first_past(offset)..) {
-            if size.is_used_up() {
+    /// Adds views of the first records at `offsets`, and takes what they come to from `size`.
+    pub fn read_into(&self, offsets: Range<u64>, size: &mut ReadSize, runs: &mut Runs) {
+        for segment in self.segments.range(self.first_past(offsets.start)..) {
+            if size.is_used_up() || segment.range().start >= offsets.end {
                 break;
             }
-            segment.read(offset, &mut size, &mut runs);
+            segment.read(&offsets, size, runs);
         }
+    }
+
+    #[cfg(test)]
+    pub fn read(&self, offset: u64, mut size: ReadSize) -> Runs {
+        let mut runs = Runs::new();
+        self.read_into(offset..u64::MAX, &mut size, &mut runs);
         runs
     }
 
@@ -78,6 +86,7 @@ impl Log {
         if let Some(first) = self.segments.front_mut() {
             first.evict(offset);
         }
+        self.ledger.forget_below(offset, drop);
         self.release_spare_places();
     }
 
@@ -98,7 +107,7 @@ impl Log {
     }
 
     /// Goes through about `size` of the records at `offsets`, and marks those for which
-    /// `is_superseded` holds. Returns the offset that it has reached.
+    /// `is_superseded` holds. It is given hidden ones as superseded. Returns the offset that it has reached.
     pub fn mark(
         &mut self,
         offsets: Range<u64>,
@@ -107,7 +116,11 @@ impl Log {
     ) -> u64 {
         let (places, reached) = self.choose_step(&offsets, size);
         for segment in self.segments.range_mut(places) {
-            segment.mark(|record| offsets.contains(&record.offset) && is_superseded(record));
+            segment.mark(|&record| {
+                let is_waste = record.is_superseded || self.ledger.is_hidden(record.offset);
+                offsets.contains(&record.offset)
+                    && is_superseded(&HeldRecord { is_superseded: is_waste, ..record })
+            });
         }
         reached
     }

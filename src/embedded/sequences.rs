@@ -1,13 +1,16 @@
 //! The last batches of Kafka's idempotent producers, so that one that is sent again is stored once,
 //! and none overtakes one that failed.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
 use super::memory::TopicId;
+use crate::backend::ClientProducer;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::pending::Sequence;
+use crate::model::time::Millis;
+use crate::model::transaction::Marker;
 
 /// A producer has at most this many batches under way to one partition.
 const BATCHES_KEPT: usize = 5;
@@ -27,13 +30,14 @@ struct ProducerHistory {
     epoch: i16,
     /// The sequence that its next batch must have.
     next: i32,
+    last_timestamp: Millis,
     batches: SmallVec<[StoredBatch; BATCHES_KEPT]>,
 }
 
 #[derive(Default)]
 pub(super) struct Sequences {
-    recent: HashMap<ProducerKey, ProducerHistory>,
-    older: HashMap<ProducerKey, ProducerHistory>,
+    recent: BTreeMap<ProducerKey, ProducerHistory>,
+    older: BTreeMap<ProducerKey, ProducerHistory>,
 }
 
 /// `count` records for one partition.
@@ -43,6 +47,7 @@ pub(super) struct SequencedBatch {
     pub partition: u32,
     pub sequence: Sequence,
     pub count: usize,
+    pub latest_timestamp: Millis,
 }
 
 impl SequencedBatch {
@@ -79,7 +84,7 @@ impl Sequences {
             return refusal(RefusedFor::Sequence, reason);
         }
         let key = batch.key();
-        let known = self.recent.remove(&key).or_else(|| self.older.remove(&key));
+        let known = self.take(key);
         let mut batches =
             known.filter(|it| it.epoch == epoch).map(|it| it.batches).unwrap_or_default();
         if batches.len() == BATCHES_KEPT {
@@ -88,7 +93,10 @@ impl Sequences {
         batches.push(StoredBatch { first, count: batch.count, offset });
         // Sequences go round from the largest `i32` to 0.
         let next = first.wrapping_add(batch.count as i32) & i32::MAX;
-        self.remember(key, ProducerHistory { epoch, next, batches });
+        self.remember(
+            key,
+            ProducerHistory { epoch, next, last_timestamp: batch.latest_timestamp, batches },
+        );
         Ok(())
     }
 
@@ -99,9 +107,46 @@ impl Sequences {
         if self.history(batch).is_none() {
             self.remember(
                 batch.key(),
-                ProducerHistory { epoch, next: first, batches: SmallVec::new() },
+                ProducerHistory {
+                    epoch,
+                    next: first,
+                    last_timestamp: -1,
+                    batches: SmallVec::new(),
+                },
             );
         }
+    }
+
+    /// A marker of a later epoch fences the producer's earlier one here too.
+    pub fn note_marker(&mut self, topic: TopicId, partition: u32, marker: Marker, time: Millis) {
+        let (key, epoch) = ((topic, partition, marker.producer), marker.epoch);
+        let history = match self.take(key) {
+            Some(known) if known.epoch >= epoch => {
+                ProducerHistory { last_timestamp: time, ..known }
+            }
+            _ => ProducerHistory { epoch, next: 0, last_timestamp: time, batches: SmallVec::new() },
+        };
+        self.remember(key, history);
+    }
+
+    /// Those that are remembered for a partition. It knows of no transaction.
+    pub fn producers(&self, topic: TopicId, partition: u32) -> Vec<ClientProducer> {
+        let keys = (topic, partition, i64::MIN)..=(topic, partition, i64::MAX);
+        let described = |(&(.., id), history): (&ProducerKey, &ProducerHistory)| ClientProducer {
+            id,
+            epoch: history.epoch,
+            last_sequence: history
+                .batches
+                .last()
+                .map_or(-1, |_| history.next.wrapping_sub(1) & i32::MAX),
+            last_timestamp: history.last_timestamp,
+            open_from: None,
+        };
+        self.older.range(keys.clone()).chain(self.recent.range(keys)).map(described).collect()
+    }
+
+    fn take(&mut self, key: ProducerKey) -> Option<ProducerHistory> {
+        self.recent.remove(&key).or_else(|| self.older.remove(&key))
     }
 
     fn remember(&mut self, key: ProducerKey, history: ProducerHistory) {
@@ -128,6 +173,7 @@ mod tests {
             partition: 0,
             sequence: Sequence { producer, epoch, first },
             count: 2,
+            latest_timestamp: 0,
         }
     }
 

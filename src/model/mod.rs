@@ -21,6 +21,7 @@ pub(crate) mod token;
 pub(crate) mod topic;
 pub(crate) mod topic_settings;
 pub(crate) mod trace;
+pub(crate) mod transaction;
 
 /// The name of a topic or group. Short ones need no allocation, and every clone is cheap.
 pub(crate) type Name = smol_str::SmolStr;

@@ -18,6 +18,7 @@ use super::partitioner::Partitioner;
 use super::position::MessageId;
 use super::time::{Millis, to_millis};
 use super::trace::{STATE_HEADER, TRACE_HEADER, Trace};
+use super::transaction::Transaction;
 
 /// How the names of the headers for an idempotency key and for its time begin.
 const IDEMPOTENCY_PREFIX: &str = "partix.idempotency-";
@@ -196,16 +197,18 @@ pub(crate) struct PendingBatch {
     /// check of each record.
     has_options: bool,
     longest: usize,
-    pub from_client: Option<ClientBatch>,
+    pub from_client: Option<Box<ClientBatch>>,
     pub on_reuse: OnReuse,
 }
 
 /// What a Kafka client says of its batch.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct ClientBatch {
     pub partition: u32,
-    /// Set by an idempotent producer.
+    pub latest_timestamp: Millis,
+    /// Set by an idempotent producer, and so by any in a transaction.
     pub sequence: Option<Sequence>,
+    pub transaction: Option<Transaction>,
 }
 
 /// A batch's place among those of its producer to one partition.
@@ -254,7 +257,7 @@ impl PendingBatch {
         Self {
             chunk,
             partition: Some(batch.partition),
-            from_client: Some(batch),
+            from_client: Some(Box::new(batch)),
             ..Self::default()
         }
     }

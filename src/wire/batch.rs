@@ -10,8 +10,11 @@ use crate::model::headers;
 
 const CODEC_BITS: i16 = 0b111;
 const HAS_APPEND_TIME: i16 = 1 << 3;
-const IS_TRANSACTIONAL: i16 = 1 << 4;
-const IS_MARKER: i16 = 1 << 5;
+pub(super) const IS_TRANSACTIONAL: i16 = 1 << 4;
+pub(super) const IS_MARKER: i16 = 1 << 5;
+
+/// Before them come the offset, the length, the epoch, the format and the checksum.
+pub(super) const ATTRIBUTES_AT: usize = 21;
 
 /// After the length come the epoch, the format, the checksum and the attributes.
 const LAST_STEP_AT: usize = 11;
@@ -34,7 +37,7 @@ pub(crate) struct RecordBatch<'a> {
     pub first_sequence: i32,
     attributes: i16,
     first_timestamp: i64,
-    latest_timestamp: i64,
+    pub latest_timestamp: i64,
     pub count: u32,
     records: &'a [u8],
 }
@@ -88,6 +91,13 @@ impl<'a> RecordBatch<'a> {
 
     pub fn is_transactional(&self) -> bool {
         self.attributes & IS_TRANSACTIONAL != 0
+    }
+
+    /// By its header alone, for a batch that has been checked.
+    #[cfg(feature = "kafka-server")]
+    pub fn says_it_is_transactional(bytes: &[u8]) -> bool {
+        let attributes = bytes.get(ATTRIBUTES_AT..).and_then(|mut rest| rest.try_get_i16().ok());
+        attributes.is_some_and(|it| it & IS_TRANSACTIONAL != 0)
     }
 
     /// Whether it only marks the end of a transaction.

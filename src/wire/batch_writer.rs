@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytes::BufMut;
 
+use super::batch::{ATTRIBUTES_AT, IS_MARKER, IS_TRANSACTIONAL};
 use super::field::write_varint;
 use crate::model::chunk::RecordParts;
 use crate::model::headers;
@@ -12,7 +13,7 @@ pub(crate) const HEADER_BYTES: usize = 61;
 
 /// The parts of the header that the length and the checksum do not cover.
 const UNCOUNTED_BYTES: usize = 12;
-const UNCHECKED_BYTES: usize = 21;
+const UNCHECKED_BYTES: usize = ATTRIBUTES_AT;
 
 pub(crate) struct BatchWriter {
     bytes: Vec<u8>,
@@ -20,6 +21,9 @@ pub(crate) struct BatchWriter {
     count: u32,
     /// The first and the latest.
     timestamps: Option<(i64, i64)>,
+    attributes: i16,
+    producer: i64,
+    epoch: i16,
 }
 
 impl BatchWriter {
@@ -27,7 +31,31 @@ impl BatchWriter {
     pub fn new(first_offset: u64, expected_bytes: usize) -> Self {
         let mut bytes = Vec::with_capacity(HEADER_BYTES + expected_bytes);
         bytes.resize(HEADER_BYTES, 0);
-        Self { bytes, first_offset, count: 0, timestamps: None }
+        Self {
+            bytes,
+            first_offset,
+            count: 0,
+            timestamps: None,
+            attributes: 0,
+            producer: -1,
+            epoch: -1,
+        }
+    }
+
+    pub fn in_transaction(self, producer: i64, epoch: i16) -> Self {
+        Self { attributes: self.attributes | IS_TRANSACTIONAL, producer, epoch, ..self }
+    }
+
+    /// Makes it the batch that ends its transaction.
+    pub fn finish_as_marker(mut self, commits: bool, timestamp: i64) -> Vec<u8> {
+        // Each begins with a version. The key goes on with the outcome, and the value with the
+        // coordinator's epoch.
+        let (key, value) = ([0, 0, 0, u8::from(commits)], [0; 6]);
+        let (key, value, timestamp) = (Some(&key[..]), Some(&value[..]), Some(timestamp));
+        let offset = self.first_offset;
+        self.try_push(offset, RecordParts { key, value, headers: &[], timestamp }, usize::MAX);
+        self.attributes |= IS_MARKER;
+        self.finish(offset + 1)
     }
 
     /// The offsets that it can hold.
@@ -78,13 +106,14 @@ impl BatchWriter {
         let (length, last_step) = (self.bytes.len() - UNCOUNTED_BYTES, end - 1 - self.first_offset);
         let (mut unchecked, checked) = self.bytes.split_at_mut(UNCHECKED_BYTES);
         let mut header = &mut *checked;
-        let (attributes, leader_epoch, format) = (0, 0, 2);
-        header.put_i16(attributes);
+        let (leader_epoch, format, no_sequence) = (0, 2, -1);
+        header.put_i16(self.attributes);
         header.put_u32(last_step as u32);
         header.put_i64(first);
         header.put_i64(latest);
-        // No producer, epoch or sequence.
-        header.put_bytes(0xff, 14);
+        header.put_i64(self.producer);
+        header.put_i16(self.epoch);
+        header.put_i32(no_sequence);
         header.put_u32(self.count);
         unchecked.put_u64(self.first_offset);
         unchecked.put_u32(length as u32);

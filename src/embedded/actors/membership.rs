@@ -19,7 +19,7 @@ use crate::lease::{
     PerInput, Source,
 };
 use crate::model::Name;
-use crate::model::chunk::{ReadSize, Runs};
+use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::gap::Place;
 use crate::model::outcome::Fate;
@@ -124,12 +124,20 @@ fn poll_command<T: Send + 'static>(
     }
 }
 
-/// What compaction has removed between `offset` and `next`.
-fn holes(mut offset: u64, runs: &Runs, next: u64) -> PassedOver {
-    let held = runs.iter().filter(|run| !run.is_empty()).map(|run| (run.offset(), run.end()));
-    let holes =
-        held.chain([(next, next)]).map(|(start, end)| std::mem::replace(&mut offset, end)..start);
-    holes.filter(|hole| !hole.is_empty()).map(|hole| (hole, Fate::EVICTED)).collect()
+/// The records from `offset` on that the reader does not get. A transaction's marker is none.
+fn holes(mut offset: u64, read: &ReadResult) -> PassedOver {
+    let mut passed_over = PassedOver::default();
+    let markers = read.entries.iter().filter(|it| it.ended_at.is_some());
+    let mut markers = markers.map(|it| it.offsets.clone()).peekable();
+    let held = read.runs.iter().filter(|run| !run.is_empty()).map(|run| run.offset()..run.end());
+    for held in held.chain(std::iter::once(read.next..read.next)) {
+        let earlier = std::iter::from_fn(|| markers.next_if(|it| it.start < held.start));
+        for taken in earlier.chain([held.clone()]) {
+            let hole = std::mem::replace(&mut offset, taken.end)..taken.start;
+            passed_over.extend((!hole.is_empty()).then_some((hole, Fate::EVICTED)));
+        }
+    }
+    passed_over
 }
 
 impl Lease for EmbeddedLease {
@@ -144,11 +152,11 @@ impl Lease for EmbeddedLease {
             |reply| TopicCommand::ReadForLease { partition: self.partition, offset, size, reply };
         poll_command(&mut self.fetching[input], cx, &self.link.inputs[input].supervisor, read).map(
             |read| match read {
-                Ok(ReadResult { runs, next, end }) => Ok(Fetched::Records {
-                    passed_over: holes(offset, &runs, next),
-                    runs,
-                    next,
-                    end,
+                Ok(read) => Ok(Fetched::Records {
+                    passed_over: holes(offset, &read),
+                    runs: read.runs,
+                    next: read.next,
+                    end: read.end,
                 }),
                 Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
                     Ok(Fetched::OutOfRange(Bounds { earliest, end }))

@@ -8,12 +8,16 @@ use tokio::time::Instant;
 use super::Close;
 use crate::actor::{Alarm, Alarmed, Reply, SortedWaiters, Waiters};
 use crate::embedded::compactor::{CompactionFloors, CompactionStep, Compactor};
-use crate::embedded::log::Log;
+use crate::embedded::log::{LedgerChange, Log};
 use crate::embedded::state::{AppendPart, GroupId, Read, ReadResult, ReadWait};
-use crate::model::chunk::Run;
+use crate::model::chunk::{ReadSize, Run, Runs};
 use crate::model::pending::Appended;
 use crate::model::position::MessageId;
 use crate::model::time::{Millis, to_millis, wall_clock};
+use crate::model::transaction::Isolation;
+
+/// A compacted log can have any number of markers between two records.
+const MOST_ENTRIES_READ: usize = 4096;
 
 pub(super) struct Partition {
     number: u32,
@@ -32,6 +36,7 @@ pub(super) enum PartitionCommand {
     Append(AppendPart, Reply<Appended>),
     Read(Read, Reply<ReadResult>),
     Evict { below: u64 },
+    Note(LedgerChange),
     Reached { end: u64 },
     Redirect { group: GroupId, offset: u64, end: u64 },
     Compact(CompactionFloors, Reply<CompactionStep>),
@@ -68,9 +73,10 @@ impl Partition {
     }
 
     fn read(&mut self, read: Read, reply: Reply<ReadResult>, ctx: &mut Context<Self>) {
+        let must_wait = || !has_news(&self.log, &read, read.end);
         match read.wait {
-            ReadWait::Forever if read.offset == read.end => self.lease_reads.push(read, reply),
-            ReadWait::Until(deadline) if read.offset == read.end => {
+            ReadWait::Forever if must_wait() => self.lease_reads.push(read, reply),
+            ReadWait::Until(deadline) if must_wait() => {
                 self.long_polls.push(deadline, read, reply);
                 self.ring_at(Some(deadline), ctx);
             }
@@ -79,19 +85,51 @@ impl Partition {
     }
 
     fn wake_readers(&mut self, end: u64) {
+        let end = self.log.ledger.stable_below(end);
+        let is_due = |read: &Read| has_news(&self.log, read, end);
         let wake = |(read, reply)| answer(&self.log, &Read { end, ..read }, reply);
-        self.lease_reads.take(|read| read.offset < end).for_each(wake);
+        self.lease_reads.take(|read| is_due(read)).for_each(wake);
         if self.long_polls.first_key().is_some() {
-            self.long_polls.take(|read| read.offset < end).for_each(wake);
+            self.long_polls.take(is_due).for_each(wake);
         }
     }
 }
 
+/// A group's poll starts at its commit each time, so offsets with no record are no news to it.
+fn has_news(log: &Log, read: &Read, end: u64) -> bool {
+    let has_record = || {
+        let first = Read { end, size: ReadSize::records(1), ..*read };
+        !records_for(log, &first).0.is_empty()
+    };
+    read.offset < end && (read.group.is_none() || has_record())
+}
+
+/// The records, and where the reader goes on. If they are all there are, that is past any hole.
+fn records_for(log: &Log, read: &Read) -> (Runs, u64) {
+    let (mut runs, mut size, offsets) = (Runs::new(), read.size, read.offset..read.end);
+    if read.isolation == Isolation::Settled {
+        for shown in log.ledger.shown_in(offsets) {
+            log.read_into(shown, &mut size, &mut runs);
+            if size.is_used_up() {
+                break;
+            }
+        }
+    } else {
+        log.read_into(offsets, &mut size, &mut runs);
+    }
+    let cut_at = runs.last().map(Run::end).filter(|_| size.is_used_up());
+    (runs, cut_at.unwrap_or(read.end.max(read.offset)))
+}
+
 fn answer(log: &Log, read: &Read, reply: Reply<ReadResult>) {
-    let runs = log.read(read.offset, read.size);
-    // With no record left before the end, the offsets up to it are a hole.
-    let next = runs.last().map_or(read.end, Run::end);
-    reply.send(Ok(ReadResult { runs, next, end: read.end }));
+    let (runs, mut next) = records_for(log, read);
+    let mut all_entries = log.ledger.entries_in(read.offset..next);
+    let entries = all_entries.by_ref().take(MOST_ENTRIES_READ).cloned().collect();
+    // A client must be told whose each record is, so it gets none beyond those.
+    if let Some(left_out) = all_entries.next().filter(|_| read.isolation != Isolation::Settled) {
+        next = left_out.offsets.start;
+    }
+    reply.send(Ok(ReadResult { runs, entries, next, end: read.end.max(read.offset) }));
 }
 
 impl Actor for Partition {
@@ -132,6 +170,7 @@ impl Handler<PartitionCommand> for Partition {
             PartitionCommand::Append(part, reply) => self.append(part, reply),
             PartitionCommand::Read(read, reply) => self.read(read, reply, ctx),
             PartitionCommand::Evict { below } => self.log.evict(below),
+            PartitionCommand::Note(change) => self.log.ledger.apply(change),
             PartitionCommand::Reached { end } => self.wake_readers(end),
             PartitionCommand::Redirect { group, offset, end } => {
                 let moved: Vec<_> =

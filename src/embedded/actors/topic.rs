@@ -129,6 +129,9 @@ impl TopicSupervisor {
             Effect::Evict { partition, below } => {
                 self.tell_partition(partition, PartitionCommand::Evict { below });
             }
+            Effect::Note { partition, change } => {
+                self.tell_partition(partition, PartitionCommand::Note(change));
+            }
             Effect::Reached { partition, end } => {
                 self.tell_partition(partition, PartitionCommand::Reached { end });
             }

@@ -96,19 +96,21 @@ impl Segment {
         })
     }
 
-    /// Adds views of its records from `offset` on, as far as `size` allows.
-    pub fn read(&self, offset: u64, size: &mut ReadSize, runs: &mut Runs) {
-        let mut past = 0;
+    /// Adds views of its records at `offsets`, as far as `size` allows.
+    pub fn read(&self, offsets: &Range<u64>, size: &mut ReadSize, runs: &mut Runs) {
+        let mut earlier_records = 0;
         for stretch in self.offsets.stretches() {
-            past += (stretch.end - stretch.start) as usize;
-            let start = stretch.start.max(offset);
-            if size.is_used_up() {
+            if size.is_used_up() || stretch.start >= offsets.end {
                 return;
-            } else if start < stretch.end {
-                let mut run = self.records.part(past - (stretch.end - start) as usize..past, start);
+            }
+            let place = |offset: u64| earlier_records + (offset - stretch.start) as usize;
+            let (start, end) = (stretch.start.max(offsets.start), stretch.end.min(offsets.end));
+            if start < end {
+                let mut run = self.records.part(place(start)..place(end), start);
                 size.take_from(&mut run);
                 runs.push(run);
             }
+            earlier_records = place(stretch.end);
         }
     }
 

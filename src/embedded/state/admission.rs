@@ -35,7 +35,7 @@ impl TopicState {
             Ok(route) => route,
             Err(error) => return reply.fail(error),
         };
-        let needs_no_room = match batch.from_client {
+        let needs_no_room = match &batch.from_client {
             Some(sent) => {
                 let count = batch.chunk.len();
                 self.client_batches.find_sent_again(sent, count, &memory.sequences).is_some()
@@ -161,7 +161,7 @@ impl TopicState {
         if is_next && room.fits_easily(log, offer.whole_demand(log), memory) {
             return Some(offer.records().stored_size());
         }
-        let bytes = keys.new_bytes(log, offer.records(), route, now);
+        let bytes = offer.new_bytes(log, keys, route, now);
         let demand = offer.demand(log, bytes);
         (bytes == 0 || (is_next && room.make(log, demand, false, memory))).then_some(bytes)
     }
@@ -188,8 +188,7 @@ impl TopicState {
 
     fn admit_waiting(&mut self, now: &Now, memory: &mut MemoryPool) {
         while let Some(first) = self.waiting.first() {
-            let records = first.offer.records();
-            let bytes = self.keys.new_bytes(&self.log, records, &first.route, now);
+            let bytes = first.offer.new_bytes(&self.log, &self.keys, &first.route, now);
             let demand = first.offer.demand(&self.log, bytes);
             let is_overdue = first.is_late_by(LONGEST_EVICTION, now);
             if bytes > 0 && !self.room.make(&mut self.log, demand, is_overdue, memory) {

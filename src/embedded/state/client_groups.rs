@@ -4,18 +4,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::GroupId;
+use super::client_commits::{CommitBook, Written};
 use super::groups::Groups;
 use super::topic_log::TopicLog;
 use crate::actor::room::{Room, RoomPool};
-use crate::backend::{AttachmentId, ClientCommit, ClientGroupRequest, ClientMember};
+use crate::backend::{
+    AttachmentId, ClientCommit, ClientCommits, ClientGroupRequest, ClientMember, CommitStatus,
+};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::report::GroupInfo;
+use crate::model::transaction::{Marker, Outcome, Transaction};
 
-/// About what a group, each partition of it, and a commit take beside its note.
+/// About what a group, and each partition of it, take.
 const GROUP_BYTES: usize = 1024;
 const CURSOR_BYTES: usize = 64;
-const COMMIT_BYTES: usize = 96;
 
 /// What a group has for Kafka clients. It is empty for most groups.
 #[derive(Default)]
@@ -25,19 +28,17 @@ pub(super) struct ClientSide {
     unregistered: Option<Room>,
     /// Partitions whose cursor is no commit, but keeps records for the members.
     uncommitted: BTreeSet<u32>,
-    commits: BTreeMap<u32, KeptCommit>,
-}
-
-struct KeptCommit {
-    given: ClientCommit,
-    /// Where it put the cursor. If that has moved since, this is out of date.
-    cursor: u64,
-    room: Room,
+    commits: CommitBook,
 }
 
 impl ClientSide {
     pub fn has_members(&self) -> bool {
         !self.members.is_empty()
+    }
+
+    /// Whether clients may be about to move its offsets.
+    pub fn is_in_use(&self) -> bool {
+        self.has_members() || self.commits.pending_partitions().next().is_some()
     }
 
     /// Makes it an ordinary group. Returns whether only clients had used it.
@@ -75,14 +76,12 @@ impl<'a> ClientGroup<'a> {
                 reply.send(self.attach(id, member, &pool));
             }
             ClientGroupRequest::Detach(id) => self.detach(id),
-            ClientGroupRequest::Commit { commits, pool, reply } => {
-                reply.send(self.commit(commits, &pool));
+            ClientGroupRequest::Commit { commits, reply } => reply.send(self.commit(commits)),
+            ClientGroupRequest::EndTransaction(marker, reply) => {
+                self.end_transaction(marker);
+                reply.send(Ok(()));
             }
-            ClientGroupRequest::Commits(reply) => {
-                let id = self.groups.id(self.name);
-                let commit = |partition| self.last_commit(id?, partition);
-                reply.send(Ok(self.log.all_partitions().map(commit).collect()));
-            }
+            ClientGroupRequest::Commits(reply) => reply.send(Ok(self.statuses())),
             ClientGroupRequest::ForgetCommits(partitions, reply) => {
                 reply.send(self.forget_commits(&partitions));
             }
@@ -120,63 +119,100 @@ impl<'a> ClientGroup<'a> {
         if clients.members.remove(&attachment).is_none() || clients.has_members() {
             return;
         }
-        let uncommitted = Vec::from_iter(std::mem::take(&mut clients.uncommitted));
+        let uncommitted = std::mem::take(&mut clients.uncommitted);
         if clients.unregistered.is_some() {
             self.log.holdings_mut().set_counts(id, false);
-            let _ = self.forget_commits(&uncommitted);
+            self.log.holdings_mut().forget_commits(id, &uncommitted);
+            let _ = self.delete_if_unused(id);
         }
     }
 
-    fn commit(&mut self, commits: Vec<(u32, ClientCommit)>, pool: &RoomPool) -> Result<(), Error> {
-        for &(partition, _) in &commits {
+    fn commit(&mut self, commits: ClientCommits) -> Result<(), Error> {
+        commits.transaction.as_ref().map_or(Ok(()), Transaction::check_open)?;
+        for &(partition, _) in &commits.by_partition {
             self.log.partitions(Some(partition))?;
         }
-        let known = self.groups.id(self.name).and_then(|id| self.groups.clients(id));
-        // A commit that takes the place of one as large needs no room, so running groups go on
-        // when the pool is full.
-        let more_bytes = |(partition, commit): &(u32, ClientCommit)| {
-            let had = known.and_then(|it| it.commits.get(partition));
-            (COMMIT_BYTES + commit.note.len()).saturating_sub(had.map_or(0, |it| it.room.amount()))
+        let needs = match self.groups.id(self.name).and_then(|id| self.groups.clients(id)) {
+            Some(known) => known.commits.room_needed(&commits),
+            None => CommitBook::default().room_needed(&commits),
         };
-        let needs = Vec::from_iter(commits.iter().map(more_bytes));
-        let mut room = pool.try_take(needs.iter().sum())?;
-        let id = self.open("a Kafka client's commit", pool)?;
-        for ((partition, given), need) in commits.into_iter().zip(needs) {
-            let cursor = (given.offset.max(0) as u64).min(self.log.bounds(partition).end);
-            if let Some(clients) = self.groups.clients_mut(id) {
-                let mut kept = room.split(need);
-                kept.add(clients.commits.remove(&partition).map(|it| it.room).unwrap_or_default());
-                clients.commits.insert(partition, KeptCommit { given, cursor, room: kept });
-                clients.uncommitted.remove(&partition);
+        let mut room = commits.pool.try_take(needs.iter().sum())?;
+        let id = self.open("a Kafka client's commit", &commits.pool)?;
+        for ((partition, given), need) in commits.by_partition.into_iter().zip(needs) {
+            let Some(clients) = self.groups.clients_mut(id) else { break };
+            let written = clients.commits.write(given, room.split(need));
+            match &commits.transaction {
+                Some(transaction) => clients.commits.hold(transaction.producer, partition, written),
+                None => self.save(id, partition, written),
             }
-            self.groups.commit_by_hand(self.log, id, partition, cursor);
         }
         Ok(())
+    }
+
+    fn end_transaction(&mut self, marker: Marker) {
+        let Some(id) = self.groups.id(self.name) else { return };
+        let Some(clients) = self.groups.clients_mut(id) else { return };
+        let pending = clients.commits.take_pending(marker.producer);
+        if marker.outcome == Outcome::Committed {
+            pending.into_iter().for_each(|(partition, it)| self.save(id, partition, it));
+        }
+    }
+
+    fn save(&mut self, id: GroupId, partition: u32, written: Written) {
+        let cursor = (written.given.offset.max(0) as u64).min(self.log.bounds(partition).end);
+        if let Some(clients) = self.groups.clients_mut(id)
+            && clients.commits.save(partition, written, cursor)
+        {
+            clients.uncommitted.remove(&partition);
+            self.groups.commit_by_hand(self.log, id, partition, cursor);
+        }
+    }
+
+    /// One for each partition.
+    fn statuses(&self) -> Vec<CommitStatus> {
+        let id = self.groups.id(self.name);
+        let status = |partition| CommitStatus {
+            last: id.and_then(|id| self.last_commit(id, partition)),
+            is_pending: false,
+        };
+        let mut statuses = Vec::from_iter(self.log.all_partitions().map(status));
+        if let Some(clients) = id.and_then(|id| self.groups.clients(id)) {
+            for partition in clients.commits.pending_partitions() {
+                statuses[partition as usize].is_pending = true;
+            }
+        }
+        statuses
     }
 
     fn last_commit(&self, id: GroupId, partition: u32) -> Option<ClientCommit> {
         let clients = self.groups.clients(id)?;
         let cursor = self.log.holdings().committed(id, partition)?;
-        let kept = clients.commits.get(&partition).filter(|kept| kept.cursor == cursor);
+        let kept = clients.commits.at(partition, cursor);
         let plain =
             || ClientCommit { offset: cursor as i64, leader_epoch: -1, note: Name::default() };
         let is_commit = clients.unregistered.is_none() || !clients.uncommitted.contains(&partition);
-        is_commit.then(|| kept.map_or_else(plain, |kept| kept.given.clone()))
+        is_commit.then(|| kept.cloned().unwrap_or_else(plain))
     }
 
-    /// A group that is left with none is gone from this topic.
     fn forget_commits(&mut self, partitions: &[u32]) -> Result<(), Error> {
-        self.groups.check_idle(self.log, self.name, "deleting its offsets")?;
         let Some(id) = self.groups.id(self.name) else { return Ok(()) };
+        let operation = "deleting its offsets";
+        self.groups.check_no_consumers(self.log, self.name, operation)?;
+        let Some(clients) = self.groups.clients_mut(id).filter(|it| !it.has_members()) else {
+            return Err(Error::group_running(self.log.name(), self.name, operation));
+        };
         let partitions = BTreeSet::from_iter(partitions.iter().copied());
+        clients.commits.forget(|partition| partitions.contains(partition));
         self.log.holdings_mut().forget_commits(id, &partitions);
-        if let Some(clients) = self.groups.clients_mut(id) {
-            clients.commits.retain(|partition, _| !partitions.contains(partition));
-        }
-        if self.log.all_partitions().all(|it| self.log.holdings().committed(id, it).is_none()) {
-            self.groups.delete(self.log, self.name)?;
-        }
-        Ok(())
+        self.delete_if_unused(id)
+    }
+
+    /// A group that is left with no commit is gone from this topic.
+    fn delete_if_unused(&mut self, id: GroupId) -> Result<(), Error> {
+        let has_commit = |partition| self.log.holdings().committed(id, partition).is_some();
+        let is_used = self.log.all_partitions().any(has_commit)
+            || self.groups.clients(id).is_some_and(ClientSide::is_in_use);
+        if is_used { Ok(()) } else { self.groups.delete(self.log, self.name) }
     }
 
     /// Creates the group if it is new, and refuses one that partix consumers are running.

@@ -1,35 +1,43 @@
-//! What only Kafka's clients need of a topic: fetches that wait, and batches that are sent again.
+//! What only Kafka's clients need of a topic: fetches that wait, and batches that are sent again or
+//! belong to a transaction.
 
 use super::repeats::SeenKeys;
 use super::topic_log::TopicLog;
+use super::transactions::OpenTransactions;
 use super::under_way::{AppendsUnderWay, Promise};
 use crate::actor::{Reply, Waiters};
+use crate::backend::ClientProducer;
 use crate::embedded::memory::TopicId;
 use crate::embedded::sequences::{SequencedBatch, Sequences};
 use crate::model::chunk::Chunk;
-use crate::model::error::Error;
+use crate::model::error::{Error, RefusedFor};
 use crate::model::pending::{Appended, ClientBatch, Route};
 use crate::model::position::MessageId;
-use crate::model::time::Now;
+use crate::model::time::{Now, to_millis, wall_clock};
+use crate::model::transaction::{Isolation, Marker};
 
 /// Fetches that wait for an append, each with the partitions' ends that it has seen.
-pub(super) struct ClientFetches(Waiters<Vec<(u32, u64)>, ()>);
+pub(super) struct ClientFetches(Waiters<SeenEnds, ()>);
+
+type SeenEnds = (Isolation, Vec<(u32, u64)>);
 
 impl ClientFetches {
     pub fn new() -> Self {
         Self(Waiters::new("fetches waiting on this topic"))
     }
 
-    pub fn await_append(&mut self, log: &TopicLog, ends: Vec<(u32, u64)>, reply: Reply<()>) {
+    pub fn await_append(&mut self, log: &TopicLog, ends: SeenEnds, reply: Reply<()>) {
         self.0.push(ends, reply);
         self.answer_due(log);
     }
 
     pub fn answer_due(&mut self, log: &TopicLog) {
-        let has_moved = |&(partition, end): &(u32, u64)| {
-            partition >= log.spec().partitions || log.bounds(partition).end != end
+        let has_moved = |isolation, &(partition, end): &(u32, u64)| {
+            partition >= log.spec().partitions || log.offsets(partition).end_for(isolation) != end
         };
-        for (_, reply) in self.0.take(|ends| ends.iter().any(has_moved)) {
+        let is_due =
+            |(isolation, ends): &mut SeenEnds| ends.iter().any(|it| has_moved(*isolation, it));
+        for (_, reply) in self.0.take(is_due) {
             reply.send(Ok(()));
         }
     }
@@ -44,14 +52,19 @@ pub(super) struct ClientBatches {
     topic: TopicId,
     /// Each by its first record alone.
     under_way: AppendsUnderWay,
+    transactions: OpenTransactions,
 }
 
 impl ClientBatches {
     pub fn new(topic: TopicId) -> Self {
-        Self { topic, under_way: AppendsUnderWay::default() }
+        Self {
+            topic,
+            under_way: AppendsUnderWay::default(),
+            transactions: OpenTransactions::default(),
+        }
     }
 
-    pub fn expect_again(&self, batch: ClientBatch, sequences: &mut Sequences) {
+    pub fn expect_again(&self, batch: &ClientBatch, sequences: &mut Sequences) {
         if let Some(batch) = self.sequenced(batch, 0) {
             sequences.expect_again(batch);
         }
@@ -60,7 +73,7 @@ impl ClientBatches {
     /// The ids that a batch got when it was sent before.
     pub fn find_sent_again(
         &self,
-        batch: ClientBatch,
+        batch: &ClientBatch,
         count: usize,
         sequences: &Sequences,
     ) -> Option<Appended> {
@@ -69,7 +82,7 @@ impl ClientBatches {
     }
 
     pub fn store(
-        &self,
+        &mut self,
         log: &mut TopicLog,
         keys: &mut SeenKeys,
         sequences: &mut Sequences,
@@ -78,14 +91,15 @@ impl ClientBatches {
     ) {
         let ClientPublish { batch, records, mut reply } = publish;
         let (partition, count) = (batch.partition, records.len());
-        if let Some(ids) = self.find_sent_again(batch, count, sequences) {
+        if let Some(ids) = self.find_sent_again(&batch, count, sequences) {
             return self.answer_again(log, ids, reply);
         }
-        let standings = match keys.judge_as_one(log, &records, &Route::Whole(partition), now) {
+        let judged = keys.judge_as_one(log, &records, &Route::Whole(partition), now);
+        let standings = match self.check_transaction(&batch).and(judged) {
             Ok(standings) => standings,
             Err(error) => return reply.fail(error),
         };
-        if let Some(sequenced) = self.sequenced(batch, count) {
+        if let Some(sequenced) = self.sequenced(&batch, count) {
             let first = log.next_id(partition);
             if let Err(error) = sequences.admit(sequenced, first.offset()) {
                 return reply.fail(error);
@@ -94,7 +108,53 @@ impl ClientBatches {
             reply = self.under_way.watch(first, first, &promise);
             promise.keep();
         }
-        keys.store_in_place(log, partition, records, &standings, reply, now);
+        match batch.sequence.filter(|_| batch.transaction.is_some()) {
+            Some(sequence) => {
+                let has_keys = !standings.is_empty();
+                self.transactions.store(log, (partition, sequence), records, has_keys, reply, now);
+            }
+            None => keys.store_in_place(log, partition, records, &standings, reply, now),
+        }
+    }
+
+    /// A partition that the topic lacks belonged to an earlier topic of its name.
+    pub fn end_transaction(
+        &mut self,
+        log: &mut TopicLog,
+        keys: &mut SeenKeys,
+        sequences: &mut Sequences,
+        (marker, partitions): (Marker, Vec<u32>),
+        now: &Now,
+    ) {
+        let existing = log.all_partitions();
+        for partition in partitions.into_iter().filter(|it| existing.contains(it)) {
+            sequences.note_marker(self.topic, partition, marker, to_millis(wall_clock()));
+            self.transactions.end(log, keys, partition, marker, now);
+        }
+    }
+
+    pub fn producers(&self, partition: u32, sequences: &Sequences) -> Vec<ClientProducer> {
+        let mut producers = sequences.producers(self.topic, partition);
+        for producer in &mut producers {
+            producer.open_from = self.transactions.began(partition, producer.id);
+        }
+        producers
+    }
+
+    fn check_transaction(&self, batch: &ClientBatch) -> Result<(), Error> {
+        if let Some(transaction) = &batch.transaction {
+            return transaction.check_open();
+        }
+        let producer = batch.sequence.map(|it| it.producer);
+        match producer.filter(|&it| self.transactions.began(batch.partition, it).is_some()) {
+            Some(producer) => Err(Error::Refused {
+                reason: format!(
+                    "producer {producer} has a transaction open, and this batch is not in it"
+                ),
+                cause: RefusedFor::Transaction,
+            }),
+            None => Ok(()),
+        }
     }
 
     /// For a batch that a Kafka producer has sent before, and that then got these `ids`.
@@ -111,14 +171,20 @@ impl ClientBatches {
         promise.keep();
     }
 
-    fn sequenced(&self, batch: ClientBatch, count: usize) -> Option<SequencedBatch> {
-        let ClientBatch { partition, sequence } = batch;
-        Some(SequencedBatch { topic: self.topic, partition, sequence: sequence?, count })
+    fn sequenced(&self, batch: &ClientBatch, count: usize) -> Option<SequencedBatch> {
+        let ClientBatch { partition, latest_timestamp, sequence, .. } = *batch;
+        Some(SequencedBatch {
+            topic: self.topic,
+            partition,
+            sequence: sequence?,
+            count,
+            latest_timestamp,
+        })
     }
 }
 
 pub(super) struct ClientPublish {
-    pub batch: ClientBatch,
+    pub batch: Box<ClientBatch>,
     pub records: Chunk,
     pub reply: Reply<Appended>,
 }

@@ -12,6 +12,7 @@ use crate::backend::{Leftovers, TopicRequest};
 use crate::embedded::actors::Group;
 use crate::embedded::atomic::Reservations;
 use crate::embedded::compactor::{CompactionFloors, CompactionStep};
+use crate::embedded::log::LedgerChange;
 use crate::embedded::memory::{MemoryRequest, TopicId};
 use crate::lease::{CursorMove, Fence, JoinRequest, Source};
 use crate::model::Name;
@@ -23,6 +24,7 @@ use crate::model::position::Starts;
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
 use crate::model::time::Millis;
+use crate::model::transaction::{Isolation, LedgerEntry};
 
 pub(in crate::embedded) enum TopicCommand {
     Request(TopicRequest),
@@ -125,7 +127,12 @@ pub(in crate::embedded) enum Effect {
         partition: u32,
         below: u64,
     },
-    /// Says that the partition's end is here, although a panic may have kept records from it.
+    /// It comes before the append of any record that it is about.
+    Note {
+        partition: u32,
+        change: LedgerChange,
+    },
+    /// Says that the partition's end is here, although its last offsets may have no records.
     Reached {
         partition: u32,
         end: u64,
@@ -236,8 +243,9 @@ impl AppendPart {
 
 pub(in crate::embedded) struct Read {
     pub offset: u64,
-    /// The partition's end when the read was asked for. Below it, there is nothing to wait for.
+    /// Where the partition ended for such a reader when the read was asked for.
     pub end: u64,
+    pub isolation: Isolation,
     pub size: ReadSize,
     pub wait: ReadWait,
     /// The group that polls, whose seek moves the read.
@@ -254,6 +262,7 @@ pub(in crate::embedded) enum ReadWait {
 
 pub(in crate::embedded) struct ReadResult {
     pub runs: Runs,
+    pub entries: Vec<LedgerEntry>,
     /// Where to go on.
     pub next: u64,
     /// Where the log ended.

@@ -102,8 +102,8 @@ impl<'a> NamedGroup<'a> {
         }
         let Place { offset, untold, .. } = groups.saved_place(log, id, partition);
         let reply = telling(untold, reply);
-        // Only the partition knows where compaction has left holes.
-        if log.was_ever_compacted() {
+        // Only the partition knows where compaction and Kafka's clients have left holes.
+        if log.may_have_holes() {
             let (inner, answer) = Reply::channel();
             read(log, offset, options, None, inner, now);
             return log.push_effect(Effect::CommitRead {

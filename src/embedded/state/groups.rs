@@ -278,8 +278,7 @@ impl Groups {
             log.push_effect(Effect::Fenced { group: id, partitions: partitions.clone() });
         }
         for (partition, &offset) in partitions.clone().zip(&offsets) {
-            let bounds = log.bounds(partition);
-            let offset = offset.max(bounds.earliest);
+            let offset = offset.max(log.bounds(partition).earliest);
             if let Some(fence) =
                 self.states.get_mut(&id).and_then(|it| it.fences.remove(&partition))
             {
@@ -288,7 +287,8 @@ impl Groups {
             crash_point("in the middle of a seek");
             let place = self.saved_place(log, id, partition).sought_to(offset);
             self.commit(log, id, partition, place);
-            log.push_effect(Effect::Redirect { partition, group: id, offset, end: bounds.end });
+            let end = log.holdings().stable_end(partition);
+            log.push_effect(Effect::Redirect { partition, group: id, offset, end });
         }
         let (topic, group) = (log.name().as_str(), name.as_str());
         for (partition, offset) in partitions.zip(offsets) {
@@ -337,7 +337,7 @@ impl Groups {
         name: &str,
         operation: &'static str,
     ) -> Result<(), Error> {
-        if self.id(name).and_then(|id| self.clients(id)).is_some_and(ClientSide::has_members) {
+        if self.id(name).and_then(|id| self.clients(id)).is_some_and(ClientSide::is_in_use) {
             return Err(Error::group_running(log.name(), name, operation));
         }
         Ok(())

@@ -23,13 +23,14 @@ const SMALL_SPAN: usize = 2 << 10;
 pub(super) enum Holder {
     Nobody,
     Table,
+    Transaction,
     Group(GroupId),
 }
 
 /// When a partition's oldest records may go.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rule {
-    /// If so, not until a table has read them.
+    /// If so, not until a table has read them, or a transaction has ended.
     is_pinned: bool,
     /// The strictest under which the groups let them go.
     wait_for: WaitFor,
@@ -39,6 +40,8 @@ pub(super) struct Holdings {
     sizes: Vec<Sizes>,
     cursors: Cursors,
     pins: Pins,
+    /// Where the first open transaction begins, in the partitions that have one.
+    open_from: BTreeMap<u32, u64>,
     // The rest is derived from those, to keep each step's cost apart from the topic's size.
     bytes: usize,
     /// For each partition with records.
@@ -60,6 +63,7 @@ impl Holdings {
             sizes: (0..partitions).map(|_| Sizes::new(span_bytes)).collect(),
             cursors: Cursors::new(partitions),
             pins: Pins::new(partitions),
+            open_from: BTreeMap::new(),
             bytes: 0,
             rules: vec![None; partitions as usize],
             by_rule: BTreeSet::new(),
@@ -89,6 +93,28 @@ impl Holdings {
         self.sizes[partition as usize].bounds()
     }
 
+    pub fn open_from(&self, partition: u32) -> Option<u64> {
+        self.open_from.get(&partition).copied()
+    }
+
+    pub fn has_open_transaction(&self) -> bool {
+        !self.open_from.is_empty()
+    }
+
+    /// Where the first open transaction begins, or else the end.
+    pub fn stable_end(&self, partition: u32) -> u64 {
+        let Bounds { earliest, end } = self.bounds(partition);
+        self.open_from(partition).map_or(end, |first| first.max(earliest))
+    }
+
+    pub fn set_open_from(&mut self, partition: u32, first: Option<u64>) {
+        match first {
+            Some(first) => self.open_from.insert(partition, first),
+            None => self.open_from.remove(&partition),
+        };
+        self.update_index(partition);
+    }
+
     pub fn committed(&self, group: GroupId, partition: u32) -> Option<u64> {
         self.cursors.get(group, partition)
     }
@@ -99,7 +125,7 @@ impl Holdings {
         for &(_, partition) in &self.by_rule {
             let slowest = self.cursors.slowest(partition, WaitFor::AllGroups);
             let offset =
-                slowest.map_or(u64::MAX, |(offset, _)| offset).min(self.pins.floor(partition));
+                slowest.map_or(u64::MAX, |(offset, _)| offset).min(self.pinned_from(partition));
             for bytes in self.sizes[partition as usize].spans_from(offset) {
                 backlog += bytes;
                 if backlog >= enough {
@@ -114,7 +140,7 @@ impl Holdings {
         self.by_rule.first().is_some_and(|&(rule, _)| rule <= Rule { is_pinned: false, wait_for })
     }
 
-    /// Whether a table keeps records that `wait_for` would let go.
+    /// Whether a table or a transaction keeps records that `wait_for` would let go.
     pub fn is_pinned(&self, wait_for: WaitFor) -> bool {
         let pinned = |wait_for| Rule { is_pinned: true, wait_for };
         let partitions = (pinned(WaitFor::AllGroups), 0)..=(pinned(wait_for), u32::MAX);
@@ -132,6 +158,13 @@ impl Holdings {
         } else {
             self.update_index(partition);
         }
+    }
+
+    /// See [`Sizes::append_overhead`].
+    pub fn append_overhead(&mut self, partition: u32, offsets: u64, bytes: usize) {
+        self.sizes[partition as usize].append_overhead(offsets, bytes);
+        self.bytes += bytes;
+        self.update_index(partition);
     }
 
     pub fn end_span(&mut self, partition: u32) {
@@ -187,7 +220,7 @@ impl Holdings {
 
     /// Unlike eviction, compaction goes on where there is no group: what it takes is superseded.
     pub fn compaction_floors(&self, partition: u32) -> CompactionFloors {
-        let most = self.bounds(partition).end.min(self.pins.floor(partition));
+        let most = self.bounds(partition).end.min(self.pinned_from(partition));
         let floor =
             |rule| self.cursors.slowest(partition, rule).map_or(most, |(at, _)| at.min(most));
         CompactionFloors {
@@ -199,10 +232,10 @@ impl Holdings {
 
     /// Who is furthest from the partition's end, of the tables and the groups that `wait_for` names.
     pub fn last_reader(&self, partition: u32, wait_for: WaitFor) -> Holder {
-        let (end, pinned_from) = (self.bounds(partition).end, self.pins.floor(partition));
+        let (end, pinned_from) = (self.bounds(partition).end, self.pinned_from(partition));
         match self.cursors.slowest(partition, wait_for) {
             Some((offset, group)) if offset < end && offset <= pinned_from => Holder::Group(group),
-            _ if pinned_from < end => Holder::Table,
+            _ if pinned_from < end => self.pin_holder(partition),
             _ => Holder::Nobody,
         }
     }
@@ -253,7 +286,7 @@ impl Holdings {
         let mut held = BTreeMap::<Holder, usize>::new();
         for &(rule, partition) in &self.by_rule {
             let holder = if rule.is_pinned && rule.wait_for <= wait_for {
-                Holder::Table
+                self.pin_holder(partition)
             } else {
                 let slowest = self.cursors.slowest(partition, wait_for);
                 slowest.map_or(Holder::Nobody, |(_, group)| Holder::Group(group))
@@ -274,7 +307,17 @@ impl Holdings {
     }
 
     fn floor(&self, partition: u32, wait_for: WaitFor) -> u64 {
-        self.cursors.floor(partition, wait_for).min(self.pins.floor(partition))
+        self.cursors.floor(partition, wait_for).min(self.pinned_from(partition))
+    }
+
+    /// The offset from which tables and open transactions keep every record.
+    fn pinned_from(&self, partition: u32) -> u64 {
+        self.pins.floor(partition).min(self.open_from(partition).unwrap_or(u64::MAX))
+    }
+
+    fn pin_holder(&self, partition: u32) -> Holder {
+        let is_transaction = self.open_from(partition) == Some(self.pinned_from(partition));
+        if is_transaction { Holder::Transaction } else { Holder::Table }
     }
 
     fn note_change(&mut self, partition: u32) {
@@ -294,7 +337,7 @@ impl Holdings {
             let rules = [WaitFor::AllGroups, WaitFor::GroupsThatHoldBack, WaitFor::Nobody];
             let wait_for =
                 rules.into_iter().find(|&it| end <= self.cursors.floor(partition, it))?;
-            Some(Rule { is_pinned: end > self.pins.floor(partition), wait_for })
+            Some(Rule { is_pinned: end > self.pinned_from(partition), wait_for })
         });
         let old = std::mem::replace(&mut self.rules[partition as usize], rule);
         if old != rule {

@@ -8,6 +8,7 @@
 //! has the way of a publish, which concerns most parts.
 
 mod admission;
+mod client_commits;
 mod client_groups;
 mod clients;
 mod command;
@@ -28,6 +29,7 @@ mod sizes;
 #[cfg(test)]
 mod tests;
 mod topic_log;
+mod transactions;
 mod under_way;
 mod waiting;
 
@@ -57,6 +59,7 @@ use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::partitioner::Partitioner;
 use crate::model::time::Now;
+use crate::model::transaction::Isolation;
 
 pub(super) struct TopicState {
     id: TopicId,
@@ -151,7 +154,8 @@ impl TopicState {
                 reply.send(Ok(groups.open_leases(log, group, leases)));
             }
             TopicCommand::ReadForLease { partition, offset, size, reply } => {
-                reads::read_exactly(log, partition, offset, size, ReadWait::Forever, reply);
+                let (wait, isolation) = (ReadWait::Forever, Isolation::Settled);
+                reads::read_exactly(log, partition, offset, size, wait, isolation, reply);
             }
             TopicCommand::CommitForLease { group, partition, place, fence, elsewhere, reply } => {
                 let is_live = !fence.is_raised();
@@ -242,25 +246,44 @@ impl TopicState {
             TopicRequest::Group(name, request) => {
                 NamedGroup::new(groups, log, name).answer(request, partitions, now);
             }
-            TopicRequest::Client(request) => self.on_client_request(request, memory),
+            TopicRequest::Client(request) => self.on_client_request(request, now, memory),
         }
     }
 
-    fn on_client_request(&mut self, request: ClientRequest, memory: &mut MemoryPool) {
+    fn on_client_request(&mut self, request: ClientRequest, now: &Now, memory: &mut MemoryPool) {
         let log = &mut self.log;
         match request {
-            ClientRequest::Read { partition, offset, size, reply } => {
-                let reply = reply.via(|ReadResult { runs, next, .. }| ClientRead { runs, next });
-                reads::read_exactly(log, partition, offset, size, ReadWait::No, reply);
+            ClientRequest::Offsets(reply) => reply.send(Ok(log.all_offsets())),
+            ClientRequest::Read { partition, offset, size, isolation, reply } => {
+                let reply = reply.via(|ReadResult { runs, entries, next, .. }| ClientRead {
+                    runs,
+                    entries,
+                    next,
+                });
+                reads::read_exactly(log, partition, offset, size, ReadWait::No, isolation, reply);
             }
-            ClientRequest::AwaitAppend(ends, reply) => {
-                self.client_fetches.await_append(log, ends, reply)
+            ClientRequest::AwaitAppend(isolation, ends, reply) => {
+                self.client_fetches.await_append(log, (isolation, ends), reply)
+            }
+            ClientRequest::EndTransaction(marker, partitions, reply) => {
+                let (keys, sequences) = (&mut self.keys, &mut memory.sequences);
+                self.client_batches.end_transaction(
+                    log,
+                    keys,
+                    sequences,
+                    (marker, partitions),
+                    now,
+                );
+                reply.send(Ok(()));
+            }
+            ClientRequest::Producers(partition, reply) => {
+                reply.send(Ok(self.client_batches.producers(partition, &memory.sequences)));
             }
             ClientRequest::DeleteRecords { partition, below, reply } => {
                 reply.send(log.delete_records(partition, below));
             }
             ClientRequest::ExpectAgain(batch) => {
-                self.client_batches.expect_again(batch, &mut memory.sequences);
+                self.client_batches.expect_again(&batch, &mut memory.sequences);
             }
             ClientRequest::SetCleanup(policy, reply) => {
                 log.set_cleanup(policy, self.room.capacity(memory));

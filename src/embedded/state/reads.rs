@@ -11,6 +11,7 @@ use crate::model::error::Error;
 use crate::model::position::{IfEvicted, Position};
 use crate::model::record::Records;
 use crate::model::time::{Now, later, to_millis};
+use crate::model::transaction::Isolation;
 
 /// What a position means, as far as the state can tell by itself.
 pub(super) enum Located {
@@ -46,7 +47,8 @@ pub(super) fn read(
         runs.iter().for_each(|run| records.extend(run.records(partition)));
         Records::new(records, next).with_gap(asked..offset)
     });
-    let read = Read { offset, end: bounds.end, size, wait, group };
+    let (end, isolation) = (log.holdings().stable_end(partition), Isolation::Settled);
+    let read = Read { offset, end, isolation, size, wait, group };
     log.push_effect(Effect::Read { partition, read, reply });
 }
 
@@ -58,13 +60,14 @@ pub(super) fn read_exactly(
     offset: u64,
     size: ReadSize,
     wait: ReadWait,
+    isolation: Isolation,
     reply: Reply<ReadResult>,
 ) {
-    let bounds = log.bounds(partition);
-    if let Err(error) = bounds.start_read(log.name(), partition, offset, IfEvicted::Fail) {
+    let offsets = log.offsets(partition);
+    if let Err(error) = offsets.bounds.start_read(log.name(), partition, offset, IfEvicted::Fail) {
         return reply.fail(error);
     }
-    let read = Read { offset, end: bounds.end, size, wait, group: None };
+    let read = Read { offset, end: offsets.end_for(isolation), isolation, size, wait, group: None };
     log.push_effect(Effect::Read { partition, read, reply });
 }
 

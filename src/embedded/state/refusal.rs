@@ -23,10 +23,12 @@ pub(super) fn keeps(log: &TopicLog, reserved: usize) -> FullOf {
         }
     } else if log.spec().keeps_forever {
         FullOf::RecordsKeptForever
-    } else if log.holdings().is_pinned(eviction_rule(log, WaitFor::AllGroups)) {
-        FullOf::RecordsThatATableNeeds
-    } else {
+    } else if !log.holdings().is_pinned(eviction_rule(log, WaitFor::AllGroups)) {
         FullOf::UncommittedRecords
+    } else if log.holdings().has_open_transaction() {
+        FullOf::OpenTransaction
+    } else {
+        FullOf::RecordsThatATableNeeds
     }
 }
 
@@ -52,6 +54,7 @@ pub(super) fn obstacle(
     match holder {
         Holder::Group(id) => (of, groups.name(id).cloned()),
         Holder::Table => (FullOf::RecordsThatATableNeeds, None),
+        Holder::Transaction => (FullOf::OpenTransaction, None),
         Holder::Nobody => (of, None),
     }
 }

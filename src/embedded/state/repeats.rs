@@ -3,6 +3,7 @@
 //! too, and a refused one leaves no trace.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -132,8 +133,8 @@ impl SeenKeys {
         self.store_judged(log, judged, reply, now);
     }
 
-    /// A Kafka client counts its records' offsets on from the first. So a repeat takes an offset
-    /// too, which stays a hole.
+    /// For a Kafka client's batch. Its repeats are stored too, since Kafka would show them to its
+    /// clients, and are hidden from partix's own readers.
     pub fn store_in_place(
         &mut self,
         log: &mut TopicLog,
@@ -150,21 +151,41 @@ impl SeenKeys {
         let ids = Appended::InARow(log.next_id(partition), records.len());
         let promise = Promise::new(log.name(), reply, ids);
         self.note_repeats(standings, &route, &promise, now);
-        let mut slot = 0;
-        for alike in standings.chunk_by(|a, b| a.is_repeat() == b.is_repeat()) {
-            let slots = slot..slot + alike.len();
-            let chunks = records.copy_to_kept_size(slots.clone());
-            if alike[0].is_repeat() {
-                let holes = log.give_offsets(partition, chunks, now).offset..;
-                let sizes = slots.map(|it| records.stored_size_of(it..it + 1));
-                log.holdings_mut().remove(partition, &Vec::from_iter(holes.zip(sizes)));
-            } else {
-                self.append_firsts(log, partition, chunks, alike.iter(), &promise, now);
-            }
-            slot += alike.len();
-        }
-        log.announce_end(partition);
+        log.hide(partition, repeats_among(log.next_id(partition).offset(), standings));
+        self.append_firsts(
+            log,
+            partition,
+            records.into_kept_size(),
+            standings.iter(),
+            &promise,
+            now,
+        );
         promise.keep();
+    }
+
+    /// For a batch from `first` on, whose transaction has just committed. Returns its repeats. One
+    /// whose key was taken meanwhile can no longer be refused, and stands beside the other request.
+    pub fn note_committed(
+        &mut self,
+        log: &TopicLog,
+        partition: u32,
+        first: u64,
+        records: &Chunk,
+        now: &Now,
+    ) -> Vec<Range<u64>> {
+        let standings = self.judge(log, records, &Route::Whole(partition), now);
+        let time = self.key_time(now);
+        self.has_had_keys = true;
+        for ((offset, record), standing) in (first..).zip(records.iter()).zip(&standings) {
+            match *standing {
+                Standing::New(entry) => self.requests.note(entry, &record, partition, time, offset),
+                Standing::Repeat(entry, _) => self.requests.renew(entry, time),
+                Standing::Unkeyed | Standing::RepeatInBatch(_) | Standing::Reused => {}
+            }
+        }
+        self.requests.report();
+        self.requests.ledger().count_repeats(standings.iter().filter(|it| it.is_repeat()).count());
+        repeats_among(first, &standings)
     }
 
     /// Those of lost appends too. That is done only between commands, so that a record which was
@@ -269,6 +290,17 @@ impl SeenKeys {
     fn key_time(&self, now: &Now) -> Millis {
         now.get().duration_since(self.created).as_millis() as Millis
     }
+}
+
+/// The offsets of the repeats in a batch that begins at `next`.
+fn repeats_among(mut next: u64, standings: &[Standing]) -> Vec<Range<u64>> {
+    let mut repeats = Vec::new();
+    for alike in standings.chunk_by(|a, b| a.is_repeat() == b.is_repeat()) {
+        let offsets = next..next + alike.len() as u64;
+        next = offsets.end;
+        repeats.extend(alike[0].is_repeat().then_some(offsets));
+    }
+    repeats
 }
 
 /// Each record's id, and for each partition the places of those that it is to store.

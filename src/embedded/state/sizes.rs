@@ -65,18 +65,34 @@ impl Sizes {
     pub fn append(&mut self, chunk: &Chunk) {
         let mut slot = 0;
         while slot < chunk.len() {
-            if self.room == 0 || self.spans.is_empty() {
-                self.spans.push_back(SizeSpan { end: self.bounds().end, bytes: 0 });
-                self.room = self.span_bytes;
-            }
+            self.open_span();
             let count = chunk.count_to_reach(slot..chunk.len(), self.room);
-            let (bytes, last) = (chunk.stored_size_of(slot..slot + count), self.spans.len() - 1);
-            self.spans[last].end += count as u64;
-            self.spans[last].bytes += bytes;
-            self.room = self.room.saturating_sub(bytes);
-            self.bytes += bytes;
+            self.grow_last_span(count as u64, chunk.stored_size_of(slot..slot + count));
             slot += count;
         }
+    }
+
+    /// Takes the next `offsets` without records, if any, and counts `bytes` at the last one taken.
+    pub fn append_overhead(&mut self, offsets: u64, bytes: usize) {
+        if offsets > 0 {
+            self.open_span();
+        }
+        self.grow_last_span(offsets, bytes);
+    }
+
+    fn open_span(&mut self) {
+        if self.room == 0 || self.spans.is_empty() {
+            self.spans.push_back(SizeSpan { end: self.bounds().end, bytes: 0 });
+            self.room = self.span_bytes;
+        }
+    }
+
+    fn grow_last_span(&mut self, offsets: u64, bytes: usize) {
+        let Some(last) = self.spans.back_mut() else { return };
+        last.end += offsets;
+        last.bytes += bytes;
+        self.room = self.room.saturating_sub(bytes);
+        self.bytes += bytes;
     }
 
     /// Makes the present end a place where an eviction can stop.

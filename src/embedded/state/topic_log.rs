@@ -1,7 +1,7 @@
 //! A topic's partitions as its state knows them: which offsets they hold, and the effects that
 //! tell them of each change.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
@@ -13,8 +13,9 @@ use super::expiry::Expiry;
 use super::holdings::Holdings;
 use super::{AppendPart, Effect};
 use crate::actor::Reply;
-use crate::backend::CleanupPolicy;
+use crate::backend::{CleanupPolicy, PartitionOffsets, TopicOffsets};
 use crate::embedded::compactor::CompactionStep;
+use crate::embedded::log::{ENTRY_BYTES, LedgerChange};
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::chunk::{Chunk, Chunks};
@@ -24,6 +25,7 @@ use crate::model::pending::{Appended, Route, split};
 use crate::model::position::{Bounds, MessageId};
 use crate::model::report::{PartitionInfo, TopicInfo};
 use crate::model::time::Now;
+use crate::model::transaction::LedgerEntry;
 
 /// An eviction frees at least this fraction of the topic, so that few publishes need one.
 const EVICTION_DIVISOR: usize = 64;
@@ -35,7 +37,10 @@ pub(super) struct TopicLog {
     expiry: Option<Expiry>,
     /// It stays if a Kafka client turns compaction off, since the holes stay too.
     compaction: Option<Compaction>,
+    /// For a partition whose expired records an open transaction keeps, the offset after them.
+    overdue: BTreeMap<u32, u64>,
     has_appended: bool,
+    has_used_ledgers: bool,
     /// They stay here until taken, so that a panic loses none that were decided before it.
     effects: VecDeque<Effect>,
 }
@@ -52,7 +57,9 @@ impl TopicLog {
             holdings,
             expiry: spec.max_age.map(|age| Expiry::new(age, spec.partitions)),
             compaction,
+            overdue: BTreeMap::new(),
             has_appended: false,
+            has_used_ledgers: false,
             effects: VecDeque::new(),
             spec,
         }
@@ -101,6 +108,16 @@ impl TopicLog {
 
     pub fn bounds(&self, partition: u32) -> Bounds {
         self.holdings.bounds(partition)
+    }
+
+    pub fn offsets(&self, partition: u32) -> PartitionOffsets {
+        let stable_end = self.holdings.stable_end(partition);
+        PartitionOffsets { bounds: self.bounds(partition), stable_end }
+    }
+
+    pub fn all_offsets(&self) -> TopicOffsets {
+        let partitions = self.all_partitions().map(|partition| self.offsets(partition)).collect();
+        TopicOffsets { incarnation: self.incarnation, partitions }
     }
 
     pub fn ends(&self) -> Vec<u64> {
@@ -152,14 +169,9 @@ impl TopicLog {
         self.effects.push_back(effect);
     }
 
-    pub fn give_offsets(&mut self, partition: u32, chunks: Chunks, now: &Now) -> AppendPart {
-        self.has_appended = true;
+    fn give_offsets(&mut self, partition: u32, chunks: Chunks, now: &Now) -> AppendPart {
         let part = AppendPart { offset: self.holdings.bounds(partition).end, chunks };
-        if let Some(expiry) = &mut self.expiry
-            && expiry.note_append(partition, part.offset + part.len() as u64, now.get())
-        {
-            self.holdings.end_span(partition);
-        }
+        self.prepare_append(partition, part.len() as u64, now);
         part.chunks.iter().for_each(|chunk| self.holdings.append(partition, chunk));
         if let Some(compaction) = &mut self.compaction {
             compaction.note_append(partition, part.chunks.iter().map(Chunk::stored_size).sum());
@@ -167,14 +179,70 @@ impl TopicLog {
         part
     }
 
+    fn prepare_append(&mut self, partition: u32, offsets: u64, now: &Now) {
+        self.has_appended = true;
+        if let Some(expiry) = &mut self.expiry
+            && expiry.note_append(
+                partition,
+                self.holdings.bounds(partition).end + offsets,
+                now.get(),
+            )
+        {
+            self.holdings.end_span(partition);
+        }
+    }
+
+    /// Stores a batch of a transaction, at the offsets that `entry` names.
+    pub fn store_in_transaction(
+        &mut self,
+        partition: u32,
+        records: Chunk,
+        entry: LedgerEntry,
+        reply: Reply<Appended>,
+        now: &Now,
+    ) {
+        let open_from = self.holdings.open_from(partition).or(Some(entry.began));
+        self.note(partition, LedgerChange { entry: Some(entry), hidden: Vec::new(), open_from });
+        self.store(records, Route::Whole(partition), reply, now);
+        self.count_overhead(partition, 0, ENTRY_BYTES);
+    }
+
+    /// Gives a marker the next offset. It waits for no room, since only it can let records go again.
+    pub fn end_transaction(&mut self, partition: u32, change: LedgerChange, now: &Now) {
+        self.prepare_append(partition, 1, now);
+        self.count_overhead(partition, 1, if change.entry.is_some() { ENTRY_BYTES } else { 0 });
+        self.note(partition, change);
+        if let Some(below) = self.overdue.remove(&partition) {
+            self.expire_below(partition, below);
+        }
+        let end = self.bounds(partition).end;
+        self.push_effect(Effect::Reached { partition, end });
+    }
+
+    /// Keeps the records that are about to get these offsets from partix's own readers.
+    pub fn hide(&mut self, partition: u32, hidden: Vec<Range<u64>>) {
+        if !hidden.is_empty() {
+            let open_from = self.holdings.open_from(partition);
+            self.note(partition, LedgerChange { entry: None, hidden, open_from });
+        }
+    }
+
+    fn note(&mut self, partition: u32, change: LedgerChange) {
+        self.has_used_ledgers = true;
+        self.holdings.set_open_from(partition, change.open_from);
+        self.push_effect(Effect::Note { partition, change });
+    }
+
+    fn count_overhead(&mut self, partition: u32, offsets: u64, bytes: usize) {
+        self.holdings.append_overhead(partition, offsets, bytes);
+        if let Some(compaction) = &mut self.compaction {
+            compaction.note_append(partition, bytes);
+        }
+    }
+
     /// Whether any record has been given an offset since the last call.
     pub fn take_has_appended(&mut self) -> bool {
         std::mem::take(&mut self.has_appended)
-    }
-
-    /// Tells the partition where it ends, in case its last offsets have no records.
-    pub fn announce_end(&mut self, partition: u32) {
-        self.push_effect(Effect::Reached { partition, end: self.bounds(partition).end });
     }
 
     /// A compacted topic's oldest records may be live, whoever has committed them.
@@ -193,9 +261,17 @@ impl TopicLog {
         while let Some((partition, below)) =
             self.expiry.as_mut().and_then(|it| it.expire_next(now.get()))
         {
-            self.holdings.evict_from(partition, below, usize::MAX);
-            self.push_eviction(partition);
+            self.expire_below(partition, below);
         }
+    }
+
+    fn expire_below(&mut self, partition: u32, below: u64) {
+        let stable_end = self.holdings.stable_end(partition);
+        if stable_end < below {
+            self.overdue.insert(partition, below);
+        }
+        self.holdings.evict_from(partition, below.min(stable_end), usize::MAX);
+        self.push_eviction(partition);
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {
@@ -204,6 +280,7 @@ impl TopicLog {
 
     pub fn stop_expiry(&mut self) {
         self.expiry = None;
+        self.overdue.clear();
     }
 
     /// Returns the partition's new earliest offset.
@@ -242,8 +319,9 @@ impl TopicLog {
         self.compaction.as_ref().filter(|_| self.spec.is_compacted)
     }
 
-    pub fn was_ever_compacted(&self) -> bool {
-        self.compaction.is_some()
+    /// Whether a reader of partix's may find offsets with no record for it.
+    pub fn may_have_holes(&self) -> bool {
+        self.compaction.is_some() || self.has_used_ledgers
     }
 
     pub fn is_compacting(&self) -> bool {
@@ -275,7 +353,11 @@ impl TopicLog {
         self.holdings.rebuild_index();
         for partition in self.all_partitions() {
             self.push_eviction(partition);
-            self.announce_end(partition);
+            if self.has_used_ledgers {
+                let open_from = self.holdings.open_from(partition);
+                self.note(partition, LedgerChange { open_from, ..LedgerChange::default() });
+            }
+            self.push_effect(Effect::Reached { partition, end: self.bounds(partition).end });
         }
         // The step in hand may never be answered.
         if self.compaction.is_some() {

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::clients::ClientPublish;
 use super::demand::{Demand, Writer};
+use super::repeats::SeenKeys;
 use super::topic_log::TopicLog;
 use super::{Claim, Reserved, Turn};
 use crate::actor::{Reply, SortedWaiters};
@@ -35,6 +36,14 @@ impl Offer {
             Self::Store { records, .. } => records,
             Self::StoreForClient(publish) => &publish.records,
             Self::Reserve { claim, .. } => &claim.batch.chunk,
+        }
+    }
+
+    /// What its records will take. Only a Kafka client's repeats are stored.
+    pub fn new_bytes(&self, log: &TopicLog, keys: &SeenKeys, route: &Route, now: &Now) -> usize {
+        match self {
+            Self::StoreForClient(publish) => publish.records.stored_size(),
+            _ => keys.new_bytes(log, self.records(), route, now),
         }
     }
 

@@ -9,6 +9,7 @@ pub enum FullOf {
     UncommittedRecords,
     UncommittedTombstones,
     RecordsThatATableNeeds,
+    OpenTransaction,
     RecordsKeptForever,
     LiveKeys,
     UncompactedRecords,
@@ -73,6 +74,10 @@ fn obstacle(f: &mut Formatter<'_>, of: FullOf, group: Option<&str>) -> fmt::Resu
         }
         FullOf::RecordsThatATableNeeds => {
             "an open table has not read its oldest records. Let the table catch up or drop it"
+        }
+        FullOf::OpenTransaction => {
+            "a Kafka client's transaction is open, and no record from its first on can go. Have \
+             it end, or wait for its timeout"
         }
         FullOf::RecordsKeptForever => {
             "it was created with keep_forever, so no record is evicted. Use Kafka for such a history"

@@ -317,9 +317,10 @@ pub enum RefusedFor {
     Size,
     /// Anything else about a record, such as its timestamp.
     Content,
-    /// These two are the listener's, to a Kafka producer.
+    /// These three are the listener's, to a Kafka producer.
     Sequence,
     Epoch,
+    Transaction,
     Other,
 }
 

@@ -67,6 +67,7 @@ pub(super) enum Code {
     StaleMemberEpoch = 113,
     MismatchedEndpointType = 114,
     UnsupportedEndpointType = 115,
+    TransactionAbortable = 120,
     InvalidRegularExpression = 128,
 }
 
@@ -93,6 +94,7 @@ impl Code {
             Error::OutOfBounds { .. } | Error::TooLarge { .. } => Self::MessageTooLarge,
             Error::Refused { cause: RefusedFor::Sequence, .. } => Self::OutOfOrderSequence,
             Error::Refused { cause: RefusedFor::Epoch, .. } => Self::InvalidProducerEpoch,
+            Error::Refused { cause: RefusedFor::Transaction, .. } => Self::InvalidTransactionState,
             // Every client takes this to mean that nothing was stored, and tries again.
             Error::Full { .. } | Error::Busy { .. } | Error::Unavailable { .. } => {
                 Self::NotEnoughReplicas

@@ -7,7 +7,7 @@ use super::connection::{Cut, Footprint, Peer};
 use super::login;
 use super::requests::{
     Call, cluster, commits, consumer_groups, fetch, groups, membership, metadata, offsets, produce,
-    settings, topics,
+    producers, settings, topics, transactions,
 };
 use super::service::Service;
 use crate::wire::messages::*;
@@ -46,10 +46,11 @@ macro_rules! served {
     };
 }
 
-// The ceilings keep clients from naming topics by id where that matters.
+// From Produce 12 on, and in the later versions of transactions' requests, clients would follow Kafka's
+// newer flow of transactions.
 served! {
     ProduceRequest 3..=11 => produce::produce;
-    FetchRequest 4..=12 => fetch::fetch;
+    FetchRequest 4..=18 => fetch::fetch;
     ListOffsetsRequest 1..=7 => offsets::list;
     MetadataRequest 0..=12 => metadata::metadata;
     OffsetCommitRequest 2..=9 => commits::commit;
@@ -66,8 +67,12 @@ served! {
     CreateTopicsRequest 2..=7 => topics::create;
     DeleteTopicsRequest 1..=6 => topics::delete;
     DeleteRecordsRequest 0..=2 => offsets::delete_records;
-    InitProducerIdRequest 0..=4 => produce::init_producer;
+    InitProducerIdRequest 0..=4 => transactions::init_producer;
     OffsetForLeaderEpochRequest 2..=4 => offsets::end_of_epoch;
+    AddPartitionsToTxnRequest 0..=3 => transactions::add_partitions;
+    AddOffsetsToTxnRequest 0..=4 => transactions::add_group;
+    EndTxnRequest 0..=4 => transactions::end;
+    TxnOffsetCommitRequest 0..=4 => commits::commit_in_transaction;
     DescribeConfigsRequest 1..=4 => settings::describe;
     AlterConfigsRequest 0..=2 => settings::replace;
     DescribeLogDirsRequest 1..=4 => cluster::describe_log_dirs;
@@ -77,6 +82,9 @@ served! {
     IncrementalAlterConfigsRequest 0..=1 => settings::alter;
     OffsetDeleteRequest 0..=0 => commits::delete;
     DescribeClusterRequest 0..=2 => cluster::describe;
+    DescribeProducersRequest 0..=0 => producers::describe;
+    DescribeTransactionsRequest 0..=0 => producers::describe_transactions;
+    ListTransactionsRequest 0..=2 => producers::list_transactions;
     ConsumerGroupHeartbeatRequest 0..=1 => consumer_groups::heartbeat;
     ConsumerGroupDescribeRequest 0..=1 => consumer_groups::describe;
 }

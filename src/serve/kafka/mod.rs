@@ -13,6 +13,7 @@ mod requests;
 mod service;
 #[cfg(test)]
 mod tests;
+mod topic_ids;
 mod transactions;
 
 use std::pin::pin;

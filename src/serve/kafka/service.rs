@@ -12,6 +12,7 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::coordinator::Coordinator;
+use super::topic_ids::TopicIds;
 use super::transactions::Transactions;
 use crate::actor::room::{Room, RoomPool};
 use crate::actor::{Answer, Reply};
@@ -63,6 +64,7 @@ pub(super) struct Service {
     pub surveys: Semaphore,
     /// The topics that clients have created, with their share of that.
     pub created_topics: Mutex<HashMap<Name, Room>>,
+    pub topic_ids: TopicIds,
     pub transactions: Transactions,
     coordinator: Mutex<Coordinator>,
     deadlines_changed: Notify,
@@ -90,6 +92,7 @@ impl Service {
             decompressions: Semaphore::new(MOST_DECOMPRESSIONS),
             surveys: Semaphore::new(MOST_SURVEYS),
             created_topics: Mutex::default(),
+            topic_ids: TopicIds::default(),
             coordinator: Mutex::new(Coordinator::new(members, member_bytes)),
             deadlines_changed: Notify::new(),
             settings,

@@ -15,7 +15,7 @@ pub(crate) const LATEST_TIMESTAMP: i64 = -3;
 
 structs! {
     FetchRequest {
-        replica: i32 = -1,
+        replica: i32 [..=14] = -1,
         max_wait_ms: i32,
         min_bytes: i32,
         max_bytes: i32,

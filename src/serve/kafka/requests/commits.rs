@@ -1,75 +1,141 @@
 //! Groups' committed offsets, which each topic keeps.
 
+use tokio::time::Instant;
+
 use super::groups::GroupSurvey;
+use super::transactions::NewerCodes;
 use super::{Call, bounds_in, without_repeats};
-use crate::backend::{ClientCommit, ClientGroupRequest};
+use crate::backend::{ClientCommit, ClientCommits, ClientGroupRequest, CommitStatus};
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::serve::kafka::code::{Code, number};
+use crate::model::transaction::Transaction;
+use crate::serve::kafka::code::{Code, Refusal, number};
 use crate::serve::kafka::coordinator::Caller;
 use crate::serve::kafka::service::Service;
+use crate::serve::kafka::transactions::{Identity, Place};
 use crate::wire::messages::*;
 
 /// Kafka's default limit on a commit's metadata.
 const MOST_NOTE_BYTES: usize = 4096;
+
+/// As for a produce, a stale epoch is never `PRODUCER_FENCED`.
+const NEWER_CODES: NewerCodes = NewerCodes { fenced: i16::MAX, abortable: 4 };
 
 pub(in crate::serve::kafka) async fn commit(
     call: &mut Call<'_>,
     request: OffsetCommitRequest,
 ) -> OffsetCommitResponse {
     let OffsetCommitRequest { group, generation, member, instance, topics, .. } = request;
-    let (service, caller) = (call.service, Caller { member, instance, generation });
-    let mut response = OffsetCommitResponse::default();
-    for CommitTopic { name, partitions } in topics {
-        let topic = service.describe(&name).await;
-        let check = |it: &CommitPartition| match it.note.len() {
-            ..=MOST_NOTE_BYTES => bounds_in(&topic, it.partition).map(drop),
-            _ => Err(Code::OffsetMetadataTooLarge),
-        };
-        let commits = partitions.iter().filter(|it| check(it).is_ok()).map(|it| {
-            let CommitPartition { partition, offset, leader_epoch, note } = it.clone();
-            (partition, ClientCommit { offset, leader_epoch, note })
-        });
-        let saved = save(service, (&name, &group), &caller, commits.collect()).await;
-        let result = |it: &CommitPartition| PartitionError {
-            partition: it.partition,
-            error: number(&check(it).and(saved)),
-        };
-        response
-            .topics
-            .push(TopicErrors { name, partitions: partitions.iter().map(result).collect() });
-    }
-    response
+    let committer =
+        Committer { call, group, caller: Caller { member, instance, generation }, producer: None };
+    OffsetCommitResponse { throttle_ms: 0, topics: committer.commit(topics).await }
 }
 
-async fn save(
-    service: &Service,
-    (topic, group): (&Name, &Name),
-    caller: &Caller,
-    commits: Vec<(u32, ClientCommit)>,
-) -> Result<(), Code> {
-    service.limits.check_group_name(group).map_err(|_| Code::InvalidGroupId)?;
-    if commits.is_empty() {
-        return Ok(());
-    }
-    let saved = {
-        // Sent under the lock, so that it cannot arrive after a commit of the partition's next owner.
-        let mut coordinator = service.coordinator();
-        coordinator.check_commit(group, caller, tokio::time::Instant::now())?;
-        let pool = service.commit_room.clone();
-        service.ask_group(topic, group, |reply| ClientGroupRequest::Commit { commits, pool, reply })
+pub(in crate::serve::kafka) async fn commit_in_transaction(
+    call: &mut Call<'_>,
+    request: TxnOffsetCommitRequest,
+) -> TxnOffsetCommitResponse {
+    let TxnOffsetCommitRequest {
+        transaction,
+        group,
+        producer,
+        epoch,
+        generation,
+        member,
+        instance,
+        topics,
+    } = request;
+    let producer = Some((transaction, Identity { id: producer, epoch }));
+    let committer =
+        Committer { call, group, caller: Caller { member, instance, generation }, producer };
+    let partition = |PendingCommitPartition { partition, offset, leader_epoch, note }| {
+        CommitPartition { partition, offset, leader_epoch, note }
     };
-    saved.await.map_err(|error| {
-        tracing::warn!(topic = topic.as_str(), group = group.as_str(), %error, "a Kafka client's commit failed");
-        Code::in_group(&error)
-    })
+    let topic = |PendingCommitTopic { name, partitions }| CommitTopic {
+        name,
+        partitions: partitions.into_iter().map(partition).collect(),
+    };
+    let topics = committer.commit(topics.into_iter().map(topic).collect()).await;
+    TxnOffsetCommitResponse { throttle_ms: 0, topics }
+}
+
+struct Committer<'a> {
+    call: &'a Call<'a>,
+    group: Name,
+    caller: Caller,
+    /// With its transactional id, if it commits in a transaction.
+    producer: Option<(Name, Identity)>,
+}
+
+impl Committer<'_> {
+    async fn commit(&self, topics: Vec<CommitTopic>) -> Vec<TopicErrors> {
+        let mut results = Vec::new();
+        for CommitTopic { name, partitions } in topics {
+            let topic = self.call.service.describe(&name).await;
+            let exists = |it: &CommitPartition| bounds_in(&topic, it.partition).map(drop);
+            let fits = |it: &CommitPartition| it.note.len() <= MOST_NOTE_BYTES;
+            let commits = partitions.iter().filter(|it| exists(it).is_ok() && fits(it)).map(|it| {
+                let CommitPartition { partition, offset, leader_epoch, note } = it.clone();
+                (partition, ClientCommit { offset, leader_epoch, note })
+            });
+            let saved = match partitions.iter().any(|it| exists(it).is_ok()) {
+                true => self.save(&name, commits.collect()).await,
+                false => Ok(()),
+            };
+            let result = |it: &CommitPartition| {
+                let size = fits(it).then_some(()).ok_or(Code::OffsetMetadataTooLarge);
+                PartitionError {
+                    partition: it.partition,
+                    error: number(&exists(it).and(saved).and(size)),
+                }
+            };
+            results.push(TopicErrors { name, partitions: partitions.iter().map(result).collect() });
+        }
+        results
+    }
+
+    async fn save(&self, topic: &Name, by_partition: Vec<(u32, ClientCommit)>) -> Result<(), Code> {
+        let (service, Self { group, caller, .. }) = (self.call.service, self);
+        service.limits.check_group_name(group).map_err(|_| Code::InvalidGroupId)?;
+        let transaction =
+            self.transaction(topic).map_err(|it| NEWER_CODES.refuse(self.call, it))?;
+        let saved = {
+            // Sent under the lock, so that it cannot arrive after a commit of the partition's next owner.
+            let mut coordinator = service.coordinator();
+            match transaction {
+                Some(_) => {
+                    coordinator.check_commit_in_transaction(group, caller, Instant::now())?
+                }
+                None => coordinator.check_commit(group, caller, Instant::now())?,
+            }
+            if by_partition.is_empty() {
+                return Ok(());
+            }
+            let commits =
+                ClientCommits { by_partition, transaction, pool: service.commit_room.clone() };
+            service.ask_group(topic, group, |reply| ClientGroupRequest::Commit { commits, reply })
+        };
+        saved.await.map_err(|error| {
+            tracing::warn!(topic = topic.as_str(), group = group.as_str(), %error, "a Kafka client's commit failed");
+            Code::in_group(&error)
+        })
+    }
+
+    /// The producer's open transaction, whose end `topic` will then be told of.
+    fn transaction(&self, topic: &Name) -> Result<Option<Transaction>, Refusal> {
+        let Some((name, identity)) = &self.producer else { return Ok(None) };
+        let (mut coordinator, group) = (self.call.service.transactions.coordinator(), &self.group);
+        let transaction = coordinator.verify(name, *identity, Place::Group(group))?;
+        coordinator.add(name, *identity, &[Place::Offsets { group, topic }], Instant::now())?;
+        Ok(Some(transaction))
+    }
 }
 
 pub(in crate::serve::kafka) async fn fetch(
     call: &mut Call<'_>,
     request: OffsetFetchRequest,
 ) -> OffsetFetchResponse {
-    let OffsetFetchRequest { group, topics, mut groups, .. } = request;
+    let OffsetFetchRequest { group, topics, mut groups, must_be_stable } = request;
     let is_batched = call.header.version >= 8;
     if !is_batched {
         groups.push(WantedCommits { group, topics, ..Default::default() });
@@ -79,7 +145,15 @@ pub(in crate::serve::kafka) async fn fetch(
         false => GroupSurvey::default(),
     };
     let mut found = Vec::new();
-    for WantedCommits { group, topics, .. } in without_repeats(groups, |it| it.group.clone()) {
+    for WantedCommits { group, topics, member, member_epoch } in
+        without_repeats(groups, |it| it.group.clone())
+    {
+        let checked =
+            call.service.coordinator().check_offset_fetch(&group, member.as_deref(), member_epoch);
+        if checked.is_err() {
+            found.push(CommittedGroup { group, topics: Vec::new(), error: number(&checked) });
+            continue;
+        }
         let mut wanted = std::collections::BTreeMap::<Name, Option<Vec<u32>>>::new();
         match topics {
             // Clients may name a topic once for each of its partitions.
@@ -91,7 +165,8 @@ pub(in crate::serve::kafka) async fn fetch(
         }
         let mut topics = Vec::new();
         for (name, partitions) in wanted {
-            let partitions = committed(call.service, (&name, &group), partitions).await;
+            let partitions =
+                committed(call.service, (&name, &group), partitions, must_be_stable).await;
             topics.extend((!partitions.is_empty()).then_some(CommittedTopic { name, partitions }));
         }
         found.push(CommittedGroup { group, topics, error: 0 });
@@ -105,19 +180,30 @@ async fn committed(
     service: &Service,
     (topic, group): (&Name, &Name),
     wanted: Option<Vec<u32>>,
+    must_be_stable: bool,
 ) -> Vec<CommittedPartition> {
     let commits = match service.ask_group(topic, group, ClientGroupRequest::Commits).await {
         Err(Error::UnknownTopic { .. }) => Ok(Vec::new()),
         commits => commits.map_err(|error| Code::in_group(&error)),
     };
     let (error, commits) = (number(&commits), commits.unwrap_or_default());
-    let all = || (0..).zip(&commits).filter(|it| it.1.is_some()).map(|it| it.0).collect();
-    let committed = |partition: u32| match commits.get(partition as usize).cloned().flatten() {
-        Some(ClientCommit { offset, leader_epoch, note }) => {
-            CommittedPartition { partition, offset, leader_epoch, note, error }
-        }
-        None => CommittedPartition { partition, offset: -1, error, ..Default::default() },
+    let all = || (0..).zip(&commits).filter(|it| it.1.last.is_some()).map(|it| it.0).collect();
+    let none = |partition, error| CommittedPartition {
+        partition,
+        offset: -1,
+        error,
+        ..Default::default()
     };
+    let committed =
+        |partition: u32| match commits.get(partition as usize).cloned().unwrap_or_default() {
+            CommitStatus { is_pending: true, .. } if must_be_stable => {
+                none(partition, Code::UnstableOffsetCommit as i16)
+            }
+            CommitStatus { last: Some(ClientCommit { offset, leader_epoch, note }), .. } => {
+                CommittedPartition { partition, offset, leader_epoch, note, error }
+            }
+            CommitStatus { last: None, .. } => none(partition, error),
+        };
     without_repeats(wanted.unwrap_or_else(all), |&it| it).into_iter().map(committed).collect()
 }
 

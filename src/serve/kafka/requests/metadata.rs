@@ -11,12 +11,16 @@ use crate::serve::kafka::code::{Code, number_and_text};
 use crate::serve::kafka::service::{NODE, Service};
 use crate::wire::messages::*;
 
-/// Kafka keeps the lowest ids for itself.
-pub(super) fn topic_id(topic: &TopicInfo) -> u128 {
-    1 << 64 | u128::from(topic.incarnation)
+pub(in crate::serve::kafka) fn topic_id(topic: &TopicInfo) -> u128 {
+    id_of_incarnation(topic.incarnation)
 }
 
-pub(super) async fn all_topics(service: &Service) -> Vec<TopicInfo> {
+/// Kafka keeps the lowest ids for itself.
+pub(super) fn id_of_incarnation(incarnation: u64) -> u128 {
+    1 << 64 | u128::from(incarnation)
+}
+
+pub(in crate::serve::kafka) async fn all_topics(service: &Service) -> Vec<TopicInfo> {
     let mut all = Vec::new();
     for name in service.client.ask(Request::ListTopics).await.unwrap_or_default() {
         all.extend(service.describe(&name.into()).await);

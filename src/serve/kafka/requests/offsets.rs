@@ -1,12 +1,13 @@
 //! A partition's offsets: its bounds, the one at a time, and moving its start.
 
-use super::{Call, LEADER_EPOCH, bounds_in, merged, without_repeats};
-use crate::backend::{ClientRequest, TopicRequest};
+use super::{Call, LEADER_EPOCH, isolation_of, merged, offsets_in, offsets_of, without_repeats};
+use crate::backend::{ClientRequest, PartitionOffsets, TopicRequest};
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
-use crate::model::position::{Bounds, Position};
+use crate::model::position::Position;
 use crate::model::time::{Millis, from_millis};
+use crate::model::transaction::Isolation;
 use crate::serve::kafka::code::{Code, number};
 use crate::serve::kafka::service::Service;
 use crate::wire::messages::*;
@@ -20,16 +21,18 @@ pub(in crate::serve::kafka) async fn list(
     call: &mut Call<'_>,
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
-    let mut response = ListOffsetsResponse::default();
+    let (mut response, isolation) =
+        (ListOffsetsResponse::default(), isolation_of(request.isolation));
     for ListOffsetsTopic { name, partitions: wanted } in
         merged(request.topics, |it| (&it.name, &mut it.partitions))
     {
-        let (topic, mut partitions) = (call.service.describe(&name).await, Vec::new());
-        for ListOffsetsPartition { partition, timestamp, .. } in
+        let (topic, mut partitions) = (offsets_of(call.service, &name).await, Vec::new());
+        for ListOffsetsPartition { partition, timestamp, leader_epoch } in
             without_repeats(wanted, |it| it.partition)
         {
-            let log = Log { service: call.service, topic: &name, partition };
-            let listed = async { log.list(timestamp, bounds_in(&topic, partition)?).await }.await;
+            let log = Log { service: call.service, topic: &name, partition, isolation };
+            let offsets = offsets_in(&topic, partition, leader_epoch);
+            let listed = async { log.list(timestamp, offsets?).await }.await;
             let (error, (offset, timestamp)) = (number(&listed), listed.unwrap_or(NOT_FOUND));
             let leader_epoch = if offset < 0 { -1 } else { LEADER_EPOCH };
             partitions.push(ListedOffset { partition, error, timestamp, offset, leader_epoch });
@@ -43,22 +46,24 @@ struct Log<'a> {
     service: &'a Service,
     topic: &'a Name,
     partition: u32,
+    isolation: Isolation,
 }
 
 impl Log<'_> {
-    async fn list(&self, time: Millis, bounds: Bounds) -> Result<Listed, Code> {
+    async fn list(&self, time: Millis, offsets: PartitionOffsets) -> Result<Listed, Code> {
         let found = match time {
-            EARLIEST => return Ok((bounds.earliest as i64, -1)),
-            LATEST => return Ok((bounds.end as i64, -1)),
+            EARLIEST => return Ok((offsets.bounds.earliest as i64, -1)),
+            LATEST => return Ok((offsets.end_for(self.isolation) as i64, -1)),
             LATEST_TIMESTAMP => self.latest_record().await,
             0.. => self.first_record_from(time).await,
             _ => return Err(Code::UnsupportedVersion),
         };
-        found.map(|found| found.unwrap_or(NOT_FOUND)).map_err(|error| Code::of(&error))
+        let is_readable = |found: &Listed| (found.0 as u64) < offsets.end_for(self.isolation);
+        Ok(found.map_err(|error| Code::of(&error))?.filter(is_readable).unwrap_or(NOT_FOUND))
     }
 
     async fn first_record_from(&self, time: Millis) -> Result<Option<Listed>, Error> {
-        let Self { service, topic, partition } = *self;
+        let Self { service, topic, partition, .. } = *self;
         let position = Position::Time(from_millis(time));
         loop {
             let locate = |reply| TopicRequest::Locate(position, Some(partition), reply);
@@ -68,6 +73,7 @@ impl Log<'_> {
                 partition,
                 offset,
                 size,
+                isolation: Isolation::Uncommitted,
                 reply,
             });
             let runs = match read.await {
@@ -106,9 +112,9 @@ pub(in crate::serve::kafka) async fn end_of_epoch(
 ) -> OffsetForLeaderEpochResponse {
     let mut response = OffsetForLeaderEpochResponse::default();
     for EpochTopic { name, partitions } in request.topics {
-        let topic = call.service.describe(&name).await;
-        let end = |EpochPartition { partition, .. }| {
-            let bounds = bounds_in(&topic, partition);
+        let topic = offsets_of(call.service, &name).await;
+        let end = |EpochPartition { partition, leader_epoch, .. }| {
+            let bounds = offsets_in(&topic, partition, leader_epoch).map(|it| it.bounds);
             let (epoch, end) = bounds.map_or((-1, -1), |it| (LEADER_EPOCH, it.end as i64));
             EpochEnd { error: number(&bounds), partition, epoch, end }
         };

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use tokio::task::spawn_blocking;
 
 use super::Call;
+use super::transactions::NewerCodes;
 use crate::backend::{ClientRequest, Request, TopicRequest};
 use crate::model::Name;
 use crate::model::chunk::{Chunk, RecordParts};
@@ -13,11 +14,10 @@ use crate::model::pending::{ClientBatch, PendingBatch, Sequence};
 use crate::serve::kafka::code::{Code, Refusal, number_and_text};
 use crate::serve::kafka::connection::Cut;
 use crate::serve::kafka::service::Service;
+use crate::serve::kafka::transactions::{Identity, Place};
 use crate::wire::batch::RecordBatch;
 use crate::wire::messages::*;
 use crate::wire::{Malformed, TOO_LARGE};
-
-const NO_TRANSACTIONS: &str = "partix's Kafka listener has no transactions";
 
 /// The least that a record takes in a batch.
 const SMALLEST_RECORD: usize = 7;
@@ -26,6 +26,9 @@ const MOST_BAD_RECORDS: usize = 10_000;
 
 /// As on Kafka. An error for each partition would multiply a longer one.
 const MOST_NAME_BYTES: usize = 249;
+
+/// A stale epoch is never `PRODUCER_FENCED` here, which would end a producer that can still recover.
+const NEWER_CODES: NewerCodes = NewerCodes { fenced: i16::MAX, abortable: 11 };
 
 pub(in crate::serve::kafka) async fn produce(
     call: &mut Call<'_>,
@@ -55,16 +58,18 @@ pub(in crate::serve::kafka) async fn produce(
                 }
                 _ => Vec::new(),
             };
-            // Many clients show only the code, which does not say what is wrong with the record.
-            if let Ok(Err(error @ Error::KeyReused { .. })) = &stored {
-                tracing::warn!(topic = name.as_str(), partition, %error, "a batch is refused");
-            }
             let stored = stored.and_then(|stored| Ok(stored?));
             if stored.is_err() {
                 expect_again(call.service, &name, partition, &records);
             }
             let (error, error_text) = number_and_text(&stored);
-            first_refusal = first_refusal.or_else(|| error_text.clone());
+            if let (Err(Refusal { code, reason }), None) = (&stored, &first_refusal) {
+                // Many clients show only the code, which does not say what is wrong.
+                let (peer, topic) =
+                    (call.peer.address, name.get(..MOST_NAME_BYTES).unwrap_or(&name));
+                tracing::warn!(%peer, topic, partition, ?code, reason = reason.as_str(), "a batch is refused");
+                first_refusal = Some(reason.clone());
+            }
             let first_offset = stored.map_or(-1, |ids| ids.id(0).offset() as i64);
             partitions.push(ProducedPartition {
                 partition,
@@ -91,7 +96,6 @@ async fn decode_all(
     request: &ProduceRequest,
 ) -> Vec<Result<PendingBatch, Refusal>> {
     let mut refusal = match request.acks {
-        _ if request.transaction.is_some() => Some(Code::InvalidRequest.because(NO_TRANSACTIONS)),
         -1..=1 => call.service.check_open().err().map(Refusal::from),
         acks => Some(Code::InvalidRequiredAcks.because(format_args!("acks is {acks}"))),
     };
@@ -106,8 +110,16 @@ async fn decode_all(
                     .await
                     .unwrap_or_else(|no_room| Err(refusal.insert(no_room.into()).clone())),
             };
-            if let Err(damage @ Refusal { code: Code::CorruptMessage, .. }) = &batch {
-                refusal = Some(damage.clone());
+            let batch =
+                batch.and_then(|batch| join_transaction(call, request, wanted, name, batch));
+            if let Err(
+                of_all @ Refusal {
+                    code: Code::CorruptMessage | Code::TransactionalIdNotAuthorized,
+                    ..
+                },
+            ) = &batch
+            {
+                refusal = Some(of_all.clone());
             }
             batches.push(batch);
             tokio::task::coop::consume_budget().await;
@@ -117,6 +129,41 @@ async fn decode_all(
         batches.fill(Err(refusal));
     }
     batches
+}
+
+/// A batch that says it is in a transaction must be in one that is open, and has this partition.
+fn join_transaction(
+    call: &Call<'_>,
+    request: &ProduceRequest,
+    wanted: &ProducePartition,
+    topic: &Name,
+    mut batch: PendingBatch,
+) -> Result<PendingBatch, Refusal> {
+    let Some(sent) = batch
+        .from_client
+        .as_mut()
+        .filter(|_| RecordBatch::says_it_is_transactional(&wanted.records))
+    else {
+        return Ok(batch);
+    };
+    let Some(name) = &request.transaction else {
+        let reason = "the batch is in a transaction, and the request has no transactional id";
+        return Err(Code::TransactionalIdNotAuthorized.because(reason));
+    };
+    let Some(Sequence { producer, epoch, .. }) = sent.sequence else {
+        return Err(
+            Code::InvalidRecord.because("the batch is in a transaction, and has no producer")
+        );
+    };
+    let place = Place::Partition { topic, partition: sent.partition };
+    let verified = call.service.transactions.coordinator().verify(
+        name,
+        Identity { id: producer, epoch },
+        place,
+    );
+    let fit = |it: Refusal| Refusal { code: NEWER_CODES.fit(it.code, call.header.version), ..it };
+    sent.transaction = Some(verified.map_err(fit)?);
+    Ok(batch)
 }
 
 /// The outer error is for want of room. `bytes_left` is what the request's batches may still
@@ -159,8 +206,11 @@ fn only_batch(partition: u32, mut packed: &[u8]) -> Result<RecordBatch<'_>, Refu
     let batch =
         RecordBatch::take(&mut packed).and_then(|it| it.ok_or(Malformed("it is cut short")));
     let batch = batch.map_err(|why| refuse_batch(partition, why))?;
-    if batch.is_transactional() || batch.is_marker() {
-        return Err(Code::InvalidRecord.because(NO_TRANSACTIONS));
+    if batch.is_marker() {
+        return Err(Code::InvalidRecord.because("a client may not write a transaction's marker"));
+    }
+    if batch.producer >= 0 && batch.first_sequence < 0 {
+        return Err(Code::InvalidRecord.because("the batch has a producer, and no sequence"));
     }
     if batch.count == 0 || !packed.is_empty() {
         return Err(Code::InvalidRecord.because("a partition takes one batch, which is not empty"));
@@ -186,7 +236,9 @@ fn client_batch(partition: u32, batch: &RecordBatch) -> ClientBatch {
     let (producer, epoch, first) = (batch.producer, batch.producer_epoch, batch.first_sequence);
     ClientBatch {
         partition,
+        latest_timestamp: batch.latest_timestamp,
         sequence: (producer >= 0).then_some(Sequence { producer, epoch, first }),
+        transaction: None,
     }
 }
 
@@ -235,21 +287,4 @@ async fn keyless(packed: &Bytes, service: &Service) -> Vec<BadRecord> {
     };
     let _turn = service.decompressions.acquire().await;
     spawn_blocking(find).await.unwrap_or_default()
-}
-
-/// Nothing is kept for an id until it sends a batch.
-pub(in crate::serve::kafka) async fn init_producer(
-    call: &mut Call<'_>,
-    request: InitProducerIdRequest,
-) -> InitProducerIdResponse {
-    match request.transaction {
-        Some(_) => {
-            InitProducerIdResponse { error: Code::InvalidRequest as i16, ..Default::default() }
-        }
-        None => InitProducerIdResponse {
-            producer: call.service.transactions.new_producer_id(),
-            epoch: 0,
-            ..Default::default()
-        },
-    }
 }

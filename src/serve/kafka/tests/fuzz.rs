@@ -3,24 +3,32 @@
 
 use super::groups::{committing, joining};
 use super::topics::creating;
+use super::writer::{committing_in, in_transaction};
 use super::*;
+use crate::model::Name;
 use crate::serve::kafka::connection::{Footprint, Peer};
 use crate::serve::kafka::dispatch::{SERVED, answer};
+use crate::serve::kafka::transactions::Identity;
 use crate::{DescribeBroker, Limits};
 
+const TRANSACTION: &str = "x";
 const FRAMES_FOR_EACH_BROKER: usize = 3000;
 
 /// A valid request, or else a header with mostly zeros behind it.
-fn seed_frame() -> Vec<u8> {
+fn seed_frame(Identity { id: producer, epoch }: Identity) -> Vec<u8> {
     fn frame<R: Request>(request: R) -> Vec<u8> {
         let served = SERVED.iter().find(|it| it.key == R::KEY).unwrap();
         request.to_frame(fastrand::i16(served.min..=served.max), 0, "c").unwrap().split_off(4)
     }
     let topics = vec![TopicPartitions { name: "t".into(), partitions: vec![0, 1] }];
     let lookup = ListOffsetsPartition { timestamp: fastrand::i64(-4..4), ..Default::default() };
-    match fastrand::u8(..12) {
+    let transaction = Name::new(TRANSACTION);
+    match fastrand::u8(..24) {
         0..=2 => frame(producing("t", [seed_batch(), seed_batch()])),
-        3 => frame(fetching("t", &[fastrand::i64(0..9), 0])),
+        3 => frame(FetchRequest {
+            isolation: fastrand::i8(0..2),
+            ..fetching("t", &[fastrand::i64(0..9), 0])
+        }),
         4 => frame(JoinGroupRequest {
             instance: fastrand::bool().then(|| "i".into()),
             ..joining("")
@@ -34,6 +42,24 @@ fn seed_frame() -> Vec<u8> {
             topics: vec![ListOffsetsTopic { name: "t".into(), partitions: vec![lookup] }],
             ..Default::default()
         }),
+        9 | 10 => frame(AddPartitionsToTxnRequest { transaction, producer, epoch, topics }),
+        11 | 12 => {
+            let batch = in_transaction(batch(&["v"]), producer, epoch, fastrand::i32(0..2));
+            frame(ProduceRequest { transaction: Some(transaction), ..producing("t", [batch]) })
+        }
+        13 => frame(AddOffsetsToTxnRequest { transaction, producer, epoch, group: "g".into() }),
+        14 => frame(committing_in(TRANSACTION, producer, epoch, 1)),
+        15 => frame(EndTxnRequest { transaction, producer, epoch, commits: fastrand::bool() }),
+        16 => frame(InitProducerIdRequest {
+            transaction: Some(transaction),
+            transaction_timeout_ms: fastrand::i32(0..60_000),
+            ..Default::default()
+        }),
+        17 => frame(ListTransactionsRequest {
+            pattern: Some("(x|y{2,9})*".into()),
+            ..Default::default()
+        }),
+        18 => frame(DescribeProducersRequest { topics }),
         _ => {
             let served = fastrand::choice(SERVED).unwrap();
             let version = fastrand::i16(served.min..=served.max);
@@ -98,7 +124,13 @@ async fn fuzz_one_broker() -> usize {
     let frames = async {
         let mut answered = 0;
         for _ in 0..FRAMES_FOR_EACH_BROKER {
-            let frame = mutated(seed_frame()).into();
+            let known = service
+                .transactions
+                .coordinator()
+                .producers()
+                .get(TRANSACTION)
+                .map(|it| it.identity);
+            let frame = mutated(seed_frame(known.unwrap_or(Identity { id: 0, epoch: 0 }))).into();
             let answer = answer(&service, &peer, frame, Footprint::new(&service.request_room));
             answered += usize::from(!matches!(timeout(PATIENCE, answer).await, Ok(Err(_))));
         }

@@ -9,6 +9,8 @@ mod records;
 mod settings;
 mod topics;
 mod transactions;
+mod transactions_in_the_log;
+mod writer;
 
 use std::net::SocketAddr;
 use std::time::Duration;

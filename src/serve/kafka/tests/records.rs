@@ -52,7 +52,7 @@ async fn a_batch_that_is_sent_again_is_stored_once_and_none_overtakes_a_failed_o
 }
 
 #[actix::test]
-async fn a_repeated_idempotency_key_leaves_a_hole_that_every_reader_gets_past() {
+async fn a_repeated_idempotency_key_reaches_clients_as_on_kafka_and_no_reader_of_partixs() {
     let site = Site::start().await;
     let mut client = site.connect().await;
     let keys = ["a", "b", "a", "c", "b"].map(|key| {
@@ -69,8 +69,10 @@ async fn a_repeated_idempotency_key_leaves_a_hole_that_every_reader_gets_past() 
     assert_eq!(client.produce("t", batch_of(&records)).await, Ok(0));
     assert_eq!(client.produce("t", batch_of(&records[..1])).await, Ok(5));
 
-    assert_eq!(offsets_in(&client.fetch(fetching("t", &[0])).await[0]), (vec![0, 1, 3], Some(4)));
-    assert_eq!(offsets_in(&client.fetch(fetching("t", &[4])).await[0]), (vec![], Some(6)));
+    assert_eq!(
+        offsets_in(&client.fetch(fetching("t", &[0])).await[0]),
+        (Vec::from_iter(0..6), Some(6))
+    );
     timeout(PATIENCE, consumer.send(CaughtUp)).await.unwrap().unwrap().unwrap();
     assert_eq!(consumer.send(DescribeConsumer).await.unwrap().unwrap().handled, 3);
     assert_eq!(site.broker.send(crate::DescribeBroker).await.unwrap().unwrap().repeats, 3);

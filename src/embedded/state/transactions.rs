@@ -1,0 +1,94 @@
+//! What the open transactions of Kafka's clients have written to a topic. Their coordinator is the
+//! listener's, which says when each ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use super::repeats::SeenKeys;
+use super::topic_log::TopicLog;
+use crate::actor::Reply;
+use crate::embedded::log::LedgerChange;
+use crate::model::chunk::Chunk;
+use crate::model::pending::{Appended, Sequence};
+use crate::model::time::{Now, to_millis, wall_clock};
+use crate::model::transaction::{LedgerEntry, Marker, Outcome};
+
+#[derive(Default)]
+pub(super) struct OpenTransactions {
+    /// By partition and producer.
+    writes: BTreeMap<(u32, i64), Writes>,
+    /// The partition and the first offset of each of those.
+    beginnings: BTreeSet<(u32, u64)>,
+}
+
+struct Writes {
+    began: u64,
+    batches: Vec<Range<u64>>,
+    /// The batches that have idempotency keys, each with its offset. A key counts only from the
+    /// commit on, or else an abort would make its retry a repeat of nothing.
+    keyed: Vec<(u64, Chunk)>,
+}
+
+impl OpenTransactions {
+    /// The first offset of the producer's open transaction in the partition.
+    pub fn began(&self, partition: u32, producer: i64) -> Option<u64> {
+        Some(self.writes.get(&(partition, producer))?.began)
+    }
+
+    pub fn store(
+        &mut self,
+        log: &mut TopicLog,
+        (partition, sequence): (u32, Sequence),
+        records: Chunk,
+        has_keys: bool,
+        reply: Reply<Appended>,
+        now: &Now,
+    ) {
+        let Sequence { producer, epoch, .. } = sequence;
+        let first = log.next_id(partition).offset();
+        let offsets = first..first + records.len() as u64;
+        let new = || Writes { began: first, batches: Vec::new(), keyed: Vec::new() };
+        let writes = self.writes.entry((partition, producer)).or_insert_with(new);
+        writes.batches.push(offsets.clone());
+        writes.keyed.extend(has_keys.then(|| (first, records.clone())));
+        let began = writes.began;
+        self.beginnings.insert((partition, began));
+        let entry =
+            LedgerEntry { offsets, producer, epoch, began, is_aborted: false, ended_at: None };
+        log.store_in_transaction(partition, records, entry, reply, now);
+    }
+
+    /// Where the transaction wrote nothing, the marker is a mere hole, which takes no memory.
+    pub fn end(
+        &mut self,
+        log: &mut TopicLog,
+        keys: &mut SeenKeys,
+        partition: u32,
+        Marker { producer, epoch, outcome }: Marker,
+        now: &Now,
+    ) {
+        let mut change = LedgerChange::default();
+        if let Some(Writes { began, batches, keyed }) = self.writes.remove(&(partition, producer)) {
+            self.beginnings.remove(&(partition, began));
+            let offset = log.next_id(partition).offset();
+            change.entry = Some(LedgerEntry {
+                offsets: offset..offset + 1,
+                producer,
+                epoch,
+                began,
+                is_aborted: outcome == Outcome::Aborted,
+                ended_at: Some(to_millis(wall_clock())),
+            });
+            let repeats = |(first, batch): &(u64, Chunk)| {
+                keys.note_committed(log, partition, *first, batch, now)
+            };
+            change.hidden = match outcome {
+                Outcome::Committed => keyed.iter().flat_map(repeats).collect(),
+                Outcome::Aborted => batches,
+            };
+        }
+        let next_open = self.beginnings.range((partition, 0)..=(partition, u64::MAX)).next();
+        change.open_from = next_open.map(|&(_, began)| began);
+        log.end_transaction(partition, change, now);
+    }
+}
