@@ -102,7 +102,7 @@ final class ClassicGroups {
 
     private boolean isRebalancing(Side side) {
         var request = Fields.of("groups", List.of(commits.group), "include_authorized_operations", false);
-        return side.ask(DESCRIBE_GROUPS, 5, request).all("group_state").contains("PreparingRebalance");
+        return side.peek(new Request(DESCRIBE_GROUPS, 5, request)).all("group_state").contains("PreparingRebalance");
     }
 
     /** The group waits for those who have not joined again. */

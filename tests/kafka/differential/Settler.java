@@ -49,7 +49,7 @@ final class Settler implements AutoCloseable {
     }
 
     private static void await(Side side, Request request, Predicate<Fields> isSettled) {
-        var answer = Side.poll(() -> side.ask(request), isSettled);
+        var answer = Side.poll(() -> side.peek(request), isSettled);
         if (!isSettled.test(answer)) {
             throw new IllegalStateException("Kafka did not settle: " + request + " still gets " + answer);
         }

@@ -38,6 +38,11 @@ final class Side implements AutoCloseable {
     }
 
     Fields ask(Request request) {
+        return new Normalizer(this, request, began).apply(peek(request));
+    }
+
+    /** The answer as it came. Ids in it are not named, so it does not matter how often a side is asked. */
+    Fields peek(Request request) {
         return poll(() -> askOnce(request), answer -> !isTransient(request, answer));
     }
 
@@ -59,7 +64,7 @@ final class Side implements AutoCloseable {
             main.send(next, this::resolve);
             return Fields.of("error_code", main.receive(next).get("error_code"));
         }
-        return receive(main, request);
+        return main.receive(request);
     }
 
     /** For a request that waits for others. It has a connection to itself. */
