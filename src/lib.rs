@@ -33,6 +33,7 @@
 //! | `web` | the actix-web scope |
 //! | `kafka` | `Broker::connect("kafka://…")`; it compiles librdkafka |
 //! | `kafka-server` | `KafkaServer`, which lets any Kafka client use an embedded broker |
+//! | `kafka-server-tls` | `KafkaServer::tls`; it links OpenSSL |
 //! | `opentelemetry` | handler spans and publishes that join OpenTelemetry traces |
 //! | `cli` | the `partix` command, `web` and `kafka-server` |
 

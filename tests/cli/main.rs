@@ -11,6 +11,7 @@ mod app;
 mod connecting;
 mod conversation;
 mod http;
+mod logins;
 mod memory;
 mod operating;
 mod process;

@@ -22,6 +22,7 @@ pub struct Ended {
 pub fn command(variables: &[(&str, &str)], arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_partix"));
     command.env_remove("RUST_LOG").env_remove("PARTIX_URL").env_remove("PARTIX_TOKEN");
+    command.env_remove("PARTIX_KAFKA_USERS");
     command.args(arguments).envs(variables.iter().copied()).kill_on_drop(true);
     command
 }

@@ -120,8 +120,7 @@ async fn the_kafka_listener_prints_its_port_answers_there_and_ends_on_a_signal()
 }
 
 #[actix::test]
-async fn the_kafka_listener_refuses_a_remote_address_and_bad_settings() {
-    run(&["serve", "--kafka", "0.0.0.0:0"]).await.assert_failed(1, "--kafka-allow-remote");
+async fn the_kafka_listener_refuses_bad_settings() {
     for (option, value, words) in
         [("--kafka-advertise", "host", "HOST:PORT"), ("--kafka-auto-create", "0", "1..=10000")]
     {

@@ -3,9 +3,10 @@
 use std::future::pending;
 
 use actix::Addr;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use partix::{Broker, Error, KafkaServer, Limits};
 
+use crate::kafka_access::AccessArguments;
 use crate::{listen, logging};
 
 const MOST_PARTITIONS: u32 = 10_000;
@@ -22,9 +23,8 @@ pub struct KafkaArguments {
     #[arg(long, value_name = "PARTITIONS", requires = "kafka")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_PARTITIONS)))]
     kafka_auto_create: Option<u32>,
-    /// Allow a --kafka address beyond loopback, although the listener has no login
-    #[arg(long, requires = "kafka")]
-    kafka_allow_remote: bool,
+    #[command(flatten)]
+    access: AccessArguments,
 }
 
 fn host_and_port(text: &str) -> Result<(String, u16), &'static str> {
@@ -62,15 +62,8 @@ impl KafkaArguments {
         let mut running = None;
         if let Some(address) = &self.kafka {
             let addresses = listen::resolve(address).await?;
-            ensure!(
-                self.kafka_allow_remote || listen::is_loopback(&addresses),
-                "{address} is beyond loopback, and the Kafka listener has no login; \
-                 pass --kafka-allow-remote to serve there anyway"
-            );
-            let server = self
-                .kafka_auto_create
-                .into_iter()
-                .fold(KafkaServer::new(broker), KafkaServer::auto_create);
+            let server = self.access.apply(KafkaServer::new(broker), &addresses)?;
+            let server = self.kafka_auto_create.into_iter().fold(server, KafkaServer::auto_create);
             let server = self
                 .kafka_advertise
                 .iter()

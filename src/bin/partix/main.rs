@@ -6,6 +6,7 @@ mod confirm;
 mod dead_letters;
 mod http;
 mod kafka;
+mod kafka_access;
 mod lag;
 mod listen;
 mod logging;

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::OptionFuture;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{timeout, timeout_at};
 
 use super::dispatch;
+use super::gate::{Gate, Place};
 use super::service::Service;
 use crate::actor::room::{Room, RoomPool};
 use crate::model::Name;
@@ -26,6 +27,13 @@ pub(super) const ALLOWANCE: usize = 64 << 10;
 /// How long a frame may take to arrive or be read, once it has begun.
 const FRAME_TIME: Duration = Duration::from_secs(30);
 const ROOM_TIME: Duration = Duration::from_secs(5);
+
+/// A connection, with or without TLS.
+pub(super) type Stream = BufReader<Box<dyn Socket>>;
+
+pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Socket for S {}
 
 /// Why a connection is closed.
 pub(super) enum Cut {
@@ -87,8 +95,23 @@ impl<'a> Footprint<'a> {
     }
 }
 
-pub(super) async fn serve(service: Arc<Service>, stream: TcpStream, address: SocketAddr) {
-    let Err(cut) = take_requests(&service, stream, address).await;
+pub(super) async fn serve(
+    service: Arc<Service>,
+    gate: Arc<Gate>,
+    tcp: TcpStream,
+    address: SocketAddr,
+    place: Place,
+) {
+    let serving = async {
+        tcp.set_nodelay(true)?;
+        let reached = tcp.local_addr()?;
+        let reached = || (reached.ip().to_canonical().to_string().into(), reached.port());
+        let (host, port) = service.settings.advertised.clone().unwrap_or_else(reached);
+        let peer = Peer { address, host, port: port.into() };
+        let stream = gate.pass(&service, &peer, tcp, place).await?;
+        take_requests(&service, &peer, stream).await
+    };
+    let Err(cut) = serving.await;
     if let Cut::Because(reason) = cut {
         tracing::warn!(peer = %address, reason, "a Kafka connection is closed");
     }
@@ -96,14 +119,9 @@ pub(super) async fn serve(service: Arc<Service>, stream: TcpStream, address: Soc
 
 async fn take_requests(
     service: &Service,
-    stream: TcpStream,
-    address: SocketAddr,
+    peer: &Peer,
+    mut stream: Stream,
 ) -> Result<std::convert::Infallible, Cut> {
-    stream.set_nodelay(true)?;
-    let reached = stream.local_addr()?;
-    let reached = || (reached.ip().to_canonical().to_string().into(), reached.port());
-    let (host, port) = service.settings.advertised.clone().unwrap_or_else(reached);
-    let (peer, mut stream) = (Peer { address, host, port: port.into() }, BufReader::new(stream));
     let too_slow = |what| move |_| Cut::Because(format!("it took over {FRAME_TIME:?} to {what}"));
     loop {
         let idle_until = from_now(service.settings.idle_timeout);
@@ -119,7 +137,7 @@ async fn take_requests(
                 .await;
         let response = tokio::select! {
             biased;
-            response = dispatch::answer(service, &peer, frame, footprint) => response?,
+            response = dispatch::answer(service, peer, frame, footprint) => response?,
             () = hang_up(&mut stream), if only_waits => return Err(Cut::Quietly),
         };
         let Some(response) = response else { continue };
@@ -136,8 +154,8 @@ async fn take_requests(
 }
 
 /// Memory is reserved as the bytes arrive, and not on the word of the length.
-async fn read_frame(
-    stream: &mut BufReader<TcpStream>,
+pub(super) async fn read_frame(
+    stream: &mut Stream,
     most_bytes: usize,
     footprint: &mut Footprint<'_>,
 ) -> Result<Bytes, Cut> {
@@ -164,7 +182,7 @@ async fn read_frame(
     Ok(frame.into())
 }
 
-async fn hang_up(stream: &mut BufReader<TcpStream>) {
+async fn hang_up(stream: &mut Stream) {
     if stream.fill_buf().await.is_ok_and(|next_request| !next_request.is_empty()) {
         std::future::pending().await
     }

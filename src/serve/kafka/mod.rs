@@ -1,18 +1,22 @@
 //! The Kafka listener: one node that serves an embedded broker's topics over Kafka's protocol.
 //!
-//! A [`connection`] takes one frame at a time, [`dispatch`] decodes it, and one of the [`requests`]
-//! answers it by asking the broker. Only the [`coordinator`] has state of its own.
+//! A [`connection`] passes the [`gate`], and then takes one frame at a time. [`dispatch`] decodes it,
+//! and one of the [`requests`] answers it by asking the broker. Only the [`coordinator`] and the
+//! [`transactions`] have state of their own.
 
 mod attachment;
 mod code;
 mod connection;
 mod coordinator;
 mod dispatch;
+mod gate;
 mod login;
 mod requests;
 mod service;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "kafka-server-tls")]
+mod tls;
 mod topic_ids;
 mod transactions;
 
@@ -24,6 +28,7 @@ use actix::Addr;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
+use self::gate::{Gate, GateSettings, Strangers};
 use self::service::{ListenerSettings, Service};
 use crate::broker::{Broker, BrokerPhase, DescribeBackend};
 use crate::model::Name;
@@ -34,7 +39,8 @@ const MIB: usize = 1 << 20;
 
 /// Lets any Kafka client use an embedded broker: produce, fetch, run consumer groups and manage topics.
 ///
-/// It has no logins, so whoever can connect can do all of that.
+/// With no [users](Self::user), whoever can connect can do all of that. So an address beyond
+/// loopback needs a user, or else [`open_to_anyone`](Self::open_to_anyone).
 ///
 /// ```no_run
 /// # async fn serve(broker: actix::Addr<partix::Broker>) -> Result<(), Box<dyn std::error::Error>> {
@@ -61,6 +67,7 @@ impl KafkaServer {
             members: 10_000,
             transactions: 10_000,
             idle_timeout: Duration::from_secs(10 * 60),
+            gate: GateSettings::default(),
         };
         Self { broker: broker.clone(), settings }
     }
@@ -78,7 +85,40 @@ impl KafkaServer {
         self
     }
 
-    /// The most connections at once. One more is closed at once. The default is 1,024.
+    /// Adds a user. Once there is one, every client must log in, with SASL's `SCRAM-SHA-256`,
+    /// `SCRAM-SHA-512` or `PLAIN`. Every user may do everything.
+    ///
+    /// There can be 100. A name is ASCII of up to 255 bytes, and a password has up to 1,024.
+    /// Neither may be empty or have a control character.
+    pub fn user(mut self, name: impl AsRef<str>, password: impl AsRef<str>) -> Result<Self, Error> {
+        self.settings.gate.passwords.add(name.as_ref(), password.as_ref())?;
+        Ok(self)
+    }
+
+    /// Serves TLS 1.2 and 1.3, and nothing in plain. Both arguments are PEM text: the server's
+    /// certificate followed by its issuers', and its private key, which must not be encrypted.
+    #[cfg(feature = "kafka-server-tls")]
+    pub fn tls(mut self, chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Result<Self, Error> {
+        self.settings.gate.tls = Some(tls::Tls::new(chain.as_ref(), key.as_ref())?);
+        Ok(self)
+    }
+
+    /// Allows an address beyond loopback with no users, so that whoever reaches it can read, write
+    /// and delete everything. If there are users, clients must still log in.
+    pub fn open_to_anyone(mut self) -> Self {
+        self.settings.gate.is_open_to_anyone = true;
+        self
+    }
+
+    /// Offers `PLAIN` on an address beyond loopback without TLS, where by default only SCRAM is
+    /// offered. Whoever sees the traffic can then read the passwords.
+    pub fn allow_clear_passwords(mut self) -> Self {
+        self.settings.gate.allows_clear_passwords = true;
+        self
+    }
+
+    /// The most connections at once. One more takes the place of the oldest that is still in its
+    /// login or TLS handshake, or else is closed at once. The default is 1,024.
     pub fn connections(mut self, most: usize) -> Self {
         self.settings.connections = most;
         self
@@ -124,6 +164,10 @@ impl KafkaServer {
         listener: TcpListener,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Error> {
+        let address = listener.local_addr();
+        let address = address.map_err(|why| Error::invalid("listener", why.to_string()))?;
+        let gate = Arc::new(Gate::new(&self.settings.gate, address.ip()).await?);
+        let mut strangers = Strangers::new(&self.settings.gate);
         let service = Arc::new(self.open().await?);
         let (mut phase, mut connections) = (service.phase.clone(), JoinSet::new());
         let (mut stop, mut clock) = (pin!(stop), pin!(service.run_clocks()));
@@ -137,12 +181,13 @@ impl KafkaServer {
             while connections.try_join_next().is_some() {}
             let limit = service.settings.connections;
             match accepted {
-                Ok((_, peer)) if connections.len() >= limit => {
-                    tracing::warn!(%peer, limit, "too many Kafka connections");
-                }
-                Ok((stream, peer)) => {
-                    connections.spawn(connection::serve(service.clone(), stream, peer));
-                }
+                Ok((tcp, peer)) => match strangers.place(connections.len() >= limit) {
+                    Some(place) => {
+                        let (service, gate) = (service.clone(), gate.clone());
+                        connections.spawn(connection::serve(service, gate, tcp, peer, place));
+                    }
+                    None => tracing::warn!(%peer, limit, "too many Kafka connections"),
+                },
                 Err(error) => {
                     // Most likely there are no file descriptors left, which takes time to pass.
                     tracing::warn!(%error, "cannot accept a connection");

@@ -12,6 +12,7 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::coordinator::Coordinator;
+use super::gate::GateSettings;
 use super::topic_ids::TopicIds;
 use super::transactions::Transactions;
 use crate::actor::room::{Room, RoomPool};
@@ -46,6 +47,7 @@ pub(super) struct ListenerSettings {
     pub members: usize,
     pub transactions: usize,
     pub idle_timeout: Duration,
+    pub gate: GateSettings,
 }
 
 pub(super) struct Service {
