@@ -9,15 +9,18 @@ import org.apache.kafka.common.protocol.types.*;
 public class Schemas {
     /** Any other list must have items, or their layout would go unchecked. */
     static final Set<String> MAY_BE_EMPTY =
-            Set.of("record_errors", "aborted_transactions", "offline_replicas", "synonyms");
+            Set.of("record_errors", "aborted_transactions", "offline_replicas", "synonyms", "mechanisms");
 
     /** Two fields of one type could change places and still parse, so those that are known are compared. */
     static final Map<String, Object> KNOWN = Map.ofEntries(
             Map.entry("error_code", 0),
+            Map.entry("partition_error_code", 0),
             Map.entry("throttle_time_ms", 0),
             Map.entry("host", Wire.HOST),
             Map.entry("port", Wire.PORT),
             Map.entry("node_id", 1),
+            Map.entry("broker_id", 1),
+            Map.entry("controller_id", 1),
             Map.entry("leader_id", 1),
             Map.entry("base_offset", Sample.RECORDS),
             Map.entry("log_append_time_ms", -1),
@@ -28,6 +31,10 @@ public class Schemas {
             Map.entry("end_offset", Sample.RECORDS),
             Map.entry("low_watermark", 1),
             Map.entry("committed_offset", Sample.COMMIT),
+            Map.entry("last_sequence", 0),
+            Map.entry("transaction_state", "Ongoing"),
+            Map.entry("transaction_timeout_ms", 20_000),
+            Map.entry("offset_lag", 0),
             Map.entry("num_partitions", 2),
             Map.entry("client_id", "schemas"),
             Map.entry("protocol_type", "consumer"),
@@ -62,11 +69,14 @@ public class Schemas {
     static void check(Wire wire, ApiKeys key, int version) throws Exception {
         var values = new HashMap<String, Object>(Map.of("prefix", key.name + version));
         if (key != CREATE_TOPICS) {
-            setUp(wire, key, version, values);
+            new Setup(wire, key, version, values).run();
         }
         var known = new HashMap<>(KNOWN);
         if (key == CREATE_PARTITIONS) {
             known.put("error_code", Errors.INVALID_PARTITIONS.code());
+        } else if (key == SASL_HANDSHAKE || key == SASL_AUTHENTICATE) {
+            // This listener has no logins.
+            known.put("error_code", Errors.ILLEGAL_SASL_STATE.code());
         } else if (key == LIST_GROUPS) {
             // It also lists the groups that have only commits.
             known.remove("protocol_type");
@@ -87,32 +97,6 @@ public class Schemas {
         Check.equal(Errors.INVALID_RECORD.code(), partition.get("error_code"), "error_code");
         var blamed = Arrays.stream(partition.getArray("record_errors")).map(it -> ((Struct) it).get("batch_index"));
         Check.equal(IntStream.range(0, Sample.RECORDS).boxed().toList(), blamed.toList(), "the records to blame");
-    }
-
-    /** Two topics with records, and two groups with commits and, if the request is about them, a member. */
-    static void setUp(Wire wire, ApiKeys key, int version, Map<String, Object> values) throws Exception {
-        wire.call(CREATE_TOPICS, 4, values);
-        wire.call(PRODUCE, 8, values);
-        var withMember = Set.of(JOIN_GROUP, SYNC_GROUP, HEARTBEAT, LEAVE_GROUP, OFFSET_COMMIT, DESCRIBE_GROUPS);
-        boolean isStatic = key.messageType.requestSchemas()[version].toString().contains("group_instance_id");
-        // The first comes last, since a request that names one group names that one.
-        for (int n : List.of(1, 0)) {
-            var group = new HashMap<String, Object>(Map.of("prefix", values.get("prefix")));
-            group.put("group_id", values.get("prefix") + "-group-" + n);
-            wire.call(OFFSET_COMMIT, 7, group);
-            if (withMember.contains(key)) {
-                group.put("group_instance_id", isStatic ? "instance" : null);
-                // These join in one step.
-                var joined = wire.call(JOIN_GROUP, isStatic ? 5 : 3, group);
-                group.put("member_id", joined.get("member_id"));
-                group.put("generation_id", joined.get("generation_id"));
-                group.put("generation_id_or_member_epoch", joined.get("generation_id"));
-                if (key != SYNC_GROUP) {
-                    wire.call(SYNC_GROUP, 3, group);
-                }
-                values.putAll(group);
-            }
-        }
     }
 
     static void inspect(String name, Object value, Map<String, Object> known) {
