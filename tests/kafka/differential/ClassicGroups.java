@@ -199,8 +199,13 @@ final class ClassicGroups {
             trial.<Runnable>oneOf(commits::manage, commits::manage, this::badJoin, this::badSync,
                     () -> trial.ask(HEARTBEAT, anyIdentity()),
                     () -> trial.ask(LEAVE_GROUP, leaving(stranger())),
-                    () -> commits.commit(trial.twist("an outsider", 5) ? Commits.outsider() : anyIdentity())).run();
+                    () -> commits.commit(anyCommitter()),
+                    () -> Transactions.commitAs(trial, topic, commits, this::anyCommitter)).run();
         }
+    }
+
+    private Fields anyCommitter() {
+        return trial.twist("an outsider", 5) ? Commits.outsider() : anyIdentity();
     }
 
     private void badJoin() {

@@ -28,6 +28,11 @@ final class Commits {
                 commits.manage();
             }
         }
+        // Its offsets go with a topic, and do not come back with its name.
+        trial.ask(DELETE_TOPICS, Topics.deletion(List.of(topic.name())));
+        var again = new Commits(trial, Topics.made(trial, "a", 3, List.of()));
+        again.fetch();
+        again.describe();
     }
 
     static Fields outsider() {

@@ -30,6 +30,9 @@ final class ConsumerGroups {
             if (group.members.isEmpty()) group.add();
             else trial.<Runnable>oneOf(group::add, group::add, group::resubscribe, group::restart, group::remove, group::addTopic).run();
         }
+        if (!group.members.isEmpty() && trial.twist("a classic member", 8)) {
+            trial.ask(JOIN_GROUP, 9, ClassicGroups.joining(group.commits.group, group.topics.get(0).name(), 0));
+        }
         while (!group.members.isEmpty()) group.remove();
         group.probe();
     }
@@ -163,13 +166,17 @@ final class ConsumerGroups {
         send(member, request);
     }
 
-    private void commit() {
+    private Fields anyCommitter() {
         var member = trial.pick(members);
         var identity = Fields.of("member_id", member.id, "group_instance_id", member.instance,
                 "generation_id_or_member_epoch", anyEpoch(member));
         if (trial.twist("an unknown member", 6)) identity.with("member_id", "stranger");
-        var fields = commits.commitment(trial.twist("an outsider", 6) ? Commits.outsider() : identity);
-        trial.ask(OFFSET_COMMIT, trial.version(OFFSET_COMMIT, 8, Short.MAX_VALUE), fields);
+        return trial.twist("an outsider", 6) ? Commits.outsider() : identity;
+    }
+
+    private void commit() {
+        if (trial.oneIn(3)) Transactions.commitAs(trial, topics.get(0), commits, this::anyCommitter);
+        else trial.ask(OFFSET_COMMIT, trial.version(OFFSET_COMMIT, 8, Short.MAX_VALUE), commits.commitment(anyCommitter()));
     }
 
     private void fetch() {

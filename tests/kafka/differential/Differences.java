@@ -17,6 +17,8 @@ final class Differences {
                             || it.item().equals("compression.type") && is(it, "producer", "uncompressed")),
             new Known("There are no fetch sessions, so clients name every partition in each fetch.",
                     it -> it.path().equals("session_id") && it.ours().equals(0L)),
+            new Known("A member of a group with `group.protocol=consumer` is told to send a heartbeat every 500 ms, not every 5 s.",
+                    it -> it.path().equals("heartbeat_interval_ms") && is(it, 5000L, 500L)),
             new Known("The broker lists few settings of its own.",
                     it -> it.request().fields().all("resource_type").contains(Settings.BROKER)
                             && it.path().equals("results.configs") && Mismatch.ABSENT.equals(it.ours())));

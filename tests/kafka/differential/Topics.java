@@ -19,7 +19,7 @@ final class Topics {
         var topics = new Topics(trial);
         for (int n = 0; n < 24; n++) {
             trial.<Runnable>oneOf(topics::create, topics::create, topics::create, topics::describe, topics::describe,
-                    topics::delete, topics::grow, topics::findCoordinator).run();
+                    topics::delete, topics::grow, topics::askAboutTheBroker).run();
         }
     }
 
@@ -121,6 +121,19 @@ final class Topics {
     private void grow() {
         var topic = Fields.of("name", name(), "count", trial.below(5), "assignments", null);
         trial.ask(CREATE_PARTITIONS, Fields.of("topics", List.of(topic), "timeout_ms", 30_000, "validate_only", true));
+    }
+
+    private void askAboutTheBroker() {
+        trial.<Runnable>oneOf(this::findCoordinator, this::findCoordinator, this::describeCluster,
+                // Neither side has logins here.
+                () -> trial.ask(SASL_HANDSHAKE, Fields.of("mechanism", "PLAIN")),
+                () -> trial.ask(SASL_AUTHENTICATE, Fields.of("auth_bytes", ""))).run();
+    }
+
+    private void describeCluster() {
+        trial.ask(DESCRIBE_CLUSTER, Fields.of("include_cluster_authorized_operations", trial.oneIn(2),
+                "endpoint_type", trial.twist("another kind of endpoint", 4) ? trial.oneOf(0, 2) : 1,
+                "include_fenced_brokers", trial.oneIn(2)));
     }
 
     private void findCoordinator() {

@@ -1,6 +1,7 @@
 import static org.apache.kafka.common.protocol.ApiKeys.*;
 
 import java.util.*;
+import java.util.function.Supplier;
 
 /** Transactional producers write, commit offsets, end, and are fenced, while others read. */
 final class Transactions {
@@ -27,7 +28,8 @@ final class Transactions {
 
     static void run(Trial trial) {
         var topic = Topics.made(trial, "a", 2, List.of());
-        var reads = new Reads(trial, topic, true);
+        // Markers have the broker's time.
+        var reads = new Reads(trial, topic, false);
         var commits = new Commits(trial, topic);
         var producers = trial.several(2, n -> new Transactions(trial, topic, commits, Trial.OWN + "writer-" + n));
         for (int n = 0; n < 60; n++) {
@@ -35,6 +37,7 @@ final class Transactions {
             if (trial.oneIn(20)) it.initAgain();
             else if (trial.oneIn(15)) trial.ask(PRODUCE, Writes.production(topic, trial.below(2), new Batch(trial)));
             else if (trial.oneIn(30)) commits.commit(Commits.outsider());
+            else if (trial.oneIn(60)) trial.<Runnable>oneOf(reads::deleteRecords, commits::manage).run();
             else if (trial.oneIn(2)) trial.<Runnable>oneOf(it::write, it::write, it::write, it::commitOffsets, it::end).run();
             else trial.<Runnable>oneOf(reads::any, reads::any, reads::describeProducers, commits::fetch, it::describe, it::list).run();
         }
@@ -43,6 +46,17 @@ final class Transactions {
             trial.ask(END_TXN, it.endVersion(), it.identity().with("committed", trial.oneIn(2)));
         }
         reads.everything();
+        commits.fetch();
+    }
+
+    /** One transaction, in which a group's member commits. `member` is who it says it is. */
+    static void commitAs(Trial trial, Topics.Topic topic, Commits commits, Supplier<Fields> member) {
+        var it = new Transactions(trial, topic, commits, Trial.OWN + "writer");
+        trial.ask(ADD_OFFSETS_TO_TXN, it.identity().with("group_id", commits.group));
+        var request = commits.commitment(member.get());
+        request.values.putAll(it.identity().values);
+        trial.ask(TXN_OFFSET_COMMIT, trial.version(TXN_OFFSET_COMMIT, 0, 4), request);
+        trial.ask(END_TXN, it.endVersion(), it.identity().with("committed", true));
         commits.fetch();
     }
 
