@@ -1,4 +1,4 @@
-<!-- Only a list of jars: Kafka's Java client, its command-line tools and Kafka Streams. -->
+<!-- Only a list of jars: Kafka's Java client, its command-line tools, Kafka Streams and JUnit. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>partix</groupId>
@@ -22,6 +22,11 @@
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-streams</artifactId>
       <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.junit.platform</groupId>
+      <artifactId>junit-platform-console-standalone</artifactId>
+      <version>6.1.3</version>
     </dependency>
     <!-- Without it the clients' warnings are lost. -->
     <dependency>

@@ -113,8 +113,15 @@ func roundTrip() {
 
 func main() {
 	sarama.Logger = log.Default()
-	shareAndResume()
-	roundTrip()
+	switch scenario := os.Args[1]; scenario {
+	case "groups":
+		shareAndResume()
+		roundTrip()
+	case "transactions":
+		checkTransactions()
+	default:
+		log.Fatal("no scenario is named ", scenario)
+	}
 	build, _ := debug.ReadBuildInfo()
 	for _, module := range build.Deps {
 		if module.Path == "github.com/IBM/sarama" {
