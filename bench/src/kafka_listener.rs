@@ -13,6 +13,7 @@ use rdkafka::Message;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, ThreadedProducer};
 
 use crate::kafka::{ByHand, PATIENCE, PRIMER, config, subscribe};
+use crate::kafka_transactions::{Side, TIMED_LOOP, copy};
 use crate::measure::{Bench, on_new_system};
 use crate::memory::status_bytes;
 use crate::report::Target;
@@ -30,6 +31,13 @@ const WORKING: [(&str, Target, &str); 3] = [
     ("listener_cpu_vs_kafka", Target::AtMost(0.5), "ns"),
     ("listener_p99_vs_kafka", Target::AtMost(0.5), "µs"),
 ];
+const COPYING: [(&str, Target, &str); 2] = [
+    ("listener_copy_vs_kafka", Target::AtLeast(1.5), RATE),
+    ("listener_small_copy_vs_kafka", Target::None, RATE),
+];
+
+/// A transaction for each poll, at the size that Java's consumer polls by default.
+const SMALL_LOOP: Side = Side::ByHand { most_in_transaction: 500 };
 
 /// Each prints its address and process id once the process is launched, and not once it listens.
 const START_KAFKA: &str = r#"
@@ -74,6 +82,24 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
         start_and_rest(START_KAFKA)
     }])?;
     add_rows(bench, STARTING, samples);
+    Ok(())
+}
+
+pub fn copying(bench: &mut Bench) -> Result<()> {
+    let kafka = match Running::start(START_KAFKA) {
+        Ok(kafka) => kafka,
+        Err(reason) => {
+            COPYING.iter().for_each(|row| bench.missing(row.0, row.1, &reason));
+            return Ok(());
+        }
+    };
+    let listener = Running::start(START_LISTENER)?;
+    let [many, few] = [1_000_000, 50_000].map(|count| Work { count: bench.size(count), size: 100 });
+    let rates = |Running { address, .. }: &Running| {
+        Ok([copy(address, many, TIMED_LOOP)?, copy(address, few, SMALL_LOOP)?])
+    };
+    let samples = bench.interleave_several([&|| rates(&listener), &|| rates(&kafka)])?;
+    add_rows(bench, COPYING, samples);
     Ok(())
 }
 

@@ -24,6 +24,18 @@ const TARGET: Target = Target::AtLeast(0.8);
 /// How long the hand-written loop keeps a transaction open, as Kafka Streams does.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 
+/// Who copies.
+#[derive(Debug, Clone, Copy)]
+pub enum Side {
+    Transform,
+    /// It commits after this many records, or after [`COMMIT_INTERVAL`].
+    ByHand {
+        most_in_transaction: u64,
+    },
+}
+
+pub const TIMED_LOOP: Side = Side::ByHand { most_in_transaction: u64::MAX };
+
 pub fn suite(bench: &mut Bench) -> Result<()> {
     let server = match Server::start(START) {
         Ok(server) => server,
@@ -33,22 +45,26 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
         }
     };
     let (servers, work) = (&server.address, Work { count: bench.size(1_000_000), size: 100 });
-    let [ours, theirs] =
-        bench.interleave([&|| copy(servers, work, true), &|| copy(servers, work, false)])?;
+    let [ours, theirs] = bench.interleave([&|| copy(servers, work, Side::Transform), &|| {
+        copy(servers, work, TIMED_LOOP)
+    }])?;
     bench.ratio(KEY, TARGET, ours.named("partix", RATE), theirs.named("rdkafka", RATE));
     Ok(())
 }
 
-fn copy(servers: &str, work: Work, is_ours: bool) -> Result<f64> {
+/// Gives the rate, once a `read_committed` reader has found each record in the copy, and only once.
+pub fn copy(servers: &str, work: Work, side: Side) -> Result<f64> {
     on_new_system(async {
         let broker = Broker::connect(format!("kafka://{servers}")).await?;
         let [from, to] = [(); 2].map(|()| format!("bench-{}", fastrand::u64(..)));
         for topic in [&from, &to] {
             broker.send(CreateTopic::new(topic, 4)).await??;
         }
-        let copier = match is_ours {
-            true => Copier::Ours(start_copying(&broker, &from, &to).await?),
-            false => Copier::ByHand(ByHand::connect(servers, &from, &to)?),
+        let copier = match side {
+            Side::Transform => Copier::Ours(start_copying(&broker, &from, &to).await?),
+            Side::ByHand { most_in_transaction } => {
+                Copier::ByHand(ByHand::connect(servers, &from, &to, most_in_transaction)?)
+            }
         };
         let (input, output) =
             (Producer::open(&broker, &from).await?, Reader::start(&broker, &to).await?);
@@ -112,26 +128,34 @@ struct ByHand {
     producer: BaseProducer,
     consumer: BaseConsumer,
     target: String,
+    most_in_transaction: u64,
 }
 
 impl ByHand {
-    fn connect(servers: &str, from: &str, to: &str) -> Result<Self> {
+    fn connect(servers: &str, from: &str, to: &str, most_in_transaction: u64) -> Result<Self> {
         let producer: BaseProducer = config(servers)
             .set("transactional.id", from)
             .set("queue.buffering.max.messages", "0")
             .create()?;
         producer.init_transactions(PATIENCE)?;
-        Ok(Self { producer, consumer: subscribe(servers, from)?, target: to.into() })
+        Ok(Self {
+            producer,
+            consumer: subscribe(servers, from)?,
+            target: to.into(),
+            most_in_transaction,
+        })
     }
 
     fn copy(&self, mut left: u64) -> Result<()> {
-        let (Self { producer, consumer, target }, deadline) = (self, Instant::now() + PATIENCE);
+        let Self { producer, consumer, target, most_in_transaction } = self;
+        let deadline = Instant::now() + PATIENCE;
         consumer.resume(&consumer.assignment()?)?;
         while left > 0 {
             ensure!(Instant::now() < deadline, "{left} records did not come");
             let (before, began) = (left, Instant::now());
+            let left_when_full = left.saturating_sub(*most_in_transaction);
             producer.begin_transaction()?;
-            while left > 0 && (left == before || began.elapsed() < COMMIT_INTERVAL) {
+            while left > left_when_full && (left == before || began.elapsed() < COMMIT_INTERVAL) {
                 let Some(message) = consumer.poll(COMMIT_INTERVAL).transpose()? else { break };
                 let copy = BaseRecord::<(), _>::to(target);
                 producer
