@@ -102,12 +102,14 @@ impl Committer<'_> {
         let saved = {
             // Sent under the lock, so that it cannot arrive after a commit of the partition's next owner.
             let mut coordinator = service.coordinator();
-            match transaction {
-                Some(_) => {
-                    coordinator.check_commit_in_transaction(group, caller, Instant::now())?
-                }
-                None => coordinator.check_commit(group, caller, Instant::now())?,
-            }
+            let partitions = by_partition.iter().map(|(partition, _)| *partition);
+            let checked = match transaction {
+                Some(_) => coordinator.check_commit_in_transaction(group, caller, Instant::now()),
+                None => coordinator.check_commit(group, caller, Instant::now()),
+            };
+            let checked = checked
+                .and_then(|()| coordinator.check_ownership(group, caller, topic, partitions));
+            checked.map_err(|code| self.fit(code))?;
             if by_partition.is_empty() {
                 return Ok(());
             }
@@ -119,6 +121,17 @@ impl Committer<'_> {
             tracing::warn!(topic = topic.as_str(), group = group.as_str(), %error, "a Kafka client's commit failed");
             Code::in_group(&error)
         })
+    }
+
+    /// Only a plain commit from version 9 on knows the codes of the newer groups.
+    fn fit(&self, code: Code) -> Code {
+        let knows_newer_groups = self.producer.is_none() && self.call.header.version >= 9;
+        match code {
+            Code::StaleMemberEpoch | Code::GroupIdNotFound if !knows_newer_groups => {
+                Code::IllegalGeneration
+            }
+            code => code,
+        }
     }
 
     /// The producer's open transaction, whose end `topic` will then be told of.
@@ -140,10 +153,8 @@ pub(in crate::serve::kafka) async fn fetch(
     if !is_batched {
         groups.push(WantedCommits { group, topics, ..Default::default() });
     }
-    let survey = match groups.iter().any(|it| it.topics.is_none()) {
-        true => GroupSurvey::take(call.service).await,
-        false => GroupSurvey::default(),
-    };
+    let of_all_topics = groups.iter().filter(|it| it.topics.is_none()).map(|it| it.group.clone());
+    let survey = GroupSurvey::of(call.service, &Vec::from_iter(of_all_topics)).await;
     let mut found = Vec::new();
     for WantedCommits { group, topics, member, member_epoch } in
         without_repeats(groups, |it| it.group.clone())
@@ -212,8 +223,10 @@ pub(in crate::serve::kafka) async fn delete(
     request: OffsetDeleteRequest,
 ) -> OffsetDeleteResponse {
     let (service, group) = (call.service, &request.group);
-    let is_running = service.coordinator().has_members(group);
-    if !is_running && GroupSurvey::take(service).await.places_of(group).is_empty() {
+    let is_remembered = service.coordinator().remembers(group, Instant::now());
+    if !is_remembered
+        && GroupSurvey::of(service, std::slice::from_ref(group)).await.places_of(group).is_empty()
+    {
         return OffsetDeleteResponse { error: Code::GroupIdNotFound as i16, ..Default::default() };
     }
     let mut response = OffsetDeleteResponse::default();

@@ -42,7 +42,8 @@ pub(in crate::serve::kafka) struct Producer {
     pub timeout: Duration,
     /// When its latest transaction began.
     pub began: Option<Instant>,
-    /// What it was before it asked for a new epoch, in case that answer is lost.
+    /// What it was before its last new epoch, unless a successor brought that. With this a producer can
+    /// ask again after a lost answer, or go on after a timeout.
     former: Option<Identity>,
     open: Option<(Transaction, Writes)>,
     last_outcome: Option<Outcome>,
@@ -114,16 +115,17 @@ impl Coordinator {
         let Some(producer) = self.producers.get(name) else {
             return self.add_producer(name, timeout, now);
         };
-        if known.is_some() && known == producer.former && producer.open.is_none() {
-            return Ok(producer.identity);
-        }
-        if known.is_some_and(|known| known.id != producer.identity.id) {
+        if known
+            .is_some_and(|known| known.id != producer.identity.id && Some(known) != producer.former)
+        {
             return Err(fenced(name));
         }
         self.fence(name, now);
-        let current = self.producers[name].identity;
-        if known.is_some_and(|known| known != current) {
-            return Err(fenced(name));
+        let Producer { identity: current, former, .. } = self.producers[name];
+        match known {
+            Some(_) if known == former && current.epoch <= LAST_EPOCH => return Ok(current),
+            Some(_) if known != Some(current) && known != former => return Err(fenced(name)),
+            _ => {}
         }
         let identity = match current.epoch {
             LAST_EPOCH.. => self.new_identity(),
@@ -276,8 +278,8 @@ impl Coordinator {
     /// Aborts what the id has open, under a new epoch, so that its producer can write no more.
     fn fence(&mut self, name: &Name, now: Instant) {
         if let Some(producer) = self.producers.get_mut(name).filter(|it| it.open.is_some()) {
+            producer.former = Some(producer.identity);
             producer.identity.epoch = producer.identity.epoch.saturating_add(1);
-            producer.former = None;
             self.finish(name, Outcome::Aborted, now);
         }
     }

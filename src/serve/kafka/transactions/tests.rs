@@ -81,6 +81,14 @@ fn a_successor_aborts_what_is_open_and_no_write_of_the_zombie_gets_in() {
 }
 
 #[test]
+fn a_producer_that_asks_for_a_new_epoch_aborts_its_own_transaction_and_goes_on() {
+    let mut rig = Rig::new();
+    let producer = rig.begin("a");
+    let renewed = rig.init("a", Some(producer)).unwrap();
+    assert_eq!((rig.markers(), rig.add("a", renewed)), (vec![(1, Aborted)], Ok(())));
+}
+
+#[test]
 fn a_transaction_times_out_from_its_beginning_and_an_idle_id_is_forgotten_after_a_week() {
     let mut rig = Rig::new();
     let producer = rig.begin("a");
