@@ -15,7 +15,8 @@ record Setup(Wire wire, ApiKeys key, int version, Map<String, Object> values) {
             TXN_OFFSET_COMMIT, DESCRIBE_PRODUCERS, DESCRIBE_TRANSACTIONS, LIST_TRANSACTIONS);
 
     /** The first versions that name topics by id alone. */
-    private static final Map<ApiKeys, Integer> BY_ID = Map.of(PRODUCE, 13, FETCH, 13, OFFSET_COMMIT, 10, OFFSET_FETCH, 10);
+    private static final Map<ApiKeys, Integer> BY_ID =
+            Map.of(PRODUCE, 13, FETCH, 13, OFFSET_COMMIT, 10, OFFSET_FETCH, 10);
 
     /** Two topics with records, and two groups with commits. Members and transactions come in twos as well. */
     void run() throws IOException {

@@ -39,7 +39,7 @@ final class ClassicGroups {
         // Kafka waits 3 s whenever an empty group is joined, so the seed ends once it is empty.
         for (int n = 0; n < 6 && !group.members.isEmpty(); n++) {
             group.probe();
-            trial.<Runnable>oneOf(group::add, group::add, group::rejoin, group::remove).run();
+            trial.doOneOf(group::add, group::add, group::rejoin, group::remove);
         }
         while (!group.members.isEmpty()) {
             group.leave(group.members.get(group.members.size() - 1));
@@ -140,7 +140,8 @@ final class ClassicGroups {
         var assignments = members.stream().filter(it -> !trial.oneIn(6))
                 .map(it -> Fields.of("member_id", it.id, "assignment", "share " + trial.below(100))).toList();
         for (var member : members.stream().sorted(Comparator.comparing(it -> !it.id.equals(leader))).toList()) {
-            var request = syncing(identity(member)).with("assignments", member.id.equals(leader) ? assignments : List.of());
+            var request =
+                    syncing(identity(member)).with("assignments", member.id.equals(leader) ? assignments : List.of());
             trial.ask(SYNC_GROUP, request);
         }
     }
@@ -158,7 +159,9 @@ final class ClassicGroups {
     private void leave(Member member) {
         int version = trial.version(LEAVE_GROUP);
         var identity = identity(member);
-        if (version >= 3 && member.instance != null && trial.twist("by instance alone", 2)) identity.with("member_id", "");
+        if (version >= 3 && member.instance != null && trial.twist("by instance alone", 2)) {
+            identity.with("member_id", "");
+        }
         trial.ask(LEAVE_GROUP, version, leaving(identity));
         members.remove(member);
     }
@@ -175,7 +178,9 @@ final class ClassicGroups {
     private Fields stranger() {
         var stranger = new Member();
         stranger.id = Ids.Kind.MEMBER.unknown;
-        if (!members.isEmpty() && trial.twist("another's instance", 3)) stranger.instance = trial.pick(members).instance;
+        if (!members.isEmpty() && trial.twist("another's instance", 3)) {
+            stranger.instance = trial.pick(members).instance;
+        }
         trial.twist("an unknown member", 1);
         var identity = identity(stranger);
         return trial.oneIn(8) ? identity.with("group_id", Trial.OWN + "missing") : identity;
@@ -196,11 +201,11 @@ final class ClassicGroups {
     /** Requests that are answered at once, and leave the members as they are. */
     private void probe() {
         for (int n = trial.below(5); n > 0; n--) {
-            trial.<Runnable>oneOf(commits::manage, commits::manage, this::badJoin, this::badSync,
+            trial.doOneOf(commits::manage, commits::manage, this::badJoin, this::badSync,
                     () -> trial.ask(HEARTBEAT, anyIdentity()),
                     () -> trial.ask(LEAVE_GROUP, leaving(stranger())),
                     () -> commits.commit(anyCommitter()),
-                    () -> Transactions.commitAs(trial, topic, commits, this::anyCommitter)).run();
+                    () -> Transactions.commitAs(trial, topic, commits, this::anyCommitter));
         }
     }
 

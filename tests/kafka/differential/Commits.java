@@ -22,7 +22,9 @@ final class Commits {
         for (int n = 0; n < 40; n++) {
             if (trial.oneIn(3)) {
                 var member = outsider();
-                if (trial.twist("an unknown member")) member.with("member_id", "stranger", "generation_id_or_member_epoch", 1);
+                if (trial.twist("an unknown member")) {
+                    member.with("member_id", "stranger", "generation_id_or_member_epoch", 1);
+                }
                 commits.commit(member);
             } else {
                 commits.manage();
@@ -41,8 +43,8 @@ final class Commits {
 
     /** Something that a tool would do. */
     void manage() {
-        trial.<Runnable>oneOf(this::fetch, this::fetch, this::fetch, this::describe, this::describe, this::list,
-                this::deleteOffsets, this::delete).run();
+        trial.doOneOf(this::fetch, this::fetch, this::fetch, this::describe, this::describe, this::list,
+                this::deleteOffsets, this::delete);
     }
 
     private Topics.Topic anyTopic() {
@@ -86,7 +88,8 @@ final class Commits {
     }
 
     void deleteOffsets() {
-        var wanted = Fields.of("name", anyTopic().name(), "partitions", List.of(Fields.of("partition_index", anyPartition())));
+        var wanted = Fields.of(
+                "name", anyTopic().name(), "partitions", List.of(Fields.of("partition_index", anyPartition())));
         trial.ask(OFFSET_DELETE, Fields.of("group_id", anyGroup(), "topics", List.of(wanted)));
     }
 
@@ -96,9 +99,9 @@ final class Commits {
     }
 
     void list() {
-        trial.ask(LIST_GROUPS, Fields.of(
-                "states_filter", trial.oneIn(2) ? List.of() : List.of(trial.oneOf("Stable", "empty", "PreparingRebalance", "Lost")),
-                "types_filter", trial.oneIn(2) ? List.of() : List.of(trial.oneOf("classic", "Consumer", "share"))));
+        var states = trial.noneOrOneOf("Stable", "empty", "PreparingRebalance", "Lost");
+        var types = trial.noneOrOneOf("classic", "Consumer", "share");
+        trial.ask(LIST_GROUPS, Fields.of("states_filter", states, "types_filter", types));
     }
 
     void delete() {

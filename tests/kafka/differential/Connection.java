@@ -15,7 +15,8 @@ final class Connection implements AutoCloseable {
         this.prefix = prefix;
         int colon = address.lastIndexOf(':');
         try {
-            socket.connect(new InetSocketAddress(address.substring(0, colon), Integer.parseInt(address.substring(colon + 1))));
+            socket.connect(
+                    new InetSocketAddress(address.substring(0, colon), Integer.parseInt(address.substring(colon + 1))));
             socket.setSoTimeout((int) Side.PATIENCE.toMillis());
             socket.setTcpNoDelay(true);
         } catch (IOException error) {

@@ -28,7 +28,8 @@ final class ConsumerGroups {
         for (int n = 0; n < 4; n++) {
             group.probe();
             if (group.members.isEmpty()) group.add();
-            else trial.<Runnable>oneOf(group::add, group::add, group::resubscribe, group::restart, group::remove, group::addTopic).run();
+            else trial.doOneOf(group::add, group::add, group::resubscribe, group::restart, group::remove,
+                    group::addTopic);
         }
         if (!group.members.isEmpty() && trial.twist("a classic member", 8)) {
             trial.ask(JOIN_GROUP, 9, ClassicGroups.joining(group.commits.group, group.topics.get(0).name(), 0));
@@ -43,11 +44,13 @@ final class ConsumerGroups {
 
     /** The second topic is made late, if at all. */
     private List<String> anySubscription() {
-        return trial.oneOf(List.of(Trial.OWN + "a"), List.of(Trial.OWN + "a", Trial.OWN + "b"), List.of(Trial.OWN + "b"));
+        return trial.oneOf(
+                List.of(Trial.OWN + "a"), List.of(Trial.OWN + "a", Trial.OWN + "b"), List.of(Trial.OWN + "b"));
     }
 
     private Reconciler.Member newMember(String instance) {
-        var member = new Reconciler.Member("member-" + trial.steps.size(), instance, trial.version(CONSUMER_GROUP_HEARTBEAT));
+        var member = new Reconciler.Member(
+                "member-" + trial.steps.size(), instance, trial.version(CONSUMER_GROUP_HEARTBEAT));
         member.topics = anySubscription();
         return member;
     }
@@ -61,7 +64,8 @@ final class ConsumerGroups {
         var member = newMember(trial.oneIn(3) ? "instance-" + trial.steps.size() : null);
         var request = joining(member);
         // Kafka resolves a group's first pattern at once, and later ones only every 10 s.
-        if (member.version >= 1 && reconcilers.values().stream().noneMatch(Reconciler::wasJoined) && trial.twist("a pattern", 4)) {
+        if (member.version >= 1 && reconcilers.values().stream().noneMatch(Reconciler::wasJoined)
+                && trial.twist("a pattern", 4)) {
             member.topics = List.of(Trial.OWN + "a");
             request.with("subscribed_topic_names", List.of(), "subscribed_topic_regex", Trial.OWN + "[a]");
         }
@@ -111,9 +115,10 @@ final class ConsumerGroups {
     }
 
     private void reconcile() {
-        int subscribed = topics.stream().filter(topic -> members.stream().anyMatch(it -> it.topics.contains(topic.name())))
-                .mapToInt(Topics.Topic::partitions).sum();
-        var request = new Request(CONSUMER_GROUP_DESCRIBE, trial.version(CONSUMER_GROUP_DESCRIBE), Reconciler.describing(commits.group));
+        var wanted = topics.stream().filter(it -> members.stream().anyMatch(one -> one.topics.contains(it.name())));
+        int subscribed = wanted.mapToInt(Topics.Topic::partitions).sum();
+        var request = new Request(
+                CONSUMER_GROUP_DESCRIBE, trial.version(CONSUMER_GROUP_DESCRIBE), Reconciler.describing(commits.group));
         trial.step(request, side -> on(side).reconcile(members, subscribed, request));
     }
 
@@ -121,9 +126,11 @@ final class ConsumerGroups {
     private void probe() {
         for (int n = trial.below(8); n > 0; n--) {
             if (members.isEmpty()) {
-                trial.<Runnable>oneOf(commits::manage, this::badJoin, this::describeMissing, () -> commits.commit(Commits.outsider())).run();
+                trial.doOneOf(commits::manage, this::badJoin, this::describeMissing,
+                        () -> commits.commit(Commits.outsider()));
             } else {
-                trial.<Runnable>oneOf(commits::manage, this::badJoin, this::heartbeat, this::heartbeat, this::commit, this::fetch).run();
+                trial.doOneOf(
+                        commits::manage, this::badJoin, this::heartbeat, this::heartbeat, this::commit, this::fetch);
             }
         }
     }
@@ -136,6 +143,7 @@ final class ConsumerGroups {
         var member = newMember(null);
         var request = joining(member);
         var taken = members.stream().map(it -> it.instance).filter(Objects::nonNull).findFirst();
+        boolean takesPatterns = member.version >= 1 && !members.isEmpty();
         if (taken.isPresent() && trial.twist("another's instance", 3)) request.with("instance_id", taken.get());
         else if (trial.twist("an empty group id", 8)) request.with("group_id", "");
         else if (trial.twist("no rebalance timeout", 7)) request.with("rebalance_timeout_ms", -1);
@@ -143,7 +151,7 @@ final class ConsumerGroups {
         else if (trial.twist("no list of partitions", 5)) request.with("topic_partitions", null);
         else if (trial.twist("an empty instance", 5)) request.with("instance_id", "");
         else if (member.version >= 1 && trial.twist("no member id", 4)) request.with("member_id", "");
-        else if (member.version >= 1 && !members.isEmpty() && trial.twist("a bad pattern", 3)) request.with("subscribed_topic_regex", "(");
+        else if (takesPatterns && trial.twist("a bad pattern", 3)) request.with("subscribed_topic_regex", "(");
         else if (trial.twist("an unknown member", 2)) request.with("member_epoch", trial.oneOf(1, -1));
         else if (trial.twist("an unknown assignor", 1)) request.with("server_assignor", "fair");
         trial.ask(CONSUMER_GROUP_HEARTBEAT, member.version, request);
@@ -175,8 +183,12 @@ final class ConsumerGroups {
     }
 
     private void commit() {
-        if (trial.oneIn(3)) Transactions.commitAs(trial, topics.get(0), commits, this::anyCommitter);
-        else trial.ask(OFFSET_COMMIT, trial.version(OFFSET_COMMIT, 8, Short.MAX_VALUE), commits.commitment(anyCommitter()));
+        if (trial.oneIn(3)) {
+            Transactions.commitAs(trial, topics.get(0), commits, this::anyCommitter);
+        } else {
+            var request = commits.commitment(anyCommitter());
+            trial.ask(OFFSET_COMMIT, trial.version(OFFSET_COMMIT, 8, Short.MAX_VALUE), request);
+        }
     }
 
     private void fetch() {

@@ -15,7 +15,8 @@ public final class Differential {
         var mode = args[0];
         long count = Long.parseLong(args[1]), first = Long.parseLong(args[2]);
         var only = Optional.of(args[3]).filter(it -> !it.isEmpty()).map(Differential::scenarioNamed);
-        var seeds = only.map(it -> it.seeds(count, first)).orElse(LongStream.range(first, first + count).boxed().toList());
+        var seeds =
+                only.map(it -> it.seeds(count, first)).orElse(LongStream.range(first, first + count).boxed().toList());
         var kafka = Broker.at(System.getenv("PARTIX_KAFKA"), true);
         var faults = new ArrayList<String>();
         if (mode.equals("self-check")) {
@@ -74,7 +75,8 @@ public final class Differential {
         try {
             trial.run();
         } catch (RuntimeException error) {
-            throw new IllegalStateException("Seed " + trial.seed + " broke off:\n" + String.join("\n", trial.steps), error);
+            throw new IllegalStateException(
+                    "Seed " + trial.seed + " broke off:\n" + String.join("\n", trial.steps), error);
         }
     }
 }

@@ -38,11 +38,15 @@ final class Findings {
                         .formatted(trial.seed, String.join("\n", trial.steps), kafka, ours, mismatch);
             }
             var kind = kinds.computeIfAbsent(mismatch.kind(), unused -> new Kind());
-            if (kind.example == null) kind.example = "seed " + trial.seed + ", step " + trial.steps.get(trial.steps.size() - 1);
+            if (kind.example == null) {
+                kind.example = "seed " + trial.seed + ", step " + trial.steps.get(trial.steps.size() - 1);
+            }
             kind.seeds.add(trial.seed);
             kind.versions.add(request.version());
             kind.twists.add(mismatch.twist().isEmpty() ? "none" : mismatch.twist());
-            if (!mismatch.isOfErrors()) kind.values.add(cut(mismatch.toString().substring(mismatch.path().length()), 240));
+            if (!mismatch.isOfErrors()) {
+                kind.values.add(cut(mismatch.toString().substring(mismatch.path().length()), 240));
+            }
         }
     }
 
@@ -65,8 +69,8 @@ final class Findings {
         }
         var text = new StringBuilder();
         kinds.forEach((name, kind) -> {
-            text.append("- %s\n    %d seeds; versions %s; twists %s\n    %s\n"
-                    .formatted(name, kind.seeds.size(), kind.versions, cut(kind.twists.toString(), 200), cut(kind.example, 600)));
+            text.append("- %s\n    %d seeds; versions %s; twists %s\n    %s\n".formatted(
+                    name, kind.seeds.size(), kind.versions, cut(kind.twists.toString(), 200), cut(kind.example, 600)));
             kind.values.stream().limit(3).forEach(it -> text.append("   ").append(it).append('\n'));
         });
         return text.toString();

@@ -25,7 +25,7 @@ final class Idempotence {
             var producer = trial.pick(producers);
             if (trial.oneIn(30)) producer.init();
             else if (trial.oneIn(30)) reads.deleteRecords();
-            else if (trial.oneIn(4)) trial.<Runnable>oneOf(reads::any, reads::describeProducers, producer::sendAgain).run();
+            else if (trial.oneIn(4)) trial.doOneOf(reads::any, reads::describeProducers, producer::sendAgain);
             else producer.send();
         }
         reads.everything();

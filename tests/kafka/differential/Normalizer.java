@@ -41,7 +41,8 @@ record Normalizer(Side side, Request request, long began) {
     }
 
     private static void keepOwn(Fields answer, String list, String name) {
-        answer.with(list, answer.list(list).stream().filter(it -> it.get(name).toString().startsWith(Trial.OWN)).toList());
+        answer.with(
+                list, answer.list(list).stream().filter(it -> it.get(name).toString().startsWith(Trial.OWN)).toList());
     }
 
     private Object normal(String name, Object value) {

@@ -6,10 +6,11 @@ import java.util.*;
 record Reads(Trial trial, Topics.Topic topic, boolean hasOwnTimes) {
     static final int TOO_FEW_BYTES = 1;
     private static final int PLENTY_OF_BYTES = 50 << 20;
-    private static final long LATEST = -1, EARLIEST = -2, NEWEST_TIMESTAMP = -3, EARLIEST_LOCAL = -4, LATEST_TIERED = -5;
+    private static final long LATEST = -1, EARLIEST = -2, NEWEST_TIMESTAMP = -3;
+    private static final long EARLIEST_LOCAL = -4, LATEST_TIERED = -5;
 
     void any() {
-        trial.<Runnable>oneOf(this::fetch, this::fetch, this::fetch, this::listOffsets, this::listOffsets, this::endOfEpoch).run();
+        trial.doOneOf(this::fetch, this::fetch, this::fetch, this::listOffsets, this::listOffsets, this::endOfEpoch);
     }
 
     /** Each partition from its start, at both isolation levels. */
@@ -60,7 +61,8 @@ record Reads(Trial trial, Topics.Topic topic, boolean hasOwnTimes) {
     }
 
     private void listOffsets() {
-        long time = trial.oneOf(LATEST, LATEST, EARLIEST, 0L, Batch.anyTime(trial), Batch.anyTime(trial), Long.MAX_VALUE);
+        long time =
+                trial.oneOf(LATEST, LATEST, EARLIEST, 0L, Batch.anyTime(trial), Batch.anyTime(trial), Long.MAX_VALUE);
         if (hasOwnTimes && trial.twist("the newest timestamp", 8)) time = NEWEST_TIMESTAMP;
         if (trial.twist("of tiered storage", 30)) time = trial.oneOf(EARLIEST_LOCAL, LATEST_TIERED);
         trial.ask(LIST_OFFSETS, listing(anyTopic(), anyPartition(), time, anyLeaderEpoch()));
@@ -68,7 +70,8 @@ record Reads(Trial trial, Topics.Topic topic, boolean hasOwnTimes) {
 
     private void endOfEpoch() {
         int epoch = trial.twist("another epoch", 5) ? trial.oneOf(-1, 1) : 0;
-        var wanted = Fields.of("partition", anyPartition(), "leader_epoch", epoch, "current_leader_epoch", anyLeaderEpoch());
+        var wanted =
+                Fields.of("partition", anyPartition(), "leader_epoch", epoch, "current_leader_epoch", anyLeaderEpoch());
         trial.ask(OFFSET_FOR_LEADER_EPOCH, Fields.of("replica_id", -1,
                 "topics", List.of(Fields.of("topic", anyTopic().name(), "partitions", List.of(wanted)))));
     }

@@ -44,8 +44,8 @@ final class Reconciler {
     /** One that changes nothing. */
     static Fields heartbeat(String group, Member member) {
         return Fields.of("group_id", group, "member_id", member.id, "member_epoch", new Epoch(member, 0),
-                "instance_id", member.instance, "rack_id", null, "rebalance_timeout_ms", -1, "subscribed_topic_names", null,
-                "subscribed_topic_regex", null, "server_assignor", null, "topic_partitions", null);
+                "instance_id", member.instance, "rack_id", null, "rebalance_timeout_ms", -1, "server_assignor", null,
+                "subscribed_topic_names", null, "subscribed_topic_regex", null, "topic_partitions", null);
     }
 
     static Fields describing(String group) {
@@ -102,11 +102,13 @@ final class Reconciler {
     private void generalize(Fields described, List<Member> members) {
         var epoch = described.get("group_epoch");
         for (var it : described.list("members")) {
-            var member = members.stream().filter(one -> one.id.equals(side.ids.valueOf(it.get("member_id")))).findFirst();
+            var member =
+                    members.stream().filter(one -> one.id.equals(side.ids.valueOf(it.get("member_id")))).findFirst();
             var told = partitions(member.map(owned::get).orElse(List.of()));
             it.with("member_epoch", it.get("member_epoch").equals(epoch) ? "the group's" : "another");
             for (var name : List.of("assignment", "target_assignment")) {
-                it.with(name, partitions(((Fields) it.get(name)).list("topic_partitions")).equals(told) ? "as told" : "another");
+                var listed = partitions(((Fields) it.get(name)).list("topic_partitions"));
+                it.with(name, listed.equals(told) ? "as told" : "another");
             }
         }
         // Assignors are free where subscriptions differ. Where they do not, shares are as even as Kafka's.
@@ -114,12 +116,14 @@ final class Reconciler {
             var shares = members.stream().map(it -> partitions(owned.getOrDefault(it, List.of())).size());
             described.with("shares", shares.sorted().toList().toString());
         }
-        described.with("group_epoch", "any", "assignment_epoch", members.isEmpty() || epoch.equals(described.get("assignment_epoch")));
+        described.with("group_epoch", "any", "assignment_epoch",
+                members.isEmpty() || epoch.equals(described.get("assignment_epoch")));
     }
 
     private static Set<String> partitions(List<Fields> topics) {
         var partitions = new TreeSet<String>();
-        topics.forEach(it -> ((List<?>) it.get("partitions")).forEach(n -> partitions.add(it.get("topic_id") + "/" + n)));
+        topics.forEach(
+                it -> ((List<?>) it.get("partitions")).forEach(n -> partitions.add(it.get("topic_id") + "/" + n)));
         return partitions;
     }
 }

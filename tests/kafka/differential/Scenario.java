@@ -24,6 +24,10 @@ enum Scenario {
     }
 
     List<Long> seeds(long count, long first) {
-        return LongStream.iterate(first, seed -> seed + 1).filter(seed -> of(seed) == this).limit(count).boxed().toList();
+        return LongStream.iterate(first, seed -> seed + 1)
+                .filter(seed -> of(seed) == this)
+                .limit(count)
+                .boxed()
+                .toList();
     }
 }

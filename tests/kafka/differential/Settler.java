@@ -36,7 +36,7 @@ final class Settler implements AutoCloseable {
         if (request.api() == END_TXN || request.api() == INIT_PRODUCER_ID && fields.get("transactional_id") != null) {
             var ids = Fields.of("transactional_ids", List.of(fields.get("transactional_id")));
             await(side, new Request(DESCRIBE_TRANSACTIONS, 0, ids),
-                    it -> it.all("transaction_state").stream().noneMatch(state -> state.toString().startsWith("Prepare")));
+                    it -> !it.all("transaction_state").toString().contains("Prepare"));
         }
     }
 

@@ -48,7 +48,8 @@ final class Side implements AutoCloseable {
 
     private static boolean isTransient(Request request, Fields answer) {
         if (request.api() == METADATA && request.fields().get("allow_auto_topic_creation").equals(true)) {
-            return answer.errors().contains("UNKNOWN_TOPIC_OR_PARTITION") || answer.errors().contains("LEADER_NOT_AVAILABLE");
+            return answer.errors().contains("UNKNOWN_TOPIC_OR_PARTITION")
+                    || answer.errors().contains("LEADER_NOT_AVAILABLE");
         }
         return answer.errors().stream().anyMatch(TRANSIENT::contains);
     }

@@ -18,8 +18,8 @@ final class Topics {
     static void run(Trial trial) {
         var topics = new Topics(trial);
         for (int n = 0; n < 24; n++) {
-            trial.<Runnable>oneOf(topics::create, topics::create, topics::create, topics::describe, topics::describe,
-                    topics::delete, topics::grow, topics::askAboutTheBroker).run();
+            trial.doOneOf(topics::create, topics::create, topics::create, topics::describe, topics::describe,
+                    topics::delete, topics::grow, topics::askAboutTheBroker);
         }
     }
 
@@ -45,7 +45,8 @@ final class Topics {
     }
 
     static Fields deletion(List<String> names) {
-        return Fields.of("topic_names", names, "topics", names.stream().map(Topics::named).toList(), "timeout_ms", 30_000);
+        return Fields.of(
+                "topic_names", names, "topics", names.stream().map(Topics::named).toList(), "timeout_ms", 30_000);
     }
 
     private static Fields description(List<Fields> topics) {
@@ -124,10 +125,10 @@ final class Topics {
     }
 
     private void askAboutTheBroker() {
-        trial.<Runnable>oneOf(this::findCoordinator, this::findCoordinator, this::describeCluster,
+        trial.doOneOf(this::findCoordinator, this::findCoordinator, this::describeCluster,
                 // Neither side has logins here.
                 () -> trial.ask(SASL_HANDSHAKE, Fields.of("mechanism", "PLAIN")),
-                () -> trial.ask(SASL_AUTHENTICATE, Fields.of("auth_bytes", ""))).run();
+                () -> trial.ask(SASL_AUTHENTICATE, Fields.of("auth_bytes", "")));
     }
 
     private void describeCluster() {
@@ -138,7 +139,7 @@ final class Topics {
 
     private void findCoordinator() {
         var key = trial.twist("an empty key") ? "" : Trial.OWN + "key";
-        trial.ask(FIND_COORDINATOR,
-                Fields.of("key", key, "key_type", trial.below(2), "coordinator_keys", List.of(key, Trial.OWN + "other")));
+        var keys = List.of(key, Trial.OWN + "other");
+        trial.ask(FIND_COORDINATOR, Fields.of("key", key, "key_type", trial.below(2), "coordinator_keys", keys));
     }
 }

@@ -23,7 +23,7 @@ final class Transactions {
         this.topic = topic;
         this.commits = commits;
         this.name = name;
-        init(Fields.of("transactional_id", name, "transaction_timeout_ms", TIMEOUT, "producer_id", id, "producer_epoch", epoch));
+        init(identity().with("transaction_timeout_ms", TIMEOUT));
     }
 
     static void run(Trial trial) {
@@ -37,9 +37,10 @@ final class Transactions {
             if (trial.oneIn(20)) it.initAgain();
             else if (trial.oneIn(15)) trial.ask(PRODUCE, Writes.production(topic, trial.below(2), new Batch(trial)));
             else if (trial.oneIn(30)) commits.commit(Commits.outsider());
-            else if (trial.oneIn(60)) trial.<Runnable>oneOf(reads::deleteRecords, commits::manage).run();
-            else if (trial.oneIn(2)) trial.<Runnable>oneOf(it::write, it::write, it::write, it::commitOffsets, it::end).run();
-            else trial.<Runnable>oneOf(reads::any, reads::any, reads::describeProducers, commits::fetch, it::describe, it::list).run();
+            else if (trial.oneIn(60)) trial.doOneOf(reads::deleteRecords, commits::manage);
+            else if (trial.oneIn(2)) trial.doOneOf(it::write, it::write, it::write, it::commitOffsets, it::end);
+            else trial.doOneOf(reads::any, reads::any, reads::describeProducers, commits::fetch,
+                    it::describe, it::list);
         }
         reads.everything();
         for (var it : producers) {
@@ -80,7 +81,9 @@ final class Transactions {
         if (trial.twist("an id without an epoch")) request.with("producer_id", id);
         if (trial.twist("its own epoch", 3)) request.with("producer_id", id, "producer_epoch", epoch);
         if (epoch > 0 && trial.twist("a stale epoch", 4)) request.with("producer_id", id, "producer_epoch", epoch - 1);
-        if (trial.twist("a wrong producer id")) request.with("producer_id", Ids.Kind.PRODUCER.unknown, "producer_epoch", epoch);
+        if (trial.twist("a wrong producer id")) {
+            request.with("producer_id", Ids.Kind.PRODUCER.unknown, "producer_epoch", epoch);
+        }
         init(request);
     }
 
@@ -102,9 +105,12 @@ final class Transactions {
     private void add(int partition) {
         var partitions = trial.twist("a missing partition") ? List.of(partition, 2) : List.of(partition);
         var topics = new ArrayList<>(List.of(Fields.of("name", topic.name(), "partitions", partitions)));
-        if (trial.twist("a missing topic", 30)) topics.add(Fields.of("name", Topics.missing().name(), "partitions", List.of(0)));
+        if (trial.twist("a missing topic", 30)) {
+            topics.add(Fields.of("name", Topics.missing().name(), "partitions", List.of(0)));
+        }
         var request = new Fields();
-        anyIdentity().with("topics", topics).values.forEach((field, value) -> request.with("v3_and_below_" + field, value));
+        var fields = anyIdentity().with("topics", topics);
+        fields.values.forEach((field, value) -> request.with("v3_and_below_" + field, value));
         // Later versions are for brokers.
         if (trial.ask(ADD_PARTITIONS_TO_TXN, trial.version(ADD_PARTITIONS_TO_TXN, 0, 3), request).isOk()) {
             added.add(partition);
@@ -157,7 +163,7 @@ final class Transactions {
     }
 
     private void list() {
-        var states = trial.oneIn(2) ? List.of() : List.of(trial.oneOf("Ongoing", "Empty", "CompleteCommit", "CompleteAbort", "Lost"));
+        var states = trial.noneOrOneOf("Ongoing", "Empty", "CompleteCommit", "CompleteAbort", "Lost");
         trial.ask(LIST_TRANSACTIONS, Fields.of("state_filters", states,
                 "producer_id_filters", trial.oneIn(3) ? List.of(id) : List.of(),
                 "duration_filter", trial.twist("running for an hour") ? 3_600_000 : -1,

@@ -78,6 +78,14 @@ final class Trial {
         return choices[below(choices.length)];
     }
 
+    List<String> noneOrOneOf(String... choices) {
+        return oneIn(2) ? List.of() : List.of(oneOf(choices));
+    }
+
+    void doOneOf(Runnable... steps) {
+        oneOf(steps).run();
+    }
+
     <T> T pick(List<T> choices) {
         return choices.get(below(choices.size()));
     }

@@ -16,7 +16,9 @@ final class Writes {
                 Settings.setting("message.timestamp.type", "LogAppendTime"),
                 Settings.setting("message.timestamp.before.max.ms", String.valueOf(24 * HOUR)));
         var topic = Topics.made(trial, "a", 2, List.of(setting));
-        int sizeLimit = setting.get("name").equals("max.message.bytes") ? Integer.parseInt((String) setting.get("value")) : 1_048_588;
+        int sizeLimit = setting.get("name").equals("max.message.bytes")
+                ? Integer.parseInt((String) setting.get("value"))
+                : 1_048_588;
         var reads = new Reads(trial, topic, !setting.get("value").equals("LogAppendTime"));
         for (int n = 0; n < 40; n++) {
             if (trial.oneIn(2)) write(trial, topic, sizeLimit);
@@ -41,7 +43,8 @@ final class Writes {
         if (trial.twist("bad acks", 30)) request.with("acks", 2);
         if (request.number("acks") != 0 && partition == 0 && trial.oneIn(3)) {
             var data = request.list("topic_data").get(0);
-            data.with("partition_data", List.of(data.list("partition_data").get(0), Fields.of("index", 1, "records", new Batch(trial))));
+            data.with("partition_data",
+                    List.of(data.list("partition_data").get(0), Fields.of("index", 1, "records", new Batch(trial))));
         }
         trial.ask(PRODUCE, request);
     }
