@@ -155,7 +155,8 @@ final class Trial {
     }
 
     private static boolean isLasting(Mismatch it) {
-        return it.isOfErrors() ? it.kafka().equals("NONE") || it.ours().equals("NONE")
+        var takenUp = Set.of("NONE", "no answer");
+        return it.isOfErrors() ? takenUp.contains(it.kafka()) || takenUp.contains(it.ours())
                 : Set.of("producer_epoch", "base_offset", "generation_id", "waits", "settled").contains(it.field());
     }
 }
