@@ -9,6 +9,7 @@ use crate::model::error::Error;
 use crate::model::pending::ClientBatch;
 use crate::model::position::Bounds;
 use crate::model::time::Millis;
+use crate::model::topic_settings::Alteration;
 use crate::model::transaction::{Isolation, LedgerEntry, Marker, Transaction};
 
 pub(crate) enum ClientRequest {
@@ -34,7 +35,9 @@ pub(crate) enum ClientRequest {
     /// Gives the marker an offset in each of these partitions, and lets readers past the transaction.
     EndTransaction(Marker, Vec<u32>, Reply<()>),
     Producers(u32, Reply<Vec<ClientProducer>>),
-    SetCleanup(CleanupPolicy, Reply<()>),
+    Alter(Alteration, Reply<()>),
+    /// Gives the bytes that each partition holds.
+    Sizes(Reply<Vec<usize>>),
     Group(Name, ClientGroupRequest),
 }
 
@@ -63,11 +66,19 @@ pub(crate) enum ClientGroupRequest {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct AttachmentId(pub u64);
 
-/// Kafka's `cleanup.policy`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct CleanupPolicy {
-    pub compacts: bool,
-    pub deletes: bool,
+/// What a topic's settings say of the batches that a partition's records go out in.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct BatchForm {
+    /// Its number in a batch.
+    pub codec: i16,
+    /// The offsets at which the log began and ceased to give the timestamps, by turns.
+    pub switches: Vec<u64>,
+}
+
+impl BatchForm {
+    pub fn has_append_time(&self, offset: u64) -> bool {
+        self.switches.partition_point(|&switch| switch <= offset) % 2 == 1
+    }
 }
 
 pub(crate) struct ClientMember {
@@ -130,6 +141,7 @@ pub(crate) struct ClientProducer {
 
 pub(crate) struct ClientRead {
     pub runs: Runs,
+    pub form: BatchForm,
     /// Those of its offsets that belong to transactions, in order.
     pub entries: Vec<LedgerEntry>,
     /// Where to go on, which may be past a hole.
@@ -146,7 +158,8 @@ impl ClientRequest {
             Self::Offsets(_)
             | Self::EndTransaction(..)
             | Self::AwaitAppend(..)
-            | Self::SetCleanup(..)
+            | Self::Alter(..)
+            | Self::Sizes(_)
             | Self::Group(..) => None,
         }
     }
@@ -156,12 +169,13 @@ impl ClientRequest {
         match self {
             Self::ExpectAgain(_) => {}
             Self::Read { reply, .. } => reply.fail(error),
+            Self::Sizes(reply) => reply.fail(error),
             Self::DeleteRecords { reply, .. } => reply.fail(error),
             Self::Offsets(reply) => reply.fail(error),
             Self::Producers(_, reply) => reply.fail(error),
             Self::AwaitAppend(.., reply)
             | Self::EndTransaction(.., reply)
-            | Self::SetCleanup(_, reply)
+            | Self::Alter(_, reply)
             | Self::Group(
                 _,
                 Attach { reply, .. }

@@ -13,7 +13,7 @@ use futures::future::LocalBoxFuture;
 use tokio::time::Instant;
 
 pub(crate) use self::clients::{
-    AttachmentId, CleanupPolicy, ClientCommit, ClientCommits, ClientGroupRequest, ClientMember,
+    AttachmentId, BatchForm, ClientCommit, ClientCommits, ClientGroupRequest, ClientMember,
     ClientProducer, ClientRead, ClientRequest, CommitStatus, PartitionOffsets, TopicOffsets,
 };
 pub(crate) use self::faults::Faults;

@@ -44,6 +44,7 @@ use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::idempotency::KeyLedger;
 use crate::model::limits::{Limits, check_kafka_name, within};
+use crate::model::topic_settings::Maker;
 
 /// Marks a place in the middle of a change, where the crash tests panic.
 #[cfg(not(test))]
@@ -53,6 +54,8 @@ pub(crate) struct Embedded {
     topics: BTreeMap<Name, Addr<TopicSupervisor>>,
     /// Those that were made with `keep_forever`, which a topic's description does not say.
     kept_forever: BTreeSet<Name>,
+    /// Each name that has a dot or an underscore, after its [`metric_name`].
+    by_metric_name: BTreeSet<(Name, Name)>,
     /// Each topic's count, and their sum.
     partitions: BTreeMap<Name, usize>,
     all_partitions: usize,
@@ -74,6 +77,7 @@ impl Embedded {
             partitions: BTreeMap::new(),
             all_partitions: 0,
             kept_forever: BTreeSet::new(),
+            by_metric_name: BTreeSet::new(),
             memory: SharedMemory::new(MemoryPool::new(&limits)),
             limits,
             counters,
@@ -108,6 +112,13 @@ impl Embedded {
         let partitions = self.all_partitions + spec.partitions as usize;
         let most = self.memory.pool.borrow().most_partitions;
         within("the number of partitions in all topics", partitions, 0..=most)?;
+        if spec.settings.as_ref().is_some_and(|it| it.maker == Maker::KafkaClient) {
+            self.check_no_collision(&spec.topic)?;
+        }
+        if spec.is_dry_run {
+            return Ok(());
+        }
+        self.by_metric_name.extend(metric_name(&spec.topic).map(|it| (it, spec.topic.clone())));
         if let Err(error) = check_kafka_name(&spec.topic)
             && !std::mem::replace(&mut self.has_warned_of_name, true)
         {
@@ -125,6 +136,17 @@ impl Embedded {
         Ok(())
     }
 
+    fn check_no_collision(&self, name: &str) -> Result<(), Error> {
+        let Some(metric) = metric_name(name) else { return Ok(()) };
+        match self.by_metric_name.range((metric.clone(), Name::default())..).next() {
+            Some((same, other)) if *same == metric => Err(Error::invalid(
+                "topic name",
+                format!("{name:?} collides with topic {other:?}, since Kafka takes '.' for '_'"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
     fn choose_arbiter(&mut self) -> Option<ArbiterHandle> {
         let chosen = self.next_arbiter.checked_rem(self.arbiters.len())?;
         self.next_arbiter = chosen + 1;
@@ -134,11 +156,19 @@ impl Embedded {
     fn delete(&mut self, name: &str) -> Result<(), Error> {
         let topic = self.topics.remove(name).ok_or_else(|| Error::unknown_topic(name))?;
         self.kept_forever.remove(name);
+        if let Some(metric) = metric_name(name) {
+            self.by_metric_name.remove(&(metric, name.into()));
+        }
         self.all_partitions -= self.partitions.remove(name).unwrap_or(0);
         topic.do_send(Close::to(&topic, Error::unknown_topic(name)));
         tracing::info!(topic = name, "topic deleted");
         Ok(())
     }
+}
+
+/// Kafka allows no two topics that its metrics would name alike. `None` if no other can be.
+fn metric_name(topic: &str) -> Option<Name> {
+    topic.contains(['.', '_']).then(|| topic.replace('.', "_").into())
 }
 
 impl Backend for Embedded {

@@ -1,32 +1,39 @@
 //! What a `CreateTopic` comes to in memory, for a new topic and for one that exists.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use crate::message::topic::{CreateTopic, Differences};
+use super::state::LEAST_SEGMENT_BYTES;
+use crate::message::topic::{CreateTopic, Differences, millis};
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::report::TopicInfo;
 use crate::model::topic_settings::{
-    CLEANUP_POLICY, Cleanup, Policy, RETENTION_BYTES, RETENTION_MS, Retention, check_in_memory,
+    BATCH_BYTES, CLEANUP_POLICY, Cleanup, InMemory, LONGEST, Maker, Policy, RETENTION_BYTES,
+    RETENTION_MS, Retention, TIMESTAMP_AFTER, TOMBSTONE_MS, TopicSetting, TopicSettings,
 };
 
-/// Kafka deletes whole segments, so it keeps this much more than the smallest retention.
-const LEAST_SEGMENT_BYTES: usize = 1 << 20;
-
-/// Checks Kafka's settings, and turns those that apply into the fields that a topic goes by.
+/// Checks Kafka's settings, and makes them and partix's own fields say the same.
 pub(super) fn apply_kafka_settings(
     mut spec: CreateTopic,
     limits: &Limits,
 ) -> Result<CreateTopic, Error> {
-    let Cleanup { millis, bytes, .. } = check_kafka_settings(&spec, limits)?;
+    if let Some(settings) = &spec.settings {
+        // Kafka lets no record go because it has been read, or for room.
+        (spec.is_compacted, spec.keeps_forever) = (settings.policy().compacts, true);
+        return Ok(spec);
+    }
+    let own = own_rules(&spec, limits);
+    let own = own.iter().map(|(name, value)| (*name, value.as_str()));
+    let settings = TopicSettings::defaults(Maker::Partix, limits)
+        .with(own.chain(spec.last_kafka_settings()))
+        .map_err(|reason| spec.invalid_setting(reason))?;
+    spec.settings = Some(Arc::new(settings));
+    let Cleanup { millis, bytes, .. } = spec.cleanup().map_err(|it| spec.invalid_setting(it))?;
     let Policy { compacts, deletes } = spec.policy();
     spec.is_compacted = compacts;
     if !deletes {
         spec.keeps_forever |= !compacts;
         return Ok(spec);
-    }
-    if let Some(millis) = millis.limit() {
-        spec.max_age = Some(Duration::from_millis(millis.max(1)));
     }
     if let Some(each) = bytes.limit() {
         let all =
@@ -44,20 +51,21 @@ pub(super) fn apply_kafka_settings(
     Ok(spec)
 }
 
-fn check_kafka_settings(spec: &CreateTopic, limits: &Limits) -> Result<Cleanup, Error> {
-    let invalid = |reason| spec.invalid_setting(reason);
-    let cleanup = spec.cleanup().map_err(invalid)?;
-    let is_compacted = spec.policy().compacts;
-    for (name, value) in spec.last_kafka_settings() {
-        check_in_memory(name, value, is_compacted, limits.value_bytes).map_err(invalid)?;
+/// partix's own rules as settings, where they are not Kafka's defaults.
+fn own_rules(spec: &CreateTopic, limits: &Limits) -> Vec<(&'static str, String)> {
+    let budget = spec.drop_oldest.then(|| spec.budget.unwrap_or(limits.topic_budget));
+    let share = budget.and_then(|it| i64::try_from(it.checked_div(spec.partitions as usize)?).ok());
+    let mut rules = vec![
+        (BATCH_BYTES, limits.record_bytes().to_string()),
+        (RETENTION_MS, spec.max_age.and_then(millis).unwrap_or(-1).to_string()),
+        (TIMESTAMP_AFTER, LONGEST.into()),
+    ];
+    rules.extend(share.map(|share| (RETENTION_BYTES, share.to_string())));
+    if spec.policy().compacts {
+        // A tombstone stays only until the groups and tables have passed it.
+        rules.extend([(CLEANUP_POLICY, spec.policy().to_string()), (TOMBSTONE_MS, "0".into())]);
     }
-    let lag = |name| spec.given(name).and_then(|value| value.trim().parse::<i64>().ok());
-    match (lag("min.compaction.lag.ms"), lag("max.compaction.lag.ms")) {
-        (Some(least), Some(most)) if least > most => {
-            Err(invalid("min.compaction.lag.ms must not be over max.compaction.lag.ms".into()))
-        }
-        _ => Ok(cleanup),
-    }
+    rules
 }
 
 /// `asked` has had its Kafka settings applied. `keeps_forever` is how `topic` was made.
@@ -67,7 +75,13 @@ pub(super) fn differences(
     keeps_forever: bool,
 ) -> Differences {
     let is_compacted = topic.is_compacted == Some(true);
-    let mut differences = Differences::in_retention(asked, topic, !keeps_forever && !is_compacted);
+    let max_age = asked.max_age.or(asked.settings.as_ref().and_then(|it| it.retention_time()));
+    let mut differences = Differences::in_retention(
+        &CreateTopic { max_age, ..asked.clone() },
+        topic,
+        !keeps_forever && !is_compacted,
+    );
+    add_other_settings(&mut differences, asked, topic);
     if asked.drop_oldest && !topic.drop_oldest {
         differences.add("drop_oldest", "drops no record to make room for another");
     }
@@ -94,6 +108,18 @@ pub(super) fn differences(
     differences
 }
 
+/// Those that have an effect, apart from the three that stand for partix's own rules.
+fn add_other_settings(differences: &mut Differences, asked: &CreateTopic, topic: &TopicInfo) {
+    let (Some(wanted), Some(has)) = (&asked.settings, &topic.settings) else { return };
+    for (name, value) in asked.last_kafka_settings() {
+        let applies = TopicSetting::named(name).is_some_and(|it| it.in_memory == InMemory::Applies);
+        let is_cleanup = [CLEANUP_POLICY, RETENTION_BYTES, RETENTION_MS].contains(&name);
+        if applies && !is_cleanup && wanted.value(name) != has.value(name) {
+            differences.add(format!("{name}={value}"), format!("has {:?}", has.value(name)));
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,21 +133,11 @@ mod tests {
     }
 
     #[test]
-    fn a_setting_is_taken_where_the_broker_behaves_so_and_otherwise_says_what_to_do() {
-        let most = "9223372036854775807";
-        for (name, met, unmet) in [
-            ("max.message.bytes", "10000000", "1000"),
-            ("message.timestamp.type", "CreateTime", "LogAppendTime"),
-            ("message.timestamp.after.max.ms", most, "1000"),
-            ("min.compaction.lag.ms", "0", "1000"),
-            ("max.compaction.lag.ms", most, "1000"),
-            ("delete.retention.ms", "0", "1000"),
-        ] {
-            applied(topic().compact(), name, met).map(drop).unwrap();
-            let error = applied(topic().compact(), name, unmet).unwrap_err().to_string();
-            assert!(error.contains(name) && error.contains("only when the broker is on Kafka"));
+    fn a_value_that_only_kafkas_clients_are_refused_has_no_meaning_from_partix() {
+        for (name, value) in [("compression.type", "producer"), ("remote.storage.enable", "true")] {
+            let settings = applied(topic(), name, value).unwrap().settings.unwrap();
+            assert_eq!(settings.given(name), None);
         }
-        assert!(applied(topic(), "delete.retention.ms", "1000").is_ok());
     }
 
     #[test]

@@ -24,6 +24,7 @@ struct StoredBatch {
     first: i32,
     count: usize,
     offset: u64,
+    latest_timestamp: Millis,
 }
 
 struct ProducerHistory {
@@ -59,10 +60,19 @@ impl SequencedBatch {
 impl Sequences {
     /// The offset that the batch has, if it is stored already.
     pub fn find(&self, batch: SequencedBatch) -> Option<u64> {
+        self.stored(batch).map(|stored| stored.offset)
+    }
+
+    /// The latest timestamp that it was stored with.
+    pub fn time_of(&self, batch: SequencedBatch) -> Option<Millis> {
+        self.stored(batch).map(|stored| stored.latest_timestamp)
+    }
+
+    fn stored(&self, batch: SequencedBatch) -> Option<&StoredBatch> {
         let history = self.history(batch).filter(|it| it.epoch == batch.sequence.epoch)?;
         let is_same =
             |it: &&StoredBatch| (it.first, it.count) == (batch.sequence.first, batch.count);
-        history.batches.iter().find(is_same).map(|stored| stored.offset)
+        history.batches.iter().find(is_same)
     }
 
     /// Notes a batch that is about to be stored, if it is its producer's next. As on Kafka, a
@@ -90,7 +100,12 @@ impl Sequences {
         if batches.len() == BATCHES_KEPT {
             batches.remove(0);
         }
-        batches.push(StoredBatch { first, count: batch.count, offset });
+        batches.push(StoredBatch {
+            first,
+            count: batch.count,
+            offset,
+            latest_timestamp: batch.latest_timestamp,
+        });
         // Sequences go round from the largest `i32` to 0.
         let next = first.wrapping_add(batch.count as i32) & i32::MAX;
         self.remember(

@@ -228,6 +228,16 @@ impl Chunk {
         })
     }
 
+    /// Gives `now` to every record.
+    pub fn restamp(&mut self, now: Millis) {
+        self.index.iter_mut().for_each(|entry| entry.timestamp = now);
+    }
+
+    /// Those of the records that have one.
+    pub fn timestamps(&self) -> impl Iterator<Item = Millis> {
+        self.index.iter().map(|entry| entry.timestamp).filter(|&millis| millis != UNSTAMPED)
+    }
+
     #[inline]
     pub fn clear(&mut self) {
         self.bytes.clear();

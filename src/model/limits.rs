@@ -215,10 +215,14 @@ impl Limits {
     }
 
     /// The largest record, with room for the headers of a dead letter.
-    #[cfg(any(feature = "kafka", feature = "kafka-server"))]
     pub(crate) fn record_bytes(&self) -> usize {
         let fields = [self.value_bytes, self.key_bytes, self.header_bytes];
         fields.into_iter().fold(16 << 10, usize::saturating_add).clamp(MIB, 1_000_000_000)
+    }
+
+    /// For a topic whose `max.message.bytes` bounds a record as a whole.
+    pub(crate) fn with_fields_of_any_size(&self) -> Self {
+        self.clone().value_bytes(usize::MAX).key_bytes(usize::MAX).header_bytes(usize::MAX)
     }
 
     #[inline]

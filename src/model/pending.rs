@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use smallvec::SmallVec;
@@ -206,9 +207,25 @@ pub(crate) struct PendingBatch {
 pub(crate) struct ClientBatch {
     pub partition: u32,
     pub latest_timestamp: Millis,
+    /// Its size as it was sent.
+    pub wire_bytes: usize,
+    pub is_compressed: bool,
     /// Set by an idempotent producer, and so by any in a transaction.
     pub sequence: Option<Sequence>,
     pub transaction: Option<Transaction>,
+    /// The topic fills it in before it answers, also where it refuses the batch.
+    pub receipt: Arc<OnceLock<Receipt>>,
+}
+
+/// What a Kafka client is told of its batch, beside the outcome.
+#[derive(Debug, Default)]
+pub(crate) struct Receipt {
+    /// The partition's earliest offset.
+    pub earliest: u64,
+    /// The time that the topic gave the records. For a repeat, it is the latest that they have.
+    pub time: Option<Millis>,
+    /// The places of the records that it was refused for.
+    pub bad_records: Vec<u32>,
 }
 
 /// A batch's place among those of its producer to one partition.

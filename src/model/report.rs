@@ -1,10 +1,12 @@
 //! What a broker says about itself, its topics and its groups.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::error::Error;
 use super::position::Bounds;
+use super::topic_settings::TopicSettings;
 
 /// The answer to [`DescribeTopic`](crate::DescribeTopic).
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,6 +33,8 @@ pub struct TopicInfo {
     pub(crate) first_partitions: Option<u32>,
     /// How long a tombstone is sure to stay, where compaction waits for no reader.
     pub(crate) tombstone_time: Option<Duration>,
+    /// Those of an embedded topic.
+    pub(crate) settings: Option<Arc<TopicSettings>>,
     /// Tells it from any other topic of its name, in this process or an earlier one.
     pub(crate) incarnation: u64,
 }

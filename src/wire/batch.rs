@@ -9,7 +9,7 @@ use crate::model::chunk::RecordParts;
 use crate::model::headers;
 
 const CODEC_BITS: i16 = 0b111;
-const HAS_APPEND_TIME: i16 = 1 << 3;
+pub(super) const HAS_APPEND_TIME: i16 = 1 << 3;
 pub(super) const IS_TRANSACTIONAL: i16 = 1 << 4;
 pub(super) const IS_MARKER: i16 = 1 << 5;
 
@@ -108,6 +108,11 @@ impl<'a> RecordBatch<'a> {
     #[cfg(feature = "kafka-server")]
     pub fn is_compressed(&self) -> bool {
         self.attributes & CODEC_BITS != 0
+    }
+
+    #[cfg(feature = "kafka-server")]
+    pub fn is_zstd(&self) -> bool {
+        self.attributes & CODEC_BITS == 4
     }
 
     /// The size of its records as they came, which may be compressed.

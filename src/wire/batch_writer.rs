@@ -1,10 +1,11 @@
-//! Writing records as one uncompressed batch, which every client can read.
+//! Writing records as one batch.
 
 use std::ops::Range;
 
 use bytes::BufMut;
 
-use super::batch::{ATTRIBUTES_AT, IS_MARKER, IS_TRANSACTIONAL};
+use super::batch::{ATTRIBUTES_AT, HAS_APPEND_TIME, IS_MARKER, IS_TRANSACTIONAL};
+use super::compression::compress;
 use super::field::write_varint;
 use crate::model::chunk::RecordParts;
 use crate::model::headers;
@@ -44,6 +45,21 @@ impl BatchWriter {
 
     pub fn in_transaction(self, producer: i64, epoch: i16) -> Self {
         Self { attributes: self.attributes | IS_TRANSACTIONAL, producer, epoch, ..self }
+    }
+
+    /// For records that all have one timestamp, which the log gave them.
+    pub fn with_append_time(self) -> Self {
+        Self { attributes: self.attributes | HAS_APPEND_TIME, ..self }
+    }
+
+    /// As [`Self::finish`]. `codec` is the number in the batch's attributes, where 0 is none.
+    pub fn finish_compressed(mut self, end: u64, codec: i16) -> Vec<u8> {
+        if let Some(packed) = compress(codec, &self.bytes[HEADER_BYTES..]) {
+            self.bytes.truncate(HEADER_BYTES);
+            self.bytes.extend(packed);
+            self.attributes |= codec;
+        }
+        self.finish(end)
     }
 
     /// Makes it the batch that ends its transaction.

@@ -1,9 +1,10 @@
 //! The four codecs of a record batch.
 
 use std::borrow::Cow;
-use std::io::Read;
+use std::io::{Read, Write};
 
 use ruzstd::decoding::StreamingDecoder;
+use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
 use super::Malformed;
 
@@ -27,6 +28,23 @@ pub(super) fn decompress(
         4 => zstd(bytes, most)?,
         _ => return Err(Malformed("its compression is of an unknown kind")),
     }))
+}
+
+/// Each codec is at its fastest, since it holds the thread. `None` if the bytes stay as they are.
+pub(super) fn compress(codec: i16, plain: &[u8]) -> Option<Vec<u8>> {
+    match codec {
+        1 => {
+            let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            gzip.write_all(plain).and_then(|()| gzip.finish()).ok()
+        }
+        2 => snap::raw::Encoder::new().compress_vec(plain).ok(),
+        3 => {
+            let mut lz4 = lz4_flex::frame::FrameEncoder::new(Vec::new());
+            lz4.write_all(plain).ok().and_then(|()| lz4.finish().ok())
+        }
+        4 => Some(compress_to_vec(plain, CompressionLevel::Fastest)),
+        _ => None,
+    }
 }
 
 fn read_all(decoder: impl Read, most: usize) -> Result<Vec<u8>, Malformed> {
@@ -69,9 +87,19 @@ fn snappy_block(block: &[u8], most: usize) -> Result<Vec<u8>, Malformed> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
+
+    #[test]
+    fn what_is_compressed_decompresses_to_the_same_however_it_repeats() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for (length, kinds) in [(1, 1), (70, 3), (5_000, 255), (140_000, 1), (140_000, 9)] {
+            let plain = Vec::from_iter((0..length).map(|_| random.u8(..kinds)));
+            for codec in 1..=4 {
+                let packed = compress(codec, &plain).unwrap();
+                assert!(decompress(codec, &packed, length).is_ok_and(|it| it == plain), "{codec}");
+            }
+        }
+    }
 
     #[test]
     fn each_codec_stops_at_the_limit_and_notices_damage() {

@@ -2,6 +2,8 @@
 //! its topic closes it. It decides nothing and waits for nothing: the topic's state tells it every
 //! offset, and it either answers at once or parks the reader.
 
+use std::time::Duration;
+
 use actix::prelude::*;
 use tokio::time::Instant;
 
@@ -9,7 +11,7 @@ use super::Close;
 use crate::actor::{Alarm, Alarmed, Reply, SortedWaiters, Waiters};
 use crate::embedded::compactor::{CompactionFloors, CompactionStep, Compactor};
 use crate::embedded::log::{LedgerChange, Log};
-use crate::embedded::state::{AppendPart, GroupId, Read, ReadResult, ReadWait};
+use crate::embedded::state::{AppendPart, GroupId, Read, ReadResult, ReadWait, YoungRecord};
 use crate::model::chunk::{ReadSize, Run, Runs};
 use crate::model::pending::Appended;
 use crate::model::position::MessageId;
@@ -41,6 +43,7 @@ pub(super) enum PartitionCommand {
     Redirect { group: GroupId, offset: u64, end: u64 },
     Compact(CompactionFloors, Reply<CompactionStep>),
     Find(Millis, Reply<Option<u64>>),
+    FindYoung(Duration, Reply<Option<YoungRecord>>),
 }
 
 notices!(PartitionCommand);
@@ -82,6 +85,15 @@ impl Partition {
             }
             _ => answer(&self.log, &read, reply),
         }
+    }
+
+    /// The first record whose timestamp is less than `age` ago.
+    fn find_young(&self, age: Duration) -> Option<YoungRecord> {
+        let age = Millis::try_from(age.as_millis()).unwrap_or(Millis::MAX);
+        let old_until = to_millis(wall_clock()).saturating_sub(age);
+        let offset = self.log.find(old_until.saturating_add(1))?;
+        let time = self.log.records(offset).next()?.parts.timestamp?;
+        Some(YoungRecord { offset, time_left: Duration::from_millis(time.abs_diff(old_until)) })
     }
 
     fn wake_readers(&mut self, end: u64) {
@@ -182,6 +194,7 @@ impl Handler<PartitionCommand> for Partition {
             PartitionCommand::Compact(floors, reply) => {
                 reply.send(Ok(self.compactor.step(&mut self.log, floors)))
             }
+            PartitionCommand::FindYoung(age, reply) => reply.send(Ok(self.find_young(age))),
             PartitionCommand::Find(time, reply) => reply.send(Ok(self.log.find(time))),
         }
     }

@@ -6,6 +6,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::WeakAddr;
 use actix::prelude::*;
@@ -21,7 +22,9 @@ use crate::embedded::atomic::Reservations;
 use crate::embedded::compactor::CompactionStep;
 use crate::embedded::crash_point;
 use crate::embedded::memory::{MemoryPool, TopicId};
-use crate::embedded::state::{AppendPart, Effect, GroupId, TimeSearch, TopicCommand, TopicState};
+use crate::embedded::state::{
+    AgeSearch, AppendPart, Effect, GroupId, TimeSearch, TopicCommand, TopicState, YoungRecord,
+};
 use crate::lease::Fence;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
@@ -150,6 +153,7 @@ impl TopicSupervisor {
                     topic.do_send(TopicCommand::Compacted(partition, step));
                 });
             }
+            Effect::FindByAge(search) => self.find_by_age(search, ctx),
             Effect::CommitRead { group, partition, read, reply } => {
                 self.commit_read(group, partition, read, reply, ctx);
             }
@@ -235,6 +239,16 @@ impl TopicSupervisor {
             let found = self.ask_partition(partition, |reply| PartitionCommand::Find(time, reply));
             async move { Ok(found.await?.unwrap_or(end)) }
         }))
+    }
+
+    fn find_by_age(&self, search: AgeSearch, ctx: &mut Context<Self>) {
+        let find = |reply| PartitionCommand::FindYoung(search.age, reply);
+        let (found, topic) = (self.ask_partition(search.partition, find), ctx.address());
+        actix::spawn(async move {
+            // If the search fails, nothing goes and it is made again.
+            let unknown = YoungRecord { offset: 0, time_left: Duration::ZERO };
+            topic.do_send(TopicCommand::FoundByAge(search, found.await.unwrap_or(Some(unknown))));
+        });
     }
 
     /// Holds the mailbox for one round trip to the partitions, which never wait. So nothing is

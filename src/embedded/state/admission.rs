@@ -11,9 +11,10 @@ use super::{Claim, Effect, Reserved, TopicState, Turn};
 use crate::actor::Reply;
 use crate::backend::SinglePublish;
 use crate::embedded::memory::{MemoryPool, Need, Usage};
+use crate::model::chunk::Chunk;
 use crate::model::error::Error;
-use crate::model::pending::{Appended, PendingBatch, Route};
-use crate::model::time::Now;
+use crate::model::pending::{Appended, ClientBatch, PendingBatch, Receipt, Route};
+use crate::model::time::{Millis, Now};
 
 /// A publish waits this long past its deadline, while room is being made for it.
 const LONGEST_EVICTION: Duration = Duration::from_secs(1);
@@ -26,7 +27,7 @@ fn most_waiting(capacity: usize) -> usize {
 impl TopicState {
     pub(super) fn publish(
         &mut self,
-        batch: PendingBatch,
+        mut batch: PendingBatch,
         reply: Reply<Appended>,
         now: &Now,
         memory: &mut MemoryPool,
@@ -46,7 +47,12 @@ impl TopicState {
             }
             None => false,
         };
-        if !needs_no_room && let Err(error) = self.check_storable(&batch, memory) {
+        let checked = if needs_no_room { Ok(()) } else { self.check_storable(&batch, memory) };
+        let append_time = self.rules.stamp(&mut batch.chunk);
+        if let Some(sent) = &mut batch.from_client {
+            self.write_receipt(sent, &batch.chunk, checked.as_ref().err(), append_time, memory);
+        }
+        if let Err(error) = checked {
             return reply.fail(error);
         }
         let PendingBatch { chunk: records, from_client, on_reuse, .. } = batch;
@@ -102,6 +108,7 @@ impl TopicState {
         let bytes = publishes.iter().map(|it| it.record.parts().stored_size()).sum();
         let can_share = self.waiting.is_empty()
             && !self.log.spec().is_compacted
+            && !self.rules.concerns_partix()
             && self.room.fits_in_parts(&self.log, bytes, memory)
             && are_plain(&publishes, self.log.spec().partitions);
         if can_share {
@@ -140,8 +147,30 @@ impl TopicState {
         self.waiting.answer_flushes(&self.log);
     }
 
+    fn write_receipt(
+        &self,
+        sent: &mut ClientBatch,
+        records: &Chunk,
+        refusal: Option<&Error>,
+        append_time: Option<Millis>,
+        memory: &MemoryPool,
+    ) {
+        let earliest = self.log.bounds(sent.partition).earliest;
+        let time =
+            self.client_batches.time_of(sent, records.len(), &memory.sequences).or(append_time);
+        let bad_records = match refusal {
+            Some(Error::Invalid { .. }) => {
+                self.rules.bad_records(records, self.log.spec().is_compacted)
+            }
+            _ => Vec::new(),
+        };
+        sent.latest_timestamp = append_time.unwrap_or(sent.latest_timestamp);
+        let _ = sent.receipt.set(Receipt { earliest, time, bad_records });
+    }
+
     /// Refuses what no amount of waiting would let in.
     fn check_storable(&self, batch: &PendingBatch, memory: &MemoryPool) -> Result<(), Error> {
+        self.rules.check(batch)?;
         if self.log.spec().is_compacted {
             batch.check_keys(self.log.name())?;
         }
@@ -264,10 +293,24 @@ impl TopicState {
             || (self.log.spec().drop_oldest && self.log.is_compacting())
     }
 
-    fn has_waited_in_vain(&self, now: &Now, memory: &MemoryPool) -> bool {
+    fn has_waited_in_vain(&mut self, now: &Now, memory: &MemoryPool) -> bool {
         let Some(first) = self.waiting.first() else { return false };
         let has_hope = self.log.is_compacting() || self.is_room_coming(memory);
+        let is_from_client = matches!(first.offer, Offer::StoreForClient(_));
         first.is_late_by(if has_hope { LONGEST_EVICTION } else { Duration::ZERO }, now)
+            || (is_from_client && !has_hope && self.stays_full(memory))
+    }
+
+    /// A client sends its batches one after another, so a wait for each would add up to minutes.
+    fn stays_full(&mut self, memory: &MemoryPool) -> bool {
+        if self.log.evicts_for_room() || self.log.can_compact(Effort::LearnAll) {
+            return false;
+        }
+        let Some(Error::Full { of, topic, largest_topic, .. }) = self.why_first_waits(memory)
+        else {
+            return false;
+        };
+        of.lasts() && largest_topic.is_none_or(|largest| largest == topic)
     }
 
     fn refuse_first(&mut self, memory: &MemoryPool) {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::GroupId;
 use super::client_commits::{CommitBook, Written};
+use super::cursors::Counts;
 use super::groups::Groups;
 use super::topic_log::TopicLog;
 use crate::actor::room::{Room, RoomPool};
@@ -24,7 +25,7 @@ const CURSOR_BYTES: usize = 64;
 #[derive(Default)]
 pub(super) struct ClientSide {
     members: BTreeMap<AttachmentId, ClientMember>,
-    /// Set while only clients have used the group. It then holds records back only while it has members.
+    /// Set while only clients have used the group. It then frees records only while it has members.
     unregistered: Option<Room>,
     /// Partitions whose cursor is no commit, but keeps records for the members.
     uncommitted: BTreeSet<u32>,
@@ -44,6 +45,10 @@ impl ClientSide {
     /// Makes it an ordinary group. Returns whether only clients had used it.
     pub fn register(&mut self) -> bool {
         self.unregistered.take().is_some()
+    }
+
+    pub fn note_commit(&mut self, partition: u32) {
+        self.uncommitted.remove(&partition);
     }
 
     pub fn add_members_to(&self, info: &mut GroupInfo) {
@@ -108,7 +113,7 @@ impl<'a> ClientGroup<'a> {
             if let Some(clients) = self.groups.clients_mut(id) {
                 clients.uncommitted.extend(uncommitted);
             }
-            self.log.holdings_mut().set_counts(id, true);
+            self.log.holdings_mut().set_counts(id, Counts::Fully);
         }
         Ok(())
     }
@@ -119,12 +124,17 @@ impl<'a> ClientGroup<'a> {
         if clients.members.remove(&attachment).is_none() || clients.has_members() {
             return;
         }
-        let uncommitted = std::mem::take(&mut clients.uncommitted);
-        if clients.unregistered.is_some() {
-            self.log.holdings_mut().set_counts(id, false);
-            self.log.holdings_mut().forget_commits(id, &uncommitted);
-            let _ = self.delete_if_unused(id);
+        if clients.unregistered.is_none() {
+            return clients.uncommitted.clear();
         }
+        let counts = self.counts_while_away();
+        self.log.holdings_mut().set_counts(id, counts);
+        let _ = self.delete_if_unused(id);
+    }
+
+    /// On a topic that a client made, Kafka's settings alone say which records stay.
+    fn counts_while_away(&self) -> Counts {
+        if self.log.is_made_by_client() { Counts::NotAtAll } else { Counts::OnlyToKeep }
     }
 
     fn commit(&mut self, commits: ClientCommits) -> Result<(), Error> {
@@ -163,7 +173,7 @@ impl<'a> ClientGroup<'a> {
         if let Some(clients) = self.groups.clients_mut(id)
             && clients.commits.save(partition, written, cursor)
         {
-            clients.uncommitted.remove(&partition);
+            clients.note_commit(partition);
             self.groups.commit_by_hand(self.log, id, partition, cursor);
         }
     }
@@ -209,10 +219,14 @@ impl<'a> ClientGroup<'a> {
 
     /// A group that is left with no commit is gone from this topic.
     fn delete_if_unused(&mut self, id: GroupId) -> Result<(), Error> {
-        let has_commit = |partition| self.log.holdings().committed(id, partition).is_some();
-        let is_used = self.log.all_partitions().any(has_commit)
-            || self.groups.clients(id).is_some_and(ClientSide::is_in_use);
-        if is_used { Ok(()) } else { self.groups.delete(self.log, self.name) }
+        if self.log.all_partitions().any(|partition| self.last_commit(id, partition).is_some()) {
+            return Ok(());
+        }
+        let Some(clients) = self.groups.clients_mut(id) else { return Ok(()) };
+        let (uncommitted, is_in_use) =
+            (std::mem::take(&mut clients.uncommitted), clients.is_in_use());
+        self.log.holdings_mut().forget_commits(id, &uncommitted);
+        if is_in_use { Ok(()) } else { self.groups.delete(self.log, self.name) }
     }
 
     /// Creates the group if it is new, and refuses one that partix consumers are running.
@@ -224,7 +238,8 @@ impl<'a> ClientGroup<'a> {
         let room =
             pool.try_take(GROUP_BYTES + CURSOR_BYTES * self.log.spec().partitions as usize)?;
         let id = self.groups.open(self.log, self.name)?;
-        self.log.holdings_mut().set_counts(id, false);
+        let counts = self.counts_while_away();
+        self.log.holdings_mut().set_counts(id, counts);
         if let Some(clients) = self.groups.clients_mut(id) {
             clients.unregistered = Some(room);
         }

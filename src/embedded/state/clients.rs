@@ -13,7 +13,7 @@ use crate::model::chunk::Chunk;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::pending::{Appended, ClientBatch, Route};
 use crate::model::position::MessageId;
-use crate::model::time::{Now, to_millis, wall_clock};
+use crate::model::time::{Millis, Now, to_millis, wall_clock};
 use crate::model::transaction::{Isolation, Marker};
 
 /// Fetches that wait for an append, each with the partitions' ends that it has seen.
@@ -79,6 +79,16 @@ impl ClientBatches {
     ) -> Option<Appended> {
         let offset = sequences.find(self.sequenced(batch, count)?)?;
         Some(Appended::InARow(MessageId::new(batch.partition, offset), count))
+    }
+
+    /// The latest timestamp that a batch was stored with, if it was sent before.
+    pub fn time_of(
+        &self,
+        batch: &ClientBatch,
+        count: usize,
+        sequences: &Sequences,
+    ) -> Option<Millis> {
+        sequences.time_of(self.sequenced(batch, count)?)
     }
 
     pub fn store(

@@ -7,6 +7,7 @@ use actix::Addr;
 use tokio::time::Instant;
 
 use super::cursors::GroupId;
+use super::lifetimes::{AgeSearch, YoungRecord};
 use crate::actor::{Answer, Reply};
 use crate::backend::{Leftovers, TopicRequest};
 use crate::embedded::actors::Group;
@@ -95,6 +96,7 @@ pub(in crate::embedded) enum TopicCommand {
         reply: Reply<()>,
     },
     Compacted(u32, CompactionStep),
+    FoundByAge(AgeSearch, Option<YoungRecord>),
     Memory(MemoryRequest),
     /// Only the time has changed.
     Tick,
@@ -146,6 +148,8 @@ pub(in crate::embedded) enum Effect {
     },
     /// They reach their topics before any request of someone who has seen the commit.
     StoreOutputs(Reservations),
+    /// Has the partition search, and gives [`TopicCommand::FoundByAge`].
+    FindByAge(AgeSearch),
     /// Has the partition take one step, and gives [`TopicCommand::Compacted`].
     Compact {
         partition: u32,

@@ -58,6 +58,10 @@ pub(super) struct Knowledge {
     /// What its last step was told.
     floors: CompactionFloors,
     effort: Option<Effort>,
+    /// Whether a deadline has passed for the records that are new.
+    is_overdue: bool,
+    /// Once one has, its waste goes as soon as it may, and not only for room.
+    has_deadlines: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -87,6 +91,13 @@ impl Compaction {
     pub fn note_append(&mut self, partition: u32, bytes: usize) {
         self.partitions[partition as usize].new_bytes += bytes;
         self.new_bytes += bytes;
+    }
+
+    /// Has the partition compacted now, whatever that is worth.
+    pub fn hurry(&mut self, partition: u32, holdings: &Holdings, spec: &CreateTopic) {
+        let known = &mut self.partitions[partition as usize];
+        (known.is_overdue, known.has_deadlines) = (known.new_bytes > 0, true);
+        self.rank(partition, holdings, spec);
     }
 
     pub fn knowledge(&self, partition: u32) -> Knowledge {
@@ -148,10 +159,11 @@ impl Compaction {
         }
         let partition = self.next_within(effort)?;
         let known = self.knowledge(partition);
-        let running = if known.effort == Some(Effort::RemoveKnown) {
+        let running = if known.effort != self.effort_to_learn(partition, holdings, spec) {
             Running { partition, learn_to: 0, learnt_bytes: 0 }
         } else {
             let learn_to = holdings.bounds(partition).end;
+            self.partitions[partition as usize].is_overdue = false;
             Running { partition, learn_to, learnt_bytes: known.new_bytes }
         };
         self.running = Some(running);
@@ -203,7 +215,9 @@ impl Compaction {
         let held = holdings.bytes_in(partition);
         let may_remove =
             holdings.compaction_floors(partition).superseded > holdings.bounds(partition).earliest;
-        if !may_remove {
+        if self.knowledge(partition).is_overdue {
+            Some(Effort::Routine)
+        } else if !may_remove {
             // That frees nothing yet, but tells whom a refusal should name.
             (!spec.drop_oldest).then_some(Effort::LearnAll)
         } else if new >= held.saturating_sub(new).max(self.least_growth) {
@@ -216,11 +230,15 @@ impl Compaction {
     }
 
     fn rank(&mut self, partition: u32, holdings: &Holdings, spec: &CreateTopic) {
-        let Knowledge { waste, floors: last, .. } = self.knowledge(partition);
+        let Knowledge { waste, floors: last, has_deadlines, .. } = self.knowledge(partition);
         let floors = holdings.compaction_floors(partition);
         let has_passed_waste = (waste.superseded > 0 && floors.superseded > last.superseded)
             || (waste.tombstones > 0 && floors.tombstones > last.tombstones);
-        let to_remove = has_passed_waste.then_some(Effort::RemoveKnown);
+        let to_remove = has_passed_waste.then_some(if has_deadlines {
+            Effort::Routine
+        } else {
+            Effort::RemoveKnown
+        });
         let effort =
             self.effort_to_learn(partition, holdings, spec).into_iter().chain(to_remove).min();
         let old = std::mem::replace(&mut self.partitions[partition as usize].effort, effort);

@@ -17,10 +17,18 @@ pub(super) enum WaitFor {
     Nobody,
 }
 
+/// What a group's offsets mean to eviction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Counts {
+    Fully,
+    /// It keeps what it has not read, but what it has read goes only if another group counts fully.
+    OnlyToKeep,
+    NotAtAll,
+}
+
 struct GroupCursors {
     holds_back: bool,
-    /// If not, eviction goes on as if the group did not exist.
-    counts: bool,
+    counts: Counts,
     /// The next offset to read, on each partition that the group has used.
     offsets: Vec<Option<u64>>,
 }
@@ -30,6 +38,8 @@ struct GroupCursors {
 struct Ranking {
     holding_back: BTreeSet<(u64, GroupId)>,
     others: BTreeSet<(u64, GroupId)>,
+    /// Those of them that count only to keep.
+    keepers: BTreeSet<GroupId>,
 }
 
 impl Ranking {
@@ -56,7 +66,7 @@ impl Cursors {
         self.last_id += 1;
         let group = GroupCursors {
             holds_back: true,
-            counts: true,
+            counts: Counts::Fully,
             offsets: vec![None; self.rankings.len()],
         };
         self.groups.insert(GroupId(self.last_id), group);
@@ -72,7 +82,7 @@ impl Cursors {
         self.change(id, |group| group.holds_back = holds_back);
     }
 
-    pub fn set_counts(&mut self, id: GroupId, counts: bool) {
+    pub fn set_counts(&mut self, id: GroupId, counts: Counts) {
         self.change(id, |group| group.counts = counts);
     }
 
@@ -94,8 +104,10 @@ impl Cursors {
         let Some(group) = self.groups.get_mut(&id) else { return false };
         let old = group.offsets[partition as usize].replace(offset);
         crash_point("between a commit and its ranking");
-        if !group.counts {
-            return false;
+        match group.counts {
+            Counts::Fully => {}
+            Counts::OnlyToKeep => _ = self.rankings[partition as usize].keepers.insert(id),
+            Counts::NotAtAll => return false,
         }
         let ranking = self.rankings[partition as usize].of(group.holds_back);
         let slowest = ranking.first().copied();
@@ -103,12 +115,13 @@ impl Cursors {
             ranking.remove(&(old, id));
         }
         ranking.insert((offset, id));
-        ranking.first().copied() != slowest
+        // A group that is new here may be the first that counts fully.
+        ranking.first().copied() != slowest || old.is_none()
     }
 
     /// The slowest of the groups that `wait_for` names, with its offset.
     pub fn slowest(&self, partition: u32, wait_for: WaitFor) -> Option<(u64, GroupId)> {
-        let Ranking { holding_back, others } = &self.rankings[partition as usize];
+        let Ranking { holding_back, others, .. } = &self.rankings[partition as usize];
         match wait_for {
             WaitFor::AllGroups => holding_back.first().into_iter().chain(others.first()).min(),
             WaitFor::GroupsThatHoldBack => holding_back.first(),
@@ -119,12 +132,11 @@ impl Cursors {
 
     /// The offset below which records may be evicted. A partition with no group keeps everything.
     pub fn floor(&self, partition: u32, wait_for: WaitFor) -> u64 {
-        match self.slowest(partition, wait_for) {
-            Some((offset, _)) => offset,
-            None if wait_for == WaitFor::Nobody => u64::MAX,
-            None if self.rankings[partition as usize].others.is_empty() => 0,
-            None => u64::MAX,
+        let Ranking { holding_back, others, keepers } = &self.rankings[partition as usize];
+        if wait_for != WaitFor::Nobody && holding_back.len() + others.len() == keepers.len() {
+            return 0;
         }
+        self.slowest(partition, wait_for).map_or(u64::MAX, |(offset, _)| offset)
     }
 
     /// Builds the index anew, after a panic may have left it behind the offsets.
@@ -140,22 +152,26 @@ impl Cursors {
     }
 
     fn rank(&mut self, id: GroupId) {
-        self.for_each_cursor(id, |ranking, offset| ranking.insert((offset, id)));
+        self.for_each_cursor(id, |ranking, group, offset| {
+            ranking.of(group.holds_back).insert((offset, id));
+            ranking.keepers.extend((group.counts == Counts::OnlyToKeep).then_some(id));
+        });
     }
 
     fn unrank(&mut self, id: GroupId) {
-        self.for_each_cursor(id, |ranking, offset| ranking.remove(&(offset, id)));
+        self.for_each_cursor(id, |ranking, group, offset| {
+            ranking.of(group.holds_back).remove(&(offset, id));
+            ranking.keepers.remove(&id);
+        });
     }
 
-    fn for_each_cursor(
-        &mut self,
-        id: GroupId,
-        change: impl Fn(&mut BTreeSet<(u64, GroupId)>, u64) -> bool,
-    ) {
-        let Some(group) = self.groups.get(&id).filter(|it| it.counts) else { return };
+    fn for_each_cursor(&mut self, id: GroupId, change: impl Fn(&mut Ranking, &GroupCursors, u64)) {
+        let Some(group) = self.groups.get(&id).filter(|it| it.counts != Counts::NotAtAll) else {
+            return;
+        };
         for (ranking, offset) in self.rankings.iter_mut().zip(&group.offsets) {
             if let Some(offset) = *offset {
-                change(ranking.of(group.holds_back), offset);
+                change(ranking, group, offset);
             }
         }
     }

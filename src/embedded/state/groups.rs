@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::client_groups::ClientSide;
+use super::cursors::Counts;
 use super::topic_log::TopicLog;
 use super::{CountedMember, Effect, GroupId};
 use crate::actor::{Reply, SortedWaiters};
@@ -285,6 +286,7 @@ impl Groups {
                 fence.raise();
             }
             crash_point("in the middle of a seek");
+            self.clients_mut(id).into_iter().for_each(|clients| clients.note_commit(partition));
             let place = self.saved_place(log, id, partition).sought_to(offset);
             self.commit(log, id, partition, place);
             let end = log.holdings().stable_end(partition);
@@ -403,7 +405,7 @@ impl Groups {
     /// partix has registered the group or joined it, so it is an ordinary one from now on.
     fn adopt(&mut self, log: &mut TopicLog, id: GroupId) {
         if self.clients_mut(id).is_some_and(ClientSide::register) {
-            log.holdings_mut().set_counts(id, true);
+            log.holdings_mut().set_counts(id, Counts::Fully);
         }
     }
 }

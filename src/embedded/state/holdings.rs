@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use super::cursors::{Cursors, GroupId, WaitFor};
+use super::cursors::{Counts, Cursors, GroupId, WaitFor};
 use super::pins::Pins;
 use super::sizes::Sizes;
 use crate::embedded::compactor::CompactionFloors;
@@ -36,12 +36,25 @@ struct Rule {
     wait_for: WaitFor,
 }
 
+/// The offsets below which records are old enough for compaction to remove them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct AgeFloors {
+    pub superseded: u64,
+    pub tombstones: u64,
+}
+
+impl AgeFloors {
+    pub const NONE: Self = Self { superseded: u64::MAX, tombstones: u64::MAX };
+}
+
 pub(super) struct Holdings {
     sizes: Vec<Sizes>,
     cursors: Cursors,
     pins: Pins,
     /// Where the first open transaction begins, in the partitions that have one.
     open_from: BTreeMap<u32, u64>,
+    /// Only for the partitions that have any.
+    age_floors: BTreeMap<u32, AgeFloors>,
     // The rest is derived from those, to keep each step's cost apart from the topic's size.
     bytes: usize,
     /// For each partition with records.
@@ -64,6 +77,7 @@ impl Holdings {
             cursors: Cursors::new(partitions),
             pins: Pins::new(partitions),
             open_from: BTreeMap::new(),
+            age_floors: BTreeMap::new(),
             bytes: 0,
             rules: vec![None; partitions as usize],
             by_rule: BTreeSet::new(),
@@ -113,6 +127,18 @@ impl Holdings {
             None => self.open_from.remove(&partition),
         };
         self.update_index(partition);
+    }
+
+    pub fn start_of_last(&self, partition: u32, bytes: usize) -> u64 {
+        self.sizes[partition as usize].start_of_last(bytes)
+    }
+
+    pub fn set_age_floors(&mut self, partition: u32, floors: AgeFloors) {
+        match floors {
+            AgeFloors::NONE => self.age_floors.remove(&partition),
+            _ => self.age_floors.insert(partition, floors),
+        };
+        self.note_change(partition);
     }
 
     pub fn committed(&self, group: GroupId, partition: u32) -> Option<u64> {
@@ -191,7 +217,7 @@ impl Holdings {
         self.update_whole_index();
     }
 
-    pub fn set_counts(&mut self, group: GroupId, counts: bool) {
+    pub fn set_counts(&mut self, group: GroupId, counts: Counts) {
         self.cursors.set_counts(group, counts);
         self.update_whole_index();
     }
@@ -223,9 +249,10 @@ impl Holdings {
         let most = self.bounds(partition).end.min(self.pinned_from(partition));
         let floor =
             |rule| self.cursors.slowest(partition, rule).map_or(most, |(at, _)| at.min(most));
+        let old = self.age_floors.get(&partition).unwrap_or(&AgeFloors::NONE);
         CompactionFloors {
-            superseded: floor(WaitFor::GroupsThatHoldBack),
-            tombstones: floor(WaitFor::AllGroups),
+            superseded: floor(WaitFor::GroupsThatHoldBack).min(old.superseded),
+            tombstones: floor(WaitFor::AllGroups).min(old.superseded).min(old.tombstones),
             learn_to: 0,
         }
     }

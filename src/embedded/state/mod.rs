@@ -20,8 +20,10 @@ mod gathered;
 mod group_requests;
 mod groups;
 mod holdings;
+mod lifetimes;
 mod pins;
 mod reads;
+mod record_rules;
 mod refusal;
 mod repeats;
 mod room;
@@ -46,8 +48,11 @@ pub(super) use self::command::{
 pub(super) use self::cursors::GroupId;
 use self::group_requests::NamedGroup;
 use self::groups::Groups;
+pub(super) use self::lifetimes::{AgeSearch, YoungRecord};
+use self::record_rules::RecordRules;
 use self::repeats::SeenKeys;
 use self::room::Room;
+pub(super) use self::topic_log::LEAST_SEGMENT_BYTES;
 use self::topic_log::TopicLog;
 use self::waiting::WaitingPublishes;
 use super::memory::{MemoryPool, TopicId};
@@ -59,6 +64,7 @@ use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::partitioner::Partitioner;
 use crate::model::time::Now;
+use crate::model::topic_settings::Alteration;
 use crate::model::transaction::Isolation;
 
 pub(super) struct TopicState {
@@ -66,6 +72,7 @@ pub(super) struct TopicState {
     log: TopicLog,
     groups: Groups,
     room: Room,
+    rules: RecordRules,
     partitioner: Partitioner,
     keys: SeenKeys,
     waiting: WaitingPublishes,
@@ -80,8 +87,13 @@ impl TopicState {
     pub fn new(spec: CreateTopic, limits: &Limits, memory: &mut MemoryPool) -> Self {
         let id = memory.add_topic(spec.topic.clone());
         let room = Room::new(id, spec.budget.unwrap_or(limits.topic_budget));
+        let mut rules = RecordRules::new(limits);
+        if let Some(settings) = &spec.settings {
+            rules.follow(settings, &vec![0; spec.partitions as usize]);
+        }
         Self {
             id,
+            rules,
             partitioner: Partitioner::new(spec.partitions, 0),
             log: TopicLog::new(spec, room.capacity(memory)),
             groups: Groups::new(limits.groups),
@@ -189,8 +201,9 @@ impl TopicState {
                 groups.commit_beside(log, &group, partition, place, &fence);
             }
             TopicCommand::Reserve(claim, reply) => self.reserve(claim, reply, now, memory),
-            TopicCommand::StoreReserved(Reserved { route, bytes }, records, reply) => {
+            TopicCommand::StoreReserved(Reserved { route, bytes }, mut records, reply) => {
                 room.unreserve(bytes);
+                self.rules.stamp(&mut records);
                 self.keys.store_outputs(log, records, route, reply, now);
             }
             TopicCommand::Unreserve(bytes) => room.unreserve(bytes),
@@ -201,6 +214,7 @@ impl TopicState {
                 reply.send(groups.seek(log, &group, partitions, offsets));
             }
             TopicCommand::Compacted(partition, step) => log.on_compaction_step(partition, step),
+            TopicCommand::FoundByAge(search, found) => log.on_age_found(search, found, now),
             TopicCommand::Memory(request) => room.on_pool_request(log, groups, request, memory),
             TopicCommand::Tick => {}
             TopicCommand::ShutDown(reply) => {
@@ -255,7 +269,9 @@ impl TopicState {
         match request {
             ClientRequest::Offsets(reply) => reply.send(Ok(log.all_offsets())),
             ClientRequest::Read { partition, offset, size, isolation, reply } => {
-                let reply = reply.via(|ReadResult { runs, entries, next, .. }| ClientRead {
+                let form = self.rules.batch_form(partition);
+                let reply = reply.via(move |ReadResult { runs, entries, next, .. }| ClientRead {
+                    form,
                     runs,
                     entries,
                     next,
@@ -285,14 +301,26 @@ impl TopicState {
             ClientRequest::ExpectAgain(batch) => {
                 self.client_batches.expect_again(&batch, &mut memory.sequences);
             }
-            ClientRequest::SetCleanup(policy, reply) => {
-                log.set_cleanup(policy, self.room.capacity(memory));
-                reply.send(Ok(()));
+            ClientRequest::Alter(change, reply) => reply.send(self.alter(&change, now, memory)),
+            ClientRequest::Sizes(reply) => {
+                reply
+                    .send(Ok(log.all_partitions().map(|it| log.holdings().bytes_in(it)).collect()));
             }
             ClientRequest::Group(name, request) => {
                 ClientGroup::new(&mut self.groups, log, &name).answer(request);
             }
         }
+    }
+
+    fn alter(&mut self, change: &Alteration, now: &Now, memory: &MemoryPool) -> Result<(), Error> {
+        let old = self.log.settings().ok_or(Error::Closed)?;
+        let new = old.altered(change).map_err(|reason| self.log.spec().invalid_setting(reason))?;
+        if !change.is_dry_run {
+            self.rules.follow(&new, &self.log.ends());
+            self.log.alter(new, self.room.capacity(memory), now);
+            self.log.expire(now);
+        }
+        Ok(())
     }
 
     fn leftovers(&self) -> Leftovers {

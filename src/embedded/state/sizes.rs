@@ -56,6 +56,14 @@ impl Sizes {
         self.spans.iter().rev().take_while(move |span| span.end > offset).map(|span| span.bytes)
     }
 
+    /// Where the fewest of the newest spans begin that have `bytes` together.
+    pub fn start_of_last(&self, bytes: usize) -> u64 {
+        let mut spare = self.bytes.saturating_sub(bytes);
+        let is_spare =
+            |span: &&SizeSpan| spare.checked_sub(span.bytes).map(|left| spare = left).is_some();
+        self.spans.iter().take_while(is_spare).last().map_or(self.earliest, |span| span.end)
+    }
+
     /// The lowest offset that an eviction can reach. `None` if there are no records.
     pub fn first_span_end(&self) -> Option<u64> {
         self.spans.front().map(|first| first.end)

@@ -1,19 +1,24 @@
 //! A topic's partitions as its state knows them: which offsets they hold, and the effects that
 //! tell them of each change.
 
+mod by_settings;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub(in crate::embedded) use self::by_settings::LEAST_SEGMENT_BYTES;
 use super::compaction::{Compaction, Effort};
 use super::cursors::WaitFor;
 use super::expiry::Expiry;
 use super::holdings::Holdings;
+use super::lifetimes::Lifetimes;
 use super::{AppendPart, Effect};
 use crate::actor::Reply;
-use crate::backend::{CleanupPolicy, PartitionOffsets, TopicOffsets};
+use crate::backend::{PartitionOffsets, TopicOffsets};
 use crate::embedded::compactor::CompactionStep;
 use crate::embedded::log::{ENTRY_BYTES, LedgerChange};
 use crate::message::topic::CreateTopic;
@@ -35,6 +40,12 @@ pub(super) struct TopicLog {
     incarnation: u64,
     holdings: Holdings,
     expiry: Option<Expiry>,
+    lifetimes: Option<Box<Lifetimes>>,
+    /// What its settings say, for those who ask often.
+    retention_time: Option<Duration>,
+    trims: bool,
+    /// What a partition keeps beyond `retention.bytes`.
+    trim_slack: usize,
     /// It stays if a Kafka client turns compaction off, since the holes stay too.
     compaction: Option<Compaction>,
     /// For a partition whose expired records an open transaction keeps, the offset after them.
@@ -51,7 +62,7 @@ impl TopicLog {
         let mut holdings = Holdings::new(spec.partitions, capacity);
         let compaction =
             spec.is_compacted.then(|| Compaction::new(spec.partitions, capacity, &mut holdings));
-        Self {
+        let mut log = Self {
             // Not from `fastrand`, which an app may have seeded.
             incarnation: RandomState::new().hash_one(&spec.topic),
             holdings,
@@ -61,8 +72,14 @@ impl TopicLog {
             has_appended: false,
             has_used_ledgers: false,
             effects: VecDeque::new(),
+            lifetimes: None,
+            retention_time: None,
+            trims: false,
+            trim_slack: 0,
             spec,
-        }
+        };
+        log.follow_settings(capacity, &Now::default());
+        log
     }
 
     pub fn name(&self) -> &Name {
@@ -139,12 +156,13 @@ impl TopicLog {
             partitions: self.all_partitions().map(partition).collect(),
             bytes: Some(self.holdings.bytes()),
             budget: Some(budget),
-            drop_oldest: self.spec.drop_oldest,
-            max_age: self.spec.max_age,
+            drop_oldest: self.spec.drop_oldest || self.trims,
+            max_age: self.max_age(),
             is_compacted: Some(self.spec.is_compacted),
             replication: None,
             first_partitions: Some(self.spec.partitions),
             tombstone_time: None,
+            settings: self.spec.settings.clone(),
             incarnation: self.incarnation,
         }
     }
@@ -181,6 +199,10 @@ impl TopicLog {
 
     fn prepare_append(&mut self, partition: u32, offsets: u64, now: &Now) {
         self.has_appended = true;
+        if let Some(lifetimes) = &mut self.lifetimes {
+            let end = self.holdings.bounds(partition).end + offsets;
+            lifetimes.note_append(partition, end, now.get());
+        }
         if let Some(expiry) = &mut self.expiry
             && expiry.note_append(
                 partition,
@@ -263,6 +285,9 @@ impl TopicLog {
         {
             self.expire_below(partition, below);
         }
+        if self.lifetimes.is_some() {
+            self.end_lifetimes(now);
+        }
     }
 
     fn expire_below(&mut self, partition: u32, below: u64) {
@@ -270,16 +295,18 @@ impl TopicLog {
         if stable_end < below {
             self.overdue.insert(partition, below);
         }
-        self.holdings.evict_from(partition, below.min(stable_end), usize::MAX);
+        self.holdings.evict_exactly(partition, below.min(stable_end));
         self.push_eviction(partition);
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {
-        self.expiry.as_ref()?.next_due()
+        let by_arrival = self.expiry.as_ref().and_then(Expiry::next_due);
+        let Some(lifetimes) = &self.lifetimes else { return by_arrival };
+        by_arrival.into_iter().chain(lifetimes.next_due()).min()
     }
 
     pub fn stop_expiry(&mut self) {
-        self.expiry = None;
+        (self.expiry, self.lifetimes) = (None, None);
         self.overdue.clear();
     }
 
@@ -293,25 +320,6 @@ impl TopicLog {
         self.holdings.evict_exactly(partition, below);
         self.push_eviction(partition);
         Ok(below.max(bounds.earliest))
-    }
-
-    /// A topic that held its records back for its groups goes on doing so.
-    pub fn set_cleanup(&mut self, policy: CleanupPolicy, capacity: usize) {
-        let CleanupPolicy { compacts, deletes } = policy;
-        let was_only_compacted =
-            self.spec.is_compacted && self.spec.max_age.is_none() && !self.spec.keeps_forever;
-        if !deletes {
-            self.spec.drop_oldest = false;
-            self.spec.max_age = None;
-            self.stop_expiry();
-        } else if was_only_compacted {
-            self.spec.drop_oldest = true;
-        }
-        self.spec.is_compacted = compacts;
-        if compacts && self.compaction.is_none() {
-            self.start_compaction_anew(capacity);
-        }
-        tracing::info!(topic = self.name().as_str(), compacts, deletes, "cleanup policy changed");
     }
 
     /// Its compaction, while that is turned on.

@@ -90,6 +90,12 @@ impl<'a> Action<'a> {
             Code::InvalidRecord | Code::InvalidTimestamp => {
                 self.refused(RefusedFor::Content, &cause)
             }
+            // No Kafka broker answers a publish so, and librdkafka drops the broker's words.
+            Code::PolicyViolation if self.right == Right::Write => {
+                let meaning = "from partix's own listener, this means that the topic or the \
+                               broker's memory is full; the listener's log says what to do";
+                self.refused(RefusedFor::Other, &format!("{cause}; {meaning}"))
+            }
             _ if is_final(code) => self.refused(RefusedFor::Other, &cause),
             _ => self.unavailable(&cause),
         }

@@ -3,17 +3,16 @@
 mod differences;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::differences::Differences;
-#[cfg(feature = "kafka")]
-pub(crate) use self::differences::millis;
+pub(crate) use self::differences::{Differences, millis};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::report::TopicInfo;
 use crate::model::topic::{Topic, TopicRef};
 use crate::model::topic_settings::{
-    CLEANUP_POLICY, Cleanup, Policy, RETENTION_BYTES, RETENTION_MS,
+    CLEANUP_POLICY, Cleanup, Policy, RETENTION_BYTES, RETENTION_MS, TopicSettings,
 };
 
 replies! {
@@ -43,6 +42,11 @@ pub struct CreateTopic {
     pub(crate) replication: Option<u32>,
     pub(crate) kafka_settings: Vec<(String, String)>,
     pub(crate) takes_any_existing: bool,
+    /// All that an embedded topic has. The Kafka listener sets them in place of the rest, and
+    /// otherwise the broker derives them from the rest.
+    pub(crate) settings: Option<Arc<TopicSettings>>,
+    /// The embedded broker only says what it would do.
+    pub(crate) is_dry_run: bool,
 }
 
 impl CreateTopic {
@@ -59,6 +63,8 @@ impl CreateTopic {
             replication: None,
             kafka_settings: Vec::new(),
             takes_any_existing: false,
+            settings: None,
+            is_dry_run: false,
         }
     }
 
@@ -109,10 +115,8 @@ impl CreateTopic {
     ///
     /// The embedded broker checks the name and the value as Kafka 4.4 does. Then:
     ///
-    /// - `cleanup.policy`, `retention.ms` and `retention.bytes` apply.
-    /// - Settings of disks and replicas, such as `segment.bytes`, have no meaning, and are accepted.
-    /// - Any other is refused unless the broker behaves so anyway, as it does for a
-    ///   `max.message.bytes` of at least [`Limits::value_bytes`](crate::Limits::value_bytes).
+    /// - Those of retention, compaction, timestamps and the size of a record apply.
+    /// - Those of disks and replicas, such as `segment.bytes`, have no meaning, and are accepted.
     pub fn kafka_setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.kafka_settings.push((name.into(), value.into()));
         self
@@ -121,6 +125,16 @@ impl CreateTopic {
     /// For a topic that partix needs for itself, where one that a user made beforehand will do.
     pub(crate) fn or_any_existing(self) -> Self {
         Self { takes_any_existing: true, ..self }
+    }
+
+    #[cfg(feature = "kafka-server")]
+    pub(crate) fn for_client(name: &str, partitions: u32, settings: Arc<TopicSettings>) -> Self {
+        Self { settings: Some(settings), ..Self::new(name, partitions).or_any_existing() }
+    }
+
+    #[cfg(feature = "kafka-server")]
+    pub(crate) fn dry_run(self) -> Self {
+        Self { is_dry_run: true, ..self }
     }
 
     /// Whether it lets records go by their age or for room, live or not.

@@ -11,9 +11,20 @@ pub enum FullOf {
     RecordsThatATableNeeds,
     OpenTransaction,
     RecordsKeptForever,
+    RetainedRecords,
+    RecordsAboutToExpire,
+    RecordsTooYoungToCompact,
     LiveKeys,
     UncompactedRecords,
     ReservedRoom,
+}
+
+impl FullOf {
+    /// Whether it stays however readers get on, and for longer than a producer would try.
+    pub(crate) fn lasts(self) -> bool {
+        use FullOf::{LiveKeys, RecordsKeptForever, RecordsTooYoungToCompact, RetainedRecords};
+        matches!(self, RecordsKeptForever | RetainedRecords | RecordsTooYoungToCompact | LiveKeys)
+    }
 }
 
 pub(super) fn topic(
@@ -33,6 +44,9 @@ pub(super) fn topic(
             f.write_str("no group reads it, so every record is kept. Start a consumer")?;
         }
         _ => obstacle(f, of, group)?,
+    }
+    if matches!(of, FullOf::RetainedRecords | FullOf::RecordsAboutToExpire) {
+        return f.write_str(", or raise the budget with Limits::topic_budget or --topic-budget");
     }
     f.write_str(", or create the topic with a larger budget")?;
     f.write_str(if of == FullOf::UncommittedRecords { " or drop_oldest" } else { "" })
@@ -81,6 +95,15 @@ fn obstacle(f: &mut Formatter<'_>, of: FullOf, group: Option<&str>) -> fmt::Resu
         }
         FullOf::RecordsKeptForever => {
             "it was created with keep_forever, so no record is evicted. Use Kafka for such a history"
+        }
+        FullOf::RetainedRecords => {
+            "a Kafka client made it, so no record goes before its retention ends. Lower its \
+             retention.ms or retention.bytes"
+        }
+        FullOf::RecordsAboutToExpire => "its records have not yet reached retention.ms. Try again",
+        FullOf::RecordsTooYoungToCompact => {
+            "its delete.retention.ms or min.compaction.lag.ms keeps records from compaction. \
+             Lower that setting"
         }
         FullOf::LiveKeys => "those are the newest records of its keys. Remove some keys",
         FullOf::UncompactedRecords => {

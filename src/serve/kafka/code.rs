@@ -52,6 +52,7 @@ pub(super) enum Code {
     InvalidFetchSessionEpoch = 71,
     FencedLeaderEpoch = 74,
     UnknownLeaderEpoch = 75,
+    UnsupportedCompressionType = 76,
     MemberIdRequired = 79,
     GroupMaxSizeReached = 81,
     FencedInstanceId = 82,
@@ -86,6 +87,7 @@ impl Code {
                 Self::UnknownTopicOrPartition
             }
             Error::OffsetOutOfRange { .. } => Self::OffsetOutOfRange,
+            Error::Invalid { input: "timestamp", .. } => Self::InvalidTimestamp,
             Error::OutOfBounds {
                 measured: Measured::Argument | Measured::IdempotencyKey, ..
             }
@@ -95,6 +97,8 @@ impl Code {
             Error::Refused { cause: RefusedFor::Sequence, .. } => Self::OutOfOrderSequence,
             Error::Refused { cause: RefusedFor::Epoch, .. } => Self::InvalidProducerEpoch,
             Error::Refused { cause: RefusedFor::Transaction, .. } => Self::InvalidTransactionState,
+            // No client tries again after this one, and waiting would not help.
+            Error::Full { of, .. } if of.lasts() => Self::PolicyViolation,
             // Every client takes this to mean that nothing was stored, and tries again.
             Error::Full { .. } | Error::Busy { .. } | Error::Unavailable { .. } => {
                 Self::NotEnoughReplicas

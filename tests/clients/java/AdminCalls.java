@@ -1,9 +1,12 @@
+import java.time.Duration;
 import java.util.*;
 import org.apache.kafka.clients.admin.*;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.errors.*;
+import org.apache.kafka.common.serialization.StringDeserializer;
 
 /** Each admin call, and then a look at what it did. */
 record AdminCalls(Admin admin) {
@@ -15,6 +18,8 @@ record AdminCalls(Admin admin) {
             var calls = new AdminCalls(admin);
             calls.createTopics();
             calls.alterPolicy();
+            calls.alterBatches();
+            calls.describeCluster();
             calls.deleteGroup(calls.listOffsets());
             calls.deleteRecords();
             calls.deleteTopic();
@@ -26,6 +31,8 @@ record AdminCalls(Admin admin) {
         var compacted = new NewTopic("compacted", 1, (short) 1).configs(Map.of("cleanup.policy", "compact"));
         admin.createTopics(List.of(plain, compacted)).all().get();
         Check.refused(TopicExistsException.class, admin.createTopics(List.of(plain)).all());
+        var copied = admin.createTopics(List.of(new NewTopic("copied", 1, (short) 3)));
+        Check.refused(InvalidReplicationFactorException.class, copied.all());
         Check.equal("delete", policyOf(NAME), "the default policy");
         Check.equal("compact", policyOf("compacted"), "the policy asked for");
 
@@ -40,6 +47,37 @@ record AdminCalls(Admin admin) {
         var append = new AlterConfigOp(new ConfigEntry("cleanup.policy", "delete"), AlterConfigOp.OpType.APPEND);
         admin.incrementalAlterConfigs(Map.of(resource, List.of(append))).all().get();
         Check.equal("compact,delete", policyOf("compacted"), "the altered policy");
+    }
+
+    /** Each codec that a topic can have is read, with the time that the log gave. */
+    void alterBatches() throws Exception {
+        var name = "stamped";
+        var stamped = new NewTopic(name, 1, (short) 1).configs(Map.of("message.timestamp.type", "LogAppendTime"));
+        Check.equal(37, admin.createTopics(List.of(stamped)).config(name).get().entries().size(), "settings");
+        var value = "value".repeat(50_000);
+        Clients.send(Map.of(), List.of(new ProducerRecord<>(name, 0, 1L, null, value)));
+        var resource = new ConfigResource(ConfigResource.Type.TOPIC, name);
+        for (var codec : List.of("gzip", "snappy", "lz4", "zstd")) {
+            var set = new AlterConfigOp(new ConfigEntry("compression.type", codec), AlterConfigOp.OpType.SET);
+            admin.incrementalAlterConfigs(Map.of(resource, List.of(set))).all().get();
+            var text = new StringDeserializer();
+            try (var consumer = new KafkaConsumer<>(Check.settings(Map.of()), text, text)) {
+                consumer.assign(List.of(new TopicPartition(name, 0)));
+                consumer.seekToBeginning(consumer.assignment());
+                var record = consumer.poll(Duration.ofMinutes(1)).iterator().next();
+                Check.equal(true, value.equals(record.value()), "the value in " + codec);
+                Check.equal("LogAppendTime", record.timestampType().name, "the kind of timestamp");
+            }
+        }
+    }
+
+    void describeCluster() throws Exception {
+        var node = admin.describeCluster().controller().get();
+        var broker = new ConfigResource(ConfigResource.Type.BROKER, node.idString());
+        var settings = admin.describeConfigs(List.of(broker)).all().get().get(broker);
+        Check.equal("1048588", settings.get("message.max.bytes").value(), "the broker's largest batch");
+        var folders = admin.describeLogDirs(List.of(node.id())).allDescriptions().get().get(node.id());
+        Check.equal(0L, folders.values().iterator().next().replicaInfos().get(FIRST).size(), "an empty partition's size");
     }
 
     String policyOf(String topic) throws Exception {

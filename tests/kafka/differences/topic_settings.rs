@@ -1,17 +1,21 @@
 //! Topic settings beside a real broker: partix's table of them, and what only Kafka's topics have.
 
 #[allow(dead_code)]
-#[path = "../../../src/model/topic_settings.rs"]
+#[path = "../../../src/model/topic_settings/table.rs"]
 mod table;
+#[allow(dead_code)]
+#[path = "../../../src/model/topic_settings/values.rs"]
+mod values;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use partix::{Broker, CreateTopic, Error};
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 
-use self::table::{TOPIC_SETTINGS, Values};
+use self::table::{COMPRESSION, TOPIC_SETTINGS};
+use self::values::Values;
 use crate::backend::{broker, servers, topic, unique};
 use crate::others::Other;
 
@@ -20,14 +24,20 @@ fn admin() -> AdminClient<DefaultClientContext> {
 }
 
 #[actix::test]
-async fn the_table_has_kafkas_names() {
-    let (_, topic) = topic(1).await;
+async fn the_table_has_kafkas_names_and_defaults() {
+    let (admin, topic) = (admin(), unique("plain"));
+    let plain = [NewTopic::new(&topic, 1, TopicReplication::Fixed(1))];
+    admin.create_topics(&plain, &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+    // partix's own request waits until the topic shows.
+    broker().await.send(CreateTopic::new(&topic, 1)).await.unwrap().unwrap();
     let wanted = [ResourceSpecifier::Topic(&topic)];
-    let mut described = admin().describe_configs(&wanted, &AdminOptions::new()).await.unwrap();
+    let mut described = admin.describe_configs(&wanted, &AdminOptions::new()).await.unwrap();
     let entries = described.remove(0).unwrap().entries;
+    let mut ours = BTreeMap::from_iter(TOPIC_SETTINGS.iter().map(|it| (it.name, Some(it.default))));
+    ours.insert(COMPRESSION, Some("producer"));
     assert_eq!(
-        BTreeSet::from_iter(entries.iter().map(|it| &*it.name)),
-        BTreeSet::from_iter(TOPIC_SETTINGS.iter().map(|it| it.name))
+        BTreeMap::from_iter(entries.iter().map(|it| (&*it.name, it.value.as_deref()))),
+        ours
     );
 }
 
@@ -35,11 +45,11 @@ async fn the_table_has_kafkas_names() {
 fn probes(values: Values) -> Vec<String> {
     let usual = ["", "banana", "FALSE", "-1", "0", " 1 ", "10", "0.5", "*", "0:1, 1:2", "delete,"];
     let mut probes = Vec::from(usual.map(String::from));
+    let around =
+        |least: i128, most: i128| [least - 1, least, most, most + 1].map(|it| it.to_string());
     match values {
-        Values::Whole(least, most) => {
-            let (least, most) = (i128::from(least), i128::from(most));
-            probes.extend([least - 1, least, most, most + 1].map(|it| it.to_string()));
-        }
+        Values::Int(least, most) => probes.extend(around(least.into(), most.into())),
+        Values::Long(least) => probes.extend(around(least.into(), i64::MAX.into())),
         Values::OneOf(words) => {
             probes.extend(words.iter().flat_map(|word| [word.to_string(), word.to_uppercase()]));
         }

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+pub(crate) use self::settings::TopicLimits;
 use self::settings::{NO_LIMIT, Settings, needed_settings, segment_settings};
-pub(crate) use self::settings::{TOMBSTONE_MS, TopicLimits};
 pub(crate) use self::sizes::SizeRight;
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::net::errors::{Action, Code, Right, code, retry};
@@ -24,6 +24,7 @@ use crate::model::limits::check_kafka_name;
 use crate::model::position::Bounds;
 use crate::model::report::{PartitionInfo, TopicInfo};
 use crate::model::topic_settings::RETENTION_MS;
+pub(crate) use crate::model::topic_settings::TOMBSTONE_MS;
 use crate::wire::Request;
 use crate::wire::messages::{
     CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest, NewSetting, NewTopic,
@@ -238,6 +239,7 @@ pub(crate) fn topic_info(
             .first_partitions
             .filter(|it| (1..=layout.partitions()).contains(it)),
         tombstone_time: limits.tombstone_time(),
+        settings: None,
         incarnation: layout.incarnation(),
     }
 }

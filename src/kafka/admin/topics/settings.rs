@@ -5,16 +5,14 @@ use std::time::Duration;
 
 use super::existing::share;
 use crate::message::topic::{CreateTopic, millis};
-use crate::model::topic_settings::{CLEANUP_POLICY, RETENTION_BYTES, RETENTION_MS};
-
-pub(crate) const TOMBSTONE_MS: &str = "delete.retention.ms";
+use crate::model::topic_settings::{
+    BATCH_BYTES, CLEANUP_POLICY, RETENTION_BYTES, RETENTION_MS, TOMBSTONE_MS,
+};
 
 /// Kafka does not say whether a topic has grown, which its tables must know, and a topic can have no
 /// setting of ours. So each has its first partition count in this, where a few
 /// milliseconds change nothing. Users have it stored.
 const FIRST_PARTITIONS: &str = "segment.jitter.ms";
-
-const BATCH_BYTES: &str = "max.message.bytes";
 
 /// As the value of a retention.
 pub(super) const NO_LIMIT: &str = "-1";

@@ -4,8 +4,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use crate::backend::ClientRead;
+use crate::backend::{BatchForm, ClientRead};
 use crate::model::chunk::Run;
+use crate::model::time::Millis;
 use crate::model::transaction::LedgerEntry;
 use crate::wire::batch_writer::BatchWriter;
 use crate::wire::messages::AbortedTransaction;
@@ -20,7 +21,8 @@ pub(super) struct FetchedBatches {
 impl FetchedBatches {
     /// The response's first record goes in whatever its size, so that no record can block a reader.
     pub fn of(read: &ClientRead, from: u64, room: usize, is_first: bool) -> Self {
-        let mut packer = Packer { runs: &read.runs, packed: Vec::new(), room, is_first };
+        let mut packer =
+            Packer { runs: &read.runs, form: &read.form, packed: Vec::new(), room, is_first };
         let (mut next, mut aborted) = (from, BTreeSet::new());
         let mut entries = read.entries.iter();
         let is_whole = loop {
@@ -51,6 +53,7 @@ impl FetchedBatches {
 /// Each of its methods returns whether all that it was given has fitted.
 struct Packer<'a> {
     runs: &'a [Run],
+    form: &'a BatchForm,
     packed: Vec<u8>,
     room: usize,
     is_first: bool,
@@ -73,11 +76,30 @@ impl Packer<'_> {
 
     fn add_records(&mut self, offsets: Range<u64>, entry: Option<&LedgerEntry>) -> bool {
         let runs = self.runs_at(&offsets);
+        if self.form.switches.is_empty() {
+            return self.add_batch(&runs, entry);
+        }
+        // A batch has one kind of timestamp, and only one time if that is the log's.
+        let mut stretches = Vec::<(Range<u64>, Option<Millis>)>::new();
+        for (offset, record) in runs.iter().flat_map(|run| (run.offset()..).zip(run.parts())) {
+            let append_time = record.timestamp.filter(|_| self.form.has_append_time(offset));
+            match stretches.last_mut().filter(|last| last.1 == append_time) {
+                Some(last) => last.0.end = offset + 1,
+                None => stretches.push((offset..offset + 1, append_time)),
+            }
+        }
+        stretches.iter().all(|(offsets, _)| self.add_batch(&self.runs_at(offsets), entry))
+    }
+
+    fn add_batch(&mut self, runs: &[Run], entry: Option<&LedgerEntry>) -> bool {
         let Some(first) = runs.first().map(Run::offset) else { return true };
         let expected = runs.iter().map(Run::stored_size).sum::<usize>().min(self.room);
         let mut batch = BatchWriter::new(first, expected);
         if let Some(entry) = entry {
             batch = batch.in_transaction(entry.producer, entry.epoch);
+        }
+        if self.form.has_append_time(first) {
+            batch = batch.with_append_time();
         }
         let (mut end, reach) = (first, batch.reach().end);
         let is_whole = runs.iter().all(|run| {
@@ -91,11 +113,12 @@ impl Packer<'_> {
         if batch.is_empty() {
             return false;
         }
+        let batch = batch.finish_compressed(end, self.form.codec);
         // Most reads make one batch, which is then not copied.
         if self.packed.is_empty() {
-            self.packed = batch.finish(end);
+            self.packed = batch;
         } else {
-            self.packed.extend(batch.finish(end));
+            self.packed.extend(batch);
         }
         is_whole
     }

@@ -1,8 +1,9 @@
 //! Where things are: all on this one node.
 
+use super::cluster::ALL_CLUSTER_RIGHTS;
+use super::settings::logged;
 use super::{Call, LEADER_EPOCH, topics, without_repeats};
 use crate::backend::Request;
-use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::check_kafka_name;
@@ -10,6 +11,9 @@ use crate::model::report::TopicInfo;
 use crate::serve::kafka::code::{Code, number_and_text};
 use crate::serve::kafka::service::{NODE, Service};
 use crate::wire::messages::*;
+
+/// A bit for each operation on a topic, since there are no access rules.
+const ALL_TOPIC_RIGHTS: i32 = 0b1101_1111_1000;
 
 pub(in crate::serve::kafka) fn topic_id(topic: &TopicInfo) -> u128 {
     id_of_incarnation(topic.incarnation)
@@ -53,6 +57,9 @@ pub(in crate::serve::kafka) async fn metadata(
         let missing = |code| TopicMetadata { error: code as i16, name, id, ..Default::default() };
         topics.push(found.map_or_else(missing, |found| described(&found)));
     }
+    if request.wants_topic_rights {
+        topics.iter_mut().for_each(|it| it.rights = ALL_TOPIC_RIGHTS);
+    }
     MetadataResponse {
         brokers: vec![BrokerMetadata {
             node: NODE,
@@ -63,6 +70,10 @@ pub(in crate::serve::kafka) async fn metadata(
         cluster_id: Some(service.cluster_id.clone()),
         controller: NODE,
         topics,
+        cluster_rights: match request.wants_cluster_rights {
+            true => ALL_CLUSTER_RIGHTS,
+            false => UNKNOWN_RIGHTS,
+        },
         ..Default::default()
     }
 }
@@ -75,14 +86,13 @@ async fn find_or_create(
     let found = service.describe(name).await;
     let Err(Error::UnknownTopic { .. }) = found else { return found.map_err(|it| Code::of(&it)) };
     check_kafka_name(name).map_err(|_| Code::InvalidTopic)?;
-    let partitions = service.settings.auto_create.filter(|_| may_create);
-    let spec =
-        CreateTopic::new(name, partitions.ok_or(Code::UnknownTopicOrPartition)?).drop_oldest();
-    match topics::create_one(service, spec, false).await {
-        Err(refusal) if refusal.code != Code::TopicAlreadyExists => {
-            tracing::warn!(reason = refusal.reason.as_str(), "a topic is not auto-created");
-            Err(refusal.code)
-        }
+    if !may_create || service.settings.auto_create.is_none() {
+        return Err(Code::UnknownTopicOrPartition);
+    }
+    let partitions = topics::BROKERS_CHOICE as u32;
+    let topic = NewTopic { name: name.clone(), partitions, replication: 1, ..Default::default() };
+    match topics::create_one(service, &topic, false).await {
+        Err(refusal) if refusal.code != Code::TopicAlreadyExists => Err(refusal.code),
         _ => service.describe(name).await.map_err(|it| Code::of(&it)),
     }
 }
@@ -110,8 +120,11 @@ pub(in crate::serve::kafka) async fn find_coordinator(
 ) -> FindCoordinatorResponse {
     let found = match request.key_type {
         0 | 1 => Ok((NODE, call.peer.host.clone(), call.peer.port)),
-        _ => Err(Code::InvalidRequest.because("partix's Kafka listener has only classic groups")),
+        // librdkafka would retry an invalid request until its timeout.
+        2 => Err(Code::UnsupportedVersion.because("partix's Kafka listener has no share groups")),
+        _ => Err(Code::InvalidRequest.because("the kind of coordinator is unknown")),
     };
+    let found = logged("no coordinator is found", &call.header.client, found);
     let (error, error_text) = number_and_text(&found);
     let (node, host, port) = found.unwrap_or((-1, Name::default(), -1));
     let coordinator = |key| FoundCoordinator {

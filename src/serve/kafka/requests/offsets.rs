@@ -7,6 +7,7 @@ use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::position::Position;
 use crate::model::time::{Millis, from_millis};
+use crate::model::topic_settings::Policy;
 use crate::model::transaction::Isolation;
 use crate::serve::kafka::code::{Code, number};
 use crate::serve::kafka::service::Service;
@@ -16,6 +17,11 @@ use crate::wire::messages::*;
 type Listed = (i64, Millis);
 
 const NOT_FOUND: Listed = (-1, -1);
+
+/// The first version that can ask for it.
+const LATEST_TIMESTAMP_FROM: i16 = 7;
+
+const ONLY_COMPACTED: Policy = Policy { compacts: true, deletes: false };
 
 pub(in crate::serve::kafka) async fn list(
     call: &mut Call<'_>,
@@ -32,7 +38,12 @@ pub(in crate::serve::kafka) async fn list(
         {
             let log = Log { service: call.service, topic: &name, partition, isolation };
             let offsets = offsets_in(&topic, partition, leader_epoch);
-            let listed = async { log.list(timestamp, offsets?).await }.await;
+            let listed = match timestamp {
+                LATEST_TIMESTAMP if call.header.version < LATEST_TIMESTAMP_FROM => {
+                    Err(Code::UnsupportedVersion)
+                }
+                _ => async { log.list(timestamp, offsets?).await }.await,
+            };
             let (error, (offset, timestamp)) = (number(&listed), listed.unwrap_or(NOT_FOUND));
             let leader_epoch = if offset < 0 { -1 } else { LEADER_EPOCH };
             partitions.push(ListedOffset { partition, error, timestamp, offset, leader_epoch });
@@ -113,9 +124,12 @@ pub(in crate::serve::kafka) async fn end_of_epoch(
     let mut response = OffsetForLeaderEpochResponse::default();
     for EpochTopic { name, partitions } in request.topics {
         let topic = offsets_of(call.service, &name).await;
-        let end = |EpochPartition { partition, leader_epoch, .. }| {
+        let end = |EpochPartition { partition, leader_epoch, wanted_epoch }| {
             let bounds = offsets_in(&topic, partition, leader_epoch).map(|it| it.bounds);
-            let (epoch, end) = bounds.map_or((-1, -1), |it| (LEADER_EPOCH, it.end as i64));
+            let (epoch, end) = match bounds {
+                Ok(bounds) if wanted_epoch == LEADER_EPOCH => (LEADER_EPOCH, bounds.end as i64),
+                _ => (-1, -1),
+            };
             EpochEnd { error: number(&bounds), partition, epoch, end }
         };
         response
@@ -134,7 +148,7 @@ pub(in crate::serve::kafka) async fn delete_records(
         let (topic, mut partitions) = (call.service.describe(&name).await, Vec::new());
         // As on Kafka: its oldest records may be live.
         let is_only_compacted =
-            topic.is_ok_and(|it| it.is_compacted == Some(true) && !it.drop_oldest);
+            topic.ok().and_then(|it| it.settings).is_some_and(|it| it.policy() == ONLY_COMPACTED);
         for PartitionToTrim { partition, below } in wanted {
             let trimmed = match below {
                 _ if is_only_compacted => Err(Code::PolicyViolation),

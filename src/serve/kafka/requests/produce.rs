@@ -1,6 +1,7 @@
 //! Storing clients' batches as ordinary records.
 
-use bytes::Bytes;
+use std::sync::OnceLock;
+
 use tokio::task::spawn_blocking;
 
 use super::Call;
@@ -9,20 +10,21 @@ use crate::backend::{ClientRequest, Request, TopicRequest};
 use crate::model::Name;
 use crate::model::chunk::{Chunk, RecordParts};
 use crate::model::error::Error;
-use crate::model::limits::Limits;
-use crate::model::pending::{ClientBatch, PendingBatch, Sequence};
+use crate::model::pending::{Appended, ClientBatch, PendingBatch, Receipt, Sequence};
 use crate::serve::kafka::code::{Code, Refusal, number_and_text};
 use crate::serve::kafka::connection::Cut;
 use crate::serve::kafka::service::Service;
 use crate::serve::kafka::transactions::{Identity, Place};
 use crate::wire::batch::RecordBatch;
+use crate::wire::batch_writer::HEADER_BYTES;
 use crate::wire::messages::*;
 use crate::wire::{Malformed, TOO_LARGE};
 
 /// The least that a record takes in a batch.
 const SMALLEST_RECORD: usize = 7;
 
-const MOST_BAD_RECORDS: usize = 10_000;
+/// Clients that produce in an older version could not read it back.
+const ZSTD_FROM: i16 = 7;
 
 /// As on Kafka. An error for each partition would multiply a longer one.
 const MOST_NAME_BYTES: usize = 249;
@@ -36,9 +38,11 @@ pub(in crate::serve::kafka) async fn produce(
 ) -> ProduceResponse {
     let batches = decode_all(call, &request).await;
     let places = request.topics.iter().flat_map(|it| it.partitions.iter().map(|_| &it.name));
-    let append = |(topic, batch): (_, Result<_, Refusal>)| {
-        batch
-            .map(|it| call.service.client.ask_topic(topic, |reply| TopicRequest::Append(it, reply)))
+    let append = |(topic, batch): (_, Result<PendingBatch, Refusal>)| {
+        let batch = batch?;
+        let receipt = batch.from_client.as_ref().map(|sent| sent.receipt.clone());
+        let append = |reply| TopicRequest::Append(batch, reply);
+        Ok::<_, Refusal>((call.service.client.ask_topic(topic, append), receipt))
     };
     // All are sent before any is awaited, so that those which must wait for room do so together.
     let mut appends = Vec::from_iter(places.zip(batches).map(append)).into_iter();
@@ -48,21 +52,13 @@ pub(in crate::serve::kafka) async fn produce(
         for (ProducePartition { partition, records }, append) in
             wanted.into_iter().zip(&mut appends)
         {
-            let stored = match append {
-                Ok(stored) => Ok(stored.await),
-                Err(refusal) => Err(refusal),
+            let (stored, receipt) = match append {
+                Ok((stored, receipt)) => (stored.await.map_err(Refusal::from), receipt),
+                Err(refusal) => (Err(refusal), None),
             };
-            let bad_records = match &stored {
-                Ok(Err(error)) if *error == Error::no_key(&name) => {
-                    keyless(&records, call.service).await
-                }
-                _ => Vec::new(),
-            };
-            let stored = stored.and_then(|stored| Ok(stored?));
             if stored.is_err() {
                 expect_again(call.service, &name, partition, &records);
             }
-            let (error, error_text) = number_and_text(&stored);
             if let (Err(Refusal { code, reason }), None) = (&stored, &first_refusal) {
                 // Many clients show only the code, which does not say what is wrong.
                 let (peer, topic) =
@@ -70,15 +66,11 @@ pub(in crate::serve::kafka) async fn produce(
                 tracing::warn!(%peer, topic, partition, ?code, reason = reason.as_str(), "a batch is refused");
                 first_refusal = Some(reason.clone());
             }
-            let first_offset = stored.map_or(-1, |ids| ids.id(0).offset() as i64);
-            partitions.push(ProducedPartition {
+            partitions.push(produced(
                 partition,
-                error,
-                first_offset,
-                error_text,
-                bad_records,
-                ..Default::default()
-            });
+                &stored,
+                receipt.as_deref().and_then(OnceLock::get),
+            ));
         }
         response.topics.push(ProducedTopic { name, partitions });
     }
@@ -88,6 +80,25 @@ pub(in crate::serve::kafka) async fn produce(
         call.unanswered = Some(first_refusal.map_or(Ok(()), cut));
     }
     response
+}
+
+fn produced(
+    partition: u32,
+    stored: &Result<Appended, Refusal>,
+    receipt: Option<&Receipt>,
+) -> ProducedPartition {
+    let (error, error_text) = number_and_text(stored);
+    let mut produced = ProducedPartition { partition, error, error_text, ..Default::default() };
+    if let Ok(ids) = stored {
+        produced.first_offset = ids.id(0).offset() as i64;
+        produced.append_time = receipt.and_then(|it| it.time).unwrap_or(-1);
+    }
+    if let Some(Receipt { earliest, bad_records, .. }) = receipt {
+        let bad = |&place| BadRecord { place: place as i32, error_text: None };
+        (produced.earliest, produced.bad_records) =
+            (*earliest as i64, bad_records.iter().map(bad).collect());
+    }
+    produced
 }
 
 /// One for each partition of the request. If any is damaged, none can be trusted.
@@ -178,24 +189,24 @@ async fn decode_within_room(
         Ok(batch) => batch,
         Err(refusal) => return Ok(Err(refusal)),
     };
+    if batch.is_zstd() && call.header.version < ZSTD_FROM {
+        let reason = format!("zstd takes version {ZSTD_FROM} of Produce");
+        return Ok(Err(Code::UnsupportedCompressionType.because(reason)));
+    }
     let expected = expected_size(&batch);
     let (decoded, counted, _turn) = if batch.is_compressed() {
         // A few bytes can take seconds to decompress, which the app's thread cannot spare.
         let turn = service.decompressions.acquire().await;
-        let (records, limits, mut left) = (records.clone(), service.limits.clone(), *bytes_left);
+        let (records, mut left) = (records.clone(), *bytes_left);
         let decode = move || {
-            (
-                only_batch(partition, &records)
-                    .and_then(|it| decode(partition, &it, &mut left, &limits)),
-                left,
-            )
+            (only_batch(partition, &records).and_then(|it| decode(partition, &it, &mut left)), left)
         };
         let decoded;
         (decoded, *bytes_left) = spawn_blocking(decode).await.map_err(|_| Error::Closed)?;
         (decoded, 0, Some(turn))
     } else {
         call.footprint.grow(expected.saturating_sub(records.len())).await?;
-        (decode(partition, &batch, bytes_left, &service.limits), expected, None)
+        (decode(partition, &batch, bytes_left), expected, None)
     };
     let size = decoded.as_ref().map_or(0, |it| it.chunk.stored_size());
     call.footprint.grow(size.saturating_sub(counted)).await?;
@@ -203,9 +214,10 @@ async fn decode_within_room(
 }
 
 fn only_batch(partition: u32, mut packed: &[u8]) -> Result<RecordBatch<'_>, Refusal> {
-    let batch =
-        RecordBatch::take(&mut packed).and_then(|it| it.ok_or(Malformed("it is cut short")));
-    let batch = batch.map_err(|why| refuse_batch(partition, why))?;
+    // Clients send a corrupt batch again, which helps only if it was damaged on its way.
+    let corrupt = |why| Refusal { code: Code::CorruptMessage, ..refuse_batch(partition, why) };
+    let batch = RecordBatch::take(&mut packed).map_err(corrupt)?;
+    let batch = batch.ok_or_else(|| refuse_batch(partition, Malformed("it is cut short")))?;
     if batch.is_marker() {
         return Err(Code::InvalidRecord.because("a client may not write a transaction's marker"));
     }
@@ -215,11 +227,17 @@ fn only_batch(partition: u32, mut packed: &[u8]) -> Result<RecordBatch<'_>, Refu
     if batch.count == 0 || !packed.is_empty() {
         return Err(Code::InvalidRecord.because("a partition takes one batch, which is not empty"));
     }
+    if (batch.first_offset, batch.end) != (0, batch.count.into()) {
+        return Err(refuse_batch(
+            partition,
+            Malformed("its offsets do not count its records from 0"),
+        ));
+    }
     Ok(batch)
 }
 
 fn refuse_batch(partition: u32, why: Malformed) -> Refusal {
-    let code = if why == TOO_LARGE { Code::MessageTooLarge } else { Code::CorruptMessage };
+    let code = if why == TOO_LARGE { Code::MessageTooLarge } else { Code::InvalidRecord };
     code.because(format_args!("the batch for partition {partition} is refused: {why}"))
 }
 
@@ -237,8 +255,10 @@ fn client_batch(partition: u32, batch: &RecordBatch) -> ClientBatch {
     ClientBatch {
         partition,
         latest_timestamp: batch.latest_timestamp,
+        wire_bytes: HEADER_BYTES + batch.packed_bytes(),
+        is_compressed: batch.is_compressed(),
         sequence: (producer >= 0).then_some(Sequence { producer, epoch, first }),
-        transaction: None,
+        ..ClientBatch::default()
     }
 }
 
@@ -246,7 +266,6 @@ fn decode(
     partition: u32,
     batch: &RecordBatch,
     bytes_left: &mut usize,
-    limits: &Limits,
 ) -> Result<PendingBatch, Refusal> {
     let chunk = Chunk::with_capacity(expected_count(batch), expected_size(batch));
     let mut pending = PendingBatch::for_client(chunk, client_batch(partition, batch));
@@ -260,7 +279,8 @@ fn decode(
     let most_bytes = std::mem::take(bytes_left);
     *bytes_left = most_bytes
         .saturating_sub(batch.read(most_bytes, push).map_err(|why| refuse_batch(partition, why))?);
-    Ok(pushed.and_then(|()| pending.checked(limits))?)
+    // The topic checks the records, since its settings may lift the broker's limits.
+    Ok(pushed.map(|()| pending)?)
 }
 
 /// Sent before this connection's next request is read, whatever the batch was refused by.
@@ -269,22 +289,4 @@ fn expect_again(service: &Service, topic: &Name, partition: u32, packed: &[u8]) 
         let request = ClientRequest::ExpectAgain(client_batch(partition, &batch));
         service.client.tell(Request::Topic(topic.clone(), TopicRequest::Client(request)));
     }
-}
-
-/// Tells a client which records a compacted topic refused their batch for.
-async fn keyless(packed: &Bytes, service: &Service) -> Vec<BadRecord> {
-    let (packed, most_bytes) = (packed.clone(), service.settings.request_bytes);
-    let find = move || {
-        let (mut bad, mut place) = (Vec::new(), 0);
-        if let Ok(Some(batch)) = RecordBatch::take(&mut &packed[..]) {
-            let _ = batch.read(most_bytes, |_, record| {
-                let is_listed = record.key.is_none() && bad.len() < MOST_BAD_RECORDS;
-                bad.extend(is_listed.then_some(BadRecord { place, error_text: None }));
-                place += 1;
-            });
-        }
-        bad
-    };
-    let _turn = service.decompressions.acquire().await;
-    spawn_blocking(find).await.unwrap_or_default()
 }

@@ -1,3 +1,7 @@
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
 use super::*;
 use crate::{Limits, ListTopics};
 
@@ -14,44 +18,114 @@ pub(super) fn creating(
     let topic = NewTopic {
         name: name.into(),
         partitions,
-        replication: 3,
+        replication: 1,
         placements: Vec::new(),
         settings,
     };
     CreateTopicsRequest { topics: vec![topic], ..Default::default() }
 }
 
-fn looking_up(name: &str, may_create: bool) -> MetadataRequest {
+pub(super) fn looking_up(name: &str, may_create: bool) -> MetadataRequest {
     let topics = Some(vec![WantedTopic { id: 0, name: name.into() }]);
     MetadataRequest { topics, may_create, ..Default::default() }
 }
 
+/// The topic `n`, with each placed partition on one broker.
+fn placing(partitions: i32, replication: i16, places: &[(u32, i32)]) -> CreateTopicsRequest {
+    let mut request = creating("n", partitions as u32, &[]);
+    let place = |&(partition, broker)| Placement { partition, brokers: vec![broker] };
+    request.topics[0].replication = replication;
+    request.topics[0].placements = places.iter().map(place).collect();
+    request
+}
+
 #[actix::test]
-async fn settings_become_partixs_own_and_cannot_raise_the_budget() {
+async fn settings_show_as_partixs_own_and_leave_the_budget_as_it_is() {
     let site = Site::start().await;
     let mut client = site.connect().await;
     let mut made = async |name, settings| {
-        assert_eq!(client.ask(creating(name, 2, settings)).await.topics[0].error, 0);
+        client.make_topic(name, settings).await;
         let topic = site.broker.send(DescribeTopic::new(name)).await.unwrap().unwrap();
-        (
-            topic.drop_oldest,
-            topic.is_compacted.unwrap(),
-            topic.max_age.map(|it| it.as_secs()),
-            topic.budget.unwrap() >> 20,
-        )
+        assert_eq!(topic.budget, Some(256 << 20));
+        (topic.drop_oldest, topic.is_compacted.unwrap(), topic.max_age.map(|it| it.as_secs()))
     };
-    assert_eq!(made("plain", &[("segment.ms", "5")]).await, (true, false, None, 256));
-    assert_eq!(
-        made("table", &[("cleanup.policy", "compact"), ("retention.ms", "1")]).await,
-        (false, true, None, 256)
-    );
+    assert_eq!(made("plain", &[("segment.ms", "5")]).await, (false, false, Some(604_800)));
+    let table = [("cleanup.policy", "compact"), ("retention.ms", "1")];
+    assert_eq!(made("table", &table).await, (false, true, None));
     let both = [
         ("cleanup.policy", "compact, delete"),
         ("retention.ms", "9000"),
-        ("retention.bytes", "8388608"),
+        ("retention.bytes", "9000000000"),
     ];
-    assert_eq!(made("both", &both).await, (true, true, Some(9), 16));
-    assert_eq!(made("huge", &[("retention.bytes", "9223372036854775807")]).await.3, 256);
+    assert_eq!(made("both", &both).await, (true, true, Some(9)));
+}
+
+#[actix::test]
+async fn names_that_differ_only_in_dots_and_underscores_collide_until_one_is_deleted() {
+    let mut client = Site::start().await.connect().await;
+    client.make_topic("c.x", &[]).await;
+    let refusal = client.ask(creating("c_x", 1, &[])).await.topics.remove(0);
+    assert_eq!(refusal.error, Code::InvalidTopic as i16);
+    assert!(refusal.error_text.unwrap().contains("collides with topic \"c.x\""));
+    client.ask(DeleteTopicsRequest { topics: vec!["c.x".into()], ..Default::default() }).await;
+    client.make_topic("c_x", &[]).await;
+}
+
+#[actix::test]
+async fn one_node_takes_records_whatever_min_insync_replicas_is_as_kafka_does() {
+    let mut client = Site::start().await.connect().await;
+    client.make_topic("c", &[("min.insync.replicas", "2")]).await;
+    assert_eq!(client.produce("c", batch(&["a"])).await, Ok(0));
+}
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl std::io::Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().extend(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+#[actix::test]
+async fn added_partitions_and_share_groups_are_refused_with_the_reason_in_the_log() {
+    let log = Log::default();
+    let written = log.0.clone();
+    let subscriber = tracing_subscriber::fmt().with_writer(move || log.clone()).finish();
+    let _logging = tracing::subscriber::set_default(subscriber);
+    let mut client = Site::start().await.connect().await;
+    let topics = vec![TopicToGrow { name: "t".into(), partitions: 3, placements: None }];
+    let grown = client.ask(CreatePartitionsRequest { topics, ..Default::default() }).await;
+    assert_eq!(grown.topics[0].error, Code::InvalidPartitions as i16);
+    let found = client.ask(FindCoordinatorRequest { key_type: 2, ..Default::default() }).await;
+    assert_eq!(found.error, Code::UnsupportedVersion as i16);
+    let text = String::from_utf8(written.lock().clone()).unwrap();
+    assert!(text.contains("count never changes") && text.contains("no share groups"), "{text}");
+}
+
+#[actix::test]
+async fn the_cluster_is_one_broker_whose_folder_has_each_partitions_size() {
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    let cluster = client.ask(DescribeClusterRequest::default()).await;
+    assert_eq!(Some(cluster.cluster_id), client.ask(looking_up("t", false)).await.cluster_id);
+    assert_eq!((cluster.controller, cluster.brokers[0].port), (1, site.address.port().into()));
+    let of_controllers = DescribeClusterRequest { node_kind: CONTROLLERS, ..Default::default() };
+    assert_eq!(client.ask(of_controllers).await.error, Code::MismatchedEndpointType as i16);
+
+    client.produce("t", batch(&[&"v".repeat(984)])).await.unwrap();
+    let mut sizes = async |topics| {
+        let folder = client.ask(DescribeLogDirsRequest { topics }).await.folders.remove(0);
+        Vec::from_iter(folder.topics.iter().flat_map(|it| &it.partitions).map(|it| it.bytes))
+    };
+    let wanted =
+        ["t", "none"].map(|it| TopicPartitions { name: it.into(), partitions: vec![0, 9] });
+    assert_eq!([sizes(None).await, sizes(Some(wanted.into())).await], [vec![1000, 0], vec![1000]]);
 }
 
 #[actix::test]
@@ -66,6 +140,19 @@ async fn a_topic_that_cannot_be_made_is_refused_with_the_reason() {
         (creating("n", 20_001, &[]), Code::PolicyViolation, "20000"),
         (creating("n", 1, &[("retention.ms", "soon")]), Code::InvalidConfig, "retention.ms"),
         (creating("n", 1, &[("cleanup.policy", "never")]), Code::InvalidConfig, "cleanup.policy"),
+        (creating("n", 1, &[("retention.msec", "1")]), Code::InvalidConfig, "retention.msec"),
+        (creating("n", 1, &[("min.insync.replicas", "banana")]), Code::InvalidConfig, "banana"),
+        (
+            creating("n", 1, &[("compression.type", "producer")]),
+            Code::InvalidConfig,
+            "name a codec",
+        ),
+        (creating("n", 1, &[("remote.storage.enable", "true")]), Code::InvalidConfig, "tiered"),
+        (placing(1, 3, &[]), Code::InvalidReplicationFactor, "1 broker"),
+        (placing(0, 0, &[]), Code::InvalidReplicationFactor, "is 0"),
+        (placing(-1, -1, &[(0, 2)]), Code::InvalidReplicaAssignment, "broker 1"),
+        (placing(-1, -1, &[(1, 1)]), Code::InvalidReplicaAssignment, "from 0"),
+        (placing(1, -1, &[(0, 1)]), Code::InvalidRequest, "must be -1"),
     ] {
         let CreatedTopic { error, error_text, .. } = client.ask(request).await.topics.remove(0);
         assert!(
@@ -73,8 +160,8 @@ async fn a_topic_that_cannot_be_made_is_refused_with_the_reason() {
             "{error} {error_text:?}"
         );
     }
-    let dry_run = CreateTopicsRequest { is_dry_run: true, ..creating("n", 1, &[]) };
-    assert_eq!(client.ask(dry_run).await.topics[0].error, 0);
+    let dry_run = CreateTopicsRequest { is_dry_run: true, ..placing(-1, -1, &[(1, 1), (0, 1)]) };
+    assert_eq!(client.ask(dry_run).await.topics[0].partitions, 2);
     assert_eq!(site.broker.send(ListTopics).await.unwrap().unwrap(), ["t"]);
 }
 
@@ -123,20 +210,8 @@ async fn compaction_that_is_turned_on_later_keeps_keyless_records_and_names_new_
     let site = Site::with(Broker::builder().limits(limits).start().unwrap(), |it| it).await;
     let (mut client, keyed) =
         (site.connect().await, RecordParts { key: Some(b""), ..record(&[7; 100]) });
-    let altering = |name: &str, operation, value: &str| {
-        let changes =
-            vec![SettingChange { name: name.into(), operation, value: Some(value.into()) }];
-        let resources = vec![ResourceToAlter { kind: 2, name: "t".into(), changes }];
-        IncrementalAlterConfigsRequest { resources, is_dry_run: false }
-    };
     client.produce("t", batch(&["a", "b"])).await.unwrap();
-    for (request, error) in [
-        (altering("retention.ms", 0, "1"), Code::InvalidConfig as i16),
-        (altering("cleanup.policy", 3, "delete"), Code::InvalidConfig as i16),
-        (altering("cleanup.policy", 0, "compact"), 0),
-    ] {
-        assert_eq!(client.ask(request).await.resources[0].error, error);
-    }
+    client.set("t", "cleanup.policy", "compact").await;
     let answer = client.ask(producing("t", [batch_of(&[keyed, record(b"v"), keyed])])).await;
     assert_eq!(
         answer.topics[0].partitions[0].bad_records,
