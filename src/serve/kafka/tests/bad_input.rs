@@ -51,18 +51,14 @@ async fn one_damaged_batch_stores_nothing_of_its_request() {
     let (mut client, good) = (site.connect().await, batch(&["a", "b"]));
     let changed = |at: usize, to| [&good[..at], &[to], &good[at + 1..]].concat();
     let (more_records, fewer_records) = (sealed(changed(60, 3)), sealed(changed(60, 1)));
-    for bad in [
-        changed(good.len() - 2, b'x'),
-        good[..70].into(),
-        more_records,
-        fewer_records,
-        sealed(changed(22, 1)),
-    ] {
-        let answer = client.ask(producing("t", [good.clone(), bad])).await.topics.remove(0);
-        assert!(
-            answer.partitions.iter().all(|it| it.error == Code::CorruptMessage as i16),
-            "{answer:?}"
-        );
+    let answer = client.ask(producing("t", [good.clone(), changed(good.len() - 2, b'x')])).await;
+    let errors = answer.topics[0].partitions.iter().map(|it| it.error);
+    assert!(errors.eq([Code::CorruptMessage as i16; 2]), "{answer:?}");
+    // These were not damaged on their way, so sending them again would not help.
+    for bad in
+        [good[..70].into(), more_records, fewer_records, sealed(changed(22, 1)), changed(7, 1)]
+    {
+        assert_eq!(client.produce("t", bad).await, refused(Code::InvalidRecord));
     }
     assert_eq!(site.ends().await, [0, 0]);
 }

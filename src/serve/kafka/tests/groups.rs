@@ -128,7 +128,7 @@ async fn whichever_kind_of_member_comes_second_is_refused() {
 }
 
 #[actix::test]
-async fn a_kafka_group_holds_records_back_only_with_members_or_once_registered() {
+async fn a_kafka_group_holds_records_back_while_it_has_members_or_commits() {
     let limits = Limits::default().full_wait(Duration::ZERO).topic_budget(100);
     let site = Site::with(Broker::builder().limits(limits).start().unwrap(), |it| it).await;
     let (broker, mut client) = (&site.broker, site.connect().await);
@@ -146,9 +146,11 @@ async fn a_kafka_group_holds_records_back_only_with_members_or_once_registered()
     let reader = client.join().await.unwrap();
     client.commit(&reader, 0).await;
     client.leave(&reader).await;
-    assert_eq!([fits().await, fits().await], [true, true]);
-    broker.send(RegisterGroup::new("t", "g")).await.unwrap().unwrap();
     assert!(!fits().await);
+    client.commit(&JoinGroupResponse::default(), 1).await;
+    assert_eq!([fits().await, fits().await], [true, false]);
+    client.ask(DeleteGroupsRequest { groups: vec!["g".into()] }).await;
+    assert!(fits().await);
 }
 
 #[actix::test]

@@ -68,6 +68,29 @@ async fn consumers_streams_tables_and_reads_by_hand_get_only_what_is_committed()
     assert_eq!(counts.await.unwrap().get("k"), Ok(Some(1)));
 }
 
+#[cfg(feature = "web")]
+#[actix::test]
+async fn http_readers_get_only_what_is_committed() {
+    use actix_web::{App, test};
+
+    let site = Site::start().await;
+    let mut writer = Writer::start(&site, "a").await;
+    writer.write(&["dropped"]).await.unwrap();
+    writer.abort().await;
+    writer.write(&["kept"]).await.unwrap();
+    writer.commit().await;
+    writer.write(&["open"]).await.unwrap();
+    let web = crate::Web::new(&site.broker, crate::Access::loopback());
+    let app = test::init_service(App::new().service(web.scope(""))).await;
+    for path in ["/topics/t/partitions/0/records", "/topics/t/search"] {
+        let request = test::TestRequest::with_uri(path).peer_addr(site.address);
+        let request = request.insert_header(("host", "127.0.0.1")).to_request();
+        let page: serde_json::Value = test::call_and_read_body_json(&app, request).await;
+        let records = page["records"].as_array().unwrap_or_else(|| panic!("{page}"));
+        assert_eq!(Vec::from_iter(records.iter().map(|it| &it["value"])), ["kept"]);
+    }
+}
+
 #[actix::test]
 async fn a_poll_with_only_a_marker_ahead_waits_for_a_record() {
     let site = Site::start().await;
