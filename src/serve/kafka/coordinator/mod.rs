@@ -201,6 +201,7 @@ impl Coordinator {
     }
 
     /// A group with members takes commits only from them, and one with none from anyone outside.
+    /// Clients before OffsetCommit 9 must get `IllegalGeneration` in place of `GroupIdNotFound`.
     pub fn check_commit(&mut self, group: &str, caller: &Caller, now: Instant) -> Result<(), Code> {
         if let Some(group) = self.assigned.get(group) {
             return group.check_commit(caller);
@@ -213,7 +214,8 @@ impl Coordinator {
                 }
                 Ok(())
             }
-            None => Err(Code::UnknownMemberId),
+            None if self.emptied.get(group).is_some() => Err(Code::UnknownMemberId),
+            None => Err(Code::GroupIdNotFound),
         }
     }
 
@@ -232,7 +234,7 @@ impl Coordinator {
         match self.check_commit(group, caller, now) {
             Err(Code::RebalanceInProgress) => Ok(()),
             // Producers know only the classic code.
-            Err(Code::StaleMemberEpoch) => Err(Code::IllegalGeneration),
+            Err(Code::StaleMemberEpoch | Code::GroupIdNotFound) => Err(Code::IllegalGeneration),
             checked => checked,
         }
     }

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -16,6 +17,11 @@ use crate::serve::kafka::code::{Code, Refusal};
 use crate::serve::kafka::coordinator::{Described, Heartbeat, Interest, Pattern, Topic};
 use crate::serve::kafka::service::Service;
 use crate::wire::messages::*;
+
+/// librdkafka 2.16 never joins again if it is unsubscribed while it gives up partitions. A program
+/// that subscribes anew and then unsubscribes meets that only if the answer comes between its two
+/// calls, which Kafka's, behind a write to its log, is too slow to do.
+const RESUBSCRIBE_PAUSE: Duration = Duration::from_millis(100);
 
 pub(in crate::serve::kafka) async fn heartbeat(
     call: &mut Call<'_>,
@@ -50,6 +56,9 @@ async fn try_heartbeat(
     let answered = service.coordinator().consumer_heartbeat(&beat, interest, Instant::now())?;
     if answered.has_new_deadline {
         service.change_groups(|_, _| ());
+    }
+    if beat.subscribes() && !beat.is_joining() && answered.response.assignment.is_some() {
+        tokio::time::sleep(RESUBSCRIBE_PAUSE).await;
     }
     Ok(answered.response)
 }

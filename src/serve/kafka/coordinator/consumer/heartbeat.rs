@@ -77,11 +77,13 @@ impl Heartbeat {
         self.epoch < JOINING
     }
 
+    pub fn subscribes(&self) -> bool {
+        self.names.is_some() || self.pattern.is_some()
+    }
+
     /// A client repeats everything when it may have missed an answer, and is then told everything.
     pub(super) fn is_full(&self) -> bool {
-        self.rebalance_time.is_some()
-            && self.owned.is_some()
-            && (self.names.is_some() || self.pattern.is_some())
+        self.rebalance_time.is_some() && self.owned.is_some() && self.subscribes()
     }
 
     /// The member's interest with this one's changes to its subscription.
