@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::model::Name;
-use crate::{Consumer, DeleteTopic, Delivery, DescribeGroup};
+use crate::{Consumer, DeleteTopic, Delivery, DescribeGroup, ListGroups};
 
 type Beat = ConsumerGroupHeartbeatRequest;
 
@@ -192,7 +192,7 @@ async fn both_kinds_of_member_count_against_one_limit() {
     client.join().await.unwrap();
     let refusal = client.ask(Beat { group: "other".into(), ..joining("a") }).await;
     assert_eq!(refusal.error, Code::GroupMaxSizeReached as i16);
-    assert_eq!(site.broker.send(crate::ListGroups::new("t")).await.unwrap().unwrap(), ["g"]);
+    assert_eq!(site.broker.send(ListGroups::new("t")).await.unwrap().unwrap(), ["g"]);
 }
 
 #[actix::test]
@@ -206,4 +206,20 @@ async fn the_listeners_clock_puts_out_a_member_that_does_not_revoke() {
     let put_out = async { while client.consumer_group().await.members.len() == 2 {} };
     timeout(Duration::from_secs(20), put_out).await.unwrap();
     assert_eq!(counts(&client.ask(beat("b", 3)).await), [2]);
+}
+
+#[cfg(feature = "kafka")]
+#[actix::test]
+async fn partix_as_a_kafka_client_sees_the_group_and_leaves_its_commits_alone() {
+    use crate::{Position, Seek};
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    client.ask(joining("a")).await;
+    let remote = Broker::connect(&format!("kafka://{}", site.address)).await.unwrap();
+    assert_eq!(remote.send(ListGroups::new("t")).await.unwrap().unwrap(), ["g"]);
+    let group = remote.send(DescribeGroup::new("t", "g")).await.unwrap().unwrap();
+    let owners = Vec::from_iter(group.partitions.iter().map(|it| it.owner.as_deref()));
+    assert_eq!(owners, [Some("tester"); 2]);
+    let seek = remote.send(Seek::new("t", "g", Position::Earliest)).await.unwrap();
+    assert!(matches!(seek, Err(Error::GroupRunning { .. })), "{seek:?}");
 }

@@ -227,6 +227,8 @@ impl AssignedGroup {
         let former_assignor = beat.assignor.map(|_| self.assignor());
         let new_topics = self.room_for(&interest.topics, room)?;
         let mut member = self.take_member(former_id.as_ref(), beat, &interest, room, now)?;
+        // A newcomer has news for the others only if it has found a topic that the group lacks.
+        let may_have_news = former_id.is_some() || !new_topics.is_empty();
         self.topics.extend(new_topics);
         // A static member may come back under an id that another has, which it then replaces.
         self.remove(&beat.member);
@@ -242,7 +244,7 @@ impl AssignedGroup {
         let has_other_topics = known.topics != interest.topics;
         let has_other_names = known.subscription.names != interest.subscription.names;
         let has_attached = !known.attachments.keys().eq(interest.attachments.keys());
-        if has_other_topics && !interest.awaits_matches() {
+        if has_other_topics && may_have_news && !interest.awaits_matches() {
             self.share_topics(&interest, room);
         }
         member.interest = interest;

@@ -12,9 +12,9 @@ use crate::serve::kafka::code::{Code, Refusal};
 /// A match costs at most this times the length of the name.
 const MOST_COMPILED_BYTES: usize = 256 << 10;
 
-/// How long matching may keep its thread from other tasks at a stretch, and how many stretches it has.
+/// How long matching may keep its thread from other tasks at a stretch, and in all.
 const TURN: Duration = Duration::from_millis(2);
-const MOST_TURNS: usize = 500;
+const LONGEST_SEARCH: Duration = Duration::from_secs(5);
 
 pub(in crate::serve::kafka) struct Pattern(Regex);
 
@@ -46,20 +46,24 @@ impl Pattern {
         if let Some(known) = known.filter(|known| known.among == among) {
             return Ok(known);
         }
-        let (Self(regex), mut names) = (Self::new(text)?, Vec::new());
-        let (mut turns, mut turn_began) = (0, Instant::now());
+        let names = Self::new(text)?.search(all, LONGEST_SEARCH).await;
+        let too_slow = || refusal(text, "matching it against all topics takes too long");
+        Ok(Matches { names: names.ok_or_else(too_slow)?, among })
+    }
+
+    /// `None` if its turns add up to more than this.
+    pub(super) async fn search(&self, all: &[String], longest: Duration) -> Option<Arc<[Name]>> {
+        let (mut names, mut time_left, mut turn_began) = (Vec::new(), longest, Instant::now());
         for name in all {
-            names.extend(regex.is_match(name).then(|| Name::new(name)));
-            if turn_began.elapsed() >= TURN {
-                turns += 1;
-                if turns > MOST_TURNS {
-                    return Err(refusal(text, "matching it against all topics takes too long"));
-                }
+            names.extend(self.0.is_match(name).then(|| Name::new(name)));
+            let turn = turn_began.elapsed();
+            if turn >= TURN {
+                time_left = time_left.checked_sub(turn)?;
                 tokio::task::yield_now().await;
                 turn_began = Instant::now();
             }
         }
-        Ok(Matches { names: names.into(), among })
+        Some(names.into())
     }
 }
 

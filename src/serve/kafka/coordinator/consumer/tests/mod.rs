@@ -307,6 +307,7 @@ fn only_so_many_emptied_groups_are_kept() {
     }
     assert_eq!((f.groups.names().count(), f.groups.list(&GROUP)), (MOST_GROUPS, None));
     assert_eq!(f.send(beat("a", 3)), Err(Code::GroupIdNotFound));
+    assert_eq!(f.commit("a", 3, 0), Err(Code::GroupIdNotFound));
 }
 
 #[test]
@@ -393,4 +394,10 @@ async fn a_pattern_matches_whole_names() {
     {
         assert_eq!(*Pattern::find(pattern, &all, None).await.unwrap().names, matched);
     }
+}
+
+#[actix::test]
+async fn a_costly_pattern_is_given_up() {
+    let (costly, all) = (Pattern::new("(.*){100}x").unwrap(), vec!["n".repeat(249); 10_000]);
+    assert_eq!(costly.search(&all, Duration::from_millis(10)).await, None);
 }
