@@ -1,7 +1,9 @@
 import java.util.*;
 import java.util.concurrent.Future;
+import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.producer.*;
+import org.apache.kafka.common.*;
 import org.apache.kafka.common.header.Header;
 import org.apache.kafka.common.header.internals.RecordHeader;
 import org.apache.kafka.common.serialization.StringSerializer;
@@ -9,16 +11,27 @@ import org.apache.kafka.common.serialization.StringSerializer;
 /** Kafka's Java client: producers, groups of each kind, and the admin calls. */
 public class Clients {
     static final long NOW = System.currentTimeMillis();
+    static final Map<String, ?> NEWER = Map.of("group.protocol", "consumer");
 
     public static void main(String[] args) throws Exception {
         Check.program("Java client", () -> {
             shareAndResume("eager", Map.of(), 4);
             var cooperative = Map.of("partition.assignment.strategy", CooperativeStickyAssignor.class.getName());
             shareAndResume("cooperative", cooperative, 2);
-            restartStaticMember();
+            restartStaticMember("static", Map.of());
+            shareAndResume("newer", NEWER, 2);
+            expectEmpty("newer", GroupType.CONSUMER);
+            restartStaticMember("newer-static", with(NEWER, "group.remote.assignor", "range"));
+            subscribeByPattern();
             roundTrip();
             AdminCalls.check();
         });
+    }
+
+    static Map<String, ?> with(Map<String, ?> settings, String name, Object value) {
+        var more = new HashMap<String, Object>(settings);
+        more.put(name, value);
+        return more;
     }
 
     static void send(Map<String, ?> settings, List<ProducerRecord<String, String>> records) throws Exception {
@@ -68,19 +81,18 @@ public class Clients {
     }
 
     /** Each comes back to its partitions in the same generation, the leader too. */
-    static void restartStaticMember() throws Exception {
-        var topic = "static";
+    static void restartStaticMember(String topic, Map<String, ?> settings) throws Exception {
         var records = produce(topic, "alone");
         var members = new Member[2];
-        members[0] = new Member(topic, Map.of("group.instance.id", "0"));
+        members[0] = new Member(topic, with(settings, "group.instance.id", "0"));
         members[0].expect(records);
-        members[1] = new Member(topic, Map.of("group.instance.id", "1"));
+        members[1] = new Member(topic, with(settings, "group.instance.id", "1"));
         expectSplit(topic, "split", members[0], members[1]);
         int generation = members[0].generation;
         for (int n : List.of(1, 0)) {
             var before = Set.copyOf(members[n].partitions);
             members[n].stop();
-            members[n] = new Member(topic, Map.of("group.instance.id", "" + n));
+            members[n] = new Member(topic, with(settings, "group.instance.id", "" + n));
             expectSplit(topic, "restarted" + n, members[0], members[1]);
             Check.equal(before, members[n].partitions, "partitions after a restart");
             Check.equal(generation, members[n].generation, "the generation after a restart");
@@ -88,6 +100,24 @@ public class Clients {
         for (var member : members) {
             member.stop();
         }
+    }
+
+    /** A group that its members have left keeps its kind. */
+    static void expectEmpty(String group, GroupType kind) throws Exception {
+        try (var admin = Admin.create(Check.settings(Map.of()))) {
+            var described = admin.describeConsumerGroups(List.of(group)).all().get().get(group);
+            Check.equal(kind, described.type(), "the group's kind");
+            Check.equal(GroupState.EMPTY, described.groupState(), "the group's state");
+        }
+    }
+
+    /** The coordinator matches the pattern, against whole names. */
+    static void subscribeByPattern() throws Exception {
+        produce("match-1-not", "other");
+        var records = produce("match-1", "matched");
+        var member = Member.matching("match-\\d", "matching", NEWER);
+        member.expect(records);
+        member.stop();
     }
 
     static void roundTrip() throws Exception {

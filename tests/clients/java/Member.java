@@ -1,5 +1,6 @@
 import java.time.Duration;
 import java.util.*;
+import java.util.function.BiConsumer;
 import org.apache.kafka.clients.consumer.*;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
@@ -17,21 +18,29 @@ class Member implements ConsumerRebalanceListener {
 
     /** The group has the topic's name. */
     Member(String topic, Map<String, ?> more) {
+        this(topic, more, (consumer, member) -> consumer.subscribe(List.of(topic), member));
+    }
+
+    static Member matching(String pattern, String group, Map<String, ?> more) {
+        return new Member(group, more, (it, member) -> it.subscribe(new SubscriptionPattern(pattern), member));
+    }
+
+    private Member(String group, Map<String, ?> more, BiConsumer<Consumer<?, ?>, Member> subscribe) {
         var settings = Check.settings(more);
-        settings.putAll(Map.of("group.id", topic, "auto.offset.reset", "earliest"));
-        thread = new Thread(() -> consume(topic, settings));
+        settings.putAll(Map.of("group.id", group, "auto.offset.reset", "earliest"));
+        thread = new Thread(() -> consume(settings, subscribe));
         thread.start();
     }
 
-    private void consume(String topic, Map<String, Object> settings) {
+    private void consume(Map<String, Object> settings, BiConsumer<Consumer<?, ?>, Member> subscribe) {
         try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
-            consumer.subscribe(List.of(topic), this);
+            subscribe.accept(consumer, this);
             while (!isStopping) {
                 var polled = consumer.poll(Duration.ofMillis(100));
                 generation = consumer.groupMetadata().generationId();
                 for (var it : polled) {
                     var record = new ProducerRecord<>(
-                            topic, it.partition(), it.timestamp(), it.key(), it.value(), it.headers());
+                            it.topic(), it.partition(), it.timestamp(), it.key(), it.value(), it.headers());
                     Check.change(() -> records.add(record));
                 }
             }
