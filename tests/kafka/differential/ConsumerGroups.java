@@ -7,6 +7,8 @@ import java.util.*;
  * side is left to {@link Reconciler} after a change, and is compared and probed once it is stable.
  */
 final class ConsumerGroups {
+    static final String A_CLASSIC_MEMBER = "a classic member";
+
     private final Trial trial;
     private final List<Topics.Topic> topics = new ArrayList<>();
     private final Commits commits;
@@ -31,7 +33,7 @@ final class ConsumerGroups {
             else trial.doOneOf(group::add, group::add, group::resubscribe, group::restart, group::remove,
                     group::addTopic);
         }
-        if (!group.members.isEmpty() && trial.twist("a classic member", 8)) {
+        if (!group.members.isEmpty() && trial.twist(A_CLASSIC_MEMBER, 5)) {
             trial.ask(JOIN_GROUP, 9, ClassicGroups.joining(group.commits.group, group.topics.get(0).name(), 0));
         }
         while (!group.members.isEmpty()) group.remove();

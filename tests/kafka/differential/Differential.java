@@ -55,7 +55,9 @@ public final class Differential {
         Callable<Void> worker = () -> {
             try (var settler = new Settler(kafka)) {
                 for (int n; (n = next.getAndIncrement()) < seeds.size() && !findings.isOver(); ) {
-                    runOne(new Trial(seeds.get(n), kafka, ours, settler, findings));
+                    var trial = new Trial(seeds.get(n), kafka, ours, settler, findings);
+                    runOne(trial);
+                    if (seeds.size() == 1 && !findings.isOver()) trial.steps.forEach(System.out::println);
                 }
             }
             return null;

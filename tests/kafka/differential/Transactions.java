@@ -13,6 +13,7 @@ final class Transactions {
     private final Commits commits;
     private final String name;
     private final Set<Integer> added = new HashSet<>();
+    private final Set<Integer> written = new HashSet<>();
     private final Map<Integer, Integer> sequences = new HashMap<>();
     private boolean hasAddedGroup;
     private Object id = -1L;
@@ -99,6 +100,7 @@ final class Transactions {
 
     private void forgetTransaction() {
         added.clear();
+        written.clear();
         hasAddedGroup = false;
     }
 
@@ -122,7 +124,7 @@ final class Transactions {
         if (!added.contains(partition) && !trial.oneIn(10)) add(partition);
         if (!added.contains(partition)) trial.twist("not added", 1);
         var batch = new Batch(trial).from(id, epoch, sequences.getOrDefault(partition, 0));
-        batch.isTransactional = !trial.twist("not transactional", 30);
+        batch.isTransactional = !(written.contains(partition) && trial.twist("not transactional"));
         if (epoch > 0 && trial.twist("a stale epoch", 10)) batch.epoch--;
         if (trial.twist("a gap", 30)) batch.sequence++;
         var request = Writes.production(topic, partition, batch);
@@ -130,6 +132,7 @@ final class Transactions {
         // Later versions add the partition themselves.
         int version = trial.version(PRODUCE, 0, 11);
         if (trial.ask(PRODUCE, version, request).isOk()) {
+            written.add(partition);
             sequences.put(partition, batch.sequence + batch.records.size());
             if (trial.twist("sent again", 10)) trial.ask(PRODUCE, version, request);
         }
@@ -142,6 +145,8 @@ final class Transactions {
         if (!hasAddedGroup) trial.twist("not added", 1);
         var request = commits.commitment(Commits.outsider());
         request.values.putAll(anyIdentity().values);
+        // Kafka looks at the name only in a transaction's first commit.
+        request.with("transactional_id", name);
         if (trial.twist("an unknown member")) request.with("member_id", "stranger", "generation_id_or_member_epoch", 1);
         trial.ask(TXN_OFFSET_COMMIT, trial.version(TXN_OFFSET_COMMIT, 0, 4), request);
     }
