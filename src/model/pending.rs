@@ -218,7 +218,8 @@ pub(crate) struct ClientBatch {
 }
 
 /// What a Kafka client is told of its batch, beside the outcome.
-#[derive(Debug, Default)]
+#[derive(Debug)]
+#[cfg_attr(not(feature = "kafka-server"), allow(dead_code))]
 pub(crate) struct Receipt {
     /// The partition's earliest offset.
     pub earliest: u64,

@@ -1,8 +1,8 @@
 //! Settings for Kafka are checked on both back ends, so that a test in memory finds the mistake.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use partix::{CreateTopic, Delivery, DescribeTopic, Error};
+use partix::{CreateTopic, Delivery, DescribeTopic, Error, Fetch, Publish};
 
 use super::{Fixture, ask};
 use crate::backend::{broker, unique};
@@ -44,6 +44,25 @@ async fn kafkas_settings_for_cleanup_apply() -> Result<(), Error> {
     assert_eq!((both.is_compacted, both.max_age), (Some(true), Some(Duration::from_secs(9))));
     let feed = made(&[("retention.bytes", "8000000")]).await?;
     assert!(feed.drop_oldest && feed.budget.is_none_or(|bytes| bytes == 16_000_000), "{feed:?}");
+    Ok(())
+}
+
+#[actix::test]
+async fn kafkas_settings_for_records_apply() -> Result<(), Error> {
+    let (broker, sized, stamped) = (broker().await, unique("topic"), unique("topic"));
+    ask(&broker, CreateTopic::new(&sized, 1).kafka_setting("max.message.bytes", "1000")).await?;
+    ask(&broker, Publish::new(&sized, [7; 900])).await?;
+    assert!(ask(&broker, Publish::new(&sized, [7; 1000])).await.is_err());
+
+    let spec = CreateTopic::new(&stamped, 1);
+    ask(&broker, spec.clone().kafka_setting("message.timestamp.type", "LogAppendTime")).await?;
+    let hour_ago = SystemTime::now() - Duration::from_hours(1);
+    ask(&broker, Publish::new(&stamped, "v").timestamp(hour_ago - Duration::from_hours(1))).await?;
+    let stored = ask(&broker, Fetch::new(&stamped, 0, 0, 1)).await?;
+    assert!(stored.iter().map(|record| record.timestamp() > hour_ago).eq([true]));
+
+    let other = ask(&broker, spec.kafka_setting("message.timestamp.type", "CreateTime")).await;
+    assert!(matches!(other, Err(Error::TopicDiffers { .. })), "{other:?}");
     Ok(())
 }
 

@@ -34,6 +34,7 @@ impl TopicLog {
         if !deletes || old.as_ref().is_none_or(|old| old.retention_bytes() != new.retention_bytes())
         {
             self.spec.drop_oldest = false;
+            self.overdue.clear();
         }
         if !deletes || old.is_none_or(|old| old.retention_time() != new.retention_time()) {
             (self.spec.max_age, self.expiry) = (None, None);

@@ -147,11 +147,14 @@ pub(in crate::serve::kafka) async fn delete_records(
     for TopicToTrim { name, partitions: wanted } in request.topics {
         let (topic, mut partitions) = (call.service.describe(&name).await, Vec::new());
         // As on Kafka: its oldest records may be live.
-        let is_only_compacted =
-            topic.ok().and_then(|it| it.settings).is_some_and(|it| it.policy() == ONLY_COMPACTED);
+        let only_compacted = topic.ok().filter(|topic| {
+            topic.settings.as_ref().is_some_and(|it| it.policy() == ONLY_COMPACTED)
+        });
         for PartitionToTrim { partition, below } in wanted {
             let trimmed = match below {
-                _ if is_only_compacted => Err(Code::PolicyViolation),
+                _ if only_compacted.as_ref().is_some_and(|it| it.partition(partition).is_ok()) => {
+                    Err(Code::PolicyViolation)
+                }
                 LATEST.. => {
                     let below = u64::try_from(below).ok();
                     let delete = |reply| ClientRequest::DeleteRecords { partition, below, reply };

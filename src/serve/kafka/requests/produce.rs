@@ -11,6 +11,7 @@ use crate::model::Name;
 use crate::model::chunk::{Chunk, RecordParts};
 use crate::model::error::Error;
 use crate::model::pending::{Appended, ClientBatch, PendingBatch, Receipt, Sequence};
+use crate::model::position::Position;
 use crate::serve::kafka::code::{Code, Refusal, number_and_text};
 use crate::serve::kafka::connection::Cut;
 use crate::serve::kafka::service::Service;
@@ -66,11 +67,12 @@ pub(in crate::serve::kafka) async fn produce(
                 tracing::warn!(%peer, topic, partition, ?code, reason = reason.as_str(), "a batch is refused");
                 first_refusal = Some(reason.clone());
             }
-            partitions.push(produced(
-                partition,
-                &stored,
-                receipt.as_deref().and_then(OnceLock::get),
-            ));
+            let mut produced =
+                produced(partition, &stored, receipt.as_deref().and_then(OnceLock::get));
+            if produced.error == Code::InvalidRecord as i16 && receipt.is_none() {
+                produced.earliest = earliest_beside(call.service, &name, partition, &records).await;
+            }
+            partitions.push(produced);
         }
         response.topics.push(ProducedTopic { name, partitions });
     }
@@ -93,12 +95,27 @@ fn produced(
         produced.first_offset = ids.id(0).offset() as i64;
         produced.append_time = receipt.and_then(|it| it.time).unwrap_or(-1);
     }
+    let receipt = receipt.filter(|_| error != Code::MessageTooLarge as i16);
     if let Some(Receipt { earliest, bad_records, .. }) = receipt {
         let bad = |&place| BadRecord { place: place as i32, error_text: None };
         (produced.earliest, produced.bad_records) =
             (*earliest as i64, bad_records.iter().map(bad).collect());
     }
     produced
+}
+
+/// For a batch that never reached its topic. Kafka's log gets to see any that is whole and alone.
+async fn earliest_beside(
+    service: &Service,
+    topic: &Name,
+    partition: u32,
+    mut packed: &[u8],
+) -> i64 {
+    if !matches!(RecordBatch::take(&mut packed), Ok(Some(_))) || !packed.is_empty() {
+        return -1;
+    }
+    let locate = |reply| TopicRequest::Locate(Position::Earliest, Some(partition), reply);
+    service.client.ask_topic(topic, locate).await.map_or(-1, |offsets| offsets[0] as i64)
 }
 
 /// One for each partition of the request. If any is damaged, none can be trusted.

@@ -233,6 +233,15 @@ async fn a_topic_that_is_named_once_for_each_partition_is_answered_for_all() {
 }
 
 #[actix::test]
+async fn zstd_is_refused_in_a_version_from_before_it() {
+    let mut client = Site::start().await.connect().await;
+    for (version, error) in [(6, Code::UnsupportedCompressionType as i16), (7, 0)] {
+        let answer = client.ask_in(version, producing("t", [compressed(batch(&["a"]), 4)])).await;
+        assert_eq!(answer.topics[0].partitions[0].error, error);
+    }
+}
+
+#[actix::test]
 async fn a_long_name_is_not_repeated_for_each_partition() {
     let site = Site::start().await;
     let mut client = site.connect().await;

@@ -290,6 +290,23 @@ async fn fetches_come_in_the_topics_codec() {
     }
 }
 
+#[cfg(feature = "kafka")]
+#[actix::test]
+async fn partixs_own_kafka_client_says_that_the_listener_is_full() {
+    let broker = Broker::builder().limits(Limits::default().topic_budget(1000)).start().unwrap();
+    let site = Site::with(broker, |it| it).await;
+    let remote = Broker::connect(&format!("kafka://{}", site.address)).await.unwrap();
+    remote.send(CreateTopic::new("c", 1)).await.unwrap().unwrap();
+    let publish = async || remote.send(Publish::new("c", [7; 600])).await.unwrap();
+    publish().await.unwrap();
+    let error = publish().await.unwrap_err();
+    assert!(
+        matches!(error, Error::Refused { .. }) && error.to_string().contains("is full"),
+        "{error}"
+    );
+    remote.send(crate::Shutdown::within(PATIENCE)).await.unwrap().ok();
+}
+
 #[actix::test]
 async fn partixs_own_publishes_meet_a_clients_settings() {
     let site = Site::start().await;

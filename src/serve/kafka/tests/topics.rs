@@ -97,6 +97,8 @@ async fn added_partitions_and_share_groups_are_refused_with_the_reason_in_the_lo
     let log = Log::default();
     let written = log.0.clone();
     let subscriber = tracing_subscriber::fmt().with_writer(move || log.clone()).finish();
+    // With only one subscriber, tracing lets the first thread that comes to a line silence it for all.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::default());
     let _logging = tracing::subscriber::set_default(subscriber);
     let mut client = Site::start().await.connect().await;
     let topics = vec![TopicToGrow { name: "t".into(), partitions: 3, placements: None }];
