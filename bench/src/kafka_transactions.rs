@@ -1,18 +1,24 @@
 //! A transform on real Kafka, against a hand-written rdkafka loop that copies a topic in transactions.
-//! Each side is paused while the input is published, and timed until all of it is committed.
+//! Each side is paused while the input is published. It is timed from its first record until all are
+//! committed, since librdkafka may lie idle for a second after it is resumed.
 
+use std::cell::Cell;
+use std::future::ready;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use actix::Addr;
 use anyhow::{Context, Result, ensure};
-use partix::{Broker, CaughtUp, CreateTopic, DeleteTopic, Pause, Producer, Resume, Shutdown};
+use partix::{
+    Broker, CaughtUp, CreateTopic, DeleteTopic, Delivery, Pause, Producer, Publish, Resume,
+    Shutdown,
+};
 use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 
 use crate::kafka::{PATIENCE, PRIMER, START, config, subscribe};
 use crate::measure::{Bench, on_new_system};
-use crate::pipelines::start_copying;
 use crate::report::Target;
 use crate::server::Server;
 use crate::throughput::{RATE, Reader, enqueue_all};
@@ -60,8 +66,11 @@ pub fn copy(servers: &str, work: Work, side: Side) -> Result<f64> {
         for topic in [&from, &to] {
             broker.send(CreateTopic::new(topic, 4)).await??;
         }
+        let clock = Clock::default();
         let copier = match side {
-            Side::Transform => Copier::Ours(start_copying(&broker, &from, &to).await?),
+            Side::Transform => {
+                Copier::Ours(start_transform(&broker, &from, &to, clock.clone()).await?)
+            }
             Side::ByHand { most_in_transaction } => {
                 Copier::ByHand(ByHand::connect(servers, &from, &to, most_in_transaction)?)
             }
@@ -73,9 +82,8 @@ pub fn copy(servers: &str, work: Work, side: Side) -> Result<f64> {
             output.consumer.send(Pause).await??;
             copier.pause().await?;
             enqueue_all(&input, work).await?;
-            let began = Instant::now();
-            copier.copy(work).await?;
-            rate = work.rate(began, &[])?;
+            copier.copy(work, &clock).await?;
+            rate = work.rate(clock.take_start()?, &[])?;
             output.consumer.send(Resume).await??;
             output.finish_with_all(work).await?;
         }
@@ -86,6 +94,33 @@ pub fn copy(servers: &str, work: Work, side: Side) -> Result<f64> {
         broker.send(Shutdown::within(PATIENCE)).await??;
         Ok(rate)
     })
+}
+
+#[derive(Clone, Default)]
+struct Clock(Rc<Cell<Option<Instant>>>);
+
+impl Clock {
+    fn start_unless_running(&self) {
+        self.0.set(self.0.get().or_else(|| Some(Instant::now())));
+    }
+
+    fn take_start(&self) -> Result<Instant> {
+        self.0.take().context("nothing was copied")
+    }
+}
+
+async fn start_transform(
+    broker: &Addr<Broker>,
+    from: &str,
+    to: &str,
+    clock: Clock,
+) -> Result<Addr<partix::Consumer>> {
+    let to = to.to_owned();
+    let copy = move |delivery: Delivery| {
+        clock.start_unless_running();
+        ready(Ok([Publish::new(&to, delivery.value())]))
+    };
+    Ok(partix::Consumer::builder(broker, from, from).start_transform(copy).await?)
 }
 
 impl Reader {
@@ -113,13 +148,13 @@ impl Copier {
         Ok(())
     }
 
-    async fn copy(&self, work: Work) -> Result<()> {
+    async fn copy(&self, work: Work, clock: &Clock) -> Result<()> {
         match self {
             Self::Ours(transform) => {
                 transform.send(Resume).await??;
                 Ok(transform.send(CaughtUp).await??)
             }
-            Self::ByHand(clients) => clients.copy(work.count),
+            Self::ByHand(clients) => clients.copy(work.count, clock),
         }
     }
 }
@@ -146,7 +181,7 @@ impl ByHand {
         })
     }
 
-    fn copy(&self, mut left: u64) -> Result<()> {
+    fn copy(&self, mut left: u64, clock: &Clock) -> Result<()> {
         let Self { producer, consumer, target, most_in_transaction } = self;
         let deadline = Instant::now() + PATIENCE;
         consumer.resume(&consumer.assignment()?)?;
@@ -157,6 +192,7 @@ impl ByHand {
             producer.begin_transaction()?;
             while left > left_when_full && (left == before || began.elapsed() < COMMIT_INTERVAL) {
                 let Some(message) = consumer.poll(COMMIT_INTERVAL).transpose()? else { break };
+                clock.start_unless_running();
                 let copy = BaseRecord::<(), _>::to(target);
                 producer
                     .send(copy.payload(message.payload().unwrap_or_default()))

@@ -55,7 +55,7 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
 }
 
 /// Starts a transform that copies each record's value.
-pub async fn start_copying(broker: &Addr<Broker>, from: &str, to: &str) -> Result<Addr<Consumer>> {
+async fn start_copying(broker: &Addr<Broker>, from: &str, to: &str) -> Result<Addr<Consumer>> {
     let to = to.to_owned();
     let copy = move |delivery: Delivery| ready(Ok([Publish::new(&to, delivery.value())]));
     Ok(Consumer::builder(broker, from, from).start_transform(copy).await?)
