@@ -1,5 +1,6 @@
 //! Reading and altering settings, and what they ask of the records that come.
 
+mod extremes;
 mod retention;
 
 use super::topics::{creating, looking_up};
