@@ -135,6 +135,7 @@ pub(crate) struct ClientProducer {
     pub epoch: i16,
     pub last_sequence: i32,
     pub last_timestamp: Millis,
+    pub has_marker: bool,
     /// Where its open transaction begins.
     pub open_from: Option<u64>,
 }

@@ -74,7 +74,10 @@ impl Log {
 
     /// The first offset whose timestamp is at or after `time`.
     pub fn find(&self, time: Millis) -> Option<u64> {
-        self.segments.iter().find_map(|segment| segment.find(time))
+        let record = self.segments.iter().find_map(|segment| segment.find(time));
+        // As on Kafka, markers count.
+        let mut earlier = self.ledger.entries_in(0..record.unwrap_or(u64::MAX));
+        earlier.find(|it| it.ended_at >= Some(time)).map(|it| it.offsets.start).or(record)
     }
 
     /// Drops every record below `offset`.

@@ -32,6 +32,7 @@ struct ProducerHistory {
     /// The sequence that its next batch must have.
     next: i32,
     last_timestamp: Millis,
+    has_marker: bool,
     batches: SmallVec<[StoredBatch; BATCHES_KEPT]>,
 }
 
@@ -95,6 +96,7 @@ impl Sequences {
         }
         let key = batch.key();
         let known = self.take(key);
+        let has_marker = known.as_ref().is_some_and(|it| it.has_marker);
         let mut batches =
             known.filter(|it| it.epoch == epoch).map(|it| it.batches).unwrap_or_default();
         if batches.len() == BATCHES_KEPT {
@@ -110,7 +112,13 @@ impl Sequences {
         let next = first.wrapping_add(batch.count as i32) & i32::MAX;
         self.remember(
             key,
-            ProducerHistory { epoch, next, last_timestamp: batch.latest_timestamp, batches },
+            ProducerHistory {
+                epoch,
+                next,
+                last_timestamp: batch.latest_timestamp,
+                has_marker,
+                batches,
+            },
         );
         Ok(())
     }
@@ -126,6 +134,7 @@ impl Sequences {
                     epoch,
                     next: first,
                     last_timestamp: -1,
+                    has_marker: false,
                     batches: SmallVec::new(),
                 },
             );
@@ -137,9 +146,15 @@ impl Sequences {
         let (key, epoch) = ((topic, partition, marker.producer), marker.epoch);
         let history = match self.take(key) {
             Some(known) if known.epoch >= epoch => {
-                ProducerHistory { last_timestamp: time, ..known }
+                ProducerHistory { last_timestamp: time, has_marker: true, ..known }
             }
-            _ => ProducerHistory { epoch, next: 0, last_timestamp: time, batches: SmallVec::new() },
+            _ => ProducerHistory {
+                epoch,
+                next: 0,
+                last_timestamp: time,
+                has_marker: true,
+                batches: SmallVec::new(),
+            },
         };
         self.remember(key, history);
     }
@@ -155,9 +170,11 @@ impl Sequences {
                 .last()
                 .map_or(-1, |_| history.next.wrapping_sub(1) & i32::MAX),
             last_timestamp: history.last_timestamp,
+            has_marker: history.has_marker,
             open_from: None,
         };
-        self.older.range(keys.clone()).chain(self.recent.range(keys)).map(described).collect()
+        let all = self.older.range(keys.clone()).chain(self.recent.range(keys));
+        all.filter(|(_, it)| it.has_marker || !it.batches.is_empty()).map(described).collect()
     }
 
     fn take(&mut self, key: ProducerKey) -> Option<ProducerHistory> {

@@ -55,8 +55,8 @@ pub(crate) struct LedgerEntry {
     pub offsets: Range<u64>,
     pub producer: i64,
     pub epoch: i16,
-    /// The transaction's first offset in this partition.
-    pub began: u64,
+    /// The transaction's first offset in this partition, if it has written there.
+    pub began: Option<u64>,
     pub is_aborted: bool,
     /// Set if it is the marker, which has one offset and no record.
     pub ended_at: Option<Millis>,

@@ -134,12 +134,13 @@ impl ClientBatches {
         keys: &mut SeenKeys,
         sequences: &mut Sequences,
         (marker, partitions): (Marker, Vec<u32>),
+        is_full: bool,
         now: &Now,
     ) {
         let existing = log.all_partitions();
         for partition in partitions.into_iter().filter(|it| existing.contains(it)) {
             sequences.note_marker(self.topic, partition, marker, to_millis(wall_clock()));
-            self.transactions.end(log, keys, partition, marker, now);
+            self.transactions.end(log, keys, partition, marker, is_full, now);
         }
     }
 

@@ -135,7 +135,11 @@ impl Groups {
 
     pub fn delete(&mut self, log: &mut TopicLog, name: &str) -> Result<(), Error> {
         let unknown = Error::unknown_group(log.name(), name);
-        self.check_idle(log, name, "DeleteGroup")?;
+        // As on Kafka, offsets that are pending in a transaction go with it.
+        if self.id(name).and_then(|id| self.clients(id)).is_some_and(ClientSide::has_members) {
+            return Err(Error::group_running(log.name(), name, "DeleteGroup"));
+        }
+        self.check_no_consumers(log, name, "DeleteGroup")?;
         let id = self.ids.remove(name).ok_or_else(|| unknown.clone())?;
         log.holdings_mut().remove_group(id);
         self.close(log, id, unknown);

@@ -55,6 +55,7 @@ use self::room::Room;
 pub(super) use self::topic_log::LEAST_SEGMENT_BYTES;
 use self::topic_log::TopicLog;
 use self::waiting::WaitingPublishes;
+use super::log::ENTRY_BYTES;
 use super::memory::{MemoryPool, TopicId};
 use crate::backend::{ClientRead, ClientRequest, Leftovers, TopicRequest};
 use crate::lease::CursorMove;
@@ -282,12 +283,14 @@ impl TopicState {
                 self.client_fetches.await_append(log, (isolation, ends), reply)
             }
             ClientRequest::EndTransaction(marker, partitions, reply) => {
+                let is_full = !self.room.fits_in_parts(log, partitions.len() * ENTRY_BYTES, memory);
                 let (keys, sequences) = (&mut self.keys, &mut memory.sequences);
                 self.client_batches.end_transaction(
                     log,
                     keys,
                     sequences,
                     (marker, partitions),
+                    is_full,
                     now,
                 );
                 reply.send(Ok(()));

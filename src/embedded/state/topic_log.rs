@@ -223,7 +223,7 @@ impl TopicLog {
         reply: Reply<Appended>,
         now: &Now,
     ) {
-        let open_from = self.holdings.open_from(partition).or(Some(entry.began));
+        let open_from = self.holdings.open_from(partition).or(entry.began);
         self.note(partition, LedgerChange { entry: Some(entry), hidden: Vec::new(), open_from });
         self.store(records, Route::Whole(partition), reply, now);
         self.count_overhead(partition, 0, ENTRY_BYTES);

@@ -53,32 +53,42 @@ impl OpenTransactions {
         writes.keyed.extend(has_keys.then(|| (first, records.clone())));
         let began = writes.began;
         self.beginnings.insert((partition, began));
-        let entry =
-            LedgerEntry { offsets, producer, epoch, began, is_aborted: false, ended_at: None };
+        let entry = LedgerEntry {
+            offsets,
+            producer,
+            epoch,
+            began: Some(began),
+            is_aborted: false,
+            ended_at: None,
+        };
         log.store_in_transaction(partition, records, entry, reply, now);
     }
 
-    /// Where the transaction wrote nothing, the marker is a mere hole, which takes no memory.
+    /// Where the transaction wrote nothing and the topic `is_full`, the marker is a mere hole. Or else
+    /// empty transactions could take any amount of memory.
     pub fn end(
         &mut self,
         log: &mut TopicLog,
         keys: &mut SeenKeys,
         partition: u32,
         Marker { producer, epoch, outcome }: Marker,
+        is_full: bool,
         now: &Now,
     ) {
-        let mut change = LedgerChange::default();
-        if let Some(Writes { began, batches, keyed }) = self.writes.remove(&(partition, producer)) {
+        let offset = log.next_id(partition).offset();
+        let writes = self.writes.remove(&(partition, producer));
+        let entry = LedgerEntry {
+            offsets: offset..offset + 1,
+            producer,
+            epoch,
+            began: writes.as_ref().map(|it| it.began),
+            is_aborted: outcome == Outcome::Aborted,
+            ended_at: Some(to_millis(wall_clock())),
+        };
+        let entry = (writes.is_some() || !is_full).then_some(entry);
+        let mut change = LedgerChange { entry, ..LedgerChange::default() };
+        if let Some(Writes { began, batches, keyed }) = writes {
             self.beginnings.remove(&(partition, began));
-            let offset = log.next_id(partition).offset();
-            change.entry = Some(LedgerEntry {
-                offsets: offset..offset + 1,
-                producer,
-                epoch,
-                began,
-                is_aborted: outcome == Outcome::Aborted,
-                ended_at: Some(to_millis(wall_clock())),
-            });
             let repeats = |(first, batch): &(u64, Chunk)| {
                 keys.note_committed(log, partition, *first, batch, now)
             };

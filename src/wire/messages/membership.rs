@@ -25,7 +25,8 @@ structs! {
         error: i16,
         generation: i32 = -1,
         protocol_type: Option<Name> [7..],
-        assignor: Name,
+        /// It may be null from version 7 on.
+        assignor: Option<Name>,
         leader: Name,
         must_not_assign: bool [9..],
         member: Name,

@@ -171,14 +171,20 @@ impl Group {
             ..
         } = request;
         let caller = Caller { member, instance, generation };
-        self.heartbeat(&caller, now)?;
+        self.hear_from(&caller, now)?;
         if protocol_type.is_some_and(|it| it != self.protocol_type)
             || assignor.is_some_and(|it| it != self.assignor)
         {
             return Err(Code::InconsistentGroupProtocol);
         }
+        if let Phase::Joining(_) = self.phase {
+            return Err(Code::RebalanceInProgress);
+        }
         if matches!(self.phase, Phase::Syncing(_)) && caller.member == self.leader {
             let bytes = assignments.iter().map(|it| it.assignment.len()).sum();
+            // The old ones go first, so that a group can rebalance when the pool is full.
+            self.members.values_mut().for_each(|member| member.assignment = Bytes::new());
+            self.assignments_room = Room::default();
             self.assignments_room = MemberRoom::take(&room.bytes, bytes)?;
             for GivenAssignment { member, assignment } in assignments {
                 self.members
@@ -278,7 +284,7 @@ impl Group {
             client: details.client.clone(),
             host: details.host.clone(),
             subscription: if_stable(details.subscription(&self.assignor)),
-            assignment: if_stable(Some(assignment)),
+            assignment: assignment.clone(),
         };
         ClassicGroup {
             group: name.clone(),
@@ -357,9 +363,7 @@ impl Group {
     fn begin_generation(&mut self, leader: Name, now: Instant) {
         (self.leader, self.assignor) = (leader, self.elect_assignor());
         self.generation = self.generation.checked_add(1).unwrap_or(1);
-        (self.phase, self.assignments_room) =
-            (Phase::Syncing(self.round_deadline(now)), Room::default());
-        self.members.values_mut().for_each(|member| member.assignment = Bytes::new());
+        self.phase = Phase::Syncing(self.round_deadline(now));
         for id in Vec::from_iter(self.members.keys().cloned()) {
             self.answer_join(&id, self.joined(&id), now);
         }
@@ -388,7 +392,7 @@ impl Group {
         JoinGroupResponse {
             generation: self.generation,
             protocol_type: Some(self.protocol_type.clone()),
-            assignor: self.assignor.clone(),
+            assignor: Some(self.assignor.clone()),
             leader: self.leader.clone(),
             member: id.clone(),
             members: if *id == self.leader {

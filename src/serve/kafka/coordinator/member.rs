@@ -18,7 +18,8 @@ use crate::wire::messages::{
     JoinGroupRequest, JoinGroupResponse, OfferedAssignor, SyncGroupResponse,
 };
 
-/// Kafka's default limit.
+/// Kafka's default limits.
+const SHORTEST_SESSION_MS: i32 = 6_000;
 const LONGEST_SESSION_MS: i32 = 30 * 60_000;
 pub(super) const LONGEST_REBALANCE: Duration = Duration::from_secs(3600);
 const MOST_ASSIGNORS: usize = 16;
@@ -105,7 +106,7 @@ impl Applicant {
             mut assignors,
             ..
         } = request;
-        if !(1..=LONGEST_SESSION_MS).contains(&session_ms) {
+        if !(SHORTEST_SESSION_MS..=LONGEST_SESSION_MS).contains(&session_ms) {
             return Err(Code::InvalidSessionTimeout);
         }
         if protocol_type.is_empty() || !(1..=MOST_ASSIGNORS).contains(&assignors.len()) {

@@ -239,6 +239,10 @@ impl Coordinator {
         }
     }
 
+    pub fn has_newer_member(&self, group: &str, member: &str) -> bool {
+        self.assigned.get(group).is_some_and(|group| group.has_member(member))
+    }
+
     /// For a commit that has passed one of those checks, which let a member's older epoch through.
     pub fn check_ownership(
         &self,

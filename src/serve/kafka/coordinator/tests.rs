@@ -204,12 +204,12 @@ fn the_assignor_is_one_that_all_have_and_a_member_with_none_of_them_is_refused()
         joined(f.groups.join(&GROUP, applicant("", None, &["sticky", "range"]), f.now).unwrap());
     let refused = f.groups.join(&GROUP, applicant("", None, &["other"]), f.now);
     assert_eq!(
-        (&*first.assignor, refused.err()),
+        (first.assignor.as_deref().unwrap(), refused.err()),
         ("sticky", Some(Code::InconsistentGroupProtocol))
     );
     let second = f.join("", None);
     f.groups.join(&GROUP, applicant(&first.member, None, &["sticky", "range"]), f.now).unwrap();
-    assert_eq!(joined(second).assignor, "range");
+    assert_eq!(joined(second).assignor.unwrap(), "range");
 }
 
 #[test]

@@ -105,6 +105,11 @@ impl Committer<'_> {
             let partitions = by_partition.iter().map(|(partition, _)| *partition);
             let checked = match transaction {
                 Some(_) => coordinator.check_commit_in_transaction(group, caller, Instant::now()),
+                None if !self.knows_newer_groups()
+                    && coordinator.has_newer_member(group, &caller.member) =>
+                {
+                    Err(Code::UnsupportedVersion)
+                }
                 None => coordinator.check_commit(group, caller, Instant::now()),
             };
             let checked = checked
@@ -124,10 +129,13 @@ impl Committer<'_> {
     }
 
     /// Only a plain commit from version 9 on knows the codes of the newer groups.
+    fn knows_newer_groups(&self) -> bool {
+        self.producer.is_none() && self.call.header.version >= 9
+    }
+
     fn fit(&self, code: Code) -> Code {
-        let knows_newer_groups = self.producer.is_none() && self.call.header.version >= 9;
         match code {
-            Code::StaleMemberEpoch | Code::GroupIdNotFound if !knows_newer_groups => {
+            Code::StaleMemberEpoch | Code::GroupIdNotFound if !self.knows_newer_groups() => {
                 Code::IllegalGeneration
             }
             code => code,

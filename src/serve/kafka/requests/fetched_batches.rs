@@ -32,7 +32,9 @@ impl FetchedBatches {
             if !packer.add_records(next..entry.offsets.start, None) {
                 break false;
             }
-            aborted.extend(entry.is_aborted.then_some((entry.began, entry.producer)));
+            aborted.extend(
+                entry.began.filter(|_| entry.is_aborted).map(|began| (began, entry.producer)),
+            );
             if !packer.add_entry(entry) {
                 break false;
             }

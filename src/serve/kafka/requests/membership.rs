@@ -33,7 +33,11 @@ pub(in crate::serve::kafka) async fn join(
 ) -> JoinGroupResponse {
     let member = request.member.clone();
     let refused = |code| JoinGroupResponse { error: code as i16, member, ..Default::default() };
-    try_join(call, request).await.unwrap_or_else(refused)
+    let mut response = try_join(call, request).await.unwrap_or_else(refused);
+    if call.header.version < 7 {
+        response.assignor.get_or_insert_default();
+    }
+    response
 }
 
 async fn try_join(call: &Call<'_>, request: JoinGroupRequest) -> Result<JoinGroupResponse, Code> {

@@ -87,14 +87,17 @@ impl Log<'_> {
                 isolation: Isolation::Uncommitted,
                 reply,
             });
-            let runs = match read.await {
+            let read = match read.await {
                 // It was evicted just now.
                 Err(Error::OffsetOutOfRange { .. }) => continue,
-                read => read?.runs,
+                read => read?,
             };
-            let found = runs
-                .first()
-                .and_then(|it| Some((it.offset() as i64, it.parts().next()?.timestamp?)));
+            let marker = read.entries.first().filter(|it| it.offsets.start == offset);
+            let marker = marker.and_then(|it| Some((offset as i64, it.ended_at?)));
+            let record = read.runs.first();
+            let record =
+                record.and_then(|it| Some((it.offset() as i64, it.parts().next()?.timestamp?)));
+            let found = marker.or(record);
             return Ok(found.filter(|found| found.1 >= time));
         }
     }

@@ -65,7 +65,7 @@ fn active(producer: ClientProducer) -> ActiveProducer {
         epoch: producer.epoch.into(),
         last_sequence: producer.last_sequence,
         last_timestamp: producer.last_timestamp,
-        coordinator_epoch: -1,
+        coordinator_epoch: if producer.has_marker { 0 } else { -1 },
         first_offset: producer.open_from.map_or(-1, |offset| offset as i64),
     }
 }

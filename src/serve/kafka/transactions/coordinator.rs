@@ -122,15 +122,13 @@ impl Coordinator {
         }
         self.fence(name, now);
         let Producer { identity: current, former, .. } = self.producers[name];
-        match known {
-            Some(_) if known == former && current.epoch <= LAST_EPOCH => return Ok(current),
-            Some(_) if known != Some(current) && known != former => return Err(fenced(name)),
-            _ => {}
+        if known.is_some() && known != Some(current) && known != former {
+            return Err(fenced(name));
         }
-        let identity = match current.epoch {
-            LAST_EPOCH.. => self.new_identity(),
-            epoch => Identity { epoch: epoch + 1, ..current },
-        };
+        let has_new_epoch = known.is_some() && known == former;
+        let epoch = if has_new_epoch { current.epoch } else { current.epoch.saturating_add(1) };
+        let identity =
+            if epoch > LAST_EPOCH { self.new_identity() } else { Identity { epoch, ..current } };
         self.update(name, now, |producer| {
             producer.identity = identity;
             producer.former = known;

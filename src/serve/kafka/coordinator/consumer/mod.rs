@@ -151,6 +151,10 @@ impl AssignedGroup {
         Ok(())
     }
 
+    pub fn has_member(&self, member: &str) -> bool {
+        self.members.contains_key(member)
+    }
+
     /// An older epoch passes here, and is left to [`Self::check_ownership`].
     pub fn check_commit(&self, caller: &Caller) -> Result<(), Code> {
         let member = self.members.get(&caller.member).ok_or(Code::UnknownMemberId)?;

@@ -65,7 +65,7 @@ fn fixed() -> impl Iterator<Item = DescribedSetting> {
         ("fetch.max.bytes", Int, "4194304"),
         ("group.coordinator.rebalance.protocols", List, "classic,consumer"),
         ("group.initial.rebalance.delay.ms", Int, "0"),
-        ("group.min.session.timeout.ms", Int, "1"),
+        ("group.min.session.timeout.ms", Int, "6000"),
         ("offsets.retention.minutes", Int, MOST_INT),
         ("offsets.topic.replication.factor", Short, "1"),
         ("transaction.state.log.min.isr", Int, "1"),
