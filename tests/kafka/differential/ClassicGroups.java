@@ -1,11 +1,14 @@
 import static org.apache.kafka.common.protocol.ApiKeys.*;
 
 import java.util.*;
-import org.apache.kafka.clients.consumer.ConsumerPartitionAssignor.Subscription;
+import org.apache.kafka.clients.consumer.ConsumerPartitionAssignor.*;
 import org.apache.kafka.clients.consumer.internals.ConsumerProtocol;
+import org.apache.kafka.common.TopicPartition;
 
 /** Members join, sync and leave a classic group. In each of its states, other requests are tried. */
 final class ClassicGroups {
+    static final String A_NEWER_MEMBER = "a member with group.protocol=consumer";
+
     /** Nothing times out within a seed. */
     private static final int TIMEOUT = 120_000;
 
@@ -41,6 +44,10 @@ final class ClassicGroups {
             group.probe();
             trial.doOneOf(group::add, group::add, group::rejoin, group::remove);
         }
+        if (!group.members.isEmpty() && trial.twist(A_NEWER_MEMBER, 8)) {
+            ConsumerGroups.joinOnce(trial, group.commits.group, null);
+            return;
+        }
         while (!group.members.isEmpty()) {
             group.leave(group.members.get(group.members.size() - 1));
         }
@@ -49,8 +56,8 @@ final class ClassicGroups {
     }
 
     static Fields joining(String group, String topic, int subscription) {
-        var data = java.nio.ByteBuffer.wrap(new byte[] {(byte) subscription});
-        var metadata = Codec.text(ConsumerProtocol.serializeSubscription(new Subscription(List.of(topic), data)));
+        var topics = List.of(topic, Trial.OWN + "also-" + subscription);
+        var metadata = Codec.text(ConsumerProtocol.serializeSubscription(new Subscription(topics)));
         return Fields.of("group_id", group, "member_id", "", "group_instance_id", null, "protocol_type", "consumer",
                 "protocols", List.of(Fields.of("name", "range", "metadata", metadata)),
                 "session_timeout_ms", TIMEOUT, "rebalance_timeout_ms", TIMEOUT, "reason", null);
@@ -138,12 +145,17 @@ final class ClassicGroups {
     /** The leader goes first, since the others would wait for it. */
     private void sync() {
         var assignments = members.stream().filter(it -> !trial.oneIn(6))
-                .map(it -> Fields.of("member_id", it.id, "assignment", "share " + trial.below(100))).toList();
+                .map(it -> Fields.of("member_id", it.id, "assignment", anyAssignment())).toList();
         for (var member : members.stream().sorted(Comparator.comparing(it -> !it.id.equals(leader))).toList()) {
             var request =
                     syncing(identity(member)).with("assignments", member.id.equals(leader) ? assignments : List.of());
             trial.ask(SYNC_GROUP, request);
         }
+    }
+
+    private String anyAssignment() {
+        var partitions = List.of(new TopicPartition(Topics.missing().name(), trial.below(100)));
+        return Codec.text(ConsumerProtocol.serializeAssignment(new Assignment(partitions)));
     }
 
     private static Fields syncing(Fields identity) {

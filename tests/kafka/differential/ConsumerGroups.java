@@ -8,6 +8,7 @@ import java.util.*;
  */
 final class ConsumerGroups {
     static final String A_CLASSIC_MEMBER = "a classic member";
+    static final String A_RARE_ESCAPE = "a rare escape";
 
     private final Trial trial;
     private final List<Topics.Topic> topics = new ArrayList<>();
@@ -38,6 +39,17 @@ final class ConsumerGroups {
         }
         while (!group.members.isEmpty()) group.remove();
         group.probe();
+        if (trial.twist(A_RARE_ESCAPE, 8)) {
+            joinOnce(trial, group.commits.group, Trial.OWN + trial.oneOf("\\Qa\\E", "\\pL", "\\141"));
+        }
+    }
+
+    /** A member joins by a pattern, if that is not null, and is heard of no more. */
+    static void joinOnce(Trial trial, String group, String pattern) {
+        var member = new Reconciler.Member("passer-by", null, 1);
+        var fields = joining(group, member, null).with("subscribed_topic_regex", pattern);
+        var request = new Request(CONSUMER_GROUP_HEARTBEAT, member.version, fields);
+        trial.step(request, side -> new Reconciler(side, group).send(member, request));
     }
 
     private Reconciler on(Side side) {
@@ -58,7 +70,11 @@ final class ConsumerGroups {
     }
 
     private Fields joining(Reconciler.Member member) {
-        return Reconciler.heartbeat(commits.group, member).with("member_epoch", 0, "rebalance_timeout_ms", 120_000,
+        return joining(commits.group, member, assignor);
+    }
+
+    private static Fields joining(String group, Reconciler.Member member, String assignor) {
+        return Reconciler.heartbeat(group, member).with("member_epoch", 0, "rebalance_timeout_ms", 120_000,
                 "subscribed_topic_names", member.topics, "server_assignor", assignor, "topic_partitions", List.of());
     }
 

@@ -12,9 +12,17 @@ final class Differences {
     static final List<Known> ALL = List.of(
             new Known("A topic's partition count never changes: a request for more gets `INVALID_PARTITIONS`.",
                     it -> it.request().api() == CREATE_PARTITIONS && is(it, "NONE", "INVALID_PARTITIONS")),
-            new Known("Fetches are not compressed, and `compression.type` reads `uncompressed`.",
+            new Known("A topic's `compression.type` is `uncompressed` unless it is set, so fetches do not come in "
+                    + "the producer's codec. The value `producer` is refused.",
                     it -> it.field().equals("codec") && "none".equals(it.ours())
-                            || it.field().equals("value") && is(it, "producer", "uncompressed")),
+                            && !it.request().fields().all("topic").contains(Trial.OWN + "compression.type")
+                            || it.field().equals("value") && is(it, "producer", "uncompressed")
+                            || it.twist().equals("compression.type=producer") && is(it, "NONE", "INVALID_CONFIG")),
+            new Known("Compaction may remove a superseded record at once, unless `min.compaction.lag.ms` is set. "
+                    + "Kafka leaves its newest segment alone.",
+                    it -> it.twist().equals(Writes.SUPERSEDED) && it.field().equals("records")
+                            && Mismatch.ABSENT.equals(it.ours())
+                            && ((Fields) it.kafka()).number("offset") < Writes.SUPERSEDED_RECORDS),
             new Known("There are no fetch sessions, so clients name every partition in each fetch.",
                     it -> it.path().equals("session_id") && it.ours().equals(0L)),
             new Known("A record with no timestamp gets the broker's.",
@@ -24,12 +32,18 @@ final class Differences {
                             && it.path().equals("results.configs") && Mismatch.ABSENT.equals(it.ours())),
             new Known("There is no topic `__consumer_offsets`, so a transaction's description does not name it.",
                     it -> it.item().equals("__consumer_offsets") && Mismatch.ABSENT.equals(it.ours())),
-            new Known("With `group.protocol=consumer`, members send a heartbeat every 500 ms, not every 5 s.",
-                    it -> it.path().equals("heartbeat_interval_ms") && is(it, 5000L, 500L)),
-            new Known("A group's members all use one `group.protocol`. "
-                    + "A member that comes with the other gets `INCONSISTENT_GROUP_PROTOCOL`.",
+            new Known("With `group.protocol=consumer`, a member that waits for partitions is told to come back in "
+                    + "0.5 s, not 5 s.",
+                    it -> it.path().equals("heartbeat_interval_ms") && is(it, 5000L, 500L)
+                            && it.request().fields().get("subscribed_topic_names") != null),
+            new Known("A subscription's pattern cannot have `\\Q`, `\\p` or octal escapes.",
+                    it -> it.twist().equals(ConsumerGroups.A_RARE_ESCAPE)
+                            && is(it, "NONE", "INVALID_REGULAR_EXPRESSION")),
+            new Known("A group's members all use one `group.protocol`. A classic member that comes second gets "
+                    + "`INCONSISTENT_GROUP_PROTOCOL`, and a newer one `INVALID_REQUEST`.",
                     it -> it.twist().equals(ConsumerGroups.A_CLASSIC_MEMBER)
-                            && is(it, "MEMBER_ID_REQUIRED", "INCONSISTENT_GROUP_PROTOCOL")));
+                            && is(it, "MEMBER_ID_REQUIRED", "INCONSISTENT_GROUP_PROTOCOL")
+                            || it.twist().equals(ClassicGroups.A_NEWER_MEMBER) && is(it, "NONE", "INVALID_REQUEST")));
 
     private static final Path MANUAL = Path.of("docs/kafka-server.md");
     private static final String HEADING = "## Differences from Kafka";

@@ -23,6 +23,10 @@ record Reads(Trial trial, Topics.Topic topic, boolean hasOwnTimes) {
         }
     }
 
+    void fetchFromZero() {
+        fetch(topic, wanted(0, 0), 0, -1);
+    }
+
     private Topics.Topic anyTopic() {
         return trial.twist("a missing topic", 30) ? Topics.missing() : topic;
     }

@@ -8,7 +8,7 @@ final class Reconciler {
         final String id;
         final String instance;
         final int version;
-        List<String> topics;
+        List<String> topics = List.of();
 
         Member(String id, String instance, int version) {
             this.id = id;

@@ -5,17 +5,22 @@ import org.apache.kafka.common.record.internal.SimpleRecord;
 
 /** Plain records, good and bad, are written to a topic with one setting, and read back. */
 final class Writes {
+    static final String SUPERSEDED = "superseded records";
+    static final int SUPERSEDED_RECORDS = 10;
     private static final long HOUR = 3_600_000;
 
     static void run(Trial trial) {
         var setting = trial.oneOf(
                 Settings.setting("retention.ms", "-1"),
                 Settings.setting("cleanup.policy", "compact"),
+                Settings.setting("compression.type", trial.oneOf("gzip", "snappy", "lz4", "zstd")),
                 Settings.setting("max.message.bytes", "1000"),
                 Settings.setting("max.message.bytes", "2000000"),
                 Settings.setting("message.timestamp.type", "LogAppendTime"),
                 Settings.setting("message.timestamp.before.max.ms", String.valueOf(24 * HOUR)));
-        var topic = Topics.made(trial, "a", 2, List.of(setting));
+        // When records are compacted is each broker's choice, so none is old enough.
+        var lag = Settings.setting("min.compaction.lag.ms", String.valueOf(100 * HOUR));
+        var topic = Topics.made(trial, (String) setting.get("name"), 2, List.of(setting, lag));
         int sizeLimit = setting.get("name").equals("max.message.bytes")
                 ? Integer.parseInt((String) setting.get("value"))
                 : 1_048_588;
@@ -25,7 +30,27 @@ final class Writes {
             else if (trial.oneIn(8)) reads.deleteRecords();
             else reads.any();
         }
+        // Last, since it changes what a search by time finds.
+        if (trial.twist("no timestamp", 4)) {
+            var batch = new Batch(trial);
+            batch.records.add(new SimpleRecord(-1, Batch.bytes("key"), null));
+            trial.ask(PRODUCE, production(topic, 0, batch));
+        }
         reads.everything();
+        if (trial.oneIn(6)) supersede(trial);
+    }
+
+    /** Writes one key again and again to a compacted topic. Only the last record must remain. */
+    private static void supersede(Trial trial) {
+        var topic = Topics.made(trial, "b", 1, List.of(Settings.setting("cleanup.policy", "compact")));
+        for (int n = 0; n < SUPERSEDED_RECORDS + 1; n++) {
+            var batch = new Batch(trial);
+            batch.records.clear();
+            batch.records.add(new SimpleRecord(Batch.AN_HOUR_AGO, Batch.bytes("key"), new byte[200_000]));
+            trial.ask(PRODUCE, production(topic, 0, batch));
+        }
+        trial.twist(SUPERSEDED, 1);
+        new Reads(trial, topic, true).fetchFromZero();
     }
 
     static Fields production(Topics.Topic topic, int partition, Batch batch) {
@@ -53,7 +78,6 @@ final class Writes {
         var key = Batch.bytes("key");
         if (trial.twist("zstd", 10)) batch.codec = "zstd";
         if (trial.twist("no key", 8)) batch.records.add(new SimpleRecord(Batch.anyTime(trial), null, key));
-        if (trial.twist("no timestamp", 100)) batch.records.add(new SimpleRecord(-1, key, key));
         if (trial.twist("two days old")) batch.records.add(new SimpleRecord(Batch.AN_HOUR_AGO - 48 * HOUR, key, key));
         if (trial.twist("in microseconds")) batch.records.add(new SimpleRecord(Batch.AN_HOUR_AGO * 1000, key, key));
         if (trial.twist("large, but compressed", 40)) {
