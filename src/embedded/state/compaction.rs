@@ -11,6 +11,7 @@ use super::holdings::Holdings;
 use crate::embedded::compactor::{CompactionFloors, CompactionStep, Waste};
 use crate::message::topic::CreateTopic;
 use crate::model::chunk::Chunk;
+use crate::model::topic_settings::{Maker, SEGMENT_BYTES};
 
 /// A partition that is in nobody's way waits until it has doubled, and grown by this much or by a
 /// quarter of its share of the topic. Learning about less than this is always cheap.
@@ -74,18 +75,22 @@ struct Running {
 
 impl Compaction {
     /// `capacity` is the most bytes that the topic may hold. All that it holds counts as new.
-    pub fn new(partitions: u32, capacity: usize, holdings: &mut Holdings) -> Self {
+    pub fn new(spec: &CreateTopic, capacity: usize, holdings: &mut Holdings) -> Self {
         holdings.watch_changes();
         let unknown = |it| Knowledge { new_bytes: holdings.bytes_in(it), ..Knowledge::default() };
         Self {
-            least_growth: (capacity / 4 / partitions as usize).min(WORTHWHILE_BYTES),
-            partitions: (0..partitions).map(unknown).collect(),
+            least_growth: least_growth(spec, capacity),
+            partitions: (0..spec.partitions).map(unknown).collect(),
             new_bytes: holdings.bytes(),
             waste_bytes: 0,
             by_effort: BTreeSet::new(),
             running: None,
             next: 0,
         }
+    }
+
+    pub fn follow_settings(&mut self, spec: &CreateTopic, capacity: usize) {
+        self.least_growth = least_growth(spec, capacity);
     }
 
     pub fn note_append(&mut self, partition: u32, bytes: usize) {
@@ -255,5 +260,17 @@ impl Compaction {
         let &(least, first) = self.by_effort.first().filter(|(least, _)| *least <= effort)?;
         let in_turn = self.by_effort.range((least, self.next)..=(least, u32::MAX)).next();
         Some(in_turn.map_or(first, |&(_, partition)| partition))
+    }
+}
+
+/// Kafka leaves a partition's newest segment alone, so its clients read back all that they have
+/// just written.
+fn least_growth(spec: &CreateTopic, capacity: usize) -> usize {
+    let settings = spec.settings.as_ref();
+    let has_segments =
+        settings.filter(|it| it.maker == Maker::KafkaClient || it.given(SEGMENT_BYTES).is_some());
+    match has_segments.and_then(|it| it.limit(SEGMENT_BYTES)) {
+        Some(segment) => (capacity / 4).min(segment as usize),
+        None => (capacity / 4 / spec.partitions as usize).min(WORTHWHILE_BYTES),
     }
 }

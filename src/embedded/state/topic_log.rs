@@ -60,8 +60,7 @@ impl TopicLog {
     /// `capacity` is the most bytes that the topic may hold.
     pub fn new(spec: CreateTopic, capacity: usize) -> Self {
         let mut holdings = Holdings::new(spec.partitions, capacity);
-        let compaction =
-            spec.is_compacted.then(|| Compaction::new(spec.partitions, capacity, &mut holdings));
+        let compaction = spec.is_compacted.then(|| Compaction::new(&spec, capacity, &mut holdings));
         let mut log = Self {
             // Not from `fastrand`, which an app may have seeded.
             incarnation: RandomState::new().hash_one(&spec.topic),
@@ -374,7 +373,7 @@ impl TopicLog {
     }
 
     fn start_compaction_anew(&mut self, capacity: usize) {
-        self.compaction = Some(Compaction::new(self.spec.partitions, capacity, &mut self.holdings));
+        self.compaction = Some(Compaction::new(&self.spec, capacity, &mut self.holdings));
     }
 
     fn push_eviction(&mut self, partition: u32) {

@@ -116,7 +116,7 @@ impl CreateTopic {
     /// The embedded broker checks the name and the value as Kafka 4.4 does. Then:
     ///
     /// - Those of retention, compaction, timestamps and the size of a record apply.
-    /// - Those of disks and replicas, such as `segment.bytes`, have no meaning, and are accepted.
+    /// - Those of disks and replicas, such as `flush.ms`, have no meaning, and are accepted.
     pub fn kafka_setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.kafka_settings.push((name.into(), value.into()));
         self

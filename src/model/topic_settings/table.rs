@@ -16,6 +16,7 @@ pub(crate) const LEAST_COMPACTION_LAG: &str = "min.compaction.lag.ms";
 pub(crate) const MOST_COMPACTION_LAG: &str = "max.compaction.lag.ms";
 pub(crate) const RETENTION_BYTES: &str = "retention.bytes";
 pub(crate) const RETENTION_MS: &str = "retention.ms";
+pub(crate) const SEGMENT_BYTES: &str = "segment.bytes";
 pub(crate) const SEGMENT_MS: &str = "segment.ms";
 pub(crate) const TIMESTAMP_AFTER: &str = "message.timestamp.after.max.ms";
 pub(crate) const TIMESTAMP_BEFORE: &str = "message.timestamp.before.max.ms";
@@ -65,7 +66,8 @@ pub(crate) static TOPIC_SETTINGS: [TopicSetting; 37] = [
         AppliesBut("true", "has no tiered storage; leave it out")),
     setting(RETENTION_BYTES, Long(i64::MIN), "-1", Own("log.retention.bytes"), Applies),
     setting(RETENTION_MS, Long(-1), WEEK, Unset("log.retention.ms"), Applies),
-    setting("segment.bytes", int_from(1 << 20), "1073741824", Own("log.segment.bytes"), NoMeaning),
+    // It is how far a compacted partition grows before it is compacted.
+    setting(SEGMENT_BYTES, int_from(1 << 20), "1073741824", Own("log.segment.bytes"), Applies),
     setting("segment.index.bytes", int_from(4), "10485760", Own("log.index.size.max.bytes"), NoMeaning),
     setting("segment.jitter.ms", Long(0), "0", Unset("log.roll.jitter.ms"), NoMeaning),
     // It is how soon a compacted topic is compacted.

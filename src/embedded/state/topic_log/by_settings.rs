@@ -56,7 +56,8 @@ impl TopicLog {
         self.trim_slack = LEAST_SEGMENT_BYTES.min(capacity / 4 / self.spec.partitions as usize);
         let old = self.lifetimes.take().unwrap_or_default();
         self.lifetimes = old.renewed(&self.spec, &self.ends(), now.get()).map(Box::new);
-        if self.compaction.is_some() {
+        if let Some(compaction) = &mut self.compaction {
+            compaction.follow_settings(&self.spec, capacity);
             self.all_partitions().for_each(|partition| self.carry_out(Due::NewFloors(partition)));
         }
     }

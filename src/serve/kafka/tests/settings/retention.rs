@@ -179,6 +179,21 @@ async fn no_record_is_compacted_before_the_least_lag_and_the_refusal_names_that(
 }
 
 #[actix::test]
+async fn a_topic_with_room_is_not_compacted_before_it_has_grown_by_a_segment() {
+    let site = Site::with_budget(256 << 20).await;
+    let mut client = site.connect().await;
+    client.make_topic("c", &[("cleanup.policy", "compact")]).await;
+    for _ in 0..4 {
+        client.produce("c", keyed("k", Some(&vec![7; 600_000]))).await.unwrap();
+    }
+    site.let_pass(MINUTE).await;
+    assert_eq!(site.offsets_held("c").await, [0, 1, 2, 3]);
+    client.set("c", "segment.bytes", "1048576").await;
+    site.let_pass(MINUTE).await;
+    assert_eq!(site.offsets_held("c").await, [3]);
+}
+
+#[actix::test]
 async fn a_small_topic_is_compacted_by_the_clock_if_its_settings_ask_for_that() {
     let site = Site::with_budget(1 << 20).await;
     let mut client = site.connect().await;
