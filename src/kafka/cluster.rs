@@ -84,7 +84,7 @@ impl TopicLayout {
         }
         Self {
             cluster_id: cluster.cluster_id.clone().unwrap_or_default(),
-            name: topic.name.clone(),
+            name: topic.name.clone().unwrap_or_default(),
             id: topic.id,
             replication: topic.partitions.first().map_or(0, |first| first.replicas.len() as u32),
             leaders,
@@ -374,7 +374,7 @@ mod tests {
                 };
                 let topic = TopicMetadata {
                     error: if id.is_some() { 0 } else { Code::UnknownTopicOrPartition as i16 },
-                    name: "t".into(),
+                    name: Some("t".into()),
                     id: id.unwrap_or(0),
                     partitions: vec![PartitionMetadata::default()],
                     ..Default::default()

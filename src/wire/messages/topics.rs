@@ -34,7 +34,8 @@ structs! {
     }
     TopicMetadata {
         error: i16,
-        name: Name,
+        /// `None` only for an id that no topic has.
+        name: Option<Name>,
         id: u128 [10..],
         is_internal: bool [1..],
         partitions: Vec<PartitionMetadata>,

@@ -12,6 +12,8 @@ use crate::serve::kafka::code::{Code, number_and_text};
 use crate::serve::kafka::service::{NODE, Service};
 use crate::wire::messages::*;
 
+const NULL_NAME_FROM: i16 = 12;
+
 /// A bit for each operation on a topic, since there are no access rules.
 const ALL_TOPIC_RIGHTS: i32 = 0b1101_1111_1000;
 
@@ -53,7 +55,10 @@ pub(in crate::serve::kafka) async fn metadata(
             }
             false => find_or_create(service, &topic.name, request.may_create).await,
         };
-        let WantedTopic { name, id } = topic;
+        let (name, id) = (
+            (!is_by_id(&topic) || call.header.version < NULL_NAME_FROM).then_some(topic.name),
+            topic.id,
+        );
         let missing = |code| TopicMetadata { error: code as i16, name, id, ..Default::default() };
         topics.push(found.map_or_else(missing, |found| described(&found)));
     }
@@ -107,7 +112,7 @@ fn described(topic: &TopicInfo) -> TopicMetadata {
         ..Default::default()
     };
     TopicMetadata {
-        name: topic.name.as_str().into(),
+        name: Some(topic.name.as_str().into()),
         id: topic_id(topic),
         partitions: (0..topic.partitions.len() as u32).map(partition).collect(),
         ..Default::default()
