@@ -1,6 +1,7 @@
 import java.util.*;
 import java.util.concurrent.*;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Supplier;
 import java.util.stream.LongStream;
 
 /** Sends seeded sequences of requests to Kafka and to the listener, and compares the answers. See `run`. */
@@ -55,8 +56,8 @@ public final class Differential {
         Callable<Void> worker = () -> {
             try (var settler = new Settler(kafka)) {
                 for (int n; (n = next.getAndIncrement()) < seeds.size() && !findings.isOver(); ) {
-                    var trial = new Trial(seeds.get(n), kafka, ours, settler, findings);
-                    runOne(trial);
+                    long seed = seeds.get(n);
+                    var trial = runOne(() -> new Trial(seed, kafka, ours, settler, findings), true);
                     if (seeds.size() == 1 && !findings.isOver()) trial.steps.forEach(System.out::println);
                 }
             }
@@ -73,9 +74,13 @@ public final class Differential {
         return findings;
     }
 
-    private static void runOne(Trial trial) {
+    private static Trial runOne(Supplier<Trial> newTrial, boolean isFirstTry) {
+        var trial = newTrial.get();
         try {
-            trial.run();
+            trial.run(isFirstTry);
+            return trial;
+        } catch (Trial.Swept swept) {
+            return runOne(newTrial, false);
         } catch (RuntimeException error) {
             throw new IllegalStateException(
                     "Seed " + trial.seed + " broke off:\n" + String.join("\n", trial.steps), error);

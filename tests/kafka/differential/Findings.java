@@ -28,7 +28,7 @@ final class Findings {
         steps++;
         kafka.errors().forEach(error -> outcomes.add(request.api().name + error));
         for (var mismatch : mismatches) {
-            var known = Differences.ALL.stream().filter(it -> allowsKnown && it.matcher().test(mismatch)).findFirst();
+            var known = known(mismatch);
             if (known.isPresent()) {
                 met.add(known.get());
                 continue;
@@ -48,6 +48,10 @@ final class Findings {
                 kind.values.add(cut(mismatch.toString().substring(mismatch.path().length()), 240));
             }
         }
+    }
+
+    Optional<Differences.Known> known(Mismatch mismatch) {
+        return Differences.ALL.stream().filter(it -> allowsKnown && it.matcher().test(mismatch)).findFirst();
     }
 
     synchronized void cutShort() {

@@ -79,10 +79,15 @@ record Normalizer(Side side, Request request, long began) {
         // How much more than one record a full fetch holds depends on the batches.
         boolean isFull = request.fields().all("partition_max_bytes").contains(Reads.TOO_FEW_BYTES);
         var kept = isFull ? records.stream().limit(1).toList() : records;
-        // A broker may list aborted transactions that begin after the last record, and clients pass over them.
-        long last = kept.isEmpty() ? -1 : kept.get(kept.size() - 1).number("offset");
-        var aborted = partition.list("aborted_transactions").stream().filter(it -> it.number("first_offset") <= last);
+        // A broker may also list aborted transactions that have none of these records, and clients pass over them.
+        var aborted = partition.list("aborted_transactions").stream()
+                .filter(it -> kept.stream().anyMatch(record -> mayBelongTo(it, record)));
         partition.with("records", kept, "aborted_transactions", aborted.toList());
+    }
+
+    private static boolean mayBelongTo(Fields aborted, Fields record) {
+        return aborted.get("producer_id").equals(record.get("producer_id")) && !record.has("marker")
+                && record.number("offset") >= aborted.number("first_offset");
     }
 
     private static Fields decode(RecordBatch batch, Record record) {

@@ -19,6 +19,11 @@ final class Trial {
         private static final long serialVersionUID = 1;
     }
 
+    /** Every 10 minutes Kafka removes the groups that have neither members nor offsets. A seed may then start again. */
+    static final class Swept extends RuntimeException {
+        private static final long serialVersionUID = 1;
+    }
+
     final long seed;
     final List<String> steps = new ArrayList<>();
     private final Random random;
@@ -29,6 +34,7 @@ final class Trial {
     private final Set<String> topics = new TreeSet<>();
     private final Set<String> groups = new TreeSet<>();
     private String twist = "";
+    private boolean mayStartAgain;
 
     Trial(long seed, Broker kafka, Broker ours, Settler settler, Findings findings) {
         this.seed = seed;
@@ -40,7 +46,8 @@ final class Trial {
         this.findings = findings;
     }
 
-    void run() {
+    void run(boolean mayStartAgain) {
+        this.mayStartAgain = mayStartAgain;
         try {
             Scenario.of(seed).steps.accept(this);
         } catch (Diverged diverged) {
@@ -144,6 +151,9 @@ final class Trial {
 
     private void compare(Request request, Fields expected, Fields got) {
         var mismatches = Mismatch.between(request, twist, expected, got);
+        if (mayStartAgain && mismatches.stream().anyMatch(it -> findings.known(it).isEmpty()) && kafkaLacksTheGroup()) {
+            throw new Swept();
+        }
         var outcome = expected.isOk() ? "" : " -> " + expected.errors();
         steps.add(steps.size() + ". " + (twist.isEmpty() ? "" : "(" + twist + ") ") + request + outcome);
         twist = "";
@@ -152,6 +162,11 @@ final class Trial {
         if (changes && mismatches.stream().anyMatch(Trial::isLasting) || findings.isOver()) {
             throw new Diverged();
         }
+    }
+
+    private boolean kafkaLacksTheGroup() {
+        var all = Fields.of("states_filter", List.of(), "types_filter", List.of());
+        return !groups.isEmpty() && kafka.ask(LIST_GROUPS, 5, all).list("groups").isEmpty();
     }
 
     private static boolean isLasting(Mismatch it) {
