@@ -36,6 +36,13 @@ struct ProducerHistory {
     batches: SmallVec<[StoredBatch; BATCHES_KEPT]>,
 }
 
+impl ProducerHistory {
+    /// If not, it only says which refused batch is to come first.
+    fn has_written(&self) -> bool {
+        self.has_marker || !self.batches.is_empty()
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Sequences {
     recent: BTreeMap<ProducerKey, ProducerHistory>,
@@ -174,7 +181,7 @@ impl Sequences {
             open_from: None,
         };
         let all = self.older.range(keys.clone()).chain(self.recent.range(keys));
-        all.filter(|(_, it)| it.has_marker || !it.batches.is_empty()).map(described).collect()
+        all.filter(|(_, it)| it.has_written()).map(described).collect()
     }
 
     fn take(&mut self, key: ProducerKey) -> Option<ProducerHistory> {
@@ -182,6 +189,7 @@ impl Sequences {
     }
 
     fn remember(&mut self, key: ProducerKey, history: ProducerHistory) {
+        self.older.remove(&key);
         if self.recent.len() == GENERATION {
             self.older = std::mem::take(&mut self.recent);
         }
@@ -189,7 +197,8 @@ impl Sequences {
     }
 
     fn history(&self, batch: SequencedBatch) -> Option<&ProducerHistory> {
-        self.recent.get(&batch.key()).or_else(|| self.older.get(&batch.key()))
+        let known = self.recent.get(&batch.key()).or_else(|| self.older.get(&batch.key()));
+        known.filter(|it| it.has_written() || it.epoch == batch.sequence.epoch)
     }
 }
 
@@ -231,6 +240,14 @@ mod tests {
             [sequence, sequence, epoch, sequence]
         );
         assert_eq!([admit(1, 12), admit(2, 0)], [None, None]);
+    }
+
+    #[test]
+    fn a_refused_first_batch_binds_only_its_own_epoch() {
+        let mut sequences = Sequences::default();
+        sequences.expect_again(batch(7, 0, 0));
+        assert_eq!(cause(sequences.admit(batch(7, 0, 2), 0)), Some(RefusedFor::Sequence));
+        assert_eq!(cause(sequences.admit(batch(7, 1, 2), 0)), None);
     }
 
     #[test]

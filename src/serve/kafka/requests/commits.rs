@@ -102,6 +102,10 @@ impl Committer<'_> {
         let saved = {
             // Sent under the lock, so that it cannot arrive after a commit of the partition's next owner.
             let mut coordinator = service.coordinator();
+            // A commit from outside makes its group, unless nothing of it is taken.
+            if by_partition.is_empty() && caller.generation < 0 && !coordinator.has_members(group) {
+                return Ok(());
+            }
             let partitions = by_partition.iter().map(|(partition, _)| *partition);
             let checked = match transaction {
                 Some(_) => coordinator.check_commit_in_transaction(group, caller, Instant::now()),

@@ -2,6 +2,7 @@
 //! thousand; `PARTIX_FUZZ_SECONDS=n` goes on for that long.
 
 use super::groups::{committing, joining};
+use super::settings::altering;
 use super::topics::creating;
 use super::writer::{committing_in, in_transaction};
 use super::*;
@@ -23,7 +24,7 @@ fn seed_frame(Identity { id: producer, epoch }: Identity) -> Vec<u8> {
     let topics = vec![TopicPartitions { name: "t".into(), partitions: vec![0, 1] }];
     let lookup = ListOffsetsPartition { timestamp: fastrand::i64(-4..4), ..Default::default() };
     let transaction = Name::new(TRANSACTION);
-    match fastrand::u8(..27) {
+    match fastrand::u8(..28) {
         0..=2 => frame(producing("t", [seed_batch(), seed_batch()])),
         3 => frame(FetchRequest {
             isolation: fastrand::i8(0..2),
@@ -60,7 +61,11 @@ fn seed_frame(Identity { id: producer, epoch }: Identity) -> Vec<u8> {
             ..Default::default()
         }),
         18 => frame(DescribeProducersRequest { topics }),
-        19 | 20 => frame(super::consumer_groups::fuzz_seed()),
+        19 => frame(altering(
+            "t",
+            &[(fastrand::i8(0..4), "cleanup.policy", "compact"), (0, "retention.ms", "9")],
+        )),
+        20 | 21 => frame(super::consumer_groups::fuzz_seed()),
         _ => {
             let served = fastrand::choice(SERVED).unwrap();
             let version = fastrand::i16(served.min..=served.max);

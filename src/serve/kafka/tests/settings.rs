@@ -24,7 +24,10 @@ fn stamped(time: i64) -> Vec<u8> {
     batch_of(&[RecordParts { timestamp: Some(time), ..record(b"v") }])
 }
 
-fn altering(topic: &str, changes: &[(i8, &str, &str)]) -> IncrementalAlterConfigsRequest {
+pub(super) fn altering(
+    topic: &str,
+    changes: &[(i8, &str, &str)],
+) -> IncrementalAlterConfigsRequest {
     let change = |&(operation, name, value): &(i8, &str, &str)| SettingChange {
         name: name.into(),
         operation,
