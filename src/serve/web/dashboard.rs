@@ -25,6 +25,7 @@ const FILES: &[(&str, &str, &str)] = &[
     asset!("dom.js", SCRIPT),
     asset!("format.js", SCRIPT),
     asset!("group.js", SCRIPT),
+    asset!("key.js", SCRIPT),
     asset!("letter-actions.js", SCRIPT),
     asset!("letters.js", SCRIPT),
     asset!("lists.js", SCRIPT),
@@ -39,6 +40,7 @@ const FILES: &[(&str, &str, &str)] = &[
     asset!("survey.js", SCRIPT),
     asset!("tail.js", SCRIPT),
     asset!("topic.js", SCRIPT),
+    asset!("transactions.js", SCRIPT),
     asset!("urls.js", SCRIPT),
 ];
 
