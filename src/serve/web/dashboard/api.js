@@ -69,14 +69,51 @@ export async function readPatiently(path, signal, onRetry) {
   }
 }
 
+// Yields the whole pieces that each chunk of a reply completes, which may be none.
+async function* pieces(response, separator) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
+    const whole = (rest + chunk.value).split(separator);
+    rest = whole.pop();
+    yield whole;
+  }
+}
+
+// Reads a reply that may take long. Its lines add up to one object, which `onState` gets as it grows.
+// Only silence times out, and `signal` also cancels the server's work.
+export async function readWithProgress(path, signal, onState) {
+  const [state, connection] = [{}, new AbortController()];
+  const giveUp = () => connection.abort(new DOMException("silence", "TimeoutError"));
+  let timer = setTimeout(giveUp, READ_MS);
+  try {
+    const flagged = `${path}${path.includes("?") ? "&" : "?"}progress`;
+    const response = await request(flagged, { signal: AbortSignal.any([signal, connection.signal]) });
+    for await (const lines of pieces(response, "\n")) {
+      clearTimeout(timer);
+      timer = setTimeout(giveUp, READ_MS);
+      for (const { done, error, status, ...fields } of lines.filter(Boolean).map((it) => JSON.parse(it))) {
+        if (error !== undefined) throw new Failure(String(error), status);
+        Object.assign(state, fields);
+        if (done) {
+          delete state.progress;
+          return state;
+        }
+        onState(state);
+      }
+    }
+    throw new Failure("the reply was cut short");
+  } catch (error) {
+    throw asFailure(error);
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
 // Yields each event's fields, and none for a part of a long event, as a sign of life.
 // EventSource would not do: it cannot send a token.
 export async function* events(path, signal) {
   try {
-    const reader = (await request(path, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
-    for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
-      const blocks = (rest + chunk.value).split("\n\n");
-      rest = blocks.pop();
+    for await (const blocks of pieces(await request(path, { signal }), "\n\n")) {
       if (blocks.length === 0) yield {};
       for (const block of blocks) {
         yield Object.fromEntries(block.split("\n").map((line) => line.match(/^([^:]*):? ?(.*)$/s).slice(1)));
