@@ -7,6 +7,7 @@
 import { hasToken, setToken } from "./api.js";
 import { byId, element, link, patch } from "./dom.js";
 import { groupPage } from "./group.js";
+import { keyPage } from "./key.js";
 import { overviewPage } from "./overview.js";
 import { topicPage } from "./topic.js";
 import { currentRoute, groupUrl, homeUrl, topicUrl } from "./urls.js";
@@ -24,6 +25,7 @@ function open(route, signal) {
   if ([route.topic, route.group].some((name) => name === "." || name === "..")) {
     return deadEnd("A browser cannot ask for a name that is only dots");
   }
+  if (route.isKey) return keyPage(route, signal);
   return (route.group ? groupPage : route.topic ? topicPage : overviewPage)(route, signal);
 }
 
@@ -36,7 +38,7 @@ function close() {
 function showRoute() {
   const route = currentRoute();
   const { topic, group } = route ?? {};
-  const place = JSON.stringify(route && [topic, group]);
+  const place = JSON.stringify(route && [topic, group, route.isKey && [route.key, route.key_base64]]);
   if (place === current?.place) return current.page.go?.(route);
   close();
   const stop = new AbortController();
