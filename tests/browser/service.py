@@ -1,14 +1,15 @@
 """A server of ours on a free loopback port."""
 
+import contextlib
 import http.client
 import json
 import os
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote, urlsplit
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
@@ -102,3 +103,26 @@ class App(Service):
     def consume(self, topic: str, group: str, faults: dict[str, str], name: str = "worker", **more: object) -> None:
         body = {"topic": topic, "group": group, "name": name, "faults": list(faults.items()), **more}
         self.request("POST", "/consumers", body)
+
+    def keep_state(
+        self, topic: str, group: str, state_topic: str, faults: dict[str, str] | None = None, **more: Any
+    ) -> None:
+        """Starts a stateful consumer. Its values are as `keep` in app.rs says."""
+        partitions = self.request("GET", topic_path(topic))["partitions"]
+        self.consume(topic, group, faults or {}, state=[state_topic, partitions], **more)
+
+    def tell(self, name: str, order: Literal["pause", "resume", "stop"]) -> None:
+        self.request("POST", "/consumers/orders", {"name": name, "order": order})
+
+    def join_idly(self, topic: str, group: str) -> None:
+        """Adds a Kafka client to the group, which never commits."""
+        self.request("POST", "/members", {"topic": topic, "group": group})
+
+    @contextlib.contextmanager
+    def transaction(self, topic: str, partition: int, transactional_id: str) -> Iterator[None]:
+        """Meanwhile a Kafka client has one record there in an open transaction. Afterwards it aborts that."""
+        self.request("POST", "/transactions", {"topic": topic, "partition": partition, "id": transactional_id})
+        try:
+            yield
+        finally:
+            self.request("POST", "/transactions/abort", transactional_id)
