@@ -52,7 +52,7 @@ async fn reset(broker: Addr<Broker>, request: ResetState) -> Result<(), Error> {
 /// The topics that the group reads beside `first`, and then that one.
 async fn inputs_of(broker: &Addr<Broker>, first: &str, group: &str) -> Result<Vec<String>, Error> {
     let client = Broker::client(broker);
-    let BackendSurvey { topics, groups, trouble } = client.ask(Request::Survey).await?;
+    let BackendSurvey { topics, groups, trouble, .. } = client.ask(Request::Survey).await?;
     let mut candidates =
         Vec::from_iter(groups.into_iter().filter(|it| it.group == group).map(|it| it.topic));
     // On a shared cluster the trouble is most often with somebody else's topic.

@@ -15,9 +15,10 @@ pub(super) async fn survey(topics: Vec<Addr<TopicSupervisor>>) -> BackendSurvey 
     let mut answers = stream::iter(&topics).map(describe).buffered(ASKED_AT_ONCE);
     while let Some(answer) = answers.next().await {
         // The only failure is of a topic that has been deleted since.
-        let BackendSurvey { topics, groups, .. } = answer.unwrap_or_default();
+        let BackendSurvey { topics, groups, transactions, .. } = answer.unwrap_or_default();
         survey.topics.extend(topics);
         survey.groups.extend(groups);
+        survey.transactions.extend(transactions);
     }
     survey
 }
@@ -30,6 +31,6 @@ async fn describe(topic: &Addr<TopicSupervisor>) -> Result<BackendSurvey, Error>
             |reply| TopicCommand::Request(TopicRequest::Group(name.into(), describe(reply)));
         groups.extend(ask(topic, request).await);
     }
-    let info = ask(topic, |reply| TopicCommand::Request(TopicRequest::Describe(reply))).await?;
-    Ok(BackendSurvey { topics: vec![info], groups, trouble: None })
+    let (info, transactions) = ask(topic, TopicCommand::Survey).await?;
+    Ok(BackendSurvey { topics: vec![info], groups, transactions, trouble: None })
 }

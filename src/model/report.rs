@@ -86,6 +86,8 @@ pub struct GroupInfo {
     pub first_input: Option<String>,
     /// The ids of those of its members that are static ones in Kafka.
     pub(crate) static_ids: Vec<String>,
+    /// Set if its commits in this topic go with keyed state. It is their stamp's `topics`.
+    pub(crate) state_stamp: Option<u64>,
 }
 
 impl GroupInfo {
@@ -122,6 +124,10 @@ pub struct CursorInfo {
     pub missed: u64,
     /// The member that holds the partition.
     pub owner: Option<String>,
+    /// Set while the owner reads the partition's [keyed state](crate::ConsumerBuilder::start_stateful) back,
+    /// as far as the back end knows. Kafka knows once that has lasted 2 s. An embedded broker leaves it to
+    /// [`DescribeConsumer`](crate::DescribeConsumer), since all of its consumers are in this process.
+    pub restore: Option<Restore>,
 }
 
 impl CursorInfo {
@@ -130,7 +136,7 @@ impl CursorInfo {
         let committed = committed.unwrap_or(bounds.earliest);
         let lag = bounds.end.saturating_sub(committed.max(bounds.earliest));
         let missed = bounds.earliest.saturating_sub(committed);
-        Self { partition, committed, end: bounds.end, lag, missed, owner: None }
+        Self { partition, committed, end: bounds.end, lag, missed, owner: None, restore: None }
     }
 
     /// The next offset that the group can read.
@@ -144,8 +150,27 @@ impl CursorInfo {
 pub(crate) struct BackendSurvey {
     pub topics: Vec<TopicInfo>,
     pub groups: Vec<GroupInfo>,
+    /// The oldest of each partition that has any, in the order of the topics and their partitions.
+    pub transactions: Vec<OpenTransaction>,
     /// Why some are left out.
     pub trouble: Option<Error>,
+}
+
+/// A transaction at which a partition's readers wait. What this user may not see of it is `None`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct OpenTransaction {
+    pub topic: String,
+    pub partition: u32,
+    /// Its first, where readers of committed records stop.
+    pub offset: u64,
+    /// The offsets from there to the end.
+    pub held: u64,
+    pub producer_id: Option<i64>,
+    pub transactional_id: Option<String>,
+    /// When it began, by its coordinator.
+    pub since: Option<SystemTime>,
+    /// How long after that the coordinator aborts it.
+    pub timeout: Option<Duration>,
 }
 
 /// Records of one partition that a group has not committed.
@@ -347,7 +372,11 @@ pub struct StateInfo {
     pub keys: u64,
     /// How many timers are set.
     pub timers: u64,
-    /// What they count against [`Limits::state_memory`](crate::Limits::state_memory).
+    /// How many of those are due, and have not fired yet.
+    pub overdue_timers: u64,
+    /// When the earliest timer is due. It lies in the past while any is overdue.
+    pub next_timer: Option<SystemTime>,
+    /// What keys and timers count against [`Limits::state_memory`](crate::Limits::state_memory).
     pub bytes: usize,
     /// Set while they are being read back.
     pub restore: Option<Restore>,

@@ -4,7 +4,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
+use tokio::time::Instant;
+
+use super::Name;
 use super::error::{Error, RefusedFor};
 use super::time::Millis;
 
@@ -13,21 +17,40 @@ use super::time::Millis;
 #[derive(Debug, Clone)]
 pub(crate) struct Transaction {
     pub producer: i64,
-    is_over: Arc<AtomicBool>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    terms: Terms,
+    is_over: AtomicBool,
+}
+
+/// What a transaction's coordinator knows of it from the start.
+#[derive(Debug)]
+pub(crate) struct Terms {
+    /// Its producer's transactional id.
+    pub id: Name,
+    pub began: Instant,
+    pub timeout: Duration,
 }
 
 impl Transaction {
-    pub fn begin(producer: i64) -> Self {
-        Self { producer, is_over: Arc::default() }
+    pub fn begin(producer: i64, terms: Terms) -> Self {
+        Self { producer, shared: Arc::new(Shared { terms, is_over: AtomicBool::new(false) }) }
+    }
+
+    pub fn terms(&self) -> &Terms {
+        &self.shared.terms
     }
 
     /// Call this before any topic is told of the end.
     pub fn take_no_more(&self) {
-        self.is_over.store(true, Ordering::Release);
+        self.shared.is_over.store(true, Ordering::Release);
     }
 
     pub fn check_open(&self) -> Result<(), Error> {
-        if !self.is_over.load(Ordering::Acquire) {
+        if !self.shared.is_over.load(Ordering::Acquire) {
             return Ok(());
         }
         let reason = format!("the transaction of producer {} has ended", self.producer);

@@ -13,6 +13,7 @@ use crate::model::chunk::Chunk;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::pending::{Appended, ClientBatch, Route};
 use crate::model::position::MessageId;
+use crate::model::report::OpenTransaction;
 use crate::model::time::{Millis, Now, to_millis, wall_clock};
 use crate::model::transaction::{Isolation, Marker};
 
@@ -118,10 +119,10 @@ impl ClientBatches {
             reply = self.under_way.watch(first, first, &promise);
             promise.keep();
         }
-        match batch.sequence.filter(|_| batch.transaction.is_some()) {
-            Some(sequence) => {
-                let has_keys = !standings.is_empty();
-                self.transactions.store(log, (partition, sequence), records, has_keys, reply, now);
+        match batch.sequence.zip(batch.transaction.as_ref()) {
+            Some((sequence, transaction)) => {
+                let (from, has_keys) = ((partition, sequence, transaction), !standings.is_empty());
+                self.transactions.store(log, from, records, has_keys, reply, now);
             }
             None => keys.store_in_place(log, partition, records, &standings, reply, now),
         }
@@ -150,6 +151,10 @@ impl ClientBatches {
             producer.open_from = self.transactions.began(partition, producer.id);
         }
         producers
+    }
+
+    pub fn oldest_transactions(&self, log: &TopicLog) -> Vec<OpenTransaction> {
+        self.transactions.oldest(log)
     }
 
     fn check_transaction(&self, batch: &ClientBatch) -> Result<(), Error> {

@@ -23,12 +23,14 @@ use crate::model::gap::Place;
 use crate::model::pending::{Appended, PendingBatch, Route};
 use crate::model::position::Starts;
 use crate::model::record::Records;
-use crate::model::report::GroupInfo;
+use crate::model::report::{GroupInfo, OpenTransaction, TopicInfo};
 use crate::model::time::Millis;
 use crate::model::transaction::{Isolation, LedgerEntry};
 
 pub(in crate::embedded) enum TopicCommand {
     Request(TopicRequest),
+    /// Describes the topic, and the transactions at which its readers wait.
+    Survey(Reply<(TopicInfo, Vec<OpenTransaction>)>),
 
     /// Counts a consumer that reads this topic beside its first, whose group's actor then serves both.
     Follow {

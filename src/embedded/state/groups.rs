@@ -164,6 +164,9 @@ impl Groups {
                 .and_then(|id| self.states[&id].first_input.as_ref())
                 .map(Name::to_string),
             static_ids: Vec::new(),
+            state_stamp: id.and_then(|id| {
+                self.states[&id].places.values().find_map(|place| Some(place.state?.topics))
+            }),
             partitions: log.all_partitions().map(cursor).collect(),
         };
         if let Some(clients) = id.and_then(|id| self.clients(id)) {

@@ -157,6 +157,10 @@ impl TopicState {
         let Self { log, groups, room, .. } = self;
         match command {
             TopicCommand::Request(request) => self.on_request(request, now, memory),
+            TopicCommand::Survey(reply) => {
+                let transactions = self.client_batches.oldest_transactions(log);
+                reply.send(Ok((log.describe(room.budget()), transactions)));
+            }
             TopicCommand::Follow { group, first_input, starts, actor, reply } => {
                 let added = groups.add_member(log, &group, &starts, Some(first_input));
                 reply.send(

@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 
 use super::cursors::{holds_copies, topic_of_copies};
 use super::description::{GroupDescription, describing};
-use super::offsets::{first_input_of, saved_in};
+use super::offsets::{SavedOffset, first_input_of, saved_in};
 use super::topics::topic_info;
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::net::errors::{Action, Right, retry};
@@ -32,7 +32,7 @@ struct FoundGroups {
 }
 
 /// By topic and group, the commit of each partition.
-type Places = BTreeMap<(Name, Name), Vec<Option<u64>>>;
+type Places = BTreeMap<(Name, Name), Vec<Option<SavedOffset>>>;
 
 pub(crate) async fn list_groups(cluster: &Cluster, topic: &str) -> Result<Vec<String>, Error> {
     let layout = cluster.layout(Action::look_up(topic)).await?;
@@ -96,20 +96,7 @@ pub(crate) async fn survey(cluster: &Cluster) -> Result<BackendSurvey, Error> {
         let groups = places.range((layout.name.clone(), Name::default())..);
         for ((topic, group), committed) in groups.take_while(|(key, _)| key.0 == layout.name) {
             let description = found.groups.get(group).map_or(&no_members, |(it, _)| it);
-            let in_topic = found
-                .groups
-                .get(group)
-                .and_then(|(_, all)| all.iter().find(|it| it.name == *topic));
-            let first_input =
-                in_topic.and_then(|it| first_input_of(&saved_in(layout, &it.partitions)));
-            survey.groups.push(group_info(
-                topic,
-                group,
-                committed,
-                &bounds,
-                description,
-                first_input,
-            ));
+            survey.groups.push(group_info(topic, group, committed, &bounds, description));
         }
     }
     Ok(BackendSurvey { trouble: found.trouble, ..survey })
@@ -118,15 +105,16 @@ pub(crate) async fn survey(cluster: &Cluster) -> Result<BackendSurvey, Error> {
 pub(crate) fn group_info(
     topic: &str,
     group: &str,
-    committed: &[Option<u64>],
+    committed: &[Option<SavedOffset>],
     bounds: &[Bounds],
     description: &GroupDescription,
-    first_input: Option<Name>,
 ) -> GroupInfo {
+    let first_input = first_input_of(committed);
+    let offsets = committed.iter().map(|saved| saved.as_ref().map(|it| it.offset));
     let subscribed = description.subscribed_for(topic, first_input.as_ref());
     let owners = description.owners(subscribed, bounds.len() as u32);
     let cursor =
-        |(partition, ((&committed, &bounds), owner)): (u32, (_, Option<&Name>))| CursorInfo {
+        |(partition, ((committed, &bounds), owner)): (u32, (_, Option<&Name>))| CursorInfo {
             owner: owner.map(Name::to_string),
             ..CursorInfo::new(partition, committed, bounds)
         };
@@ -139,7 +127,8 @@ pub(crate) fn group_info(
             .members_on(subscribed)
             .filter_map(|it| Some(it.instance.as_ref()?.to_string()))
             .collect(),
-        partitions: (0..).zip(committed.iter().zip(bounds).zip(owners)).map(cursor).collect(),
+        state_stamp: committed.iter().flatten().find_map(|saved| Some(saved.state?.topics)),
+        partitions: (0..).zip(offsets.zip(bounds).zip(owners)).map(cursor).collect(),
     }
 }
 
@@ -155,9 +144,7 @@ fn places(found: &FoundGroups, topics: &HashMap<Name, Arc<TopicLayout>>) -> Plac
             let Some(layout) = topics.get(&topic.name) else { continue };
             let saved = saved_in(layout, &topic.partitions);
             if saved.iter().any(Option::is_some) {
-                let offsets =
-                    saved.iter().map(|saved| saved.as_ref().map(|it| it.offset)).collect();
-                places.insert((topic.name.clone(), group.clone()), offsets);
+                places.insert((topic.name.clone(), group.clone()), saved);
             }
         }
     }
@@ -171,7 +158,7 @@ async fn copies_in(
     topic: &TopicLayout,
     copies: &Arc<TopicLayout>,
     since: Instant,
-) -> Result<Vec<(Name, u32, u64)>, Error> {
+) -> Result<Vec<(Name, u32, SavedOffset)>, Error> {
     if !copies.allows(Right::Read) {
         return Ok(Vec::new());
     }
@@ -191,12 +178,12 @@ async fn copies_in(
     Ok(copies)
 }
 
-fn add_copies(places: &mut Places, topic: &TopicLayout, copies: Vec<(Name, u32, u64)>) {
-    for (group, partition, offset) in copies {
+fn add_copies(places: &mut Places, topic: &TopicLayout, copies: Vec<(Name, u32, SavedOffset)>) {
+    for (group, partition, copy) in copies {
         let vacant = || vec![None; topic.partitions() as usize];
         let committed = places.entry((topic.name.clone(), group)).or_insert_with(vacant);
         if let Some(committed) = committed.get_mut(partition as usize) {
-            committed.get_or_insert(offset);
+            committed.get_or_insert(copy);
         }
     }
 }

@@ -34,7 +34,7 @@ pub(super) struct WatchedGroup {
 
 impl Stored {
     pub fn new(
-        BackendSurvey { topics, groups, trouble }: BackendSurvey,
+        BackendSurvey { topics, groups, trouble, .. }: BackendSurvey,
         earlier: Option<&Self>,
     ) -> Self {
         let (at, tallies) = (Instant::now(), LetterTally::of_all(&groups, &topics));

@@ -53,6 +53,8 @@ impl Store {
         StateInfo {
             keys: self.values as u64,
             timers: self.timers as u64,
+            overdue_timers: 0,
+            next_timer: None,
             bytes: self.bytes(),
             restore: None,
         }

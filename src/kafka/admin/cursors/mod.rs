@@ -85,17 +85,17 @@ impl Cursors<'_> {
         self.cluster.read_cursors(&copies, Instant::now(), find).await
     }
 
-    /// The group, the partition and the offset of each copy, as of some moment since `since`.
+    /// Each copy, with its group and its partition, as of some moment since `since`.
     pub async fn of_all(
         &self,
         copies: &Arc<TopicLayout>,
         since: Instant,
-    ) -> Result<Vec<(Name, u32, u64)>, Error> {
+    ) -> Result<Vec<(Name, u32, SavedOffset)>, Error> {
         let prefix = format!("{} ", self.topic.name);
         let copy = |(key, entry): (&str, &Entry)| {
             let (partition, group) = key.split_once(' ')?;
             let partition = partition.parse().ok()?;
-            Some((Name::new(group), partition, self.read(partition, entry)?.offset))
+            Some((Name::new(group), partition, self.read(partition, entry)?))
         };
         let find = |entries: &Entries| entries.under(&prefix).filter_map(copy).collect();
         self.cluster.read_cursors(copies, since, find).await

@@ -10,7 +10,7 @@ use super::{GroupAccess, Pace};
 use crate::backend::RedriveOrder;
 use crate::kafka::admin::cursors::Turn;
 use crate::kafka::admin::description::{GroupDescription, describing};
-use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset, first_input_of};
+use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset};
 use crate::kafka::admin::survey::group_info;
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::member::{Suspend, Suspension};
@@ -65,23 +65,14 @@ impl GroupAccess<'_> {
         if self.is_cursor() {
             let _ = self.copy_if_behind(&saved).await;
         }
-        let committed =
-            Vec::from_iter(saved.iter().map(|it| it.as_ref().map(|saved| saved.offset)));
         let bounds = self.cluster.bounds(&self.layout, self.all()).await?;
         // Only `DescribeGroup` shows members.
         let description = match must_exist {
             true => self.cluster.describe_group(&self.group).await?,
             false => GroupDescription::default(),
         };
-        let info = group_info(
-            self.topic(),
-            &self.group,
-            &committed,
-            &bounds,
-            &description,
-            first_input_of(&saved),
-        );
-        if must_exist && info.members.is_empty() && committed.iter().all(Option::is_none) {
+        let info = group_info(self.topic(), &self.group, &saved, &bounds, &description);
+        if must_exist && info.members.is_empty() && saved.iter().all(Option::is_none) {
             return Err(self.unknown());
         }
         Ok(info)

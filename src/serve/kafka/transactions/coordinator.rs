@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::writes::{Ending, Place, Writes};
 use crate::model::Name;
 use crate::model::time::later;
-use crate::model::transaction::{Marker, Outcome, Transaction};
+use crate::model::transaction::{Marker, Outcome, Terms, Transaction};
 use crate::serve::kafka::code::{Code, Refusal};
 
 /// Kafka's `transaction.max.timeout.ms` and `transactional.id.expiration.ms`.
@@ -158,7 +158,8 @@ impl Coordinator {
             if producer.open.is_none() {
                 producer.began = Some(now);
             }
-            let begin = || (Transaction::begin(caller.id), Writes::default());
+            let terms = Terms { id: name.clone(), began: now, timeout: producer.timeout };
+            let begin = || (Transaction::begin(caller.id, terms), Writes::default());
             let (_, writes) = producer.open.get_or_insert_with(begin);
             places.iter().for_each(|&place| writes.add(place));
         });
