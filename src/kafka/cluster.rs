@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::admin::cursors::CursorLogs;
 use super::admin::topics::{RecentLimits, SizeRight};
+use super::admin::transactions::HiddenProducers;
 use super::net::client::Clients;
 use super::net::errors::{Action, Code, Right, code, retry};
 use super::net::io_thread::IoThread;
@@ -45,6 +46,7 @@ struct ClusterShared {
     brokers: Brokers,
     tails: Tails,
     size_right: SizeRight,
+    hidden_producers: HiddenProducers,
     known_limits: RecentLimits,
     cursor_logs: CursorLogs,
     key_ledger: Arc<KeyLedger>,
@@ -162,6 +164,7 @@ impl Cluster {
                     brokers,
                     tails: Tails::default(),
                     size_right: SizeRight::default(),
+                    hidden_producers: HiddenProducers::default(),
                     known_limits: RecentLimits::default(),
                     cursor_logs: CursorLogs::default(),
                     read_keys: Arc::new(ReadKeys::new(&key_ledger)),
@@ -201,6 +204,10 @@ impl Cluster {
 
     pub(crate) fn size_right(&self) -> &SizeRight {
         &self.0.size_right
+    }
+
+    pub(crate) fn hidden_producers(&self) -> &HiddenProducers {
+        &self.0.hidden_producers
     }
 
     pub(crate) fn known_limits(&self) -> &RecentLimits {

@@ -16,6 +16,7 @@ use actix::Recipient;
 use futures::future::{BoxFuture, LocalBoxFuture};
 use send_wrapper::SendWrapper;
 use smallvec::SmallVec;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub(crate) use self::table::{LeaseEntry, LeaseTable};
@@ -27,7 +28,7 @@ use crate::model::outcome::Fate;
 use crate::model::pending::OutputBatches;
 use crate::model::position::{Bounds, Starts};
 use crate::model::record::Record;
-use crate::model::report::Ending;
+use crate::model::report::{Ending, Restore};
 
 /// One of the topics that a consumer reads, by its place among them.
 pub(crate) type Input = usize;
@@ -146,6 +147,12 @@ pub(crate) trait Lease {
 
     /// `None` if its fence is all that guards its commits, so that the broker can make them.
     fn atomic_committer(&mut self) -> Option<AtomicCommitter> {
+        None
+    }
+
+    /// Takes the progress of reading the partition's state back, which is over once this is dropped.
+    /// `None` if no other process could ask about it.
+    fn begin_restore(&mut self) -> Option<watch::Sender<Restore>> {
         None
     }
 }

@@ -7,4 +7,5 @@ pub(super) mod groups;
 pub(super) mod offsets;
 pub(super) mod survey;
 pub(super) mod topics;
+pub(super) mod transactions;
 mod unhandled;

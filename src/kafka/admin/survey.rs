@@ -8,7 +8,7 @@ use std::time::Instant;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 
-use super::cursors::{holds_copies, topic_of_copies};
+use super::cursors::{RestoreNotice, holds_copies, topic_of_copies};
 use super::description::{GroupDescription, describing};
 use super::offsets::{SavedOffset, first_input_of, saved_in};
 use super::topics::topic_info;
@@ -63,6 +63,46 @@ pub(crate) async fn survey(cluster: &Cluster) -> Result<BackendSurvey, Error> {
     // The commits come before the ends, so that none lies beyond them.
     let mut found = find_groups(cluster).await;
     let mut places = places(&found, &by_name);
+    let restores = look_at_cursors(cluster, &topics, &by_name, &mut found, &mut places).await;
+    let scopes = Vec::from_iter(topics.iter().map(|it| (it.clone(), 0..it.partitions())));
+    let (bounds, limits, sizes) = futures::join!(
+        cluster.bounds_of_all(&scopes),
+        cluster.limits(&topics),
+        cluster.sizes(&topics)
+    );
+    let limits = found.note(limits).unwrap_or_default();
+    let with_bounds = |(layout, bounds)| Some((layout, found.note(bounds)?));
+    let topics = Vec::from_iter(topics.into_iter().zip(bounds).filter_map(with_bounds));
+    let (transactions, failures) = cluster.open_transactions(&topics).await;
+    failures.into_iter().for_each(|error| found.note_failure(error));
+    let mut survey = BackendSurvey { transactions, trouble: found.trouble, ..Default::default() };
+    let no_members = GroupDescription::default();
+    for (layout, bounds) in &topics {
+        let limits = limits.get(&layout.name).copied().unwrap_or_default();
+        let bytes = sizes.get(&layout.name).copied();
+        survey.topics.push(TopicInfo { bytes, ..topic_info(layout, bounds, limits) });
+        let groups = places.range((layout.name.clone(), Name::default())..);
+        for ((topic, group), committed) in groups.take_while(|(key, _)| key.0 == layout.name) {
+            let description = found.groups.get(group).map_or(&no_members, |(it, _)| it);
+            let mut info = group_info(topic, group, committed, bounds, description);
+            let first_input = info.first_input.as_ref().map_or_else(|| topic.clone(), Name::new);
+            if let Some(notices) = restores.get(&(first_input, group.clone())) {
+                add_restores(&mut info, description, notices);
+            }
+            survey.groups.push(info);
+        }
+    }
+    Ok(survey)
+}
+
+/// Adds the places that only copies tell, and gives the notices of restores by topic and group.
+async fn look_at_cursors(
+    cluster: &Cluster,
+    topics: &[Arc<TopicLayout>],
+    by_name: &HashMap<Name, Arc<TopicLayout>>,
+    found: &mut FoundGroups,
+    places: &mut Places,
+) -> HashMap<(Name, Name), Vec<RestoreNotice>> {
     let since = Instant::now();
     let cursors = by_name.values().filter(|it| holds_copies(&it.name));
     let cursors = Vec::from_iter(cursors.map(|it| (it.clone(), 0..1)));
@@ -71,35 +111,42 @@ pub(crate) async fn survey(cluster: &Cluster) -> Result<BackendSurvey, Error> {
             cluster.note_cursors_end(topic, bounds[0].end, since);
         }
     }
-    let with_copies = async |topic: &Arc<TopicLayout>| {
-        let copies = by_name.get(&topic_of_copies(&topic.name))?;
-        Some((topic.clone(), copies_in(cluster, &found, topic, copies, since).await))
+    let look = async |topic: &Arc<TopicLayout>| {
+        let cursors = by_name.get(&topic_of_copies(&topic.name))?;
+        let copies = copies_in(cluster, found, topic, cursors, since).await;
+        // They come from what was read for the copies, with no further request.
+        let notices = match copies.is_ok() && cursors.allows(Right::Read) {
+            true => cluster.cursors(topic).restores(cursors, since).await,
+            false => Ok(Vec::new()),
+        };
+        Some((topic.clone(), copies, notices))
     };
-    let copied: Vec<_> =
-        stream::iter(&topics).map(with_copies).buffer_unordered(ASKED_AT_ONCE).collect().await;
-    for (topic, copies) in copied.into_iter().flatten() {
-        add_copies(&mut places, &topic, found.note(copies).unwrap_or_default());
-    }
-    let scopes = Vec::from_iter(topics.iter().map(|it| (it.clone(), 0..it.partitions())));
-    let (bounds, limits, sizes) = futures::join!(
-        cluster.bounds_of_all(&scopes),
-        cluster.limits(&topics),
-        cluster.sizes(&topics)
-    );
-    let (mut survey, limits) = (BackendSurvey::default(), found.note(limits).unwrap_or_default());
-    let no_members = GroupDescription::default();
-    for (layout, bounds) in topics.iter().zip(bounds) {
-        let Some(bounds) = found.note(bounds) else { continue };
-        let limits = limits.get(&layout.name).copied().unwrap_or_default();
-        let bytes = sizes.get(&layout.name).copied();
-        survey.topics.push(TopicInfo { bytes, ..topic_info(layout, &bounds, limits) });
-        let groups = places.range((layout.name.clone(), Name::default())..);
-        for ((topic, group), committed) in groups.take_while(|(key, _)| key.0 == layout.name) {
-            let description = found.groups.get(group).map_or(&no_members, |(it, _)| it);
-            survey.groups.push(group_info(topic, group, committed, &bounds, description));
+    let seen: Vec<_> =
+        stream::iter(topics).map(look).buffer_unordered(ASKED_AT_ONCE).collect().await;
+    let mut restores = HashMap::<_, Vec<_>>::new();
+    for (topic, copies, notices) in seen.into_iter().flatten() {
+        add_copies(places, &topic, found.note(copies).unwrap_or_default());
+        for (group, notice) in found.note(notices).unwrap_or_default() {
+            restores.entry((topic.name.clone(), group)).or_default().push(notice);
         }
     }
-    Ok(BackendSurvey { trouble: found.trouble, ..survey })
+    restores
+}
+
+/// It passes over what a former member has left behind. While a group rebalances, its owners are not told.
+pub(crate) fn add_restores(
+    info: &mut GroupInfo,
+    description: &GroupDescription,
+    notices: &[RestoreNotice],
+) {
+    let may_have_owners = !description.is_stable && !info.members.is_empty();
+    for notice in notices.iter().filter(|it| !it.writer.has_left(description.member_ids())) {
+        if let Some(cursor) = info.partitions.get_mut(notice.partition as usize)
+            && (cursor.owner.is_some() || may_have_owners)
+        {
+            cursor.restore = Some(notice.progress);
+        }
+    }
 }
 
 pub(crate) fn group_info(
@@ -229,13 +276,15 @@ impl FoundGroups {
         Ok(())
     }
 
-    /// What this user may not see is no trouble: a cluster has other tenants.
     fn note<T>(&mut self, result: Result<T, Error>) -> Option<T> {
-        match result {
-            Ok(found) => return Some(found),
-            Err(Error::Refused { cause: RefusedFor::Right, .. } | Error::UnknownTopic { .. }) => {}
-            Err(error) => self.trouble = Some(error),
+        result.map_err(|error| self.note_failure(error)).ok()
+    }
+
+    /// What this user may not see is no trouble: a cluster has other tenants.
+    fn note_failure(&mut self, error: Error) {
+        match error {
+            Error::Refused { cause: RefusedFor::Right, .. } | Error::UnknownTopic { .. } => {}
+            error => self.trouble = Some(error),
         }
-        None
     }
 }

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::membership::{MemberContext, Standing};
 use super::reached::Reached;
@@ -24,6 +25,7 @@ use crate::model::error::Error;
 use crate::model::gap::Place;
 use crate::model::idempotency::Shown;
 use crate::model::position::Bounds;
+use crate::model::report::Restore;
 use crate::model::time::to_millis;
 
 /// What a fetch got, and how it left the reader.
@@ -206,6 +208,13 @@ impl Lease for KafkaLease {
         Some(Box::new(move |commit: AtomicCommit| {
             context.commit_with(&entry, &standings(&commit.places), commit).boxed()
         }))
+    }
+
+    fn begin_restore(&mut self) -> Option<watch::Sender<Restore>> {
+        let (progress, watched) = watch::channel(Restore { read: 0, all: 0 });
+        let tell = self.context.clone().tell_of_restore(self.entry.clone(), watched);
+        self.context.cluster.clients().io.spawn(tell);
+        Some(progress)
     }
 }
 

@@ -82,7 +82,7 @@ impl MemberContext {
         (input != FIRST_INPUT).then(|| self.topic().clone())
     }
 
-    fn writer_id(&self) -> Option<WriterId> {
+    pub fn writer_id(&self) -> Option<WriterId> {
         self.writer.as_ref().map(|writer| writer.transactor.writer())
     }
 

@@ -8,6 +8,7 @@ mod lease;
 mod membership;
 mod reached;
 mod redrive;
+mod restore;
 mod state;
 mod takeover;
 mod watch;

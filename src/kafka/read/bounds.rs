@@ -17,6 +17,10 @@ use crate::wire::messages::{
     EARLIEST, LATEST, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
 };
 
+/// A request's isolation: whether it counts the records of open transactions.
+const UNCOMMITTED: i8 = 0;
+const COMMITTED: i8 = 1;
+
 /// Some partitions of one topic.
 pub(crate) type Scope = (Arc<TopicLayout>, Range<u32>);
 
@@ -42,8 +46,10 @@ impl Cluster {
 
     /// One try, with two requests to each leader however many topics there are.
     pub(crate) async fn bounds_of_all(&self, scopes: &[Scope]) -> Vec<Result<Vec<Bounds>, Error>> {
-        let (earliest, ends) =
-            futures::join!(self.offsets_at(scopes, EARLIEST), self.offsets_at(scopes, LATEST));
+        let (earliest, ends) = futures::join!(
+            self.offsets_at(scopes, EARLIEST, UNCOMMITTED),
+            self.offsets_at(scopes, LATEST, UNCOMMITTED)
+        );
         let bounds = |(earliest, end): (Option<u64>, Option<u64>)| {
             let earliest = earliest.unwrap_or(0);
             Bounds { earliest, end: end.unwrap_or(0).max(earliest) }
@@ -51,6 +57,15 @@ impl Cluster {
         let both = earliest.into_iter().zip(ends);
         both.map(|(earliest, ends)| Ok(earliest?.into_iter().zip(ends?).map(bounds).collect()))
             .collect()
+    }
+
+    /// Where each partition's first open transaction begins, or else its end. It is one try, with one
+    /// request to each leader.
+    pub(crate) async fn stable_ends(
+        &self,
+        scopes: &[Scope],
+    ) -> Vec<Result<Vec<Option<u64>>, Error>> {
+        self.offsets_at(scopes, LATEST, COMMITTED).await
     }
 
     pub(crate) async fn locate(
@@ -65,7 +80,7 @@ impl Cluster {
             Position::Time(time) => {
                 let (scope, millis) = (&scope, to_millis(time).max(0));
                 let ask = |layout| async move {
-                    self.offsets_at(&[(layout, scope.clone())], millis).await.remove(0)
+                    self.offsets_at(&[(layout, scope.clone())], millis, UNCOMMITTED).await.remove(0)
                 };
                 self.at_leaders(layout, ask).await?
             }
@@ -82,8 +97,10 @@ impl Cluster {
         &self,
         scopes: &[Scope],
         timestamp: i64,
+        isolation: i8,
     ) -> Vec<Result<Vec<Option<u64>>, Error>> {
         let ask = |(leader, request): (Address, ListOffsetsRequest)| async move {
+            let request = ListOffsetsRequest { isolation, ..request };
             let answer = self.brokers().ask(&leader, Lane::Questions, &request).await;
             let by_partition = answer.map(|answer| {
                 let topics = answer.topics.into_iter().map(|topic| {

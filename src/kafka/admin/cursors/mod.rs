@@ -8,6 +8,7 @@
 mod entries;
 mod log;
 mod order;
+mod restores;
 mod turn;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use std::time::Instant;
 
 use self::entries::{Entries, Entry};
 pub(crate) use self::log::CursorLogs;
+pub(crate) use self::restores::RestoreNotice;
 pub(crate) use self::turn::Turn;
 use super::offsets::{NewOffset, SavedAs, SavedOffset, read_note};
 use super::topics::TOMBSTONE_MS;

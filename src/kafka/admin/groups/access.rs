@@ -11,7 +11,7 @@ use crate::backend::RedriveOrder;
 use crate::kafka::admin::cursors::Turn;
 use crate::kafka::admin::description::{GroupDescription, describing};
 use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset};
-use crate::kafka::admin::survey::group_info;
+use crate::kafka::admin::survey::{add_restores, group_info};
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::member::{Suspend, Suspension};
 use crate::kafka::net::Lane;
@@ -71,9 +71,15 @@ impl GroupAccess<'_> {
             true => self.cluster.describe_group(&self.group).await?,
             false => GroupDescription::default(),
         };
-        let info = group_info(self.topic(), &self.group, &saved, &bounds, &description);
+        let mut info = group_info(self.topic(), &self.group, &saved, &bounds, &description);
         if must_exist && info.members.is_empty() && saved.iter().all(Option::is_none) {
             return Err(self.unknown());
+        }
+        // Only a transform can have state. A user who may not read the cursors sees no restores.
+        if !info.members.is_empty() && saved.iter().flatten().any(|it| it.writer.is_some()) {
+            let first_input = info.first_input.as_ref().unwrap_or(&info.topic);
+            let notices = self.cluster.restores_of(first_input, &self.group).await;
+            add_restores(&mut info, &description, &notices.unwrap_or_default());
         }
         Ok(info)
     }
