@@ -20,6 +20,8 @@ pub(super) const ATTRIBUTES_AT: usize = 21;
 const LAST_STEP_AT: usize = 11;
 
 const CUT_SHORT: Malformed = Malformed("a record in it is cut short");
+pub(crate) const OLD_FORMAT: Malformed = Malformed("it is in a format from before Kafka 0.11");
+pub(crate) const WRONG_CHECKSUM: Malformed = Malformed("its checksum is wrong");
 
 impl From<TryGetError> for Malformed {
     fn from(_: TryGetError) -> Self {
@@ -50,11 +52,13 @@ impl<'a> RecordBatch<'a> {
         };
         let Some(mut batch) = bytes.split_off(..length as usize) else { return Ok(None) };
         let _leader_epoch = batch.try_get_i32()?;
-        if batch.try_get_u8()? != 2 {
-            return Err(Malformed("it is in a format from before Kafka 0.11"));
+        match batch.try_get_u8()? {
+            0 | 1 => return Err(OLD_FORMAT),
+            2 => {}
+            _ => return Err(Malformed("it is in an unknown format")),
         }
         if batch.try_get_u32()? != crc32c::crc32c(batch) {
-            return Err(Malformed("its checksum is wrong"));
+            return Err(WRONG_CHECKSUM);
         }
         let attributes = batch.try_get_i16()?;
         let end = first_offset.checked_add(u64::from(batch.try_get_u32()?) + 1);

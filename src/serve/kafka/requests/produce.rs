@@ -16,7 +16,7 @@ use crate::serve::kafka::code::{Code, Refusal, number_and_text};
 use crate::serve::kafka::connection::Cut;
 use crate::serve::kafka::service::Service;
 use crate::serve::kafka::transactions::{Identity, Place};
-use crate::wire::batch::RecordBatch;
+use crate::wire::batch::{OLD_FORMAT, RecordBatch, WRONG_CHECKSUM};
 use crate::wire::batch_writer::HEADER_BYTES;
 use crate::wire::messages::*;
 use crate::wire::{Malformed, TOO_LARGE};
@@ -118,7 +118,7 @@ async fn earliest_beside(
     service.client.ask_topic(topic, locate).await.map_or(-1, |offsets| offsets[0] as i64)
 }
 
-/// One for each partition of the request. If any is damaged, none can be trusted.
+/// One for each partition of the request.
 async fn decode_all(
     call: &mut Call<'_>,
     request: &ProduceRequest,
@@ -140,12 +140,9 @@ async fn decode_all(
             };
             let batch =
                 batch.and_then(|batch| join_transaction(call, request, wanted, name, batch));
-            if let Err(
-                of_all @ Refusal {
-                    code: Code::CorruptMessage | Code::TransactionalIdNotAuthorized,
-                    ..
-                },
-            ) = &batch
+            if let Err(of_all) = &batch
+                && refusal.is_none()
+                && refuses_all(of_all.code, &wanted.records)
             {
                 refusal = Some(of_all.clone());
             }
@@ -157,6 +154,14 @@ async fn decode_all(
         batches.fill(Err(refusal));
     }
     batches
+}
+
+/// Kafka reads every batch's header before it stores any, and checks the rest partition by partition.
+fn refuses_all(code: Code, mut packed: &[u8]) -> bool {
+    match code {
+        Code::CorruptMessage => RecordBatch::take(&mut packed).err() != Some(WRONG_CHECKSUM),
+        code => code == Code::TransactionalIdNotAuthorized,
+    }
 }
 
 /// A batch that says it is in a transaction must be in one that is open, and has this partition.
@@ -232,8 +237,10 @@ async fn decode_within_room(
 
 fn only_batch(partition: u32, mut packed: &[u8]) -> Result<RecordBatch<'_>, Refusal> {
     // Clients send a corrupt batch again, which helps only if it was damaged on its way.
-    let corrupt = |why| Refusal { code: Code::CorruptMessage, ..refuse_batch(partition, why) };
-    let batch = RecordBatch::take(&mut packed).map_err(corrupt)?;
+    let batch = RecordBatch::take(&mut packed).map_err(|why| match why {
+        OLD_FORMAT => refuse_batch(partition, why),
+        _ => Refusal { code: Code::CorruptMessage, ..refuse_batch(partition, why) },
+    })?;
     let batch = batch.ok_or_else(|| refuse_batch(partition, Malformed("it is cut short")))?;
     if batch.is_marker() {
         return Err(Code::InvalidRecord.because("a client may not write a transaction's marker"));

@@ -46,21 +46,29 @@ async fn a_newer_client_learns_our_versions_from_an_answer_in_version_0() {
 }
 
 #[actix::test]
-async fn one_damaged_batch_stores_nothing_of_its_request() {
+async fn a_bad_batch_is_refused_alone_unless_its_header_cannot_be_read() {
     let site = Site::start().await;
     let (mut client, good) = (site.connect().await, batch(&["a", "b"]));
     let changed = |at: usize, to| [&good[..at], &[to], &good[at + 1..]].concat();
     let (more_records, fewer_records) = (sealed(changed(60, 3)), sealed(changed(60, 1)));
-    let answer = client.ask(producing("t", [good.clone(), changed(good.len() - 2, b'x')])).await;
-    let errors = answer.topics[0].partitions.iter().map(|it| it.error);
-    assert!(errors.eq([Code::CorruptMessage as i16; 2]), "{answer:?}");
+    let (wrong_checksum, old_format, unknown_format) =
+        (changed(good.len() - 2, b'x'), changed(16, 1), changed(16, 3));
+    let (corrupt, invalid) = (Code::CorruptMessage as i16, Code::InvalidRecord as i16);
+    for (bad, expected) in [
+        (wrong_checksum, [corrupt, 0]),
+        (old_format, [invalid, 0]),
+        (unknown_format, [corrupt, corrupt]),
+    ] {
+        let answer = client.ask(producing("t", [bad, good.clone()])).await;
+        assert!(answer.topics[0].partitions.iter().map(|it| it.error).eq(expected), "{answer:?}");
+    }
     // These were not damaged on their way, so sending them again would not help.
     for bad in
         [good[..70].into(), more_records, fewer_records, sealed(changed(22, 1)), changed(7, 1)]
     {
         assert_eq!(client.produce("t", bad).await, refused(Code::InvalidRecord));
     }
-    assert_eq!(site.ends().await, [0, 0]);
+    assert_eq!(site.ends().await, [0, 4]);
 }
 
 #[actix::test]
