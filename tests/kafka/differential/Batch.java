@@ -12,7 +12,9 @@ final class Batch {
     /** Records' own times are counted from this, and none is near enough to the present to pass for a broker's. */
     static final long AN_HOUR_AGO = System.currentTimeMillis() - 3_600_000;
 
-    enum Damage { NONE, CHECKSUM, CUT_SHORT, COUNT, LAST_OFFSET, BASE_OFFSET, CONTROL, MAGIC, DOUBLED, NO_BYTES }
+    enum Damage {
+        NONE, CHECKSUM, CUT_SHORT, COUNT, LAST_OFFSET, BASE_OFFSET, CONTROL, MAGIC, OLD_MAGIC, DOUBLED, NO_BYTES
+    }
 
     // Where a batch's header has these.
     private static final int MAGIC = 16, CHECKSUM = 17, ATTRIBUTES = 21, LAST_OFFSET = 23, COUNT = 57;
@@ -34,6 +36,11 @@ final class Batch {
             var key = trial.oneOf("", "a", "b", "key " + trial.below(1000));
             return new SimpleRecord(anyTime(trial), bytes(key), bytes(value), headers.toArray(Header[]::new));
         }));
+    }
+
+    Batch(String codec, List<SimpleRecord> records) {
+        this.codec = codec;
+        this.records = records;
     }
 
     static long anyTime(Trial trial) {
@@ -73,6 +80,7 @@ final class Batch {
             case BASE_OFFSET -> bytes.putLong(0, 5);
             case CONTROL -> signed(bytes.putShort(ATTRIBUTES, (short) (bytes.getShort(ATTRIBUTES) | 0x20)));
             case MAGIC -> bytes.put(MAGIC, (byte) 3);
+            case OLD_MAGIC -> bytes.put(MAGIC, (byte) 1);
             case DOUBLED -> ByteBuffer.allocate(2 * bytes.limit()).put(bytes.duplicate()).put(bytes).flip();
             case NO_BYTES -> bytes.limit(0);
         };

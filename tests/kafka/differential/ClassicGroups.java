@@ -1,5 +1,6 @@
 import static org.apache.kafka.common.protocol.ApiKeys.*;
 
+import java.time.Duration;
 import java.util.*;
 import org.apache.kafka.clients.consumer.ConsumerPartitionAssignor.*;
 import org.apache.kafka.clients.consumer.internals.ConsumerProtocol;
@@ -10,7 +11,10 @@ final class ClassicGroups {
     static final String A_NEWER_MEMBER = "a member with group.protocol=consumer";
 
     /** Nothing times out within a seed. */
-    private static final int TIMEOUT = 120_000;
+    private static final int TIMEOUT = 600_000;
+
+    /** A little less than Kafka holds back the first join of an empty group. */
+    private static final Duration FIRST_DELAY = Duration.ofMillis(2_500);
 
     private static final class Member {
         Object id = "";
@@ -79,7 +83,19 @@ final class ClassicGroups {
             request.fields().with("member_id", member.id);
         }
         members.add(member);
-        join(member, request);
+        if (members.size() == 1) joinFirst(member, request);
+        else join(member, request);
+    }
+
+    private void joinFirst(Member member, Request request) {
+        var join = begin(member, request);
+        trial.step(request, side -> {
+            long began = System.nanoTime();
+            var connection = join.connections.computeIfAbsent(side, it -> it.begin(request));
+            Side.poll(connection::hasAnswer, it -> it);
+            return Fields.of("is_held_back", System.nanoTime() - began > FIRST_DELAY.toNanos());
+        });
+        finishJoins();
     }
 
     private void rejoin() {
@@ -231,7 +247,8 @@ final class ClassicGroups {
             request.with("session_timeout_ms", trial.oneOf(5_999, 1_800_001));
         } else if (trial.twist("an empty group id", 8)) {
             request.with("group_id", "");
-        } else if (trial.twist("no protocols", 6)) {
+        } else if (!members.isEmpty() && trial.twist("no protocols", 6)) {
+            // As a first join, it is in `Commits.refuseFirstRequest`.
             request.with("protocols", List.of());
         } else if (!members.isEmpty() && trial.twist("another protocol type", 3)) {
             request.with("protocol_type", "connect");

@@ -4,6 +4,9 @@ import java.util.*;
 
 /** A group's offsets are committed, fetched and deleted, and the group is described, listed and deleted. */
 final class Commits {
+    static final String AFTER_A_REFUSAL = "after the group's only request was refused";
+    private static final int MOST_METADATA = 4096;
+
     final String group;
     private final Trial trial;
     private final Topics.Topic topic;
@@ -35,6 +38,23 @@ final class Commits {
         var again = new Commits(trial, Topics.made(trial, "a", 3, List.of()));
         again.fetch();
         again.describe();
+        if (trial.oneIn(4)) again.refuseFirstRequest();
+    }
+
+    /**
+     * Such a request leaves Kafka with an empty group. Writes see it at once, and reads only when some other group's
+     * write comes after it, so no other step makes one.
+     */
+    private void refuseFirstRequest() {
+        var name = trial.group("refused");
+        if (trial.oneIn(2)) {
+            trial.ask(JOIN_GROUP, ClassicGroups.joining(name, topic.name(), 0).with("protocols", List.of()));
+        } else {
+            var offset = anyOffset(0).with("committed_metadata", "m".repeat(MOST_METADATA + 1));
+            trial.ask(OFFSET_COMMIT, commitment(outsider(), topic, List.of(offset)).with("group_id", name));
+        }
+        trial.twist(AFTER_A_REFUSAL, 1);
+        trial.ask(DELETE_GROUPS, Fields.of("groups_names", List.of(name)));
     }
 
     static Fields outsider() {
@@ -59,14 +79,26 @@ final class Commits {
         return trial.twist("a missing group") ? Trial.OWN + "missing" : group;
     }
 
-    Fields commitment(Fields member) {
-        var offset = Fields.of("partition_index", anyPartition(), "committed_offset", trial.below(6),
+    private Fields anyOffset(long partition) {
+        return Fields.of("partition_index", partition, "committed_offset", trial.below(6),
                 "committed_leader_epoch", trial.oneOf(-1, 0), "committed_metadata", trial.oneOf(null, "", "note"));
+    }
+
+    Fields commitment(Fields member) {
+        var offset = anyOffset(anyPartition());
         if (trial.twist("a negative offset", 30)) offset.with("committed_offset", trial.oneOf(-1, -5));
-        if (trial.twist("long metadata", 30)) offset.with("committed_metadata", "m".repeat(4096 + trial.below(2)));
-        var to = anyTopic();
+        // Never alone: see `refuseFirstRequest`.
+        if (trial.twist("long metadata", 30)) {
+            var other = anyOffset((offset.number("partition_index") + 1) % topic.partitions());
+            other.with("committed_metadata", "m".repeat(MOST_METADATA + trial.below(2)));
+            return commitment(member, topic, List.of(offset, other));
+        }
+        return commitment(member, anyTopic(), List.of(offset));
+    }
+
+    private Fields commitment(Fields member, Topics.Topic to, List<Fields> offsets) {
         return member.copy().with("group_id", group, "retention_time_ms", -1,
-                "topics", List.of(Fields.of("name", to.name(), "topic_id", to.id(), "partitions", List.of(offset))));
+                "topics", List.of(Fields.of("name", to.name(), "topic_id", to.id(), "partitions", offsets)));
     }
 
     void commit(Fields member) {

@@ -74,7 +74,7 @@ final class ConsumerGroups {
     }
 
     private static Fields joining(String group, Reconciler.Member member, String assignor) {
-        return Reconciler.heartbeat(group, member).with("member_epoch", 0, "rebalance_timeout_ms", 120_000,
+        return Reconciler.heartbeat(group, member).with("member_epoch", 0, "rebalance_timeout_ms", 600_000,
                 "subscribed_topic_names", member.topics, "server_assignor", assignor, "topic_partitions", List.of());
     }
 
@@ -161,7 +161,6 @@ final class ConsumerGroups {
         var member = newMember(null);
         var request = joining(member);
         var taken = members.stream().map(it -> it.instance).filter(Objects::nonNull).findFirst();
-        boolean takesPatterns = member.version >= 1 && !members.isEmpty();
         if (taken.isPresent() && trial.twist("another's instance", 3)) request.with("instance_id", taken.get());
         else if (trial.twist("an empty group id", 8)) request.with("group_id", "");
         else if (trial.twist("no rebalance timeout", 7)) request.with("rebalance_timeout_ms", -1);
@@ -169,7 +168,7 @@ final class ConsumerGroups {
         else if (trial.twist("no list of partitions", 5)) request.with("topic_partitions", null);
         else if (trial.twist("an empty instance", 5)) request.with("instance_id", "");
         else if (member.version >= 1 && trial.twist("no member id", 4)) request.with("member_id", "");
-        else if (takesPatterns && trial.twist("a bad pattern", 3)) request.with("subscribed_topic_regex", "(");
+        else if (member.version >= 1 && trial.twist("a bad pattern", 3)) request.with("subscribed_topic_regex", "(");
         else if (trial.twist("an unknown member", 2)) request.with("member_epoch", trial.oneOf(1, -1));
         else if (trial.twist("an unknown assignor", 1)) request.with("server_assignor", "fair");
         trial.ask(CONSUMER_GROUP_HEARTBEAT, member.version, request);
@@ -204,8 +203,7 @@ final class ConsumerGroups {
         if (trial.oneIn(3)) {
             Transactions.commitAs(trial, topics.get(0), commits, this::anyCommitter);
         } else {
-            var request = commits.commitment(anyCommitter());
-            trial.ask(OFFSET_COMMIT, trial.version(OFFSET_COMMIT, 8, Short.MAX_VALUE), request);
+            commits.commit(anyCommitter());
         }
     }
 

@@ -10,6 +10,13 @@ final class Differences {
     record Known(String sentence, Predicate<Mismatch> matcher) {}
 
     static final List<Known> ALL = List.of(
+            new Known("Only [some requests and versions](kafka-server-reference.md#requests-served) are served. "
+                    + "There are no share groups, streams groups, access rules or quotas, and transactions are those "
+                    + "of `transaction.version` 1.",
+                    it -> it.request().api() == API_VERSIONS && (Mismatch.ABSENT.equals(it.ours())
+                            || it.field().equals("max_version") && (Long) it.ours() < (Long) it.kafka())),
+            new Known("Metadata finds a topic by its id from version 10 on. Kafka refuses that before version 12.",
+                    it -> it.twist().equals(Topics.BY_ID_TOO_EARLY)),
             new Known("A topic's partition count never changes: a request for more gets `INVALID_PARTITIONS`.",
                     it -> it.request().api() == CREATE_PARTITIONS && is(it, "NONE", "INVALID_PARTITIONS")),
             new Known("A topic's `compression.type` is `uncompressed` unless it is set, so fetches do not come in "
@@ -18,8 +25,9 @@ final class Differences {
                             && !it.request().fields().all("topic").contains(Trial.OWN + "compression.type")
                             || it.field().equals("value") && is(it, "producer", "uncompressed")
                             || it.twist().equals("compression.type=producer") && is(it, "NONE", "INVALID_CONFIG")),
-            new Known("Compaction may remove a superseded record at once, unless `min.compaction.lag.ms` is set. "
-                    + "Kafka leaves its newest segment alone.",
+            new Known("Compaction does not spare the newest segment. When a partition is "
+                    + "[due](kafka-server-reference.md#topic-settings), every superseded record may go, unless "
+                    + "`min.compaction.lag.ms` keeps it.",
                     it -> it.twist().equals(Writes.SUPERSEDED) && it.field().equals("records")
                             && Mismatch.ABSENT.equals(it.ours())
                             && ((Fields) it.kafka()).number("offset") < Writes.SUPERSEDED_RECORDS),
@@ -27,11 +35,27 @@ final class Differences {
                     it -> it.path().equals("session_id") && it.ours().equals(0L)),
             new Known("A record with no timestamp gets the broker's.",
                     it -> it.field().equals("timestamp") && it.request().api() == FETCH && is(it, -1L, "now")),
-            new Known("The broker lists few settings of its own.",
+            new Known("A search for the newest timestamp never names a deleted record. Kafka's may, until the "
+                    + "record's segment goes.",
+                    it -> it.twist().equals(Reads.ALL_DELETED) && Long.valueOf(-1).equals(it.ours())),
+            new Known("A different record under a used `partix.idempotency-key` header refuses its batch with "
+                    + "`INVALID_RECORD`.",
+                    it -> it.twist().equals(Writes.A_USED_KEY) && is(it, "NONE", "INVALID_RECORD")),
+            new Known("The broker lists few settings of its own, and none can be altered.",
                     it -> it.request().fields().all("resource_type").contains(Settings.BROKER)
-                            && it.path().equals("results.configs") && Mismatch.ABSENT.equals(it.ours())),
+                            && (it.path().equals("results.configs") && Mismatch.ABSENT.equals(it.ours())
+                                    || it.request().api() == INCREMENTAL_ALTER_CONFIGS
+                                            && is(it, "NONE", "INVALID_REQUEST"))),
+            new Known("Every write and commit in a transaction must have its transactional id, or it gets "
+                    + "`INVALID_PRODUCER_ID_MAPPING`. Kafka checks only the first to each partition or group.",
+                    it -> it.twist().equals(Transactions.ANOTHER_NAME) && it.isOfErrors()
+                            && it.ours().equals("INVALID_PRODUCER_ID_MAPPING")),
             new Known("There is no topic `__consumer_offsets`, so a transaction's description does not name it.",
                     it -> it.item().equals("__consumer_offsets") && Mismatch.ABSENT.equals(it.ours())),
+            new Known("A join or a commit that is refused makes no group. On Kafka it may leave an empty one.",
+                    it -> it.twist().equals(Commits.AFTER_A_REFUSAL) && is(it, "NONE", "GROUP_ID_NOT_FOUND")),
+            new Known("The first member of a classic group is answered at once. Kafka waits 3 s for more.",
+                    it -> it.path().equals("is_held_back") && is(it, true, false)),
             new Known("With `group.protocol=consumer`, a member that waits for partitions is told to come back in "
                     + "0.5 s, not 5 s.",
                     it -> it.path().equals("heartbeat_interval_ms") && is(it, 5000L, 500L)

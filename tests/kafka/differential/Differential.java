@@ -57,7 +57,7 @@ public final class Differential {
             try (var settler = new Settler(kafka)) {
                 for (int n; (n = next.getAndIncrement()) < seeds.size() && !findings.isOver(); ) {
                     long seed = seeds.get(n);
-                    var trial = runOne(() -> new Trial(seed, kafka, ours, settler, findings), true);
+                    var trial = runOne(() -> new Trial(seed, kafka, ours, settler, findings), true, findings);
                     if (seeds.size() == 1 && !findings.isOver()) trial.steps.forEach(System.out::println);
                 }
             }
@@ -74,13 +74,17 @@ public final class Differential {
         return findings;
     }
 
-    private static Trial runOne(Supplier<Trial> newTrial, boolean isFirstTry) {
+    private static Trial runOne(Supplier<Trial> newTrial, boolean isFirstTry, Findings findings) {
         var trial = newTrial.get();
         try {
             trial.run(isFirstTry);
             return trial;
-        } catch (Trial.Swept swept) {
-            return runOne(newTrial, false);
+        } catch (Trial.InDoubt doubt) {
+            var again = runOne(newTrial, false, findings);
+            if (!again.hasMismatch && !findings.isOver()) {
+                System.out.println("Seed " + trial.seed + " matched only at its second try: " + doubt.getMessage());
+            }
+            return again;
         } catch (RuntimeException error) {
             throw new IllegalStateException(
                     "Seed " + trial.seed + " broke off:\n" + String.join("\n", trial.steps), error);

@@ -8,7 +8,7 @@ record Mismatch(Request request, String twist, String path, String item, Object 
     /** The order of a list means nothing to clients, so items are paired by the first of these that they have. */
     private static final List<String> KEYS = List.of("partition_index", "partition", "index", "resource_name", "source",
             "name", "topic", "topic_id", "group_id", "transactional_id", "member_id", "first_offset", "offset",
-            "batch_index", "producer_id", "key");
+            "batch_index", "producer_id", "key", "api_key");
 
     static List<Mismatch> between(Request request, String twist, Fields kafka, Fields ours) {
         return new Mismatch(request, twist, "", "", kafka, ours).narrowed().toList();

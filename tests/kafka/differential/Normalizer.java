@@ -56,6 +56,7 @@ record Normalizer(Side side, Request request, long began) {
             // Kafka checks the writes of several clients together, and the version of one decides which all get.
             case "error_code" -> value.equals("TRANSACTION_ABORTABLE") ? "INVALID_TXN_STATE" : value;
             case "port" -> side.broker.address().endsWith(":" + value) ? "its own" : value;
+            case "finalized_features_epoch" -> "some";
             case "session_id" -> value.equals(0L) ? value : "some";
             case "topic_id" -> side.ids.name(Ids.Kind.TOPIC, value, side.step);
             case "producer_id" -> side.ids.name(Ids.Kind.PRODUCER, value, side.step);

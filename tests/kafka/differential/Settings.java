@@ -45,6 +45,10 @@ final class Settings {
             settings.describe(changed);
         }
         trial.ask(DESCRIBE_CONFIGS, describing(BROKER, "1", List.of("message.max.bytes", "num.io.threads")));
+        // It only validates, since others use the broker.
+        var change = alteration("1", List.of(setting("message.max.bytes", "1048588"))).with("validate_only", true);
+        change.list("resources").get(0).with("resource_type", BROKER);
+        trial.ask(INCREMENTAL_ALTER_CONFIGS, change);
     }
 
     static Fields setting(String name, String value) {

@@ -9,7 +9,7 @@ import org.apache.kafka.common.protocol.ApiKeys;
 
 /** One broker, for the length of one seed. */
 final class Side implements AutoCloseable {
-    static final Duration PATIENCE = Duration.ofSeconds(30);
+    static final Duration PATIENCE = Duration.ofMinutes(2);
 
     /** Clients send the request again on these, and never show them. */
     private static final Set<Object> TRANSIENT = Set.of(

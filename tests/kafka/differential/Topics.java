@@ -5,6 +5,8 @@ import org.apache.kafka.common.Uuid;
 
 /** Topics are created, described, grown and deleted. */
 final class Topics {
+    static final String BY_ID_TOO_EARLY = "by id, before version 12";
+
     /** One that both sides have. */
     record Topic(String name, Object id, int partitions) {}
 
@@ -94,7 +96,7 @@ final class Topics {
         var request = description(trial.several(2, n -> named(name())));
         // Before version 4 a request cannot say no.
         request.with("allow_auto_topic_creation", version < 4 || trial.oneIn(6));
-        if (version >= 12 && trial.twist("by id", 3)) {
+        if (version >= 10 && trial.twist(version >= 12 ? "by id" : BY_ID_TOO_EARLY, 3)) {
             request = description(List.of(Fields.of("name", null, "topic_id", trial.pick(ids))));
         }
         if (trial.twist("all topics")) request = description(version == 0 ? List.of() : null);
@@ -125,10 +127,14 @@ final class Topics {
     }
 
     private void askAboutTheBroker() {
-        trial.doOneOf(this::findCoordinator, this::findCoordinator, this::describeCluster,
+        trial.doOneOf(this::findCoordinator, this::findCoordinator, this::describeCluster, this::listVersions,
                 // Neither side has logins here.
                 () -> trial.ask(SASL_HANDSHAKE, Fields.of("mechanism", "PLAIN")),
                 () -> trial.ask(SASL_AUTHENTICATE, Fields.of("auth_bytes", "")));
+    }
+
+    private void listVersions() {
+        trial.ask(API_VERSIONS, Fields.of("client_software_name", "differential", "client_software_version", "1"));
     }
 
     private void describeCluster() {

@@ -5,6 +5,8 @@ import java.util.function.Supplier;
 
 /** Transactional producers write, commit offsets, end, and are fenced, while others read. */
 final class Transactions {
+    static final String ANOTHER_NAME = "another transactional id than before";
+
     /** No transaction times out within a seed. */
     private static final int TIMEOUT = 600_000;
 
@@ -16,6 +18,7 @@ final class Transactions {
     private final Set<Integer> written = new HashSet<>();
     private final Map<Integer, Integer> sequences = new HashMap<>();
     private boolean hasAddedGroup;
+    private boolean hasCommitted;
     private Object id = -1L;
     private long epoch = -1;
 
@@ -102,6 +105,7 @@ final class Transactions {
         added.clear();
         written.clear();
         hasAddedGroup = false;
+        hasCommitted = false;
     }
 
     private void add(int partition) {
@@ -124,11 +128,12 @@ final class Transactions {
         if (!added.contains(partition) && !trial.oneIn(10)) add(partition);
         if (!added.contains(partition)) trial.twist("not added", 1);
         var batch = new Batch(trial).from(id, epoch, sequences.getOrDefault(partition, 0));
-        batch.isTransactional = !(written.contains(partition) && trial.twist("not transactional"));
+        batch.isTransactional = !trial.twist("not transactional");
         if (epoch > 0 && trial.twist("a stale epoch", 10)) batch.epoch--;
         if (trial.twist("a gap", 30)) batch.sequence++;
         var request = Writes.production(topic, partition, batch);
-        request.with("transactional_id", trial.twist("no transactional id", 40) ? null : name);
+        request.with("transactional_id",
+                trial.twist("no transactional id", 40) ? null : anyName(written.contains(partition)));
         // Later versions add the partition themselves.
         int version = trial.version(PRODUCE, 0, 11);
         if (trial.ask(PRODUCE, version, request).isOk()) {
@@ -145,10 +150,14 @@ final class Transactions {
         if (!hasAddedGroup) trial.twist("not added", 1);
         var request = commits.commitment(Commits.outsider());
         request.values.putAll(anyIdentity().values);
-        // Kafka looks at the name only in a transaction's first commit.
-        request.with("transactional_id", name);
+        request.with("transactional_id", anyName(hasCommitted));
         if (trial.twist("an unknown member")) request.with("member_id", "stranger", "generation_id_or_member_epoch", 1);
-        trial.ask(TXN_OFFSET_COMMIT, trial.version(TXN_OFFSET_COMMIT, 0, 4), request);
+        hasCommitted |= trial.ask(TXN_OFFSET_COMMIT, trial.version(TXN_OFFSET_COMMIT, 0, 4), request).isOk();
+    }
+
+    /** Kafka looks at it only in a transaction's first write to each place. */
+    private String anyName(boolean hasWritten) {
+        return hasWritten && trial.twist(ANOTHER_NAME, 40) ? Trial.OWN + "unknown" : name;
     }
 
     /** Later versions raise the epoch with each transaction. */

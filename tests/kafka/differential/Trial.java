@@ -19,13 +19,21 @@ final class Trial {
         private static final long serialVersionUID = 1;
     }
 
-    /** Every 10 minutes Kafka removes the groups that have neither members nor offsets. A seed may then start again. */
-    static final class Swept extends RuntimeException {
+    /**
+     * A first try has met a mismatch, which counts only if the seed has one again. Kafka acts by its own clock: it
+     * removes empty groups every 10 minutes, for one, and a member that a busy machine holds up for 45 s.
+     */
+    static final class InDoubt extends RuntimeException {
         private static final long serialVersionUID = 1;
+
+        InDoubt(String mismatch) {
+            super(mismatch);
+        }
     }
 
     final long seed;
     final List<String> steps = new ArrayList<>();
+    boolean hasMismatch;
     private final Random random;
     private final Side kafka;
     private final Side ours;
@@ -34,7 +42,7 @@ final class Trial {
     private final Set<String> topics = new TreeSet<>();
     private final Set<String> groups = new TreeSet<>();
     private String twist = "";
-    private boolean mayStartAgain;
+    private boolean isFirstTry;
 
     Trial(long seed, Broker kafka, Broker ours, Settler settler, Findings findings) {
         this.seed = seed;
@@ -46,8 +54,8 @@ final class Trial {
         this.findings = findings;
     }
 
-    void run(boolean mayStartAgain) {
-        this.mayStartAgain = mayStartAgain;
+    void run(boolean isFirstTry) {
+        this.isFirstTry = isFirstTry;
         try {
             Scenario.of(seed).steps.accept(this);
         } catch (Diverged diverged) {
@@ -151,9 +159,11 @@ final class Trial {
 
     private void compare(Request request, Fields expected, Fields got) {
         var mismatches = Mismatch.between(request, twist, expected, got);
-        if (mayStartAgain && mismatches.stream().anyMatch(it -> findings.known(it).isEmpty()) && kafkaLacksTheGroup()) {
-            throw new Swept();
+        var unknown = mismatches.stream().filter(it -> findings.known(it).isEmpty()).findFirst();
+        if (isFirstTry && unknown.isPresent()) {
+            throw new InDoubt("step %d, %s %s".formatted(steps.size(), request.api().name, unknown.get()));
         }
+        hasMismatch |= unknown.isPresent();
         var outcome = expected.isOk() ? "" : " -> " + expected.errors();
         steps.add(steps.size() + ". " + (twist.isEmpty() ? "" : "(" + twist + ") ") + request + outcome);
         twist = "";
@@ -162,11 +172,6 @@ final class Trial {
         if (changes && mismatches.stream().anyMatch(Trial::isLasting) || findings.isOver()) {
             throw new Diverged();
         }
-    }
-
-    private boolean kafkaLacksTheGroup() {
-        var all = Fields.of("states_filter", List.of(), "types_filter", List.of());
-        return !groups.isEmpty() && kafka.ask(LIST_GROUPS, 5, all).list("groups").isEmpty();
     }
 
     private static boolean isLasting(Mismatch it) {

@@ -1,10 +1,14 @@
 import static org.apache.kafka.common.protocol.ApiKeys.*;
 
 import java.util.*;
+import java.util.function.Consumer;
+import org.apache.kafka.common.header.Header;
+import org.apache.kafka.common.header.internals.RecordHeader;
 import org.apache.kafka.common.record.internal.SimpleRecord;
 
 /** Plain records, good and bad, are written to a topic with one setting, and read back. */
 final class Writes {
+    static final String A_USED_KEY = "a different record under a used idempotency key";
     static final String SUPERSEDED = "superseded records";
     static final int SUPERSEDED_RECORDS = 10;
     private static final long HOUR = 3_600_000;
@@ -37,20 +41,38 @@ final class Writes {
             trial.ask(PRODUCE, production(topic, 0, batch));
         }
         reads.everything();
+        if (trial.oneIn(4)) reads.newestOfDeleted();
         if (trial.oneIn(6)) supersede(trial);
+        if (trial.oneIn(6)) reuseKey(trial);
     }
 
-    /** Writes one key again and again to a compacted topic. Only the last record must remain. */
+    /**
+     * Writes one key again and again to a compacted topic. Only the last record must remain. Compressed, they stay in
+     * Kafka's newest segment, so its cleaner never comes to them.
+     */
     private static void supersede(Trial trial) {
-        var topic = Topics.made(trial, "b", 1, List.of(Settings.setting("cleanup.policy", "compact")));
-        for (int n = 0; n < SUPERSEDED_RECORDS + 1; n++) {
-            var batch = new Batch(trial);
-            batch.records.clear();
-            batch.records.add(new SimpleRecord(Batch.AN_HOUR_AGO, Batch.bytes("key"), new byte[200_000]));
-            trial.ask(PRODUCE, production(topic, 0, batch));
-        }
+        var settings =
+                List.of(Settings.setting("cleanup.policy", "compact"), Settings.setting("segment.bytes", "1048576"));
+        var topic = Topics.made(trial, "b", 1, settings);
+        var record = new SimpleRecord(Batch.AN_HOUR_AGO, Batch.bytes("key"), new byte[200_000]);
+        trial.ask(PRODUCE, production(topic, 0, new Batch("lz4", Collections.nCopies(SUPERSEDED_RECORDS + 1, record))));
         trial.twist(SUPERSEDED, 1);
-        new Reads(trial, topic, true).fetchFromZero();
+        new Reads(trial, topic, true).fetchOnceCompacted();
+    }
+
+    /** Under one idempotency key come a record, its repeat, and a different record. */
+    private static void reuseKey(Trial trial) {
+        var topic = Topics.made(trial, "c", 1, List.of());
+        Header[] headers = {new RecordHeader("partix.idempotency-key", Batch.bytes("order-7"))};
+        Consumer<String> write = value -> {
+            var record = new SimpleRecord(Batch.AN_HOUR_AGO, null, Batch.bytes(value), headers);
+            trial.ask(PRODUCE, production(topic, 0, new Batch("none", List.of(record))));
+        };
+        write.accept("2 teas");
+        write.accept("2 teas");
+        new Reads(trial, topic, true).everything();
+        trial.twist(A_USED_KEY, 1);
+        write.accept("3 teas");
     }
 
     static Fields production(Topics.Topic topic, int partition, Batch batch) {
