@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::error::Error;
+use super::gap::Place;
 use super::position::Bounds;
 use super::topic_settings::TopicSettings;
 
@@ -128,6 +129,8 @@ pub struct CursorInfo {
     /// as far as the back end knows. Kafka knows once that has lasted 2 s. An embedded broker leaves it to
     /// [`DescribeConsumer`](crate::DescribeConsumer), since all of its consumers are in this process.
     pub restore: Option<Restore>,
+    /// All that its commit has saved. It is the default where there is no commit.
+    pub(crate) place: Place,
 }
 
 impl CursorInfo {
@@ -136,7 +139,16 @@ impl CursorInfo {
         let committed = committed.unwrap_or(bounds.earliest);
         let lag = bounds.end.saturating_sub(committed.max(bounds.earliest));
         let missed = bounds.earliest.saturating_sub(committed);
-        Self { partition, committed, end: bounds.end, lag, missed, owner: None, restore: None }
+        Self {
+            partition,
+            committed,
+            end: bounds.end,
+            lag,
+            missed,
+            owner: None,
+            restore: None,
+            place: Place::default(),
+        }
     }
 
     /// The next offset that the group can read.

@@ -70,7 +70,7 @@ async fn a_table_with_no_room_for_its_keys_fails_and_does_not_count_a_repeat() -
     let builder = Broker::builder().limits(Limits::default().idempotency_keys(2));
     let broker = builder.connect(format!("kafka://{}", servers())).await?;
     let refusal = Table::builder(&broker, &topic).fold_records(|(), _| {}).await.unwrap_err();
-    assert!(refusal.to_string().contains("raise Limits::idempotency_keys"), "{refusal}");
+    assert!(refusal.to_string().contains("limit idempotency_keys"), "{refusal}");
     Ok(())
 }
 
@@ -148,7 +148,7 @@ async fn a_consumer_with_no_room_for_its_keys_ends_and_handles_no_repeat() -> Re
     let broker = builder.connect(format!("kafka://{}", servers())).await?;
     let (consumer, seen) = record(Consumer::builder(&broker, &topic, unique("group"))).await?;
     let error = caught_up(&consumer).await.unwrap_err();
-    assert!(error.to_string().contains("raise Limits::idempotency_keys"), "{error}");
+    assert!(error.to_string().contains("limit idempotency_keys"), "{error}");
     assert!(seen.entries().len() < 4);
     Ok(())
 }

@@ -139,7 +139,7 @@ async fn keys_that_were_given_up_for_room_are_read_back_or_else_their_reader_fai
 
     Other::at(servers()).delete_records(&topic, 17).await;
     for error in [new_among(0, 0..1).await.unwrap_err(), new_among(1, 9..11).await.unwrap_err()] {
-        assert!(error.to_string().contains("raise Limits::idempotency_keys"), "{error}");
+        assert!(error.to_string().contains("limit idempotency_keys"), "{error}");
     }
     Ok(())
 }

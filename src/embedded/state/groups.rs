@@ -155,7 +155,10 @@ impl Groups {
 
     pub fn describe(&self, log: &TopicLog, name: &str) -> GroupInfo {
         let id = self.id(name);
-        let cursor = |it| CursorInfo::new(it, Some(self.position(log, id, it)), log.bounds(it));
+        let cursor = |it| CursorInfo {
+            place: id.map(|id| self.saved_place(log, id, it)).unwrap_or_default(),
+            ..CursorInfo::new(it, Some(self.position(log, id, it)), log.bounds(it))
+        };
         let mut info = GroupInfo {
             topic: log.name().to_string(),
             group: name.into(),

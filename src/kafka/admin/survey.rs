@@ -157,14 +157,16 @@ pub(crate) fn group_info(
     description: &GroupDescription,
 ) -> GroupInfo {
     let first_input = first_input_of(committed);
-    let offsets = committed.iter().map(|saved| saved.as_ref().map(|it| it.offset));
     let subscribed = description.subscribed_for(topic, first_input.as_ref());
     let owners = description.owners(subscribed, bounds.len() as u32);
-    let cursor =
-        |(partition, ((committed, &bounds), owner)): (u32, (_, Option<&Name>))| CursorInfo {
-            owner: owner.map(Name::to_string),
-            ..CursorInfo::new(partition, committed, bounds)
-        };
+    let cursor = |(partition, &bounds): (u32, &Bounds)| {
+        let saved = committed.get(partition as usize).and_then(Option::as_ref);
+        CursorInfo {
+            owner: owners[partition as usize].map(Name::to_string),
+            place: saved.map(SavedOffset::place).unwrap_or_default(),
+            ..CursorInfo::new(partition, saved.map(|it| it.offset), bounds)
+        }
+    };
     GroupInfo {
         topic: topic.into(),
         group: group.into(),
@@ -175,7 +177,7 @@ pub(crate) fn group_info(
             .filter_map(|it| Some(it.instance.as_ref()?.to_string()))
             .collect(),
         state_stamp: committed.iter().flatten().find_map(|saved| Some(saved.state?.topics)),
-        partitions: (0..).zip(offsets.zip(bounds).zip(owners)).map(cursor).collect(),
+        partitions: (0..).zip(bounds).map(cursor).collect(),
     }
 }
 

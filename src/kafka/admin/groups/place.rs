@@ -61,7 +61,7 @@ impl Pace {
         let reason = format!(
             "group {group:?} was behind in partition {} of topic {:?} for longer than Kafka keeps a \
              tombstone ({:?}, its delete.retention.ms), and may have missed deletions; clear what \
-             it has built and Seek it to the earliest record, or Seek it to its own commit to go \
+             it has built and seek it to the earliest record, or seek it to its own commit to go \
              on all the same",
             log.partition(),
             log.topic(),

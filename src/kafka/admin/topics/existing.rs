@@ -41,7 +41,7 @@ impl Cluster {
         &self,
         topic: &TopicLayout,
     ) -> Result<SettingsInForce, Error> {
-        let verb = "confirm the settings that CreateTopic asks of the existing";
+        let verb = "confirm the settings that are asked of the existing";
         let action = Action::new(verb, Right::DescribeConfigs).topic(&topic.name);
         // Asking would be logged as a denial.
         if !topic.allows(Right::DescribeConfigs) {

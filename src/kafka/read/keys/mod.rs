@@ -163,7 +163,8 @@ impl ReadKeys {
     pub fn no_room(&self, LogId { topic, partition, .. }: &LogId) -> Error {
         let reason = format!(
             "{} idempotency keys are too few to tell the repeats in partition {partition} of topic \
-             {topic:?}; raise Limits::idempotency_keys, or shorten Limits::idempotency_window",
+             {topic:?}; raise the broker's limit idempotency_keys, or shorten its \
+             idempotency_window",
             self.ledger.most_keys
         );
         Error::invalid("limit", reason)
