@@ -9,8 +9,8 @@ replies!(Search => Found);
 /// Looks through a topic from its newest record back. With no key or text, every record matches.
 ///
 /// Each message is one step, which ends once it has found [`max`](Self::max) records or 4 MiB of
-/// them, or has looked through 250,000 records or 32 MiB, or after 2 s. Records that arrive after
-/// the first step are not seen.
+/// them, or has looked through 250,000 records or 32 MiB, or after 2 s. A step that finds timestamps
+/// out of order does that twice. Records that arrive after the first step are not seen.
 ///
 /// ```
 /// # async fn find(broker: actix::Addr<partix::Broker>) -> Result<(), partix::Error> {
@@ -33,6 +33,8 @@ pub struct Search {
     pub(crate) max: usize,
     /// The topic's incarnation, and in each partition the offset below which it has yet to look.
     pub(crate) resume: Option<(u64, Vec<u64>)>,
+    /// The same, with the offsets below which it does not look.
+    pub(crate) since: Option<(u64, Vec<u64>)>,
 }
 
 impl Search {
@@ -46,6 +48,7 @@ impl Search {
             before: None,
             max: 100,
             resume: None,
+            since: None,
         }
     }
 
@@ -79,9 +82,10 @@ impl Search {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Found {
-    /// Newest first: by offset within a partition, and by timestamp between them.
+    /// Newest first: by offset within a partition, and by timestamp between them. A record counts as
+    /// no older than those before it in its partition, and within a millisecond partitions take turns.
     pub records: Vec<Record>,
-    /// How many records this step looked at.
+    /// How many records this step has passed, found or not. None counts in two steps.
     pub searched: u64,
     /// The next step, until the oldest record has been looked at.
     pub next: Option<Search>,

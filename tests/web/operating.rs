@@ -49,10 +49,14 @@ async fn a_search_goes_on_from_its_cursor_until_the_topic_is_replaced() {
         ["more tea", "tea"]
     );
     assert_eq!(second["cursor"], Value::Null);
+    let since = format!("/topics/t/search?text=tea&since={}:1,0", first["log"].as_str().unwrap());
+    let newer = site.http.get(&since).await.json(200).await;
+    assert_eq!((&newer["records"], &newer["searched"]), (&first["records"], &json!(2)));
 
     site.broker.send(DeleteTopic::new("t")).await.unwrap().unwrap();
     site.create(CreateTopic::new("t", 2)).await;
     site.http.get(&next).await.assert_refused(409, "made again").await;
+    site.http.get(&since).await.assert_refused(409, "made again").await;
     site.http.get("/topics/t/search?cursor=x").await.assert_refused(400, "cursor").await;
 }
 

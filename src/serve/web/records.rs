@@ -39,7 +39,8 @@ pub(super) async fn search(
     topic: Path<String>,
     request: HttpRequest,
 ) -> RouteResult {
-    let query = Query::of(&request, &["key", "text", "partition", "before", "max", "cursor"])?;
+    let known = ["key", "text", "partition", "before", "max", "cursor", "since"];
+    let query = Query::of(&request, &known)?;
     let search = Search {
         key: query.bytes("key").map(Vec::from),
         text: query.bytes("text").map(Vec::from),
@@ -47,6 +48,7 @@ pub(super) async fn search(
         before: query.number("before")?,
         max: query.number("max")?.unwrap_or(DEFAULT_MAX),
         resume: query.text("cursor")?.map(bookmark::parse_cursor).transpose()?,
+        since: query.text("since")?.map(bookmark::parse_cursor).transpose()?,
         ..Search::new(&*topic)
     };
     let found = web.broker.send(search).await??;

@@ -1,6 +1,7 @@
 //! Searching a topic from its newest record back.
 
-use std::time::Duration;
+use std::iter::repeat_n;
+use std::time::{Duration, SystemTime};
 
 use partix::{Error, NewRecord, PublishBatch, Record, Search};
 
@@ -46,6 +47,73 @@ async fn finds_come_newest_first_over_partitions_by_key_or_text() -> Result<(), 
     for bad in [all.clone().before(1), all.clone().partition(3), all.max(0)] {
         assert!(!ask(&f.broker, bad).await.unwrap_err().is_transient());
     }
+    Ok(())
+}
+
+/// Stores the values 0, 1, … with these partitions and timestamps, and gives them newest first.
+async fn store(
+    f: &Fixture,
+    records: impl IntoIterator<Item = (u32, SystemTime)>,
+) -> Result<Vec<String>, Error> {
+    let record = |(n, (partition, time)): (usize, (u32, SystemTime))| {
+        NewRecord::new(n.to_string()).partition(partition).timestamp(time)
+    };
+    let batch = PublishBatch::new(&f.topic, records.into_iter().enumerate().map(record));
+    let stored = ask(&f.broker, batch).await?.len();
+    Ok((0..stored).rev().map(|n| n.to_string()).collect())
+}
+
+#[actix::test]
+async fn records_of_one_millisecond_come_in_the_turns_that_they_took() -> Result<(), Error> {
+    let (f, time) = (Fixture::new(4).await?, a_minute_ago());
+    let newest_first = store(&f, (0..42).map(|n| (n % 4, time))).await?;
+    for max in [1, 5, 100] {
+        assert_eq!(steps(&f, Search::new(&f.topic).max(max)).await?.concat(), newest_first);
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn old_timestamps_hide_nothing_that_lies_before_them() -> Result<(), Error> {
+    let base = a_minute_ago();
+    let at = |n: u32| base + Duration::from_millis(n.into());
+    let old = (1, base - Duration::from_secs(3600));
+    for old_records in [1, 70] {
+        let f = Fixture::new(2).await?;
+        let (earlier, later) = ((0..60).map(|n| (n % 2, at(n))), (60..65).map(|n| (0, at(n))));
+        let newest_first =
+            store(&f, earlier.chain(repeat_n(old, old_records)).chain(later)).await?;
+        for max in [7, 25, 100, 200] {
+            let found = steps(&f, Search::new(&f.topic).max(max)).await?.concat();
+            assert_eq!(found, newest_first, "{old_records} old records, {max} in a step");
+        }
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_timestamp_in_the_future_lifts_no_other_record() -> Result<(), Error> {
+    let (f, base) = (Fixture::new(2).await?, a_minute_ago());
+    let future = (1, base + Duration::from_secs(1800));
+    let rest = (0..40).map(|n| (n % 2, base + Duration::from_millis(n.into())));
+    let newest_first = store(&f, [future].into_iter().chain(rest)).await?;
+    let found = steps(&f, Search::new(&f.topic).max(10)).await?.concat();
+    // Nothing tells where the record itself belongs.
+    let others = Vec::from_iter(found.into_iter().filter(|value| value != "0"));
+    assert_eq!(others, newest_first[..40]);
+    Ok(())
+}
+
+#[actix::test]
+async fn the_steps_count_each_record_once() -> Result<(), Error> {
+    let (f, time) = (Fixture::new(3).await?, a_minute_ago());
+    store(&f, (0..500).map(|n| (n % 3, time))).await?;
+    let (mut searched, mut next) = (0, Some(Search::new(&f.topic).text("7").max(10)));
+    while let Some(search) = next {
+        let found = ask(&f.broker, search).await?;
+        (searched, next) = (searched + found.searched, found.next);
+    }
+    assert_eq!(searched, 500);
     Ok(())
 }
 

@@ -1,0 +1,149 @@
+//! Looking through one partition from its end back.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::SystemTime;
+
+use memchr::memmem::Finder;
+
+use super::order::{Landmarks, Rank};
+use crate::message::search::Search;
+use crate::model::chunk::ReadSize;
+use crate::model::error::Error;
+use crate::model::record::Record;
+use crate::reader::{PartitionReader, ScanBudget};
+
+/// The broker's thread does nothing else while it looks through one window.
+pub(super) const WINDOW: ReadSize = ReadSize { records: 4_096, bytes: 1 << 20 };
+
+pub(super) struct Filter<'a> {
+    key: Option<&'a [u8]>,
+    text: Option<Finder<'a>>,
+}
+
+impl<'a> Filter<'a> {
+    pub fn of(search: &'a Search) -> Self {
+        Self { key: search.key.as_deref(), text: search.text.as_deref().map(Finder::new) }
+    }
+
+    fn matches(&self, record: &Record) -> bool {
+        let holds = |text: &Finder| {
+            let headers = record.headers().map(|(_, value)| value);
+            let mut fields = record.key().into_iter().chain([record.value()]).chain(headers);
+            fields.any(|field| text.find(field).is_some())
+        };
+        self.key.is_none_or(|key| record.key() == Some(key)) && self.text.as_ref().is_none_or(holds)
+    }
+}
+
+pub(super) struct PartitionScan<'a> {
+    reader: PartitionReader,
+    landmarks: &'a Landmarks,
+    earliest: u64,
+    /// It has looked at all from here on.
+    before: u64,
+    /// How many offsets the next window spans. It follows the size of records and of holes.
+    width: u64,
+    seen: u64,
+    oldest_seen: Option<Rank>,
+    /// Matches that are not handed out yet, newest first.
+    found: VecDeque<Find>,
+}
+
+struct Find {
+    record: Record,
+    rank: Rank,
+    /// How many records the scan had seen before it came to this one.
+    seen_before: u64,
+}
+
+/// The highest rank that a partition's next find can have.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum NewestLeft {
+    At(Rank),
+    Unknown,
+}
+
+impl<'a> PartitionScan<'a> {
+    pub fn new(
+        reader: PartitionReader,
+        span: Range<u64>,
+        width: u64,
+        landmarks: &'a Landmarks,
+    ) -> Self {
+        Self {
+            reader,
+            landmarks,
+            earliest: span.start,
+            before: span.end,
+            width,
+            seen: 0,
+            oldest_seen: None,
+            found: VecDeque::new(),
+        }
+    }
+
+    pub fn newest_left(&self) -> Option<NewestLeft> {
+        match self.found.front() {
+            Some(find) => Some(NewestLeft::At(find.rank)),
+            None if self.before <= self.earliest => None,
+            None => Some(self.oldest_seen.map_or(NewestLeft::Unknown, NewestLeft::At)),
+        }
+    }
+
+    pub fn take_find(&mut self) -> Option<(SystemTime, Record)> {
+        self.found.pop_front().map(|find| (find.rank.time, find.record))
+    }
+
+    /// The offsets that a later step has to look at.
+    pub fn unread(&self) -> Range<u64> {
+        self.earliest..self.found.front().map_or(self.before, |find| find.record.offset() + 1)
+    }
+
+    /// How many records lie between those and where it began.
+    pub fn passed(&self) -> u64 {
+        self.found.front().map_or(self.seen, |find| find.seen_before)
+    }
+
+    pub async fn look_further(
+        &mut self,
+        filter: &Filter<'_>,
+        budget: &mut ScanBudget,
+    ) -> Result<(), Error> {
+        let window = self.read_window().await?;
+        let bytes = budget.count(&window);
+        if 2 * window.len() <= WINDOW.records && 2 * bytes <= WINDOW.bytes {
+            self.width = self.width.saturating_mul(2);
+        }
+        let times = self.landmarks.times(window.iter().map(|it| (it.offset(), it.timestamp())));
+        for (record, time) in window.into_iter().zip(times).rev() {
+            let rank = Rank::new(time, record.offset(), self.oldest_seen);
+            if filter.matches(&record) {
+                self.found.push_back(Find { record, rank, seen_before: self.seen });
+            }
+            self.seen += 1;
+            self.oldest_seen = Some(rank);
+        }
+        Ok(())
+    }
+
+    /// The next window, oldest first. One that is too much for a read is narrowed until it is not.
+    async fn read_window(&mut self) -> Result<Vec<Record>, Error> {
+        loop {
+            let from = self.before.saturating_sub(self.width).max(self.earliest);
+            let records = (self.before - from).min(WINDOW.records as u64) as usize;
+            let read = self.reader.read(from, ReadSize { records, ..WINDOW }).await?;
+            self.earliest = read.gap().map_or(self.earliest, |gap| gap.end);
+            let (start, next) = (from.max(self.earliest), read.next_offset());
+            // A read gets nowhere only within a Kafka transaction that is open, and shows nothing.
+            if start < next && next < self.before {
+                self.width = next - start;
+                continue;
+            }
+            let mut window = Vec::from_iter(read);
+            window.retain(|record| record.offset() < self.before);
+            self.before = from;
+            return Ok(window);
+        }
+    }
+}
