@@ -1,19 +1,22 @@
 """What every test of the dashboard starts from: a tab that reaches a server through a proxy."""
 
 import atexit
+import contextlib
 import functools
 import json
 import os
 import secrets
 import unittest
+from collections.abc import Iterator
 
 from chromium import Chromium, Tab
 from proxy import HttpProxy
 from service import TARGET, App, Service
 
 BACKEND = os.environ.get("PARTIX_URL", "memory://")
+IS_IN_MEMORY = BACKEND == "memory://"
 # Kafka and compacted topics have holes in their offsets, so the page takes their counts as bounds.
-UP_TO = "" if BACKEND == "memory://" else "up to "
+UP_TO = "" if IS_IN_MEMORY else "up to "
 MARKUP = "<script>window.ran=1</script><img src=x onerror=window.ran=1>"
 
 SURVEY = r"/overview(\?|$)"
@@ -58,6 +61,9 @@ class PageTest(unittest.TestCase):
         """As when the address is edited, which loads no new document."""
         self.page.evaluate(f"location.hash = {json.dumps(f'#/{place}')}")
 
+    def back(self) -> None:
+        self.page.evaluate("history.back()")
+
     def until_refreshed(self) -> None:
         """Waits until the page has shown figures from after this call, so that one can tell what it did not do."""
         self.proxy.until_more(SURVEY, 3)
@@ -89,3 +95,12 @@ class AppTest(PageTest):
         self.group = f"{self.prefix}-billing"
         self.topic_place = f"topics/{self.topic}"
         self.group_place = f"topics/{self.topic}/groups/{self.group}"
+
+    @contextlib.contextmanager
+    def restarting(self) -> Iterator[None]:
+        """Meanwhile `app` is a new process, which the page cannot reach yet."""
+        self.app.close()
+        self.app = App(self.backend)
+        self.addCleanup(self.app.close)
+        yield
+        self.proxy.target = self.app.port

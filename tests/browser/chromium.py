@@ -7,6 +7,7 @@ import os
 import select
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -123,17 +124,17 @@ class Tab:
     def run_in_every_page(self, script: str) -> None:
         self.call("Page.addScriptToEvaluateOnNewDocument", source=script)
 
-    def _load(self, method: str, **params: object) -> None:
+    def until_loaded(self, cause: Callable[[], object]) -> None:
         loads = len(self.seen("Page.loadEventFired"))
-        self.call(method, **params)
+        cause()
         while len(self.seen("Page.loadEventFired")) == loads:
             self._browser.receive()
 
     def open(self, url: str) -> None:
-        self._load("Page.navigate", url=url)
+        self.until_loaded(lambda: self.call("Page.navigate", url=url))
 
     def reload(self) -> None:
-        self._load("Page.reload")
+        self.until_loaded(lambda: self.call("Page.reload"))
 
     def evaluate(self, script: str) -> Any:
         reply = self.call("Runtime.evaluate", expression=script, awaitPromise=True, returnByValue=True)

@@ -47,9 +47,9 @@ class Page(AppTest):
         self.app.publish(self.topic, ["tailed"])
         self.page.until_texts(VALUES, ["tailed"])
         restart("third")
-        self.page.until_text("#records-note", "Waiting for new records")
+        self.page.until_texts(VALUES, ["third"])
         self.app.publish(self.topic, ["fresh"])
-        self.page.until_texts(VALUES, ["fresh"])
+        self.page.until_texts(VALUES, ["fresh", "third"])
 
     def test_long_names_and_old_records_can_be_read_on_a_phone(self) -> None:
         topic, group = "orders" + "w" * 94, "billing" + "w" * 93

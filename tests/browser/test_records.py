@@ -1,6 +1,6 @@
 """Paging, searching and publishing, and rows that are no longer true."""
 
-from case import MARKUP, UP_TO, VALUES, AppTest, numbered
+from case import IS_IN_MEMORY, MARKUP, UP_TO, VALUES, AppTest, numbered
 from service import eventually
 
 IDS = "#records td.id"
@@ -65,7 +65,7 @@ class Records(AppTest):
         self.page.until_texts(VALUES, numbered("hers", 5, 30)[::-1])
         self.page.reload()
         self.page.click("#older")
-        self.page.until_text("#records-note", "Found 30 in all ")
+        self.page.until_text("#records-note", "Found 30 in all 90 records.")
         self.assertEqual(self.page.texts(VALUES), numbered("hers", 0, 30)[::-1])
 
         self.page.choose("#search-kind", "text")
@@ -108,7 +108,7 @@ class Records(AppTest):
             self.go(f"topics/{other}")
             self.proxy.until(self.proxy.answered, f"{other}/search")
             self.assertEqual(self.page.texts(f"#page h1, {VALUES}, #records-note"), [other, "Loading…"])
-            self.page.evaluate("history.back()")
+            self.back()
             self.page.until_texts(VALUES, ["an order"])
         self.until_refreshed()
         self.assertEqual(self.page.texts(f"#page h1, {VALUES}"), [self.topic, "an order"])
@@ -140,3 +140,21 @@ class Records(AppTest):
         self.app.publish(self.topic, ["last"], partition=1)
         eventually(lambda: "last" in self.app.said("handled "), "the consumer is past both")
         self.assertEqual(self.app.said("handled "), [MARKUP, "last"])
+
+    def test_the_link_to_a_published_record_never_shows_another(self) -> None:
+        self.visit(self.topic_place)
+        self.page.click("#publish")
+        self.page.choose("#publish-partition", "0")
+        self.page.fill("#publish-value", "mine")
+        self.page.click("#confirm")
+        self.page.until_text("#toast", "Published p0:0")
+        place = self.page.evaluate("$('#toast a').hash").removeprefix("#/")
+        with self.restarting():
+            if not IS_IN_MEMORY:
+                self.app.request("DELETE", f"topics/{self.topic}")
+            eventually(lambda: self.app.send("PUT", f"topics/{self.topic}", {"partitions": 2})[0] == 201, "it is back")
+            self.app.publish(self.topic, ["another"], partition=0)
+        self.go(place)
+        self.page.until_text("#records-warning", "p0:0 was a record of an earlier topic")
+        self.page.until_texts(VALUES, ["another"])
+        self.assertEqual(self.page.texts("#records [aria-current]"), [])

@@ -8,9 +8,13 @@ const RETRY_MS = 2000;
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
+export const forgetToken = () => sessionStorage.removeItem(TOKEN);
 
 export const topicPath = (topic) => `topics/${encodeURIComponent(topic)}`;
 export const groupPath = ({ topic, group }) => `${topicPath(topic)}/groups/${encodeURIComponent(group)}`;
+
+// A place in each partition of a log, as a search takes it.
+export const bookmark = (log, offsets) => `${log}:${offsets.join(",")}`;
 
 // A request that failed. It has no `status` if no whole reply came.
 export class Failure extends Error {

@@ -4,9 +4,10 @@
 // another route to the same topic or group. Each page builds its own nodes and stops at its signal,
 // so a late reply has nowhere to appear.
 
-import { hasToken, setToken } from "./api.js";
+import { forgetToken, hasToken, setToken } from "./api.js";
 import { byId, element, link, patch } from "./dom.js";
 import { groupPage } from "./group.js";
+import { enter, holdScroll } from "./history.js";
 import { keyPage } from "./key.js";
 import { overviewPage } from "./overview.js";
 import { topicPage } from "./topic.js";
@@ -35,25 +36,34 @@ function close() {
   byId("page").replaceChildren();
 }
 
-function showRoute() {
-  const route = currentRoute();
+function showPage(route, place) {
   const { topic, group } = route ?? {};
-  const place = JSON.stringify(route && [topic, group, route.isKey && [route.key, route.key_base64]]);
-  if (place === current?.place) return current.page.go?.(route);
   close();
   const stop = new AbortController();
   current = { place, stop, page: open(route, stop.signal) };
   document.title = [group, topic, "partix"].filter(Boolean).join(" · ");
   patch(byId("trail"), topic && link(topicUrl(topic), topic), group && link(groupUrl(route), group));
   byId("sign-in").hidden = true;
+  byId("sign-out").hidden = !hasToken();
   byId("page").append(current.page.node);
   byId("page").focus({ preventScroll: true });
   scrollTo(0, 0);
 }
 
+function showRoute() {
+  const route = currentRoute();
+  const place = JSON.stringify(route && [route.topic, route.group, route.isKey && [route.key, route.key_base64]]);
+  const isSamePage = place === current?.place;
+  const leftAt = enter(isSamePage);
+  if (isSamePage) current.page.go?.(route);
+  else showPage(route, place);
+  if (leftAt !== null) holdScroll(leftAt);
+}
+
 function askForToken() {
   close();
   byId("question")?.close();
+  byId("sign-out").hidden = true;
   byId("sign-in").hidden = false;
   byId("wrong-token").hidden = !hasToken();
   byId("token").select();
@@ -62,7 +72,14 @@ function askForToken() {
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
   setToken(byId("token").value.trim());
+  byId("token").value = "";
   showRoute();
+};
+
+// A new document has nothing of what was read with the token.
+byId("sign-out").onclick = () => {
+  forgetToken();
+  location.reload();
 };
 
 addEventListener("keydown", (event) => {

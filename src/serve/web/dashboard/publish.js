@@ -9,7 +9,9 @@ const HEADER = /^([^=]+)=(.*)$/s;
 
 const randomKey = () => `dashboard-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
 
-export function askToPublish(topic) {
+// The topic can be replaced while the dialog is open, so `latestTopic` is asked again for each try.
+export function askToPublish(latestTopic) {
+  const topic = latestTopic();
   const key = element("input#publish-key", { placeholder: "none", autocomplete: "off", spellcheck: false });
   const each = topic.offsets.map((it) => [it.partition, it.partition]);
   const partition = select("#publish-partition", [["", "by key, or in turn"], ...each]);
@@ -31,9 +33,11 @@ export function askToPublish(topic) {
     const version = JSON.stringify(record);
     if (!sent.has(version)) sent.set(version, randomKey());
     const once = { "idempotency-key": sent.get(version) };
+    // Taken before, so that a restart in between cannot make the link name another record.
+    const { log } = latestTopic();
     const { ids: [id] } = await write("POST", `${topicPath(topic.name)}/batch`, { records: [record] }, once);
     const [number, offset] = id.slice(1).split(":");
-    const stored = link(recordUrl(topic.name, { partition: number, offset }), id);
+    const stored = link(recordUrl(topic.name, { partition: number, offset }, log), id);
     return { message: ["Published ", stored, " to ", named(topic.name), "."] };
   }
 

@@ -1,15 +1,13 @@
 // The controls above a topic's records. They only change the address; the page follows it.
 
 import { button, element, form, patch, select } from "./dom.js";
+import { recordId } from "./format.js";
+import { visit } from "./history.js";
 import { recordUrl, topicUrl } from "./urls.js";
 
 const RECORD_ID = /^(?:p?(\d+):)?(\d+)$/;
-
-// Asking for what is shown already loads it again.
-function visit(url) {
-  if (location.hash === url) dispatchEvent(new Event("hashchange"));
-  else location.hash = url;
-}
+// The choice that stands while a record is open. Its partition is not one that the user chose.
+const AT_RECORD = "record";
 
 export function recordControls(name) {
   const partition = element("select#partition", { ariaLabel: "Partition", onchange: browse });
@@ -19,12 +17,21 @@ export function recordControls(name) {
   const tail = button("#tail", "Live tail", () => visit(topicUrl(name, { tail: route.isTail ? null : "on" })));
   let topic, route;
 
+  // Spaces at the ends mostly come with a paste. Those of the search that is shown are meant.
+  function question() {
+    const typed = sought.value;
+    const isMeant = typed === route[kind.value] || typed.trim() === "";
+    const text = isMeant ? typed : typed.trim();
+    return { [kind.value]: text || null, typed: text === typed ? null : typed };
+  }
+
   function browse() {
-    visit(topicUrl(name, { partition: partition.value || null, [kind.value]: sought.value || null }));
+    const chosen = partition.value === AT_RECORD ? null : partition.value || null;
+    visit(topicUrl(name, { partition: chosen, ...question() }));
   }
 
   function jump() {
-    const onlyPartition = topic.partitions === 1 ? "0" : partition.value;
+    const onlyPartition = topic.partitions === 1 ? "0" : String(route.partition ?? "");
     const [, number = onlyPartition, offset] = id.value.trim().match(RECORD_ID) ?? [];
     if (number && offset) return visit(recordUrl(name, { partition: number, offset }, topic.log));
     id.setCustomValidity("Give a partition and an offset, such as p0:12.");
@@ -35,16 +42,17 @@ export function recordControls(name) {
   function update(latest) {
     topic = latest;
     const each = topic.offsets.map((it) => new Option(`Partition ${it.partition}`, it.partition));
-    patch(partition, new Option("All partitions", ""), ...each);
+    const atRecord = route.offset !== null && new Option(`From ${recordId(route)} back`, AT_RECORD);
+    patch(partition, new Option("All partitions", ""), ...each, atRecord);
   }
 
   function show(latest, latestRoute) {
-    update(latest);
     route = latestRoute;
-    partition.value = route.partition ?? "";
+    update(latest);
+    partition.value = route.offset === null ? (route.partition ?? "") : AT_RECORD;
     sought.value = route.key ?? route.text ?? "";
     if (sought.value) kind.value = route.key === null ? "text" : "key";
-    id.value = route.offset === null ? "" : `p${route.partition}:${route.offset}`;
+    id.value = route.offset === null ? "" : recordId(route);
     id.setCustomValidity("");
     tail.ariaPressed = route.isTail;
   }

@@ -51,13 +51,18 @@ export function valueCell(record, isWhole = false) {
 
 export function recordTable({ name, log }) {
   const rows = table("#records.log", { id: "Record", time: "Time", key: "Key", value: "Value" });
+  const records = new WeakMap();
   return {
     node: rows.node,
     body: rows.body,
     row(record, isWhole) {
       const id = link(recordUrl(name, record, log), recordId(record));
-      return rows.row(id, timeCell(record), keyCell(name, record), valueCell(record, isWhole));
+      const row = rows.row(id, timeCell(record), keyCell(name, record), valueCell(record, isWhole));
+      records.set(row, record);
+      return row;
     },
+    recordOf: (row) => records.get(row),
+    records: () => [...rows.body.rows].flatMap((row) => records.get(row) ?? []),
     remark: (text) => element("tr.remark", element("td.warn", { colSpan: 4 }, text)),
   };
 }

@@ -2,7 +2,8 @@
 
 import { read } from "./api.js";
 import { BREAK_MS, SPAN_MS } from "./chart.js";
-import { byId } from "./dom.js";
+import { byId, patch } from "./dom.js";
+import { dateTime, isOnDisk } from "./format.js";
 import { watch } from "./liveness.js";
 import { withQuery } from "./urls.js";
 
@@ -11,6 +12,10 @@ const histories = new Map();
 const NO_HISTORY = { rates: [], lags: [] };
 // Over less time than this, a rate is mostly noise.
 const SHORTEST_MS = 500;
+
+// The latest start that a server has told of, and whether a survey has had topics in memory.
+// Several servers can take turns behind one address, so only a later start counts.
+const server = { started: null, hadMemory: false };
 
 export const keyOf = ({ name, topic, group }) => JSON.stringify([name ?? topic, group]);
 export const historyOf = (item) => histories.get(keyOf(item)) ?? NO_HISTORY;
@@ -44,6 +49,18 @@ function rememberAll(survey) {
   for (const [key, history] of histories) if (history.time < time - SPAN_MS) histories.delete(key);
 }
 
+function noteRestart(survey) {
+  if (server.started !== null && survey.started > server.started) {
+    histories.clear();
+    const lost = server.hadMemory ? "Its records and commits were in memory, and are gone. " : "";
+    const when = dateTime(survey.started);
+    patch(byId("restart-text"), `The server restarted at ${when}. ${lost}Its consumers' counts began again.`);
+    byId("restart").hidden = false;
+  }
+  server.started = Math.max(server.started ?? 0, survey.started);
+  server.hadMemory ||= survey.topics.some((it) => !isOnDisk(it));
+}
+
 // Each survey that `show` gets has the `filter` that it was asked with.
 export function watchSurvey(signal, currentFilter, show) {
   async function load() {
@@ -57,7 +74,10 @@ export function watchSurvey(signal, currentFilter, show) {
   watch(signal, load, (survey) => {
     document.body.classList.toggle("can-write", !survey.read_only);
     byId("read-only").hidden = !survey.read_only;
+    noteRestart(survey);
     rememberAll(survey);
     show(survey);
   });
 }
+
+byId("dismiss-restart").onclick = () => (byId("restart").hidden = true);

@@ -1,102 +1,132 @@
 // A live tail of all a topic's partitions.
 //
-// Every record that arrives is in a row, waits for one, or is counted as no longer shown. The stream
-// goes on during a pause, so those counts are of records and hold where the offsets have holes.
+// Every record that arrives is in a row, waits for one, or is counted and can be paged back to. The
+// stream goes on during a pause, so those counts are of records and hold where the offsets have holes.
 
-import { events, sleep, topicPath } from "./api.js";
+import { Failure, bookmark, read, topicPath } from "./api.js";
 import { badge, button, element, link, patch } from "./dom.js";
 import { count, plural, sentence, sum, upTo } from "./format.js";
+import { rememberedHere } from "./history.js";
 import { recordTable } from "./record-rows.js";
+import { follow } from "./tail-stream.js";
 import { topicUrl, withQuery } from "./urls.js";
 
 const MOST_ROWS = 200;
+const PAGE = 100;
 const DRAW_MS = 100;
-const RECONNECT_MS = 1000;
-// A stream that says nothing for this long, although it has reason to, is opened again.
-const SILENT_MS = 5000;
-const OPENING_MS = 20_000;
 
-// Reads the topic's events until `signal`, and goes on from the last one after any break.
-function follow(name, signal, onEvent, onChange) {
-  const stream = { isOpen: false, trouble: null, behind: 0, checkAgainst };
-  let [lastId, heardAt, connection] = [null, 0, null];
-  // The topic's ends a refresh ago, which the stream has had time to reach. The other two are such
-  // ends as text: those it was last opened again for, and those known to follow only holes.
-  let [earlierEnds, reopenedFor, emptyUpTo] = [[], null, null];
+const RESTARTS = {
+  replaced: "The server restarted, or the topic was made again. The tail goes on from the start of the new log.",
+  "cut short": "The log was cut short, so the rows were cleared and the tail began again from now.",
+};
 
-  async function readEvents() {
-    [connection, heardAt] = [new AbortController(), performance.now()];
-    const path = withQuery(`${topicPath(name)}/events`, { last_event_id: lastId });
-    for await (const { id, event = "message", data } of events(path, AbortSignal.any([signal, connection.signal]))) {
-      const content = data && JSON.parse(data);
-      if (event === "end" || event === "busy") throw new Error(content.error);
-      [lastId, heardAt] = [id ?? lastId, performance.now()];
-      Object.assign(stream, { isOpen: true, trouble: null });
-      if (content) onEvent(event, content);
-      onChange();
-      if (event === "reset") {
-        // The server would go on from the earliest record, which may be days back.
-        lastId = null;
-        return connection.abort();
-      }
-    }
-    throw new Error("the server ended the stream");
+// What the tail has had of one log, from the offsets `began` on.
+function intake(name, { log, offsets: began, restart }) {
+  return {
+    log,
+    began,
+    restart,
+    rows: recordTable({ name, log }),
+    // The newest of the records that have no row yet.
+    waiting: [],
+    // For each partition, the offset below which records have lost their row, and below which they
+    // have lost their place among those waiting.
+    shownFrom: [...began],
+    waitingFrom: [...began],
+    received: 0,
+    drawnUpTo: 0,
+    evicted: restart === "replaced" ? sum(began, Number) : 0,
+  };
+}
+
+// Partitions can be added, so the list may have to grow.
+function raise(offsets, partition, offset) {
+  while (offsets.length <= partition) offsets.push(0);
+  offsets[partition] = Math.max(offsets[partition], offset);
+}
+
+function receive(seen, record) {
+  seen.received += 1;
+  if (seen.waiting.push(record) <= MOST_ROWS) return;
+  const { partition, offset } = seen.waiting.shift();
+  raise(seen.waitingFrom, partition, offset + 1);
+}
+
+function drawWaiting(seen) {
+  const { rows, waiting, shownFrom } = seen;
+  rows.body.prepend(...waiting.splice(0).reverse().map((it) => rows.row(it)));
+  for (const row of [...rows.body.rows].slice(MOST_ROWS)) {
+    const { partition, offset } = rows.recordOf(row);
+    raise(shownFrom, partition, offset + 1);
+    row.remove();
   }
+  seen.waitingFrom.forEach((offset, partition) => raise(shownFrom, partition, offset));
+  seen.waitingFrom = [];
+  seen.drawnUpTo = seen.received;
+}
 
-  // A frozen stream looks like a quiet one, except that the topic's ends move on without it.
-  function checkAgainst(ends) {
-    const reached = lastId?.split(":").at(-1).split(",").map(Number) ?? earlierEnds;
-    const behind = sum(earlierEnds, (end, partition) => Math.max(0, end - (reached[partition] ?? 0)));
-    const isSilent = performance.now() - heardAt > (stream.isOpen ? SILENT_MS : OPENING_MS);
-    // If a new stream is silent too, those offsets hold no records.
-    if (stream.isOpen && isSilent && reopenedFor === String(earlierEnds)) emptyUpTo = reopenedFor;
-    stream.behind = emptyUpTo === String(earlierEnds) ? 0 : behind;
-    if (isSilent && (stream.behind > 0 || !stream.isOpen)) {
-      reopenedFor = String(earlierEnds);
-      connection.abort();
-    }
-    earlierEnds = ends;
-  }
+const hasEarlier = ({ shownFrom, began }) => shownFrom.some((offset, partition) => offset > (began[partition] ?? 0));
 
-  async function keepReading() {
-    while (!signal.aborted) {
-      await readEvents().catch((error) => (stream.trouble = connection.signal.aborted ? null : error.message));
-      stream.isOpen = false;
-      onChange();
-      await sleep(RECONNECT_MS);
-    }
-  }
+async function addEarlier(name, seen, signal) {
+  const query = { cursor: bookmark(seen.log, seen.shownFrom), since: bookmark(seen.log, seen.began), max: PAGE };
+  const page = await read(withQuery(`${topicPath(name)}/search`, query), signal);
+  seen.rows.body.append(...page.records.map((it) => seen.rows.row(it)));
+  for (const { partition, offset } of page.records) seen.shownFrom[partition] = offset;
+  if (page.cursor === null) seen.shownFrom = [...seen.began];
+}
 
-  keepReading();
-  return stream;
+function warnings({ restart, evicted }) {
+  const lost = evicted > 0 && `${plural(evicted, "record")} went from the log before the tail could read them.`;
+  return [RESTARTS[restart], lost].filter(Boolean).join(" ");
+}
+
+function footnote(name, seen) {
+  const unshown = seen.drawnUpTo - seen.rows.body.rows.length;
+  if (unshown <= 0) return [];
+  const fate = hasEarlier(seen) ? "not shown" : "no longer in the log";
+  return [`${plural(unshown, "earlier record")} ${fate}. `, link(topicUrl(name), "Browse the topic")];
 }
 
 export function recordTail(firstTopic, _route, signal) {
-  const rows = recordTable(firstTopic);
+  const { name } = firstTopic;
+  const kept = rememberedHere("tail", { lastId: null, isPaused: false, seen: null });
   const [status, warning] = [element("span#tail-status.controls"), element("p#records-warning.strip.warn")];
   const note = element("div#records-note");
-  const pause = button("#pause", "Pause", () => {
-    isPaused = !isPaused;
+  const pause = button("#pause", "Pause", () => setPaused(!kept.isPaused));
+  const earlier = button("#older", "Show earlier", pageBack);
+  let table = (kept.seen?.rows ?? recordTable(firstTopic)).node;
+  let [topic, isDrawDue] = [firstTopic, false];
+  // What stops the request for earlier records, and why the last one failed.
+  let [paging, pagingTrouble] = [null, null];
+
+  function setPaused(isPaused) {
+    paging?.abort();
+    [kept.isPaused, pagingTrouble] = [isPaused, null];
     draw();
-  });
-  let topic = firstTopic;
-  let [isPaused, isDrawDue] = [false, false];
-  // The newest of the records that have no row yet.
-  let waiting = [];
-  let [received, drawnUpTo, evicted] = [0, 0, 0];
+  }
+
+  // It pauses, since each new row would push an earlier one out again.
+  async function pageBack() {
+    setPaused(true);
+    paging = new AbortController();
+    const stop = AbortSignal.any([signal, paging.signal]);
+    await addEarlier(name, kept.seen, stop).catch((failure) => {
+      if (!(failure instanceof Failure)) throw failure;
+      if (!stop.aborted) pagingTrouble = `Earlier records could not be loaded: ${failure.message}.`;
+    });
+    draw();
+  }
+
+  function onStart(start) {
+    paging?.abort();
+    [kept.seen, pagingTrouble] = [intake(name, start), null];
+    table.replaceWith(kept.seen.rows.node);
+    table = kept.seen.rows.node;
+  }
 
   function onEvent(event, content) {
-    if (event === "message") {
-      received += 1;
-      if (waiting.push(content) > MOST_ROWS) waiting.shift();
-    } else if (event === "gap") {
-      evicted += content.to - content.from;
-      patch(warning, `${plural(evicted, "record")} went from the log before the tail could read them.`);
-    } else if (event === "reset") {
-      [waiting, received, drawnUpTo, evicted] = [[], 0, 0, 0];
-      rows.body.replaceChildren();
-      patch(warning, `The rows were cleared, and the tail began again from now: ${content.reason}.`);
-    }
+    if (event === "message") receive(kept.seen, content);
+    else if (event === "gap") kept.seen.evicted += content.to - content.from;
   }
 
   // However busy the topic is, the page is drawn only so often.
@@ -106,40 +136,41 @@ export function recordTail(firstTopic, _route, signal) {
   }
 
   function showStatus() {
-    const state = !stream.isOpen ? "connecting" : isPaused ? "paused" : "following";
+    const { received = 0, drawnUpTo = 0 } = kept.seen ?? {};
+    const state = !stream.isOpen ? "connecting" : kept.isPaused ? "paused" : "following";
     const tone = state === "following" ? "good" : "warn";
     const facts = [
       `${count(received)} received`,
-      isPaused && `${count(received - drawnUpTo)} waiting`,
+      kept.isPaused && `${count(received - drawnUpTo)} waiting`,
       stream.behind > 0 && `${upTo(topic)}${count(stream.behind)} not yet received`,
     ];
     const trouble = stream.trouble && element("span.bad", `The tail was cut off. ${sentence(stream.trouble)}`);
     patch(status, badge(state, `state.${tone}`), element("span", facts.filter(Boolean).join(" · ")), trouble);
-    patch(pause, isPaused ? "Resume" : "Pause");
+    patch(pause, kept.isPaused ? "Resume" : "Pause");
   }
 
   function draw() {
+    const { seen, isPaused } = kept;
     isDrawDue = false;
-    if (!isPaused) {
-      rows.body.prepend(...waiting.splice(0).reverse().map((it) => rows.row(it)));
-      while (rows.body.rows.length > MOST_ROWS) rows.body.lastChild.remove();
-      drawnUpTo = received;
-    }
+    if (signal.aborted) return;
+    if (seen && !isPaused) drawWaiting(seen);
     showStatus();
-    const unshown = drawnUpTo - rows.body.rows.length;
-    const browse = link(topicUrl(topic.name), "Browse the topic");
-    if (unshown > 0) patch(note, `${plural(unshown, "earlier record")} not shown. `, browse);
-    else patch(note, stream.isOpen && received === 0 && "Waiting for new records on every partition…");
+    earlier.hidden = !seen || !hasEarlier(seen);
+    if (!seen) return;
+    patch(warning, warnings(seen));
+    if (pagingTrouble) patch(note, element("span.bad", pagingTrouble));
+    else if (seen.received > 0) patch(note, ...footnote(name, seen));
+    else patch(note, stream.isOpen && "Waiting for new records on every partition…");
   }
 
   function update(latest) {
     topic = latest;
-    stream.checkAgainst(topic.offsets.map((it) => it.end));
+    stream.checkAgainst(topic);
     drawSoon();
   }
 
-  const stream = follow(topic.name, signal, onEvent, drawSoon);
+  const stream = follow(name, kept, signal, { onStart, onEvent, onChange: drawSoon });
   draw();
   const bar = element("div.heading.strip", status, pause);
-  return { node: element("div.card", bar, warning, rows.node, element("div.foot", note)), update };
+  return { node: element("div.card", bar, warning, table, element("div.foot", note, earlier)), update };
 }

@@ -4,6 +4,7 @@ import { read, topicPath } from "./api.js";
 import { chart, sizeMeter } from "./chart.js";
 import { button, element, link, patch, section, table, tile } from "./dom.js";
 import { count, duration, isOnDisk, plural, sentence, size, sum, upTo } from "./format.js";
+import { remembered } from "./history.js";
 import { groupList, rateText } from "./lists.js";
 import { watch } from "./liveness.js";
 import { askToPublish } from "./publish.js";
@@ -11,7 +12,8 @@ import { recordControls } from "./record-controls.js";
 import { recordPages } from "./record-pages.js";
 import { historyOf, isComplete, watchSurvey } from "./survey.js";
 import { recordTail } from "./tail.js";
-import { topicUrl } from "./urls.js";
+import { transactionList } from "./transactions.js";
+import { keyUrl, topicUrl } from "./urls.js";
 
 const FIRST_GROUPS = 5;
 const REPLACED =
@@ -54,25 +56,34 @@ function partitionList(name) {
     String(end),
     count(end - earliest),
   ];
-  return {
-    node: element("details.figures", element("summary", "Offsets of each partition"), element("div.card", rows.node)),
-    update: (topic) => rows.show(topic.offsets, (it) => it.partition, contentsOf),
-  };
+  const kept = remembered("offsets", { isOpen: false });
+  const node = element("details.figures", { open: kept.isOpen, ontoggle: () => (kept.isOpen = node.open) },
+    element("summary", "Offsets of each partition"),
+    element("div.card", rows.node));
+  return { node, update: (topic) => rows.show(topic.offsets, (it) => it.partition, contentsOf) };
+}
+
+// The way from a record's key to what each stateful group holds for it.
+function stateLinks(groups, record) {
+  const links = groups.filter((it) => it.state_topic).map((it) => link(keyUrl(it, record), it.group));
+  return links.flatMap((it, place) => [place === 0 ? "This key's state and timers in " : ", ", it]);
 }
 
 export function topicPage(firstRoute, signal) {
   const name = firstRoute.topic;
   const [groups, partitions, controls] = [groupList(FIRST_GROUPS), partitionList(name), recordControls(name)];
   const [summary, tiles, records] = [element("p.muted"), element("div.tiles.figures"), element("div")];
+  const [transactions, keyState] = [transactionList(), element("p#key-state.notice.muted")];
   const notice = element("p#page-note.notice.warn", { role: "status" });
-  const publish = button("#publish.writes", "Publish…", () => askToPublish(topic));
+  const publish = button("#publish.writes", "Publish…", () => askToPublish(() => topic));
   const loading = element("p.foot", "Loading…");
   const body = element("div", { hidden: true },
     tiles,
     partitions.node,
+    transactions.node,
     section(".figures", "Groups", null, groups.node),
-    section("#records-section", "Records", controls.node, records));
-  let [route, now] = [firstRoute, 0];
+    section("#records-section", "Records", controls.node, keyState, records));
+  let [route, now, readers] = [firstRoute, 0, []];
   // The last description, which stays when the topic goes, to tell a successor by.
   let topic;
   // The pages or the tail being shown, and what stops them.
@@ -87,9 +98,16 @@ export function topicPage(firstRoute, signal) {
   function openRecords() {
     closeRecords();
     const stop = new AbortController();
-    view = { stop, ...(route.isTail ? recordTail : recordPages)(topic, route, AbortSignal.any([signal, stop.signal])) };
+    const open = route.isTail ? recordTail : recordPages;
+    view = { stop, ...open(topic, route, AbortSignal.any([signal, stop.signal]), showKeyState) };
     controls.show(topic, route);
     records.append(view.node);
+    showKeyState();
+  }
+
+  function showKeyState() {
+    const record = view?.subject?.();
+    patch(keyState, ...(record ? stateLinks(readers, record) : []));
   }
 
   function show(latest) {
@@ -119,7 +137,10 @@ export function topicPage(firstRoute, signal) {
     if (topic) patch(tiles, ...figures(topic, now));
     const isWhole = isComplete(survey) && survey.more_groups === 0;
     const ifNone = isWhole ? "No group reads this topic." : "It is not known whether any group reads this topic.";
-    groups.update(survey.groups.filter((it) => it.topic === name), { now, ifNone });
+    readers = survey.groups.filter((it) => it.topic === name);
+    groups.update(readers, { now, ifNone });
+    transactions.update((survey.transactions ?? []).filter((it) => it.topic === name));
+    showKeyState();
   }
 
   function go(next) {

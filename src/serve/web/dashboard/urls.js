@@ -2,6 +2,7 @@
 //
 //   #/?filter=bill
 //   #/topics/orders?partition=2&key=ada     also `text`, or `tail`
+//   #/topics/orders?key=ada&typed=ada+        what was typed, if it had spaces at its ends
 //   #/topics/orders/records/p2:73?log=5f1c
 //   #/topics/orders/groups/billing
 //   #/topics/orders/groups/billing/key?key=ada     or `key_base64`
@@ -44,6 +45,7 @@ export function currentRoute() {
       key: query.get("key"),
       key_base64: query.get("key_base64"),
       text: query.get("text"),
+      typed: query.get("typed"),
       isKey: keyPart !== undefined,
       isTail: query.has("tail"),
     };
