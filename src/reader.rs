@@ -145,10 +145,6 @@ impl ScanBudget {
             || Instant::now() >= self.deadline
     }
 
-    pub fn records_seen(&self) -> u64 {
-        self.seen.records as u64
-    }
-
     #[cfg(feature = "web")]
     pub fn deadline(&self) -> Instant {
         self.deadline
