@@ -95,7 +95,7 @@ pub use line::reader::{LineReader, LineReaderBuilder};
 pub use line::server::LineServer;
 pub use message::consumer::{DescribeConsumer, ListConsumers, Pause, Resume, WhenEnded};
 pub use message::dead_letter::{
-    DeadLetterPage, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport,
+    DeadLetterPage, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport, RedriveStop,
 };
 pub use message::fault::{Fault, InjectFault};
 pub use message::group::{
@@ -113,7 +113,7 @@ pub use model::error::Error;
 pub use model::limits::Limits;
 pub use model::outcome::NotHandled;
 pub use model::payload::{NewRecord, Payload};
-pub use model::position::{MessageId, PartitionMove, Position};
+pub use model::position::{MessageId, PartitionMove, Position, SeekReport};
 pub use model::record::{Record, Records};
 pub use model::report::{
     Backlog, BrokerInfo, ConsumerInfo, CursorInfo, Ending, Failure, GroupInfo, LeaseInfo,

@@ -274,7 +274,7 @@ async fn the_largest_partition_and_offset_are_errors_not_panics() -> Result<(), 
     let last = Position::Offset(u64::MAX);
     for reply in [
         broker.send(Commit::new("t", "g", 0, u64::MAX)).await?,
-        broker.send(Seek::new("t", "known", last)).await?,
+        broker.send(Seek::new("t", "known", last)).await?.map(drop),
         broker.send(Locate::new("t", last)).await?.map(drop),
         broker.send(Fetch::new("t", 0, u64::MAX, 10_000)).await?.map(drop),
     ] {
@@ -285,7 +285,7 @@ async fn the_largest_partition_and_offset_are_errors_not_panics() -> Result<(), 
     }
     for reply in [
         broker.send(Commit::new("t", "g", u32::MAX, u64::MAX)).await?,
-        broker.send(Seek::new("t", "known", last).partition(u32::MAX)).await?,
+        broker.send(Seek::new("t", "known", last).partition(u32::MAX)).await?.map(drop),
         broker.send(Committed::new("t", "g", u32::MAX)).await?.map(drop),
         broker.send(PublishBatch::new("t", ["v"]).partition(u32::MAX)).await?.map(drop),
     ] {

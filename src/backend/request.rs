@@ -11,7 +11,7 @@ use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::outcome::Doubt;
 use crate::model::pending::{Appended, PendingBatch, PendingRecord};
-use crate::model::position::{MessageId, PinId, Position, SeekTarget};
+use crate::model::position::{MessageId, PinId, Position, SeekReport, SeekTarget};
 use crate::model::record::Records;
 use crate::model::report::{BackendSurvey, GroupInfo, TopicInfo};
 
@@ -128,7 +128,7 @@ pub(crate) enum GroupRequest {
     Seek {
         to: SeekTarget,
         partition: Option<u32>,
-        reply: Reply<()>,
+        reply: Reply<SeekReport>,
     },
     Join(JoinRequest, Reply<Box<dyn Source>>),
 }
@@ -197,7 +197,8 @@ impl GroupRequest {
             Self::FindOrder(reply) => reply.fail(error),
             Self::Describe { reply, .. } => reply.fail(error),
             Self::Consume(_, reply) | Self::Poll(_, reply) => reply.fail(error),
-            Self::Commit { reply, .. } | Self::Seek { reply, .. } => reply.fail(error),
+            Self::Commit { reply, .. } => reply.fail(error),
+            Self::Seek { reply, .. } => reply.fail(error),
             Self::AwaitCommit(_, reply) => reply.fail(error),
             Self::Committed(_, reply) => reply.fail(error),
             Self::Join(_, reply) => reply.fail(error),

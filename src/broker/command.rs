@@ -23,7 +23,7 @@ use crate::model::error::Error;
 use crate::model::limits::within;
 use crate::model::pending::Appended;
 use crate::model::record::Records;
-use crate::model::report::GroupInfo;
+use crate::model::report::{BackendSurvey, GroupInfo};
 
 /// A handler's result that passes the caller's reply channel on with the message.
 pub struct Forward<M>(Rc<BrokerState>, M);
@@ -70,7 +70,13 @@ commands! {
         Err(error) => reply.fail(error),
     };
     ListTopics => |state, _, reply| state.submit(Request::ListTopics(reply));
-    SurveyBackend => |state, _, reply| state.submit(Request::Survey(reply));
+    SurveyBackend => |state, _, reply| {
+        let outsiders = state.registry.borrow().outsiders.clone();
+        state.submit(Request::Survey(reply.via(move |mut survey: BackendSurvey| {
+            survey.groups.iter_mut().for_each(|info| outsiders.add_to(info));
+            survey
+        })));
+    };
     DescribeTopic => |state, this, reply| state.to_topic(this.topic, TopicRequest::Measure(reply));
     DeleteTopic => |state, this, reply, ctx| {
         state.delete_topic(this.topic, reply, Broker::client(&ctx.address()));
@@ -109,6 +115,11 @@ commands! {
     };
     ListGroups => |state, this, reply| state.to_topic(this.topic, TopicRequest::ListGroups(reply));
     DescribeGroup => |state, this, reply| {
+        let outsiders = state.registry.borrow().outsiders.of(&this.topic, &this.group);
+        let reply = reply.via(move |mut info: GroupInfo| {
+            outsiders.add_to(&mut info);
+            info
+        });
         state.to_group(this.topic, this.group, GroupRequest::Describe { must_exist: true, reply });
     };
     Lag => |state, this, reply| {

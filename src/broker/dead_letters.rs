@@ -72,6 +72,9 @@ impl Handler<PurgeDeadLetters> for Broker {
             let name = lock_name(&topic, &group);
             let purge = async {
                 let letters = letters.await?;
+                if !letters.may_take_any(&choice).await? {
+                    return Ok(0);
+                }
                 state.redrives.end(&name).await;
                 call_off(&letters).await;
                 if choice.ids.is_some() {

@@ -61,12 +61,11 @@ async fn preview(client: BackendClient, seek: Seek) -> Result<SeekPreview, Error
             moves.into_iter().map(|it| it.to).collect()
         }
     };
-    let moved = |(it, to): (&CursorInfo, u64)| PartitionMove {
-        partition: it.partition,
-        from: it.next_held(),
-        to,
+    let moved = |(it, to): (&CursorInfo, u64)| {
+        it.place.check_move(to, &topic, &group)?;
+        Ok(PartitionMove { partition: it.partition, from: it.next_held(), to })
     };
-    let partitions = cursors.into_iter().zip(offsets).map(moved).collect();
+    let partitions = cursors.into_iter().zip(offsets).map(moved).collect::<Result<_, Error>>()?;
     Ok(SeekPreview {
         topic: info.topic,
         group: info.group,

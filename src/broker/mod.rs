@@ -14,6 +14,7 @@ mod leftovers;
 mod locks;
 mod orphans;
 mod outcome;
+mod outsiders;
 mod own_thread;
 mod redrive;
 mod registry;
@@ -35,6 +36,7 @@ use self::gather::GatheredPublishes;
 use self::inspect::MOST_SEARCHES;
 use self::leftovers::UsedGroups;
 use self::locks::NamedLocks;
+pub(crate) use self::outsiders::{OutsideMembers, RegisterOutsiders};
 use self::redrive::Redrives;
 use self::registry::Registry;
 pub(crate) use self::registry::{

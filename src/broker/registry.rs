@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use super::ended::{ConsumerKey, EndedConsumers};
 use super::failures::FailedGroups;
+use super::outsiders::Outsiders;
 use super::{Broker, BrokerPhase, BrokerState};
 use crate::actor::{Counters, Deferred};
 use crate::backend::Capabilities;
@@ -122,6 +123,7 @@ pub(super) struct Registry {
     pub known_targets: KnownTargets,
     ended: EndedConsumers,
     pub failed: FailedGroups,
+    pub outsiders: Outsiders,
     outboxes: Vec<Weak<dyn Outbox>>,
 }
 

@@ -59,6 +59,17 @@ impl DeadLetters {
         Ok(stretches)
     }
 
+    /// Whether `choice` is valid and may take any letter, so that it is worth ending a redrive for.
+    pub async fn may_take_any(&self, choice: &LetterChoice) -> Result<bool, Error> {
+        let Some(ids) = &choice.ids else { return Ok(true) };
+        let cursors = self.cursor(self.target.is_chosen()).await?.unwrap_or_default();
+        self.check(choice, &cursors).await?;
+        let is_waiting = |id: &MessageId| {
+            cursors.get(id.partition() as usize).is_some_and(|it| id.offset() >= it.next_held())
+        };
+        Ok(ids.iter().any(is_waiting))
+    }
+
     /// An id that is already redriven or purged is no fault, but one that never was a letter is.
     async fn check(&self, choice: &LetterChoice, cursors: &[CursorInfo]) -> Result<(), Error> {
         let Some(ids) = choice.ids.as_ref().filter(|ids| !ids.is_empty()) else { return Ok(()) };

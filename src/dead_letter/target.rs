@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::format::DeadLetter;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::letter_topic::default_topic;
 use crate::model::record::Record;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,15 +61,6 @@ impl DeadLetterTarget {
     /// A chosen topic may hold the letters of other groups, and anything else.
     pub fn own_letter<'a>(&self, record: &'a Record) -> Option<DeadLetter<'a>> {
         DeadLetter::of(record).filter(|it| it.topic == self.origin && it.group == self.group)
-    }
-}
-
-/// `<topic>.<group>.dlq`. If the group has dots, their count follows, so that the name can be
-/// split in only one way and no two pairs share it.
-fn default_topic(topic: &str, group: &str) -> Name {
-    match group.matches('.').count() {
-        0 => smol_str::format_smolstr!("{topic}.{group}.dlq"),
-        dots => smol_str::format_smolstr!("{topic}.{group}.dlq{dots}"),
     }
 }
 

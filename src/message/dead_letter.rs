@@ -137,9 +137,21 @@ pub struct RedriveReport {
     pub handled: u64,
     /// Those that became dead letters once more.
     pub failed_again: u64,
+    /// Set if it ended before it had come to all of its letters. Unless they were purged, the rest still wait.
+    pub stopped_by: Option<RedriveStop>,
 }
 
-/// Discards a group's dead letters, which frees their room, and ends any redrive of them.
+/// What ended a redrive early.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RedriveStop {
+    /// A [`PurgeDeadLetters`] of the group's letters, in any process. It may have given the rest new ids.
+    Purge,
+    /// A [`Shutdown`](crate::Shutdown), before whose deadline the next letter was not due.
+    Shutdown,
+}
+
+/// Discards a group's dead letters, which frees their room, and [ends](RedriveStop) any redrive of them.
 /// Send it to the broker. The reply is how many letters it discarded.
 #[derive(Debug, Clone)]
 #[must_use]

@@ -1,19 +1,22 @@
 //! Moving a group, and looking first at what that would do.
 
 use crate::model::Name;
-use crate::model::position::{PartitionMove, Position, SeekTarget};
+use crate::model::position::{PartitionMove, Position, SeekReport, SeekTarget};
 use crate::model::topic::TopicRef;
 
 replies! {
-    Seek => (),
+    Seek => SeekReport,
     PreviewSeek => SeekPreview,
 }
 
-/// Moves a group back to replay records, or forward to skip them.
+/// Moves a group back to replay records, or forward to skip them. The reply says what it did.
 ///
 /// It works while consumers run. By the time of the reply the records are held back from
 /// eviction, and no handler starts at the old position. Handlers that are running finish first,
 /// and their commits are ignored. If one partition cannot be moved, none is.
+///
+/// A group with keyed state cannot go back: that gives [`Error::StatefulRewind`](crate::Error::StatefulRewind),
+/// and so does its preview.
 ///
 /// A group that does not exist gives [`Error::UnknownGroup`](crate::Error::UnknownGroup). To place
 /// a new one, send [`RegisterGroup`](crate::RegisterGroup) first, or start its consumer with
@@ -59,7 +62,8 @@ impl Seek {
     ///
     /// let preview = broker.send(Seek::new("orders", "billing", Position::Time(at)).preview()).await??;
     /// if preview.skipped() == 0 {
-    ///     broker.send(preview.seek()).await??;
+    ///     let done = broker.send(preview.seek()).await??;
+    ///     println!("{} records to replay", done.replayed());
     /// }
     /// # Ok(()) }
     /// ```

@@ -56,7 +56,7 @@ impl<T: serde::Serialize + serde::de::DeserializeOwned> Codec<T> for Json {
     fn decode(&self, bytes: &[u8]) -> Result<T, BoxError> {
         // Checking the text once is quicker than checking each string in it.
         serde_json::from_str(std::str::from_utf8(bytes)?)
-            .map_err(|error| without_quotation(error.to_string()).into())
+            .map_err(|error| without_quotation(super::json_error::plain(&error.to_string())).into())
     }
 }
 

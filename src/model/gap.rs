@@ -5,6 +5,8 @@ use std::ops::Range;
 use super::Name;
 use super::error::Error;
 use super::outcome::{Fate, NotHandled, Unhandled};
+#[cfg(feature = "web")]
+use super::report::CursorInfo;
 use super::state::StateStamp;
 
 /// Offsets that were evicted before a group read them. An empty one is none.
@@ -70,11 +72,7 @@ impl Place {
         if self.state.is_none() || offset >= self.offset {
             return Ok(());
         }
-        let reason = format!(
-            "group {group:?} has applied the records of topic {topic:?} to its state, and would apply them \
-             twice; to start it again from nothing, use ResetState"
-        );
-        Err(Error::invalid("move back", reason))
+        Err(Error::StatefulRewind { topic: topic.into(), group: group.into() })
     }
 
     pub fn sought_to(self, offset: u64) -> Self {
@@ -97,5 +95,40 @@ impl Place {
 impl From<u64> for Place {
     fn from(offset: u64) -> Self {
         Self { offset, ..Self::default() }
+    }
+}
+
+#[cfg(feature = "web")]
+impl CursorInfo {
+    /// How many offsets the group has worked through since `earlier`. Those that a seek passed, or
+    /// that were evicted unread, are no work.
+    pub(crate) fn work_since(&self, earlier: &Self) -> u64 {
+        let (start, end) = (earlier.next_held(), self.committed);
+        let unread = self.place.unhandled.stretches().iter().filter(|(_, fate)| {
+            matches!(fate, Fate::Known(NotHandled::Skipped | NotHandled::Evicted))
+        });
+        let unread = unread.map(|(it, _)| it.end.min(end).saturating_sub(it.start.max(start)));
+        end.saturating_sub(start).saturating_sub(unread.sum())
+    }
+}
+
+#[cfg(all(test, feature = "web"))]
+mod tests {
+    use super::*;
+    use crate::model::position::Bounds;
+
+    #[test]
+    fn only_records_that_were_read_count_as_work() {
+        let cursor = |place: Place| {
+            let cursor = CursorInfo::new(0, Some(place.offset), Bounds { earliest: 0, end: 900 });
+            CursorInfo { place, ..cursor }
+        };
+        let before = Place::starting_at(10).read_on_to(20, 0);
+        let work = |place| cursor(place).work_since(&cursor(before.clone()));
+        assert_eq!(work(before.clone().read_on_to(25, 0)), 5);
+        assert_eq!(work(before.clone().sought_to(500)), 0);
+        assert_eq!(work(before.clone().sought_to(0)), 0);
+        assert_eq!(work(before.clone().read_on_to(22, 0).sought_to(500).read_on_to(503, 0)), 5);
+        assert_eq!(work(before.clone().read_on_to(104, 100)), 4);
     }
 }

@@ -7,6 +7,9 @@ pub(crate) mod fingerprint;
 pub(crate) mod gap;
 pub(crate) mod headers;
 pub(crate) mod idempotency;
+#[cfg(feature = "json")]
+pub(crate) mod json_error;
+pub(crate) mod letter_topic;
 pub(crate) mod limits;
 pub(crate) mod outcome;
 pub(crate) mod partitioner;

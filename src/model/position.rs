@@ -166,25 +166,51 @@ impl SeekTarget {
     }
 }
 
-/// What a seek would do on one partition.
+/// What a [`Seek`](crate::Seek) did, by the commits that it replaced. A running group may have read on since
+/// a preview. It counts offsets, so where the log has holes the counts are upper bounds.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SeekReport {
+    /// The partitions that it covered, in order.
+    pub partitions: Vec<PartitionMove>,
+}
+
+impl SeekReport {
+    /// How many records the group will handle again.
+    pub fn replayed(&self) -> u64 {
+        self.partitions.iter().map(PartitionMove::replayed).sum()
+    }
+
+    /// How many uncommitted records the group has passed over.
+    pub fn skipped(&self) -> u64 {
+        self.partitions.iter().map(PartitionMove::skipped).sum()
+    }
+}
+
+/// What a seek does on one partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PartitionMove {
     /// The partition.
     pub partition: u32,
-    /// The offset that the group would read next as things are.
+    /// The offset that the group reads next without the seek.
     pub from: u64,
-    /// The offset that it would read next after the seek.
+    /// The offset that it reads next after the seek.
     pub to: u64,
 }
 
 impl PartitionMove {
-    /// How many records the group would handle again.
+    /// What was evicted, below `earliest`, is neither replayed nor skipped.
+    pub(crate) fn among_held(partition: u32, from: u64, to: u64, earliest: u64) -> Self {
+        Self { partition, from: from.max(earliest), to: to.max(earliest) }
+    }
+
+    /// How many records the group handles again.
     pub fn replayed(&self) -> u64 {
         self.from.saturating_sub(self.to)
     }
 
-    /// How many records the group would never handle.
+    /// How many records the group passes over.
     pub fn skipped(&self) -> u64 {
         self.to.saturating_sub(self.from)
     }

@@ -186,7 +186,7 @@ impl Scenario {
         let offset = pick([held.earliest, fastrand::u64(held.earliest..=held.end)]);
         self.world.record(Fact::Seeking { partition, offset });
         let seek = Seek::new(TOPIC, GROUP, Position::Offset(offset)).partition(partition);
-        let result = self.world.broker.send(seek).await?;
+        let result = self.world.broker.send(seek).await?.map(drop);
         self.world.record(Fact::Sought { partition, has_moved: result.is_ok() });
         match result {
             Err(Error::OffsetOutOfRange { .. }) => Ok(()),

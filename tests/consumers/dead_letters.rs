@@ -82,7 +82,9 @@ async fn a_full_dead_letter_topic_stalls_the_partition_until_it_is_purged() {
     sleep(10 * MINUTE).await;
     let info = describe(&consumer).await;
     assert_eq!((info.is_stalled, info.dead_letters, f.committed().await), (true, 2, 2));
-    assert!(info.last_error.unwrap().starts_with("cannot store a dead letter"));
+    let error = info.last_error.unwrap();
+    assert!(error.starts_with("cannot store a dead letter") && error.contains("Redrive or purge"));
+    assert!(!error.contains("seek") && !error.contains("drop_oldest"), "{error}");
 
     assert_eq!(ask(&f.broker, PurgeDeadLetters::new(TOPIC, GROUP)).await, Ok(2));
     ask(&consumer, CaughtUp).await.unwrap();
@@ -108,8 +110,26 @@ async fn a_purge_ends_a_redrive_whose_letters_have_no_room_to_die_again() {
     sleep(MINUTE).await;
 
     assert_eq!(ask(&f.broker, PurgeDeadLetters::new(TOPIC, GROUP)).await, Ok(2));
-    assert_eq!(redrive.await.unwrap().unwrap().handled, 0);
+    let report = redrive.await.unwrap().unwrap();
+    assert_eq!((report.handled, report.stopped_by), (0, Some(partix::RedriveStop::Purge)));
     ask(&consumer, CaughtUp).await.unwrap();
+}
+
+#[actix::test]
+async fn a_purge_that_takes_nothing_leaves_a_redrive_alone() {
+    let f = cramped().await;
+    let (consumer, _) = second_time_lucky(f.consumer()).await;
+    sleep(MINUTE).await;
+    ask(&consumer, Pause).await.unwrap();
+    let redrive = f.broker.send(Redrive::new(TOPIC, GROUP));
+    sleep(MINUTE).await;
+
+    let purge = PurgeDeadLetters::new(TOPIC, GROUP);
+    assert_eq!(ask(&f.broker, purge.clone().only([])).await, Ok(0));
+    assert!(ask(&f.broker, purge.only(["p0:99".parse().unwrap()])).await.is_err());
+    ask(&consumer, Resume).await.unwrap();
+    let report = redrive.await.unwrap().unwrap();
+    assert_eq!((report.handled, report.stopped_by), (2, None));
 }
 
 #[actix::test]

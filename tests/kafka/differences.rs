@@ -103,7 +103,7 @@ async fn consumers_of_separate_brokers_share_a_group_that_neither_can_move() -> 
 
     second.send(Stop::within(PATIENCE)).await??;
     in_time(first.send(CaughtUp)).await??;
-    here.send(Seek::new(&topic, &group, Position::Earliest)).await?
+    here.send(Seek::new(&topic, &group, Position::Earliest)).await?.map(drop)
 }
 
 #[actix::test]

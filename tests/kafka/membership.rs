@@ -246,7 +246,7 @@ async fn a_static_member_that_comes_back_reads_what_was_added_and_is_known_as_ou
     caught_up(&second).await?;
     first.send(Stop::within(PATIENCE)).await??;
     caught_up(&start("pod-0").await?.0).await?;
-    broker.send(Seek::new(&topic, &group, Position::Latest)).await?
+    broker.send(Seek::new(&topic, &group, Position::Latest)).await?.map(drop)
 }
 
 #[actix::test]

@@ -48,12 +48,14 @@ async fn a_group_polls_commits_and_seeks() {
         .await;
     assert_eq!(poll().await["records"][0]["value"], "c");
     let seeks = [
-        (json!({ "to": "earliest" }), 3),
-        (json!({ "to": 1, "partition": 0 }), 2),
-        (json!({ "to": "time:9223372036854775807" }), 0),
+        (json!({ "to": "earliest" }), 3, (2, 0)),
+        (json!({ "to": 1, "partition": 0 }), 2, (0, 1)),
+        (json!({ "to": "time:9223372036854775807" }), 0, (0, 2)),
     ];
-    for (seek, expected) in seeks {
-        http.send("POST /topics/t/groups/g/seek", seek.to_string()).await.text(204).await;
+    for (seek, expected, (replayed, skipped)) in seeks {
+        let done =
+            http.send("POST /topics/t/groups/g/seek", seek.to_string()).await.json(200).await;
+        assert_eq!((&done["replayed"], &done["skipped"]), (&json!(replayed), &json!(skipped)));
         assert_eq!(lag().await, expected);
     }
     assert_eq!(http.get("/topics/t/groups").await.json(200).await, json!({ "groups": ["g"] }));

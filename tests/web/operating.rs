@@ -78,7 +78,8 @@ async fn a_previewed_seek_is_exact_and_revives_no_group() {
 
     let recent = preview("age:300000").await.json(200).await;
     assert_eq!((&recent["skipped"], &recent["replayed"]), (&json!(1), &json!(0)));
-    post(&site, "groups/g/seek", recent.clone()).await.text(204).await;
+    let done = post(&site, "groups/g/seek", recent.clone()).await.json(200).await;
+    assert_eq!(done["partitions"], recent["partitions"]);
     let groups = site.http.get("/groups?group=g").await.json(200).await;
     assert_eq!(groups["groups"][0]["lag"], 1);
     let offsets = site.http.get("/topics/t/offsets?at=age:300000").await.json(200).await;

@@ -88,6 +88,9 @@ struct Redriven {
     redriven: Option<u64>,
     handled: Option<u64>,
     failed_again: Option<u64>,
+    /// What ended it early, such as "purge".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stopped_by: Option<String>,
 }
 
 pub fn run(mut arguments: DeadLettersArguments, api: &Api, output: &mut Output) -> Result<()> {
@@ -287,8 +290,16 @@ fn redrive(
             "The redrive is still going on in the app. List the letters to see how far it is.";
         return output.result(&reply, sentence);
     };
-    warn_of_untaken(asked, handled + failed);
+    if reply.stopped_by.is_none() {
+        warn_of_untaken(asked, handled + failed);
+    }
     output.result(&reply, format_args!("{handled} handled, {failed} failed again."))?;
+    if let Some(cause) = reply.stopped_by.filter(|_| handled + failed < asked) {
+        let rest = count(asked - handled - failed, "letter");
+        bail!(
+            "a {cause} stopped the redrive before it came to {rest}; list them, and redrive again"
+        );
+    }
     ensure!(
         failed == 0,
         "{} failed again, and can be listed under new ids",

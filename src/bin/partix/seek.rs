@@ -1,8 +1,7 @@
 //! `partix seek`
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use ureq::http::Method;
 
 use crate::api::{Api, Refusal, Route, in_doubt};
@@ -33,9 +32,30 @@ pub struct SeekArguments {
 #[derive(Deserialize, Serialize)]
 struct Preview {
     log: String,
+    #[serde(flatten)]
+    moves: Moves,
+}
+
+#[derive(Serialize)]
+struct Outcome<'a> {
+    log: &'a str,
+    #[serde(flatten)]
+    moves: &'a Moves,
+    applied: bool,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Moves {
     replayed: u64,
     skipped: u64,
     partitions: Vec<Move>,
+}
+
+impl Moves {
+    /// What is replayed and what is skipped, in words.
+    fn counts(&self) -> (String, String) {
+        (count(self.replayed, "record"), count(self.skipped, "record"))
+    }
 }
 
 #[derive(Deserialize, Serialize)]
@@ -60,39 +80,44 @@ pub fn run(arguments: SeekArguments, api: &Api, output: &mut Output) -> Result<(
         {
             api.missing_group(Some(&topic), &group)
         }
+        Some(422) => anyhow!("{error}, with `partix state reset`"),
         _ => error,
     };
     let asked = route.clone().with("to", to).with_any("partition", partition);
     let preview: Preview = api.get(&asked).map_err(explain)?;
+    let shown = &preview.moves;
 
-    let needs_consent = !dry_run && preview.skipped > 0;
+    let needs_consent = !dry_run && shown.skipped > 0;
     if !output.is_json || (needs_consent && !confirmation.yes) {
-        output.preview(&mut table(&preview))?;
+        output.preview(&mut table(shown))?;
     }
-    let (replayed, skipped) = (count(preview.replayed, "record"), count(preview.skipped, "record"));
+    if dry_run {
+        let (replayed, skipped) = shown.counts();
+        let sentence = format!(
+            "Group {group:?} would replay {replayed} and skip {skipped}. Nothing was changed."
+        );
+        return output
+            .result(&Outcome { log: &preview.log, moves: shown, applied: false }, sentence);
+    }
     if needs_consent {
+        let skipped = shown.counts().1;
         let action = format!("make group {group:?} skip {skipped} of topic {topic:?} unread");
         confirmation.ask(output, &action)?;
     }
-    if !dry_run {
-        // The offsets that were shown, since "latest" or an age means others by now.
-        let shown = json!({ "log": preview.log, "partitions": preview.partitions });
-        api.send(Method::POST, &route, &shown).map_err(|it| explain(in_doubt("seek", it)))?;
+    // The offsets that were shown, since "latest" or an age means others by now.
+    let sent = api.send(Method::POST, &route, &preview).and_then(|reply| api.parse(reply));
+    let done: Moves = sent.map_err(|it| explain(in_doubt("seek", it)))?;
+    let (replayed, skipped) = done.counts();
+    let mut sentence = format!("Moved group {group:?}: it replays {replayed} and skips {skipped}.");
+    if done.counts() != shown.counts() {
+        sentence += " The group or its log had moved since the preview.";
     }
-    let sentence = match dry_run {
-        true => format!(
-            "Group {group:?} would replay {replayed} and skip {skipped}. Nothing was changed."
-        ),
-        false => format!("Moved group {group:?}: it replays {replayed} and skips {skipped}."),
-    };
-    let mut object = json!(preview);
-    object["applied"] = (!dry_run).into();
-    output.result(&object, sentence)
+    output.result(&Outcome { log: &preview.log, moves: &done, applied: true }, sentence)
 }
 
-fn table(preview: &Preview) -> Table<5> {
+fn table(moves: &Moves) -> Table<5> {
     let mut table = Table::new(["PARTITION", "FROM", "TO", "REPLAYED", "SKIPPED"].map(Number));
-    for it in &preview.partitions {
+    for it in &moves.partitions {
         let cells = [it.partition.into(), it.from, it.to, it.replayed, it.skipped];
         table.push(cells.map(|number| number.to_string()));
     }

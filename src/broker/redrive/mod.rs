@@ -113,27 +113,32 @@ impl BrokerState {
                 stopping_at(order.until_gone(), &stop, take_chosen(&mut pass, &order, choice))
                     .await;
             order.withdraw(pass.is_stopped()).await;
-            done?;
-            pass.into_report().await
+            let report = pass.into_report(done?).await?;
+            if let Some(cause) = report.stopped_by {
+                let (topic, group) = (topic.as_str(), group.as_str());
+                tracing::warn!(topic, group, ?cause, "a redrive has ended before its last letter");
+            }
+            Ok(report)
         });
     }
 }
 
+/// It is `false` if it was stopped before the end.
 async fn take_chosen(
     pass: &mut Pass,
     order: &OwnOrder,
     mut choice: LetterChoice,
-) -> Result<(), Error> {
+) -> Result<bool, Error> {
     pass.finish_moves(&choice).await?;
     while !choice.is_used_up() && !pass.is_stopped() {
         for stretch in pass.writer.letters.next_stretches(&mut choice, false).await? {
-            if !pass.is_stopped() {
-                order.extend_to(&stretch).await?;
-                pass.work_through(stretch).await?;
+            let may_go_on = !pass.is_stopped() && order.extend_to(&stretch).await?;
+            if !may_go_on || !pass.work_through(stretch).await? {
+                return Ok(false);
             }
         }
     }
-    Ok(())
+    Ok(choice.is_used_up())
 }
 
 /// Does this process's part of another's redrive, until the order is withdrawn.
@@ -160,11 +165,11 @@ async fn follow_order(mut pass: Pass, stop: &watch::Sender<bool>) -> Result<(), 
 
 /// Runs `work`, and tells it to stop if `event` comes first. It is never cut off, since a worker may
 /// still have its letters.
-async fn stopping_at(
+async fn stopping_at<T>(
     event: impl Future<Output = Result<(), Error>>,
     stop: &watch::Sender<bool>,
-    work: impl Future<Output = Result<(), Error>>,
-) -> Result<(), Error> {
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
     match select(pin!(work), pin!(event)).await {
         Either::Left((done, _)) => done,
         Either::Right((cause, work)) => {

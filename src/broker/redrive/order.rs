@@ -39,10 +39,14 @@ impl OwnOrder {
         Ok(Self { letters, id: is_posted.then_some(id), order: Mutex::new(order) })
     }
 
-    pub async fn extend_to(&self, stretch: &Stretch) -> Result<(), Error> {
+    /// It is `false` if a purge has withdrawn it.
+    pub async fn extend_to(&self, stretch: &Stretch) -> Result<bool, Error> {
         let mut order = self.order.lock().await;
         (order.partition, order.end) = (stretch.partition, stretch.offsets.end);
-        self.post(&order).await
+        match self.post(&order).await {
+            Err(Error::Busy { .. }) if find(&self.letters).await?.is_none() => Ok(false),
+            posted => posted.map(|()| true),
+        }
     }
 
     /// Keeps it up. It is ready if a purge has withdrawn it, or another has taken its place.

@@ -18,7 +18,7 @@ use crate::broker::registry::Registration;
 use crate::consumer::{Consumer, ListLeases, Round, RoundReport};
 use crate::dead_letter::{DeadLetterWriter, Letter, LetterQueue, Stretch};
 use crate::lease::{Input, LeaseId};
-use crate::message::dead_letter::{LetterChoice, RedriveReport};
+use crate::message::dead_letter::{LetterChoice, RedriveReport, RedriveStop};
 use crate::model::error::Error;
 use crate::model::position::MessageId;
 use crate::model::time::Backoff;
@@ -45,6 +45,8 @@ pub(super) struct Pass {
     /// The topic's partition count.
     partitions: u32,
     report: RedriveReport,
+    /// Whether a consumer that is closing has left a letter undone.
+    is_parked: bool,
     done_elsewhere: Vec<MessageId>,
     /// Where the letters' topic ended before any of those could fail again.
     ends: Vec<u64>,
@@ -77,6 +79,7 @@ impl Pass {
             partitions: topic.partitions.len() as u32,
             ends: writer.ends().await?,
             report: RedriveReport::default(),
+            is_parked: false,
             done_elsewhere: Vec::new(),
             state,
             writer,
@@ -93,12 +96,15 @@ impl Pass {
         self.writer.letters.finish_moves(choice, &self.state.searched_letters).await
     }
 
-    pub async fn into_report(mut self) -> Result<RedriveReport, Error> {
+    /// For a pass that has not failed. Only a closing consumer or a purge stops such a one.
+    pub async fn into_report(mut self, is_finished: bool) -> Result<RedriveReport, Error> {
         self.count_done_elsewhere().await?;
-        Ok(self.report)
+        let cause = if self.is_parked { RedriveStop::Shutdown } else { RedriveStop::Purge };
+        Ok(RedriveReport { stopped_by: (!is_finished).then_some(cause), ..self.report })
     }
 
-    pub async fn work_through(&mut self, stretch: Stretch) -> Result<(), Error> {
+    /// It is `false` if it was stopped before the end.
+    pub async fn work_through(&mut self, stretch: Stretch) -> Result<bool, Error> {
         let mut queue = LetterQueue::new(self.writer.clone(), stretch).await?;
         let (mut moved_at, mut looks) = (Instant::now(), 0u32);
         while !self.is_stopped() {
@@ -127,7 +133,7 @@ impl Pass {
                 sleep(LOOK_AGAIN.delay(looks / 4, 0.0)).await;
             }
         }
-        Ok(())
+        Ok(queue.is_finished())
     }
 
     /// Hands out the next letters, and waits for them. It is `false` if the owners or the cursor must be
@@ -155,7 +161,10 @@ impl Pass {
                 }
                 RoundReport::Failed(Error::Moved { .. }) => Ok(()),
                 RoundReport::Failed(error) => Err(error),
-                RoundReport::Parked => Ok(_ = self.stop.send_replace(true)),
+                RoundReport::Parked => {
+                    self.is_parked = true;
+                    Ok(_ = self.stop.send_replace(true))
+                }
             };
             if let Err(error) = outcome {
                 self.stop.send_replace(true);

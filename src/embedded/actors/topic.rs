@@ -31,6 +31,7 @@ use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::limits::Limits;
 use crate::model::pending::Appended;
+use crate::model::position::SeekReport;
 use crate::model::record::Records;
 use crate::model::time::Now;
 
@@ -253,7 +254,13 @@ impl TopicSupervisor {
 
     /// Holds the mailbox for one round trip to the partitions, which never wait. So nothing is
     /// evicted or committed between finding the offsets and moving the group there.
-    fn seek(&mut self, search: TimeSearch, group: Name, reply: Reply<()>, ctx: &mut Context<Self>) {
+    fn seek(
+        &mut self,
+        search: TimeSearch,
+        group: Name,
+        reply: Reply<SeekReport>,
+        ctx: &mut Context<Self>,
+    ) {
         let partitions = search.partitions.clone();
         ctx.wait(self.search(search).into_actor(self).map(|found, topic, ctx| match found {
             Ok(offsets) => {

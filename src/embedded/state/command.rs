@@ -21,7 +21,7 @@ use crate::model::chunk::{Chunk, Chunks, ReadSize, Runs};
 use crate::model::error::Error;
 use crate::model::gap::Place;
 use crate::model::pending::{Appended, PendingBatch, Route};
-use crate::model::position::Starts;
+use crate::model::position::{SeekReport, Starts};
 use crate::model::record::Records;
 use crate::model::report::{GroupInfo, OpenTransaction, TopicInfo};
 use crate::model::time::Millis;
@@ -95,7 +95,7 @@ pub(in crate::embedded) enum TopicCommand {
         group: Name,
         partitions: Range<u32>,
         offsets: Vec<u64>,
-        reply: Reply<()>,
+        reply: Reply<SeekReport>,
     },
     Compacted(u32, CompactionStep),
     FoundByAge(AgeSearch, Option<YoungRecord>),
@@ -172,7 +172,7 @@ pub(in crate::embedded) enum Effect {
     Seek {
         search: TimeSearch,
         group: Name,
-        reply: Reply<()>,
+        reply: Reply<SeekReport>,
     },
 
     /// Passes a consumer on to its group's actor, which is started for the first.

@@ -13,7 +13,7 @@ use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::gap::{Gap, Place};
-use crate::model::position::SeekTarget;
+use crate::model::position::{SeekReport, SeekTarget};
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
 use crate::model::time::Now;
@@ -138,7 +138,7 @@ impl<'a> NamedGroup<'a> {
         Ok(())
     }
 
-    fn seek(self, to: SeekTarget, partitions: Range<u32>, reply: Reply<()>) {
+    fn seek(self, to: SeekTarget, partitions: Range<u32>, reply: Reply<SeekReport>) {
         match self.locate(to, partitions.clone()) {
             Ok(Located::Offsets(offsets)) => {
                 reply.send(self.groups.seek(self.log, &self.name, partitions, offsets));

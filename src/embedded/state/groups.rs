@@ -17,7 +17,7 @@ use crate::model::error::Error;
 use crate::model::gap::Place;
 use crate::model::limits::within;
 use crate::model::outcome::Doubt;
-use crate::model::position::Starts;
+use crate::model::position::{PartitionMove, SeekReport, Starts};
 use crate::model::report::{CursorInfo, GroupInfo};
 
 /// Partitions, each with the offset that it must be committed up to.
@@ -279,17 +279,19 @@ impl Groups {
         name: &Name,
         partitions: Range<u32>,
         offsets: Vec<u64>,
-    ) -> Result<(), Error> {
+    ) -> Result<SeekReport, Error> {
         self.check_no_clients(log, name, "Seek, while they are Kafka clients,")?;
         let id = self.open(log, name)?;
-        for (partition, &offset) in partitions.clone().zip(&offsets) {
-            self.saved_place(log, id, partition).check_move(offset, log.name(), name)?;
+        let mut moves = Vec::new();
+        for (partition, offset) in partitions.clone().zip(offsets) {
+            let (before, held) = (self.saved_place(log, id, partition), log.bounds(partition));
+            before.check_move(offset, log.name(), name)?;
+            moves.push(PartitionMove::among_held(partition, before.offset, offset, held.earliest));
         }
         if self.member_count(id) > 0 {
-            log.push_effect(Effect::Fenced { group: id, partitions: partitions.clone() });
+            log.push_effect(Effect::Fenced { group: id, partitions });
         }
-        for (partition, &offset) in partitions.clone().zip(&offsets) {
-            let offset = offset.max(log.bounds(partition).earliest);
+        for &PartitionMove { partition, to: offset, .. } in &moves {
             if let Some(fence) =
                 self.states.get_mut(&id).and_then(|it| it.fences.remove(&partition))
             {
@@ -303,10 +305,10 @@ impl Groups {
             log.push_effect(Effect::Redirect { partition, group: id, offset, end });
         }
         let (topic, group) = (log.name().as_str(), name.as_str());
-        for (partition, offset) in partitions.zip(offsets) {
+        for &PartitionMove { partition, to: offset, .. } in &moves {
             tracing::info!(topic, group, partition, offset, "group moved");
         }
-        Ok(())
+        Ok(SeekReport { partitions: moves })
     }
 
     /// A panic may have come between a commit and the answer to those who wait for it.

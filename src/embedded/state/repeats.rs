@@ -78,7 +78,7 @@ impl SeenKeys {
                 tracing::warn!(
                     topic,
                     limit,
-                    "a publish is refused; raise Limits::idempotency_keys"
+                    "a publish is refused; raise the broker's limit idempotency_keys"
                 );
                 Err(Error::Busy { what: "idempotency keys within their window", limit })
             }

@@ -249,7 +249,7 @@ impl Rig {
                 let to = SeekTarget::Position(Position::Earliest);
                 let seek = |reply| GroupRequest::Seek { to, partition: None, reply };
                 let moved = self.ask_group(topic, group, seek);
-                assert!(matches!(moved, Ok(()) | Err(Error::UnknownGroup { .. })));
+                assert!(matches!(moved, Ok(_) | Err(Error::UnknownGroup { .. })));
             }
             Step::Poll => {
                 let options = ReadOptions::new(partition, 1, IfEvicted::Fail);

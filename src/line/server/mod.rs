@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use self::owner::PartitionOwner;
 use self::session::Session;
 use super::codec::{ERR_UNAVAILABLE, LineReply};
-use crate::broker::Broker;
+use crate::broker::{Broker, OutsideMembers, RegisterOutsiders};
 use crate::message::group::RegisterGroup;
 use crate::message::read::Locate;
 use crate::message::topic::DescribeTopic;
@@ -27,6 +27,8 @@ use crate::model::position::Position;
 use crate::model::topic::TopicRef;
 
 /// Serves one topic and one group of a broker over the line protocol.
+///
+/// While a reader holds a partition, this broker shows it as a member of the group.
 ///
 /// The protocol has no authentication: whoever can connect can read the topic and move the group.
 ///
@@ -94,11 +96,18 @@ impl LineServer {
     ) -> Result<(), Error> {
         within("the number of connections", self.connections, 1..=usize::MAX)?;
         let (server, mut sessions, mut stop) = (Arc::new(self), JoinSet::new(), pin!(stop));
+        server.broker.do_send(RegisterOutsiders {
+            topic: server.topic.clone(),
+            group: server.group.clone(),
+            members: Arc::<Self>::downgrade(&server),
+        });
         while let Either::Right((accepted, _)) = select(&mut stop, pin!(listener.accept())).await {
             while sessions.try_join_next().is_some() {}
             match accepted {
                 Ok((stream, _)) if sessions.len() >= server.connections => server.turn_away(stream),
-                Ok((stream, _)) => _ = sessions.spawn(Session::new(server.clone()).run(stream)),
+                Ok((stream, peer)) => {
+                    sessions.spawn(Session::new(server.clone(), peer).run(stream));
+                }
                 Err(error) => {
                     // Most likely there are no file descriptors left, which takes time to pass.
                     tracing::warn!(%error, "cannot accept a connection");
@@ -135,5 +144,15 @@ impl LineServer {
         LineReply::Err(reason.into()).write(&mut line);
         // A fresh socket has room for one line, so this need not wait.
         let _ = stream.into_std().and_then(|mut stream| std::io::Write::write(&mut stream, &line));
+    }
+}
+
+impl OutsideMembers for LineServer {
+    fn holders(&self) -> Vec<(u32, String)> {
+        let owners = self.owners.lock();
+        let held = |(partition, owner): (u32, &Arc<PartitionOwner>)| {
+            Some((partition, owner.holder_name()?))
+        };
+        (0..).zip(owners.iter()).filter_map(held).collect()
     }
 }

@@ -16,6 +16,8 @@ struct Claims {
     newest: ClaimId,
     /// Whose commits count.
     holder: Option<ClaimId>,
+    /// The name of the last to take it.
+    taken_by: String,
 }
 
 #[derive(Debug, Default)]
@@ -38,7 +40,7 @@ impl PartitionOwner {
 
     /// Waits for the holder to let go, but no longer than `handover`, and takes its place.
     /// A claim that is overtaken meanwhile takes nothing.
-    pub async fn take(&self, claim_id: ClaimId, handover: Duration) {
+    pub async fn take(&self, claim_id: ClaimId, name: &str, handover: Duration) {
         let mut claims = self.claims.subscribe();
         let is_settled =
             claims.wait_for(|claims| claims.holder.is_none() || claims.newest != claim_id);
@@ -47,8 +49,14 @@ impl PartitionOwner {
         self.claims.send_modify(|claims| {
             if claims.newest == claim_id {
                 claims.holder = Some(claim_id);
+                claims.taken_by = name.into();
             }
         });
+    }
+
+    pub fn holder_name(&self) -> Option<String> {
+        let claims = self.claims.borrow();
+        claims.holder.map(|_| claims.taken_by.clone())
     }
 
     pub fn is_revoked(&self, claim_id: ClaimId) -> bool {

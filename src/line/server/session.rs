@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -28,6 +29,8 @@ const READ_AHEAD: ReadSize = ReadSize { records: 32, bytes: 64 << 10 };
 
 pub(super) struct Session {
     server: Arc<LineServer>,
+    /// As a member of the group. A reader has a connection for each partition, so the port is left out.
+    name: String,
     claims: BTreeMap<u32, SessionClaim>,
     readers: BTreeMap<u32, PartitionReader>,
     ahead: std::vec::IntoIter<Record>,
@@ -43,9 +46,15 @@ struct SessionClaim {
 }
 
 impl Session {
-    pub fn new(server: Arc<LineServer>) -> Self {
-        let (claims, readers, ahead, reply) = Default::default();
-        Self { server, claims, readers, ahead, reply }
+    pub fn new(server: Arc<LineServer>, peer: SocketAddr) -> Self {
+        Self {
+            server,
+            name: format!("line reader at {}", peer.ip()),
+            claims: BTreeMap::new(),
+            readers: BTreeMap::new(),
+            ahead: Vec::new().into_iter(),
+            reply: Vec::new(),
+        }
     }
 
     pub async fn run(mut self, stream: TcpStream) {
@@ -102,7 +111,7 @@ impl Session {
             Err(error) if error.is_transient() || has_lost_its_place(&error) => {
                 self.refuse(format!("{ERR_UNAVAILABLE}: {error}"))
             }
-            Err(error) => self.refuse(error.to_string()),
+            Err(error) => self.refuse(error.for_operators()),
         }
     }
 
@@ -115,7 +124,7 @@ impl Session {
         {
             owner.release(earlier.claim_id);
         }
-        owner.take(claim_id, *handover).await;
+        owner.take(claim_id, &self.name, *handover).await;
         self.readers.remove(&partition);
         let saved = broker.send(Committed::new(topic, group, partition)).await??;
         self.claims.entry(partition).and_modify(|claim| claim.position = Some(saved));

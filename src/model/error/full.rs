@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Formatter};
 
+use crate::model::letter_topic::owner_of_cursor;
+
 /// What keeps a topic from making room.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FullOf {
@@ -43,13 +45,15 @@ pub(super) fn topic(
         (FullOf::UncommittedRecords, None) => {
             f.write_str("no group reads it, so every record is kept. Start a consumer")?;
         }
-        _ => obstacle(f, of, group)?,
+        _ => obstacle(f, of, topic, group)?,
     }
     if matches!(of, FullOf::RetainedRecords | FullOf::RecordsAboutToExpire) {
-        return f.write_str(", or raise the budget with Limits::topic_budget or --topic-budget");
+        return f.write_str(", or raise the broker's limit topic_budget (--topic-budget)");
     }
     f.write_str(", or create the topic with a larger budget")?;
-    f.write_str(if of == FullOf::UncommittedRecords { " or drop_oldest" } else { "" })
+    let holds_letters = group.is_some_and(|group| owner_of_cursor(topic, group).is_some());
+    let may_drop = of == FullOf::UncommittedRecords && !holds_letters;
+    f.write_str(if may_drop { " or drop_oldest" } else { "" })
 }
 
 pub(super) fn broker(
@@ -65,12 +69,19 @@ pub(super) fn broker(
         "the broker's memory total of {total} bytes has no room for topic {topic:?}: \
          topic {largest:?} holds the most, and "
     )?;
-    obstacle(f, of, group)?;
-    f.write_str(", or raise the total with Limits::memory")
+    obstacle(f, of, largest, group)?;
+    f.write_str(", or raise the broker's memory limit (--memory)")
 }
 
-/// What is in the way, and then what would clear it.
-fn obstacle(f: &mut Formatter<'_>, of: FullOf, group: Option<&str>) -> fmt::Result {
+/// What is in the way in `topic`, and then what would clear it.
+fn obstacle(f: &mut Formatter<'_>, of: FullOf, topic: &str, group: Option<&str>) -> fmt::Result {
+    if let Some((origin, group)) = group.and_then(|group| owner_of_cursor(topic, group)) {
+        return write!(
+            f,
+            "the dead letters of group {group:?} on topic {origin:?} are waiting. \
+             Redrive or purge the oldest of them"
+        );
+    }
     if let Some(group) = group {
         let records = match of {
             FullOf::UncommittedTombstones => "its tombstones, which stay until every group has",

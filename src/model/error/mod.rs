@@ -134,6 +134,16 @@ pub enum Error {
         offset: u64,
     },
 
+    /// A [`Seek`](crate::Seek) or a [`Commit`](crate::Commit) would move back a group that has keyed state.
+    /// [`ResetState`](crate::ResetState) starts it again from nothing.
+    #[non_exhaustive]
+    StatefulRewind {
+        /// The topic.
+        topic: String,
+        /// The group.
+        group: String,
+    },
+
     /// The operation needs a running consumer in this process.
     #[non_exhaustive]
     NoConsumer {

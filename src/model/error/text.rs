@@ -1,4 +1,6 @@
 //! What each error says: what happened, to which topic, partition or group, and what to do.
+//!
+//! Operators read these on the dashboard and from the command, so they name no Rust item.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -22,7 +24,7 @@ impl Display for Error {
                 write!(f, "topic {topic:?} does not exist, and no topic may have that name")
             }
             Self::UnknownTopic { topic, .. } => {
-                write!(f, "topic {topic:?} does not exist; create it with CreateTopic")
+                write!(f, "topic {topic:?} does not exist; create it first")
             }
             Self::UnknownPartition { topic, partition, partitions } => {
                 let last = partitions - 1;
@@ -41,13 +43,15 @@ impl Display for Error {
                 f,
                 "Kafka cut partition {partition} of topic {topic:?} back to offset {end}, and this \
                  reader was at {offset}; what lay between is lost, and \
-                 a group goes on after a Seek to {end}"
+                 a group goes on after a seek to {end}"
             ),
             Self::GroupRunning { topic, group, operation } => write!(
                 f,
-                "group {group:?} has running consumers on topic {topic:?}, so {operation} is \
-                 refused; stop them first"
+                "group {group:?} has running consumers on topic {topic:?}, so {} is refused; \
+                 stop them first",
+                in_words(operation)
             ),
+            Self::StatefulRewind { .. } => write!(f, "{}, with ResetState", self.for_operators()),
             Self::Moved { topic, group, partition, offset } => write!(
                 f,
                 "group {group:?} has moved to offset {offset} in partition {partition} of topic \
@@ -117,6 +121,33 @@ impl Display for Error {
     }
 }
 
+impl Error {
+    /// Its text, without a remedy that only a program can use.
+    pub(crate) fn for_operators(&self) -> String {
+        match self {
+            Self::StatefulRewind { topic, group } => format!(
+                "group {group:?} has applied the records of topic {topic:?} to its state, and moving it \
+                 back would apply them twice; start it again from nothing instead"
+            ),
+            _ => self.to_string(),
+        }
+    }
+}
+
+/// `operation` is the name of a message, which a remark may follow after a comma.
+fn in_words(operation: &str) -> String {
+    let (message, remark) = operation.split_at(operation.find(',').unwrap_or(operation.len()));
+    let words = match message {
+        "Seek" => "a seek",
+        "Commit" => "a commit by hand",
+        "Consume" => "consuming by hand",
+        "DeleteGroup" => "deleting the group",
+        "RegisterGroup" => "registering the group",
+        words => words,
+    };
+    format!("{words}{remark}")
+}
+
 fn unfinished(f: &mut Formatter<'_>, left: &[Backlog]) -> fmt::Result {
     const SHOWN: usize = 8;
     let total: u64 = left.iter().map(|backlog| backlog.records).sum();
@@ -133,7 +164,7 @@ fn unhandled_words(why: NotHandled) -> (&'static str, &'static str) {
         NotHandled::DeadLetter => "it became a dead letter",
         NotHandled::KeyReused => "a different request had used its idempotency key",
         NotHandled::Evicted => "it had left the log before the group came to it",
-        NotHandled::Skipped => "the group began after it, or a Seek passed it",
+        NotHandled::Skipped => "the group began after it, or a seek passed it",
         NotHandled::Unknown => {
             return ("may not have handled", "its commits no longer tell");
         }

@@ -61,6 +61,7 @@ impl Error {
             | Self::TopicDiffers { .. }
             | Self::UnknownGroup { .. }
             | Self::GroupRunning { .. }
+            | Self::StatefulRewind { .. }
             | Self::NoConsumer { .. }
             | Self::Handler { .. }
             | Self::Protocol { .. }

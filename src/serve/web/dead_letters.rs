@@ -13,7 +13,7 @@ use super::refusal::{Refusal, RouteResult};
 use super::{Web, body, bookmark, json};
 use crate::dead_letter::format::DeadLetter;
 use crate::message::dead_letter::{
-    LetterChoice, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport,
+    LetterChoice, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport, RedriveStop,
 };
 use crate::model::Name;
 use crate::model::error::Error;
@@ -81,7 +81,7 @@ fn parse_cursor(cursor: &str) -> Result<(u64, MessageId), Refusal> {
     Ok((incarnation, MessageId::new(partition, offset)))
 }
 
-fn letter(record: &Record) -> Option<Value> {
+pub(super) fn letter(record: &Record) -> Option<Value> {
     let letter = DeadLetter::of(record)?;
     let mut object = json::record_with_partition(record);
     object["id"] = record.id().to_string().into();
@@ -90,6 +90,12 @@ fn letter(record: &Record) -> Option<Value> {
     object["error"] = letter.error.into();
     if letter.is_cut {
         object["cut"] = true.into();
+    }
+    if let Some(name) = letter.timer {
+        object["timer"] = name.into();
+    }
+    if let Some(incarnation) = letter.incarnation {
+        object["origin_log"] = bookmark::log(incarnation).into();
     }
     Some(object)
 }
@@ -115,12 +121,20 @@ pub(super) async fn redrive(
     let Some(report) = finished else {
         return Ok(HttpResponse::Accepted().json(json!({ "redriven": null })));
     };
-    let RedriveReport { handled, failed_again } = report.map_err(|_| Error::Closed)??;
-    Ok(HttpResponse::Ok().json(json!({
+    let RedriveReport { handled, failed_again, stopped_by } =
+        report.map_err(|_| Error::Closed)??;
+    let mut reply = json!({
         "redriven": handled + failed_again,
         "handled": handled,
         "failed_again": failed_again,
-    })))
+    });
+    if let Some(cause) = stopped_by {
+        reply["stopped_by"] = match cause {
+            RedriveStop::Purge => "purge".into(),
+            RedriveStop::Shutdown => "shutdown".into(),
+        };
+    }
+    Ok(HttpResponse::Ok().json(reply))
 }
 
 pub(super) async fn purge(

@@ -3,11 +3,15 @@
 use actix::MailboxError;
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, ResponseError};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 use crate::model::error::{Error, Measured};
+use crate::model::json_error;
 
 pub(super) type RouteResult = Result<HttpResponse, Refusal>;
+
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// Lets a route use `?`. The body is `{"error": "…"}`, and a 503 has `Retry-After`.
 impl ResponseError for Error {
@@ -19,7 +23,9 @@ impl ResponseError for Error {
                 StatusCode::PAYLOAD_TOO_LARGE
             }
             _ if self.is_too_large() => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::KeyReused { .. } => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::KeyReused { .. } | Self::StatefulRewind { .. } => {
+                StatusCode::UNPROCESSABLE_ENTITY
+            }
             Self::TopicDiffers { .. } => StatusCode::CONFLICT,
             Self::OutOfBounds { .. } | Self::Invalid { .. } | Self::OffsetOutOfRange { .. } => {
                 StatusCode::BAD_REQUEST
@@ -49,11 +55,13 @@ pub(super) struct Refusal {
     reason: String,
     /// Set on a 503 that is safe to send again.
     has_no_effect: bool,
+    /// The route, within the scope, to use instead.
+    see: Option<String>,
 }
 
 impl Refusal {
     pub fn new(status: StatusCode, reason: impl Into<String>) -> Self {
-        Self { status, reason: reason.into(), has_no_effect: false }
+        Self { status, reason: reason.into(), has_no_effect: false, see: None }
     }
 
     pub fn bad_request(reason: impl Into<String>) -> Self {
@@ -64,7 +72,7 @@ impl Refusal {
         // The parser quotes an unknown field as it is, line breaks and all.
         Self::bad_request(format!(
             "{what}: {}",
-            error.to_string().replace(char::is_control, "\u{fffd}")
+            json_error::plain(&error.to_string()).replace(char::is_control, "\u{fffd}")
         ))
     }
 }
@@ -72,7 +80,15 @@ impl Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let has_no_effect = matches!(error, Error::Full { .. } | Error::Busy { .. });
-        Self { has_no_effect, ..Self::new(error.status_code(), error.to_string()) }
+        let see = match &error {
+            Error::StatefulRewind { topic, group } => {
+                let [topic, group] =
+                    [topic, group].map(|name| utf8_percent_encode(name, ESCAPED_IN_PATHS));
+                Some(format!("/topics/{topic}/groups/{group}/reset"))
+            }
+            _ => None,
+        };
+        Self { has_no_effect, see, ..Self::new(error.status_code(), error.for_operators()) }
     }
 }
 
@@ -97,6 +113,9 @@ impl ResponseError for Refusal {
         let mut body = json!({ "error": self.reason });
         if self.has_no_effect {
             body["no_effect"] = true.into();
+        }
+        if let Some(route) = &self.see {
+            body["see"] = route.as_str().into();
         }
         response.json(body)
     }

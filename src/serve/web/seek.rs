@@ -43,6 +43,12 @@ pub(super) async fn preview(web: Data<Web>, names: GroupPath, request: HttpReque
         ..Seek::new(&names.0, &names.1, query::position(to)?)
     };
     let preview = web.broker.send(seek.preview()).await??;
+    let mut reply = moves(&preview.partitions);
+    reply["log"] = bookmark::log(preview.incarnation).into();
+    Ok(HttpResponse::Ok().json(reply))
+}
+
+fn moves(partitions: &[PartitionMove]) -> Value {
     let partition = |it: &PartitionMove| {
         json!({
             "partition": it.partition,
@@ -52,12 +58,11 @@ pub(super) async fn preview(web: Data<Web>, names: GroupPath, request: HttpReque
             "skipped": it.skipped(),
         })
     };
-    Ok(HttpResponse::Ok().json(json!({
-        "log": bookmark::log(preview.incarnation),
-        "replayed": preview.replayed(),
-        "skipped": preview.skipped(),
-        "partitions": preview.partitions.iter().map(partition).collect::<Value>(),
-    })))
+    json!({
+        "replayed": partitions.iter().map(PartitionMove::replayed).sum::<u64>(),
+        "skipped": partitions.iter().map(PartitionMove::skipped).sum::<u64>(),
+        "partitions": partitions.iter().map(partition).collect::<Value>(),
+    })
 }
 
 pub(super) async fn seek(
@@ -92,6 +97,6 @@ pub(super) async fn seek(
             ));
         }
     };
-    web.broker.send(seek).await??;
-    Ok(HttpResponse::NoContent().finish())
+    let report = web.broker.send(seek).await??;
+    Ok(HttpResponse::Ok().json(moves(&report.partitions)))
 }

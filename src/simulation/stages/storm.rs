@@ -142,7 +142,7 @@ async fn shake(run: &Rc<Run>, stage: Stage) -> anyhow::Result<()> {
         12..15 if run.plan.injects_faults => inject_fault(run, stage).await?,
         15 if stage == 0 && run.plan.skips => {
             let seek = Seek::new(run.plan.stages[0].topic, GROUP, Position::Latest);
-            skip(run, Position::Latest, async { run.broker.send(seek).await? }).await?;
+            skip(run, Position::Latest, async { run.broker.send(seek).await?.map(drop) }).await?;
         }
         16 => {
             let info = run.broker.send(DescribeBroker).await??;

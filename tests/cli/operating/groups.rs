@@ -86,6 +86,17 @@ async fn a_seek_skips_only_what_was_shown() {
 }
 
 #[actix::test]
+async fn a_seek_tells_what_it_did_and_not_what_it_showed() {
+    let site = target().await;
+    let (topic, group) = site.topic_with_group(&["a", "b", "c"], 0).await;
+    let mut seek = site.on_terminal(&["seek", &topic, &group, "--to", "latest"]);
+    assert!(seek.shows("[y/N]").await.contains("skip 3 records"));
+    site.commit(&topic, &group, 0, 2).await;
+    assert_eq!(seek.answer("y").await, Some(0));
+    seek.shows("skips 1 record. The group or its log had moved since the preview.").await;
+}
+
+#[actix::test]
 async fn a_group_that_is_deleted_during_the_question_stays_deleted() {
     let site = target().await;
     let (topic, group) = site.topic_with_group(&["a"], 0).await;

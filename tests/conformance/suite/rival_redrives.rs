@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use futures::future::join;
-use partix::{Delivery, Error, Nack, PublishBatch, Redrive, RedriveReport};
+use partix::{
+    Delivery, Error, Nack, PublishBatch, PurgeDeadLetters, Redrive, RedriveReport, RedriveStop,
+};
 
 use super::ask;
 use super::service::Service;
@@ -15,6 +17,7 @@ use crate::common::{Gate, Journal, text};
 test_both_forms! {
     a_second_redrive_is_busy_while_the_first_is_under_way,
     redrives_that_begin_together_handle_each_letter_once,
+    a_redrive_says_that_a_purge_in_any_process_has_stopped_it,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -144,5 +147,40 @@ async fn redrives_that_begin_together_handle_each_letter_once(form: Form) -> Res
             assert_eq!(it.letter_ids().await?.len(), left, "{case:?}");
         }
     }
+    Ok(())
+}
+
+async fn a_redrive_says_that_a_purge_in_any_process_has_stopped_it(
+    form: Form,
+) -> Result<(), Error> {
+    let (it, redriven) = (Service::filled(form, 1, 0).await?, Journal::new());
+    let calls = redriven.clone();
+    let handler = move |delivery: Delivery| {
+        let value = text(delivery.value());
+        let outcome = match delivery.is_redriven() {
+            false => Err(Nack::reject("later")),
+            true => Err(Nack::unavailable("the ledger is locked")),
+        };
+        if delivery.is_redriven() && !calls.entries().contains(&value) {
+            calls.push(value);
+        }
+        std::future::ready(outcome)
+    };
+    it.start(it.consumer(), handler).await?;
+    ask(&it.broker, PublishBatch::new(&it.topic, ["a", "b", "c"])).await?;
+    it.until_caught_up().await;
+
+    let purge = PurgeDeadLetters::new(&it.topic, &it.group);
+    for (nth, purger) in [&it.broker, &it.other].into_iter().enumerate() {
+        let first = it.letter_ids().await?[0];
+        let purging = async {
+            redriven.until_len(nth + 1).await;
+            ask(purger, purge.clone().only([first])).await
+        };
+        let (report, purged) = join(ask(&it.broker, it.redrive()), purging).await;
+        let report = report?;
+        assert_eq!((report.handled, report.stopped_by, purged?), (0, Some(RedriveStop::Purge), 1));
+    }
+    assert_eq!(it.letter_ids().await?.len(), 1);
     Ok(())
 }

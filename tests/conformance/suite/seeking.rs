@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use partix::{
     CaughtUp, DeleteGroup, Delivery, Error, Locate, NewRecord, Pause, Poll, Position, Publish,
-    PublishBatch, Resume, Seek,
+    PublishBatch, Resume, Seek, SeekReport,
 };
 
 use super::{Fixture, a_minute_ago, ask, offsets_in, stop};
@@ -107,6 +107,9 @@ async fn a_line_reader_replays_after_a_seek_and_a_conditional_commit_does_not_un
     };
     let reader = reader.start(handler).await?;
     ask(reader.consumer(), CaughtUp).await?;
+    let group = ask(&f.broker, partix::DescribeGroup::new(&f.topic, &f.group)).await?;
+    assert_eq!(group.members, ["line reader at 127.0.0.1"]);
+    assert_eq!(group.partitions[0].owner.as_ref(), group.members.first());
     ask(&f.broker, Seek::new(&f.topic, &f.group, Position::Offset(1))).await?;
     assert_eq!(seen.until_len(5).await, [0, 1, 2, 1, 2]);
     stop(reader.consumer()).await?;
@@ -153,9 +156,30 @@ async fn a_previewed_skip_leaves_a_partition_that_has_read_on_where_it_is() -> R
     f.fill(4..6).await?;
     ask(&f.broker, seek(Position::Latest).partition(1)).await?;
 
-    ask(&f.broker, skip.seek()).await?;
+    let done = ask(&f.broker, skip.seek()).await?;
     assert_eq!(f.committed().await?, [4, 6]);
-    ask(&f.broker, replay.seek()).await?;
+    assert_eq!((skip.skipped(), moves(&done)), (4, vec![(2, 4), (6, 6)]));
+    let done = ask(&f.broker, replay.seek()).await?;
     assert_eq!(f.committed().await?, [1, 1]);
+    assert_eq!((replay.replayed(), done.replayed(), moves(&done)), (2, 8, vec![(4, 1), (6, 1)]));
     Ok(())
+}
+
+#[actix::test]
+async fn a_seek_reports_from_where_a_running_group_had_come() -> Result<(), Error> {
+    let f = Fixture::filled(1, 4).await?;
+    f.register().await?;
+    let seek = |position| Seek::new(&f.topic, &f.group, position);
+    let preview = ask(&f.broker, seek(Position::Latest).preview()).await?;
+    let (consumer, _) = f.recorder().await?;
+    ask(&consumer, CaughtUp).await?;
+
+    let done = ask(&f.broker, preview.seek()).await?;
+    assert_eq!((preview.skipped(), done.skipped(), done.replayed()), (4, 0, 0));
+    assert_eq!(moves(&ask(&f.broker, seek(Position::Offset(1))).await?), [(4, 1)]);
+    stop(&consumer).await
+}
+
+fn moves(report: &SeekReport) -> Vec<(u64, u64)> {
+    report.partitions.iter().map(|it| (it.from, it.to)).collect()
 }

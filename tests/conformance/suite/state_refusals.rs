@@ -113,6 +113,10 @@ async fn a_move_back_is_refused_and_a_reset_starts_again_from_nothing() -> Resul
         ask(&it.broker, Seek::new(&it.topic, &it.group, Position::Earliest)).await,
         "twice",
     );
+    let preview =
+        ask(&it.broker, Seek::new(&it.topic, &it.group, Position::Earliest).preview()).await;
+    assert!(matches!(preview, Err(Error::StatefulRewind { .. })), "{preview:?}");
+    ask(&it.broker, Seek::new(&it.topic, &it.group, Position::Latest).preview()).await?;
     assert_names(ask(&it.broker, reset.clone()).await, "running consumers");
     it.send("a").await?;
     ask(&counter, CaughtUp).await?;

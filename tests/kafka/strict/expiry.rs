@@ -43,7 +43,9 @@ async fn redriven_after_expiry(case: Case) -> Result<Vec<String>, Error> {
     }
     match case {
         Case::Stopped => consumer.send(Stop::within(PATIENCE)).await??,
-        Case::Rewound => broker.send(Seek::new(&letters, cursor, Position::Earliest)).await??,
+        Case::Rewound => {
+            broker.send(Seek::new(&letters, cursor, Position::Earliest)).await??;
+        }
         Case::RewoundByAnotherTool => {
             operator().commit(&letters, cursor, 0, "");
             assert_eq!(broker.send(partix::Lag::new(&letters, cursor)).await??, 1);

@@ -23,7 +23,7 @@ use crate::message::read::ReadOptions;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::gap::Place;
-use crate::model::position::{Position, SeekTarget, Starts};
+use crate::model::position::{Bounds, PartitionMove, Position, SeekReport, SeekTarget, Starts};
 use crate::model::record::Records;
 use crate::model::report::GroupInfo;
 use crate::wire::messages::{OffsetDeleteRequest, TopicPartitions};
@@ -172,13 +172,13 @@ impl GroupAccess<'_> {
         to: SeekTarget,
         partition: Option<u32>,
         later: Option<Barrier>,
-    ) -> Result<(), Error> {
+    ) -> Result<SeekReport, Error> {
         let scope = self.layout.scope(partition)?;
         self.describe(true).await?;
         // First, so that a seek that cannot be made disturbs no consumer.
         let located = self.locate(&to, scope.clone()).await?;
         drop(later);
-        self.places_at(scope.clone(), located.clone()).await?;
+        self.moves_to(scope.clone(), located.clone()).await?;
         if self.has_members_elsewhere().await? {
             return Err(self.running("Seek, with some of them in other processes,"));
         }
@@ -187,34 +187,42 @@ impl GroupAccess<'_> {
             let suspended = timeout(CALL_TIME, member.address.send(Suspend(scope.clone())));
             suspensions.push(suspended.await.map_err(|_| Error::Timeout)?);
         }
-        let write = async {
+        // Only now do the commits stand still.
+        let write = async |turn: &Turn| {
             let located = match to {
                 SeekTarget::Position(_) => located,
-                // It depends on the commits, which stand still only now.
                 SeekTarget::Previewed { .. } => self.locate(&to, scope.clone()).await?,
             };
-            let starts = self.new_starts(self.places_at(scope, located).await?).await?;
-            self.in_turn(async |_| self.write("Seek", starts).await).await
+            let (moves, places): (Vec<_>, Vec<_>) =
+                self.moves_to(scope, located).await?.into_iter().unzip();
+            let starts = self.new_starts(moves.iter().map(|it| it.partition).zip(places)).await?;
+            turn.check_time()?;
+            self.write("Seek", starts).await?;
+            Ok(SeekReport { partitions: moves })
         };
-        let written = write.await;
+        let written = self.in_turn(write).await;
         suspensions.into_iter().flatten().flatten().for_each(Suspension::resume);
         written
     }
 
-    /// The places to which a seek to these offsets brings the group.
-    async fn places_at(
+    /// What a seek to these offsets does, and the places to which it brings the group.
+    async fn moves_to(
         &self,
         scope: Range<u32>,
         offsets: Vec<u64>,
-    ) -> Result<Vec<(u32, Place)>, Error> {
-        let saved = self.saved(Latest).await?;
-        let place = |(partition, offset): (u32, u64)| {
+    ) -> Result<Vec<(PartitionMove, Place)>, Error> {
+        let (saved, bounds) = futures::try_join!(
+            self.saved(Latest),
+            self.cluster.bounds(&self.layout, scope.clone())
+        )?;
+        let moved = |((partition, offset), held): ((u32, u64), Bounds)| {
             let before =
                 saved[partition as usize].as_ref().map(SavedOffset::place).unwrap_or_default();
             before.check_move(offset, self.topic(), &self.group)?;
-            Ok((partition, before.sought_to(offset)))
+            let moved = PartitionMove::among_held(partition, before.offset, offset, held.earliest);
+            Ok((moved, before.sought_to(offset)))
         };
-        scope.zip(offsets).map(place).collect()
+        scope.zip(offsets).zip(bounds).map(moved).collect()
     }
 
     async fn locate(&self, to: &SeekTarget, scope: Range<u32>) -> Result<Vec<u64>, Error> {

@@ -96,7 +96,10 @@ async fn partix_sees_a_kafka_group_with_its_members_and_commits() {
     };
     assert!(matches!(seek().await, Err(Error::GroupRunning { .. })));
     client.leave(&joined).await;
-    assert_eq!((seek().await, client.commits().await), (Ok(()), vec![(0, String::new())]));
+    assert_eq!(
+        (seek().await.map(drop), client.commits().await),
+        (Ok(()), vec![(0, String::new())])
+    );
 }
 
 #[actix::test]

@@ -13,6 +13,11 @@ const MOVED = " Letters before these are kept, and move to the end of the list."
 const whose = (group) => [" of ", named(group.group), " on ", named(group.topic)];
 const notFound = (number) => (number > 0 ? ` ${count(number)} had already gone or moved, or could not be taken.` : "");
 
+const STOPS = {
+  purge: (rest) => ` Someone's purge stopped it with ${rest} to go. What was not purged is still listed.`,
+  shutdown: (rest) => ` The app began to shut down with ${rest} to go.`,
+};
+
 // `send` gets the request's body, and resolves to the toast.
 function askAbout({ group, page, letters, isChosen, passesOver, afterwards }, { verb, tone, effect }, send) {
   const origins = letters.slice(0, LISTED).map((it) => it.origin).join(", ");
@@ -38,19 +43,21 @@ export function askToRedrive(selection) {
   const { group, letters } = selection;
   const effect = "A running consumer will put each through its handler. One that fails again becomes a new letter.";
   askAbout(selection, { verb: "Redrive", effect }, async (body) => {
-    const { redriven, handled, failed_again: failed } = await write("POST", `${groupPath(group)}/redrive`, body);
+    const reply = await write("POST", `${groupPath(group)}/redrive`, body);
+    const { redriven, handled, failed_again: failed, stopped_by: stop } = reply;
     const subject = ["Redrive", ...whose(group)];
     if (redriven === null) return { message: [...subject, ": still under way."], tone: "warn" };
     const counts = `: ${count(handled)} handled, ${count(failed)} failed again.`;
     const tone = handled === letters.length ? "good" : "warn";
-    return { message: [...subject, counts, notFound(letters.length - handled - failed)], tone };
+    const rest = letters.length - handled - failed;
+    return { message: [...subject, counts, stop && rest > 0 ? STOPS[stop](count(rest)) : notFound(rest)], tone };
   });
 }
 
 export function askToPurge(selection) {
   const { group, page, letters } = selection;
   const path = withQuery(`${groupPath(group)}/dead-letters`, { dead_letter_topic: page.dead_letter_topic });
-  const effect = "The group will never handle what you purge. This cannot be undone.";
+  const effect = "The group will never handle what you purge. This cannot be undone, and it stops any redrive.";
   askAbout(selection, { verb: "Purge", tone: "danger", effect }, async (body) => {
     const { purged } = await write("DELETE", path, body);
     const untouched = letters.length - purged;

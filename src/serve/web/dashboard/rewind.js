@@ -2,10 +2,12 @@
 
 import { groupPath, readPatiently, write } from "./api.js";
 import { ask } from "./dialog.js";
-import { element, field, named, patch, select, table } from "./dom.js";
+import { button, element, field, named, patch, select, table } from "./dom.js";
 import { count, dateTime, plural, sentence } from "./format.js";
 import { withQuery } from "./urls.js";
 
+// The status with which a move back is refused.
+const KEEPS_STATE = 422;
 const UNITS = [[1000, "seconds"], [60_000, "minutes"], [3_600_000, "hours"], [86_400_000, "days"]];
 const TARGETS = [
   ["age", "a while ago"],
@@ -73,7 +75,19 @@ function describe({ replayed, skipped, partitions }) {
   ];
 }
 
-export function askToRewind(group) {
+// A running group reads on while the question is open, so this is not always what was previewed.
+function outcome(group, preview, done) {
+  const differs = done.replayed !== preview.replayed || done.skipped !== preview.skipped;
+  const hasMoved = done.partitions.some((it) => it.from !== it.to);
+  const whose = [named(group.group), " on ", named(group.topic)];
+  const counts = `: ${count(done.replayed)} to replay, ${count(done.skipped)} skipped.`;
+  const message = hasMoved ? ["Moved ", ...whose, counts] : ["Left ", ...whose, ` where it was${counts}`];
+  if (differs) message.push(" The group or its log had moved since the preview.");
+  return { message, tone: differs ? "warn" : "good" };
+}
+
+// `startAgain` opens the question that a group with state gets instead.
+export function askToRewind(group, startAgain) {
   const path = `${groupPath(group)}/seek`;
   const fields = targetFields(group);
   const shown = element("div#preview", { role: "status" });
@@ -81,10 +95,8 @@ export function askToRewind(group) {
   let [preview, loading] = [null, new AbortController()];
 
   async function act() {
-    const { log, partitions, replayed, skipped } = preview;
-    await write("POST", path, { log, partitions });
-    const counts = `: ${count(replayed)} to replay, ${count(skipped)} skipped.`;
-    return { message: ["Moved ", named(group.group), " on ", named(group.topic), counts] };
+    const { log, partitions } = preview;
+    return outcome(group, preview, await write("POST", path, { log, partitions }));
   }
 
   const { dialog, confirm } = ask({
@@ -106,17 +118,27 @@ export function askToRewind(group) {
     Object.assign(confirm, { disabled: !preview, className: skipped > 0 ? "danger" : "primary" });
   }
 
+  function wayToStartAgain() {
+    const change = () => {
+      dialog.close();
+      // Its id must be free for the next question, and "close" comes only later.
+      dialog.remove();
+      startAgain();
+    };
+    return startAgain && element("div", button("#start-again-instead", "Start again…", change));
+  }
+
   async function loadPreview() {
     loading.abort();
     loading = new AbortController();
     const [{ signal }, query] = [loading, fields.query()];
-    const fail = (text) => signal.aborted || offer(null, element("p.notice.bad", text));
+    const fail = (text, remedy) => signal.aborted || offer(null, element("p.notice.bad", text), remedy);
     offer(null, element("p.muted", query ? "Working out what this would do…" : "Fill in the fields for a preview."));
     if (!query) return;
     const onRetry = (failure) => fail(`There is no preview yet: ${failure.message}. Trying again…`);
     await readPatiently(withQuery(path, query), signal, onRetry).then(
       (reply) => signal.aborted || offer(reply, ...describe(reply)),
-      (failure) => fail(sentence(failure.message)),
+      (failure) => fail(sentence(failure.message), failure.status === KEEPS_STATE && wayToStartAgain()),
     );
   }
 
