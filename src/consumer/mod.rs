@@ -48,6 +48,8 @@ pub(crate) use self::earlier::earlier_outputs;
 use self::faulty_lease::FaultyLease;
 use self::handler::CallHandler;
 pub(crate) use self::journal::{SharedRoom, StateTopics};
+#[cfg(feature = "web")]
+pub(crate) use self::journal::{memory_of_key, memory_of_timer};
 pub(crate) use self::redrive::{ListLeases, Round, RoundReport};
 use self::settings::ConsumerSettings;
 pub(crate) use self::shared::{BrokerLink, Closing, EndedConsumer, InputLink};

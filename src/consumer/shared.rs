@@ -180,6 +180,7 @@ pub(super) struct Progress {
     pub is_stalled: bool,
     pub waiting_for: Option<Wait>,
     pub parked: Option<Parked>,
+    /// What a restore has read so far.
     pub state: Option<StateInfo>,
     /// Set once its state is restored. The timers before this time have fired, and that is committed.
     pub settled_before: Option<Millis>,

@@ -13,6 +13,7 @@ use super::position::MessageId;
 use super::time::Millis;
 
 pub(crate) const MOST_TIMER_NAME_BYTES: usize = 255;
+pub(crate) const MOST_TIMERS_OF_A_KEY: usize = 1_000;
 
 /// On a request and its reply: a random number that the asker drew, in hex, and then its count of requests.
 pub(crate) const ASK_HEADER: &str = "partix.ask";
@@ -24,7 +25,7 @@ pub(crate) const REQUEST_HEADER: &str = "partix.request";
 const TIMERS: &str = ".timers-";
 
 /// Stands for one group on one topic, where their names would not fit or cost too much to carry.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct GroupTag(pub u32);
 
 /// The group's part in its tags. Its highest bit is clear, as theirs is.
@@ -77,16 +78,23 @@ impl fmt::Display for GroupTag {
     }
 }
 
-/// Whether `topic` holds the timers of some group that keeps its state in `state`.
-pub(crate) fn holds_timers_of(topic: &str, state: &str) -> bool {
-    let tag = topic.strip_prefix(state).and_then(|rest| rest.strip_prefix(TIMERS));
-    tag.is_some_and(|tag| tag.len() == 8 && tag.bytes().all(|it| it.is_ascii_hexdigit()))
+/// If `topic` holds timers: the topic of their state, and whose they are.
+pub(crate) fn owner_of_timers(topic: &str) -> Option<(&str, GroupTag)> {
+    let (state, tag) = topic.rsplit_once(TIMERS)?;
+    let is_tag = tag.len() == 8 && tag.bytes().all(|it| it.is_ascii_hexdigit());
+    Some((state, GroupTag(u32::from_str_radix(tag, 16).ok().filter(|_| is_tag)?)))
+}
+
+/// From the incarnations of the topics of the state and of the timers, and the names of the inputs after the first.
+pub(crate) fn stamp_of_topics<'a>([state, timers]: [u64; 2], others: impl Iterator<Item = &'a str>) -> u64 {
+    let others = others.map(|name| u64::from(murmur2(name.as_bytes()))).sum::<u64>();
+    state ^ timers.rotate_left(32) ^ others
 }
 
 /// What a stateful group's commits say of the state that goes with them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct StateStamp {
-    /// From the incarnations of the topics of the state and of the timers, and the names of the inputs after the first.
+    /// See [`stamp_of_topics`].
     pub topics: u64,
     pub partitions: u32,
     /// The wrapping sum of [`checksum_of_value`] and [`checksum_of_timer`] over the partition.
@@ -137,6 +145,7 @@ mod tests {
 
         let topic = GroupTag(0xab).timers_topic("accounts");
         assert_eq!(topic, "accounts.timers-000000ab");
-        assert!(holds_timers_of(&topic, "accounts") && !holds_timers_of(&topic, "account"));
+        assert_eq!(owner_of_timers(&topic), Some(("accounts", GroupTag(0xab))));
+        assert_eq!(owner_of_timers("accounts.timers-+00000ab"), None);
     }
 }

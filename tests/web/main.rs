@@ -10,6 +10,7 @@ mod fixture;
 mod groups;
 #[cfg(unix)]
 mod idempotency;
+mod keyed;
 mod operating;
 mod order_service;
 mod overview;

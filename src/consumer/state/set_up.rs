@@ -6,9 +6,8 @@ use crate::consumer::settings::ConsumerSettings;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::partitioner::murmur2;
 use crate::model::report::TopicInfo;
-use crate::model::state::{StateStamp, holds_timers_of};
+use crate::model::state::{StateStamp, owner_of_timers, stamp_of_topics};
 
 /// `spec` is for the state topic, unless that exists.
 pub(crate) async fn set_up(
@@ -44,8 +43,8 @@ pub(super) fn stamp_of(
 ) -> Result<StateStamp, Error> {
     check_topic(input, state)?;
     check_topic(input, timers)?;
-    let others = other_inputs.iter().map(|name| u64::from(murmur2(name.as_bytes()))).sum::<u64>();
-    let topics = state.incarnation ^ timers.incarnation.rotate_left(32) ^ others;
+    let others = other_inputs.iter().map(Name::as_str);
+    let topics = stamp_of_topics([state.incarnation, timers.incarnation], others);
     Ok(StateStamp { topics, partitions: input.partitions.len() as u32, checksum: 0 })
 }
 
@@ -76,9 +75,8 @@ fn check_count(input: &TopicInfo, topic: &str, partitions: usize) -> Result<(), 
 
 async fn check_no_other_group(client: &BackendClient, topics: &StateTopics) -> Result<(), Error> {
     let all = client.ask(Request::ListTopics).await?;
-    let Some(other) =
-        all.iter().find(|it| holds_timers_of(it, &topics.state) && **it != topics.timers)
-    else {
+    let is_of_this_state = |topic| owner_of_timers(topic).is_some_and(|it| it.0 == topics.state);
+    let Some(other) = all.iter().find(|it| is_of_this_state(it) && **it != topics.timers) else {
         return Ok(());
     };
     let reason = format!(

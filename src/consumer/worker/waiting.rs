@@ -110,7 +110,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             is_stalled,
             waiting_for,
             parked,
-            state: journal.state.as_ref().map(|state| state.store.describe()),
+            state: None,
             settled_before: journal.state.as_ref().map(|state| state.settled_before()),
         };
         self.shared.report(progress);

@@ -8,7 +8,10 @@ use serde_json::json;
 
 use super::query::Query;
 use super::refusal::{Refusal, RouteResult};
+use super::state::GroupLooks;
 use super::{Web, body, json, records};
+use crate::broker::SurveyConsumers;
+use crate::model::time::wall_clock;
 use crate::message::group::{Commit, DeleteGroup, DescribeGroup, ListGroups, RegisterGroup};
 use crate::message::read::{Poll, ReadOptions};
 
@@ -26,9 +29,11 @@ pub(super) async fn list_all(web: Data<Web>, request: HttpRequest) -> RouteResul
     let query = Query::of(&request, &["group"])?;
     let name = query.text("group")?;
     let stored = web.shared.surveyor.up_to_date(&web.broker).await?;
-    let groups = stored.groups.iter().filter(|it| name.is_none_or(|name| it.info.group == name));
+    let consumers = web.broker.send(SurveyConsumers).await??;
+    let looks = GroupLooks::of(&stored, &consumers, wall_clock());
+    let groups = looks.all().filter(|it| name.is_none_or(|name| it.group.info.group == name));
     let mut reply = json!({ "trouble": stored.trouble.as_ref().map(ToString::to_string) });
-    reply["groups"] = groups.map(|it| json::group_summary(&it.info, &it.letters)).collect();
+    reply["groups"] = groups.map(|it| json::group_summary(it.group, &it.state())).collect();
     Ok(HttpResponse::Ok().json(reply))
 }
 

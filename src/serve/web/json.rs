@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::bookmark;
 use super::refusal::Refusal;
-use crate::dead_letter::tally::LetterTally;
+use super::state::GroupState;
+use super::watch::WatchedGroup;
 use crate::model::chunk::RecordParts;
 use crate::model::headers;
 use crate::model::idempotency::KEY_HEADER;
@@ -115,12 +116,13 @@ fn parse_bytes(
         (Some(_), Some(_)) => {
             Err(Refusal::bad_request(format!("{what} is given both as text and in base64")))
         }
-        (None, Some(base64)) => BASE64_STANDARD
-            .decode(base64)
-            .map(Some)
-            .map_err(|_| Refusal::bad_request(format!("{what} is not base64"))),
+        (None, Some(base64)) => parse_base64(what, base64.as_bytes()).map(Some),
         (text, None) => Ok(text.map(String::into_bytes)),
     }
+}
+
+pub(super) fn parse_base64(what: &str, base64: &[u8]) -> Result<Vec<u8>, Refusal> {
+    BASE64_STANDARD.decode(base64).map_err(|_| Refusal::bad_request(format!("{what} is not base64")))
 }
 
 pub(super) fn topic(info: &TopicInfo) -> Value {
@@ -166,13 +168,18 @@ pub(super) fn cursor(it: &CursorInfo) -> Value {
     })
 }
 
-pub(super) fn group_summary(info: &GroupInfo, letters: &LetterTally) -> Value {
+pub(super) fn group_summary(group: &WatchedGroup, state: &GroupState) -> Value {
+    let WatchedGroup { info, letters, keyed, .. } = group;
     json!({
         "topic": info.topic,
         "group": info.group,
+        "first_input": info.first_input,
+        "state_topic": keyed.as_ref().map(|it| &*it.state),
         "lag": info.lag(),
         "dead_letters": letters.at_most(),
         "dead_letter_topic": letters.topic.as_deref(),
+        "state": state.name(),
+        "reason": state.reason,
     })
 }
 

@@ -13,7 +13,7 @@ use super::refusal::RouteResult;
 use super::survey::BACKEND_TIME;
 use super::watch::Stored;
 use crate::broker::ConsumerSurvey;
-use crate::model::report::{BrokerInfo, ConsumerInfo, TopicInfo};
+use crate::model::report::{BrokerInfo, ConsumerInfo, StateInfo, TopicInfo};
 
 pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     let survey = web.shared.surveyor.survey(&web.broker, BACKEND_TIME).await?;
@@ -21,10 +21,12 @@ pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     if let Some(stored) = &survey.stored {
         topics(&mut page, stored);
         groups(&mut page, stored);
+        transactions(&mut page, stored);
         let age = [(String::new(), stored.at.elapsed().as_secs() as f64)];
         page.add("survey_age_seconds", "The age of the figures on topics and groups.", age);
     }
     consumers(&mut page, &survey.consumers);
+    keyed_state(&mut page, &survey.consumers.running);
     let streams = web.shared.open_streams.load(Ordering::Relaxed);
     let alone = |value| [(String::new(), value as f64)];
     page.add("restarts_total", "Actors restarted after a panic.", alone(survey.broker.restarts));
@@ -44,6 +46,8 @@ pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     page.add("memory_bytes", "Memory that all embedded topics take.", if_known(memory_bytes));
     page.add("memory_total_bytes", "The total that they are kept within.", if_known(memory_total));
     page.add("open_streams", "Open event streams and waiting reads.", alone(streams as u64));
+    let readings = alone((web.shared.readings.limit() - web.shared.readings.free()) as u64);
+    page.add("state_readings", "Requests that are reading a group's state from its topics.", readings);
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(page.0))
 }
 
@@ -121,6 +125,34 @@ fn consumers(page: &mut MetricsPage, ConsumerSurvey { running, ended }: &Consume
     add("consumer_waiting", "1 while it waits on purpose, such as for a delay.", |it| {
         it.waiting_for.is_some().into()
     });
+}
+
+fn keyed_state(page: &mut MetricsPage, running: &[ConsumerInfo]) {
+    let mut states = BTreeMap::new();
+    for ConsumerInfo { topic, group, partitions, .. } in running {
+        states.extend(partitions.iter().filter_map(|it| {
+            let partition = ("partition", &*it.partition.to_string());
+            Some((labels([("topic", topic), ("group", group), partition]), it.state?))
+        }));
+    }
+    let mut add = |name, help, value: fn(&StateInfo) -> Option<u64>| {
+        let sample = |(labels, state): (&String, _)| Some((labels.clone(), value(state)? as f64));
+        page.add(name, help, states.iter().filter_map(sample));
+    };
+    add("state_keys", "Keys that have state.", |it| Some(it.keys));
+    add("state_bytes", "Memory that state and timers take.", |it| Some(it.bytes as u64));
+    add("state_timers", "Timers that are set.", |it| Some(it.timers));
+    add("state_overdue_timers", "Timers that are due and have not fired.", |it| Some(it.overdue_timers));
+    add("state_restore_read_records", "Offsets that a restore has read.", |it| Some(it.restore?.read));
+    add("state_restore_all_records", "Offsets that a restore must read.", |it| Some(it.restore?.all));
+}
+
+fn transactions(page: &mut MetricsPage, Stored { transactions, .. }: &Stored) {
+    let ages = transactions.iter().map(|it| {
+        let partition = ("partition", &*it.info.partition.to_string());
+        (labels([("topic", &it.info.topic), partition]), it.age.as_secs_f64())
+    });
+    page.add("open_transaction_age_seconds", "The age of a partition's oldest open transaction.", ages);
 }
 
 #[derive(Default)]

@@ -8,6 +8,7 @@ mod dead_letters;
 mod events;
 mod groups;
 mod json;
+mod keyed;
 mod metrics;
 mod ndjson;
 mod overview;
@@ -20,15 +21,17 @@ mod seek;
 mod shutdown;
 mod signals;
 mod state;
+mod streaming;
 mod survey;
 mod topics;
+mod transactions;
 mod unread;
 mod watch;
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use actix::Addr;
 use actix_web::Scope;
@@ -39,6 +42,7 @@ use self::survey::Surveyor;
 use crate::actor::room::RoomPool;
 use crate::broker::Broker;
 use crate::model::error::Error;
+use crate::model::time::wall_clock;
 
 const BODY_BYTES: usize = 4 << 20;
 
@@ -83,9 +87,14 @@ pub struct Web {
 
 /// What all of a server's workers have in common.
 struct WebShared {
+    started: SystemTime,
     open_streams: AtomicUsize,
     is_stopping: Sender<bool>,
     surveyor: Surveyor,
+    /// Places for the requests that read a group's state from its topics.
+    readings: RoomPool,
+    /// A count takes memory for each key, so there is one at a time.
+    counting: tokio::sync::Mutex<()>,
 }
 
 /// One of the places for event streams and waiting reads, held until it is dropped.
@@ -101,9 +110,12 @@ impl Web {
     /// Serves `broker` to those whom `access` admits.
     pub fn new(broker: &Addr<Broker>, access: Access) -> Self {
         let shared = WebShared {
+            started: wall_clock(),
             open_streams: AtomicUsize::new(0),
             is_stopping: Sender::new(false),
             surveyor: Surveyor::default(),
+            readings: RoomPool::new("readings of state under way", keyed::MOST_AT_ONCE),
+            counting: Default::default(),
         };
         Self {
             broker: broker.clone(),

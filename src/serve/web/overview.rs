@@ -1,5 +1,6 @@
 //! How the broker is doing: the health check, and what the dashboard shows.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use actix_web::http::StatusCode;
@@ -10,10 +11,11 @@ use serde_json::{Value, json};
 use super::groups::GroupPath;
 use super::query::Query;
 use super::refusal::{Refusal, RouteResult};
-use super::state::{self, GroupState, LocalConsumers};
+use super::state::{self, GroupLook, GroupLooks, GroupState, cut};
+use super::transactions::WatchedTransaction;
 use super::survey::{BACKEND_TIME, Survey};
 use super::watch::{Stored, WatchedGroup};
-use super::{Web, bookmark, json};
+use super::{Web, bookmark, json, keyed};
 use crate::message::topic::ListTopics;
 use crate::model::error::Error;
 use crate::model::report::{ConsumerInfo, CursorInfo, Failure, TopicInfo};
@@ -23,7 +25,6 @@ const HEALTH_TIME: Duration = Duration::from_secs(5);
 
 /// The most topics, and the most groups, in one reply. A filter reaches the others.
 const MOST_ROWS: usize = 2_000;
-const MOST_ERROR_CHARS: usize = 1_024;
 
 /// Anyone may ask, so it does not say what is wrong.
 pub(super) async fn health(web: Data<Web>) -> RouteResult {
@@ -38,27 +39,25 @@ pub(super) async fn health(web: Data<Web>) -> RouteResult {
 pub(super) async fn all(web: Data<Web>, request: HttpRequest) -> RouteResult {
     let filter =
         Query::of(&request, &["filter"])?.text("filter")?.unwrap_or_default().to_lowercase();
-    let matches = |name: &str| name.to_lowercase().contains(&filter);
+    let matches = |names: &[&str]| {
+        let names = names.join(" ").to_lowercase();
+        filter.split_whitespace().all(|word| names.contains(word))
+    };
     let survey = web.shared.surveyor.survey(&web.broker, BACKEND_TIME).await?;
-    let (stored, locals) = (survey.last_known()?, LocalConsumers::of_all(&survey.consumers));
-    let nobody = LocalConsumers::default();
+    let looks = GroupLooks::new(&survey)?;
+    let stored = looks.stored;
 
-    let groups =
-        stored.groups.iter().filter(|it| matches(&it.info.topic) || matches(&it.info.group));
-    let mut groups = Vec::from_iter(groups.map(|it| {
-        GroupRow::new(
-            it,
-            locals.get(&(&*it.info.topic, &*it.info.group)).unwrap_or(&nobody),
-            &survey,
-        )
-    }));
-    groups.sort_by_key(|it| {
-        (!it.state.is_stuck, !it.is_in_trouble(), &it.group.info.topic, &it.group.info.group)
+    let groups = looks.all().filter(|it| matches(&[&it.group.info.topic, &it.group.info.group]));
+    let mut groups = Vec::from_iter(groups.map(GroupRow::new));
+    groups.sort_by_cached_key(|it| {
+        let info = &it.group.info;
+        (!it.state.is_stuck(), !it.is_in_trouble(), Reverse(info.lag()), &info.topic, &info.group)
     });
-    let mut topics = Vec::from_iter(stored.topics.iter().filter(|it| matches(&it.name)));
+    let mut topics = Vec::from_iter(stored.topics.iter().filter(|it| matches(&[&it.name])));
     topics.sort_by_key(|it| &it.name);
 
     let mut reply = json!({
+        "started": to_millis(web.shared.started),
         "read_only": web.access.is_read_only,
         "trouble": stored.trouble.as_ref().map(Error::to_string),
         "more_topics": topics.len().saturating_sub(MOST_ROWS),
@@ -66,23 +65,41 @@ pub(super) async fn all(web: Data<Web>, request: HttpRequest) -> RouteResult {
     });
     reply["topics"] = topics.into_iter().take(MOST_ROWS).map(topic).collect();
     reply["groups"] = groups.iter().take(MOST_ROWS).map(GroupRow::json).collect();
+    reply["transactions"] = transactions(stored.transactions.iter());
     Ok(dated(reply, &survey, stored))
 }
 
 pub(super) async fn group(web: Data<Web>, names: GroupPath) -> RouteResult {
     let survey = web.shared.surveyor.survey(&web.broker, BACKEND_TIME).await?;
-    let (stored, names) = (survey.last_known()?, (&*names.0, &*names.1));
-    let found = stored.groups.iter().find(|it| (&*it.info.topic, &*it.info.group) == names);
-    let group = found.ok_or_else(|| Error::unknown_group(names.0, names.1))?;
-    let local = LocalConsumers::of_all(&survey.consumers).remove(&names).unwrap_or_default();
+    let (looks, (topic, name)) = (GroupLooks::new(&survey)?, &*names);
+    let look = looks.all().find(|it| it.group.info.topic == *topic && it.group.info.group == *name);
+    let look = look.ok_or_else(|| Error::unknown_group(topic, name))?;
+    let inputs = looks.inputs_of(look.group.info.built_on(), name);
+    let first = inputs.first().unwrap_or(&look);
+    let keyed = look.group.keyed.as_ref().map(|topics| {
+        json!({
+            "state_topic": &*topics.state,
+            "timer_topic": &*topics.timers,
+            "partitions": keyed::partition_rows(&first.group.info, look.in_first_input),
+        })
+    });
+    let open = look.group.transactions.iter().map(|it| &looks.stored.transactions[it.nth]);
+
+    let mut reply = input(look);
+    reply["inputs"] = inputs.iter().copied().map(input).collect();
+    reply["keyed"] = keyed.into();
+    reply["transactions"] = transactions(open);
+    Ok(dated(reply, &survey, looks.stored))
+}
+
+fn input(look: GroupLook) -> Value {
+    let GroupLook { group, local, now, .. } = look;
     let leases = local.leases();
     let partition = |(cursor, still): (&CursorInfo, &Duration)| {
         let (mut row, held) = (json::cursor(cursor), leases.get(&cursor.partition));
         row["still_ms"] = (still.as_millis() as u64).into();
-        row["stalled"] = held
-            .and_then(|(consumer, lease)| state::stall(consumer, lease, survey.time))
-            .is_some()
-            .into();
+        row["stalled"] =
+            held.and_then(|(consumer, lease)| state::stall(consumer, lease, now)).is_some().into();
         row["error"] = held.and_then(|(_, lease)| lease.failure.as_ref()).map(failure).into();
         row
     };
@@ -92,12 +109,15 @@ pub(super) async fn group(web: Data<Web>, names: GroupPath) -> RouteResult {
     let ended =
         ended.map(|it| consumer(&it.info, Some(it.error.as_deref().unwrap_or("it was stopped"))));
 
-    let mut reply = GroupRow::new(group, &local, &survey).json();
-    reply["log"] = bookmark::log(group.incarnation).into();
-    reply["partitions"] =
-        group.info.partitions.iter().zip(&group.still_for).map(partition).collect();
-    reply["consumers"] = running.chain(ended).collect();
-    Ok(dated(reply, &survey, stored))
+    let mut row = GroupRow::new(look).json();
+    row["log"] = bookmark::log(group.incarnation).into();
+    row["partitions"] = group.info.partitions.iter().zip(&group.still_for).map(partition).collect();
+    row["consumers"] = running.chain(ended).collect();
+    row
+}
+
+fn transactions<'a>(open: impl Iterator<Item = &'a WatchedTransaction>) -> Value {
+    open.filter(|it| it.is_worth_showing()).take(MOST_ROWS).map(WatchedTransaction::json).collect()
 }
 
 /// Says how old the figures are, so that the page never shows old ones as live.
@@ -115,7 +135,8 @@ struct GroupRow<'a> {
 }
 
 impl<'a> GroupRow<'a> {
-    fn new(group: &'a WatchedGroup, local: &LocalConsumers, survey: &Survey) -> Self {
+    fn new(look: GroupLook<'a>) -> Self {
+        let GroupLook { group, local, .. } = look;
         // A consumer that has passed over evicted offsets is the only one that still knows of them.
         let leases = local.leases();
         let position =
@@ -126,22 +147,20 @@ impl<'a> GroupRow<'a> {
             .iter()
             .map(|it| it.next_held().saturating_sub(it.committed.max(position(it))));
         let missed = ahead.chain(local.running.iter().map(|it| it.skipped)).sum();
-        Self { group, state: GroupState::of(group, local, survey.time), missed }
+        Self { group, state: look.state(), missed }
     }
 
     fn is_in_trouble(&self) -> bool {
-        self.state.is_stuck || self.missed > 0 || self.group.letters.at_most() > 0
+        self.state.is_stuck() || self.missed > 0 || self.group.letters.at_most() > 0
     }
 
     fn json(&self) -> Value {
         let WatchedGroup { info, letters, .. } = self.group;
-        let mut row = json::group_summary(info, letters);
+        let mut row = json::group_summary(self.group, &self.state);
         row["missed"] = self.missed.into();
         row["members"] = info.members.len().into();
         row["committed"] = info.partitions.iter().map(|it| it.committed).sum::<u64>().into();
         row["dead_letters_at_most"] = (!letters.is_exact()).into();
-        row["state"] = self.state.name.into();
-        row["reason"] = self.state.reason.as_deref().map(cut).into();
         row["in_trouble"] = self.is_in_trouble().into();
         row
     }
@@ -173,8 +192,4 @@ fn consumer(info: &ConsumerInfo, ended: Option<&str>) -> Value {
         "skipped": info.skipped,
         "ended": ended.map(cut),
     })
-}
-
-fn cut(error: &str) -> String {
-    error.chars().take(MOST_ERROR_CHARS).collect()
 }

@@ -13,8 +13,8 @@ use percent_encoding::percent_decode_str;
 
 use super::refusal::{Refusal, RouteResult};
 use super::{
-    Web, dashboard, dead_letters, events, groups, metrics, overview, publish, records, seek,
-    topics, unread,
+    Web, dashboard, dead_letters, events, groups, keyed, metrics, overview, publish, records, seek,
+    topics, transactions, unread,
 };
 use crate::model::error::Error;
 use crate::model::time::from_now;
@@ -64,6 +64,10 @@ fn api() -> Scope {
         .service(at("/topics/{t}/groups/{g}/seek", [get(seek::preview), post(seek::seek)]))
         .service(at("/topics/{t}/groups/{g}/dead-letters", letters))
         .service(at("/topics/{t}/groups/{g}/redrive", [post(dead_letters::redrive)]))
+        .service(at("/topics/{t}/groups/{g}/state", [get(keyed::figures)]))
+        .service(at("/topics/{t}/groups/{g}/state/key", [get(keyed::look_up)]))
+        .service(at("/topics/{t}/groups/{g}/reset", [get(keyed::preview_reset), post(keyed::reset)]))
+        .service(at("/transactions", [get(transactions::list)]))
         .service(at("/groups", [get(groups::list_all)]))
         .service(at("/overview", [get(overview::all)]))
         .service(at("/overview/{t}/{g}", [get(overview::group)]))

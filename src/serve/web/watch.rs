@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::keyed::KeyedTopics;
+use super::transactions::WatchedTransaction;
 use crate::dead_letter::tally::LetterTally;
 use crate::model::error::Error;
-use crate::model::report::{BackendSurvey, CursorInfo, GroupInfo, TopicInfo};
+use crate::model::report::{BackendSurvey, CursorInfo, GroupInfo, Restore, TopicInfo};
+use crate::model::state::GroupTag;
 
 /// A group is in trouble once it has had work and made no progress for this long.
 pub(super) const STALL_TIME: Duration = Duration::from_secs(10);
@@ -18,6 +21,7 @@ pub(super) struct Stored {
     pub topics: Vec<TopicInfo>,
     /// Without those that only mark a place among dead letters.
     pub groups: Vec<WatchedGroup>,
+    pub transactions: Vec<WatchedTransaction>,
     /// Why some topics or groups are left out.
     pub trouble: Option<Error>,
 }
@@ -30,32 +34,99 @@ pub(super) struct WatchedGroup {
     pub still_for: Vec<Duration>,
     /// The time since a commit was seen, if that is less than [`STALL_TIME`].
     pub moved_ago: Option<Duration>,
+    /// This and the next two are the same in all of a group's inputs.
+    pub keyed: Option<KeyedTopics>,
+    /// By partition, as the back end knows of them.
+    pub restores: HashMap<u32, Restore>,
+    /// The oldest comes first.
+    pub transactions: Vec<TransactionPlace>,
+}
+
+/// An open transaction in one of a group's topics.
+#[derive(Clone, Copy)]
+pub(super) struct TransactionPlace {
+    /// Its place in [`Stored::transactions`].
+    pub nth: usize,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// In an input, beyond records that the group has yet to commit.
+    Ahead,
+    Reached,
+    /// It holds a restore back.
+    InState,
 }
 
 impl Stored {
-    pub fn new(
-        BackendSurvey { topics, groups, trouble, .. }: BackendSurvey,
-        earlier: Option<&Self>,
-    ) -> Self {
+    pub fn new(survey: BackendSurvey, earlier: Option<&Self>) -> Self {
+        let BackendSurvey { topics, groups, transactions, trouble } = survey;
         let (at, tallies) = (Instant::now(), LetterTally::of_all(&groups, &topics));
+        let passed = earlier.map_or(Duration::ZERO, |it| at - it.at);
         let logs: HashMap<_, _> = topics.iter().map(|it| (&it.name, it.incarnation)).collect();
-        let before = earlier.iter().flat_map(|it| &it.groups);
-        let before: HashMap<_, _> = before
-            .map(|it| ((it.info.topic.clone(), it.info.group.clone(), it.incarnation), it))
-            .collect();
         let watch = |(info, letters): (GroupInfo, Option<LetterTally>)| {
-            let incarnation = *logs.get(&info.topic)?;
-            let then = before.get(&(info.topic.clone(), info.group.clone(), incarnation)).copied();
-            let still_for = vec![Duration::ZERO; info.partitions.len()];
-            let mut group =
-                WatchedGroup { incarnation, letters: letters?, still_for, moved_ago: None, info };
-            if let Some((then, earlier)) = then.zip(earlier) {
-                group.go_on_from(then, at - earlier.at);
-            }
-            Some(group)
+            Some(WatchedGroup {
+                incarnation: *logs.get(&info.topic)?,
+                letters: letters?,
+                still_for: vec![Duration::ZERO; info.partitions.len()],
+                moved_ago: None,
+                keyed: None,
+                restores: HashMap::new(),
+                transactions: Vec::new(),
+                info,
+            })
         };
         let groups = groups.into_iter().zip(tallies).filter_map(watch).collect();
-        Self { at, groups, topics, trouble }
+        let transactions =
+            WatchedTransaction::all(transactions, earlier.map_or(&[], |it| &it.transactions), passed);
+        let mut stored = Self { at, groups, topics, transactions, trouble };
+        stored.join_inputs();
+
+        let names = |it: &WatchedGroup| (it.info.topic.clone(), it.info.group.clone(), it.incarnation);
+        let before: HashMap<_, _> =
+            earlier.iter().flat_map(|it| &it.groups).map(|it| (names(it), it)).collect();
+        for group in &mut stored.groups {
+            if let Some(then) = before.get(&names(group)) {
+                group.go_on_from(then, passed);
+            }
+        }
+        stored
+    }
+
+    /// Tells each input of a group what holds for all of them.
+    fn join_inputs(&mut self) {
+        let candidates = KeyedTopics::by_group(&self.topics);
+        let mut open = HashMap::<_, Vec<_>>::new();
+        for (nth, it) in self.transactions.iter().enumerate() {
+            open.entry(&*it.info.topic).or_default().push((nth, &it.info));
+        }
+        let mut by_group = HashMap::<_, Vec<_>>::new();
+        for it in &mut self.groups {
+            by_group.entry((it.info.built_on().to_owned(), it.info.group.clone())).or_default().push(it);
+        }
+        for ((first_input, name), inputs) in by_group {
+            let infos = Vec::from_iter(inputs.iter().map(|it| &it.info));
+            let keyed = candidates.get(&GroupTag::of(&first_input, &name));
+            let keyed = keyed.and_then(|all| KeyedTopics::in_use(all, &infos));
+            let cursors = infos.iter().flat_map(|it| &it.partitions);
+            let restores = HashMap::from_iter(cursors.filter_map(|it| Some((it.partition, it.restore?))));
+
+            let (mut places, open_in) = (Vec::new(), |topic: &str| open.get(topic).into_iter().flatten());
+            for info in infos {
+                places.extend(open_in(&info.topic).map(|&(nth, it)| {
+                    let cursor = info.partitions.get(it.partition as usize);
+                    let is_reached = cursor.is_some_and(|cursor| cursor.next_held() >= it.offset);
+                    TransactionPlace { nth, role: if is_reached { Role::Reached } else { Role::Ahead } }
+                }));
+            }
+            let in_state = keyed.iter().flat_map(|it| open_in(&it.state).chain(open_in(&it.timers)));
+            places.extend(in_state.map(|&(nth, _)| TransactionPlace { nth, role: Role::InState }));
+            places.sort_by_key(|it| it.nth);
+            for it in inputs {
+                (it.keyed, it.restores, it.transactions) = (keyed.cloned(), restores.clone(), places.clone());
+            }
+        }
     }
 }
 
@@ -66,7 +137,8 @@ impl WatchedGroup {
         let has_moved = |(now, then): (&CursorInfo, &CursorInfo)| now.committed != then.committed;
         let had_members = !self.info.members.is_empty() && !then.info.members.is_empty();
         for ((still, before), pair) in self.still_for.iter_mut().zip(&then.still_for).zip(pairs()) {
-            if had_members && pair.0.lag > 0 && pair.1.lag > 0 && !has_moved(pair) {
+            let is_restoring = self.restores.contains_key(&pair.0.partition);
+            if had_members && !is_restoring && pair.0.lag > 0 && pair.1.lag > 0 && !has_moved(pair) {
                 *still = *before + passed;
             }
         }

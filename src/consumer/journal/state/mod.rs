@@ -5,8 +5,11 @@ mod store;
 mod timeline;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::SystemTime;
 
 pub(in crate::consumer) use self::store::{Bytes, Store, Timer};
+#[cfg(feature = "web")]
+pub(crate) use self::store::{memory_of_key, memory_of_timer};
 use self::timeline::Timeline;
 use super::steps::StepOrder;
 use super::{Cause, Journal, Lane};
@@ -16,10 +19,9 @@ use crate::model::Name;
 use crate::model::chunk::{Chunk, RecordParts, Run};
 use crate::model::error::Error;
 use crate::model::limits::within_size;
-use crate::model::state::{StateStamp, checksum_of_timer, checksum_of_value, timer_key};
-use crate::model::time::Millis;
-
-const MOST_TIMERS_OF_A_KEY: usize = 1_000;
+use crate::model::state::{MOST_TIMERS_OF_A_KEY, StateStamp, checksum_of_timer, checksum_of_value, timer_key};
+use crate::model::report::StateInfo;
+use crate::model::time::{Millis, from_millis, to_millis, wall_clock};
 
 /// The wake-ups that are made at one time hold about this much in keys.
 const WAKE_UP_BYTES: usize = 64 << 10;
@@ -69,6 +71,8 @@ pub(in crate::consumer) struct KeyedState {
     last_stored: Option<StepOrder>,
     /// When the first timer was due that an uncommitted job is for, or has fired.
     first_unsaved: Option<Millis>,
+    /// When it was restored, or last committed.
+    moved_at: SystemTime,
 }
 
 impl KeyedState {
@@ -78,6 +82,16 @@ impl KeyedState {
 
     pub(super) fn take_records(&mut self, run: &Run, clock: Millis) {
         self.timeline.take_records(run, clock);
+    }
+
+    pub fn describe(&self) -> StateInfo {
+        let next_timer = Some(self.settled_before()).filter(|&due| due < Millis::MAX);
+        StateInfo {
+            overdue_timers: self.store.count_due(to_millis(wall_clock()) - 1) as u64,
+            next_timer: next_timer.map(from_millis),
+            moved_at: Some(self.moved_at),
+            ..self.store.describe()
+        }
     }
 
     /// All timers that were due before this time have fired, and that is committed.
@@ -112,6 +126,7 @@ impl KeyedState {
             .is_some()
         {}
         self.timeline.note_stored(end);
+        self.moved_at = wall_clock();
         let unsaved = self.undo.iter().filter(|it| Some(it.step) > self.last_stored);
         let replaced = unsaved.filter_map(|it| match it.before {
             Before::Timer(_, due) => due,
@@ -194,6 +209,7 @@ impl Journal {
             undo: VecDeque::new(),
             last_stored: None,
             first_unsaved: None,
+            moved_at: wall_clock(),
         }));
     }
 

@@ -3,6 +3,7 @@
 //! State is held as it is stored. So its size is known, a call that fails has touched only its own
 //! copy, and a handler sees in memory what it would see after a restore.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 
 use smallvec::SmallVec;
@@ -20,9 +21,14 @@ pub(in crate::consumer) type Bytes = SmallVec<[u8; 16]>;
 /// Timers fire in this order.
 pub(in crate::consumer) type Timer = (Millis, Name);
 
-/// What a key and a timer take besides their text, with the room that their tables keep free.
-const KEY_OVERHEAD: usize = 2 * size_of::<(Bytes, Entry)>();
-const TIMER_OVERHEAD: usize = 2 * size_of::<(Timer, Bytes)>() + size_of::<Timer>();
+/// What a key takes besides its value, with the room that its table keeps free.
+pub(crate) fn memory_of_key(key_bytes: usize) -> usize {
+    2 * size_of::<(Bytes, Entry)>() + key_bytes
+}
+
+pub(crate) fn memory_of_timer(key_bytes: usize, name_bytes: usize) -> usize {
+    2 * size_of::<(Timer, Bytes)>() + size_of::<Timer>() + key_bytes + name_bytes
+}
 
 #[derive(Default)]
 struct Entry {
@@ -35,6 +41,8 @@ pub(in crate::consumer) struct Store {
     entries: HashMap<Bytes, Entry>,
     /// The timers for which no job is under way yet.
     queue: BTreeSet<(Timer, Bytes)>,
+    /// A time, and how many in the queue are due by then. So no count goes through a timer twice.
+    counted: Cell<(Millis, usize)>,
     values: usize,
     timers: usize,
     share: Share,
@@ -42,7 +50,8 @@ pub(in crate::consumer) struct Store {
 
 impl Store {
     pub fn new(share: Share) -> Self {
-        Self { entries: HashMap::new(), queue: BTreeSet::new(), values: 0, timers: 0, share }
+        let counted = Cell::new((Millis::MIN, 0));
+        Self { entries: HashMap::new(), queue: BTreeSet::new(), counted, values: 0, timers: 0, share }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -114,15 +123,38 @@ impl Store {
             before
         });
         let (added, removed) = (usize::from(timer.is_some()), usize::from(before.is_some()));
-        let size = TIMER_OVERHEAD + key.len() + name.len();
+        let size = memory_of_timer(key.len(), name.len());
         self.timers = self.timers + added - removed;
         self.resize(added * size, removed * size);
         let was_due = before.as_ref().map(|timer| timer.0);
-        if let Some(before) = before {
-            self.queue.remove(&(before, Bytes::from_slice(key)));
+        if let Some(before @ (due, _)) = before
+            && self.queue.remove(&(before, Bytes::from_slice(key)))
+        {
+            self.recount(due, -1);
         }
-        self.queue.extend(timer.map(|timer| (timer, Bytes::from_slice(key))));
+        if let Some(timer @ (due, _)) = timer {
+            self.queue.insert((timer, Bytes::from_slice(key)));
+            self.recount(due, 1);
+        }
         was_due
+    }
+
+    /// How many timers are due by `time` and have not fired. Those that have left the queue all are.
+    pub fn count_due(&self, time: Millis) -> usize {
+        let (counted_to, mut count) = self.counted.get();
+        if time > counted_to {
+            let later = self.queue.range(((counted_to + 1, Name::default()), Bytes::new())..);
+            count += later.take_while(|((due, _), _)| *due <= time).count();
+            self.counted.set((time, count));
+        }
+        count + self.timers - self.queue.len()
+    }
+
+    fn recount(&self, due: Millis, change: isize) {
+        let (counted_to, count) = self.counted.get();
+        if due <= counted_to {
+            self.counted.set((counted_to, count.wrapping_add_signed(change)));
+        }
     }
 
     /// When the first timer is due that has no job yet.
@@ -133,7 +165,9 @@ impl Store {
     /// Takes that timer off the queue, if it is due by `time`, and gives its time and key.
     pub fn take_due(&mut self, time: Millis) -> Option<(Millis, Bytes)> {
         self.next_due().filter(|&due| due <= time)?;
-        self.queue.pop_first().map(|((due, _), key)| (due, key))
+        let ((due, _), key) = self.queue.pop_first()?;
+        self.recount(due, -1);
+        Some((due, key))
     }
 
     fn change<R>(&mut self, key: &[u8], change: impl FnOnce(&mut Entry) -> R) -> R {
@@ -143,14 +177,14 @@ impl Store {
             let result = change(&mut entry);
             if !is_unused(&entry) {
                 self.entries.insert(Bytes::from_slice(key), entry);
-                self.resize(KEY_OVERHEAD + key.len(), 0);
+                self.resize(memory_of_key(key.len()), 0);
             }
             return result;
         };
         let result = change(entry);
         if is_unused(entry) {
             self.entries.remove(key);
-            self.resize(0, KEY_OVERHEAD + key.len());
+            self.resize(0, memory_of_key(key.len()));
             if self.entries.capacity() > 8 * self.entries.len() + 64 {
                 self.entries.shrink_to_fit();
             }

@@ -1,0 +1,102 @@
+//! Which topics make up a stateful group. The name of the timers' topic ties them to it.
+
+use std::collections::HashMap;
+
+use actix_web::http::StatusCode;
+
+use crate::message::group::DescribeGroup;
+use crate::message::topic::DescribeTopic;
+use crate::model::Name;
+use crate::model::error::Error;
+use crate::model::report::{GroupInfo, TopicInfo};
+use crate::model::state::{GroupTag, owner_of_timers, stamp_of_topics};
+use crate::serve::web::Web;
+use crate::serve::web::refusal::Refusal;
+
+#[derive(Debug, Clone)]
+pub(in crate::serve::web) struct KeyedTopics {
+    pub state: Name,
+    pub timers: Name,
+    /// That of the timers' topic, which a reset deletes last.
+    pub incarnation: u64,
+    state_incarnation: u64,
+}
+
+impl KeyedTopics {
+    pub fn by_group(topics: &[TopicInfo]) -> HashMap<GroupTag, Vec<Self>> {
+        let logs: HashMap<_, _> = topics.iter().map(|it| (&*it.name, it.incarnation)).collect();
+        let mut all = HashMap::<_, Vec<_>>::new();
+        for timers in topics {
+            let Some((state, tag)) = owner_of_timers(&timers.name) else { continue };
+            all.entry(tag).or_default().push(Self {
+                state: state.into(),
+                timers: Name::new(&timers.name),
+                incarnation: timers.incarnation,
+                state_incarnation: logs.get(state).copied().unwrap_or(0),
+            });
+        }
+        all
+    }
+
+    /// A start with another state topic leaves its topics behind, even if it is refused. The group's
+    /// commits tell which are in use.
+    pub fn in_use<'a>(candidates: &'a [Self], inputs: &[&GroupInfo]) -> Option<&'a Self> {
+        let stamp = inputs.iter().find_map(|it| it.state_stamp);
+        let others = || inputs.iter().filter(|it| it.first_input.is_some()).map(|it| &*it.topic);
+        let is_other =
+            |it: &Self| Some(stamp_of_topics([it.state_incarnation, it.incarnation], others())) != stamp;
+        candidates.iter().min_by_key(|it| (is_other(it), &it.state))
+    }
+}
+
+pub(super) struct KeyedGroup {
+    pub name: String,
+    pub first_input: String,
+    pub topics: KeyedTopics,
+    /// The first comes first. There is none if a reset has failed half-way.
+    pub inputs: Vec<GroupInput>,
+}
+
+pub(super) struct GroupInput {
+    pub info: GroupInfo,
+    pub dead_letter_topic: Option<Name>,
+    pub dead_letters: u64,
+}
+
+impl KeyedGroup {
+    /// `topic` is any of its inputs.
+    pub async fn find(web: &Web, topic: &str, name: &str) -> Result<Self, Refusal> {
+        web.broker.send(DescribeTopic::new(topic)).await??;
+        let stored = web.shared.surveyor.up_to_date(&web.broker).await?;
+        let mut namesakes = Vec::new();
+        for group in stored.groups.iter().filter(|it| it.info.group == name) {
+            // A survey does not tell the first input of a group that Kafka has forgotten.
+            let info = match web.broker.send(DescribeGroup::new(&group.info.topic, name)).await? {
+                Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => continue,
+                info => info?,
+            };
+            let (dead_letter_topic, dead_letters) =
+                (group.letters.topic.clone(), group.letters.at_most());
+            namesakes.push(GroupInput { info, dead_letter_topic, dead_letters });
+        }
+        let asked = namesakes.iter().find(|it| it.info.topic == topic);
+        let is_known = asked.is_some();
+        let first_input = asked.map_or(topic, |it| it.info.built_on()).to_owned();
+        let mut inputs = namesakes;
+        inputs.retain(|it| it.info.built_on() == first_input);
+        inputs.sort_by_key(|it| (it.info.first_input.is_some(), it.info.topic.clone()));
+
+        let candidates =
+            KeyedTopics::by_group(&stored.topics).remove(&GroupTag::of(&first_input, name));
+        let infos = Vec::from_iter(inputs.iter().map(|it| &it.info));
+        match (KeyedTopics::in_use(&candidates.unwrap_or_default(), &infos), &stored.trouble) {
+            (Some(topics), _) => Ok(Self { name: name.into(), first_input, topics: topics.clone(), inputs }),
+            (None, Some(trouble)) => Err(trouble.clone().into()),
+            (None, None) if is_known => {
+                let reason = format!("group {name:?} of topic {topic:?} keeps no state");
+                Err(Refusal::new(StatusCode::NOT_FOUND, reason))
+            }
+            (None, None) => Err(Error::unknown_group(topic, name).into()),
+        }
+    }
+}

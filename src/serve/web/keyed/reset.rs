@@ -1,0 +1,85 @@
+//! Starting a stateful group again from nothing, and looking first at what would go.
+
+use actix_web::http::StatusCode;
+use actix_web::web::{Data, Payload};
+use actix_web::{HttpRequest, HttpResponse};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::count::count;
+use super::findings::{self, Findings};
+use super::group::{GroupInput, KeyedGroup};
+use crate::dead_letter::DeadLetterTarget;
+use crate::message::state::ResetState;
+use crate::message::topic::DescribeTopic;
+use crate::model::error::Error;
+use crate::serve::web::groups::GroupPath;
+use crate::serve::web::query::Query;
+use crate::serve::web::refusal::{Refusal, RouteResult};
+use crate::serve::web::{Web, body, bookmark};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"an object such as {"log": "…"}, from the preview"#)]
+struct ResetBody {
+    log: String,
+}
+
+pub(in crate::serve::web) async fn preview_reset(
+    web: Data<Web>,
+    names: GroupPath,
+    request: HttpRequest,
+) -> RouteResult {
+    let query = Query::of(&request, &["progress"])?;
+    let work = async move |web: &Web, findings: &Findings| {
+        let group = KeyedGroup::find(web, &names.0, &names.1).await?;
+        let mut commits = Vec::new();
+        for input in &group.inputs {
+            commits.push(commit_row(web, input).await?);
+        }
+        let members = group.inputs.iter().map(|it| &it.info.members).max_by_key(|it| it.len());
+        findings.add(json!({ "members": members.unwrap_or(&Vec::new()), "commits": commits }));
+        count(web, &group, findings).await
+    };
+    findings::reply(web, &request, &query, work).await
+}
+
+async fn commit_row(web: &Web, input: &GroupInput) -> Result<Value, Error> {
+    let topic = web.broker.send(DescribeTopic::new(&input.info.topic)).await??;
+    let pairs = || input.info.partitions.iter().zip(&topic.partitions);
+    let replayed = pairs().map(|(cursor, held)| cursor.committed.saturating_sub(held.earliest));
+    let gone = pairs().map(|(cursor, held)| cursor.committed.min(held.earliest));
+    Ok(json!({
+        "topic": topic.name,
+        "replayed": replayed.sum::<u64>(),
+        "gone": gone.sum::<u64>(),
+        "dead_letters": input.dead_letters,
+    }))
+}
+
+pub(in crate::serve::web) async fn reset(
+    web: Data<Web>,
+    names: GroupPath,
+    request: HttpRequest,
+    body: Payload,
+) -> RouteResult {
+    Query::of(&request, &[])?;
+    let ResetBody { log } = body::command(&web, &request, body).await?;
+    let previewed = bookmark::parse_log(&log)?;
+    let group = KeyedGroup::find(&web, &names.0, &names.1).await?;
+    if group.topics.incarnation != previewed {
+        let reason = "the group's state is not the one that was previewed; preview it again";
+        return Err(Refusal::new(StatusCode::CONFLICT, reason));
+    }
+    let chosen = |it: &GroupInput| {
+        let default = DeadLetterTarget::new(&it.info.topic, &group.name, None).topic;
+        it.dead_letter_topic.clone().filter(|topic| *topic != default)
+    };
+    let reset = ResetState {
+        dead_letter_topic: group.inputs.iter().find_map(chosen),
+        ..ResetState::new(&group.first_input, &group.name, &*group.topics.state)
+    };
+    // In a task of its own, since the broker skips a request whose sender has left.
+    let broker = web.broker.clone();
+    actix::spawn(async move { broker.send(reset).await? }).await.map_err(|_| Error::Closed)??;
+    Ok(HttpResponse::NoContent().finish())
+}

@@ -1,0 +1,100 @@
+//! Reading a group's state and timers from their topics, a partition at a time.
+
+use std::time::Duration;
+
+use super::findings::Findings;
+use super::group::KeyedTopics;
+use crate::backend::{BackendClient, TopicRequest};
+use crate::broker::Broker;
+use crate::model::Name;
+use crate::model::chunk::ReadSize;
+use crate::model::error::Error;
+use crate::model::idempotency::Shown;
+use crate::model::position::Position;
+use crate::model::record::Record;
+use crate::model::report::TopicInfo;
+use crate::reader::{PartitionReader, PinnedTopic};
+use crate::serve::web::Web;
+
+/// The thread does nothing else while it looks through one.
+const PAGE: ReadSize = ReadSize { records: 4_096, bytes: 1 << 20 };
+
+/// Longer than a running consumer keeps a transaction open.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    State,
+    Timers,
+}
+
+pub(super) struct Scan<'a> {
+    client: BackendClient,
+    findings: &'a Findings,
+    /// By [`Part`]. A pin keeps a tombstone from going once the value before it has been read.
+    topics: [Option<(PinnedTopic, TopicInfo)>; 2],
+    /// Why the latest changes may be missing.
+    pub incomplete: Option<String>,
+}
+
+impl<'a> Scan<'a> {
+    pub async fn open(web: &Web, topics: &KeyedTopics, findings: &'a Findings) -> Result<Self, Error> {
+        let (client, mut incomplete) = (Broker::client(&web.broker), None);
+        let mut pin = async |topic: &Name| match PinnedTopic::new(&client, topic).await {
+            Err(error @ Error::UnknownTopic { .. }) => {
+                incomplete = Some(error.to_string());
+                Ok(None)
+            }
+            pinned => pinned.map(Some),
+        };
+        let topics = [pin(&topics.state).await?, pin(&topics.timers).await?];
+        Ok(Self { client, findings, topics, incomplete })
+    }
+
+    pub fn partitions(&self) -> u32 {
+        self.topics.iter().flatten().map(|it| it.1.partitions.len() as u32).max().unwrap_or(0)
+    }
+
+    /// Says which partitions will be read.
+    pub fn announce(&self, is_read: impl Fn(u32) -> bool) {
+        let held = self.topics.iter().flatten().flat_map(|it| &it.1.partitions);
+        let offsets = held.filter(|it| is_read(it.partition)).map(|it| it.end - it.earliest);
+        self.findings.begin("state", offsets.sum());
+    }
+
+    /// Visits the committed records in order, so the last of a key is the one that counts.
+    pub async fn read(
+        &mut self,
+        part: Part,
+        partition: u32,
+        mut visit: impl FnMut(&Record) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Some((pin, topic)) = &self.topics[part as usize] else { return Ok(()) };
+        let Some(held) = topic.partitions.get(partition as usize) else { return Ok(()) };
+        let name = Name::new(&topic.name);
+        let mut reader = PartitionReader::new(self.client.clone(), name.clone(), partition)
+            .of_incarnation(topic.incarnation)
+            .moving(Some(pin.id()))
+            .showing(Shown::AllStored);
+        let (mut position, mut end, mut is_last_end) = (held.earliest, held.end, false);
+        while position < end {
+            let records = reader.read_on(position, PAGE).await?;
+            if records.next_offset() == position && !reader.wait(position, PATIENCE).await? {
+                self.incomplete = Some(format!(
+                    "topic {name:?} cannot be read past offset {position} of partition {partition}, \
+                     where a transaction is open"
+                ));
+                break;
+            }
+            records.iter().try_for_each(&mut visit)?;
+            self.findings.advance(records.next_offset().min(held.end).saturating_sub(position));
+            position = records.next_offset();
+            // Kafka may meanwhile have compacted a record away, for one that lies beyond the first end.
+            if position >= end && !std::mem::replace(&mut is_last_end, true) {
+                let locate = |reply| TopicRequest::Locate(Position::Latest, Some(partition), reply);
+                end = self.client.ask_topic(&name, locate).await?.first().copied().unwrap_or(end);
+            }
+        }
+        Ok(())
+    }
+}
