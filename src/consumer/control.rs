@@ -210,7 +210,9 @@ impl Consumer {
                     .as_ref()
                     .filter(|it| it.input == input)
                     .map(|it| it.failure.clone()),
-                state: (input == FIRST_INPUT).then(|| journal.state.as_ref().map(|it| it.describe()).or(state)).flatten(),
+                state: (input == FIRST_INPUT)
+                    .then(|| journal.state.as_ref().map(|it| it.describe()).or(state))
+                    .flatten(),
             }
         });
         let (shared, partitions) = (&self.shared, Vec::from_iter(leases));

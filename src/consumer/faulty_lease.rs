@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::backend::Faults;
@@ -14,6 +15,7 @@ use crate::message::fault::{Fault, Operation};
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::gap::Place;
+use crate::model::report::Restore;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -92,5 +94,9 @@ impl Lease for FaultyLease {
 
     fn atomic_committer(&mut self) -> Option<AtomicCommitter> {
         self.inner.open().atomic_committer()
+    }
+
+    fn begin_restore(&mut self) -> Option<watch::Sender<Restore>> {
+        self.inner.open().begin_restore()
     }
 }

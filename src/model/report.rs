@@ -97,6 +97,12 @@ impl GroupInfo {
         self.partitions.iter().map(|cursor| cursor.lag).sum()
     }
 
+    /// The first input of its consumers.
+    #[cfg(feature = "web")]
+    pub(crate) fn built_on(&self) -> &str {
+        self.first_input.as_deref().unwrap_or(&self.topic)
+    }
+
     pub(crate) fn backlog(&self) -> impl Iterator<Item = Backlog> {
         self.partitions.iter().filter(|cursor| cursor.lag > 0).map(|cursor| Backlog {
             topic: self.topic.clone(),
@@ -392,6 +398,8 @@ pub struct StateInfo {
     pub bytes: usize,
     /// Set while they are being read back.
     pub restore: Option<Restore>,
+    /// When the partition was restored, or last committed.
+    pub(crate) moved_at: Option<SystemTime>,
 }
 
 /// How far a restore has come, in offsets.

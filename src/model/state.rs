@@ -86,7 +86,10 @@ pub(crate) fn owner_of_timers(topic: &str) -> Option<(&str, GroupTag)> {
 }
 
 /// From the incarnations of the topics of the state and of the timers, and the names of the inputs after the first.
-pub(crate) fn stamp_of_topics<'a>([state, timers]: [u64; 2], others: impl Iterator<Item = &'a str>) -> u64 {
+pub(crate) fn stamp_of_topics<'a>(
+    [state, timers]: [u64; 2],
+    others: impl Iterator<Item = &'a str>,
+) -> u64 {
     let others = others.map(|name| u64::from(murmur2(name.as_bytes()))).sum::<u64>();
     state ^ timers.rotate_left(32) ^ others
 }

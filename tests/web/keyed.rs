@@ -97,7 +97,10 @@ async fn a_key_is_found_in_any_partition_and_with_any_bytes() {
         assert_eq!(each(&page["held"], "partition"), [0, 1]);
     }
     let page = get(&site, "/state/key?key=gone").await;
-    assert_eq!((&page["held"], each(&page["inputs"][0]["records"], "offset").len()), (&json!([]), 2));
+    assert_eq!(
+        (&page["held"], each(&page["inputs"][0]["records"], "offset").len()),
+        (&json!([]), 2)
+    );
 }
 
 #[actix::test]
@@ -107,7 +110,10 @@ async fn what_is_unknown_is_said_to_be_and_nothing_is_made() {
     site.http.send("PUT /topics/t/groups/plain", "").await.text(201).await;
     let made = async || {
         let groups = site.http.get("/groups").await.json(200).await;
-        (site.broker.send(ListTopics).await.unwrap().unwrap(), groups["groups"].as_array().unwrap().len())
+        (
+            site.broker.send(ListTopics).await.unwrap().unwrap(),
+            groups["groups"].as_array().unwrap().len(),
+        )
     };
     let before = made().await;
     for (path, status, words) in [
@@ -140,7 +146,9 @@ async fn figures_counted_from_the_topics_are_those_that_the_consumer_has() {
     assert_eq!(each(&held["partitions"], "keys"), [1, 0]);
     assert_eq!(held["inputs"], json!(["t", "paid"]));
     let metrics = site.http.get("/metrics").await.text(200).await;
-    assert!(metrics.contains("partix_state_timers{topic=\"t\",group=\"saga\",partition=\"0\"} 2\n"));
+    assert!(
+        metrics.contains("partix_state_timers{topic=\"t\",group=\"saga\",partition=\"0\"} 2\n")
+    );
 
     stop(&saga).await;
     (0..2).for_each(|nth| held["partitions"][nth]["owner"] = Value::Null);

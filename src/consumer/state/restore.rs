@@ -5,12 +5,14 @@
 
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::set_up::stamp_of;
 use crate::backend::{BackendClient, TopicRequest};
 use crate::consumer::journal::{Bytes, StateTopics, Store};
 use crate::consumer::shared::{BrokerLink, Progress, WorkerShared};
+use crate::lease::Lease;
 use crate::model::chunk::{ReadSize, RecordParts};
 use crate::model::error::Error;
 use crate::model::idempotency::Shown;
@@ -30,12 +32,15 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(100), cap: Duratio
 pub(in crate::consumer) async fn restore(
     worker: &WorkerShared,
     topics: &StateTopics,
+    lease: &mut dyn Lease,
 ) -> Result<(), Error> {
     let Some(broker) = &worker.broker else { return Err(Error::Closed) };
+    let for_others = lease.begin_restore();
     let mut failures = 0u32;
     loop {
         let mut restoring = Restoring {
             worker,
+            for_others: for_others.as_ref(),
             store: Store::new(broker.state_room.share()),
             progress: Restore { read: 0, all: 0 },
             is_stalled: failures > 0,
@@ -67,6 +72,8 @@ pub(in crate::consumer) async fn restore(
 
 struct Restoring<'a> {
     worker: &'a WorkerShared,
+    /// Where other processes learn of its progress.
+    for_others: Option<&'a watch::Sender<Restore>>,
     store: Store,
     progress: Restore,
     is_stalled: bool,
@@ -90,6 +97,7 @@ impl Restoring<'_> {
             let held = topic.partition(partition)?;
             self.progress.all += held.end - held.earliest;
         }
+        self.report();
         self.read(client, &state, &state_pin, |store, record| {
             store.set_value(record.key?, record.value.map(Bytes::from_slice));
             Some(())
@@ -185,6 +193,9 @@ impl Restoring<'_> {
     }
 
     fn report(&self) {
+        if let Some(for_others) = self.for_others {
+            for_others.send_replace(self.progress);
+        }
         let state = StateInfo { restore: Some(self.progress), ..self.store.describe() };
         self.worker.report(Progress {
             is_stalled: self.is_stalled,

@@ -49,7 +49,7 @@ pub(super) async fn run(
 ) -> WorkerOutcome {
     let ConsumerSettings { concurrency, batch_size, linger, .. } = shared.consumer.settings;
     if let Some(topics) = &shared.consumer.settings.state {
-        match select(pin!(restore(shared, topics)), pin!(shared.ends())).await {
+        match select(pin!(restore(shared, topics, lease)), pin!(shared.ends())).await {
             Either::Left((Ok(()), _)) => {}
             Either::Left((Err(error), _)) => {
                 return WorkerOutcome { failure: Some(error), ..WorkerOutcome::default() };

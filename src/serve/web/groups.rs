@@ -11,9 +11,9 @@ use super::refusal::{Refusal, RouteResult};
 use super::state::GroupLooks;
 use super::{Web, body, json, records};
 use crate::broker::SurveyConsumers;
-use crate::model::time::wall_clock;
 use crate::message::group::{Commit, DeleteGroup, DescribeGroup, ListGroups, RegisterGroup};
 use crate::message::read::{Poll, ReadOptions};
+use crate::model::time::wall_clock;
 
 /// A topic and a group.
 pub(super) type GroupPath = Path<(String, String)>;

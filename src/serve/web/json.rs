@@ -122,7 +122,9 @@ fn parse_bytes(
 }
 
 pub(super) fn parse_base64(what: &str, base64: &[u8]) -> Result<Vec<u8>, Refusal> {
-    BASE64_STANDARD.decode(base64).map_err(|_| Refusal::bad_request(format!("{what} is not base64")))
+    BASE64_STANDARD
+        .decode(base64)
+        .map_err(|_| Refusal::bad_request(format!("{what} is not base64")))
 }
 
 pub(super) fn topic(info: &TopicInfo) -> Value {

@@ -47,7 +47,11 @@ pub(super) async fn metrics(web: Data<Web>) -> RouteResult {
     page.add("memory_total_bytes", "The total that they are kept within.", if_known(memory_total));
     page.add("open_streams", "Open event streams and waiting reads.", alone(streams as u64));
     let readings = alone((web.shared.readings.limit() - web.shared.readings.free()) as u64);
-    page.add("state_readings", "Requests that are reading a group's state from its topics.", readings);
+    page.add(
+        "state_readings",
+        "Requests that are reading a group's state from its topics.",
+        readings,
+    );
     Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(page.0))
 }
 
@@ -142,9 +146,15 @@ fn keyed_state(page: &mut MetricsPage, running: &[ConsumerInfo]) {
     add("state_keys", "Keys that have state.", |it| Some(it.keys));
     add("state_bytes", "Memory that state and timers take.", |it| Some(it.bytes as u64));
     add("state_timers", "Timers that are set.", |it| Some(it.timers));
-    add("state_overdue_timers", "Timers that are due and have not fired.", |it| Some(it.overdue_timers));
-    add("state_restore_read_records", "Offsets that a restore has read.", |it| Some(it.restore?.read));
-    add("state_restore_all_records", "Offsets that a restore must read.", |it| Some(it.restore?.all));
+    add("state_overdue_timers", "Timers that are due and have not fired.", |it| {
+        Some(it.overdue_timers)
+    });
+    add("state_restore_read_records", "Offsets that a restore has read.", |it| {
+        Some(it.restore?.read)
+    });
+    add("state_restore_all_records", "Offsets that a restore must read.", |it| {
+        Some(it.restore?.all)
+    });
 }
 
 fn transactions(page: &mut MetricsPage, Stored { transactions, .. }: &Stored) {
@@ -152,7 +162,11 @@ fn transactions(page: &mut MetricsPage, Stored { transactions, .. }: &Stored) {
         let partition = ("partition", &*it.info.partition.to_string());
         (labels([("topic", &it.info.topic), partition]), it.age.as_secs_f64())
     });
-    page.add("open_transaction_age_seconds", "The age of a partition's oldest open transaction.", ages);
+    page.add(
+        "open_transaction_age_seconds",
+        "The age of a partition's oldest open transaction.",
+        ages,
+    );
 }
 
 #[derive(Default)]

@@ -66,7 +66,10 @@ fn api() -> Scope {
         .service(at("/topics/{t}/groups/{g}/redrive", [post(dead_letters::redrive)]))
         .service(at("/topics/{t}/groups/{g}/state", [get(keyed::figures)]))
         .service(at("/topics/{t}/groups/{g}/state/key", [get(keyed::look_up)]))
-        .service(at("/topics/{t}/groups/{g}/reset", [get(keyed::preview_reset), post(keyed::reset)]))
+        .service(at(
+            "/topics/{t}/groups/{g}/reset",
+            [get(keyed::preview_reset), post(keyed::reset)],
+        ))
         .service(at("/transactions", [get(transactions::list)]))
         .service(at("/groups", [get(groups::list_all)]))
         .service(at("/overview", [get(overview::all)]))

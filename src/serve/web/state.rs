@@ -7,7 +7,9 @@ use super::survey::Survey;
 use super::watch::{Role, STALL_TIME, Stored, WatchedGroup};
 use crate::broker::{ConsumerSurvey, EndedConsumer};
 use crate::model::error::Error;
-use crate::model::report::{ConsumerInfo, CursorInfo, Failure, GroupInfo, LeaseInfo, Restore, StateInfo};
+use crate::model::report::{
+    ConsumerInfo, CursorInfo, Failure, GroupInfo, LeaseInfo, Restore, StateInfo,
+};
 
 const MOST_ERROR_CHARS: usize = 1_024;
 
@@ -135,7 +137,8 @@ impl<'a> GroupLooks<'a> {
 
     pub fn all(&self) -> impl Iterator<Item = GroupLook<'_>> {
         self.stored.groups.iter().map(|group| {
-            let local = |topic| self.locals.get(&(topic, &*group.info.group)).unwrap_or(&self.nobody);
+            let local =
+                |topic| self.locals.get(&(topic, &*group.info.group)).unwrap_or(&self.nobody);
             GroupLook {
                 group,
                 local: local(&*group.info.topic),
@@ -184,7 +187,13 @@ impl<'a> GroupLook<'a> {
             let (held, state) =
                 (leases.get(&cursor.partition).copied(), states.get(&cursor.partition).copied());
             let told = self.group.restores.get(&cursor.partition).copied();
-            PartitionLook { cursor, still_for, held, state, restore: state.map_or(told, |it| it.restore) }
+            PartitionLook {
+                cursor,
+                still_for,
+                held,
+                state,
+                restore: state.map_or(told, |it| it.restore),
+            }
         };
         all.filter(|it| self.only.is_none_or(|only| only == it.0.partition)).map(look).collect()
     }
@@ -192,7 +201,10 @@ impl<'a> GroupLook<'a> {
     fn stalled(&self, it: &PartitionLook) -> Option<GroupState> {
         let (consumer, lease) = it.held?;
         let Failure { offset, error, .. } = stall(consumer, lease, self.now)?;
-        Some(Kind::Stalled.because(&format!("partition {}, offset {offset}: {error}", lease.partition)))
+        Some(
+            Kind::Stalled
+                .because(&format!("partition {}, offset {offset}: {error}", lease.partition)),
+        )
     }
 
     fn held_back(&self, it: &PartitionLook) -> Option<GroupState> {
@@ -201,7 +213,8 @@ impl<'a> GroupLook<'a> {
             place.role == if it.restore.is_some() { Role::InState } else { Role::Reached }
         });
         let mut open = in_the_way.map(|place| &self.stored.transactions[place.nth]);
-        let open = open.find(|open| open.info.partition == it.cursor.partition && open.age >= STALL_TIME);
+        let open =
+            open.find(|open| open.info.partition == it.cursor.partition && open.age >= STALL_TIME);
         Some(Kind::HeldBack.because(&open?.reason()))
     }
 
@@ -236,7 +249,8 @@ impl<'a> GroupLook<'a> {
     }
 
     fn untroubled(&self, all: &[PartitionLook]) -> GroupState {
-        let (local, mut behind) = (self.local, all.iter().filter(|it| it.cursor.lag > 0).peekable());
+        let (local, mut behind) =
+            (self.local, all.iter().filter(|it| it.cursor.lag > 0).peekable());
         let has_lag = behind.peek().is_some();
         if self.group.info.members.is_empty() && local.running.is_empty() {
             return match local.ended.last().and_then(|last| last.error.as_deref()) {
@@ -266,13 +280,15 @@ impl<'a> GroupLook<'a> {
 }
 
 fn restore_progress(all: &[PartitionLook]) -> Option<String> {
-    let restores = Vec::from_iter(all.iter().filter_map(|it| Some((it.cursor.partition, it.restore?))));
+    let restores =
+        Vec::from_iter(all.iter().filter_map(|it| Some((it.cursor.partition, it.restore?))));
     let which = match restores[..] {
         [] => return None,
         [(partition, _)] => format!("partition {partition}"),
         _ => format!("{} partitions", restores.len()),
     };
-    let sum = |part: fn(&Restore) -> u64| restores.iter().map(|it| part(&it.1) as u128).sum::<u128>();
+    let sum =
+        |part: fn(&Restore) -> u64| restores.iter().map(|it| part(&it.1) as u128).sum::<u128>();
     Some(format!("{which}, {}%", 100 * sum(|it| it.read) / sum(|it| it.all).max(1)))
 }
 

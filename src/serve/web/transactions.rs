@@ -30,7 +30,8 @@ impl WatchedTransaction {
         let ages: HashMap<_, _> = earlier.iter().map(|it| (place(&it.info), it.age)).collect();
         let now = wall_clock();
         let watch = |info: OpenTransaction| {
-            let told = info.since.map(|since: SystemTime| now.duration_since(since).unwrap_or_default());
+            let told =
+                info.since.map(|since: SystemTime| now.duration_since(since).unwrap_or_default());
             let seen = || ages.get(&place(&info)).map_or(Duration::ZERO, |age| *age + passed);
             Self { age: told.unwrap_or_else(seen), info }
         };
@@ -78,7 +79,8 @@ pub(super) async fn list(web: Data<Web>, request: HttpRequest) -> RouteResult {
         web.broker.send(DescribeTopic::new(topic)).await??;
     }
     let stored = web.shared.surveyor.up_to_date(&web.broker).await?;
-    let open = stored.transactions.iter().filter(|it| topic.is_none_or(|name| it.info.topic == name));
+    let open =
+        stored.transactions.iter().filter(|it| topic.is_none_or(|name| it.info.topic == name));
     Ok(HttpResponse::Ok().json(json!({
         "transactions": Value::from_iter(open.map(WatchedTransaction::json)),
         "trouble": stored.trouble.as_ref().map(ToString::to_string),

@@ -78,12 +78,16 @@ impl Stored {
             })
         };
         let groups = groups.into_iter().zip(tallies).filter_map(watch).collect();
-        let transactions =
-            WatchedTransaction::all(transactions, earlier.map_or(&[], |it| &it.transactions), passed);
+        let transactions = WatchedTransaction::all(
+            transactions,
+            earlier.map_or(&[], |it| &it.transactions),
+            passed,
+        );
         let mut stored = Self { at, groups, topics, transactions, trouble };
         stored.join_inputs();
 
-        let names = |it: &WatchedGroup| (it.info.topic.clone(), it.info.group.clone(), it.incarnation);
+        let names =
+            |it: &WatchedGroup| (it.info.topic.clone(), it.info.group.clone(), it.incarnation);
         let before: HashMap<_, _> =
             earlier.iter().flat_map(|it| &it.groups).map(|it| (names(it), it)).collect();
         for group in &mut stored.groups {
@@ -103,28 +107,38 @@ impl Stored {
         }
         let mut by_group = HashMap::<_, Vec<_>>::new();
         for it in &mut self.groups {
-            by_group.entry((it.info.built_on().to_owned(), it.info.group.clone())).or_default().push(it);
+            by_group
+                .entry((it.info.built_on().to_owned(), it.info.group.clone()))
+                .or_default()
+                .push(it);
         }
         for ((first_input, name), inputs) in by_group {
             let infos = Vec::from_iter(inputs.iter().map(|it| &it.info));
             let keyed = candidates.get(&GroupTag::of(&first_input, &name));
             let keyed = keyed.and_then(|all| KeyedTopics::in_use(all, &infos));
             let cursors = infos.iter().flat_map(|it| &it.partitions);
-            let restores = HashMap::from_iter(cursors.filter_map(|it| Some((it.partition, it.restore?))));
+            let restores =
+                HashMap::from_iter(cursors.filter_map(|it| Some((it.partition, it.restore?))));
 
-            let (mut places, open_in) = (Vec::new(), |topic: &str| open.get(topic).into_iter().flatten());
+            let (mut places, open_in) =
+                (Vec::new(), |topic: &str| open.get(topic).into_iter().flatten());
             for info in infos {
                 places.extend(open_in(&info.topic).map(|&(nth, it)| {
                     let cursor = info.partitions.get(it.partition as usize);
                     let is_reached = cursor.is_some_and(|cursor| cursor.next_held() >= it.offset);
-                    TransactionPlace { nth, role: if is_reached { Role::Reached } else { Role::Ahead } }
+                    TransactionPlace {
+                        nth,
+                        role: if is_reached { Role::Reached } else { Role::Ahead },
+                    }
                 }));
             }
-            let in_state = keyed.iter().flat_map(|it| open_in(&it.state).chain(open_in(&it.timers)));
+            let in_state =
+                keyed.iter().flat_map(|it| open_in(&it.state).chain(open_in(&it.timers)));
             places.extend(in_state.map(|&(nth, _)| TransactionPlace { nth, role: Role::InState }));
             places.sort_by_key(|it| it.nth);
             for it in inputs {
-                (it.keyed, it.restores, it.transactions) = (keyed.cloned(), restores.clone(), places.clone());
+                (it.keyed, it.restores, it.transactions) =
+                    (keyed.cloned(), restores.clone(), places.clone());
             }
         }
     }
@@ -138,7 +152,8 @@ impl WatchedGroup {
         let had_members = !self.info.members.is_empty() && !then.info.members.is_empty();
         for ((still, before), pair) in self.still_for.iter_mut().zip(&then.still_for).zip(pairs()) {
             let is_restoring = self.restores.contains_key(&pair.0.partition);
-            if had_members && !is_restoring && pair.0.lag > 0 && pair.1.lag > 0 && !has_moved(pair) {
+            if had_members && !is_restoring && pair.0.lag > 0 && pair.1.lag > 0 && !has_moved(pair)
+            {
                 *still = *before + passed;
             }
         }

@@ -19,8 +19,10 @@ use crate::model::Name;
 use crate::model::chunk::{Chunk, RecordParts, Run};
 use crate::model::error::Error;
 use crate::model::limits::within_size;
-use crate::model::state::{MOST_TIMERS_OF_A_KEY, StateStamp, checksum_of_timer, checksum_of_value, timer_key};
 use crate::model::report::StateInfo;
+use crate::model::state::{
+    MOST_TIMERS_OF_A_KEY, StateStamp, checksum_of_timer, checksum_of_value, timer_key,
+};
 use crate::model::time::{Millis, from_millis, to_millis, wall_clock};
 
 /// The wake-ups that are made at one time hold about this much in keys.

@@ -51,7 +51,14 @@ pub(in crate::consumer) struct Store {
 impl Store {
     pub fn new(share: Share) -> Self {
         let counted = Cell::new((Millis::MIN, 0));
-        Self { entries: HashMap::new(), queue: BTreeSet::new(), counted, values: 0, timers: 0, share }
+        Self {
+            entries: HashMap::new(),
+            queue: BTreeSet::new(),
+            counted,
+            values: 0,
+            timers: 0,
+            share,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -66,6 +73,7 @@ impl Store {
             next_timer: None,
             bytes: self.bytes(),
             restore: None,
+            moved_at: None,
         }
     }
 

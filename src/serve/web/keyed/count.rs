@@ -41,7 +41,11 @@ pub(in crate::serve::web) async fn figures(
     findings::reply(web, &request, &query, work).await
 }
 
-pub(super) async fn count(web: &Web, group: &KeyedGroup, findings: &Findings) -> Result<(), Refusal> {
+pub(super) async fn count(
+    web: &Web,
+    group: &KeyedGroup,
+    findings: &Findings,
+) -> Result<(), Refusal> {
     findings.add(json!({
         "topic": group.first_input,
         "group": group.name,
@@ -170,8 +174,9 @@ impl Tally {
     }
 
     fn describe(&self, now: SystemTime) -> StateInfo {
-        let memory =
-            |it: &KeyTally| memory_of_key(it.key_bytes as usize) + it.value_bytes.unwrap_or(0) as usize;
+        let memory = |it: &KeyTally| {
+            memory_of_key(it.key_bytes as usize) + it.value_bytes.unwrap_or(0) as usize
+        };
         let clock = to_millis(now);
         StateInfo {
             keys: self.keys.values().filter(|it| it.value_bytes.is_some()).count() as u64,

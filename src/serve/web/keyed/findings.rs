@@ -16,9 +16,9 @@ use tokio::time::timeout;
 
 use crate::model::error::Error;
 use crate::serve::web::Web;
-use crate::serve::web::streaming::stream_reply;
 use crate::serve::web::query::Query;
 use crate::serve::web::refusal::{Refusal, RouteResult};
+use crate::serve::web::streaming::stream_reply;
 
 pub(in crate::serve::web) const MOST_AT_ONCE: usize = 8;
 

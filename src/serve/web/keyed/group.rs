@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use actix_web::http::StatusCode;
 
-use crate::message::group::DescribeGroup;
 use crate::message::topic::DescribeTopic;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -12,6 +11,7 @@ use crate::model::report::{GroupInfo, TopicInfo};
 use crate::model::state::{GroupTag, owner_of_timers, stamp_of_topics};
 use crate::serve::web::Web;
 use crate::serve::web::refusal::Refusal;
+use crate::serve::web::watch::WatchedGroup;
 
 #[derive(Debug, Clone)]
 pub(in crate::serve::web) struct KeyedTopics {
@@ -43,8 +43,9 @@ impl KeyedTopics {
     pub fn in_use<'a>(candidates: &'a [Self], inputs: &[&GroupInfo]) -> Option<&'a Self> {
         let stamp = inputs.iter().find_map(|it| it.state_stamp);
         let others = || inputs.iter().filter(|it| it.first_input.is_some()).map(|it| &*it.topic);
-        let is_other =
-            |it: &Self| Some(stamp_of_topics([it.state_incarnation, it.incarnation], others())) != stamp;
+        let is_other = |it: &Self| {
+            Some(stamp_of_topics([it.state_incarnation, it.incarnation], others())) != stamp
+        };
         candidates.iter().min_by_key(|it| (is_other(it), &it.state))
     }
 }
@@ -68,17 +69,13 @@ impl KeyedGroup {
     pub async fn find(web: &Web, topic: &str, name: &str) -> Result<Self, Refusal> {
         web.broker.send(DescribeTopic::new(topic)).await??;
         let stored = web.shared.surveyor.up_to_date(&web.broker).await?;
-        let mut namesakes = Vec::new();
-        for group in stored.groups.iter().filter(|it| it.info.group == name) {
-            // A survey does not tell the first input of a group that Kafka has forgotten.
-            let info = match web.broker.send(DescribeGroup::new(&group.info.topic, name)).await? {
-                Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => continue,
-                info => info?,
-            };
-            let (dead_letter_topic, dead_letters) =
-                (group.letters.topic.clone(), group.letters.at_most());
-            namesakes.push(GroupInput { info, dead_letter_topic, dead_letters });
-        }
+        let input = |it: &WatchedGroup| GroupInput {
+            info: it.info.clone(),
+            dead_letter_topic: it.letters.topic.clone(),
+            dead_letters: it.letters.at_most(),
+        };
+        let namesakes =
+            Vec::from_iter(stored.groups.iter().filter(|it| it.info.group == name).map(input));
         let asked = namesakes.iter().find(|it| it.info.topic == topic);
         let is_known = asked.is_some();
         let first_input = asked.map_or(topic, |it| it.info.built_on()).to_owned();
@@ -90,7 +87,9 @@ impl KeyedGroup {
             KeyedTopics::by_group(&stored.topics).remove(&GroupTag::of(&first_input, name));
         let infos = Vec::from_iter(inputs.iter().map(|it| &it.info));
         match (KeyedTopics::in_use(&candidates.unwrap_or_default(), &infos), &stored.trouble) {
-            (Some(topics), _) => Ok(Self { name: name.into(), first_input, topics: topics.clone(), inputs }),
+            (Some(topics), _) => {
+                Ok(Self { name: name.into(), first_input, topics: topics.clone(), inputs })
+            }
             (None, Some(trouble)) => Err(trouble.clone().into()),
             (None, None) if is_known => {
                 let reason = format!("group {name:?} of topic {topic:?} keeps no state");

@@ -76,8 +76,7 @@ impl Lookup<'_> {
     async fn run(mut self) -> Result<(), Refusal> {
         let KeyedGroup { name, first_input, topics, inputs } = self.group;
         let time = to_millis(wall_clock());
-        let names =
-            json!({ "topic": first_input, "group": name, "state_topic": &*topics.state, "time": time });
+        let names = json!({ "topic": first_input, "group": name, "state_topic": &*topics.state, "time": time });
         self.findings.add(names);
         let incomplete = self.read_state(time).await?;
 
@@ -149,7 +148,10 @@ impl Lookup<'_> {
             }
             // A commit may set a key's new timers before it cancels the old ones.
             if timers.len() > 100 * MOST_TIMERS_OF_A_KEY {
-                return Err(Error::invalid("state", "the key has more timers than partix would set"));
+                return Err(Error::invalid(
+                    "state",
+                    "the key has more timers than partix would set",
+                ));
             }
             Ok(())
         };
@@ -163,9 +165,11 @@ impl Lookup<'_> {
         let (mut kept, mut room) = (Kept::default(), self.room());
         for _ in 0..SEARCH_STEPS {
             let Some(search) = next.take_if(|_| kept.records.len() < MOST_RECORDS) else { break };
-            let found = self.web.broker.send(search.max(MOST_RECORDS - kept.records.len())).await??;
+            let found =
+                self.web.broker.send(search.max(MOST_RECORDS - kept.records.len())).await??;
             self.findings.advance(found.searched);
-            (kept.searched, next, log) = (kept.searched + found.searched, found.next, found.incarnation);
+            (kept.searched, next, log) =
+                (kept.searched + found.searched, found.next, found.incarnation);
             if !found.records.into_iter().all(|record| kept.keep(record, &mut room)) {
                 return Ok((log, kept));
             }
@@ -185,7 +189,8 @@ impl Lookup<'_> {
             let page = self.web.broker.send(list).await??;
             next = page.next;
             let mut own = page.letters.into_iter().filter(|it| it.key() == Some(self.key));
-            if !own.all(|letter| kept.records.len() < MOST_LETTERS && kept.keep(letter, &mut room)) {
+            if !own.all(|letter| kept.records.len() < MOST_LETTERS && kept.keep(letter, &mut room))
+            {
                 return Ok(kept);
             }
         }
@@ -219,8 +224,9 @@ impl Lookup<'_> {
             true => "no record or dead letter",
             false => "no record or dead letter among those that were searched",
         };
-        let mut reason =
-            format!("key {key} is unknown to group {group:?}: it has no state, no timer, and {records}");
+        let mut reason = format!(
+            "key {key} is unknown to group {group:?}: it has no state, no timer, and {records}"
+        );
         reason.extend(incomplete.map(|why| format!("; but {why}")));
         Refusal::new(StatusCode::NOT_FOUND, reason)
     }
@@ -237,7 +243,8 @@ impl Kept {
 }
 
 fn input_row(input: &GroupInput, log: u64, records: &Kept, letters: &Kept) -> Value {
-    let given_up = letters.records.iter().filter_map(DeadLetter::of).filter(|it| it.timer.is_none());
+    let given_up =
+        letters.records.iter().filter_map(DeadLetter::of).filter(|it| it.timer.is_none());
     let given_up = BTreeSet::from_iter(given_up.map(|it| it.origin));
     let record = |record: &Record| {
         let mut row = json::record_with_partition(record);

@@ -38,7 +38,11 @@ pub(super) struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    pub async fn open(web: &Web, topics: &KeyedTopics, findings: &'a Findings) -> Result<Self, Error> {
+    pub async fn open(
+        web: &Web,
+        topics: &KeyedTopics,
+        findings: &'a Findings,
+    ) -> Result<Self, Error> {
         let (client, mut incomplete) = (Broker::client(&web.broker), None);
         let mut pin = async |topic: &Name| match PinnedTopic::new(&client, topic).await {
             Err(error @ Error::UnknownTopic { .. }) => {
