@@ -109,7 +109,7 @@ async fn state_beyond_its_limit_ends_the_consumer_which_then_holds_none() -> Res
     for _ in 0..2 {
         let consumer = start(&broker, &Journal::new()).await?;
         let error = in_time(consumer.send(WhenEnded)).await?.unwrap_err();
-        assert!(error.to_string().contains("Limits::state_memory"), "{error}");
+        assert!(error.to_string().contains("limit state_memory"), "{error}");
         assert_eq!(consumer.send(DescribeConsumer).await??.dead_letters, 0);
     }
     broker.send(CreateTopic::new("small", 1)).await??;

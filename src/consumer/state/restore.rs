@@ -185,8 +185,8 @@ impl Restoring<'_> {
 
     fn refusal(&self, topics: &StateTopics, cause: &str) -> Error {
         let reason = format!(
-            "partition {} of topic {:?} does not go with the commit of group {:?}: {cause}; start again from \
-             nothing with ResetState, or take the state as it is with adopt_state()",
+            "partition {} of topic {:?} does not go with the commit of group {:?}: {cause}; reset the group \
+             to start again from nothing, or have the app take the state as it is (adopt_state)",
             self.worker.partition, topics.state, self.worker.consumer.settings.group
         );
         Error::invalid("state", reason)

@@ -159,7 +159,7 @@ impl<'a> GroupRow<'a> {
         let mut row = json::group_summary(self.group, &self.state);
         row["missed"] = self.missed.into();
         row["members"] = info.members.len().into();
-        row["committed"] = info.partitions.iter().map(|it| it.committed).sum::<u64>().into();
+        row["committed"] = self.group.worked.into();
         row["dead_letters_at_most"] = (!letters.is_exact()).into();
         row["in_trouble"] = self.is_in_trouble().into();
         row

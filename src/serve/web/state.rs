@@ -255,6 +255,10 @@ impl<'a> GroupLook<'a> {
         if self.group.info.members.is_empty() && local.running.is_empty() {
             return match local.ended.last().and_then(|last| last.error.as_deref()) {
                 Some(error) => Kind::Ended.because(error),
+                // One that is read by hand has no members.
+                None if has_lag && self.group.moved_ago.is_some() && local.ended.is_empty() => {
+                    Kind::Working.alone()
+                }
                 // Nobody fires its timers.
                 None if has_lag || self.group.keyed.is_some() => Kind::NoConsumer.alone(),
                 None => Kind::CaughtUp.alone(),

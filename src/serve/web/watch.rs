@@ -34,6 +34,8 @@ pub(super) struct WatchedGroup {
     pub still_for: Vec<Duration>,
     /// The time since a commit was seen, if that is less than [`STALL_TIME`].
     pub moved_ago: Option<Duration>,
+    /// The records that it has worked through while it was watched. A seek adds none.
+    pub worked: u64,
     /// This and the next two are the same in all of a group's inputs.
     pub keyed: Option<KeyedTopics>,
     /// By partition, as the back end knows of them.
@@ -71,6 +73,7 @@ impl Stored {
                 letters: letters?,
                 still_for: vec![Duration::ZERO; info.partitions.len()],
                 moved_ago: None,
+                worked: 0,
                 keyed: None,
                 restores: HashMap::new(),
                 transactions: Vec::new(),
@@ -157,8 +160,10 @@ impl WatchedGroup {
                 *still = *before + passed;
             }
         }
+        let worked: u64 = pairs().map(|(now, then)| now.work_since(then)).sum();
+        self.worked = then.worked + worked;
         // After a long time unwatched, the commit that was seen may be as old.
-        let ago = if pairs().any(has_moved) { Some(Duration::ZERO) } else { then.moved_ago };
+        let ago = if worked > 0 { Some(Duration::ZERO) } else { then.moved_ago };
         self.moved_ago = ago.map(|ago| ago + passed).filter(|ago| *ago < STALL_TIME);
     }
 }

@@ -104,7 +104,7 @@ impl Store {
         let Some(limit) = self.share.exceeded_limit() else { return Ok(()) };
         let reason = format!(
             "the state and timers of this process's partitions take more than {limit} bytes; raise \
-             Limits::state_memory, or run more processes"
+             the broker's limit state_memory, or run more processes"
         );
         Err(Error::invalid("limit", reason))
     }
