@@ -50,6 +50,10 @@ final class Differences {
                     + "`INVALID_PRODUCER_ID_MAPPING`. Kafka checks only the first to each partition or group.",
                     it -> it.twist().equals(Transactions.ANOTHER_NAME) && it.isOfErrors()
                             && it.ours().equals("INVALID_PRODUCER_ID_MAPPING")),
+            new Known("If a transaction's batch is refused and a plain batch takes its sequence, the producer may go "
+                    + "on. Kafka gives its next transactional batch `OUT_OF_ORDER_SEQUENCE_NUMBER`.",
+                    it -> it.twist().equals(Transactions.AFTER_A_PLAIN_BATCH)
+                            && is(it, "OUT_OF_ORDER_SEQUENCE_NUMBER", "NONE")),
             new Known("There is no topic `__consumer_offsets`, so a transaction's description does not name it.",
                     it -> it.item().equals("__consumer_offsets") && Mismatch.ABSENT.equals(it.ours())),
             new Known("A join or a commit that is refused makes no group. On Kafka it may leave an empty one.",

@@ -6,6 +6,7 @@ import java.util.function.Supplier;
 /** Transactional producers write, commit offsets, end, and are fenced, while others read. */
 final class Transactions {
     static final String ANOTHER_NAME = "another transactional id than before";
+    static final String AFTER_A_PLAIN_BATCH = "after a batch outside the transaction";
 
     /** No transaction times out within a seed. */
     private static final int TIMEOUT = 600_000;
@@ -16,6 +17,7 @@ final class Transactions {
     private final String name;
     private final Set<Integer> added = new HashSet<>();
     private final Set<Integer> written = new HashSet<>();
+    private final Set<Integer> lastWrittenOutside = new HashSet<>();
     private final Map<Integer, Integer> sequences = new HashMap<>();
     private boolean hasAddedGroup;
     private boolean hasCommitted;
@@ -136,8 +138,11 @@ final class Transactions {
                 trial.twist("no transactional id", 40) ? null : anyName(written.contains(partition)));
         // Later versions add the partition themselves.
         int version = trial.version(PRODUCE, 0, 11);
+        if (lastWrittenOutside.contains(partition)) trial.label(AFTER_A_PLAIN_BATCH);
         if (trial.ask(PRODUCE, version, request).isOk()) {
             written.add(partition);
+            if (batch.isTransactional) lastWrittenOutside.remove(partition);
+            else lastWrittenOutside.add(partition);
             sequences.put(partition, batch.sequence + batch.records.size());
             if (trial.twist("sent again", 10)) trial.ask(PRODUCE, version, request);
         }

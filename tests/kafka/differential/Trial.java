@@ -120,6 +120,11 @@ final class Trial {
         return isChosen;
     }
 
+    /** Names the next request after what came before it, unless it has a twist. */
+    void label(String name) {
+        if (twist.isEmpty()) twist = name;
+    }
+
     int version(ApiKeys api) {
         return version(api, 0, Short.MAX_VALUE);
     }
