@@ -1,7 +1,7 @@
 """Dead letters: what is shown is what is acted on, and the outcome is told as it was."""
 
-from case import LETTERS, MARKUP, AppTest, group_row, numbered
-from service import eventually
+from case import BACKEND, LETTERS, MARKUP, AppTest, group_row, numbered
+from service import eventually, group_path
 
 FAULTS = {"review": "reject", "poison": "reject_always"}
 
@@ -69,6 +69,90 @@ class Letters(AppTest):
         self.page.until_texts(LETTERS, numbered("review", 0, 4))
         self.page.click("#purge")
         self.page.until_text("#question", "Only what you chose: p0:1.")
+
+    def purge_elsewhere(self, *ids: str) -> None:
+        self.app.request("DELETE", f"{group_path(self.topic, self.group)}/dead-letters", {"only": ids})
+
+    def test_a_tick_follows_a_letter_that_another_purge_has_moved(self) -> None:
+        self.start_with(numbered("review", 0, 3))
+        self.page.click("#letters tbody tr:nth-child(1) input")
+        self.purge_elsewhere("p0:1")
+        self.page.click("#letters-changed")
+        self.page.until_texts(LETTERS, ["review 2", "review 0"])
+        self.page.until_texts("#letters tr:has(td :checked) .value", ["review 0"])
+        self.page.click("#purge")
+        self.page.click("#confirm")
+        self.page.until_text("#toast.good", "Purged 1 dead letter")
+        self.assertEqual(self.app.letters(self.topic, self.group), ["review 2"])
+
+    def test_a_tick_that_leaves_the_page_never_becomes_the_whole_page(self) -> None:
+        values = numbered("review", 0, 60)
+        self.start_with(values)
+        self.page.click("#letters tbody tr:nth-child(1) input")
+        self.purge_elsewhere("p0:1")
+        self.page.click("#letters-changed")
+        self.page.until_text("#letters-unseen", "1 that you chose is on another page")
+        self.photograph("letters-elsewhere")
+        self.page.click("#purge")
+        self.page.until_text("#question", "Only what you chose: p0:0.")
+        self.page.click("#confirm")
+        self.page.until_text("#toast.good", "Purged 1 dead letter")
+        self.assertEqual(self.app.letters(self.topic, self.group), values[2:])
+
+        self.page.until_text("#purge", "50 shown")
+        self.page.click("#letters tbody tr:nth-child(1) input")
+        self.purge_elsewhere(self.page.evaluate("$('#letters td :checked').value"))
+        self.page.click("#letters-changed")
+        self.page.until_text("#letters-unseen", "1 that you chose has gone")
+        self.assertTrue(self.page.evaluate("$('#purge').disabled && $('#redrive').disabled"))
+        self.page.click("#letters-unseen")
+        self.page.until_text("#purge:enabled", "50 shown")
+
+    def test_back_returns_to_the_same_page_of_letters_and_its_ticks(self) -> None:
+        values = numbered("review", 0, 52)
+        self.start_with(values)
+        self.page.click("#next-letters")
+        self.page.until_texts(LETTERS, values[50:])
+        self.page.click("#letters tbody tr:nth-child(2) input")
+        self.page.click("#letters td.id a")
+        self.page.until_texts("#records [aria-current] .value", ["review 50"])
+        self.page.evaluate("history.back()")
+        self.page.until_texts(LETTERS, values[50:])
+        self.page.until_texts("#letters tr:has(td :checked) .value", ["review 51"])
+
+    def test_a_redrive_that_a_purge_stops_says_so(self) -> None:
+        self.start_with(numbered("review", 0, 4))
+        self.app.tell("worker", "stop")
+        self.app.consume(self.topic, self.group, {"review 1": "fail_always"})
+        self.page.click("#redrive")
+        self.page.click("#confirm")
+        eventually(lambda: self.app.letters(self.topic, self.group) == numbered("review", 1, 4), "one is redriven")
+        self.purge_elsewhere("p0:2")
+        self.page.until_text("#toast.warn", "1 handled, 0 failed again. Someone's purge stopped it with 3 to go.")
+        self.assertNotIn("already gone", self.page.text("#toast"))
+        self.assertEqual(self.app.letters(self.topic, self.group), ["review 3", "review 1"])
+
+    def test_a_full_dead_letter_topic_advises_a_redrive_or_a_purge(self) -> None:
+        chosen = f"{self.prefix}-failed"
+        values = [f"review {number} {'.' * 4000}" for number in range(3)]
+        self.app.create(self.topic)
+        self.app.create(chosen, budget=10_000)
+        self.app.consume(self.topic, self.group, FAULTS, dead_letter_topic=chosen)
+        self.app.publish(self.topic, values)
+        self.visit(self.group_place)
+        if BACKEND != "memory://":
+            # On Kafka no budget refuses a letter.
+            self.page.until_count(LETTERS, 3)
+            self.assertNotIn("budget", self.page.text("#partitions"))
+            return
+        advice = f'the dead letters of group "{self.group}" on topic "{self.topic}" are waiting. Redrive or purge'
+        self.page.until_text("#partitions .error .reason", advice)
+        self.assertNotRegex(self.page.text("#partitions"), "seek|drop_oldest")
+        self.page.until_count(LETTERS, 2)
+        self.page.click("#purge")
+        self.page.click("#confirm")
+        self.app.until_caught_up(self.topic, self.group)
+        self.assertEqual(self.app.letters(self.topic, self.group), values[2:])
 
     def test_a_slow_list_of_another_topic_is_neither_shown_nor_purged(self) -> None:
         eu, us = f"{self.prefix}-eu", f"{self.prefix}-us"

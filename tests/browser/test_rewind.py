@@ -1,11 +1,12 @@
 """Rewinding: the preview tells all, and just the preview is carried out."""
 
+import subprocess
 import time
 from datetime import datetime, timedelta, timezone
 
 from case import AppTest, numbered
 from proxy import matching
-from service import group_path
+from service import TARGET, group_path
 
 HOUR_FAST = """
 const RealDate = Date;
@@ -13,6 +14,11 @@ Date = class extends RealDate {
   static now = () => RealDate.now() + 3_600_000;
   constructor(...parts) { super(...(parts.length > 0 ? parts : [Date.now()])); }
 };"""
+
+# Collects each figure that "Committed / s" shows.
+NOTE_RATES = """const rates = new Set();
+new MutationObserver(() => texts("#rate b").map(parseFloat).filter(isFinite).forEach((it) => rates.add(it)))
+  .observe(document, { subtree: true, childList: true, characterData: true });"""
 
 
 class Rewind(AppTest):
@@ -69,6 +75,63 @@ class Rewind(AppTest):
         self.page.click("#confirm")
         self.page.until_text("#toast", "40 skipped.")
         self.assertEqual(self.app.commits(self.topic, self.group), [40])
+
+    def catch_up(self) -> None:
+        self.app.consume(self.topic, self.group, {})
+        self.app.until_caught_up(self.topic, self.group)
+
+    def test_the_outcome_is_what_the_seek_did_to_a_group_that_read_on(self) -> None:
+        self.ask()
+        self.page.until_text("#confirm", "Skip 30 records")
+        self.catch_up()
+        self.page.click("#confirm")
+        self.page.until_text("#toast.warn", "where it was: 0 to replay, 0 skipped.")
+
+        self.page.click("#rewind")
+        self.page.until_text("#preview", "Replays 10 records")
+        self.app.publish(self.topic, numbered("late", 0, 5))
+        self.app.until_caught_up(self.topic, self.group)
+        self.page.click("#confirm")
+        self.page.until_text("#toast.warn", "15 to replay, 0 skipped. The group or its log had moved since")
+
+    def test_a_seek_is_not_counted_as_work(self) -> None:
+        self.page.run_in_every_page(NOTE_RATES)
+        self.ask()
+        self.page.until_texts("#rate b", ["0"])
+        self.page.click("#confirm")
+        self.page.until_texts("#partitions td.committed", ["30"])
+        self.until_refreshed()
+        self.assertEqual(self.page.evaluate("[...rates]"), [0])
+        self.catch_up()
+        self.page.until("Math.max(...rates) > 0")
+
+    def test_a_group_with_state_is_refused_at_the_preview_and_sent_to_start_again(self) -> None:
+        topic = f"{self.prefix}-payments"
+        self.app.create(topic)
+        self.app.keep_state(topic, self.group, f"{self.prefix}-accounts")
+        self.app.publish(topic, ["paid"], key="ada")
+        self.app.until_caught_up(topic, self.group)
+        self.visit(f"topics/{topic}/groups/{self.group}")
+        self.page.click("#rewind")
+        self.page.until_text("#preview .bad", "would apply them twice; start it again from nothing")
+        self.assertTrue(self.page.evaluate("$('#confirm').disabled"))
+        self.photograph("rewind-refused")
+
+        path = group_path(topic, self.group)
+        for method, query, body in (("GET", "?to=earliest", None), ("POST", "", {"to": "earliest"})):
+            status, _, text = self.app.send(method, f"{path}/seek{query}", body)
+            self.assertEqual(status, 422)
+            self.assertIn(f'"see":"/{path}/reset"', text)
+        command = [f"{TARGET}/debug/partix", "--url", self.url, "seek", topic, self.group, "--to", "0", "--dry-run"]
+        said = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+        self.assertIn("from nothing instead, with `partix state reset`", said)
+
+        self.page.choose("#rewind-to", "latest")
+        self.page.until_text("#preview", "Replays 0 records")
+        self.page.choose("#rewind-to", "earliest")
+        self.page.click("#start-again-instead")
+        self.page.until_text("#question-title", "again")
+        self.assertEqual(self.app.commits(topic, self.group), [1])
 
     def test_nothing_can_be_confirmed_without_its_own_preview(self) -> None:
         self.ask()

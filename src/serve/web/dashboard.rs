@@ -28,6 +28,7 @@ const FILES: &[(&str, &str, &str)] = &[
     asset!("history.js", SCRIPT),
     asset!("key.js", SCRIPT),
     asset!("letter-actions.js", SCRIPT),
+    asset!("letter-choice.js", SCRIPT),
     asset!("letters.js", SCRIPT),
     asset!("lists.js", SCRIPT),
     asset!("liveness.js", SCRIPT),

@@ -6,7 +6,9 @@
 import { Failure, groupPath, readPatiently } from "./api.js";
 import { button, element, link, patch, section, table } from "./dom.js";
 import { count, plural, sentence } from "./format.js";
+import { remembered } from "./history.js";
 import { askToPurge, askToRedrive } from "./letter-actions.js";
+import { LetterChoice } from "./letter-choice.js";
 import { letterCount } from "./lists.js";
 import { clipped, keyCell, timeCell, valueCell } from "./record-rows.js";
 import { recordUrl, withQuery } from "./urls.js";
@@ -14,13 +16,21 @@ import { recordUrl, withQuery } from "./urls.js";
 const PAGE = 50;
 // Letters can be replaced by as many others, which the group's count does not show.
 const RECHECK_MS = 10_000;
+// How far the list is searched for ticked letters that have moved.
+const SEARCH = { pages: 20, letters: 1000 };
+
+function originCell(group, letter) {
+  if (letter.timer !== undefined) return [element("span.muted", "timer "), clipped(letter.timer)];
+  const [partition, offset] = letter.origin.slice(1).split(":");
+  // On Kafka a letter can outlive its topic.
+  return link(recordUrl(group.topic, { partition, offset }, letter.origin_log ?? group.log), letter.origin);
+}
 
 function letterCells(group, letter) {
-  const [partition, offset] = letter.origin.slice(1).split(":");
   const attempts = `after ${plural(letter.attempts, "attempt")}${letter.cut ? "; only a part fitted here" : ""}`;
   return [
     element("input", { type: "checkbox", value: letter.id, ariaLabel: `Choose the letter from ${letter.origin}` }),
-    link(recordUrl(group.topic, { partition, offset }, group.log), letter.origin),
+    originCell(group, letter),
     timeCell(letter),
     keyCell(group.topic, letter),
     valueCell({ ...letter, headers: letter.headers.filter((it) => !it.name.startsWith("partix.")) }),
@@ -39,15 +49,29 @@ function difference(shown, latest) {
   return changes.filter(Boolean).join(" · ");
 }
 
+// What the ticks on the page do not show of the choice.
+function unseenPart(choice, shown) {
+  const [elsewhere, { lost }] = [choice.beyond(shown).length, choice];
+  const parts = [
+    elsewhere > 0 && `${count(elsewhere)} that you chose ${elsewhere === 1 ? "is" : "are"} on another page`,
+    lost > 0 && `${count(lost)} that you chose ${lost === 1 ? "has" : "have"} gone`,
+  ];
+  return parts.filter(Boolean).join(" · ");
+}
+
 export function letterPanel(firstGroup, signal) {
   const all = element("input#choose-all", { type: "checkbox", ariaLabel: "Choose all on this page" });
   const columns = { choice: all, id: "Origin", time: "Failed at", key: "Key", value: "Value", error: "Error" };
   const rows = table("#letters.log", columns);
   const [warning, note] = [element("p#letters-warning.strip.warn"), element("span#letters-note", { role: "status" })];
   const changed = button("#letters-changed.strip", "", reload);
-  const previous = button("#previous-letters", "Previous", () => turnTo(trail.slice(0, -1)));
+  const unseen = button("#letters-unseen.strip", "", () => {
+    choice.clear();
+    showControls();
+  });
+  const previous = button("#previous-letters", "Previous", () => turnTo(kept.trail.slice(0, -1)));
   const next = button("#next-letters", "Next", () => {
-    if (page) turnTo([...trail, { cursor: page.cursor, place: lastPlace() }]);
+    if (page) turnTo([...kept.trail, { cursor: page.cursor, place: lastPlace() }]);
   });
   const purge = button("#purge", "", () => askToPurge(selection()));
   const redrive = button("#redrive.primary", "", () => askToRedrive(selection()));
@@ -55,37 +79,51 @@ export function letterPanel(firstGroup, signal) {
   let group = firstGroup;
   // The page that is shown, or null while one is loading.
   let page = null;
-  // For each page after the first, up to the one shown: its cursor, and how many letters lie before it.
-  let trail = [];
+  // For each page after the first, up to the one shown, the trail has its cursor and how many letters lie before it.
+  const kept = remembered(`letters ${group.topic} ${group.log}`, { trail: [], choice: new LetterChoice() });
+  const { choice } = kept;
   // What stops the request under way, and when and at what count the server's page was last asked for.
   let [request, checked] = [null, null];
+  // How many searches for ticked letters are under way.
+  let searches = 0;
 
   const boxes = () => [...rows.body.querySelectorAll("input")];
-  const chosenIds = () => boxes().filter((it) => it.checked).map((it) => it.value);
-  const firstPlace = () => trail.at(-1)?.place ?? 0;
+  const listPath = (query) =>
+    withQuery(`${groupPath(group)}/dead-letters`, { dead_letter_topic: group.dead_letter_topic, ...query });
+  const firstPlace = () => kept.trail.at(-1)?.place ?? 0;
   const lastPlace = () => firstPlace() + page.dead_letters.length;
 
   function selection() {
-    const ids = chosenIds();
-    const letters = page.dead_letters.filter((it) => ids.length === 0 || ids.includes(it.id));
-    const passesOver = trail.length > 0 || letters.some((it, place) => it !== page.dead_letters[place]);
-    return { group, page, letters, isChosen: ids.length > 0, passesOver, afterwards: () => turnTo([]) };
+    const here = page.dead_letters.filter((it) => !choice.isMade || choice.has(it));
+    const letters = [...here, ...choice.beyond(here)];
+    const passesOver = kept.trail.length > 0 || letters.some((it, place) => it !== page.dead_letters[place]);
+    const afterwards = () => {
+      choice.clear();
+      turnTo([]);
+    };
+    return { group, page, letters, isChosen: choice.isMade, passesOver, afterwards };
   }
 
   function showControls() {
-    const [shown, chosen] = [page?.dead_letters.length ?? 0, chosenIds().length];
-    const which = chosen > 0 ? `${count(chosen)} chosen…` : `${count(shown)} shown…`;
+    const letters = page?.dead_letters ?? [];
+    const [shown, ticked] = [letters.length, letters.filter((it) => choice.has(it)).length];
+    boxes().forEach((box, place) => (box.checked = choice.has(letters[place])));
+    const which = choice.isMade ? `${count(choice.letters.length)} chosen…` : `${count(shown)} shown…`;
     patch(purge, `Purge ${which}`);
     patch(redrive, `Redrive ${which}`);
-    Object.assign(all, { checked: chosen > 0 && chosen === shown, indeterminate: chosen > 0 && chosen < shown });
+    purge.disabled = redrive.disabled = searches > 0 || (choice.isMade && choice.letters.length === 0);
+    Object.assign(all, { checked: ticked > 0 && ticked === shown, indeterminate: ticked > 0 && ticked < shown });
     actions.hidden = shown === 0;
+    const news = page && searches === 0 && unseenPart(choice, letters);
+    patch(unseen, news && `${news} · Clear the choice`);
+    unseen.hidden = !news;
     // They stay while a page loads, and so keep the focus.
     if (!page) return;
-    previous.hidden = trail.length === 0;
+    previous.hidden = kept.trail.length === 0;
     next.hidden = !page.more;
     const total = lastPlace() > group.dead_letters ? "" : ` of ${letterCount(group)}`;
     const range = `${count(firstPlace() + 1)} to ${count(lastPlace())}${total}`;
-    patch(note, shown === 0 ? "No dead letters." : (page.more || trail.length > 0) && range);
+    patch(note, shown === 0 ? "No dead letters." : (page.more || kept.trail.length > 0) && range);
   }
 
   // The page at the end of the trail, or null if another was asked for meanwhile or it was refused.
@@ -95,11 +133,11 @@ export function letterPanel(firstGroup, signal) {
     const stop = AbortSignal.any([signal, own.signal]);
     const fail = (text) => stop.aborted || page?.dead_letters.length || patch(note, element("span.bad", text));
     const onRetry = (failure) => fail(`The letters could not be loaded: ${failure.message}. Trying again…`);
-    const query = { max: PAGE, dead_letter_topic: group.dead_letter_topic, cursor: trail.at(-1)?.cursor };
+    const query = { max: PAGE, cursor: kept.trail.at(-1)?.cursor };
     checked = { at: performance.now(), count: group.dead_letters };
     try {
       for (;;) {
-        const reply = await readPatiently(withQuery(`${groupPath(group)}/dead-letters`, query), stop, onRetry);
+        const reply = await readPatiently(listPath(query), stop, onRetry);
         // In a shared topic, a whole step may find only the letters of other groups.
         if (reply.dead_letters.length > 0 || !reply.more) return stop.aborted ? null : reply;
         query.cursor = reply.cursor;
@@ -107,7 +145,7 @@ export function letterPanel(firstGroup, signal) {
     } catch (failure) {
       if (!(failure instanceof Failure)) throw failure;
       // A cursor into a dead-letter topic that has been replaced.
-      if (failure.status === 409 && trail.length > 0) startOver();
+      if (failure.status === 409 && kept.trail.length > 0) startOver();
       else fail(sentence(failure.message));
       return null;
     } finally {
@@ -117,31 +155,50 @@ export function letterPanel(firstGroup, signal) {
 
   function show(latest) {
     page = latest;
+    if (page) choice.follow(page);
     rows.body.replaceChildren(...(page?.dead_letters ?? []).map((it) => rows.row(...letterCells(group, it))));
     changed.hidden = true;
     showControls();
   }
 
   async function turnTo(wanted) {
-    trail = wanted;
+    kept.trail = wanted;
     show(null);
     patch(warning);
     patch(note, "Loading…");
     const latest = await fetchPage();
-    if (latest?.dead_letters.length === 0 && trail.length > 0) turnTo(trail.slice(0, -1));
+    if (latest?.dead_letters.length === 0 && kept.trail.length > 0) await turnTo(kept.trail.slice(0, -1));
     else if (latest) show(latest);
   }
 
-  // With its ticks lost, the button that took one letter would take the whole page.
+  // A ticked letter that has left the page has either moved to the end of the list, or gone.
+  async function findChosen() {
+    let [missing, cursor] = [choice.beyond(page.dead_letters), undefined];
+    for (let pages = 0; missing.length > 0 && pages < SEARCH.pages; pages++) {
+      const reply = await readPatiently(listPath({ max: SEARCH.letters, cursor }), signal, () => {});
+      choice.follow(reply);
+      missing = choice.beyond(reply.dead_letters, missing);
+      if (!reply.more) break;
+      cursor = reply.cursor;
+    }
+    choice.lose(missing);
+  }
+
   async function reload() {
-    const [ids, log] = [chosenIds(), page?.log];
-    await turnTo(trail);
-    if (page?.log !== log) return;
-    for (const box of boxes()) box.checked = ids.includes(box.value);
+    searches += 1;
+    try {
+      await turnTo(kept.trail);
+      if (page) await findChosen();
+    } catch (failure) {
+      // The ticks stay, and an action tells of any that it cannot take.
+      if (!(failure instanceof Failure)) throw failure;
+    }
+    searches -= 1;
     showControls();
   }
 
   function startOver() {
+    choice.clear();
     turnTo([]);
     patch(warning, "The dead-letter topic was replaced, so the letters that were shown were cleared.");
   }
@@ -163,12 +220,15 @@ export function letterPanel(firstGroup, signal) {
   }
 
   all.onchange = () => {
-    for (const box of boxes()) box.checked = all.checked;
+    for (const letter of page.dead_letters) choice.set(letter, all.checked);
     showControls();
   };
-  rows.body.onchange = showControls;
+  rows.body.onchange = ({ target }) => {
+    choice.set(page.dead_letters[boxes().indexOf(target)], target.checked);
+    showControls();
+  };
   previous.hidden = next.hidden = true;
-  turnTo([]);
-  const card = element("div.card", warning, changed, rows.node, element("div.foot", note, previous, next));
+  reload();
+  const card = element("div.card", warning, changed, unseen, rows.node, element("div.foot", note, previous, next));
   return { node: section("#letters-section", "Dead letters", actions, card), update };
 }

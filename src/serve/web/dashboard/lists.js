@@ -3,17 +3,22 @@
 import { chart, sizeMeter } from "./chart.js";
 import { badge, button, element, link, patch, table } from "./dom.js";
 import { count, isOnDisk, plural, sentence, size } from "./format.js";
+import { remembered } from "./history.js";
 import { historyOf, keyOf, rateOf } from "./survey.js";
 import { groupUrl, topicUrl } from "./urls.js";
 
 const MORE_ROWS = 100;
+// How long the rows keep their order after the pointer has moved over them.
+const STEADY_MS = 2000;
 
 const TONES = {
   stalled: "bad",
   "not moving": "bad",
+  "held back": "bad",
   ended: "bad",
   "no consumer": "warn",
   paused: "warn",
+  restoring: "accent",
   working: "good",
   "caught up": "good",
 };
@@ -44,15 +49,24 @@ function list(id, columns, firstRows, contentsOf) {
   const rows = table(`#${id}.list`, columns);
   const note = element(`span#${id}-note`);
   const more = button(`#more-${id}`, "Show more", () => {
-    limit += MORE_ROWS;
+    kept.limit += MORE_ROWS;
     draw();
   });
-  let limit = firstRows;
+  const kept = remembered(id, { limit: firstRows });
   let latest;
+  let pointedAt = -Infinity;
+
+  // Rows that are ordered by a live figure would change places under a click.
+  function steadied(items) {
+    if (performance.now() - pointedAt > STEADY_MS) return items;
+    const places = new Map([...rows.body.rows].map((it, place) => [it.dataset.key, place]));
+    const placeOf = (item) => places.get(keyOf(item)) ?? places.size;
+    return items.toSorted((one, other) => placeOf(one) - placeOf(other));
+  }
 
   function draw() {
     const { items, unsent, now, ifNone } = latest;
-    const shown = items.slice(0, limit);
+    const shown = steadied(items).slice(0, kept.limit);
     const total = items.length + unsent;
     rows.show(shown, keyOf, (item) => contentsOf(item, now));
     more.hidden = shown.length === items.length;
@@ -66,9 +80,17 @@ function list(id, columns, firstRows, contentsOf) {
     draw();
   }
 
+  rows.body.onpointermove = () => (pointedAt = performance.now());
+  rows.body.onpointerleave = () => (pointedAt = -Infinity);
   more.hidden = true;
   patch(note, "Loading…");
   return { node: element("div.card", rows.node, element("div.foot", note, more)), update };
+}
+
+function placeOfGroup(group) {
+  const beside = group.first_input && [" beside ", link(topicUrl(group.first_input), group.first_input)];
+  const state = group.state_topic && element("span.stateful", " · keeps state");
+  return element("div.muted.small", "on ", link(topicUrl(group.topic), group.topic), ...(beside || []), state);
 }
 
 export function groupList(firstRows) {
@@ -80,7 +102,7 @@ export function groupList(firstRows) {
     trend: "Lag, last minute",
   };
   return list("groups", columns, firstRows, (group, now) => [
-    [link(groupUrl(group), group.group), element("div.muted.small", "on ", link(topicUrl(group.topic), group.topic))],
+    [link(groupUrl(group), group.group), placeOfGroup(group)],
     [stateBadges(group), reasonOf(group) && element("div.reason.small", sentence(reasonOf(group)))],
     element(group.dead_letters > 0 ? "span.bad" : "span.muted", letterCount(group)),
     count(group.lag),

@@ -1,14 +1,43 @@
 // The first page: every group, those in trouble first, and every topic.
 
 import { curl } from "./api.js";
-import { element, patch, section, tile } from "./dom.js";
+import { element, link, patch, section, select, tile } from "./dom.js";
 import { count, plural, sum } from "./format.js";
 import { groupList, topicList } from "./lists.js";
 import { refresh } from "./liveness.js";
 import { isComplete, rateOf, watchSurvey } from "./survey.js";
-import { homeUrl } from "./urls.js";
+import { transactionList } from "./transactions.js";
+import { groupUrl, withQuery } from "./urls.js";
 
 const FIRST_ROWS = 25;
+
+const byName = (one, other) => one.group.localeCompare(other.group) || one.topic.localeCompare(other.topic);
+const byLag = (one, other) => other.lag - one.lag;
+// By their names in the address. The server sends the groups in the first.
+const ORDERS = new Map([
+  ["", { label: "Trouble first", compare: () => 0 }],
+  ["lag", { label: "Most lag first", compare: byLag }],
+  ["letters", { label: "Most dead letters first", compare: (one, other) => other.dead_letters - one.dead_letters }],
+  ["name", { label: "By name", compare: byName }],
+]);
+
+function orderInAddress() {
+  const order = new URLSearchParams(location.hash.replace(/^[^?]*/, "")).get("order");
+  return ORDERS.has(order) ? order : "";
+}
+
+// As on the server, each word must be in one of the names.
+function matcher(filter) {
+  const words = filter.toLowerCase().split(/\s+/);
+  return (...names) => words.every((word) => names.some((name) => name.toLowerCase().includes(word)));
+}
+
+// It may be far down the list, below those in trouble.
+function mostBehind(groups) {
+  const [worst] = groups.toSorted(byLag);
+  const place = worst?.lag > 0 && link(groupUrl(worst), `${worst.group} on ${worst.topic}`);
+  return place && element("span#most-behind", ", most in ", place);
+}
 
 function firstSteps(isReadOnly) {
   const steps = isReadOnly
@@ -25,12 +54,13 @@ function totals(groups, topics, isWhole) {
   const letters = sum(groups, (it) => it.dead_letters);
   const isBound = groups.some((it) => it.dead_letters_at_most);
   const rates = topics.map(rateOf).filter((rate) => rate !== undefined);
-  const remark = (text) => element("span.muted.small", text, !isWhole && " seen");
+  const remark = (text, more) => element("span.muted.small", text, !isWhole && " seen", more);
   const having = (value) => plural(groups.filter((it) => value(it) > 0).length, "group");
   return [
     tile(`#troubled${troubled > 0 ? ".bad" : ""}`, "Groups in trouble", figure(troubled),
       remark(`of ${count(groups.length)}`)),
-    tile("#total-lag", "Lag", figure(sum(groups, (it) => it.lag)), remark(`in ${having((it) => it.lag)}`)),
+    tile("#total-lag", "Lag", figure(sum(groups, (it) => it.lag)),
+      remark(`in ${having((it) => it.lag)}`, mostBehind(groups))),
     tile("#total-letters", "Dead letters", isBound ? `about ${count(letters)}` : figure(letters),
       remark(`in ${having((it) => it.dead_letters)}`)),
     tile("#total-rate", "Records / s", rates.length > 0 ? figure(sum(rates, Number)) : "–",
@@ -46,13 +76,15 @@ export function overviewPage(route, signal) {
     ariaLabel: "Filter topics and groups",
     ariaKeyShortcuts: "/",
   });
-  const [groups, topics] = [groupList(FIRST_ROWS), topicList(FIRST_ROWS)];
+  const order = select("#group-order", [...ORDERS].map(([name, { label }]) => [name, label]));
+  const [groups, topics, transactions] = [groupList(FIRST_ROWS), topicList(FIRST_ROWS), transactionList()];
   const tiles = element("div.tiles.figures");
   const empty = element("div#empty.card.welcome", { hidden: true });
   const board = element("div#board",
     element("div.heading.title", element("h1", "Overview"), filter),
     tiles,
-    section(".figures", "Groups", null, groups.node),
+    transactions.node,
+    section(".figures", "Groups", order, groups.node),
     section(".figures", "Topics", null, topics.node));
   let survey;
 
@@ -62,8 +94,8 @@ export function overviewPage(route, signal) {
   function draw() {
     if (!survey) return;
     const isCurrent = survey.filter === wanted();
-    const matches = (...names) => isCurrent || names.some((it) => it.toLowerCase().includes(wanted().toLowerCase()));
-    const shownGroups = survey.groups.filter((it) => matches(it.topic, it.group));
+    const matches = isCurrent ? () => true : matcher(wanted());
+    const shownGroups = survey.groups.filter((it) => matches(it.topic, it.group)).sort(ORDERS.get(order.value).compare);
     const shownTopics = survey.topics.filter((it) => matches(it.name));
     const ifNone = (noun, advice) => {
       if (!isCurrent) return "Looking…";
@@ -75,6 +107,7 @@ export function overviewPage(route, signal) {
     const advice = "Start a consumer, and its lag shows here.";
     groups.update(shownGroups, { now, unsent: moreGroups, ifNone: ifNone("groups", advice) });
     topics.update(shownTopics, { now, unsent: moreTopics, ifNone: ifNone("topics", "") });
+    transactions.update(survey.transactions ?? []);
     patch(tiles, ...totals(shownGroups, shownTopics, !survey.trouble && survey.more_groups + survey.more_topics === 0));
 
     board.hidden = isCurrent && !wanted() && isComplete(survey) && survey.topics.length === 0;
@@ -84,12 +117,14 @@ export function overviewPage(route, signal) {
 
   function go({ filter: text }) {
     filter.value = text;
+    order.value = orderInAddress();
     draw();
     refresh();
   }
 
-  filter.oninput = () => {
-    history.replaceState(null, "", homeUrl(wanted()));
+  Object.assign(order, { value: orderInAddress(), ariaLabel: "Order of the groups" });
+  filter.oninput = order.oninput = () => {
+    history.replaceState(history.state, "", withQuery("#/", { filter: wanted() || null, order: order.value || null }));
     draw();
     refresh();
   };
