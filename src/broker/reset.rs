@@ -66,7 +66,6 @@ async fn inputs_of(broker: &Addr<Broker>, first: &str, group: &str) -> Result<Ve
     }
     let mut inputs = Vec::new();
     for topic in candidates.into_iter().filter(|topic| topic != first) {
-        // A survey does not tell the first input of a group that Kafka has forgotten.
         match broker.send(DescribeGroup::new(&topic, group)).await? {
             Ok(found) if found.first_input.as_deref() == Some(first) => inputs.push(topic),
             Ok(_) | Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => {}

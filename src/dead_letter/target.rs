@@ -38,7 +38,7 @@ impl DeadLetterTarget {
     }
 
     /// Whether `group` is the cursor of some target in `topic`, as far as the two names tell.
-    #[cfg(feature = "kafka")]
+    #[cfg(any(feature = "kafka", feature = "web"))]
     pub fn is_cursor(topic: &str, group: &str) -> bool {
         let stem = group.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(".dlq");
         topic.ends_with(&*default_topic("", group)) || stem.is_some_and(|stem| stem.contains('.'))

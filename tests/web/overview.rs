@@ -7,8 +7,8 @@ use actix::{Actor, Addr};
 use actix_web::App;
 use actix_web::test::{TestRequest, call_and_read_body, init_service};
 use partix::{
-    Access, Broker, CaughtUp, Consumer, ConsumerBuilder, CreateTopic, Delivery, Error, Nack, Pause,
-    Publish, PublishBatch, RegisterGroup, Retry, Stop, Web, WhenEnded,
+    Access, Broker, CaughtUp, Consumer, ConsumerBuilder, CreateTopic, Delivery, Error, Event,
+    Keyed, Nack, Pause, Publish, PublishBatch, RegisterGroup, Retry, Stop, Topic, Web, WhenEnded,
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -174,5 +174,34 @@ async fn a_counter_does_not_fall_when_one_of_two_consumers_of_a_name_stops() -> 
     first.send(Stop::within(SECOND)).await??;
     let line = "partix_handled_records_total{topic=\"t\",group=\"g\",consumer=\"worker\"} 1\n";
     assert!(scope.text("/metrics").await.contains(line));
+    Ok(())
+}
+
+#[actix::test]
+async fn a_timer_whose_call_hangs_is_overdue_and_its_group_is_not_moving() -> Result<(), Error> {
+    let scope = Scope::start(CreateTopic::new("t", 1)).await?;
+    let handler = async |key: &mut Keyed<u8>, event: Event<partix::Raw>| {
+        match event {
+            Event::Record(_) => key.set_timer("soon", key.time() + 60 * SECOND),
+            Event::Timer(_) => pending().await,
+        }
+        Ok(())
+    };
+    let consumer = scope.consumer("g").timeout(600 * SECOND);
+    let consumer = consumer.start_stateful(&Topic::json("s", 1), handler).await?;
+    scope.broker.send(Publish::new("t", "v").key("ada")).await??;
+    let mut seen = Vec::new();
+    for wait in [59, 5, 10] {
+        sleep(wait * SECOND).await;
+        let group = scope.group().await;
+        seen.push(json!([group["state"], group["keyed"]["partitions"][0]["overdue_timers"]]));
+    }
+    assert_eq!(json!(seen), json!([["caught up", 0], ["caught up", 1], ["not moving", 1]]));
+    let key = scope.get("/topics/t/groups/g/state/key?key=ada").await;
+    assert_eq!(key["held"][0]["timers"][0]["overdue"], true);
+    assert!(key["holdups"][0]["reason"].as_str().unwrap().contains("s overdue"), "{key}");
+
+    let _ = consumer.send(Stop::within(SECOND)).await?;
+    assert_eq!(scope.get("/topics/t/groups/g/state").await["overdue_timers"], 1);
     Ok(())
 }

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::keyed::KeyedTopics;
 use super::transactions::WatchedTransaction;
+use crate::dead_letter::DeadLetterTarget;
 use crate::dead_letter::tally::LetterTally;
 use crate::model::error::Error;
 use crate::model::report::{BackendSurvey, CursorInfo, GroupInfo, Restore, TopicInfo};
@@ -80,7 +81,18 @@ impl Stored {
                 info,
             })
         };
-        let groups = groups.into_iter().zip(tallies).filter_map(watch).collect();
+        // A group that is deleted or reset leaves its place among the dead letters behind.
+        let is_leftover = |WatchedGroup { info, .. }: &WatchedGroup| {
+            DeadLetterTarget::is_cursor(&info.topic, &info.group)
+                && info.members.is_empty()
+                && info.lag() == 0
+        };
+        let groups = groups
+            .into_iter()
+            .zip(tallies)
+            .filter_map(watch)
+            .filter(|it| !is_leftover(it))
+            .collect();
         let transactions = WatchedTransaction::all(
             transactions,
             earlier.map_or(&[], |it| &it.transactions),
