@@ -1,7 +1,7 @@
 // Small pictures of figures.
 
 import { element } from "./dom.js";
-import { count, isOnDisk } from "./format.js";
+import { count, isOnDisk, sum } from "./format.js";
 
 export const SPAN_MS = 60_000;
 // Samples further apart than this are not joined, since what lay between them is not known.
@@ -17,6 +17,13 @@ function shape(tag, attributes, ...children) {
 }
 
 export const peakOf = (samples) => Math.max(0, ...samples.map(([, value]) => value));
+
+// The sum of several series of samples, at the times that all of them have.
+export function added([first, ...others]) {
+  const byTime = others.map((samples) => new Map(samples));
+  const common = first.filter(([time]) => byTime.every((it) => it.has(time)));
+  return common.map(([time, value]) => [time, value + sum(byTime, (it) => it.get(time))]);
+}
 
 // The minute up to `now`, from samples of [time, value].
 export function chart(label, samples, now) {

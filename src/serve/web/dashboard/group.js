@@ -1,14 +1,18 @@
-// A group's page: how it is doing on each partition, its consumers, and its dead letters.
+// A group's page: how it is doing on each partition of each input, its keyed state, its consumers,
+// and its dead letters.
 
 import { read } from "./api.js";
-import { chart, meter, peakOf } from "./chart.js";
-import { badge, button, element, link, patch, section, table, tile } from "./dom.js";
-import { count, dateTime, duration, plural, sentence } from "./format.js";
-import { letterPanel } from "./letters.js";
-import { isFailing, letterCount, rateText, reasonOf, stateBadges } from "./lists.js";
+import { added, chart, meter, peakOf } from "./chart.js";
+import { badge, button, element, link, named, patch, section, table, tile } from "./dom.js";
+import { count, dateTime, duration, plural, sentence, sum } from "./format.js";
+import { inputList, lettersByInput } from "./inputs.js";
+import { keyedPanel } from "./keyed.js";
+import { isFailing, letterCount, reasonOf, stateBadges } from "./lists.js";
 import { watch } from "./liveness.js";
+import { askToReset } from "./reset.js";
 import { askToRewind } from "./rewind.js";
-import { historyOf, isComplete, watchSurvey } from "./survey.js";
+import { historyOf, isComplete, rateOf, watchSurvey } from "./survey.js";
+import { transactionList } from "./transactions.js";
 import { recordUrl, topicUrl } from "./urls.js";
 
 // A commit that has stood for less than this is an ordinary wait.
@@ -16,28 +20,50 @@ const STILL_MS = 5000;
 const REPLACED =
   "The topic was replaced: it was made again, or the server restarted. What was shown of the old log was cleared.";
 
+// The group over all its inputs. Its state is that of the input which most needs a look.
+function overall({ inputs }) {
+  const total = (name) => sum(inputs, (it) => it[name]);
+  const { state, reason } = inputs.find(isFailing) ?? inputs.find((it) => it.state !== "caught up") ?? inputs[0];
+  const isAtMost = inputs.some((it) => it.dead_letters_at_most);
+  const counts = { lag: total("lag"), missed: total("missed"), dead_letters: total("dead_letters") };
+  return { state, reason, ...counts, dead_letters_at_most: isAtMost };
+}
+
 function figures(group) {
-  const { lags, rates } = historyOf(group);
-  const peak = count(Math.max(group.lag, peakOf(lags)));
-  const kept = element("span.muted.small", group.dead_letters > 0 && `in ${group.dead_letter_topic}`);
+  const [{ inputs, time }, all] = [group, overall(group)];
+  const [lags, rates] = ["lags", "rates"].map((name) => added(inputs.map((it) => historyOf(it)[name])));
+  const peak = count(Math.max(all.lag, peakOf(lags)));
+  const rate = inputs.some((it) => rateOf(it) === undefined) ? "–" : count(sum(inputs, rateOf));
+  const topics = new Set(inputs.filter((it) => it.dead_letters > 0).map((it) => it.dead_letter_topic));
+  const kept = element("span.muted.small", topics.size > 0 && `in ${[...topics].join(", ")}`);
   return [
-    tile("#lag.wide", `Lag · peak ${peak}`, count(group.lag), chart("Lag", lags, group.time)),
-    tile("#rate", "Committed / s", rateText(group), chart("Commits a second", rates, group.time)),
-    tile(`#letter-count${group.dead_letters > 0 ? ".bad" : ""}`, "Dead letters", letterCount(group), kept),
+    tile("#lag.wide", `Lag · peak ${peak}`, count(all.lag), chart("Lag", lags, time)),
+    tile("#rate", "Committed / s", rate, chart("Commits a second", rates, time)),
+    tile(`#letter-count${all.dead_letters > 0 ? ".bad" : ""}`, "Dead letters", letterCount(all), kept),
   ];
 }
 
 // A reason that comes and goes, such as a rate limit, is told here, where it moves nothing below.
 function subtitle(group) {
-  const reason = !isFailing(group) && reasonOf(group);
-  return ` · ${plural(group.members, "member")}${reason ? ` · ${reason}` : ""}`;
+  const all = overall(group);
+  const reason = !isFailing(all) && reasonOf(all);
+  const topics = group.inputs.flatMap((it, place) => [place > 0 && ", ", link(topicUrl(it.topic), it.topic)]);
+  const members = ` · ${plural(group.members, "member")}`;
+  return [group.keyed ? "A stateful group on " : "A group on ", ...topics, members, reason && ` · ${reason}`];
 }
 
 function alerts(group) {
-  const lost = `${plural(group.missed, "record")} went from the log before this group read them.`;
+  const failing = group.inputs.filter((it) => isFailing(it) && reasonOf(it));
+  // What befalls the whole group is said of each input.
+  const isCommon = failing.length === group.inputs.length && new Set(failing.map(reasonOf)).size === 1;
+  const reasons = isCommon
+    ? [element("p", sentence(reasonOf(failing[0])))]
+    : failing.map((it) => element("p", element("b", named(it.topic)), ": ", sentence(reasonOf(it))));
+  const { missed } = overall(group);
+  const lost = `${plural(missed, "record")} went from the log before this group read them.`;
   return [
-    isFailing(group) && reasonOf(group) && element("p#reason.notice.bad", sentence(reasonOf(group))),
-    group.missed > 0 && element("p#missed.notice.bad", lost),
+    reasons.length > 0 && element("div#reason.notice.bad", ...reasons),
+    missed > 0 && element("p#missed.notice.bad", lost),
   ];
 }
 
@@ -46,17 +72,18 @@ function errorCell(group, { partition, owner, committed, stalled, error }) {
   const isElsewhere = owner !== null && !group.consumers.some((it) => it.running && it.name === owner);
   if (!error) return isElsewhere && element("span.muted", "not known here");
   const record = link(recordUrl(group.topic, { partition, offset: error.offset }, group.log), `offset ${error.offset}`);
+  const cause = error.timer ? ["timer ", named(error.timer)] : [record];
   const when = ` · ${dateTime(error.time)} · ${duration(group.time - error.time)} ago`;
   return [
     element(stalled ? "div.reason.bad" : "div.reason", error.text),
-    element("div.muted.small", record, when, !stalled && committed > error.offset && " · moved on since"),
+    element("div.muted.small", ...cause, when, !stalled && committed > error.offset && " · moved on since"),
   ];
 }
 
-function partitionCells(group, it, mostLag) {
-  const records = link(topicUrl(group.topic, { partition: it.partition }), `p${it.partition}`);
+function partitionCells({ input, ...it }, mostLag, isOneOfSeveral) {
+  const records = link(topicUrl(input.topic, { partition: it.partition }), `p${it.partition}`);
   return [
-    [records, it.stalled && badge("stalled", "bad")],
+    [records, it.stalled && badge("stalled", "bad"), isOneOfSeveral && element("div.muted.small", input.topic)],
     it.owner ?? element("span.muted", "none"),
     String(it.committed ?? "none"),
     String(it.end),
@@ -66,7 +93,7 @@ function partitionCells(group, it, mostLag) {
       it.still_ms >= STILL_MS && element("div.warn.small", `no commit for ${duration(it.still_ms)}`),
       it.missed > 0 && element("div.bad.small", `${count(it.missed)} missed`),
     ],
-    errorCell(group, it),
+    errorCell(input, it),
   ];
 }
 
@@ -90,8 +117,16 @@ function consumerCells(it) {
   ];
 }
 
-function progressPanel() {
-  const partitions = table("#partitions.list", {
+// Each input lists the same consumers, with what they have handled and missed there.
+function consumersOf({ inputs }) {
+  return inputs[0].consumers.map((consumer, place) => {
+    const total = (name) => sum(inputs, (it) => it.consumers[place]?.[name] ?? 0);
+    return { ...consumer, place, handled: total("handled"), skipped: total("skipped") };
+  });
+}
+
+function partitionPanel() {
+  const rows = table("#partitions.list", {
     partition: "Partition",
     owner: "Owner",
     "committed.number": "Commit",
@@ -99,57 +134,99 @@ function progressPanel() {
     "lag.number": "Lag",
     error: "Latest error",
   });
-  const consumers = table("#consumers.list", {
+
+  function update({ inputs }) {
+    const partitions = inputs.flatMap((input) => input.partitions.map((it) => ({ ...it, input })));
+    const mostLag = partitions.reduce((most, it) => Math.max(most, it.lag), 10);
+    const isSeveral = inputs.length > 1;
+    const keyOf = (it) => (isSeveral ? `${it.input.topic} ${it.partition}` : it.partition);
+    rows.show(partitions, keyOf, (it) => partitionCells(it, mostLag, isSeveral));
+  }
+
+  return { node: section("", "Partitions", null, element("div.card", rows.node)), update };
+}
+
+function consumerPanel() {
+  const rows = table("#consumers.list", {
     name: "Consumer",
     condition: "State",
     "handled.number": "Handled",
     "retries.number": "Retries",
   });
-  const [notices, tiles, elsewhere] = [element("div"), element("div.tiles"), element("span#consumers-note")];
+  const note = element("span#consumers-note");
 
   function update(group) {
-    const mostLag = Math.max(10, ...group.partitions.map((it) => it.lag));
-    const others = group.members - group.consumers.filter((it) => it.running).length;
-    patch(notices, ...alerts(group));
-    patch(tiles, ...figures(group));
-    partitions.show(group.partitions, (it) => it.partition, (it) => partitionCells(group, it, mostLag));
-    consumers.show(group.consumers, (it) => group.consumers.indexOf(it), consumerCells);
+    const consumers = consumersOf(group);
+    const others = group.members - consumers.filter((it) => it.running).length;
+    rows.show(consumers, (it) => it.place, consumerCells);
     const unseen = `The counts and errors of ${plural(others, "member")} in other processes are not known here.`;
-    patch(elsewhere, others > 0 ? unseen : group.consumers.length === 0 && "None is running.");
+    patch(note, others > 0 ? unseen : consumers.length === 0 && "None is running.");
   }
 
-  const node = element("div.figures",
-    notices,
-    tiles,
-    section("", "Partitions", null, element("div.card", partitions.node)),
-    section("", "Consumers", null, element("div.card", consumers.node, element("div.foot", elsewhere))));
+  return { node: section("", "Consumers", null, element("div.card", rows.node, element("div.foot", note))), update };
+}
+
+// All that is shown of a group on one set of logs, until `signal`.
+function groupPanel(route, rewindInput, signal) {
+  const [notices, tiles] = [element("div"), element("div.tiles")];
+  const [transactions, inputs, keyed] = [transactionList(), inputList(rewindInput), keyedPanel(route, signal)];
+  const [partitions, consumers, letters] = [partitionPanel(), consumerPanel(), lettersByInput(route.topic, signal)];
+
+  function update(group) {
+    patch(notices, ...alerts(group));
+    patch(tiles, ...figures(group));
+    transactions.update(group.transactions);
+    inputs.update(group.inputs);
+    keyed.node.hidden = !group.keyed;
+    if (group.keyed) keyed.update(group);
+    partitions.update(group);
+    consumers.update(group);
+    letters.update(group.inputs);
+  }
+
+  const live = element("div.figures", inputs.node, keyed.node, partitions.node, consumers.node);
+  const node = element("div", element("div.figures", notices, tiles), transactions.node, live, letters.node);
   return { node, update };
 }
 
 export function groupPage(route, signal) {
   const path = `overview/${encodeURIComponent(route.topic)}/${encodeURIComponent(route.group)}`;
-  const [state, facts] = [element("span#state"), element("span")];
+  const state = element("span#state");
+  const facts = element("p#facts.muted", "A group on ", link(topicUrl(route.topic), route.topic));
   const notice = element("p#page-note.notice.warn", { role: "status" });
-  const rewind = button("#rewind.writes", "Rewind…", () => askToRewind(group));
-  const [progress, loading] = [progressPanel(), element("p.foot", "Loading…")];
-  const body = element("div", { hidden: true }, progress.node);
+  const rewind = button("#rewind.writes", "Rewind…", () => rewindInput(route.topic));
+  const reset = button("#reset.writes", "Start again…", startAgain);
+  const body = element("div", element("p.foot", "Loading…"));
   // The last description, which stays when the group goes, to tell a later log by.
   let group;
   let survey;
-  // The panel of dead letters, and what stops it.
-  let letters;
+  // The panel that is shown, and what stops it.
+  let panel;
 
-  function closeLetters() {
-    letters?.stop.abort();
-    letters?.node.remove();
-    letters = undefined;
+  function startAgain() {
+    askToReset(group);
   }
 
-  function openLetters() {
-    closeLetters();
+  function rewindInput(topic) {
+    askToRewind(group.inputs.find((it) => it.topic === topic), startAgain);
+  }
+
+  function closePanel() {
+    panel?.stop.abort();
+    panel = undefined;
+    body.replaceChildren();
+  }
+
+  function openPanel() {
+    closePanel();
     const stop = new AbortController();
-    letters = { stop, ...letterPanel(group, AbortSignal.any([signal, stop.signal])) };
-    body.append(letters.node);
+    panel = { stop, ...groupPanel(route, rewindInput, AbortSignal.any([signal, stop.signal])) };
+    body.append(panel.node);
+  }
+
+  async function load() {
+    const reply = await read(path, signal);
+    return { ...reply, inputs: reply.inputs.map((it) => ({ ...it, time: reply.time })) };
   }
 
   function whyMissing() {
@@ -158,29 +235,29 @@ export function groupPage(route, signal) {
   }
 
   function show(latest) {
-    loading.hidden = true;
-    body.hidden = rewind.hidden = !latest;
-    patch(state, latest && stateBadges(latest));
-    patch(facts, latest && subtitle(latest));
+    rewind.hidden = latest?.inputs.length !== 1;
+    reset.hidden = !latest?.keyed;
+    patch(state, latest && stateBadges(overall(latest)));
     if (!latest) {
-      closeLetters();
+      closePanel();
+      patch(facts, "A group on ", link(topicUrl(route.topic), route.topic));
       return patch(notice, whyMissing());
     }
-    const isReplaced = group && group.log !== latest.log;
+    const logBefore = (topic) => group?.inputs.find((it) => it.topic === topic)?.log;
+    const isReplaced = latest.inputs.some((it) => (logBefore(it.topic) ?? it.log) !== it.log);
     group = latest;
-    if (isReplaced || !letters) {
+    if (isReplaced || !panel) {
       patch(notice, isReplaced && REPLACED);
-      openLetters();
+      openPanel();
     }
-    progress.update(group);
-    letters.update(group);
+    patch(facts, ...subtitle(group));
+    panel.update(group);
   }
 
-  rewind.hidden = true;
-  watch(signal, () => read(path, signal), show);
+  rewind.hidden = reset.hidden = true;
+  watch(signal, load, show);
   watchSurvey(signal, () => route.group, (latest) => (survey = latest));
   const name = element("div.controls", element("h1", route.group), state);
-  const topic = element("p.muted", "A group on ", link(topicUrl(route.topic), route.topic), facts);
-  const title = element("div.heading.title", element("div", name, topic), rewind);
-  return { node: element("div", title, notice, loading, body) };
+  const title = element("div.heading.title", element("div", name, facts), element("div.controls", reset, rewind));
+  return { node: element("div", title, notice, body) };
 }

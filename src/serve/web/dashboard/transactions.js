@@ -18,7 +18,8 @@ function howLong({ age_ms: age, timeout_ms: timeout }) {
 
 function cells(it) {
   const partition = link(topicUrl(it.topic, { partition: it.partition }), `${it.topic} p${it.partition}`);
-  return [whose(it), [partition, element("div.muted.small", `readers stop at offset ${it.offset}`)], howLong(it), count(it.held)];
+  const stop = element("div.muted.small", `readers stop at offset ${it.offset}`);
+  return [whose(it), [partition, stop], howLong(it), count(it.held)];
 }
 
 // A section that is shown only while there are some.
