@@ -29,7 +29,8 @@ pub(super) struct Transactions {
 impl Transactions {
     pub fn new(client: BackendClient, most_open: usize) -> Self {
         // A producer may outlive this listener, and must not share its id with one of the next.
-        let first_producer = (random_id() >> 66) as i64;
+        // With 52 bits it is still exact as a number in JavaScript.
+        let first_producer = (random_id() >> 76) as i64;
         let coordinator = Mutex::new(Coordinator::new(most_open, first_producer));
         Self { coordinator, client, deadline_is_nearer: Notify::new() }
     }
