@@ -134,7 +134,9 @@ final class Topics {
     }
 
     private void listVersions() {
-        trial.ask(API_VERSIONS, Fields.of("client_software_name", "differential", "client_software_version", "1"));
+        // Later versions name the cluster and the node.
+        trial.ask(API_VERSIONS, trial.version(API_VERSIONS, 0, 4),
+                Fields.of("client_software_name", "differential", "client_software_version", "1"));
     }
 
     private void describeCluster() {
