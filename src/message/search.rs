@@ -87,6 +87,9 @@ pub struct Found {
     pub records: Vec<Record>,
     /// How many records this step has passed, found or not. None counts in two steps.
     pub searched: u64,
+    /// Each partition that an open transaction kept this step from reading to its end, with the
+    /// offset from which nothing was searched.
+    pub held_back: Vec<(u32, u64)>,
     /// The next step, until the oldest record has been looked at.
     pub next: Option<Search>,
     #[cfg_attr(not(feature = "web"), allow(dead_code))]

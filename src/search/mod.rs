@@ -50,6 +50,7 @@ pub(crate) async fn step(client: BackendClient, search: Search) -> Result<Found,
     Ok(Found {
         records: page.finds.into_iter().map(|(_, record)| record).collect(),
         searched: page.searched,
+        held_back: page.held_back,
         next: (!is_done).then_some(Search { resume, ..step.search }),
         incarnation,
     })
@@ -92,6 +93,7 @@ struct Page {
     searched: u64,
     /// What is left of each partition.
     unread: Vec<Range<u64>>,
+    held_back: Vec<(u32, u64)>,
 }
 
 impl Step {
@@ -138,7 +140,9 @@ impl Step {
             newest_first.extend(place((nth, scan)));
         }
 
+        let held = |(nth, scan): (u32, &PartitionScan)| Some((nth, scan.held_from()?));
         Ok(Page {
+            held_back: (0..).zip(&scans).filter_map(held).collect(),
             finds,
             searched: scans.iter().map(PartitionScan::passed).sum(),
             unread: scans.iter().map(PartitionScan::unread).collect(),

@@ -46,6 +46,8 @@ pub(super) struct PartitionScan<'a> {
     width: u64,
     seen: u64,
     oldest_seen: Option<Rank>,
+    /// An open transaction has hidden all from here on.
+    held_from: Option<u64>,
     /// Matches that are not handed out yet, newest first.
     found: VecDeque<Find>,
 }
@@ -79,6 +81,7 @@ impl<'a> PartitionScan<'a> {
             width,
             seen: 0,
             oldest_seen: None,
+            held_from: None,
             found: VecDeque::new(),
         }
     }
@@ -103,6 +106,10 @@ impl<'a> PartitionScan<'a> {
     /// How many records lie between those and where it began.
     pub fn passed(&self) -> u64 {
         self.found.front().map_or(self.seen, |find| find.seen_before)
+    }
+
+    pub fn held_from(&self) -> Option<u64> {
+        self.held_from
     }
 
     pub async fn look_further(
@@ -135,10 +142,13 @@ impl<'a> PartitionScan<'a> {
             let read = self.reader.read(from, ReadSize { records, ..WINDOW }).await?;
             self.earliest = read.gap().map_or(self.earliest, |gap| gap.end);
             let (start, next) = (from.max(self.earliest), read.next_offset());
-            // A read gets nowhere only within a Kafka transaction that is open, and shows nothing.
             if start < next && next < self.before {
                 self.width = next - start;
                 continue;
+            }
+            // A read gets nowhere only behind a transaction that is open, and shows nothing.
+            if next <= start && start < self.before {
+                self.held_from = Some(start);
             }
             let mut window = Vec::from_iter(read);
             window.retain(|record| record.offset() < self.before);

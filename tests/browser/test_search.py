@@ -3,7 +3,7 @@
 import time
 
 from case import VALUES, AppTest, numbered
-from service import topic_path
+from service import group_path, topic_path
 
 
 class Search(AppTest):
@@ -98,3 +98,39 @@ class Search(AppTest):
         self.page.choose("#search-kind", "text")
         self.find(" lain ")
         self.page.until_texts(VALUES, ["plain"])
+
+    def test_what_an_open_transaction_hides_is_told_and_is_newer_once_it_ends(self) -> None:
+        self.app.publish(self.topic, ["before"], key="ada", partition=1)
+        with self.app.transaction(self.topic, 1, f"{self.prefix}-checkout"):
+            self.app.publish(self.topic, numbered("behind", 0, 2), key="ada", partition=1)
+            for place in ("", "/records/p1:3", "?key=ada"):
+                self.page.open("about:blank")
+                self.visit(self.topic_place + place)
+                self.page.until_text("#records-held", "An open transaction hides p1:1 and all after it.")
+                self.assertEqual(self.page.texts(f"#newer, {VALUES}"), ["before"])
+                self.assertEqual("could not be read yet" in self.page.text("#records-warning"), "records" in place)
+            self.page.until_text("#transactions .name:is(td)", f"{self.prefix}-checkout")
+            self.assertIn("readers stop at offset 1", self.page.text("#transactions"))
+            self.assertEqual(self.page.texts("#newer"), [])
+            self.photograph("topic-held-back")
+        self.page.until_texts("#transactions, #newer, #records-held", ["2 newer · Search again"])
+        self.page.click("#newer")
+        self.page.until_texts(VALUES, ["behind 1", "behind 0", "before"])
+
+    def test_a_key_leads_to_its_state_in_the_groups_that_keep_some(self) -> None:
+        self.app.keep_state(self.topic, self.group, f"{self.prefix}-state")
+        self.app.request("PUT", group_path(self.topic, f"{self.prefix}-audit"))
+        self.store([{"key": "a&b", "value": "paid", "partition": 0}, {"key_base64": "/w==", "value": "raw", "partition": 1}])
+        self.app.until_caught_up(self.topic, self.group)
+        self.visit(self.topic_place)
+        self.page.until_count("#groups tbody tr", 2)
+        self.assertEqual(self.page.texts("#key-state"), [])
+        self.page.click("#records .key a")
+        self.page.until_texts("#key-state a", [self.group])
+        self.photograph("topic-key")
+        self.page.click("#key-state a")
+        self.page.until("!$('#records-section') && text('#page').includes('paid')")
+
+        self.go(f"{self.topic_place}/records/p1:0")
+        self.page.click("#key-state a")
+        self.page.until("!$('#records-section') && text('#page').includes('raw')")

@@ -1,4 +1,4 @@
-// Counts the records that a search would find among those that came after it began.
+// What has come since a list of records was read: newer finds, and the end of a transaction.
 
 import { Failure, bookmark, read, topicPath } from "./api.js";
 import { withQuery } from "./urls.js";
@@ -7,7 +7,7 @@ import { withQuery } from "./urls.js";
 export const MOST_COUNTED = 100;
 
 // `stretch` is the part of the log being counted in, if that takes several steps.
-export const noFinds = (offsets) => ({ count: 0, upTo: offsets, stretch: null });
+export const noFinds = (offsets) => ({ count: 0, upTo: [...offsets], stretch: null });
 
 // Takes one step, if there is anything to look at. One that fails is taken again by the next call.
 export async function countFinds(finds, topic, question, signal) {
@@ -23,9 +23,16 @@ export async function countFinds(finds, topic, question, signal) {
     const since = bookmark(topic.log, finds.upTo);
     const page = await ask("search", { ...question, cursor, since, max: MOST_COUNTED - finds.count });
     finds.count += page.records.length;
+    for (const { partition, offset } of page.held_back) ends[partition] = offset;
     if (page.cursor === null) Object.assign(finds, { upTo: ends, stretch: null });
     else finds.stretch.cursor = page.cursor;
   } catch (failure) {
     if (!(failure instanceof Failure)) throw failure;
   }
+}
+
+// Whether an open transaction still keeps readers at this place, as far as can be told.
+export function isHeldBack(topic, { partition, offset }, signal) {
+  const path = withQuery(`${topicPath(topic.name)}/partitions/${partition}/records`, { offset, max: 1 });
+  return read(path, signal).then((page) => page.next <= offset, (failure) => !failure.isRefusal);
 }

@@ -2,7 +2,7 @@
 
 import { curl, topicPath } from "./api.js";
 import { element, link } from "./dom.js";
-import { count, plural } from "./format.js";
+import { count, plural, recordId } from "./format.js";
 import { topicUrl } from "./urls.js";
 
 const ORDER_DOUBTS = {
@@ -13,10 +13,18 @@ const ORDER_DOUBTS = {
 
 export const isSearch = (route) => route.key !== null || route.text !== null;
 
-export function whyMissing(topic, { partition, offset }) {
+export function heldNote(places) {
+  if (places.length === 0) return "";
+  const others = places.length > 1 ? `, and the ends of ${plural(places.length - 1, "more partition")}` : "";
+  return `An open transaction hides ${recordId(places[0])} and all after it${others}.`;
+}
+
+// `readUpTo` is where the readable records of its partition ended when it was looked for.
+export function whyMissing(topic, { partition, offset }, readUpTo) {
   const { earliest, end } = topic.offsets[partition];
   if (offset < earliest) return `it was evicted, and the partition now begins at ${earliest}`;
   if (offset >= end) return `the partition ends at ${end}`;
+  if (offset >= readUpTo) return "it could not be read yet";
   return "it was compacted away, or the offset belongs to a transaction's marker or to an aborted record";
 }
 

@@ -7,8 +7,8 @@ import { Failure, bookmark, readPatiently, topicPath } from "./api.js";
 import { button, element, patch } from "./dom.js";
 import { count, plural, recordId, sentence, sum, upTo } from "./format.js";
 import { rememberedHere } from "./history.js";
-import { MOST_COUNTED, countFinds, noFinds } from "./record-finds.js";
-import { asTypedUrl, isSearch, orderDoubt, summary, trimNote, whyMissing } from "./record-notes.js";
+import { MOST_COUNTED, countFinds, isHeldBack, noFinds } from "./record-finds.js";
+import { asTypedUrl, heldNote, isSearch, orderDoubt, summary, trimNote, whyMissing } from "./record-notes.js";
 import { recordTable } from "./record-rows.js";
 import { withQuery } from "./urls.js";
 
@@ -27,6 +27,8 @@ const nothingLoaded = (topic) => ({
   newerFrom: null,
   // What a search would find among those.
   finds: null,
+  // Where open transactions hid the rest of a partition, while they last.
+  held: [],
 });
 
 export function recordPages(firstTopic, route, signal, onRows) {
@@ -38,11 +40,11 @@ export function recordPages(firstTopic, route, signal, onRows) {
   const kept = rememberedHere(`pages of ${firstTopic.log}`, nothingLoaded(firstTopic));
   const { rows } = kept;
   const [warning, note] = [element("p#records-warning.strip.warn"), element("div#records-note", { role: "status" })];
-  const order = element("p#records-order.strip.muted.small");
+  const [order, held] = [element("p#records-order.strip.muted.small"), element("p#records-held.strip.muted.small")];
   const newer = button("#newer.strip", "", () => load(marked === null ? loadNewest : loadNewer));
   const older = button("#older", "", () => load(loadOlder));
   let topic = firstTopic;
-  let [isLoading, isCounting] = [false, false];
+  let [isLoading, isChecking] = [false, false];
 
   const markedRow = () => rows.body.querySelector("[aria-current]");
   const read = (below, query) =>
@@ -53,7 +55,9 @@ export function recordPages(firstTopic, route, signal, onRows) {
   function newerCount() {
     if (!kept.newerFrom) return 0;
     if (isSearch(route)) return kept.finds.count;
-    const shown = topic.offsets.filter((it) => partition === null || it.partition === partition);
+    const hidden = new Set(kept.held.map((it) => it.partition));
+    const asked = topic.offsets.filter((it) => partition === null || it.partition === partition);
+    const shown = asked.filter((it) => !hidden.has(it.partition));
     return sum(shown, (it) => Math.max(0, it.end - Math.max(it.earliest, kept.newerFrom[it.partition] ?? 0)));
   }
 
@@ -63,11 +67,18 @@ export function recordPages(firstTopic, route, signal, onRows) {
     rows.body.append(row);
   }
 
+  // What is hidden now will be newer than the rows once it can be read.
+  function hold(place) {
+    kept.held = [...kept.held.filter((it) => it.partition !== place.partition), place];
+    kept.newerFrom[place.partition] = kept.finds.upTo[place.partition] = place.offset;
+  }
+
   async function loadOlder() {
     const wanted = rows.body.rows.length + PAGE;
     for (let step = 0; step < MOST_STEPS && rows.body.rows.length < wanted; step += 1) {
       const page = await read("search", { ...question, cursor: kept.cursor, max: wanted - rows.body.rows.length });
       page.records.forEach(addOlder);
+      page.held_back.forEach(hold);
       Object.assign(kept, { cursor: page.cursor, searched: kept.searched + page.searched });
       if (kept.cursor === null) return;
       if (isSearch(route)) patch(note, `Searching… ${plural(kept.searched, "record")} so far.`);
@@ -77,7 +88,7 @@ export function recordPages(firstTopic, route, signal, onRows) {
   // Every record is either below these offsets, and so in some page, or is newer.
   async function beginBelow(offsets) {
     const cursor = bookmark(topic.log, offsets);
-    Object.assign(kept, { isBegun: false, cursor, searched: 0, newerFrom: offsets, finds: noFinds(offsets) });
+    Object.assign(kept, { isBegun: false, cursor, searched: 0, newerFrom: offsets, finds: noFinds(offsets), held: [] });
     rows.body.replaceChildren();
     await loadOlder();
     kept.isBegun = true;
@@ -110,7 +121,8 @@ export function recordPages(firstTopic, route, signal, onRows) {
     if (route.typed !== null && isSearch(route) && isWhole && found === 0) return location.replace(asTypedUrl(route));
     if (marked !== null) {
       const isShown = rows.records().some((it) => it.offset === marked);
-      patch(warning, !isShown && `There is no record ${recordId(route)}: ${whyMissing(topic, route)}.`);
+      const why = whyMissing(topic, route, kept.newerFrom[partition]);
+      patch(warning, !isShown && `There is no record ${recordId(route)}: ${why}.`);
     }
     patch(order, partition === null && topic.partitions > 1 && orderDoubt(rows.records()));
     patch(note, ...summary(topic, route, { found, searched: kept.searched, isWhole }));
@@ -139,15 +151,18 @@ export function recordPages(firstTopic, route, signal, onRows) {
     if (isSearch(route)) patch(newer, `${count(waiting)}${orMore} newer · Search again`);
     else patch(newer, `${upTo(topic)}${count(waiting)} newer · Show the ${marked === null ? "newest" : "next"}`);
     patch(older, isSearch(route) ? "Search further back" : "Show older");
+    patch(held, heldNote(kept.held));
     newer.hidden = waiting === 0;
     older.hidden = !kept.isBegun || kept.cursor === null;
   }
 
-  async function countNewer() {
-    if (isCounting) return;
-    isCounting = true;
-    await countFinds(kept.finds, topic, question, signal);
-    isCounting = false;
+  async function checkForNewer() {
+    isChecking = true;
+    for (const place of kept.held) {
+      if (!(await isHeldBack(topic, place, signal))) kept.held = kept.held.filter((it) => it !== place);
+    }
+    if (isSearch(route)) await countFinds(kept.finds, topic, question, signal);
+    isChecking = false;
     if (!isLoading) showButtons();
   }
 
@@ -155,9 +170,8 @@ export function recordPages(firstTopic, route, signal, onRows) {
   function update(latest) {
     topic = latest;
     if (isLoading || !kept.isBegun) return;
-    if (isSearch(route)) countNewer();
-    else if (marked === null && rows.body.rows.length === 0 && newerCount() > 0) load(loadNewest);
-    else showButtons();
+    if (!isSearch(route) && marked === null && rows.body.rows.length === 0 && newerCount() > 0) load(loadNewest);
+    else if (!isChecking) checkForNewer();
   }
 
   // The key that the rows are about, as a record has it, if there is one.
@@ -172,5 +186,5 @@ export function recordPages(firstTopic, route, signal, onRows) {
   else load(marked === null ? loadNewest : loadMarked);
   const trimmed = element("p#records-trimmed.strip.muted", ...trimNote(route));
   const foot = element("div.foot", note, older);
-  return { node: element("div.card", warning, trimmed, newer, order, rows.node, foot), update, subject };
+  return { node: element("div.card", warning, trimmed, newer, held, order, rows.node, foot), update, subject };
 }

@@ -139,7 +139,7 @@ export function topicPage(firstRoute, signal) {
     const ifNone = isWhole ? "No group reads this topic." : "It is not known whether any group reads this topic.";
     readers = survey.groups.filter((it) => it.topic === name);
     groups.update(readers, { now, ifNone });
-    transactions.update((survey.transactions ?? []).filter((it) => it.topic === name));
+    transactions.update(survey.transactions.filter((it) => it.topic === name));
     showKeyState();
   }
 
