@@ -12,9 +12,9 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use tokio::net::TcpStream;
 use tokio::time::{timeout, timeout_at};
 
-use super::dispatch;
 use super::gate::{Gate, Place};
 use super::service::Service;
+use super::{dispatch, oversized};
 use crate::actor::room::{Room, RoomPool};
 use crate::model::Name;
 use crate::model::error::Error;
@@ -129,8 +129,9 @@ async fn take_requests(
             return Err(Cut::Quietly);
         }
         let mut footprint = Footprint::new(&service.request_room);
-        let frame = read_frame(&mut stream, service.settings.request_bytes, &mut footprint);
-        let frame = timeout(FRAME_TIME, frame).await.map_err(too_slow("send a request"))??;
+        let arrival = read_request(&mut stream, peer, service, &mut footprint);
+        let arrival = timeout(FRAME_TIME, arrival).await.map_err(too_slow("send a request"))??;
+        let Some(frame) = arrival else { continue };
         let only_waits = dispatch::only_waits(&frame);
         let survey =
             OptionFuture::from(dispatch::is_survey(&frame).then(|| service.surveys.acquire()))
@@ -153,13 +154,38 @@ async fn take_requests(
     }
 }
 
-/// Memory is reserved as the bytes arrive, and not on the word of the length.
+/// `None` if it was too large, and has been refused.
+async fn read_request(
+    stream: &mut Stream,
+    peer: &Peer,
+    service: &Service,
+    footprint: &mut Footprint<'_>,
+) -> Result<Option<Bytes>, Cut> {
+    let (length, limit) = (stream.read_u32().await? as usize, service.settings.request_bytes);
+    if length > limit && length <= oversized::MOST_BYTES {
+        let refusal = oversized::refuse(stream, peer, length, limit).await?;
+        stream.write_all(&refusal).await?;
+        return Ok(None);
+    }
+    read_body(stream, length, limit, footprint).await.map(Some)
+}
+
 pub(super) async fn read_frame(
     stream: &mut Stream,
     most_bytes: usize,
     footprint: &mut Footprint<'_>,
 ) -> Result<Bytes, Cut> {
     let length = stream.read_u32().await? as usize;
+    read_body(stream, length, most_bytes, footprint).await
+}
+
+/// Memory is reserved as the bytes arrive, and not on the word of the length.
+async fn read_body(
+    stream: &mut Stream,
+    length: usize,
+    most_bytes: usize,
+    footprint: &mut Footprint<'_>,
+) -> Result<Bytes, Cut> {
     if length > most_bytes {
         return Err(Cut::Because(match &(length as u32).to_be_bytes() {
             [0x16, 0x03, ..] => "it speaks TLS, and this listener is plain".into(),

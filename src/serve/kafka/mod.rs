@@ -11,6 +11,7 @@ mod coordinator;
 mod dispatch;
 mod gate;
 mod login;
+mod oversized;
 mod requests;
 mod service;
 #[cfg(test)]

@@ -148,3 +148,20 @@ async fn settings_that_could_not_work_fail_the_start() {
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
+
+#[actix::test]
+async fn a_produce_over_the_limit_on_requests_is_refused_and_its_connection_goes_on() {
+    let site = Site::with(Broker::default().start(), |it| it.request_bytes(100_000)).await;
+    let (mut client, value) = (site.connect().await, "v".repeat(60_000));
+    let large = producing("t", [batch(&[&value]), batch(&[&value])]);
+    for version in 3..=11 {
+        let transaction = (version % 2 == 0).then(|| "a".into());
+        let answer = client.ask_in(version, ProduceRequest { transaction, ..large.clone() }).await;
+        let errors = answer.topics[0].partitions.iter().map(|it| (it.partition, it.error));
+        assert!(errors.eq([0, 1].map(|it| (it, Code::MessageTooLarge as i16))), "{answer:?}");
+        assert_eq!(answer.topics[0].name, "t");
+    }
+    assert_eq!(client.produce("t", batch(&["a"])).await, Ok(0));
+    client.send(&ProduceRequest { acks: 0, ..large }).await;
+    client.assert_closed().await;
+}
