@@ -137,9 +137,16 @@ impl Service {
         result
     }
 
-    /// Acts on the deadlines of groups and of transactions.
+    /// Acts on the deadlines of groups and of transactions, and on a shutdown.
     pub async fn run_clocks(&self) -> Infallible {
-        tokio::join!(self.run_group_clock(), self.transactions.run_clock()).0
+        let clocks = (self.run_group_clock(), self.transactions.run_clock());
+        tokio::join!(clocks.0, clocks.1, self.abort_on_shutdown()).0
+    }
+
+    /// A transaction that can take no more records may never end, and what lies behind it would be lost.
+    async fn abort_on_shutdown(&self) {
+        _ = self.phase.clone().wait_for(|phase| *phase != BrokerPhase::Open).await;
+        self.transactions.change(|coordinator, now| coordinator.abort_all(now)).await;
     }
 
     async fn run_group_clock(&self) -> Infallible {

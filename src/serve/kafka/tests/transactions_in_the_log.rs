@@ -246,3 +246,19 @@ async fn however_transactions_interleave_every_kind_of_reader_agrees_with_a_plai
         }
     }
 }
+
+#[actix::test]
+async fn a_shutdown_aborts_what_is_open_so_that_consumers_get_what_lies_behind_it() {
+    let site = Site::start().await;
+    let (sender, mut handled) = tokio::sync::mpsc::unbounded_channel();
+    let handler = move |delivery: Delivery| {
+        sender.send(delivery.offset()).unwrap();
+        async { Ok(()) }
+    };
+    let _consumer = Consumer::builder(&site.broker, "t", "g").start(handler).await.unwrap();
+    Writer::start(&site, "a").await.write(&["left"]).await.unwrap();
+    site.broker.send(Publish::new("t", "behind").partition(0)).await.unwrap().unwrap();
+    let report = site.broker.send(crate::Shutdown::within(PATIENCE / 10)).await.unwrap().unwrap();
+    assert!(report.backlog.is_empty());
+    assert_eq!((handled.try_recv(), handled.is_empty()), (Ok(1), true));
+}

@@ -226,6 +226,7 @@ impl Coordinator {
 
     pub fn abort_all(&mut self, now: Instant) {
         while let Some((_, name)) = self.open.first().cloned() {
+            tracing::warn!(id = ?name.as_str(), "a transaction is aborted, since the listener is stopping");
             self.fence(&name, now);
         }
     }
