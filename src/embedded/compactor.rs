@@ -90,7 +90,13 @@ impl Compactor {
             self.pass = Some(pass);
         } else {
             (self.learnt_to, self.waste) = (pass.end, pass.waste);
+            self.waste.superseded += ENTRY_BYTES * log.ledger.count_below(self.last_learnt());
         }
+    }
+
+    /// A marker there stays, so that a log seldom ends in a hole.
+    fn last_learnt(&self) -> u64 {
+        self.learnt_to.saturating_sub(1)
     }
 
     /// Takes a step, and returns whether no more can go.
@@ -104,6 +110,9 @@ impl Compactor {
         if self.superseded_from < floor {
             let goes = |record: &HeldRecord<'_>| record.is_superseded;
             self.superseded_from = log.remove(self.superseded_from..floor, STEP, goes, removed);
+            // All that is left below here is committed, so no reader needs to know whose it was.
+            let settled = self.superseded_from.min(self.last_learnt());
+            log.ledger.forget_below(settled, |it| removed.push((it, ENTRY_BYTES)));
             self.waste.superseded = self.waste.superseded.saturating_sub(size_of_all(removed));
         }
         self.superseded_from >= floor
@@ -123,8 +132,6 @@ impl Compactor {
             self.tombstones_from = log.remove(offsets, STEP, is_tombstone, removed);
             let freed = size_of_all(&removed[earlier..]);
             self.waste.tombstones = self.waste.tombstones.saturating_sub(freed);
-            // As on Kafka, a transaction's marker stays for as long as a tombstone does.
-            log.ledger.forget_below(self.tombstones_from, |it| removed.push((it, ENTRY_BYTES)));
         }
         self.tombstones_from >= floor
     }

@@ -87,12 +87,24 @@ impl Partition {
         }
     }
 
-    /// The first record whose timestamp is less than `age` ago.
+    /// A reader that waits at a transaction can be overtaken. It gets nothing, so that it asks the
+    /// topic again and learns of the gap.
+    fn evict(&mut self, below: u64) {
+        self.log.evict(below);
+        let send_back = |(read, reply): (Read, _)| {
+            answer(&self.log, &Read { end: read.offset, ..read }, reply);
+        };
+        self.lease_reads.take(|read| read.offset < below).for_each(send_back);
+        self.long_polls.take(|read| read.offset < below).for_each(send_back);
+    }
+
+    /// The first record or marker whose timestamp is less than `age` ago.
     fn find_young(&self, age: Duration) -> Option<YoungRecord> {
         let age = Millis::try_from(age.as_millis()).unwrap_or(Millis::MAX);
         let old_until = to_millis(wall_clock()).saturating_sub(age);
         let offset = self.log.find(old_until.saturating_add(1))?;
-        let time = self.log.records(offset).next()?.parts.timestamp?;
+        let marker = self.log.ledger.entries_in(offset..offset + 1).find_map(|it| it.ended_at);
+        let time = marker.or_else(|| self.log.records(offset).next()?.parts.timestamp)?;
         Some(YoungRecord { offset, time_left: Duration::from_millis(time.abs_diff(old_until)) })
     }
 
@@ -181,7 +193,7 @@ impl Handler<PartitionCommand> for Partition {
         match command {
             PartitionCommand::Append(part, reply) => self.append(part, reply),
             PartitionCommand::Read(read, reply) => self.read(read, reply, ctx),
-            PartitionCommand::Evict { below } => self.log.evict(below),
+            PartitionCommand::Evict { below } => self.evict(below),
             PartitionCommand::Note(change) => self.log.ledger.apply(change),
             PartitionCommand::Reached { end } => self.wake_readers(end),
             PartitionCommand::Redirect { group, offset, end } => {

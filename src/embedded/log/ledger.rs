@@ -65,6 +65,11 @@ impl Ledger {
         later.take_while(move |entry| entry.offsets.start < offsets.end)
     }
 
+    /// How many entries end at or below `offset`.
+    pub fn count_below(&self, offset: u64) -> usize {
+        self.first_past(offset)
+    }
+
     /// Forgets all that ends at or below `offset`. `each` gets the offset at which an entry was counted.
     pub fn forget_below(&mut self, offset: u64, mut each: impl FnMut(u64)) {
         while let Some(entry) = self.entries.pop_front_if(|first| first.offsets.end <= offset) {

@@ -12,7 +12,7 @@ use crate::actor::Reply;
 use crate::backend::SinglePublish;
 use crate::embedded::memory::{MemoryPool, Need, Usage};
 use crate::model::chunk::Chunk;
-use crate::model::error::Error;
+use crate::model::error::{Error, FullOf};
 use crate::model::pending::{Appended, ClientBatch, PendingBatch, Receipt, Route};
 use crate::model::time::{Millis, Now};
 
@@ -325,6 +325,16 @@ impl TopicState {
 
     fn why_first_waits(&mut self, memory: &MemoryPool) -> Option<Error> {
         let demand = self.first_demand()?;
-        Some(self.room.full(&mut self.log, &self.groups, demand, memory))
+        let mut error = self.room.full(&mut self.log, &self.groups, demand, memory);
+        // A transaction cannot end while its own batch waits.
+        if let Error::Full { of: of @ FullOf::OpenTransaction, topic, largest_topic, .. } =
+            &mut error
+            && largest_topic.as_ref().is_none_or(|largest| largest == topic)
+            && let Offer::StoreForClient(publish) = &self.waiting.first()?.offer
+            && self.client_batches.is_in_only_transaction(&publish.batch)
+        {
+            *of = FullOf::OwnTransaction;
+        }
+        Some(error)
     }
 }

@@ -113,7 +113,9 @@ impl<'a> ClientGroup<'a> {
             if let Some(clients) = self.groups.clients_mut(id) {
                 clients.uncommitted.extend(uncommitted);
             }
-            self.log.holdings_mut().set_counts(id, Counts::Fully);
+            if self.counts_while_away() == Counts::OnlyToKeep {
+                self.log.holdings_mut().set_counts(id, Counts::Fully);
+            }
         }
         Ok(())
     }
@@ -132,7 +134,7 @@ impl<'a> ClientGroup<'a> {
         let _ = self.delete_if_unused(id);
     }
 
-    /// On a topic that a client made, Kafka's settings alone say which records stay.
+    /// On a topic that a client made, Kafka's settings alone say which records stay, with members too.
     fn counts_while_away(&self) -> Counts {
         if self.log.is_made_by_client() { Counts::NotAtAll } else { Counts::OnlyToKeep }
     }

@@ -157,6 +157,11 @@ impl ClientBatches {
         self.transactions.oldest(log)
     }
 
+    /// Whether no transaction is open in the topic but the one that the batch is in.
+    pub fn is_in_only_transaction(&self, batch: &ClientBatch) -> bool {
+        batch.transaction.as_ref().is_some_and(|it| self.transactions.are_all_of(it.producer))
+    }
+
     fn check_transaction(&self, batch: &ClientBatch) -> Result<(), Error> {
         if let Some(transaction) = &batch.transaction {
             return transaction.check_open();

@@ -115,6 +115,12 @@ impl Holdings {
         !self.open_from.is_empty()
     }
 
+    /// About how many bytes lie at and behind the starts of open transactions.
+    pub fn unstable_bytes(&self) -> usize {
+        let spans = |(&partition, &first)| self.sizes[partition as usize].spans_from(first);
+        self.open_from.iter().flat_map(spans).sum()
+    }
+
     /// Where the first open transaction begins, or else the end.
     pub fn stable_end(&self, partition: u32) -> u64 {
         let Bounds { earliest, end } = self.bounds(partition);

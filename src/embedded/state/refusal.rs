@@ -20,6 +20,8 @@ pub(super) fn keeps(log: &TopicLog, reserved: usize) -> FullOf {
     let held = log.holdings().bytes();
     if reserved > held {
         FullOf::ReservedRoom
+    } else if log.has_overdue_records() {
+        FullOf::OpenTransaction
     } else if log.is_made_by_client() && log.max_age().is_some_and(|age| age <= SOON) {
         FullOf::RecordsAboutToExpire
     } else if let Some(compaction) = only_compaction(log) {
@@ -52,6 +54,8 @@ pub(super) fn obstacle(
     let keeps = keeps(log, reserved);
     let (of, holder) = if matches!(keeps, FullOf::ReservedRoom | FullOf::RecordsAboutToExpire) {
         (keeps, Holder::Nobody)
+    } else if log.has_overdue_records() {
+        (keeps, Holder::Transaction)
     } else if let Some(compaction) = only_compaction(log) {
         obstacle_to_compaction(log, compaction, shortfall)
     } else if log.spec().keeps_forever {
@@ -74,6 +78,10 @@ fn obstacle_to_compaction(
     compaction: &Compaction,
     shortfall: usize,
 ) -> (FullOf, Holder) {
+    // Nothing is known of the keys behind an open transaction.
+    if log.holdings().unstable_bytes() > log.holdings().bytes() / 2 {
+        return (FullOf::OpenTransaction, Holder::Transaction);
+    }
     let is_long = |name| log.settings().and_then(|it| it.time(name)).is_some_and(|it| it > SOON);
     let has_lag = is_long(LEAST_COMPACTION_LAG);
     let keeps_tombstones = has_lag || is_long(TOMBSTONE_MS);

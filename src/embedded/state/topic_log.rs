@@ -233,11 +233,12 @@ impl TopicLog {
         self.prepare_append(partition, 1, now);
         self.count_overhead(partition, 1, if change.entry.is_some() { ENTRY_BYTES } else { 0 });
         self.note(partition, change);
+        // First, so that the readers who have waited for this end get a read before anything goes.
+        let end = self.bounds(partition).end;
+        self.push_effect(Effect::Reached { partition, end });
         if let Some(below) = self.overdue.remove(&partition) {
             self.expire_below(partition, below);
         }
-        let end = self.bounds(partition).end;
-        self.push_effect(Effect::Reached { partition, end });
     }
 
     /// Keeps the records that are about to get these offsets from partix's own readers.
@@ -296,6 +297,11 @@ impl TopicLog {
         }
         self.holdings.evict_exactly(partition, below.min(stable_end));
         self.push_eviction(partition);
+    }
+
+    /// Whether records would have gone, but for an open transaction.
+    pub fn has_overdue_records(&self) -> bool {
+        !self.overdue.is_empty()
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {

@@ -62,6 +62,10 @@ impl OpenTransactions {
         firsts.filter_map(describe).collect()
     }
 
+    pub fn are_all_of(&self, producer: i64) -> bool {
+        self.writes.keys().all(|&(_, writer)| writer == producer)
+    }
+
     pub fn store(
         &mut self,
         log: &mut TopicLog,

@@ -204,7 +204,10 @@ impl Session {
             records => {
                 let records = records?;
                 // A client learns of a gap from the record after it, so none may be passed for it.
-                let end = records.gap().map_or(records.next_offset(), |_| offset);
+                // What the group has been moved past already was no loss.
+                let saved = self.claims.get(&partition).and_then(|claim| claim.position);
+                let loss = records.gap().filter(|gap| saved < Some(gap.end));
+                let end = loss.map_or(records.next_offset(), |_| offset);
                 self.ahead = records.into_iter();
                 Ok(self.ahead.next().map_or(Next::NothingBefore(end), Next::Record))
             }

@@ -12,6 +12,7 @@ pub enum FullOf {
     UncommittedTombstones,
     RecordsThatATableNeeds,
     OpenTransaction,
+    OwnTransaction,
     RecordsKeptForever,
     RetainedRecords,
     RecordsAboutToExpire,
@@ -24,8 +25,14 @@ pub enum FullOf {
 impl FullOf {
     /// Whether it stays however readers get on, and for longer than a producer would try.
     pub(crate) fn lasts(self) -> bool {
-        use FullOf::{LiveKeys, RecordsKeptForever, RecordsTooYoungToCompact, RetainedRecords};
-        matches!(self, RecordsKeptForever | RetainedRecords | RecordsTooYoungToCompact | LiveKeys)
+        matches!(
+            self,
+            Self::OwnTransaction
+                | Self::RecordsKeptForever
+                | Self::RetainedRecords
+                | Self::RecordsTooYoungToCompact
+                | Self::LiveKeys
+        )
     }
 }
 
@@ -103,6 +110,10 @@ fn obstacle(f: &mut Formatter<'_>, of: FullOf, topic: &str, group: Option<&str>)
         FullOf::OpenTransaction => {
             "a Kafka client's transaction is open, and no record from its first on can go. Have \
              it end, or wait for its timeout"
+        }
+        FullOf::OwnTransaction => {
+            "this producer's transaction is open, and no record from its first on can go. End \
+             transactions sooner"
         }
         FullOf::RecordsKeptForever => {
             "it was created with keep_forever, so no record is evicted. Use Kafka for such a history"

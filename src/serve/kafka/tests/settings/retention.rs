@@ -1,5 +1,7 @@
 //! Which records a topic keeps for Kafka's clients, and what a full one answers.
 
+mod transactions;
+
 use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -210,5 +212,25 @@ async fn a_small_topic_is_compacted_by_the_clock_if_its_settings_ask_for_that() 
         assert_eq!(site.offsets_held(topic).await, [1, 3]);
         site.let_pass(MINUTE).await;
         assert_eq!(site.offsets_held(topic).await, [3]);
+    }
+}
+
+#[actix::test]
+async fn a_member_that_never_commits_holds_up_no_compaction_of_a_topic_that_a_client_made() {
+    let limits = Limits::default().topic_budget(100_000).full_wait(Duration::ZERO);
+    let site = Site::with(Broker::builder().limits(limits).start().unwrap(), |it| it).await;
+    let mut client = site.connect().await;
+    client.make_topic("c", &[("cleanup.policy", "compact")]).await;
+    let joining = ConsumerGroupHeartbeatRequest {
+        group: "g".into(),
+        member: "a".into(),
+        rebalance_ms: 600_000,
+        topics: Some(vec!["c".into()]),
+        owned: Some(Vec::new()),
+        ..Default::default()
+    };
+    assert_eq!(client.ask(joining).await.error, 0);
+    for offset in 0..30 {
+        assert_eq!(client.produce("c", keyed("k", Some(&[7; 9_000]))).await, Ok(offset));
     }
 }
