@@ -120,7 +120,8 @@ class Search(AppTest):
     def test_a_key_leads_to_its_state_in_the_groups_that_keep_some(self) -> None:
         self.app.keep_state(self.topic, self.group, f"{self.prefix}-state")
         self.app.request("PUT", group_path(self.topic, f"{self.prefix}-audit"))
-        self.store([{"key": "a&b", "value": "paid", "partition": 0}, {"key_base64": "/w==", "value": "raw", "partition": 1}])
+        self.app.publish(self.topic, ["paid"], key="a&b", partition=0)
+        self.app.publish(self.topic, ["raw"], key_base64="/w==", partition=1)
         self.app.until_caught_up(self.topic, self.group)
         self.visit(self.topic_place)
         self.page.until_count("#groups tbody tr", 2)
