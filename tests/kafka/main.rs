@@ -24,6 +24,7 @@ mod foreign_records;
 mod format_one;
 mod formats;
 mod groups;
+mod holdups;
 mod interop;
 mod killed_counter;
 mod logins;

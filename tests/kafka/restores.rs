@@ -17,7 +17,7 @@ use crate::support::{caught_up, connect, failure_of, until};
 const KEYS: [&str; 2] = ["a", "d"];
 
 /// Each key has been counted once, and has another record waiting.
-async fn counted_once(partitions: u32) -> Result<Counting, Error> {
+pub async fn counted_once(partitions: u32) -> Result<Counting, Error> {
     let it = Counting::new(servers(), partitions).await?;
     it.send(&KEYS, "").await?;
     it.run().await?;

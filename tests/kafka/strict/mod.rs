@@ -3,6 +3,7 @@
 mod documented;
 mod expiry;
 mod forgotten;
+mod holdups;
 mod own_topics;
 mod quota;
 mod restores;

@@ -4,6 +4,7 @@ mod bad_input;
 mod consumer_groups;
 mod fuzz;
 mod groups;
+mod holdups;
 mod logins;
 mod records;
 mod settings;
