@@ -162,6 +162,14 @@ async fn a_misspelt_field_of_a_header_is_refused_and_not_dropped() {
 }
 
 #[actix::test]
+async fn a_field_of_the_wrong_type_is_refused_in_the_words_of_json() {
+    let site = target().await;
+    let line = r#"{"value": "a", "partition": "x"}"#;
+    let ended = site.pipe(line, &["publish", &site.topic(1).await, "--json"]).await;
+    ended.assert_one_error("expected a whole number from 0 to 4294967295");
+}
+
+#[actix::test]
 async fn publish_and_tail_keep_to_an_apps_lower_limits() {
     let site = app(Limits::default().read_records(30), token(), |web| web.body_bytes(20_000));
     let topic = site.topic(1).await;

@@ -9,7 +9,7 @@ use crate::operating::{Site, TOKEN};
 use crate::process::{Partix, run};
 
 /// The URL of a server that gives these replies, one to a connection, and then is silent.
-async fn scripted(replies: Vec<String>) -> String {
+pub async fn scripted(replies: Vec<String>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     actix::spawn(async move {
@@ -28,7 +28,7 @@ async fn scripted(replies: Vec<String>) -> String {
     url
 }
 
-fn reply(status: &str, body: &str) -> String {
+pub fn reply(status: &str, body: &str) -> String {
     format!(
         "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
         body.len()

@@ -17,6 +17,7 @@ mod operating;
 mod process;
 mod read;
 mod serve;
+mod state;
 mod terminal;
 
 use app::target;

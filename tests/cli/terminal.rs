@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 
 use rustix::fs::{Mode, OFlags};
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use tokio::process::Child;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -47,6 +48,13 @@ impl Terminal {
                 .extend(more.unwrap_or_else(|| panic!("no {words:?} in {}", text(&self.screen))));
         }
         text(&self.screen)
+    }
+
+    /// As Ctrl-C does.
+    #[allow(dead_code, reason = "the tests on Kafka cancel nothing")]
+    pub fn interrupt(&self) {
+        let pid = Pid::from_raw(self.child.id().unwrap() as i32).unwrap();
+        kill_process(pid, Signal::INT).unwrap();
     }
 
     /// Types a line, and returns the exit code.

@@ -5,6 +5,8 @@ mod api;
 mod confirm;
 mod dead_letters;
 mod http;
+#[path = "../../model/json_error.rs"]
+mod json_error;
 mod kafka;
 mod kafka_access;
 mod lag;
@@ -18,9 +20,11 @@ mod seek;
 mod serve;
 #[path = "../../serve/web/signals.rs"]
 mod signals;
+mod state;
 mod stdin;
 mod tail;
 mod topics;
+mod transactions;
 mod values;
 
 use std::time::Duration;
@@ -53,7 +57,7 @@ struct Cli {
 enum Command {
     /// List, create and delete topics
     Topics(Remote<topics::TopicsArguments>),
-    /// Show how far groups are behind
+    /// Show how far groups are behind, and what state they are in
     Lag(Remote<lag::LagArguments>),
     /// Publish each line of a file or of standard input as a record
     Publish(Remote<publish::PublishArguments>),
@@ -63,6 +67,10 @@ enum Command {
     Seek(Remote<seek::SeekArguments>),
     /// List, redrive or purge a group's dead letters
     DeadLetters(Remote<dead_letters::DeadLettersArguments>),
+    /// Show a stateful group's keys and timers, look into one key, or start the group from nothing
+    State(Remote<state::StateArguments>),
+    /// List the open transactions, which hold readers back
+    Transactions(Remote<transactions::TransactionsArguments>),
     Serve(serve::ServeArguments),
     Read(read::ReadArguments),
     /// Print a script that completes this command in a shell
@@ -132,6 +140,8 @@ fn main() {
         Command::Tail(remote) => remote.run(url, tail::run),
         Command::Seek(remote) => remote.run(url, seek::run),
         Command::DeadLetters(remote) => remote.run(url, dead_letters::run),
+        Command::State(remote) => remote.run(url, state::run),
+        Command::Transactions(remote) => remote.run(url, transactions::run),
         Command::Completions { shell } => {
             print_completions(shell).inspect_err(logging::fatal).is_ok()
         }

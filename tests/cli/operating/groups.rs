@@ -17,10 +17,14 @@ async fn lag_lists_groups_most_behind_first_and_one_group_by_partition() {
     site.commit(&topic, &far, 0, 1).await;
 
     let all = rows(&site.run(&["lag", "--topic", &topic]).await.success());
-    assert_eq!(all[1..], [format!("{far} {topic} 3 0"), format!("{near} {topic} 1 0")]);
+    assert_eq!(
+        all[1..],
+        [format!("{far} {topic} 3 0 no consumer"), format!("{near} {topic} 1 0 no consumer")]
+    );
     let one = rows(&site.run(&["lag", &far]).await.success());
     assert_eq!(one[0], "TOPIC PARTITION COMMITTED END LAG MISSED OWNER");
-    assert_eq!(one[1..], [format!("{topic} 0 1 3 2 0 -"), format!("{topic} 1 0 1 1 0 -")]);
+    assert_eq!(one[1..3], [format!("{topic} 0 1 3 2 0 -"), format!("{topic} 1 0 1 1 0 -")]);
+    assert_eq!(one[4..], ["TOPIC LAG STATE", &format!("{topic} 3 no consumer")]);
     let object = &site.json(&["lag", &far]).await[0];
     assert_eq!((&object["lag"], &object["offsets"][0]["committed"]), (&json!(3), &json!(1)));
 }
@@ -35,6 +39,9 @@ async fn a_misspelt_group_is_one_line_and_is_not_created() {
         &["lag", &wrong, "--topic", &topic, "--json"],
         &["seek", &topic, &wrong, "--to", "earliest", "--yes"],
         &["seek", &topic, &wrong, "--to", "latest", "--dry-run"],
+        &["state", &topic, &wrong],
+        &["state", &topic, &wrong, "key", "ada"],
+        &["state", &topic, &wrong, "reset", "--yes"],
         &["dead-letters", &topic, &wrong],
         &["dead-letters", &topic, &wrong, "purge", "--yes"],
         &["dead-letters", &topic, &wrong, "purge", "p0:0", "--yes"],

@@ -3,8 +3,11 @@
 mod dead_letters;
 mod groups;
 mod publish;
+pub mod state;
 mod tail;
 mod topics;
+#[cfg(feature = "kafka")]
+mod transactions;
 
 use std::future::ready;
 use std::path::PathBuf;

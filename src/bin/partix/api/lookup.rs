@@ -16,13 +16,18 @@ struct Names {
 }
 
 impl Api {
-    pub fn topic_names(&self) -> Result<Vec<String>> {
-        match self.get::<Names>(&Route::new("/topics")) {
+    /// For a route that every scope has, so that a 404 means a wrong URL.
+    pub fn get_at_root<T: DeserializeOwned>(&self, route: &Route) -> Result<T> {
+        match self.get(route) {
             Err(error) if Refusal::status_of(&error) == Some(404) => {
                 Err(self.not_partix("404 Not Found"))
             }
-            reply => Ok(reply?.names),
+            reply => reply,
         }
+    }
+
+    pub fn topic_names(&self) -> Result<Vec<String>> {
+        Ok(self.get_at_root::<Names>(&Route::new("/topics"))?.names)
     }
 
     pub fn topic(&self, topic: &str) -> Result<Topic> {
@@ -40,12 +45,7 @@ impl Api {
     }
 
     pub fn groups(&self, group: Option<&str>) -> Result<Groups> {
-        match self.get(&Route::new("/groups").with_any("group", group)) {
-            Err(error) if Refusal::status_of(&error) == Some(404) => {
-                Err(self.not_partix("404 Not Found"))
-            }
-            reply => reply,
-        }
+        self.get_at_root(&Route::new("/groups").with_any("group", group))
     }
 
     /// The error for a group that was not found, on `topic` or on any.

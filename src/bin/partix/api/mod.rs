@@ -4,6 +4,7 @@
 mod cluster;
 pub mod events;
 mod lookup;
+pub mod progress;
 pub mod record;
 pub mod replies;
 
@@ -18,6 +19,8 @@ use serde::{Deserialize, Serialize};
 use ureq::http::request::Builder;
 use ureq::http::{Method, Request, Response, Uri};
 use ureq::{Agent, AsSendBody, Body};
+
+use crate::json_error;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 /// How long a read is tried again while the server says that it is busy.
@@ -163,6 +166,10 @@ impl Api {
     }
 
     pub fn get<T: DeserializeOwned>(&self, route: &Route) -> Result<T> {
+        self.parse(self.get_when_not_busy(route)?)
+    }
+
+    fn get_when_not_busy(&self, route: &Route) -> Result<Response<Body>> {
         let started = Instant::now();
         loop {
             match self.run(self.request(Method::GET, route), ()) {
@@ -171,7 +178,7 @@ impl Api {
                 {
                     std::thread::sleep(RETRY_PAUSE);
                 }
-                response => return self.parse(response?),
+                response => return response,
             }
         }
     }
@@ -194,10 +201,19 @@ impl Api {
     }
 
     pub fn parse<T: DeserializeOwned>(&self, response: Response<Body>) -> Result<T> {
-        serde_json::from_slice(&self.read(response)?).map_err(|error| match error.is_data() {
-            true => anyhow!("{} is not a scope of this version of partix: {error}", self.shown_url),
+        self.decode(&self.read(response)?)
+    }
+
+    fn decode<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T> {
+        serde_json::from_slice(json).map_err(|error| self.not_understood(&error))
+    }
+
+    fn not_understood(&self, error: &serde_json::Error) -> anyhow::Error {
+        let cause = json_error::plain(&error.to_string());
+        match error.is_data() {
+            true => anyhow!("{} is not a scope of this version of partix: {cause}", self.shown_url),
             false => self.not_partix("with something that is not JSON"),
-        })
+        }
     }
 
     fn read(&self, response: Response<Body>) -> Result<Vec<u8>> {

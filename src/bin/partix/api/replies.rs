@@ -52,4 +52,15 @@ pub struct GroupSummary {
     pub lag: Option<u64>,
     pub dead_letters: Option<u64>,
     pub dead_letter_topic: Option<String>,
+    #[serde(flatten)]
+    pub standing: Standing,
+}
+
+/// What the server's survey adds to a group's offsets in one topic.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Standing {
+    pub state: Option<String>,
+    pub reason: Option<String>,
+    pub first_input: Option<String>,
+    pub state_topic: Option<String>,
 }

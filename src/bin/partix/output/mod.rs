@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Stdout, Write, stdout};
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 pub use self::table::{Column, Table};
@@ -100,6 +100,20 @@ pub fn count(number: u64, noun: &str) -> String {
 
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+/// At most `chars` characters, with `…` for the rest.
+pub fn shorten(text: &str, chars: usize) -> String {
+    let mut starts = text.char_indices().skip(chars - 1);
+    match (starts.next(), starts.next()) {
+        (Some((end, _)), Some(_)) => format!("{}…", &text[..end]),
+        _ => text.into(),
+    }
+}
+
+/// In whole seconds, such as `1m30s`.
+pub fn length_of_time(millis: u64) -> String {
+    format!("{:#}", SignedDuration::from_secs((millis / 1_000) as i64)).replace(' ', "")
 }
 
 /// In UTC, and in a form that `--from` and `--to` take.

@@ -37,6 +37,10 @@ impl<const N: usize> Table<N> {
         self.rows.push(cells);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
     /// The lines of the rows since the last call.
     pub fn take_lines(&mut self) -> String {
         let mut lines = String::new();

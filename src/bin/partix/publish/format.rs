@@ -134,7 +134,7 @@ fn check_json(line: &[u8]) -> Result<&str, Fault> {
 
 /// The parser's message, without its claim that every line is line 1.
 fn cause(error: &serde_json::Error) -> String {
-    let message = error.to_string();
+    let message = crate::json_error::plain(&error.to_string());
     message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).into()
 }
 
