@@ -68,6 +68,12 @@ impl Shop {
         [&["state", &self.orders, &self.group], more].concat()
     }
 
+    /// What Ada's letter may be counted as. A busy cluster leaves no time to read it, and then the
+    /// marker of its transaction counts too.
+    fn letter_counts(&self) -> &[u64] {
+        if self.site.url.starts_with("kafka://") { &[1, 2] } else { &[1] }
+    }
+
     pub async fn has_state_topic(&self) -> bool {
         self.site.broker.send(ListTopics).await.unwrap().unwrap().contains(&self.state_topic)
     }
@@ -158,8 +164,12 @@ async fn a_reset_shows_what_goes_and_needs_a_yes() {
 
     let tried = site.run(&shop.arguments(&["reset", "--dry-run", "--yes"])).await.success();
     assert_row(&tried, &format!("{orders} 3 0 0"), "");
-    assert_row(&tried, &format!("{payments} 1 0 1"), "");
-    assert!(tried.contains("and 1 dead letter, and replay 4 records. Nothing was"), "{tried}");
+    let counts_letters = |letters: &u64| {
+        rows(&tried).contains(&format!("{payments} 1 0 {letters}"))
+            && tried.contains(&format!("up to {letters} dead letter"))
+    };
+    assert!(shop.letter_counts().iter().any(counts_letters), "{tried}");
+    assert!(tried.ends_with("It would replay 4 records. Nothing was changed.\n"), "{tried}");
     site.run(&shop.arguments(&["reset"])).await.assert_one_error("pass --yes");
     let mut declined = site.on_terminal(&shop.arguments(&["reset"]));
     assert!(declined.shows("[y/N]").await.contains("2 keys and 1 timer"));
@@ -202,12 +212,14 @@ async fn lag_shows_every_input_of_a_group_whichever_is_named() {
 
     let all = rows(&site.run(&["lag", "--topic", payments]).await.success());
     assert_eq!(all[0], "GROUP TOPIC LAG DEAD LETTERS STATE");
-    let expected = [
-        format!("{group} {orders} 0 0 no consumer"),
-        format!("{group} {payments} 3 1 no consumer"),
-        format!("{other} {payments} 2 0 no consumer"),
-    ];
-    assert_eq!(all[1..], expected);
+    let expected = |letters| {
+        [
+            format!("{group} {orders} 0 0 no consumer"),
+            format!("{group} {payments} 3 {letters} no consumer"),
+            format!("{other} {payments} 2 0 no consumer"),
+        ]
+    };
+    assert!(shop.letter_counts().iter().any(|it| all[1..] == expected(it)), "{all:?}");
     for more in [&[][..], &["--topic", orders], &["--topic", payments]] {
         let inputs = site.json(&[&["lag", group], more].concat()).await;
         let facts = inputs.iter().map(|it| json!([it["topic"], it["first_input"], it["lag"]]));

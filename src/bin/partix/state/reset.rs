@@ -27,6 +27,7 @@ struct Input {
     replayed: u64,
     /// Offsets that the group has handled, and that are no longer held.
     gone: u64,
+    /// Offsets that the server had no time to read count as letters.
     dead_letters: u64,
 }
 
@@ -56,11 +57,15 @@ pub fn run(
         logging::warn(obstacle);
     }
 
-    let letters = count(preview.total(|it| it.dead_letters), "dead letter");
-    let loss = format!("{}, its commits and {letters}", preview.state.contents());
+    let mut loss = format!("its commits, {}", preview.state.contents());
+    if let letters @ 1.. = preview.total(|it| it.dead_letters) {
+        loss += &format!(", and up to {}", count(letters, "dead letter"));
+    }
     let replayed = count(preview.total(|it| it.replayed), "record");
     let sentence = if is_dry_run {
-        format!("Group {group:?} would lose {loss}, and replay {replayed}. Nothing was changed.")
+        format!(
+            "Group {group:?} would lose {loss}. It would replay {replayed}. Nothing was changed."
+        )
     } else {
         confirmation.ask(output, &format!("delete all that group {group:?} has: {loss}"))?;
         let shown = json!({ "log": preview.state.log });
