@@ -74,8 +74,8 @@ async fn a_survey_takes_one_request_more_for_each_group_and_none_for_a_topic() -
     try_join_all(topics.iter().map(fill)).await?;
     // The first reads the new topics' cursors.
     let (_, after) = (survey().await, survey().await);
-    // In a cluster with no groups yet there was nothing to describe, nor any topic's offsets to ask for.
-    assert!((before + 5..=before + 11).contains(&after), "{before}, then {after}");
+    // In an empty cluster there was no group to describe, nor any offsets, settings or sizes to ask for.
+    assert!((before + 5..=before + 13).contains(&after), "{before}, then {after}");
     Ok(())
 }
 
