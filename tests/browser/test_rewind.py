@@ -124,7 +124,7 @@ class Rewind(AppTest):
             self.assertIn(f'"see":"/{path}/reset"', text)
         command = [f"{TARGET}/debug/partix", "--url", self.url, "seek", topic, self.group, "--to", "0", "--dry-run"]
         said = subprocess.run(command, capture_output=True, text=True, check=False).stderr
-        self.assertIn("from nothing instead, with `partix state reset`", said)
+        self.assertIn(f"from nothing instead, with `partix state {topic} {self.group} reset`", said)
 
         self.page.choose("#rewind-to", "latest")
         self.page.until_text("#preview", "Replays 0 records")

@@ -80,7 +80,7 @@ pub fn run(arguments: SeekArguments, api: &Api, output: &mut Output) -> Result<(
         {
             api.missing_group(Some(&topic), &group)
         }
-        Some(422) => anyhow!("{error}, with `partix state reset`"),
+        Some(422) => anyhow!("{error}, with `partix state {topic} {group} reset`"),
         _ => error,
     };
     let asked = route.clone().with("to", to).with_any("partition", partition);
