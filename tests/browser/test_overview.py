@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from case import AppTest, group_row
-from service import group_path
+from service import group_path, topic_path
 
 NAMES = "#groups .name > a"
 
@@ -23,6 +23,9 @@ class Overview(AppTest):
         self.app.publish(last, ["order"] * 50)
         self.app.request("PUT", group_path(last, slowest))
         self.app.consume(topics[0], self.group, {"order": "reject"})
+        for topic in (*topics, last):
+            # On Kafka they would slow the surveys of every later test.
+            self.addCleanup(self.app.send, "DELETE", topic_path(topic))
 
         self.visit(f"?filter={self.prefix}")
         self.page.until_text("#groups-note", "Showing 25 of 101.")
@@ -41,7 +44,7 @@ class Overview(AppTest):
             self.page.fill("#filter", f"BILLING  topic-37 {self.prefix}")
             self.page.until_texts("#groups .name .muted", [f"on {topics[1]}"])
         self.until_refreshed()
-        self.assertEqual(self.page.texts("#groups .name"), [f"{self.group}\non {topics[1]}"])
+        self.assertEqual(self.page.texts("#groups td.name"), [f"{self.group}\non {topics[1]}"])
 
     def test_state_further_inputs_and_open_transactions_are_marked(self) -> None:
         payments, writer = f"{self.prefix}-payments", f"{self.prefix}-importer"
@@ -60,5 +63,6 @@ class Overview(AppTest):
             self.page.until_text("#transactions", writer)
             self.page.until_texts(f"{further} .state.bad", ["held back"])
             self.assertIn(writer, self.page.text(f"{further} .reason"))
+            self.assertEqual(self.page.texts("#troubled b, #troubled .small"), ["1", "of 1"])
             self.photograph("overview-held-back")
         self.page.until(f"!text('#transactions').includes('{writer}')")

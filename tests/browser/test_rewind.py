@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 
 from case import AppTest, numbered
 from proxy import matching
-from service import TARGET, group_path
+from service import TARGET, eventually, group_path
 
 HOUR_FAST = """
 const RealDate = Date;
@@ -103,7 +103,13 @@ class Rewind(AppTest):
         self.until_refreshed()
         self.assertEqual(self.page.evaluate("[...rates]"), [0])
         self.catch_up()
-        self.page.until("Math.max(...rates) > 0")
+
+        # The page gives no rate across a slow survey, so there must be work in each.
+        def shows_work() -> bool:
+            self.app.publish(self.topic, ["more"] * 10)
+            return bool(self.page.evaluate("Math.max(...rates) > 0"))
+
+        eventually(shows_work, "work is counted")
 
     def test_a_group_with_state_is_refused_at_the_preview_and_sent_to_start_again(self) -> None:
         topic = f"{self.prefix}-payments"
