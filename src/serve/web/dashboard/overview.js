@@ -47,18 +47,21 @@ function firstSteps(isReadOnly) {
   return [element("h1", "No topics yet"), advice, element("pre", steps.join("\n"))];
 }
 
+// A group has a row for each of its inputs.
+const distinct = (rows) => new Set(rows.map((it) => JSON.stringify([it.first_input ?? it.topic, it.group]))).size;
+
 // A sum over only some of the groups or topics is a floor, and says so.
 function totals(groups, topics, isWhole) {
   const figure = (number) => (isWhole ? count(number) : number > 0 ? `≥ ${count(number)}` : "?");
-  const troubled = groups.filter((it) => it.in_trouble).length;
+  const troubled = distinct(groups.filter((it) => it.in_trouble));
   const letters = sum(groups, (it) => it.dead_letters);
   const isBound = groups.some((it) => it.dead_letters_at_most);
   const rates = topics.map(rateOf).filter((rate) => rate !== undefined);
   const remark = (text, more) => element("span.muted.small", text, !isWhole && " seen", more);
-  const having = (value) => plural(groups.filter((it) => value(it) > 0).length, "group");
+  const having = (value) => plural(distinct(groups.filter((it) => value(it) > 0)), "group");
   return [
     tile(`#troubled${troubled > 0 ? ".bad" : ""}`, "Groups in trouble", figure(troubled),
-      remark(`of ${count(groups.length)}`)),
+      remark(`of ${count(distinct(groups))}`)),
     tile("#total-lag", "Lag", figure(sum(groups, (it) => it.lag)),
       remark(`in ${having((it) => it.lag)}`, mostBehind(groups))),
     tile("#total-letters", "Dead letters", isBound ? `about ${count(letters)}` : figure(letters),
