@@ -92,6 +92,22 @@ class Cluster(AppTest):
         self.page.click("#confirm")
         self.page.until_text("#outcome", "The rewind was refused.")
 
+    def test_a_restore_in_another_process_shows_its_progress(self) -> None:
+        state, elsewhere = f"{self.prefix}-open-orders", App(BACKEND)
+        self.addCleanup(elsewhere.close)
+        self.app.create(self.topic)
+        self.app.publish(self.topic, ["placed"], key="4711")
+        elsewhere.keep_state(self.topic, self.group, state)
+        self.app.until_caught_up(self.topic, self.group)
+        elsewhere.tell("worker", "stop")
+        self.visit(self.group_place)
+        with self.app.transaction(state, 0, f"{self.prefix}-importer"):
+            elsewhere.keep_state(self.topic, self.group, state)
+            self.page.until_texts("#keyed td.next", ["restoring 2 of 3 · 66%"])
+            # Which of them depends on the age of the transaction by now.
+            self.assertIn(self.page.text("#state"), ["restoring", "held back"])
+        self.page.until_texts("#state, #keyed .state", ["caught up"])
+
     def test_a_frozen_cluster_leaves_the_last_figures_and_says_how_old_they_are(self) -> None:
         self.app.create(self.topic)
         self.app.consume(self.topic, self.group, {})

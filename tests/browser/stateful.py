@@ -99,12 +99,14 @@ class StatefulTest(AppTest):
         eventually(has_hung_up, "the request is cancelled")
         eventually(lambda: "\npartix_state_readings 0\n" in self.app.request("GET", "metrics"), "the reading has ended")
 
+    def check_on_a_phone(self) -> None:
+        self.page.resize(375, 740)
+        self.assertEqual(self.page.evaluate(TOO_WIDE), [])
+
     def photograph_whole(self, name: str) -> None:
-        """The whole page, on a desk and on a phone, where nothing may reach beyond the screen."""
+        self.check_on_a_phone()
         for width, stem in ((375, f"phone-{name}"), (1200, name)):
             self.page.resize(width, 740)
             self.page.resize(width, self.page.evaluate("document.documentElement.scrollHeight"))
-            if width == 375:
-                self.assertEqual(self.page.evaluate(TOO_WIDE), [], name)
             self.photograph(stem)
         self.page.resize(1200, 900)

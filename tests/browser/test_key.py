@@ -125,6 +125,7 @@ class Key(StatefulTest):
         self.visit(self.key_place(key=MARKUP))
         shown = f"#page h1, {STATE}, #timers td.name, #key-letters td.value"
         self.page.until_texts(shown, [MARKUP, MARKUP, MARKUP, f"review {MARKUP}"])
+        self.check_on_a_phone()
 
         self.page.fill("#key", "huge")
         self.page.press("Enter")
@@ -133,6 +134,7 @@ class Key(StatefulTest):
         self.assertLess(len(self.page.text("main")), 2000)
         self.page.click(f"{STATE} button")
         self.page.until(f"$('{STATE}').textContent.length === {len(huge)}")
+        self.assertLess(self.page.evaluate("$('#key-state').offsetHeight"), 740)
 
         self.page.choose("#key-kind", "key_base64")
         self.page.fill("#key", "/+8=")

@@ -133,6 +133,17 @@ class StatefulGroup(StatefulTest):
         self.page.click("#confirm")
         self.page.until_text("#toast.good", "are deleted.")
 
+    def test_starting_again_warns_of_records_that_cannot_be_replayed(self) -> None:
+        brief = f"{self.prefix}-clicks"
+        self.app.create(brief, max_age_ms=1000)
+        self.app.publish(brief, numbered("click", 0, 3), key="ada")
+        self.app.keep_state(brief, self.group, self.state)
+        self.app.until_caught_up(brief, self.group)
+        eventually(lambda: self.app.request("GET", f"topics/{brief}/offsets?at=earliest")["offsets"] == [3], "they go")
+        self.visit(group_path(brief, self.group))
+        self.page.click("#reset")
+        self.page.until_text("#reset-gone", "The inputs no longer hold 3 offsets")
+
     def test_a_read_only_dashboard_shows_keys_and_offers_no_change(self) -> None:
         self.start()
         self.handle("4711", "placed")
