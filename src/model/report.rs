@@ -412,12 +412,14 @@ pub struct Restore {
     pub all: u64,
 }
 
-/// A record that has failed.
+/// A record or a timer that has failed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Failure {
-    /// Its offset; for a batch, that of the first record.
+    /// Its offset. For a batch it is that of the first record, and for a timer that of the next.
     pub offset: u64,
+    /// Set if it is no record but a [timer](crate::Keyed::set_timer): its key and its name.
+    pub timer: Option<(Vec<u8>, String)>,
     /// When it first failed.
     pub since: SystemTime,
     /// When it last failed.

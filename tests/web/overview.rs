@@ -205,3 +205,20 @@ async fn a_timer_whose_call_hangs_is_overdue_and_its_group_is_not_moving() -> Re
     assert_eq!(scope.get("/topics/t/groups/g/state").await["overdue_timers"], 1);
     Ok(())
 }
+
+#[actix::test]
+async fn a_timer_that_keeps_failing_is_named_and_no_record_is_blamed() -> Result<(), Error> {
+    let scope = Scope::start(CreateTopic::new("t", 1)).await?;
+    let handler = async |key: &mut Keyed<u8>, event: Event| {
+        let Event::Record(_) = event else { return Err(Nack::unavailable("the bank is down")) };
+        key.set_timer("refund", key.time() + SECOND);
+        Ok(())
+    };
+    scope.consumer("g").start_stateful(&Topic::json("s", 1), handler).await?;
+    scope.broker.send(Publish::new("t", "v").key("ada")).await??;
+    sleep(15 * SECOND).await;
+    let group = scope.group().await;
+    assert_eq!(group["reason"], r#"partition 0, timer "refund" of key "ada": the bank is down"#);
+    assert_eq!(group["partitions"][0]["error"]["timer"], "refund");
+    Ok(())
+}

@@ -23,9 +23,11 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         if self.lane() == Lane::Records && !is_behind_another {
             let since =
                 noted.as_ref().filter(|it| it.job == job).map_or(time, |it| it.failure.since);
-            let input = self.shared.journal.borrow().input_of(job);
-            let failure = Failure { offset, since, time, error: error.into() };
-            *noted = Some(FailedJob { job, input, failure });
+            let journal = self.shared.journal.borrow();
+            let timer =
+                journal.timer_before(job).map(|(key, (_, name))| (key.into(), name.to_string()));
+            let failure = Failure { offset, timer, since, time, error: error.into() };
+            *noted = Some(FailedJob { job, input: journal.input_of(job), failure });
         }
     }
 

@@ -178,7 +178,12 @@ fn topic(info: &TopicInfo) -> Value {
 }
 
 fn failure(failure: &Failure) -> Value {
-    json!({ "offset": failure.offset, "time": to_millis(failure.time), "text": cut(&failure.error) })
+    json!({
+        "offset": failure.offset,
+        "timer": failure.timer.as_ref().map(|(_, name)| name),
+        "time": to_millis(failure.time),
+        "text": cut(&failure.error),
+    })
 }
 
 fn consumer(info: &ConsumerInfo, ended: Option<&str>) -> Value {

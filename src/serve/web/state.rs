@@ -200,11 +200,12 @@ impl<'a> GroupLook<'a> {
 
     fn stalled(&self, it: &PartitionLook) -> Option<GroupState> {
         let (consumer, lease) = it.held?;
-        let Failure { offset, error, .. } = stall(consumer, lease, self.now)?;
-        Some(
-            Kind::Stalled
-                .because(&format!("partition {}, offset {offset}: {error}", lease.partition)),
-        )
+        let Failure { offset, timer, error, .. } = stall(consumer, lease, self.now)?;
+        let what = match timer {
+            Some((key, name)) => format!("timer {name:?} of key {}", quoted(key)),
+            None => format!("offset {offset}"),
+        };
+        Some(Kind::Stalled.because(&format!("partition {}, {what}: {error}", lease.partition)))
     }
 
     fn held_back(&self, it: &PartitionLook) -> Option<GroupState> {
@@ -294,6 +295,12 @@ fn restore_progress(all: &[PartitionLook]) -> Option<String> {
     let sum =
         |part: fn(&Restore) -> u64| restores.iter().map(|it| part(&it.1) as u128).sum::<u128>();
     Some(format!("{which}, {}%", 100 * sum(|it| it.read) / sum(|it| it.all).max(1)))
+}
+
+/// A key, for a sentence.
+pub(super) fn quoted(key: &[u8]) -> String {
+    let escaped = || format!("\"{}\"", key.escape_ascii());
+    str::from_utf8(key).map_or_else(|_| escaped(), |text| format!("{text:?}"))
 }
 
 pub(super) fn cut(error: &str) -> String {

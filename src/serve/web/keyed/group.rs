@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use actix_web::http::StatusCode;
 
+use crate::dead_letter::tally::LetterTally;
 use crate::message::topic::DescribeTopic;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -60,8 +61,7 @@ pub(super) struct KeyedGroup {
 
 pub(super) struct GroupInput {
     pub info: GroupInfo,
-    pub dead_letter_topic: Option<Name>,
-    pub dead_letters: u64,
+    pub letters: LetterTally,
 }
 
 impl KeyedGroup {
@@ -69,11 +69,8 @@ impl KeyedGroup {
     pub async fn find(web: &Web, topic: &str, name: &str) -> Result<Self, Refusal> {
         web.broker.send(DescribeTopic::new(topic)).await??;
         let stored = web.shared.surveyor.up_to_date(&web.broker).await?;
-        let input = |it: &WatchedGroup| GroupInput {
-            info: it.info.clone(),
-            dead_letter_topic: it.letters.topic.clone(),
-            dead_letters: it.letters.at_most(),
-        };
+        let input =
+            |it: &WatchedGroup| GroupInput { info: it.info.clone(), letters: it.letters.clone() };
         let namesakes =
             Vec::from_iter(stored.groups.iter().filter(|it| it.info.group == name).map(input));
         let asked = namesakes.iter().find(|it| it.info.topic == topic);

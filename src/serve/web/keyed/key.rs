@@ -24,7 +24,7 @@ use crate::serve::web::groups::GroupPath;
 use crate::serve::web::json::{self, PAGE_BYTES};
 use crate::serve::web::query::Query;
 use crate::serve::web::refusal::{Refusal, RouteResult};
-use crate::serve::web::state::GroupLooks;
+use crate::serve::web::state::{GroupLooks, quoted};
 use crate::serve::web::survey::BACKEND_TIME;
 use crate::serve::web::{Web, bookmark, dead_letters};
 
@@ -180,7 +180,7 @@ impl Lookup<'_> {
     async fn letters(&self, input: &GroupInput) -> Result<Kept, Error> {
         let mut next = Some(ListDeadLetters {
             max: LETTERS_OF_A_PAGE,
-            dead_letter_topic: input.dead_letter_topic.clone(),
+            dead_letter_topic: input.letters.topic.clone(),
             ..ListDeadLetters::new(&input.info.topic, &self.group.name)
         });
         let (mut kept, mut room) = (Kept::default(), self.room());
@@ -218,8 +218,7 @@ impl Lookup<'_> {
     }
 
     fn unknown(&self, is_whole: bool, incomplete: Option<String>) -> Refusal {
-        let (key, group) = (self.key.escape_ascii().to_string(), &self.group.name);
-        let key = str::from_utf8(self.key).map_or(format!("\"{key}\""), |text| format!("{text:?}"));
+        let (key, group) = (quoted(self.key), &self.group.name);
         let records = match is_whole {
             true => "no record or dead letter",
             false => "no record or dead letter among those that were searched",

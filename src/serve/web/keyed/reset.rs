@@ -52,7 +52,8 @@ async fn commit_row(web: &Web, input: &GroupInput) -> Result<Value, Error> {
         "topic": topic.name,
         "replayed": replayed.sum::<u64>(),
         "gone": gone.sum::<u64>(),
-        "dead_letters": input.dead_letters,
+        "dead_letters": input.letters.at_most(),
+        "dead_letters_at_most": !input.letters.is_exact(),
     }))
 }
 
@@ -72,7 +73,7 @@ pub(in crate::serve::web) async fn reset(
     }
     let chosen = |it: &GroupInput| {
         let default = DeadLetterTarget::new(&it.info.topic, &group.name, None).topic;
-        it.dead_letter_topic.clone().filter(|topic| *topic != default)
+        it.letters.topic.clone().filter(|topic| *topic != default)
     };
     let reset = ResetState {
         dead_letter_topic: group.inputs.iter().find_map(chosen),
