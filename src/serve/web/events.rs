@@ -1,12 +1,8 @@
 //! A topic as server-sent events.
 
-use std::convert::Infallible;
-
-use actix_web::http::header::{self, ContentEncoding};
-use actix_web::http::{Method, Version};
+use actix_web::http::header;
 use actix_web::web::{Data, Path};
 use actix_web::{HttpRequest, HttpResponse};
-use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::sleep_until;
@@ -14,6 +10,7 @@ use tokio::time::sleep_until;
 use super::bookmark::{self, Bookmark};
 use super::query::{self, Query};
 use super::refusal::{Refusal, RouteResult};
+use super::streaming::stream_reply;
 use super::{StreamPermit, Web, json};
 use crate::message::topic::DescribeTopic;
 use crate::model::error::Error;
@@ -66,18 +63,7 @@ fn accepts_events(request: &HttpRequest) -> bool {
 }
 
 fn respond(request: &HttpRequest, events: impl Stream<Item = String> + 'static) -> HttpResponse {
-    let most = if request.method() == Method::HEAD { 0 } else { usize::MAX };
-    let events = events.take(most).map(|it| Ok::<_, Infallible>(Bytes::from(it)));
-    let mut response = HttpResponse::Ok()
-        .content_type("text/event-stream")
-        // Both keep what lies between from holding events back: compression, and nginx.
-        .insert_header(ContentEncoding::Identity)
-        .insert_header(("x-accel-buffering", "no"))
-        .force_close()
-        .streaming(events);
-    // actix-web would send chunks to a client that does not know them.
-    response.head_mut().no_chunking(request.version() < Version::HTTP_11);
-    response
+    stream_reply(request, "text/event-stream", events)
 }
 
 /// Reads only when the connection has room, so a slow client costs nothing but its place.
