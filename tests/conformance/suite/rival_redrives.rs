@@ -166,11 +166,13 @@ async fn a_redrive_says_that_a_purge_in_any_process_has_stopped_it(
         }
         std::future::ready(outcome)
     };
-    it.start(it.consumer(), handler).await?;
+    // On Kafka a process with no member of a running group can purge only a topic that was chosen.
+    let letters = unique("failed");
+    it.start(it.consumer().dead_letter_topic(&letters), handler).await?;
     ask(&it.broker, PublishBatch::new(&it.topic, ["a", "b", "c"])).await?;
     it.until_caught_up().await;
 
-    let purge = PurgeDeadLetters::new(&it.topic, &it.group);
+    let purge = PurgeDeadLetters::new(&it.topic, &it.group).dead_letter_topic(&letters);
     for (nth, purger) in [&it.broker, &it.other].into_iter().enumerate() {
         let first = it.letter_ids().await?[0];
         let purging = async {
