@@ -27,6 +27,8 @@ class StatefulGroup(StatefulTest):
         )
         self.assertRegex(self.page.text("#keyed [data-key='1'] .next"), r"^overdue by \d+ s$")
         self.assertEqual(self.page.texts("#keyed td.owner, #count-state"), ["saga-1"] * 2)
+        self.page.until_text("#partitions td.error .muted", "timer stuck reminder · ")
+        self.assertEqual(self.page.texts("#partitions td.error a"), [])
         self.page.click(f"#letter-inputs [value='{self.payments}']")
         self.page.until_texts(LETTERS, ["review 4200"])
         self.photograph_whole("stateful-group")

@@ -5,6 +5,7 @@ import { ask } from "./dialog.js";
 import { button, element, named, patch, table } from "./dom.js";
 import { count, plural, sentence, sum } from "./format.js";
 import { totalsText } from "./keyed.js";
+import { letterCount } from "./lists.js";
 import { reading } from "./reading.js";
 
 const EFFECT = "The group's next consumer begins as a new group does, and so makes its outputs again.";
@@ -16,8 +17,13 @@ function describe({ partitions, commits, members, incomplete, state_topic: topic
     "gone.number": "No longer held",
     "letters.number": "Dead letters",
   });
-  const loss = (number) => element(number > 0 ? "b.bad" : "span", count(number));
-  rows.show(commits, (it) => it.topic, (it) => [it.topic, count(it.replayed), loss(it.gone), loss(it.dead_letters)]);
+  const loss = (number, text) => element(number > 0 ? "b.bad" : "span", text);
+  rows.show(commits, (it) => it.topic, (it) => [
+    it.topic,
+    count(it.replayed),
+    loss(it.gone, count(it.gone)),
+    loss(it.dead_letters, letterCount(it)),
+  ]);
   const state = [element("b", totalsText(partitions)), " in ", named(topic)];
   const gone = sum(commits, (it) => it.gone);
   const lost = `The inputs no longer hold ${plural(gone, "offset")}, so the state from those cannot be made again.`;
