@@ -9,12 +9,18 @@ const SHORT_CHARS = 240;
 // These characters would reorder the text after them, so that it reads as something else.
 const inOrder = (text) => text.replace(/[\u202a-\u202e\u2066-\u2069]/g, (it) => `\\u${it.charCodeAt(0).toString(16)}`);
 
+// The time to lay out one run of text grows with the square of its length, so a long one comes in pieces.
+function inPieces(text) {
+  const pieces = text.match(/.{1,8000}/gsu) ?? [];
+  return pieces.length > 1 ? pieces.map((it) => element("span.piece", it)) : pieces;
+}
+
 // Long text, of which the rest comes on request.
 export function clipped(given, isWhole = false) {
   const text = inOrder(given);
-  if (isWhole || text.length <= SHORT_CHARS) return element("div.text", text);
+  if (isWhole || text.length <= SHORT_CHARS) return element("div.text", ...inPieces(text));
   const more = button(".link", `… ${count(text.length - SHORT_CHARS)} more`, () => {
-    node.replaceChildren(text);
+    node.replaceChildren(...inPieces(text));
     node.tabIndex = 0;
     node.focus({ preventScroll: true });
   });
