@@ -108,7 +108,7 @@ pub fn run(subject: &Subject, key: &[u8], output: &mut Output) -> Result<()> {
         print_holdups(&traces.holdups, output)?;
     }
     match traces.incomplete {
-        Some(why) => bail!("the key may have later state or timers: {why}"),
+        Some(why) => bail!("this may not be all: {why}"),
         None => Ok(()),
     }
 }

@@ -1,6 +1,7 @@
 //! Which topics make up a stateful group. The name of the timers' topic ties them to it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 
@@ -12,7 +13,7 @@ use crate::model::report::{GroupInfo, TopicInfo};
 use crate::model::state::{GroupTag, owner_of_timers, stamp_of_topics};
 use crate::serve::web::Web;
 use crate::serve::web::refusal::Refusal;
-use crate::serve::web::watch::WatchedGroup;
+use crate::serve::web::watch::{Stored, WatchedGroup};
 
 #[derive(Debug, Clone)]
 pub(in crate::serve::web) struct KeyedTopics {
@@ -57,6 +58,8 @@ pub(super) struct KeyedGroup {
     pub topics: KeyedTopics,
     /// The first comes first. There is none if a reset has failed half-way.
     pub inputs: Vec<GroupInput>,
+    /// The survey that it was found in.
+    pub stored: Arc<Stored>,
 }
 
 pub(super) struct GroupInput {
@@ -85,7 +88,7 @@ impl KeyedGroup {
         let infos = Vec::from_iter(inputs.iter().map(|it| &it.info));
         match (KeyedTopics::in_use(&candidates.unwrap_or_default(), &infos), &stored.trouble) {
             (Some(topics), _) => {
-                Ok(Self { name: name.into(), first_input, topics: topics.clone(), inputs })
+                Ok(Self { name: name.into(), first_input, topics: topics.clone(), inputs, stored })
             }
             (None, Some(trouble)) => Err(trouble.clone().into()),
             (None, None) if is_known => {

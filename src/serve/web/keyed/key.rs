@@ -26,6 +26,7 @@ use crate::serve::web::query::Query;
 use crate::serve::web::refusal::{Refusal, RouteResult};
 use crate::serve::web::state::{GroupLooks, quoted};
 use crate::serve::web::survey::BACKEND_TIME;
+use crate::serve::web::transactions::WatchedTransaction;
 use crate::serve::web::{Web, bookmark, dead_letters};
 
 const MOST_RECORDS: usize = 10;
@@ -74,7 +75,7 @@ struct Kept {
 
 impl Lookup<'_> {
     async fn run(mut self) -> Result<(), Refusal> {
-        let KeyedGroup { name, first_input, topics, inputs } = self.group;
+        let KeyedGroup { name, first_input, topics, inputs, .. } = self.group;
         let time = to_millis(wall_clock());
         let names = json!({ "topic": first_input, "group": name, "state_topic": &*topics.state, "time": time });
         self.findings.add(names);
@@ -91,10 +92,27 @@ impl Lookup<'_> {
             rows.push(input_row(input, log, &records, &letters));
         }
         if self.partitions.is_empty() && !has_letters {
-            return Err(self.unknown(is_whole, incomplete));
+            return Err(self.unknown(is_whole, incomplete.or_else(|| self.hidden(|_| true))));
         }
-        self.findings.add(json!({ "inputs": rows, "holdups": self.holdups().await? }));
+        let is_in_the_way = |it: &WatchedTransaction| {
+            it.is_worth_showing() && self.partitions.contains(&it.info.partition)
+        };
+        let incomplete = incomplete.or_else(|| self.hidden(is_in_the_way));
+        let holdups = self.holdups().await?;
+        self.findings.add(json!({ "inputs": rows, "holdups": holdups, "incomplete": incomplete }));
         Ok(())
+    }
+
+    /// A search of an input stops at an open transaction, as its consumers do.
+    fn hidden(&self, counts: impl Fn(&WatchedTransaction) -> bool) -> Option<String> {
+        let KeyedGroup { inputs, stored, .. } = self.group;
+        let is_input = |topic: &str| inputs.iter().any(|it| it.info.topic == topic);
+        let open = stored.transactions.iter().find(|it| is_input(&it.info.topic) && counts(it))?;
+        Some(format!(
+            "{}, and hides the records from offset {} on",
+            open.reason(),
+            open.info.offset
+        ))
     }
 
     /// Gives why the latest changes may be missing.
