@@ -25,7 +25,7 @@ impl Handler<ResetState> for Broker {
 
 /// The topic of the timers shows that the state is this group's, so it goes last.
 async fn reset(broker: Addr<Broker>, request: ResetState) -> Result<(), Error> {
-    let ResetState { topic, group, state, dead_letter_topic } = request;
+    let ResetState { topic, group, state, dead_letter_topic, letter_topics } = request;
     let timers = GroupTag::of(&topic, &group).timers_topic(&state);
     if let Err(Error::UnknownTopic { .. }) =
         broker.send(DescribeTopic::new(timers.as_str())).await?
@@ -39,7 +39,7 @@ async fn reset(broker: Addr<Broker>, request: ResetState) -> Result<(), Error> {
     };
     for input in inputs_of(&broker, &topic, &group).await? {
         let purge = PurgeDeadLetters {
-            dead_letter_topic: dead_letter_topic.clone(),
+            dead_letter_topic: letter_topics.get(&*input).or(dead_letter_topic.as_ref()).cloned(),
             ..PurgeDeadLetters::new(&input, &group)
         };
         unless_gone(broker.send(DeleteGroup::new(&input, &group)).await?)?;
@@ -49,7 +49,8 @@ async fn reset(broker: Addr<Broker>, request: ResetState) -> Result<(), Error> {
     broker.send(DeleteTopic::new(timers.as_str())).await?
 }
 
-/// The topics that the group reads beside `first`, and then that one.
+/// The topics that the group reads beside `first`, and then that one. It fails if the group runs in
+/// any, so that a reset is refused before its first step.
 async fn inputs_of(broker: &Addr<Broker>, first: &str, group: &str) -> Result<Vec<String>, Error> {
     let client = Broker::client(broker);
     let BackendSurvey { topics, groups, trouble, .. } = client.ask(Request::Survey).await?;
@@ -64,11 +65,16 @@ async fn inputs_of(broker: &Addr<Broker>, first: &str, group: &str) -> Result<Ve
         let all = client.ask(Request::ListTopics).await?;
         candidates.extend(all.into_iter().filter(|topic| !surveyed.contains(topic)));
     }
+    candidates.retain(|topic| topic != first);
     let mut inputs = Vec::new();
-    for topic in candidates.into_iter().filter(|topic| topic != first) {
+    for topic in candidates.into_iter().chain([first.into()]) {
         match broker.send(DescribeGroup::new(&topic, group)).await? {
-            Ok(found) if found.first_input.as_deref() == Some(first) => inputs.push(topic),
-            Ok(_) | Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => {}
+            Ok(found) if topic != first && found.built_on() != first => {}
+            Ok(found) if !found.members.is_empty() => {
+                return Err(Error::group_running(&topic, group, "ResetState"));
+            }
+            Ok(_) => inputs.extend((topic != first).then_some(topic)),
+            Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => {}
             Err(error) => return Err(error),
         }
     }

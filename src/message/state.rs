@@ -1,5 +1,7 @@
 //! Operating a stateful group.
 
+use std::collections::HashMap;
+
 use crate::model::Name;
 use crate::model::topic::TopicRef;
 
@@ -17,6 +19,8 @@ pub struct ResetState {
     pub(crate) group: Name,
     pub(crate) state: Name,
     pub(crate) dead_letter_topic: Option<Name>,
+    /// By input, where its letters have been found. They differ once a group has changed that setting.
+    pub(crate) letter_topics: HashMap<Name, Name>,
 }
 
 impl ResetState {
@@ -27,6 +31,7 @@ impl ResetState {
             group: Name::new(group),
             state: state.topic_name(),
             dead_letter_topic: None,
+            letter_topics: HashMap::new(),
         }
     }
 

@@ -98,7 +98,6 @@ impl GroupInfo {
     }
 
     /// The first input of its consumers.
-    #[cfg(feature = "web")]
     pub(crate) fn built_on(&self) -> &str {
         self.first_input.as_deref().unwrap_or(&self.topic)
     }

@@ -135,6 +135,20 @@ class StatefulGroup(StatefulTest):
         self.page.click("#confirm")
         self.page.until_text("#toast.good", "are deleted.")
 
+    def test_starting_again_from_a_further_input_finishes_what_was_left_half_done(self) -> None:
+        self.start()
+        self.handle("4711", "placed")
+        self.stop()
+        further = group_path(self.payments, self.group)
+        self.visit(further)
+        self.page.click("#reset")
+        self.page.until_text("#reset-inputs", self.payments)
+        # That is a reset's first step.
+        self.app.request("DELETE", further)
+        self.page.click("#confirm")
+        self.page.until_text("#toast.good", "are deleted.")
+        self.assertNotIn(self.state, self.app.request("GET", "topics")["topics"])
+
     def test_starting_again_warns_of_records_that_cannot_be_replayed(self) -> None:
         brief = f"{self.prefix}-clicks"
         self.app.create(brief, max_age_ms=1000)

@@ -13,7 +13,7 @@ use crate::operating::state::Shop;
 use crate::process::run;
 use crate::terminal::Terminal;
 
-const COUNTS: &str = r#"{"inputs": ["t"], "state_topic": "s", "log": "1", "keys": 1, "bytes": 9, "timers": 0, "partitions": [], "members": [], "commits": []}"#;
+const COUNTS: &str = r#"{"topic": "t", "inputs": ["t"], "state_topic": "s", "log": "1", "keys": 1, "bytes": 9, "timers": 0, "partitions": [], "members": [], "commits": []}"#;
 const DONE: &str = r#"{"done": true}"#;
 
 fn parts(lines: &[&str]) -> String {
@@ -85,9 +85,10 @@ async fn a_read_only_app_shows_a_reset_and_refuses_it() {
 #[actix::test]
 async fn a_reset_whose_reply_is_lost_may_have_happened() {
     let url = scripted(vec![parts(&[COUNTS, DONE]), reply("504 Gateway Timeout", "")]).await;
-    let ended = run(&["state", "t", "g", "reset", "--yes", "--url", &url]).await;
+    let ended = run(&["state", "second", "g", "reset", "--yes", "--url", &url]).await;
     ended.assert_one_error("the reset may or may not have happened");
-    ended.assert_one_error("run it again");
+    // Half-way through, only the first input leads to the group.
+    ended.assert_one_error(r#"run it again with topic "t""#);
 }
 
 #[actix::test]

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use actix::Addr;
 use partix::{
-    Access, CaughtUp, Consumer, CreateTopic, DeleteGroup, Event, Keyed, ListTopics, Nack, Pause,
-    Publish, Stop, Topic,
+    Access, CaughtUp, Consumer, CreateTopic, DeleteGroup, Delivery, Event, Keyed, ListDeadLetters,
+    ListTopics, Nack, Pause, Publish, Raw, Stop, Topic,
 };
 use serde_json::{Value, json};
 
@@ -17,6 +17,10 @@ const SAGA: &str = "/topics/t/groups/saga";
 /// A record's value is added to its key's state. `in:N` sets a timer for N ms later, `end` removes the
 /// state, and `bad` makes a dead letter.
 async fn start_saga(site: &Site, state: &str) -> Addr<Consumer> {
+    start_with_letters(site, state, None).await
+}
+
+async fn start_with_letters(site: &Site, state: &str, letters: Option<&str>) -> Addr<Consumer> {
     site.create(CreateTopic::new("paid", 2)).await;
     let handler = async |order: &mut Keyed<String>, event: Event<String>| {
         let Event::Record(record) = event else { return Ok(()) };
@@ -31,8 +35,11 @@ async fn start_saga(site: &Site, state: &str) -> Addr<Consumer> {
         Ok(())
     };
     let (first, second) = (Topic::<String>::json("t", 2), Topic::<String>::json("paid", 2));
-    let saga = Consumer::builder(&site.broker, &first, "saga").also(&second, |it| it);
-    saga.start_stateful(&Topic::json(state, 2), handler).await.unwrap()
+    let mut saga = Consumer::builder(&site.broker, &first, "saga");
+    if let Some(topic) = letters {
+        saga = saga.dead_letter_topic(topic);
+    }
+    saga.also(&second, |it| it).start_stateful(&Topic::json(state, 2), handler).await.unwrap()
 }
 
 async fn send(site: &Site, topic: &str, partition: u32, key: &[u8], values: &[&str]) {
@@ -214,6 +221,48 @@ async fn a_reset_takes_what_its_preview_shows_once_the_group_is_stopped() {
     let page = get(&site, "/state/key?key=ada").await;
     assert_eq!(page["held"][0]["state"]["value"], r#""a""#);
     assert_eq!(each(&page["inputs"][1]["dead_letters"], "origin"), ["p0:0"]);
+}
+
+async fn confirm_reset(site: &Site, preview: &Value, status: u16) {
+    let body = json!({ "log": preview["log"] }).to_string();
+    site.http.send(&format!("POST {SAGA}/reset"), body).await.text(status).await;
+}
+
+#[actix::test]
+async fn a_reset_that_is_refused_for_a_member_of_one_input_changes_no_other() {
+    let site = Site::start().await;
+    let saga = start_saga(&site, "open").await;
+    send(&site, "paid", 0, b"ada", &["a", "bad"]).await;
+    settle(&site).await;
+    stop(&saga).await;
+    let reader = Consumer::builder(&site.broker, "t", "saga");
+    reader.start(async |_: Delivery<Raw>| Ok(())).await.unwrap();
+
+    let preview = get(&site, "/reset").await;
+    assert_eq!(each(&preview["commits"], "dead_letters"), [0, 1]);
+    confirm_reset(&site, &preview, 409).await;
+    assert_eq!(get(&site, "/reset").await["commits"], preview["commits"]);
+}
+
+#[actix::test]
+async fn a_reset_purges_each_inputs_letters_where_its_preview_found_them() {
+    let site = Site::start().await;
+    site.create(CreateTopic::new("failed", 1)).await;
+    for (input, letters) in [("paid", None), ("t", Some("failed"))] {
+        let saga = start_with_letters(&site, "open", letters).await;
+        send(&site, input, 0, b"ada", &["bad"]).await;
+        settle(&site).await;
+        stop(&saga).await;
+    }
+    let preview = get(&site, "/reset").await;
+    assert_eq!(each(&preview["commits"], "dead_letters"), [1, 1]);
+    confirm_reset(&site, &preview, 204).await;
+    for list in [
+        ListDeadLetters::new("paid", "saga"),
+        ListDeadLetters::new("t", "saga").dead_letter_topic("failed"),
+    ] {
+        assert_eq!(site.broker.send(list).await.unwrap().unwrap().letters.len(), 0);
+    }
 }
 
 #[actix::test]

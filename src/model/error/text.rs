@@ -142,6 +142,7 @@ fn in_words(operation: &str) -> String {
         "Commit" => "a commit by hand",
         "Consume" => "consuming by hand",
         "DeleteGroup" => "deleting the group",
+        "ResetState" => "a reset",
         "RegisterGroup" => "registering the group",
         words => words,
     };

@@ -17,6 +17,8 @@ use crate::output::{Output, Table, count};
 struct Preview {
     #[serde(flatten)]
     state: Summary,
+    /// The first input. A reset that has stopped half-way may have left the group in no other.
+    topic: String,
     members: Vec<String>,
     commits: Vec<Input>,
 }
@@ -69,7 +71,8 @@ pub fn run(
     } else {
         confirmation.ask(output, &format!("delete all that group {group:?} has: {loss}"))?;
         let shown = json!({ "log": preview.state.log });
-        api.send(Method::POST, &subject.route("reset"), &shown).map_err(advise)?;
+        let sent = api.send(Method::POST, &subject.route("reset"), &shown);
+        sent.map_err(|error| advise(error, &preview.topic))?;
         format!("Reset group {group:?}. Its next consumer starts from nothing.")
     };
     reply.insert("applied".into(), (!is_dry_run).into());
@@ -77,10 +80,12 @@ pub fn run(
 }
 
 /// A reset has several steps, so it can stop half-way.
-fn advise(error: anyhow::Error) -> anyhow::Error {
+fn advise(error: anyhow::Error, first_input: &str) -> anyhow::Error {
     match in_doubt("reset", error) {
         refusal if refusal.is::<Refusal>() => refusal,
-        doubt => anyhow!("{doubt}; run it again before you start the group"),
+        doubt => {
+            anyhow!("{doubt}; run it again with topic {first_input:?} before you start the group")
+        }
     }
 }
 

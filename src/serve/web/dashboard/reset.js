@@ -46,7 +46,8 @@ export function askToReset(group) {
 
   async function act() {
     try {
-      await write("POST", path, { log: preview.log });
+      // The preview names the first input. An attempt that stopped half-way may have left the group in no other.
+      await write("POST", `${groupPath(preview)}/reset`, { log: preview.log });
     } catch (failure) {
       // After an attempt that may have gone through, to find nothing left is success.
       const isDone = mayHaveHappened && failure.status === 404;

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::count::count;
 use super::findings::{self, Findings};
 use super::group::{GroupInput, KeyedGroup};
-use crate::dead_letter::DeadLetterTarget;
 use crate::message::state::ResetState;
 use crate::message::topic::DescribeTopic;
+use crate::model::Name;
 use crate::model::error::Error;
 use crate::serve::web::groups::GroupPath;
 use crate::serve::web::query::Query;
@@ -71,12 +71,9 @@ pub(in crate::serve::web) async fn reset(
         let reason = "the group's state is not the one that was previewed; preview it again";
         return Err(Refusal::new(StatusCode::CONFLICT, reason));
     }
-    let chosen = |it: &GroupInput| {
-        let default = DeadLetterTarget::new(&it.info.topic, &group.name, None).topic;
-        it.letters.topic.clone().filter(|topic| *topic != default)
-    };
+    let found_in = |it: &GroupInput| Some((Name::new(&it.info.topic), it.letters.topic.clone()?));
     let reset = ResetState {
-        dead_letter_topic: group.inputs.iter().find_map(chosen),
+        letter_topics: group.inputs.iter().filter_map(found_in).collect(),
         ..ResetState::new(&group.first_input, &group.name, &*group.topics.state)
     };
     // In a task of its own, since the broker skips a request whose sender has left.
