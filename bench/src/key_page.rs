@@ -7,7 +7,8 @@ use actix::Addr;
 use actix_web::{App, HttpServer};
 use anyhow::{Context, Result, ensure};
 use partix::{
-    Access, Broker, CaughtUp, Consumer, CreateTopic, Event, Keyed, NewRecord, Producer, Stop, Topic, Web,
+    Access, Broker, CaughtUp, Consumer, CreateTopic, Event, Keyed, NewRecord, Producer, Stop,
+    Topic, Web,
 };
 use serde_json::{Map, Value};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
@@ -108,7 +109,10 @@ impl Site {
     }
 
     /// Also gives the time of each publish, the slowest last.
-    async fn publishing_during<T>(&self, work: impl Future<Output = Result<T>>) -> Result<(T, Vec<Duration>)> {
+    async fn publishing_during<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<(T, Vec<Duration>)> {
         let is_done = Cell::new(false);
         let work = async {
             let result = work.await;
@@ -119,7 +123,7 @@ impl Site {
             let mut times = Vec::new();
             while times.is_empty() || !is_done.get() {
                 let sent = Instant::now();
-                self.send("POST /topics/meanwhile/records").await?;
+                drop(self.send("POST /topics/meanwhile/records").await?);
                 times.push(sent.elapsed());
                 sleep(Duration::from_millis(1)).await;
             }
@@ -162,7 +166,8 @@ impl Site {
     /// Gives the lines of the reply's body.
     async fn send(&self, request: &str) -> Result<Lines<BufReader<TcpStream>>> {
         let mut socket = TcpStream::connect(&self.address).await?;
-        let head = format!("{request} HTTP/1.0\r\nHost: {}\r\nContent-Length: 0\r\n\r\n", self.address);
+        let head =
+            format!("{request} HTTP/1.0\r\nHost: {}\r\nContent-Length: 0\r\n\r\n", self.address);
         socket.write_all(head.as_bytes()).await?;
         let mut lines = BufReader::new(socket).lines();
         let status = lines.next_line().await?.context("no reply")?;

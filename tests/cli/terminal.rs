@@ -50,11 +50,11 @@ impl Terminal {
         text(&self.screen)
     }
 
-    /// As Ctrl-C does.
+    /// Ends it as Ctrl-C does. SIGINT itself is ignored where a shell runs the tests in the background.
     #[allow(dead_code, reason = "the tests on Kafka cancel nothing")]
     pub fn interrupt(&self) {
         let pid = Pid::from_raw(self.child.id().unwrap() as i32).unwrap();
-        kill_process(pid, Signal::INT).unwrap();
+        kill_process(pid, Signal::TERM).unwrap();
     }
 
     /// Types a line, and returns the exit code.
