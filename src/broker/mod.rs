@@ -47,9 +47,9 @@ pub(crate) use self::registry::{ConsumerSurvey, SurveyConsumers};
 use crate::actor::room::RoomPool;
 use crate::actor::{Counters, Deferred, Reply, Waiters, can_start_actors, context, supervise};
 use crate::backend::{Backend, BackendClient, Capabilities, Faults, Request};
-#[cfg(feature = "web")]
-pub(crate) use crate::consumer::EndedConsumer;
 use crate::consumer::SharedRoom;
+#[cfg(feature = "web")]
+pub(crate) use crate::consumer::{EndedConsumer, memory_of_key, memory_of_timer};
 use crate::dead_letter::SearchedLetters;
 use crate::embedded::Embedded;
 use crate::message::lifecycle::{DescribeBroker, OnBrokerThread};

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use actix::Addr;
+
 use super::findings::Findings;
 use super::group::KeyedTopics;
-use crate::backend::{BackendClient, TopicRequest};
 use crate::broker::Broker;
+use crate::message::read::Locate;
 use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
@@ -29,7 +31,7 @@ pub(super) enum Part {
 }
 
 pub(super) struct Scan<'a> {
-    client: BackendClient,
+    broker: Addr<Broker>,
     findings: &'a Findings,
     /// By [`Part`]. A pin keeps a tombstone from going once the value before it has been read.
     topics: [Option<(PinnedTopic, TopicInfo)>; 2],
@@ -52,7 +54,7 @@ impl<'a> Scan<'a> {
             pinned => pinned.map(Some),
         };
         let topics = [pin(&topics.state).await?, pin(&topics.timers).await?];
-        Ok(Self { client, findings, topics, incomplete })
+        Ok(Self { broker: web.broker.clone(), findings, topics, incomplete })
     }
 
     pub fn partitions(&self) -> u32 {
@@ -76,10 +78,11 @@ impl<'a> Scan<'a> {
         let Some((pin, topic)) = &self.topics[part as usize] else { return Ok(()) };
         let Some(held) = topic.partitions.get(partition as usize) else { return Ok(()) };
         let name = Name::new(&topic.name);
-        let mut reader = PartitionReader::new(self.client.clone(), name.clone(), partition)
-            .of_incarnation(topic.incarnation)
-            .moving(Some(pin.id()))
-            .showing(Shown::AllStored);
+        let mut reader =
+            PartitionReader::new(Broker::client(&self.broker), name.clone(), partition)
+                .of_incarnation(topic.incarnation)
+                .moving(Some(pin.id()))
+                .showing(Shown::AllStored);
         let (mut position, mut end, mut is_last_end) = (held.earliest, held.end, false);
         while position < end {
             let records = reader.read_on(position, PAGE).await?;
@@ -95,8 +98,8 @@ impl<'a> Scan<'a> {
             position = records.next_offset();
             // Kafka may meanwhile have compacted a record away, for one that lies beyond the first end.
             if position >= end && !std::mem::replace(&mut is_last_end, true) {
-                let locate = |reply| TopicRequest::Locate(Position::Latest, Some(partition), reply);
-                end = self.client.ask_topic(&name, locate).await?.first().copied().unwrap_or(end);
+                let locate = Locate::new(&*name, Position::Latest).partition(partition);
+                end = self.broker.send(locate).await??.first().copied().unwrap_or(end);
             }
         }
         Ok(())
