@@ -3,10 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
+use tokio::time::timeout;
 
 use super::cursors::{RestoreNotice, holds_copies, topic_of_copies};
 use super::description::{GroupDescription, describing};
@@ -24,6 +25,9 @@ use crate::wire::messages::{CommittedTopic, ListGroupsRequest, OffsetFetchReques
 /// Few enough that other questions to the same broker do not wait long behind them.
 const ASKED_AT_ONCE: usize = 16;
 const DESCRIBED_AT_ONCE: usize = 500;
+
+/// A cluster that is in trouble must not hold a survey up for longer than it has already.
+const SECOND_LISTING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct FoundGroups {
@@ -71,10 +75,15 @@ pub(crate) async fn survey(cluster: &Cluster) -> Result<BackendSurvey, Error> {
         cluster.sizes(&topics)
     );
     let limits = found.note(limits).unwrap_or_default();
-    let with_bounds = |(layout, bounds)| Some((layout, found.note(bounds)?));
+    let mut failures = Vec::new();
+    let with_bounds = |(layout, bounds): (Arc<TopicLayout>, Result<_, _>)| {
+        let bounds = bounds.map_err(|error| failures.push((layout.name.clone(), error))).ok()?;
+        Some((layout, bounds))
+    };
     let topics = Vec::from_iter(topics.into_iter().zip(bounds).filter_map(with_bounds));
-    let (transactions, failures) = cluster.open_transactions(&topics).await;
-    failures.into_iter().for_each(|error| found.note_failure(error));
+    let (transactions, later_failures) = cluster.open_transactions(&topics).await;
+    failures.extend(later_failures);
+    found.note_unless_deleted(cluster, failures).await;
     let mut survey = BackendSurvey { transactions, trouble: found.trouble, ..Default::default() };
     let no_members = GroupDescription::default();
     for (layout, bounds) in &topics {
@@ -282,11 +291,26 @@ impl FoundGroups {
         result.map_err(|error| self.note_failure(error)).ok()
     }
 
-    /// What this user may not see is no trouble: a cluster has other tenants.
     fn note_failure(&mut self, error: Error) {
-        match error {
-            Error::Refused { cause: RefusedFor::Right, .. } | Error::UnknownTopic { .. } => {}
-            error => self.trouble = Some(error),
+        if is_trouble(&error) {
+            self.trouble = Some(error);
         }
     }
+
+    /// A leader's answer for a topic that has just been deleted is the same as for one that it has lost.
+    async fn note_unless_deleted(&mut self, cluster: &Cluster, mut by_topic: Vec<(Name, Error)>) {
+        by_topic.retain(|(_, error)| is_trouble(error));
+        if !by_topic.is_empty()
+            && let Ok(Ok(now)) = timeout(SECOND_LISTING_TIME, cluster.layouts()).await
+        {
+            let listed = BTreeSet::from_iter(now.iter().map(|it| &it.name));
+            by_topic.retain(|(topic, _)| listed.contains(topic));
+        }
+        by_topic.into_iter().for_each(|(_, error)| self.note_failure(error));
+    }
+}
+
+/// What this user may not see is no trouble: a cluster has other tenants.
+fn is_trouble(error: &Error) -> bool {
+    !matches!(error, Error::Refused { cause: RefusedFor::Right, .. } | Error::UnknownTopic { .. })
 }

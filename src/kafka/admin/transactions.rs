@@ -57,13 +57,13 @@ impl Cluster {
     pub(crate) async fn open_transactions(
         &self,
         topics: &[(Arc<TopicLayout>, Vec<Bounds>)],
-    ) -> (Vec<OpenTransaction>, Vec<Error>) {
+    ) -> (Vec<OpenTransaction>, Vec<(Name, Error)>) {
         let scopes = Vec::from_iter(topics.iter().map(|(it, _)| (it.clone(), 0..it.partitions())));
         let (mut held, mut failures) = (Vec::new(), Vec::new());
         for ((layout, bounds), stable_ends) in topics.iter().zip(self.stable_ends(&scopes).await) {
             match stable_ends {
                 Ok(stable_ends) => held.extend(held_in(layout, bounds, stable_ends)),
-                Err(error) => failures.push(error),
+                Err(error) => failures.push((layout.name.clone(), error)),
             }
         }
         let producers = self.producers_in(&held).await;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use partix::{DeleteGroup, ListGroups, Publish};
+use partix::{DeleteGroup, DeleteTopic, ListGroups, Publish};
 use serde_json::json;
 
 use super::{rows, target, unique};
@@ -130,4 +130,22 @@ async fn one_partition_is_moved_alone() {
         [1, 0]
     );
     site.run(&seek("2")).await.assert_one_error("no partition 2");
+}
+
+#[actix::test]
+async fn a_topic_that_is_deleted_during_a_look_at_all_groups_is_no_trouble() {
+    let site = target().await;
+    let mut topics = Vec::new();
+    for _ in 0..20 {
+        topics.push(site.topic(1).await);
+    }
+    let mut looks = vec![site.start(&["lag"])];
+    for (nth, topic) in topics.iter().enumerate() {
+        site.broker.send(DeleteTopic::new(topic)).await.unwrap().unwrap();
+        looks.extend((nth == topics.len() / 2).then(|| site.start(&["lag"])));
+    }
+    for look in looks {
+        let said = look.ended().await.stderr;
+        assert!(!topics.iter().any(|topic| said.contains(topic)), "{said}");
+    }
 }
