@@ -37,19 +37,23 @@ async fn reset(broker: Addr<Broker>, request: ResetState) -> Result<(), Error> {
         Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => Ok(()),
         result => result,
     };
-    for input in inputs_of(&broker, &topic, &group).await? {
+    let inputs = inputs_of(&broker, &topic, &group).await?;
+    // Kafka may refuse this for members on any topic, and then nothing must have gone.
+    unless_gone(broker.send(DeleteGroup::new(&*topic, &group)).await?)?;
+    for input in inputs {
         let purge = PurgeDeadLetters {
             dead_letter_topic: letter_topics.get(&*input).or(dead_letter_topic.as_ref()).cloned(),
             ..PurgeDeadLetters::new(&input, &group)
         };
-        unless_gone(broker.send(DeleteGroup::new(&input, &group)).await?)?;
+        // Only its commits show that a topic is a further input, so they go after its letters.
         unless_gone(broker.send(purge).await?.map(drop))?;
+        unless_gone(broker.send(DeleteGroup::new(&input, &group)).await?)?;
     }
     unless_gone(broker.send(DeleteTopic::new(state.as_str())).await?)?;
     broker.send(DeleteTopic::new(timers.as_str())).await?
 }
 
-/// The topics that the group reads beside `first`, and then that one. It fails if the group runs in
+/// `first`, and then the topics that the group reads beside it. It fails if the group runs in
 /// any, so that a reset is refused before its first step.
 async fn inputs_of(broker: &Addr<Broker>, first: &str, group: &str) -> Result<Vec<String>, Error> {
     let client = Broker::client(broker);
@@ -66,7 +70,7 @@ async fn inputs_of(broker: &Addr<Broker>, first: &str, group: &str) -> Result<Ve
         candidates.extend(all.into_iter().filter(|topic| !surveyed.contains(topic)));
     }
     candidates.retain(|topic| topic != first);
-    let mut inputs = Vec::new();
+    let mut inputs = vec![first.into()];
     for topic in candidates.into_iter().chain([first.into()]) {
         match broker.send(DescribeGroup::new(&topic, group)).await? {
             Ok(found) if topic != first && found.built_on() != first => {}
@@ -78,6 +82,5 @@ async fn inputs_of(broker: &Addr<Broker>, first: &str, group: &str) -> Result<Ve
             Err(error) => return Err(error),
         }
     }
-    inputs.push(first.into());
     Ok(inputs)
 }

@@ -143,7 +143,7 @@ class StatefulGroup(StatefulTest):
         self.visit(further)
         self.page.click("#reset")
         self.page.until_text("#reset-inputs", self.payments)
-        # That is a reset's first step.
+        # As after a reset that has failed half-way.
         self.app.request("DELETE", further)
         self.page.click("#confirm")
         self.page.until_text("#toast.good", "are deleted.")

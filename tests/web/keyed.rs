@@ -276,3 +276,20 @@ async fn a_read_only_scope_shows_state_and_resets_nothing() {
     site.http.send(&format!("POST {SAGA}/reset"), body).await.text(403).await;
     assert_eq!(get(&site, "/state").await["keys"], 1);
 }
+
+#[actix::test]
+async fn a_reset_that_fails_at_an_inputs_letters_takes_them_when_it_is_sent_again() {
+    let site = Site::start().await;
+    let saga = start_saga(&site, "open").await;
+    send(&site, "paid", 0, b"ada", &["bad"]).await;
+    settle(&site).await;
+    stop(&saga).await;
+    let body = json!({ "log": get(&site, "/reset").await["log"] }).to_string();
+    let fault = partix::InjectFault::commits("paid.saga.dlq", partix::Fault::Fail);
+    site.broker.send(fault).await.unwrap().unwrap();
+    for status in [503, 204] {
+        site.http.send(&format!("POST {SAGA}/reset"), &body).await.text(status).await;
+    }
+    let letters = site.http.get("/topics/paid/groups/saga/dead-letters").await.json(200).await;
+    assert_eq!(letters["dead_letters"], json!([]));
+}

@@ -33,6 +33,8 @@ async fn the_table_has_kafkas_names_and_defaults() {
     let wanted = [ResourceSpecifier::Topic(&topic)];
     let mut described = admin.describe_configs(&wanted, &AdminOptions::new()).await.unwrap();
     let entries = described.remove(0).unwrap().entries;
+    // With no setting of its own, it would be taken for one that a look-up has made.
+    admin.delete_topics(&[&topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
     let mut ours = BTreeMap::from_iter(TOPIC_SETTINGS.iter().map(|it| (it.name, Some(it.default))));
     ours.insert(COMPRESSION, Some("producer"));
     assert_eq!(

@@ -15,9 +15,11 @@ use super::group::{GroupInput, KeyedGroup};
 use super::scan::{Part, Scan};
 use crate::dead_letter::format::DeadLetter;
 use crate::message::dead_letter::ListDeadLetters;
+use crate::message::group::DescribeGroup;
 use crate::message::search::Search;
 use crate::model::error::Error;
 use crate::model::record::Record;
+use crate::model::report::GroupInfo;
 use crate::model::state::{MOST_TIMERS_OF_A_KEY, read_timer};
 use crate::model::time::{Millis, to_millis, wall_clock};
 use crate::serve::web::groups::GroupPath;
@@ -89,7 +91,9 @@ impl Lookup<'_> {
             self.partitions.extend(records.records.iter().map(Record::partition));
             is_whole &= records.is_whole && letters.is_whole;
             has_letters |= !letters.records.is_empty();
-            rows.push(input_row(input, log, &records, &letters));
+            // The group has read on during the search.
+            let place = self.web.broker.send(DescribeGroup::new(&input.info.topic, name)).await??;
+            rows.push(input_row(&place, log, &records, &letters));
         }
         if self.partitions.is_empty() && !has_letters {
             return Err(self.unknown(is_whole, incomplete.or_else(|| self.hidden(|_| true))));
@@ -259,13 +263,13 @@ impl Kept {
     }
 }
 
-fn input_row(input: &GroupInput, log: u64, records: &Kept, letters: &Kept) -> Value {
+fn input_row(input: &GroupInfo, log: u64, records: &Kept, letters: &Kept) -> Value {
     let given_up =
         letters.records.iter().filter_map(DeadLetter::of).filter(|it| it.timer.is_none());
     let given_up = BTreeSet::from_iter(given_up.map(|it| it.origin));
     let record = |record: &Record| {
         let mut row = json::record_with_partition(record);
-        let cursor = input.info.partitions.get(record.partition() as usize);
+        let cursor = input.partitions.get(record.partition() as usize);
         row["committed"] = cursor.is_some_and(|it| record.offset() < it.committed).into();
         if given_up.contains(&record.id()) {
             row["dead_letter"] = true.into();
@@ -273,7 +277,7 @@ fn input_row(input: &GroupInput, log: u64, records: &Kept, letters: &Kept) -> Va
         row
     };
     json!({
-        "topic": input.info.topic,
+        "topic": input.topic,
         "log": bookmark::log(log),
         "records": Value::from_iter(records.records.iter().map(record)),
         "searched": records.searched,

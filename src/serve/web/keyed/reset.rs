@@ -2,7 +2,7 @@
 
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Payload};
-use actix_web::{HttpRequest, HttpResponse};
+use actix_web::{HttpRequest, HttpResponse, ResponseError};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -78,6 +78,10 @@ pub(in crate::serve::web) async fn reset(
     };
     // In a task of its own, since the broker skips a request whose sender has left.
     let broker = web.broker.clone();
-    actix::spawn(async move { broker.send(reset).await? }).await.map_err(|_| Error::Closed)??;
+    let result = actix::spawn(async move { broker.send(reset).await? }).await;
+    // A step that had no effect may have come after others that did.
+    result
+        .map_err(|_| Error::Closed)?
+        .map_err(|it| Refusal::new(it.status_code(), it.for_operators()))?;
     Ok(HttpResponse::NoContent().finish())
 }
