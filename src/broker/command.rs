@@ -127,6 +127,9 @@ commands! {
         state.to_group(this.topic, this.group, GroupRequest::Describe { must_exist: false, reply });
     };
     DeleteGroup => |state, this, reply| {
+        if state.registry.borrow().outsiders.has_any(&this.topic, &this.group) {
+            return reply.fail(Error::group_running(&this.topic, &this.group, "DeleteGroup"));
+        }
         let (deleted, is_deleted) = Reply::channel();
         state.to_topic(this.topic.clone(), TopicRequest::DeleteGroup(this.group.clone(), deleted));
         reply.later(async move {

@@ -35,6 +35,11 @@ impl Outsiders {
         Self(found.map(|(names, servers)| (names.clone(), servers.clone())).into_iter().collect())
     }
 
+    pub fn has_any(&self, topic: &str, group: &str) -> bool {
+        let servers = self.0.get(&(topic.into(), group.into())).into_iter().flatten();
+        servers.filter_map(Weak::upgrade).any(|it| !it.holders().is_empty())
+    }
+
     pub fn add_to(&self, info: &mut GroupInfo) {
         let servers = self.0.get(&(info.topic.clone(), info.group.clone())).into_iter().flatten();
         for (partition, name) in servers.filter_map(Weak::upgrade).flat_map(|it| it.holders()) {

@@ -90,6 +90,9 @@ pub struct Found {
     /// Each partition that an open transaction kept this step from reading to its end, with the
     /// offset from which nothing was searched.
     pub held_back: Vec<(u32, u64)>,
+    /// Whether this step saw timestamps fall within a partition. The order between partitions is
+    /// then a guess.
+    pub is_disordered: bool,
     /// The next step, until the oldest record has been looked at.
     pub next: Option<Search>,
     #[cfg_attr(not(feature = "web"), allow(dead_code))]

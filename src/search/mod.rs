@@ -51,6 +51,7 @@ pub(crate) async fn step(client: BackendClient, search: Search) -> Result<Found,
         records: page.finds.into_iter().map(|(_, record)| record).collect(),
         searched: page.searched,
         held_back: page.held_back,
+        is_disordered: page.is_disordered,
         next: (!is_done).then_some(Search { resume, ..step.search }),
         incarnation,
     })
@@ -94,6 +95,7 @@ struct Page {
     /// What is left of each partition.
     unread: Vec<Range<u64>>,
     held_back: Vec<(u32, u64)>,
+    is_disordered: bool,
 }
 
 impl Step {
@@ -143,6 +145,7 @@ impl Step {
         let held = |(nth, scan): (u32, &PartitionScan)| Some((nth, scan.held_from()?));
         Ok(Page {
             held_back: (0..).zip(&scans).filter_map(held).collect(),
+            is_disordered: scans.iter().any(PartitionScan::is_disordered),
             finds,
             searched: scans.iter().map(PartitionScan::passed).sum(),
             unread: scans.iter().map(PartitionScan::unread).collect(),

@@ -48,6 +48,8 @@ pub(super) struct PartitionScan<'a> {
     oldest_seen: Option<Rank>,
     /// An open transaction has hidden all from here on.
     held_from: Option<u64>,
+    /// It has seen a record with an older timestamp than one before it.
+    is_disordered: bool,
     /// Matches that are not handed out yet, newest first.
     found: VecDeque<Find>,
 }
@@ -82,6 +84,7 @@ impl<'a> PartitionScan<'a> {
             seen: 0,
             oldest_seen: None,
             held_from: None,
+            is_disordered: false,
             found: VecDeque::new(),
         }
     }
@@ -112,6 +115,10 @@ impl<'a> PartitionScan<'a> {
         self.held_from
     }
 
+    pub fn is_disordered(&self) -> bool {
+        self.is_disordered
+    }
+
     pub async fn look_further(
         &mut self,
         filter: &Filter<'_>,
@@ -125,6 +132,8 @@ impl<'a> PartitionScan<'a> {
         let times = self.landmarks.times(window.iter().map(|it| (it.offset(), it.timestamp())));
         for (record, time) in window.into_iter().zip(times).rev() {
             let rank = Rank::new(time, record.offset(), self.oldest_seen);
+            self.is_disordered |=
+                time > record.timestamp() || self.oldest_seen.is_some_and(|it| it.time < time);
             if filter.matches(&record) {
                 self.found.push_back(Find { record, rank, seen_before: self.seen });
             }

@@ -85,6 +85,25 @@ class Letters(AppTest):
         self.page.until_text("#toast.good", "Purged 1 dead letter")
         self.assertEqual(self.app.letters(self.topic, self.group), ["review 2"])
 
+    def test_a_tick_outlasts_a_purge_that_missed_its_letter(self) -> None:
+        self.start_with(numbered("review", 0, 3))
+        self.page.click("#letters tbody tr:nth-child(1) input")
+        self.purge_elsewhere("p0:1")
+        self.page.click("#purge")
+        self.page.click("#confirm")
+        self.page.until_text("#toast.warn", "Purged 0 dead letters")
+        self.page.until_texts(LETTERS, ["review 2", "review 0"])
+        self.page.until_texts("#letters tr:has(td :checked) .value", ["review 0"])
+
+    def test_a_page_is_not_numbered_beyond_the_letters_that_there_are(self) -> None:
+        values = numbered("review", 0, 60)
+        self.start_with(values)
+        self.page.click("#next-letters")
+        self.page.until_texts(LETTERS, values[50:])
+        self.purge_elsewhere("p0:55")
+        self.page.click("#letters-changed")
+        self.page.until_text("#letters-note", "50 shown")
+
     def test_a_tick_that_leaves_the_page_never_becomes_the_whole_page(self) -> None:
         values = numbered("review", 0, 60)
         self.start_with(values)

@@ -29,6 +29,7 @@ class Readers(PageTest):
         with subprocess.Popen(command, pass_fds=[gate]) as reader, open(opener, "wb", buffering=0) as pipe:
             self.page.until_texts("#partitions td.owner", [READER])
             self.page.until_text(".title", "1 member")
+            self.assertEqual(service.send("DELETE", f"topics/{topic}/groups/{group}")[0], 409)
             pipe.write(b"\n")
             self.page.until_texts("#state, #partitions td.committed", ["working", "1"])
             self.photograph("line-reader")

@@ -57,6 +57,22 @@ class Search(AppTest):
         self.page.until_text("#records-order", "Some timestamps are out of order.")
         self.photograph("order")
 
+    def test_an_old_timestamp_at_the_end_of_a_quiet_partition_puts_the_order_in_doubt(self) -> None:
+        self.app.publish(self.topic, ["first"], partition=1, timestamp=self.now - 1000)
+        self.store([{"value": str(n), "partition": 0, "timestamp": self.now - 100 + n} for n in range(100)])
+        self.app.publish(self.topic, ["copy"], partition=1, timestamp=self.now - 3_600_000)
+        self.visit(self.topic_place)
+        self.page.until_text("#records-order", "Some timestamps are out of order.")
+
+    def test_pasted_spaces_that_find_nothing_stay_left_out(self) -> None:
+        self.app.publish(self.topic, ["his"], key="bob", partition=1)
+        self.visit(f"{self.topic_place}?partition=0")
+        self.page.until_count("#search", 1)
+        self.find("bob ")
+        self.page.until_text("#records-note", "Found none")
+        self.page.click("#records-note a")
+        self.page.until_texts(VALUES, ["his"])
+
     def test_its_counts_are_of_records_searched_once_and_of_newer_ones_that_match(self) -> None:
         self.store([{"value": str(n), "key": "bob" if n % 20 else "ada", "partition": n % 3} for n in range(2000)])
         self.visit(f"{self.topic_place}?key=ada")

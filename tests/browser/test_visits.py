@@ -50,6 +50,19 @@ class Visits(AppTest):
         # Every other test's survey would have to ask about them.
         self.app.request("DELETE", f"topics/{self.topic}")
 
+    def test_a_filter_that_was_typed_has_a_scroll_of_its_own(self) -> None:
+        self.app.create(self.topic)
+        self.app.request("PUT", group_path(self.topic, self.group))
+        self.page.resize(1200, 300)
+        self.visit()
+        self.page.fill("#filter", self.prefix)
+        self.page.until_texts("#groups .name > a", [self.group])
+        self.page.until("(scrollTo(0, 120), scrollY === 120)")
+        self.page.evaluate("$('.brand').click()")
+        self.page.until("$('#filter').value === '' && scrollY === 0")
+        self.back()
+        self.page.until("scrollY === 120")
+
     def test_the_overview_tells_of_a_restart_and_not_of_a_cut(self) -> None:
         self.app.create(self.topic)
         self.visit(f"?filter={self.prefix}")

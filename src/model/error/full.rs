@@ -97,7 +97,8 @@ fn obstacle(f: &mut Formatter<'_>, of: FullOf, topic: &str, group: Option<&str>)
         return write!(
             f,
             "group {group:?} has not committed {records}. \
-             Let it catch up, seek it forward or delete it"
+             To seek it forward or delete it would skip them for good. \
+             See what holds it up, and let it catch up"
         );
     }
     f.write_str(match of {

@@ -58,6 +58,7 @@ pub(super) async fn search(
         .map(|(log, offsets)| bookmark::cursor(log, offsets));
     let mut reply = json!({ "searched": found.searched, "cursor": cursor, "log": bookmark::log(found.incarnation) });
     let held = |(partition, offset)| json!({ "partition": partition, "offset": offset });
+    reply["disordered"] = found.is_disordered.into();
     reply["held_back"] = found.held_back.into_iter().map(held).collect();
     reply["records"] = found.records.iter().map(json::record_with_partition).collect();
     Ok(HttpResponse::Ok().json(reply))

@@ -46,6 +46,12 @@ export function visit(url) {
   dispatchEvent(new Event("hashchange"));
 }
 
+// Changes the address of this entry, and loads nothing.
+export function amend(url) {
+  history.replaceState(history.state, "", url);
+  current.hash = location.hash;
+}
+
 // A page grows as its replies come, so the position is held until the user takes over.
 export function holdScroll(position) {
   const growth = new ResizeObserver(() => scrollTo(0, position));

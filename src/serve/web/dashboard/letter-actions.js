@@ -11,6 +11,7 @@ const LISTED = 8;
 const MOVED = " Letters before these are kept, and move to the end of the list.";
 
 const whose = (group) => [" of ", named(group.group), " on ", named(group.topic)];
+const UNWATCHED = " Its end will not be told here. A purge stops it, and the letters that are left stay listed.";
 const notFound = (number) => (number > 0 ? ` ${count(number)} had already gone or moved, or could not be taken.` : "");
 
 const STOPS = {
@@ -18,7 +19,7 @@ const STOPS = {
   shutdown: (rest) => ` The app began to shut down with ${rest} to go.`,
 };
 
-// `send` gets the request's body, and resolves to the toast.
+// `send` gets the request's body, and resolves to the toast, with how many letters were `taken`.
 function askAbout({ group, page, letters, isChosen, passesOver, afterwards }, { verb, tone, effect }, send) {
   const origins = letters.slice(0, LISTED).map((it) => it.origin).join(", ");
   const rest = letters.length > LISTED ? ` and ${count(letters.length - LISTED)} more` : "";
@@ -33,7 +34,7 @@ function askAbout({ group, page, letters, isChosen, passesOver, afterwards }, { 
     ifUnknown: "Look at the list before you try again.",
     async act() {
       const outcome = await send(body);
-      afterwards();
+      afterwards(outcome.taken === letters.length);
       return outcome;
     },
   });
@@ -46,11 +47,12 @@ export function askToRedrive(selection) {
     const reply = await write("POST", `${groupPath(group)}/redrive`, body);
     const { redriven, handled, failed_again: failed, stopped_by: stop } = reply;
     const subject = ["Redrive", ...whose(group)];
-    if (redriven === null) return { message: [...subject, ": still under way."], tone: "warn" };
+    if (redriven === null) return { message: [...subject, ": still under way.", UNWATCHED], tone: "warn" };
     const counts = `: ${count(handled)} handled, ${count(failed)} failed again.`;
     const tone = handled === letters.length ? "good" : "warn";
     const rest = letters.length - handled - failed;
-    return { message: [...subject, counts, stop && rest > 0 ? STOPS[stop](count(rest)) : notFound(rest)], tone };
+    const why = stop && rest > 0 ? STOPS[stop](count(rest)) : notFound(rest);
+    return { message: [...subject, counts, why], tone, taken: redriven };
   });
 }
 
@@ -62,6 +64,6 @@ export function askToPurge(selection) {
     const { purged } = await write("DELETE", path, body);
     const untouched = letters.length - purged;
     const message = [`Purged ${plural(purged, "dead letter")}`, ...whose(group), ".", notFound(untouched)];
-    return { message, tone: untouched === 0 ? "good" : "warn" };
+    return { message, tone: untouched === 0 ? "good" : "warn", taken: purged };
   });
 }

@@ -97,9 +97,11 @@ export function letterPanel(firstGroup, signal) {
     const here = page.dead_letters.filter((it) => !choice.isMade || choice.has(it));
     const letters = [...here, ...choice.beyond(here)];
     const passesOver = kept.trail.length > 0 || letters.some((it, place) => it !== page.dead_letters[place]);
-    const afterwards = () => {
-      choice.clear();
-      turnTo([]);
+    // Those that were not taken may only have moved, and then keep their ticks.
+    const afterwards = (isAllTaken) => {
+      if (isAllTaken) choice.clear();
+      kept.trail = [];
+      reload();
     };
     return { group, page, letters, isChosen: choice.isMade, passesOver, afterwards };
   }
@@ -121,8 +123,9 @@ export function letterPanel(firstGroup, signal) {
     if (!page) return;
     previous.hidden = kept.trail.length === 0;
     next.hidden = !page.more;
-    const total = lastPlace() > group.dead_letters ? "" : ` of ${letterCount(group)}`;
-    const range = `${count(firstPlace() + 1)} to ${count(lastPlace())}${total}`;
+    // The places are void once letters before this page have gone or moved.
+    const places = `${count(firstPlace() + 1)} to ${count(lastPlace())} of ${letterCount(group)}`;
+    const range = lastPlace() > group.dead_letters ? `${count(shown)} shown` : places;
     patch(note, shown === 0 ? "No dead letters." : (page.more || kept.trail.length > 0) && range);
   }
 

@@ -3,6 +3,7 @@
 import { curl } from "./api.js";
 import { element, link, patch, section, select, tile } from "./dom.js";
 import { count, plural, sum } from "./format.js";
+import { amend } from "./history.js";
 import { groupList, topicList } from "./lists.js";
 import { refresh } from "./liveness.js";
 import { isComplete, rateOf, watchSurvey } from "./survey.js";
@@ -127,7 +128,7 @@ export function overviewPage(route, signal) {
 
   Object.assign(order, { value: orderInAddress(), ariaLabel: "Order of the groups" });
   filter.oninput = order.oninput = () => {
-    history.replaceState(history.state, "", withQuery("#/", { filter: wanted() || null, order: order.value || null }));
+    amend(withQuery("#/", { filter: wanted() || null, order: order.value || null }));
     draw();
     refresh();
   };

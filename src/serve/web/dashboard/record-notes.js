@@ -29,7 +29,8 @@ export function whyMissing(topic, { partition, offset }, readUpTo) {
 }
 
 // Why the order of these records, newest first, may not be the one they were stored in.
-export function orderDoubt(records) {
+export function orderDoubt(records, isDisordered) {
+  if (isDisordered) return ORDER_DOUBTS.disorder;
   const neighbours = records.slice(1).map((record, place) => [records[place], record]);
   if (neighbours.some(([above, below]) => above.timestamp < below.timestamp)) return ORDER_DOUBTS.disorder;
   const isTie = ([above, below]) => above.timestamp === below.timestamp && above.partition !== below.partition;

@@ -23,6 +23,8 @@ const nothingLoaded = (topic) => ({
   // Where the next older page begins, or null after the last.
   cursor: null,
   searched: 0,
+  // Whether the server saw timestamps out of order, in records that may not be shown.
+  isDisordered: false,
   // For each partition, the offset from which its records are newer than the rows.
   newerFrom: null,
   // What a search would find among those.
@@ -79,6 +81,7 @@ export function recordPages(firstTopic, route, signal, onRows) {
       const page = await read("search", { ...question, cursor: kept.cursor, max: wanted - rows.body.rows.length });
       page.records.forEach(addOlder);
       page.held_back.forEach(hold);
+      kept.isDisordered ||= page.disordered;
       Object.assign(kept, { cursor: page.cursor, searched: kept.searched + page.searched });
       if (kept.cursor === null) return;
       if (isSearch(route)) patch(note, `Searching… ${plural(kept.searched, "record")} so far.`);
@@ -89,6 +92,7 @@ export function recordPages(firstTopic, route, signal, onRows) {
   async function beginBelow(offsets) {
     const cursor = bookmark(topic.log, offsets);
     Object.assign(kept, { isBegun: false, cursor, searched: 0, newerFrom: offsets, finds: noFinds(offsets), held: [] });
+    kept.isDisordered = false;
     rows.body.replaceChildren();
     await loadOlder();
     kept.isBegun = true;
@@ -115,16 +119,26 @@ export function recordPages(firstTopic, route, signal, onRows) {
     kept.newerFrom[partition] = page.next;
   }
 
+  // The spaces may be a part of the key after all. If they find nothing either, they stay left out.
+  async function isFoundOnlyAsTyped() {
+    if (route.typed === null || !isSearch(route) || kept.cursor !== null || rows.body.rows.length > 0) return false;
+    const asTyped = { partition, [key === null ? "text" : "key"]: route.typed, max: 1 };
+    for (let cursor; cursor !== null; ) {
+      const page = await read("search", { ...asTyped, cursor });
+      if (page.records.length > 0) return true;
+      cursor = page.cursor;
+    }
+    return false;
+  }
+
   function showNotes() {
     const [found, isWhole] = [rows.body.rows.length, kept.cursor === null];
-    // The spaces may be a part of the key after all.
-    if (route.typed !== null && isSearch(route) && isWhole && found === 0) return location.replace(asTypedUrl(route));
     if (marked !== null) {
       const isShown = rows.records().some((it) => it.offset === marked);
       const why = whyMissing(topic, route, kept.newerFrom[partition]);
       patch(warning, !isShown && `There is no record ${recordId(route)}: ${why}.`);
     }
-    patch(order, partition === null && topic.partitions > 1 && orderDoubt(rows.records()));
+    patch(order, partition === null && topic.partitions > 1 && orderDoubt(rows.records(), kept.isDisordered));
     patch(note, ...summary(topic, route, { found, searched: kept.searched, isWhole }));
   }
 
@@ -135,6 +149,7 @@ export function recordPages(firstTopic, route, signal, onRows) {
     patch(note, isSearch(route) ? "Searching…" : "Loading…");
     try {
       await what();
+      if (await isFoundOnlyAsTyped()) return location.replace(asTypedUrl(route));
       showNotes();
       onRows();
     } catch (failure) {
