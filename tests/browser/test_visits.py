@@ -59,7 +59,7 @@ class Visits(AppTest):
         self.page.until_texts("#groups .name > a", [self.group])
         self.page.until("(scrollTo(0, 120), scrollY === 120)")
         self.page.evaluate("$('.brand').click()")
-        self.page.until("$('#filter').value === '' && scrollY === 0")
+        self.page.until("$('#filter').value === '' && (scrollTo(0, 0), scrollY === 0)")
         self.back()
         self.page.until("scrollY === 120")
 
