@@ -125,9 +125,10 @@ async fn a_restore_shows_in_another_process_until_it_ends_and_moves_no_commit() 
     let it = counted_once(1).await?;
     let (consumer, writer) = held_in_its_restore(&it, &connect(servers()).await).await?;
     assert_eq!(cursor(&it.broker, &it).await.committed, 2);
-    let (http, path) = (serve(&it.broker), format!("/overview?filter={}", it.group));
+    let (http, path) = (serve(&it.broker), format!("/groups?group={}", it.group));
     let state = async || http.get(&path).await.json(200).await["groups"][0]["state"].take();
-    until(async || state().await == "restoring").await;
+    // The transaction holds only a restore back, and is named once it is 10 s old.
+    until(async || matches!(state().await.as_str(), Some("restoring" | "held back"))).await;
 
     writer.abort_transaction(PATIENCE).unwrap();
     caught_up(&consumer).await?;
