@@ -86,3 +86,21 @@ async fn a_clean_start_and_stop_is_silent_even_with_a_header_name_that_is_not_te
     in_time(broker.send(CaughtUp)).await??;
     broker.send(Shutdown::within(PATIENCE)).await?.map(drop)
 }
+
+/// Clients are closed on threads that an exit does not wait for, and those use OpenSSL.
+#[actix::test]
+async fn openssl_is_still_whole_while_the_process_exits() -> Result<(), Error> {
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> i32;
+    }
+    extern "C" fn use_openssl() {
+        openssl::rand::rand_bytes(&mut [0]).expect("OpenSSL was freed");
+    }
+    if in_own_process().is_some() {
+        return Ok(());
+    }
+    // The first to be registered runs last.
+    assert_eq!(atexit(use_openssl), 0);
+    let (broker, topic) = topic(1).await;
+    broker.send(Publish::new(&topic, "a")).await?.map(drop)
+}

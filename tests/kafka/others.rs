@@ -25,6 +25,8 @@ pub type OtherProducer = ThreadedProducer<DefaultProducerContext>;
 
 impl Other {
     pub fn at(servers: impl Into<String>) -> Self {
+        // As partix does, in case this client is the process's first.
+        openssl::init();
         let config = ClientConfig::new().set("bootstrap.servers", servers).clone();
         Self(config).with("allow.auto.create.topics", "false")
     }

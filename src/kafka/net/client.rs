@@ -76,6 +76,9 @@ pub(crate) struct Detached<T: Send + 'static>(Option<(T, watch::Receiver<()>)>);
 
 impl Clients {
     pub fn new(settings: Arc<KafkaSettings>, io: IoThread) -> Self {
+        // Left to librdkafka, OpenSSL would free its state at exit under the threads that still close
+        // clients, which can abort the process. Started from here, it frees nothing.
+        openssl::init();
         Self {
             settings,
             io,

@@ -42,6 +42,8 @@ pub fn signal(name: &str, pid: impl std::fmt::Display) -> Result {
 }
 
 pub fn config() -> Result<ClientConfig> {
+    // As partix does, in case this client is the process's first.
+    openssl::init();
     Ok(ClientConfig::new().set("bootstrap.servers", env::var("PARTIX_KAFKA")?).clone())
 }
 

@@ -19,6 +19,8 @@ pub struct Scene {
 impl Scene {
     /// The arguments are `SCENE SERVERS TOPIC GROUP`. This makes the topic.
     pub async fn from_arguments() -> Result<Self, Error> {
+        // Without this, those releases can abort as they exit.
+        openssl::init();
         let arguments = Vec::from_iter(std::env::args().skip(1));
         let [name, servers, topic, group] = arguments.try_into().expect("four arguments");
         let broker = Broker::connect(format!("kafka://{servers}")).await?;
