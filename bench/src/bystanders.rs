@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use actix::{Actor, Addr};
 use anyhow::{Context, Result, ensure};
 use partix::{
-    Broker, CaughtUp, Commit, Consumer, CreateTopic, Delivery, Error, Limits, Publish,
-    PublishBatch, RegisterGroup, Shutdown, Stop,
+    Broker, CaughtUp, Commit, Consumer, CreateTopic, Delivery, Error, Limits, PublishBatch,
+    RegisterGroup, Shutdown, Stop,
 };
 
 use crate::measure::{Bench, on_new_system};
@@ -15,7 +15,7 @@ use crate::report::Target;
 const PATIENCE: Duration = Duration::from_secs(60);
 const BUDGET: usize = 1 << 20;
 
-/// How many commits or refused publishes are timed.
+/// How many commits are timed.
 const REPEATS: u64 = 10_000;
 
 /// Each topic has that many groups, and each group that many members.
@@ -47,16 +47,14 @@ enum Operation {
     Rebalance,
     Shutdown,
     Commit,
-    RefusedPublish,
 }
 
-const ROWS: [(&str, Operation, f64); 6] = [
+const ROWS: [(&str, Operation, f64); 5] = [
     ("join_at_10x", Operation::Join, 15.0),
     ("stop_at_10x", Operation::Stop, 15.0),
     ("rebalance_at_10x", Operation::Rebalance, 15.0),
     ("shutdown_at_10x", Operation::Shutdown, 15.0),
     ("commit_at_10x", Operation::Commit, 1.5),
-    ("refused_publish_at_10x", Operation::RefusedPublish, 1.5),
 ];
 
 /// Each row shows the dimension in which its operation does worst.
@@ -83,7 +81,7 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
 }
 
 async fn time(operation: Operation, shape: Shape) -> Result<f64> {
-    let limits = Limits::default().full_wait(Duration::ZERO).partitions(1_000);
+    let limits = Limits::default().partitions(1_000);
     let broker = Broker::builder().limits(limits).start()?;
     for topic in 0..shape.topics {
         let topic = CreateTopic::new(format!("t{topic}"), shape.partitions as u32);
@@ -103,7 +101,6 @@ async fn time(operation: Operation, shape: Shape) -> Result<f64> {
             timed(async { Ok(broker.send(Shutdown::within(PATIENCE)).await?.map(drop)?) }).await?
         }
         Operation::Commit => commit(&broker).await?,
-        Operation::RefusedPublish => refuse(&broker).await?,
     };
     Ok(took.as_secs_f64() * 1e3)
 }
@@ -143,20 +140,6 @@ async fn commit(broker: &Addr<Broker>) -> Result<Duration> {
     timed(async {
         for offset in 1..=REPEATS {
             broker.send(Commit::new("t0", "slow", 0, offset)).await??;
-        }
-        Ok(())
-    })
-    .await
-}
-
-async fn refuse(broker: &Addr<Broker>) -> Result<Duration> {
-    broker.send(RegisterGroup::new("t0", "slow")).await??;
-    broker.send(Publish::new("t0", vec![0; BUDGET - 100])).await??;
-    broker.send(CaughtUp).await??;
-    timed(async {
-        for _ in 0..REPEATS {
-            let refused = broker.send(Publish::new("t0", [0; 100])).await?;
-            ensure!(matches!(refused, Err(Error::Full { .. })), "a full topic gave {refused:?}");
         }
         Ok(())
     })

@@ -18,7 +18,7 @@ use crate::throughput::{RATE, Reader};
 use crate::work::{Tally, Work};
 
 const KEY: &str = "kafka_vs_rdkafka";
-const TARGET: Target = Target::AtLeast(0.9);
+const TARGET: Target = Target::AtLeast(1.0);
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub const START: &str = r#"

@@ -15,6 +15,7 @@ use crate::report::Target;
 use crate::work::{BATCH, Tally, Work};
 
 pub const KEYS: u64 = 1_000;
+pub const PARTITIONS: u32 = 8;
 const CALLERS: u64 = 64;
 pub const CHANNEL_CAPACITY: usize = 4_096;
 
@@ -29,9 +30,9 @@ pub const IN_ORDER: Handler = Handler::Records { concurrency: 1 };
 pub fn suite(bench: &mut Bench) -> Result<()> {
     let work = Work { count: bench.size(4_000_000), size: 100 };
     let [batch, record, concurrent, hundred, channel, awaited, answered] = bench.interleave([
-        &|| enqueued(work, 8, Handler::Batches),
-        &|| enqueued(work, 8, IN_ORDER),
-        &|| enqueued(work, 8, Handler::Records { concurrency: 64 }),
+        &|| enqueued(work, PARTITIONS, Handler::Batches),
+        &|| enqueued(work, PARTITIONS, IN_ORDER),
+        &|| enqueued(work, PARTITIONS, Handler::Records { concurrency: 64 }),
         &|| enqueued(work, 100, IN_ORDER),
         &|| channel(work),
         &|| awaited(work),
@@ -40,9 +41,9 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
     for (key, least, ours, theirs) in [
         ("keyed_batch_vs_mpsc", 1.6, batch, channel),
         ("keyed_record_vs_mpsc", 1.3, record, channel),
-        ("concurrent_record_vs_mpsc", 0.9, concurrent, channel),
-        ("hundred_partitions_vs_mpsc", 0.75, hundred, channel),
-        ("awaited_across_threads_vs_mpsc", 0.6, awaited, answered),
+        ("concurrent_record_vs_mpsc", 1.2, concurrent, channel),
+        ("hundred_partitions_vs_mpsc", 1.0, hundred, channel),
+        ("awaited_across_threads_vs_mpsc", 0.9, awaited, answered),
     ] {
         bench.ratio(
             key,
@@ -55,19 +56,19 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
 }
 
 /// Twelve bytes each. Record `n` has key `n % KEYS`.
-fn keys() -> Vec<String> {
+pub fn keys() -> Vec<String> {
     (0..KEYS).map(|key| format!("account-{key:04}")).collect()
 }
 
 /// A record whose key is not its own counts as an empty one, which spoils the checksum.
 #[inline]
-fn read(tally: &Tally, key: Option<&[u8]>, value: &[u8]) {
+pub fn read(tally: &Tally, key: Option<&[u8]>, value: &[u8]) {
     // The first byte of a value is that of its number, which is odd where the key's last digit is.
     let is_own = key.is_some_and(|key| key.len() == 12 && (key[11] ^ value[0]) & 1 == 0);
     tally.add(if is_own { value } else { &[] });
 }
 
-async fn start(partitions: u32, handler: Handler) -> Result<(Addr<Broker>, Tally)> {
+pub async fn start(partitions: u32, handler: Handler) -> Result<(Addr<Broker>, Tally)> {
     let (broker, tally) = (Broker::default().start(), Tally::default());
     broker.send(CreateTopic::new("bench", partitions)).await??;
     let (builder, seen) = (Consumer::builder(&broker, "bench", "bench"), tally.clone());
@@ -96,39 +97,52 @@ async fn start(partitions: u32, handler: Handler) -> Result<(Addr<Broker>, Tally
 pub fn enqueued(work: Work, partitions: u32, handler: Handler) -> Result<f64> {
     on_new_system(async {
         let (broker, tally) = start(partitions, handler).await?;
-        let (producer, keys) = (Producer::open(&broker, "bench").await?, keys());
-        let (mut buffer, mut keys, began) = (work.buffer(), keys.iter().cycle(), Instant::now());
-        for first in work.batches() {
-            for (value, key) in work.fill(&mut buffer, first).zip(&mut keys) {
-                producer.enqueue(NewRecord::new(value).key(key)).await?;
-            }
-        }
-        producer.flush().await?;
+        let producer = Producer::open(&broker, "bench").await?;
+        let began = Instant::now();
+        enqueue_all(&producer, work).await?;
         broker.send(CaughtUp).await??;
         work.rate(began, &[tally])
     })
 }
 
+pub async fn enqueue_all(producer: &Producer, work: Work) -> Result<()> {
+    let (keys, mut buffer) = (keys(), work.buffer());
+    let mut keys = keys.iter().cycle();
+    for first in work.batches() {
+        for (value, key) in work.fill(&mut buffer, first).zip(&mut keys) {
+            producer.enqueue(NewRecord::new(value).key(key)).await?;
+        }
+    }
+    Ok(producer.flush().await?)
+}
+
 pub fn channel(work: Work) -> Result<f64> {
     on_new_system(async {
-        let (sender, mut receiver) = mpsc::channel::<(Vec<u8>, Vec<u8>)>(CHANNEL_CAPACITY);
-        let receiving = actix::spawn(async move {
-            let (tally, mut taken) = (Tally::default(), Vec::new());
-            while receiver.recv_many(&mut taken, BATCH as usize).await > 0 {
-                taken.drain(..).for_each(|(key, value)| read(&tally, Some(&key), &value));
-            }
-            tally
-        });
-        let keys = keys();
-        let (mut buffer, mut keys, began) = (work.buffer(), keys.iter().cycle(), Instant::now());
-        for first in work.batches() {
-            for (value, key) in work.fill(&mut buffer, first).zip(&mut keys) {
-                sender.send((key.as_bytes().to_vec(), value.to_vec())).await?;
-            }
-        }
-        drop(sender);
+        let (sender, receiver) = mpsc::channel(CHANNEL_CAPACITY);
+        let receiving = actix::spawn(tally_all(receiver));
+        let began = Instant::now();
+        send_all(sender, work).await?;
         work.rate(began, &[receiving.await?])
     })
+}
+
+pub async fn send_all(sender: mpsc::Sender<(Vec<u8>, Vec<u8>)>, work: Work) -> Result<()> {
+    let (keys, mut buffer) = (keys(), work.buffer());
+    let mut keys = keys.iter().cycle();
+    for first in work.batches() {
+        for (value, key) in work.fill(&mut buffer, first).zip(&mut keys) {
+            sender.send((key.as_bytes().to_vec(), value.to_vec())).await?;
+        }
+    }
+    Ok(())
+}
+
+pub async fn tally_all(mut receiver: mpsc::Receiver<(Vec<u8>, Vec<u8>)>) -> Tally {
+    let (tally, mut taken) = (Tally::default(), Vec::new());
+    while receiver.recv_many(&mut taken, BATCH as usize).await > 0 {
+        taken.drain(..).for_each(|(key, value)| read(&tally, Some(&key), &value));
+    }
+    tally
 }
 
 /// Shares the work between callers on another thread, each of which waits for every `send`.
@@ -154,7 +168,7 @@ pub async fn from_callers(
 
 pub fn awaited(work: Work) -> Result<f64> {
     on_new_system(async {
-        let (broker, tally) = start(8, IN_ORDER).await?;
+        let (broker, tally) = start(PARTITIONS, IN_ORDER).await?;
         let (address, began) = (broker.clone(), Instant::now());
         from_callers(work, async move |key, value| {
             address.send(Publish::new("bench", value).key(key)).await??;

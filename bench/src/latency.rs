@@ -1,10 +1,9 @@
-//! What one record waits for: an awaited publish, a hop between threads, and its key's turn.
+//! What one record waits for: a hop between threads, and its key's turn.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use actix::prelude::*;
 use anyhow::{Result, anyhow, ensure};
 use futures::StreamExt;
 use partix::{CaughtUp, Consumer, Delivery, NewRecord, Producer};
@@ -13,7 +12,7 @@ use tokio::time::sleep;
 
 use crate::measure::{Bench, on_new_system};
 use crate::report::Target;
-use crate::throughput::{Reader, broker_with_topic, publish_singly};
+use crate::throughput::broker_with_topic;
 use crate::work::{Tally, Work};
 
 const INTERVAL: Duration = Duration::from_micros(100);
@@ -21,20 +20,6 @@ const HANDLER_TIME: Duration = Duration::from_millis(5);
 const CONCURRENCY: usize = 100;
 
 pub fn suite(bench: &mut Bench) -> Result<()> {
-    let work = Work { count: bench.size(300_000), size: 100 };
-    let [alone, read, bare] =
-        bench.interleave([&|| awaited(work, false), &|| awaited(work, true), &|| {
-            bare_actor(work)
-        }])?;
-    let bare = || bare.named("actor", "µs");
-    bench.ratio(
-        "send_time_vs_bare_actor",
-        Target::AtMost(2.0),
-        alone.named("partix", "µs"),
-        bare(),
-    );
-    bench.ratio("send_and_commit_vs_bare_actor", Target::None, read.named("partix", "µs"), bare());
-
     let work = Work { count: bench.size(10_000), size: 100 };
     let [ours, theirs] = bench.interleave([&|| p99_of_partix(work), &|| p99_of_mpsc(work)])?;
     bench.ratio(
@@ -52,54 +37,6 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
         ideal.named("ideal", "k/s"),
     );
     Ok(())
-}
-
-/// With no live reader, one starts after the last publish. Its work is timed too.
-fn awaited(work: Work, has_live_reader: bool) -> Result<f64> {
-    on_new_system(async {
-        let broker = broker_with_topic(1).await?;
-        let reader =
-            if has_live_reader { Some(Reader::start(&broker, "bench").await?) } else { None };
-        let began = Instant::now();
-        publish_singly(&broker, work).await?;
-        let reader = match reader {
-            Some(reader) => reader,
-            None => Reader::start(&broker, "bench").await?,
-        };
-        Ok(1.0 / reader.finish(work, began).await?)
-    })
-}
-
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Sent(Box<[u8]>);
-
-struct Trivial(Tally);
-
-impl Actor for Trivial {
-    type Context = Context<Self>;
-}
-
-impl Handler<Sent> for Trivial {
-    type Result = ();
-
-    fn handle(&mut self, Sent(record): Sent, _: &mut Context<Self>) {
-        self.0.add(&record);
-    }
-}
-
-fn bare_actor(work: Work) -> Result<f64> {
-    on_new_system(async {
-        let tally = Tally::default();
-        let (actor, mut buffer, began) =
-            (Trivial(tally.clone()).start(), work.buffer(), Instant::now());
-        for first in work.batches() {
-            for record in work.fill(&mut buffer, first) {
-                actor.send(Sent(record.into())).await?;
-            }
-        }
-        Ok(1.0 / work.rate(began, &[tally])?)
-    })
 }
 
 /// How long each record took, from the time of sending that it carries.

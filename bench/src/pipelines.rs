@@ -1,43 +1,27 @@
-//! What transforms, idempotency keys, compaction and tables cost in memory.
+//! What idempotency keys, compaction and tables cost in memory.
 
 use std::collections::HashMap;
-use std::future::ready;
 use std::hint::black_box;
 use std::sync::RwLock;
 use std::time::Instant;
 
-use actix::{Actor, Addr};
+use actix::Actor;
 use anyhow::{Result, ensure};
 use partix::{
-    Broker, CaughtUp, Consumer, CreateTopic, Delivery, DescribeTopic, NewRecord, Producer, Publish,
-    PublishBatch, Table, Topic,
+    Broker, CreateTopic, DescribeTopic, NewRecord, Producer, Publish, PublishBatch, Table, Topic,
 };
 
 use crate::measure::{Bench, on_new_system};
 use crate::report::Target;
-use crate::throughput::{RATE, Reader, broker_with_topic, enqueue_all, record_at_a_time};
+use crate::throughput::{RATE, Reader, broker_with_topic};
 use crate::work::Work;
 
 const KEYS: u64 = 1_000;
 const COMPACTED_BYTES: usize = 16 << 20;
 
 pub fn suite(bench: &mut Bench) -> Result<()> {
-    // As many as the target topic keeps, so that the outputs can be checked afterwards.
-    let work = Work { count: bench.size(2_000_000), size: 100 };
-    let [transform, idempotent, plain] =
-        bench.interleave([&|| transformed(work), &|| idempotent(work), &|| {
-            record_at_a_time(work)
-        }])?;
-    for (key, name, ours) in [
-        ("transform_vs_handler", "transform", transform),
-        ("idempotent_vs_plain", "keys", idempotent),
-    ] {
-        bench.ratio(key, Target::AtLeast(0.5), ours.named(name, RATE), plain.named("plain", RATE));
-    }
-
-    let awaited_work = Work { count: work.count / 10, ..work };
-    let [keyed, plain] =
-        bench.interleave([&|| awaited(awaited_work, true), &|| awaited(awaited_work, false)])?;
+    let work = Work { count: bench.size(200_000), size: 100 };
+    let [keyed, plain] = bench.interleave([&|| awaited(work, true), &|| awaited(work, false)])?;
     let (keyed, plain) = (keyed.named("keys", RATE), plain.named("plain", RATE));
     bench.ratio("idempotent_send_vs_plain", Target::AtLeast(0.5), keyed, plain);
 
@@ -52,42 +36,6 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
     let (table, map) = (table.named("table", "ns"), map.named("map", "ns"));
     bench.ratio("table_get_vs_locked_map", Target::AtMost(3.0), table, map);
     Ok(())
-}
-
-/// Starts a transform that copies each record's value.
-async fn start_copying(broker: &Addr<Broker>, from: &str, to: &str) -> Result<Addr<Consumer>> {
-    let to = to.to_owned();
-    let copy = move |delivery: Delivery| ready(Ok([Publish::new(&to, delivery.value())]));
-    Ok(Consumer::builder(broker, from, from).start_transform(copy).await?)
-}
-
-fn transformed(work: Work) -> Result<f64> {
-    on_new_system(async {
-        let broker = broker_with_topic(1).await?;
-        broker.send(CreateTopic::new("copies", 1)).await??;
-        let producer = Producer::open(&broker, "bench").await?;
-        let (transform, began) = (start_copying(&broker, "bench", "copies").await?, Instant::now());
-        enqueue_all(&producer, work).await?;
-        transform.send(CaughtUp).await??;
-        let rate = work.rate(began, &[]);
-        Reader::start(&broker, "copies").await?.finish(work, began).await.and(rate)
-    })
-}
-
-fn idempotent(work: Work) -> Result<f64> {
-    on_new_system(async {
-        let broker = broker_with_topic(1).await?;
-        let producer = Producer::open(&broker, "bench").await?;
-        let (reader, mut buffer) = (Reader::start(&broker, "bench").await?, work.buffer());
-        let began = Instant::now();
-        for first in work.batches() {
-            for value in work.fill(&mut buffer, first) {
-                producer.enqueue(NewRecord::new(value).idempotency_key(&value[..16])).await?;
-            }
-        }
-        producer.flush().await?;
-        reader.finish(work, began).await
-    })
 }
 
 /// One awaited `Publish` at a time, as a request's handler sends it.

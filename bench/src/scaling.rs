@@ -14,7 +14,6 @@ use crate::work::{Tally, Work};
 #[derive(Clone, Copy)]
 struct Setting {
     records: u64,
-    partitions: u32,
     /// Records that are in the log, and read, before the timing begins.
     backlog: u64,
     idle_consumers: usize,
@@ -22,7 +21,7 @@ struct Setting {
 
 pub fn suite(bench: &mut Bench) -> Result<()> {
     let short = bench.size(200_000);
-    let plain = Setting { records: 5 * short, partitions: 1, backlog: 0, idle_consumers: 0 };
+    let plain = Setting { records: 5 * short, backlog: 0, idle_consumers: 0 };
     let on_top = Setting { records: short / 10, ..plain };
     let pairs = [
         (
@@ -31,26 +30,15 @@ pub fn suite(bench: &mut Bench) -> Result<()> {
             Setting { backlog: 10 * short, ..on_top },
         ),
         (
-            "cost_at_10x_partitions",
-            Setting { partitions: 10, ..plain },
-            Setting { partitions: 100, ..plain },
-        ),
-        (
             "cost_at_10x_idle_consumers",
             Setting { idle_consumers: 100, ..plain },
             Setting { idle_consumers: 1000, ..plain },
         ),
     ];
-    let mut costs = Vec::new();
     for (key, small, large) in pairs {
         let [small, large] = bench.interleave([&|| nanos(small), &|| nanos(large)])?;
-        costs.push((key, large, small));
-    }
-    costs.sort_by(|a, b| (b.1.median / b.2.median).total_cmp(&(a.1.median / a.2.median)));
-    let worst = ("cost_at_10x", Target::AtMost(1.2), costs[0].1, costs[0].2);
-    let each = costs.into_iter().map(|(key, large, small)| (key, Target::None, large, small));
-    for (key, target, large, small) in std::iter::once(worst).chain(each) {
-        bench.ratio(key, target, large.named("at 10×", "ns"), small.named("at 1×", "ns"));
+        let (large, small) = (large.named("at 10×", "ns"), small.named("at 1×", "ns"));
+        bench.ratio(key, Target::AtMost(1.2), large, small);
     }
 
     let work = Work { count: bench.size(5_000_000), size: 100 };
@@ -82,7 +70,7 @@ async fn start_idle(broker: &Addr<Broker>, consumers: usize) -> Result<()> {
 fn nanos(setting: Setting) -> Result<f64> {
     let work = Work { count: setting.records, size: 100 };
     on_new_system(async {
-        let broker = broker_with_topic(setting.partitions).await?;
+        let broker = broker_with_topic(1).await?;
         start_idle(&broker, setting.idle_consumers).await?;
         let (reader, producer) =
             (Reader::start(&broker, "bench").await?, Producer::open(&broker, "bench").await?);

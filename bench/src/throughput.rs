@@ -126,7 +126,7 @@ impl Reader {
     }
 }
 
-pub async fn enqueue_all(producer: &Producer, work: Work) -> Result<()> {
+async fn enqueue_all(producer: &Producer, work: Work) -> Result<()> {
     let mut buffer = work.buffer();
     for first in work.batches() {
         for record in work.fill(&mut buffer, first) {
@@ -146,7 +146,7 @@ pub async fn publish_singly(broker: &Addr<Broker>, work: Work) -> Result<()> {
     Ok(())
 }
 
-pub fn record_at_a_time(work: Work) -> Result<f64> {
+fn record_at_a_time(work: Work) -> Result<f64> {
     on_new_system(async {
         let broker = broker_with_topic(1).await?;
         let producer = Producer::open(&broker, "bench").await?;
