@@ -55,8 +55,14 @@ pub(crate) struct LeaseTable<M> {
 
 impl<M: Copy + Ord> LeaseTable<M> {
     pub fn new() -> Self {
-        let (assignees, leases, vacant, by_member, by_deadline, last_id) = Default::default();
-        Self { assignees, leases, vacant, by_member, by_deadline, last_id }
+        Self {
+            assignees: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            vacant: BTreeSet::new(),
+            by_member: BTreeSet::new(),
+            by_deadline: BTreeSet::new(),
+            last_id: LeaseId::default(),
+        }
     }
 
     pub fn get(&self, partition: u32) -> Option<&LeaseEntry<M>> {

@@ -38,8 +38,10 @@ impl Partitioner {
     /// For a record that has chosen no partition.
     #[inline(always)]
     pub fn place(&mut self, key: Option<&[u8]>) -> u32 {
+        if self.partitions == 1 {
+            return 0;
+        }
         match key {
-            _ if self.partitions == 1 => 0,
             Some(key) => self.remainder(murmur2(key) & 0x7fff_ffff),
             None => {
                 let chosen = self.next;

@@ -105,8 +105,14 @@ impl<T: 'static> Instance<T> {
             tasks.spawn_local(poll_fn(move |cx| scope.resume(|| life.poll_unpin(cx))));
             let run = poll_fn(move |cx| consumer.run_handlers(|_| tasks.poll_unpin(cx)));
             let task = actix::spawn(run).abort_handle();
-            let (queue, feeder, taken, answered, is_dead) = Default::default();
-            Self { queue, feeder, task, taken, answered, is_dead }
+            Self {
+                queue: RefCell::default(),
+                feeder: AtomicWaker::new(),
+                task,
+                taken: Cell::new(0),
+                answered: Cell::new(0),
+                is_dead: Cell::new(false),
+            }
         })
     }
 }

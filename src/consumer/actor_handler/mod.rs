@@ -64,8 +64,13 @@ where
     F: FnMut() -> A,
 {
     pub fn new(decoder: Decoder<T>, factory: F) -> Self {
-        let (current, to_try_alone, exclusive) = Default::default();
-        Self { decoder, factory: RefCell::new(factory), current, to_try_alone, exclusive }
+        Self {
+            decoder,
+            factory: RefCell::new(factory),
+            current: Default::default(),
+            to_try_alone: Default::default(),
+            exclusive: Default::default(),
+        }
     }
 
     async fn hand_over(

@@ -31,8 +31,10 @@ impl Fates {
     }
 
     pub fn pass_over(&mut self, offsets: Range<u64>, fate: Fate) {
+        if offsets.is_empty() {
+            return;
+        }
         match self.passed_over.back_mut() {
-            _ if offsets.is_empty() => {}
             Some((last, its)) if *its == fate && last.end == offsets.start => {
                 last.end = offsets.end
             }

@@ -14,8 +14,10 @@ struct Passed {
 
 impl Gaps {
     pub fn add(&mut self, gap: Gap) {
+        if gap.is_empty() {
+            return;
+        }
         match self.0.last_mut() {
-            _ if gap.is_empty() => {}
             Some(last) if last.told_by.is_none() && last.gap.end >= gap.start => {
                 last.gap = last.gap.joined(gap);
             }

@@ -147,8 +147,10 @@ impl Journal {
     /// The input of a job's first record. Timers count with the first input.
     #[inline]
     pub fn input_of(&self, job: JobId) -> Input {
+        if self.notes.len() == 1 {
+            return FIRST_INPUT;
+        }
         match Lane::of(job) {
-            _ if self.notes.len() == 1 => FIRST_INPUT,
             Lane::Records => self.records.input_of(job).unwrap_or(FIRST_INPUT),
             Lane::Letters => self.letters_input,
         }
@@ -259,8 +261,10 @@ impl Journal {
         if kind == JobKind::StoreDeadLetter {
             self.trail_mut().given_up.insert(first);
         }
+        if self.counts_when_stored() {
+            return Finished::default();
+        }
         match kind {
-            _ if self.counts_when_stored() => Finished::default(),
             JobKind::Call => Finished { handled: records as u64, dead_letters: 0 },
             JobKind::StoreDeadLetter => Finished { handled: 0, dead_letters: 1 },
         }

@@ -94,10 +94,13 @@ impl Steps {
         let step = Step { cause, serial: self.ended, slots: self.open..self.packed.records.len() };
         let order = step.order();
         self.bytes += self.packed.bytes_of(step.slots.clone());
-        match self.in_order.back() {
-            _ if step.slots.is_empty() => {}
-            Some(last) if last.order() > order => _ = self.overtaken.insert(order, step),
-            _ => self.in_order.push_back(step),
+        if step.slots.is_empty() {
+            return order;
+        }
+        if self.in_order.back().is_some_and(|last| last.order() > order) {
+            self.overtaken.insert(order, step);
+        } else {
+            self.in_order.push_back(step);
         }
         order
     }

@@ -19,8 +19,12 @@ pub(in crate::consumer) struct Gate {
 
 impl Gate {
     pub fn new(rate: Option<Rate>) -> Self {
-        let (held_until, line, last_ticket) = Default::default();
-        Self { recent: rate.map(RecentCalls::new).map(RefCell::new), held_until, line, last_ticket }
+        Self {
+            recent: rate.map(RecentCalls::new).map(RefCell::new),
+            held_until: Cell::new(None),
+            line: RefCell::default(),
+            last_ticket: Cell::new(0),
+        }
     }
 
     /// The end of the hold, if one is on.

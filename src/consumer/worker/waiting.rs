@@ -127,19 +127,26 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         wait.filter(|_| self.shared.may_start())
     }
 
+    /// Whether the next job is put off on purpose until after `deadline`.
+    fn waits_beyond(&mut self, deadline: Instant) -> bool {
+        if self.schedule.is_stalled() {
+            return false;
+        }
+        let is_held = self.shared.consumer.gate.held_until() > Some(deadline);
+        match self.schedule.peek(self.turn.now) {
+            Some(JobKind::StoreDeadLetter) => false,
+            Some(JobKind::Call) if !self.shared.has_full_journal() => is_held,
+            _ => is_held || self.schedule.next_due() > Some(deadline),
+        }
+    }
+
     fn parked(&mut self) -> Option<Parked> {
         let consumer = &self.shared.consumer;
         let deadline =
             consumer.closing.get().filter(|_| self.is_idle() && self.redrive.is_none())?.deadline;
         let is_delayed = self.intake.due().is_some() && self.next_release().is_none();
-        let is_held = consumer.gate.held_until() > Some(deadline);
-        let must_wait = match self.schedule.peek(self.turn.now) {
-            _ if self.schedule.is_empty() => is_delayed,
-            _ if self.schedule.is_stalled() => false,
-            Some(JobKind::StoreDeadLetter) => false,
-            Some(JobKind::Call) if !self.shared.has_full_journal() => is_held,
-            _ => is_held || self.schedule.next_due() > Some(deadline),
-        };
+        let must_wait =
+            if self.schedule.is_empty() { is_delayed } else { self.waits_beyond(deadline) };
         let takes_no_more =
             is_delayed || self.is_exhausted || self.schedule.room(consumer.window_bytes.get()) == 0;
         let positions = (0..self.intake.inputs()).map(|input| self.shared.position(input));

@@ -188,8 +188,10 @@ impl<T: Copy> BatchJudge<'_, T> {
     }
 
     fn repeat_or_reused(&self, slot: usize, entry: KeyEntry, first: Earlier<T>) -> Standing<T> {
+        if !self.is_alike(slot, first) {
+            return Standing::Reused;
+        }
         match first {
-            _ if !self.is_alike(slot, first) => Standing::Reused,
             Earlier::Noted(first) => Standing::Repeat(entry, first.kept),
             Earlier::InBatch(first) => Standing::RepeatInBatch(first),
         }
