@@ -5,12 +5,13 @@ use actix::prelude::*;
 use tokio::time::{Instant, timeout_at};
 
 use super::Broker;
+use super::registry::Registration;
 use crate::actor::{Deferred, Reply};
 use crate::backend::GroupRequest;
 use crate::dead_letter::{DeadLetterTarget, DeadLetters, Lookup};
 use crate::message::group::WhenCommitted;
 use crate::model::error::Error;
-use crate::model::outcome::{Doubt, NotHandled};
+use crate::model::outcome::{Doubt, LetterTag, NotHandled};
 use crate::model::position::MessageId;
 use crate::model::time::from_now;
 
@@ -24,14 +25,19 @@ impl Handler<WhenCommitted> for Broker {
         state.to_group(topic.clone(), group.clone(), GroupRequest::AwaitCommit(id, passed));
         Deferred::wait(async move {
             let passed = timeout_at(deadline, has_passed).await.unwrap_or(Err(Error::Timeout));
-            let Some(Doubt { offset, why }) = passed? else { return Ok(()) };
+            let Some(Doubt { offset, why, letter_topic }) = passed? else { return Ok(()) };
             let lookup = match why {
                 None | Some(NotHandled::DeadLetter | NotHandled::KeyReused) => {
-                    let member = state.registry.borrow().consumers_of(&topic, Some(&group)).pop();
-                    let default = || DeadLetterTarget::new(&topic, &group, None);
-                    let target = member.map_or_else(default, |member| member.target);
+                    let members = state.registry.borrow().consumers_of(&topic, Some(&group));
+                    let default = DeadLetterTarget::new(&topic, &group, None);
+                    let target = choose_target(members, default, letter_topic);
+                    let would_have_it = Some(target.tag()) == letter_topic;
                     let letters = DeadLetters::new(Broker::client(&broker), target);
-                    look_up(&letters, MessageId::new(id.partition(), offset), deadline).await
+                    match look_up(&letters, MessageId::new(id.partition(), offset), deadline).await
+                    {
+                        Ok(Lookup::Absent) if !would_have_it => Ok(Lookup::Unsure),
+                        lookup => lookup,
+                    }
                 }
                 Some(_) => Ok(Lookup::Unsure),
             };
@@ -46,6 +52,17 @@ impl Handler<WhenCommitted> for Broker {
             Err(Error::NotHandled { topic: topic.into(), group: group.into(), id, why, reason })
         })
     }
+}
+
+/// The one that the commit names, if this process knows it, or else that of the newest member.
+fn choose_target(
+    members: Vec<Registration>,
+    default: DeadLetterTarget,
+    named: Option<LetterTag>,
+) -> DeadLetterTarget {
+    let mut known = members.iter().map(|member| &member.target).chain([&default]);
+    let newest = members.last().map(|member| &member.target);
+    known.find(|it| Some(it.tag()) == named).or(newest).unwrap_or(&default).clone()
 }
 
 async fn look_up(

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use actix::prelude::*;
 use futures::future::{BoxFuture, join_all};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
 use super::ended::{ConsumerKey, EndedConsumers};
 use super::failures::FailedGroups;
@@ -16,7 +16,7 @@ use crate::actor::{Counters, Deferred};
 use crate::backend::Capabilities;
 use crate::consumer::{BrokerLink, Consumer, EndedConsumer, InputLink};
 use crate::dead_letter::{DeadLetterTarget, DeadLetterWriter, DeadLetters, KnownTargets};
-use crate::lease::{FIRST_INPUT, Fence, Input, PerInput};
+use crate::lease::{FIRST_INPUT, Fence, Input, PerInput, check_same_inputs};
 use crate::message::consumer::{DescribeConsumer, ListConsumers};
 use crate::model::Name;
 use crate::model::error::Error;
@@ -41,6 +41,7 @@ pub(super) struct Registration {
     name: String,
     static_id: Option<String>,
     ended: Arc<OnceLock<EndedConsumer>>,
+    set_up_turn: Arc<Mutex<()>>,
 }
 
 impl Registration {
@@ -189,19 +190,12 @@ impl BrokerState {
         })
     }
 
-    /// A member that lacks an input would leave its partitions of that one unread.
     fn check_same_inputs(&self, new: &RegisterConsumer) -> Result<(), Error> {
         let DeadLetterTarget { origin, group, .. } = &new.target;
         let registry = self.registry.borrow();
         let mut members = registry.registered_on(origin, Some(group)).filter(|it| !it.has_ended());
-        let Some(other) = members.next().filter(|it| it.all_inputs != new.all_inputs) else {
-            return Ok(());
-        };
-        let reason = format!(
-            "group {group:?} has consumers that read {:?}; stop those first, or use another group",
-            other.all_inputs
-        );
-        Err(Error::invalid("input", reason))
+        let check = |it: &Registration| check_same_inputs(group, &new.all_inputs, &it.all_inputs);
+        members.next().map_or(Ok(()), check)
     }
 
     fn register(
@@ -221,6 +215,8 @@ impl BrokerState {
             origin_incarnation: Arc::default(),
         };
         let ended = Arc::<OnceLock<_>>::default();
+        let other = registry.registered_on(&target.origin, Some(&target.group)).next();
+        let set_up_turn = other.map(|it| it.set_up_turn.clone()).unwrap_or_default();
         let registration = Registration {
             input,
             all_inputs,
@@ -230,6 +226,7 @@ impl BrokerState {
             name,
             static_id,
             ended: ended.clone(),
+            set_up_turn: set_up_turn.clone(),
         };
         registry.consumers.insert(key.clone(), registration);
         let client = Broker::client(&broker);
@@ -242,6 +239,7 @@ impl BrokerState {
             redrives: broker.clone().recipient(),
             output_room: self.output_room.clone(),
             state_room: self.state_room.clone(),
+            set_up_turn,
             inputs: [InputLink {
                 dead_letters,
                 ended,

@@ -284,6 +284,9 @@ impl Handler<Event> for Consumer {
                 if let Some(broker) = &self.broker {
                     let inputs = self.shared.settings.inputs.clone();
                     grant.lease = FaultyLease::around(grant.lease, broker.faults.clone(), inputs);
+                    for (place, input) in grant.places.iter_mut().zip(&broker.inputs) {
+                        place.unhandled.send_letters_to(input.dead_letters.letters.target().tag());
+                    }
                 }
                 self.assign(grant, ctx);
             }

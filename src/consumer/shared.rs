@@ -41,6 +41,9 @@ pub(crate) struct BrokerLink {
     pub redrives: Recipient<RedriveOrdered>,
     pub output_room: Arc<SharedRoom>,
     pub state_room: Arc<SharedRoom>,
+    /// Shared by the group's consumers on this broker, so that none takes up topics that another's
+    /// refused start is about to delete.
+    pub set_up_turn: Arc<tokio::sync::Mutex<()>>,
     pub inputs: PerInput<InputLink>,
 }
 

@@ -6,6 +6,7 @@ use super::format::DeadLetter;
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::letter_topic::default_topic;
+use crate::model::outcome::LetterTag;
 use crate::model::record::Record;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +47,10 @@ impl DeadLetterTarget {
 
     pub fn is_chosen(&self) -> bool {
         self.cursor != self.group
+    }
+
+    pub fn tag(&self) -> LetterTag {
+        if self.is_chosen() { LetterTag::of_chosen(&self.topic) } else { LetterTag::default() }
     }
 
     pub fn check(&self) -> Result<(), Error> {

@@ -52,6 +52,19 @@ pub(crate) fn check_equal_counts<'a>(
     Err(Error::invalid("input", reason))
 }
 
+/// Members that share a topic must have the same inputs. Otherwise one would leave its partitions of
+/// another topic unread, or both would read the same.
+pub(crate) fn check_same_inputs(group: &str, ours: &[Name], theirs: &[Name]) -> Result<(), Error> {
+    if ours == theirs || !ours.iter().any(|topic| theirs.contains(topic)) {
+        return Ok(());
+    }
+    let reason = format!(
+        "group {group:?} has consumers that read {theirs:?}, and this one reads {ours:?}; stop those \
+         first, or use another group"
+    );
+    Err(Error::invalid("input", reason))
+}
+
 /// Never reused by its source.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LeaseId(u64);

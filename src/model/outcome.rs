@@ -6,6 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::partitioner::murmur2;
+
 const MOST_STRETCHES: usize = 64;
 
 /// Why a group has passed a record without handling it. See [`Error::NotHandled`](crate::Error::NotHandled).
@@ -45,23 +47,46 @@ impl Fate {
     }
 }
 
+/// Stands for one of a group's dead-letter topics. The default is that of its default topic.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct LetterTag(pub u32);
+
+impl LetterTag {
+    pub fn of_chosen(topic: &str) -> Self {
+        Self(murmur2(topic.as_bytes()).max(1))
+    }
+}
+
+/// The topic that has the letters of all the records from an offset on. Earlier ones may be in others, since
+/// members may differ in their dead-letter topic, and a group may change it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct LettersIn {
+    pub topic: LetterTag,
+    pub from: u64,
+}
+
 /// A record that may not have been handled. For a repeat, it is the first of its kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Doubt {
     pub offset: u64,
     /// `None` if only the dead letters can tell.
     pub why: Option<NotHandled>,
+    /// Where its letter is, if it has one. `None` if that is not known.
+    pub letter_topic: Option<LetterTag>,
 }
 
 type Stretch = (Range<u64>, Fate);
 
 /// One partition's stretches, in order. Most groups have none, and then this holds no memory.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Unhandled(Option<Arc<Vec<Stretch>>>);
+pub(crate) struct Unhandled {
+    stretches: Option<Arc<Vec<Stretch>>>,
+    pub letters: LettersIn,
+}
 
 impl Unhandled {
     pub fn stretches(&self) -> &[Stretch] {
-        self.0.as_deref().map_or(&[], Vec::as_slice)
+        self.stretches.as_deref().map_or(&[], Vec::as_slice)
     }
 
     pub fn fate_of(&self, offset: u64) -> Option<Fate> {
@@ -80,7 +105,16 @@ impl Unhandled {
             Fate::RepeatOf(_) => Some(NotHandled::Unknown),
             Fate::SomeLetters => None,
         };
-        Some(Doubt { offset, why })
+        let letter_topic = (offset >= self.letters.from).then_some(self.letters.topic);
+        Some(Doubt { offset, why, letter_topic })
+    }
+
+    /// The letters that are noted from now on are in `topic`.
+    pub fn send_letters_to(&mut self, topic: LetterTag) {
+        if topic != self.letters.topic {
+            let last = self.stretches().iter().rfind(|(_, fate)| fate.is_of_letters());
+            self.letters = LettersIn { topic, from: last.map_or(0, |(offsets, _)| offsets.end) };
+        }
     }
 
     pub fn note(&mut self, offsets: Range<u64>, fate: Fate) {
@@ -88,6 +122,9 @@ impl Unhandled {
     }
 
     pub fn forget(&mut self, offsets: Range<u64>) {
+        if offsets.end >= self.letters.from {
+            self.letters.from = self.letters.from.min(offsets.start);
+        }
         self.replace(offsets, None);
     }
 
@@ -97,7 +134,7 @@ impl Unhandled {
         if offsets.is_empty() || (fate.is_none() && first == end) {
             return;
         }
-        let all = Arc::make_mut(self.0.get_or_insert_default());
+        let all = Arc::make_mut(self.stretches.get_or_insert_default());
         let before = all[first..end].first().map(|(old, fate)| (old.start..offsets.start, *fate));
         let after = all[first..end].last().map(|(old, fate)| (offsets.end..old.end, *fate));
         let parts = [before, fate.map(|fate| (offsets, fate)), after];
@@ -112,7 +149,7 @@ impl Unhandled {
         while all.len() > MOST_STRETCHES {
             join_two(all);
         }
-        self.0.take_if(|all| all.is_empty());
+        self.stretches.take_if(|all| all.is_empty());
     }
 }
 
@@ -164,7 +201,8 @@ mod tests {
         let mut unhandled = Unhandled::default();
         unhandled.note(2..3, Fate::Known(NotHandled::DeadLetter));
         unhandled.note(7..9, Fate::RepeatOf(2));
-        let first = Doubt { offset: 2, why: Some(NotHandled::DeadLetter) };
+        let (why, letter_topic) = (Some(NotHandled::DeadLetter), Some(LetterTag::default()));
+        let first = Doubt { offset: 2, why, letter_topic };
         assert_eq!(unhandled.doubt_about(8), Some(first));
         unhandled.forget(2..3);
         assert_eq!(unhandled.doubt_about(8), None);

@@ -25,6 +25,7 @@ mod format_one;
 mod formats;
 mod groups;
 mod holdups;
+mod inputs;
 mod interop;
 mod killed_counter;
 mod logins;

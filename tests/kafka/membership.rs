@@ -18,10 +18,10 @@ use crate::proxy::{HEARTBEAT, Proxy, Way};
 use crate::support::{assert_refused, caught_up, connect, failure_of, record, until};
 
 /// Another client's member, which stays in the group until this is dropped.
-struct OtherMember(Arc<AtomicBool>);
+pub struct OtherMember(Arc<AtomicBool>);
 
 impl OtherMember {
-    fn join(other: Other, topic: &str, group: &str) -> Self {
+    pub fn join(other: Other, topic: &str, group: &str) -> Self {
         let (client, must_leave) =
             (other.with("client.id", "theirs").consumer(group), Arc::<AtomicBool>::default());
         client.subscribe(&[topic]).unwrap();

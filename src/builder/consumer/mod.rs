@@ -12,6 +12,7 @@ use crate::consumer::decoder::Decoder;
 use crate::consumer::pacing::Rate;
 use crate::consumer::retry::Retry;
 use crate::consumer::settings::{ConsumerSettings, OutOfRange};
+use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::codec::Raw;
 use crate::model::position::Position;
@@ -37,6 +38,8 @@ struct Plan {
     instance: Option<String>,
     is_in_background: bool,
     adopts_state: bool,
+    /// What the state topic is made with, if it is missing.
+    state_spec: Option<CreateTopic>,
 }
 
 impl Consumer {
@@ -81,6 +84,7 @@ impl Consumer {
             instance: None,
             is_in_background: false,
             adopts_state: false,
+            state_spec: None,
         };
         ConsumerBuilder { decoder: topic.format().into(), plan }
     }

@@ -5,7 +5,7 @@ use actix::{Actor, Addr, AsyncContext, Context, Handler, Recipient};
 use super::{ConsumerBuilder, Plan};
 use crate::actor::{context, ensure_arbiter};
 use crate::backend::{BackendClient, GroupRequest, TopicRequest};
-use crate::broker::{BackendInfo, Broker, DescribeBackend, RegisterConsumer};
+use crate::broker::{BackendInfo, DescribeBackend, RegisterConsumer};
 use crate::consumer::actor_handler::ActorHandler;
 use crate::consumer::batch::Batch;
 use crate::consumer::decoder::Decoder;
@@ -14,11 +14,11 @@ use crate::consumer::handler::{CallHandler, ClosureHandler};
 use crate::consumer::nack::Nack;
 use crate::consumer::settings::ConsumerSettings;
 use crate::consumer::state::keyed::{Event, Keyed};
-use crate::consumer::state::{StatefulHandler, set_up};
+use crate::consumer::state::{SetUp, StatefulHandler};
 use crate::consumer::transform::TransformHandler;
 use crate::consumer::{BrokerLink, Consumer, StateTopics};
 use crate::dead_letter::DeadLetterTarget;
-use crate::lease::{self, FIRST_INPUT, Input, JoinRequest};
+use crate::lease::{self, FIRST_INPUT, Input, JoinRequest, Source};
 use crate::message::publish::Publish;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
@@ -128,20 +128,16 @@ impl<T: 'static> ConsumerBuilder<T> {
     where
         F: AsyncFn(&mut Keyed<S>, Event<T>) -> Result<(), Nack> + 'static,
     {
-        let Plan { broker, settings, adopts_state, .. } = &mut self.plan;
+        let Plan { broker, settings, adopts_state, state_spec, .. } = &mut self.plan;
         let timers = GroupTag::of(settings.topic(), &settings.group).timers_topic(state.name());
         let topics = StateTopics { state: state.topic_name(), timers, adopts: *adopts_state };
-        // Before the topics are made, which bind the state to this group.
-        settings.check()?;
-        check_inputs(&Broker::client(broker), settings).await?;
         let BackendInfo { limits, capabilities, .. } = broker.send(DescribeBackend).await??;
-        limits.check_group_name(&settings.group)?;
         limits.check_topic_name(state.name())?;
         // In memory it is the limit on state that is to be met first, since that one fails loudly.
         let budget = (!capabilities.is_durable)
             .then(|| limits.state_memory.saturating_mul(2).max(limits.topic_budget));
         let spec = CreateTopic { budget, ..CreateTopic::from(state).compact().or_any_existing() };
-        set_up(&Broker::client(broker), settings, &topics, spec).await?;
+        *state_spec = Some(spec);
         settings.is_transform = true;
         settings.state = Some(topics);
         self.launch(|it| StatefulHandler::new(it, state.format(), handler)).await
@@ -188,9 +184,8 @@ impl<T: 'static> ConsumerBuilder<T> {
         let ctx = context::<Consumer>();
         let link = plan.register(ctx.address()).await?;
         let joining = plan.prepare_join(&link, relay(ctx.address().recipient())).await?;
-        let (settings, join) = (plan.settings, |reply| GroupRequest::Join(joining, reply));
-        let source = link.client.ask_group(settings.topic(), &settings.group, join).await?;
-        Ok(ctx.run(Consumer::new(settings, handler(decoder), source, Some(link))))
+        let source = plan.join(&link, joining).await?;
+        Ok(ctx.run(Consumer::new(plan.settings, handler(decoder), source, Some(link))))
     }
 }
 
@@ -236,13 +231,13 @@ impl Plan {
     ) -> Result<JoinRequest, Error> {
         let (settings, client) = (&self.settings, &link.client);
         check_inputs(client, settings).await?;
-        for input in &link.inputs {
-            input.dead_letters.keep_letters().await?;
-        }
         let starts = find_starts(client, settings.topic(), self.start).await?;
         let mut also = Vec::new();
         for topic in &settings.inputs[1..] {
             also.push((topic.clone(), find_starts(client, topic, self.start).await?));
+        }
+        for input in &link.inputs {
+            input.dead_letters.keep_letters().await?;
         }
         Ok(JoinRequest {
             name: settings.name.clone(),
@@ -254,6 +249,35 @@ impl Plan {
             is_transform: settings.is_transform,
             is_in_background: self.is_in_background,
         })
+    }
+
+    /// The last step, and the only one that makes anything. If it fails, that is gone again.
+    async fn join(
+        &self,
+        link: &BrokerLink,
+        joining: JoinRequest,
+    ) -> Result<Box<dyn Source>, Error> {
+        let (settings, client) = (&self.settings, &link.client);
+        let join = async || {
+            let join = |reply| GroupRequest::Join(joining, reply);
+            client.ask_group(settings.topic(), &settings.group, join).await
+        };
+        let Some((topics, spec)) = settings.state.as_ref().zip(self.state_spec.clone()) else {
+            return join().await;
+        };
+        let (turn, mut set_up) =
+            (link.set_up_turn.lock().await, SetUp::new(client, settings, topics));
+        let made = set_up.make_topics(spec).await;
+        let _turn = set_up.has_made_any().then_some(turn);
+        let joined = async {
+            made?;
+            join().await
+        }
+        .await;
+        if joined.is_err() {
+            set_up.undo().await;
+        }
+        joined
     }
 }
 

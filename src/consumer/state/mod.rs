@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use self::keyed::{Event, Keyed};
 pub(super) use self::restore::restore;
-pub(crate) use self::set_up::set_up;
+pub(crate) use self::set_up::SetUp;
 use super::decoder::Decoder;
 use super::delivery::Delivery;
 use super::handler::{Call, CallHandler, HandlerInput};

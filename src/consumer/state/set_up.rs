@@ -1,38 +1,124 @@
-//! Making the topics of a stateful group, and refusing those in which state would go wrong.
+//! Making the topics of a stateful group, and refusing those in which state would go wrong. A start that
+//! is refused deletes those that it made.
 
-use crate::backend::{BackendClient, Request, TopicRequest};
+use crate::backend::{BackendClient, GroupRequest, Request, TopicRequest};
 use crate::consumer::journal::StateTopics;
 use crate::consumer::settings::ConsumerSettings;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::report::TopicInfo;
+use crate::model::report::{GroupInfo, TopicInfo};
 use crate::model::state::{StateStamp, owner_of_timers, stamp_of_topics};
 
-/// `spec` is for the state topic, unless that exists.
-pub(crate) async fn set_up(
-    client: &BackendClient,
-    settings: &ConsumerSettings,
-    topics: &StateTopics,
-    spec: CreateTopic,
-) -> Result<(), Error> {
-    let input = client.ask_topic(settings.topic(), TopicRequest::Describe).await?;
-    check_count(&input, &topics.state, spec.partitions as usize)?;
-    if settings.inputs.contains(&topics.state) {
-        return Err(Error::invalid("state topic", "it is a topic that the group reads"));
+/// One start's work on the topics of its group's state.
+pub(crate) struct SetUp<'a> {
+    client: &'a BackendClient,
+    settings: &'a ConsumerSettings,
+    topics: &'a StateTopics,
+    made: Vec<Name>,
+    /// The group as it was before any was made, if that is known.
+    group_before: Option<Presence>,
+}
+
+/// `None` if there is no such group.
+type Presence = Option<GroupInfo>;
+
+impl<'a> SetUp<'a> {
+    pub fn new(
+        client: &'a BackendClient,
+        settings: &'a ConsumerSettings,
+        topics: &'a StateTopics,
+    ) -> Self {
+        Self { client, settings, topics, made: Vec::new(), group_before: None }
     }
-    check_no_other_group(client, topics).await?;
-    let timers = CreateTopic { topic: topics.timers.clone(), ..spec.clone() };
-    client.ask(|reply| Request::CreateTopic(spec, reply)).await?;
-    // An unfit one must not be bound to this group.
-    check_topic(&input, &client.ask_topic(&topics.state, TopicRequest::Describe).await?)?;
-    let is_new = client.ask(|reply| Request::CreateTopic(timers, reply)).await?;
-    // Another group may have started at the same moment.
-    if is_new && let Err(error) = check_no_other_group(client, topics).await {
-        let _ = client.ask(|reply| Request::DeleteTopic(topics.timers.clone(), reply)).await;
-        return Err(error);
+
+    pub fn has_made_any(&self) -> bool {
+        !self.made.is_empty()
     }
-    check_topic(&input, &client.ask_topic(&topics.timers, TopicRequest::Describe).await?)
+
+    /// `spec` is for the state topic, unless that exists.
+    pub async fn make_topics(&mut self, spec: CreateTopic) -> Result<(), Error> {
+        let Self { client, settings, topics, .. } = *self;
+        let input = self.describe(settings.topic()).await?;
+        check_count(&input, &topics.state, spec.partitions as usize)?;
+        if settings.inputs.contains(&topics.state) {
+            return Err(Error::invalid("state topic", "it is a topic that the group reads"));
+        }
+        let all = client.ask(Request::ListTopics).await?;
+        check_no_other_group(&all, topics)?;
+        if ![&topics.state, &topics.timers].iter().all(|own| all.iter().any(|it| it == *own)) {
+            self.group_before = self.find_group().await.ok();
+        }
+        let timers = CreateTopic { topic: topics.timers.clone(), ..spec.clone() };
+        self.make(spec).await?;
+        // An unfit one must not be bound to this group.
+        check_topic(&input, &self.describe(&topics.state).await?)?;
+        // Another group may have started at the same moment.
+        if self.make(timers).await? {
+            check_no_other_group(&client.ask(Request::ListTopics).await?, topics)?;
+        }
+        check_topic(&input, &self.describe(&topics.timers).await?)
+    }
+
+    pub async fn undo(self) {
+        if let Err(error) = self.delete_unused().await {
+            let (topics, group) = (&self.made, self.settings.group.as_str());
+            tracing::warn!(?topics, group, %error, "the topics of a refused start may be left");
+        }
+    }
+
+    async fn delete_unused(&self) -> Result<(), Error> {
+        let Self { client, topics, made, .. } = self;
+        if made.is_empty() || self.may_be_in_use().await? {
+            return Ok(());
+        }
+        let delete = |topic: Name| client.ask(|reply| Request::DeleteTopic(topic, reply));
+        if made.contains(&topics.timers) {
+            delete(topics.timers.clone()).await?;
+        }
+        // Another group may have taken the state topic, and keeps it.
+        if made.contains(&topics.state)
+            && check_no_other_group(&client.ask(Request::ListTopics).await?, topics).is_ok()
+            && self.is_empty(&topics.state).await?
+        {
+            delete(topics.state.clone()).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether a member in another process has come to the group since the topics were made.
+    async fn may_be_in_use(&self) -> Result<bool, Error> {
+        let Some(now) = self.find_group().await? else { return Ok(false) };
+        let Some(Some(before)) = &self.group_before else { return Ok(true) };
+        let has_new_member = now.members.iter().any(|member| !before.members.contains(member));
+        let timers = &self.topics.timers;
+        let has_timers = self.made.contains(timers) && !self.is_empty(timers).await?;
+        Ok(has_new_member || has_timers || now.state_stamp != before.state_stamp)
+    }
+
+    /// Whether it is new.
+    async fn make(&mut self, spec: CreateTopic) -> Result<bool, Error> {
+        let topic = spec.topic.clone();
+        let is_new = self.client.ask(|reply| Request::CreateTopic(spec, reply)).await?;
+        self.made.extend(is_new.then_some(topic));
+        Ok(is_new)
+    }
+
+    async fn find_group(&self) -> Result<Presence, Error> {
+        let describe = |reply| GroupRequest::Describe { must_exist: true, reply };
+        match self.client.ask_group(self.settings.topic(), &self.settings.group, describe).await {
+            Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    async fn is_empty(&self, topic: &Name) -> Result<bool, Error> {
+        Ok(self.describe(topic).await?.partitions.iter().all(|partition| partition.end == 0))
+    }
+
+    async fn describe(&self, topic: &Name) -> Result<TopicInfo, Error> {
+        self.client.ask_topic(topic, TopicRequest::Describe).await
+    }
 }
 
 /// Fails unless the topics of the state and of the timers are fit for this input. The stamp is that of no state.
@@ -73,8 +159,7 @@ fn check_count(input: &TopicInfo, topic: &str, partitions: usize) -> Result<(), 
     Err(Error::invalid("state topic", reason))
 }
 
-async fn check_no_other_group(client: &BackendClient, topics: &StateTopics) -> Result<(), Error> {
-    let all = client.ask(Request::ListTopics).await?;
+fn check_no_other_group(all: &[String], topics: &StateTopics) -> Result<(), Error> {
     let is_of_this_state = |topic| owner_of_timers(topic).is_some_and(|it| it.0 == topics.state);
     let Some(other) = all.iter().find(|it| is_of_this_state(it) && **it != topics.timers) else {
         return Ok(());

@@ -172,7 +172,10 @@ impl TopicSupervisor {
                     Ok(also) => {
                         self.tell_group(group, GroupCommand::Join { joining, counted, also, reply })
                     }
-                    Err(error) => reply.fail(error),
+                    Err(error) => {
+                        ctx.address().do_send(TopicCommand::Withdraw { group, counted });
+                        reply.fail(error);
+                    }
                 }
             }
             Effect::Follow { group, actor } => _ = self.followed.insert(group, actor),
@@ -186,6 +189,7 @@ impl TopicSupervisor {
                 if let Some(followed) = self.followed.remove(&group) {
                     followed.do_send(GroupCommand::InputClosed(
                         self.state.name().clone(),
+                        group,
                         error.clone(),
                     ));
                 }

@@ -32,13 +32,23 @@ pub(in crate::embedded) enum TopicCommand {
     /// Describes the topic, and the transactions at which its readers wait.
     Survey(Reply<(TopicInfo, Vec<OpenTransaction>)>),
 
-    /// Counts a consumer that reads this topic beside its first, whose group's actor then serves both.
+    /// Admits a consumer that reads this topic beside its first, whose group's actor then serves both.
     Follow {
         group: Name,
-        first_input: Name,
         starts: Starts,
         actor: Addr<Group>,
         reply: Reply<(GroupId, CountedMember)>,
+    },
+    /// All of a consumer's inputs have admitted it.
+    Seat {
+        group: GroupId,
+        starts: Starts,
+        first_input: Option<Name>,
+    },
+    /// Another input has refused a consumer that this one has admitted.
+    Withdraw {
+        group: GroupId,
+        counted: CountedMember,
     },
     /// Gives the position of each new lease, and keeps its fence for a seek to raise.
     OpenLeases {

@@ -166,8 +166,11 @@ impl<'a> NamedGroup<'a> {
 
     fn join(self, joining: JoinRequest, reply: Reply<Box<dyn Source>>) {
         let Self { groups, log, name } = self;
-        match groups.add_member(log, &name, &joining.starts, None) {
+        match groups.admit(log, &name, &joining.starts) {
             Ok((group, counted)) => {
+                if joining.also.is_empty() {
+                    groups.seat(log, group, &joining.starts, None);
+                }
                 log.push_effect(Effect::Join { group, name, joining, counted, reply });
             }
             Err(error) => reply.fail(error),

@@ -1,6 +1,8 @@
 //! A topic's groups: who they are, where they read next, and who waits for their commits. Their
 //! offsets are in the log's holdings, since eviction goes by them.
 
+mod members;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,6 +29,10 @@ type Targets = VecDeque<(u32, u64)>;
 struct GroupState {
     name: Name,
     members: CountedMember,
+    /// Whether its present members have given it a cursor on every partition.
+    is_seated: bool,
+    /// Set while it exists only for consumers that another input may yet refuse.
+    is_tentative: bool,
     clients: ClientSide,
     /// Set if its last members read this topic beside that one.
     first_input: Option<Name>,
@@ -74,30 +80,6 @@ impl Groups {
         Some(&mut self.states.get_mut(&id)?.clients)
     }
 
-    /// How many of partix's own consumers it has.
-    pub fn member_count(&self, id: GroupId) -> usize {
-        self.states.get(&id).map_or(0, |group| Arc::strong_count(&group.members) - 1)
-    }
-
-    /// Counts a consumer among the group's members, for as long as it keeps what this returns.
-    pub fn add_member(
-        &mut self,
-        log: &mut TopicLog,
-        name: &Name,
-        starts: &Starts,
-        first_input: Option<Name>,
-    ) -> Result<(GroupId, CountedMember), Error> {
-        let members = self.id(name).map_or(0, |id| self.member_count(id));
-        within("the number of consumers in the group", members + 1, 0..=self.most)?;
-        self.check_no_clients(log, name, "a partix consumer beside those Kafka clients")?;
-        // While it has members, a group counts on every partition already.
-        let partitions = if members == 0 { log.all_partitions() } else { 0..0 };
-        let id = self.open_from(log, name, partitions, starts)?;
-        self.adopt(log, id);
-        self.states.entry(id).and_modify(|group| group.first_input = first_input);
-        Ok((id, self.states[&id].members.clone()))
-    }
-
     pub fn register(
         &mut self,
         log: &mut TopicLog,
@@ -114,7 +96,9 @@ impl Groups {
 
     /// Creates the group if it is new. It then counts on no partition.
     pub fn open(&mut self, log: &mut TopicLog, name: &Name) -> Result<GroupId, Error> {
-        self.id(name).map_or_else(|| self.create(log, name), Ok)
+        let id = self.id(name).map_or_else(|| self.create(log, name), Ok)?;
+        self.states.entry(id).and_modify(|group| group.is_tentative = false);
+        Ok(id)
     }
 
     /// As [`Self::open`], for a group that reads `partitions` by hand and so counts on them.
@@ -369,7 +353,22 @@ impl Groups {
         partitions: Range<u32>,
         starts: &Starts,
     ) -> Result<GroupId, Error> {
-        let known = self.id(name);
+        let new_cursors = self.new_cursors(log, self.id(name), partitions, starts)?;
+        let id = self.open(log, name)?;
+        for (partition, start) in new_cursors {
+            self.commit(log, id, partition, Place::starting_at(start));
+        }
+        Ok(id)
+    }
+
+    /// Where the group would begin in those of `partitions` that it does not count on.
+    fn new_cursors(
+        &self,
+        log: &TopicLog,
+        known: Option<GroupId>,
+        partitions: Range<u32>,
+        starts: &Starts,
+    ) -> Result<Vec<(u32, u64)>, Error> {
         let mut new_cursors = Vec::new();
         for partition in partitions {
             if known.is_some_and(|id| log.holdings().committed(id, partition).is_some()) {
@@ -381,11 +380,7 @@ impl Groups {
             };
             new_cursors.push((partition, start));
         }
-        let id = known.map_or_else(|| self.create(log, name), Ok)?;
-        for (partition, start) in new_cursors {
-            self.commit(log, id, partition, Place::starting_at(start));
-        }
-        Ok(id)
+        Ok(new_cursors)
     }
 
     fn create(&mut self, log: &mut TopicLog, name: &Name) -> Result<GroupId, Error> {
@@ -393,6 +388,8 @@ impl Groups {
         let group = GroupState {
             name: name.clone(),
             members: Arc::default(),
+            is_seated: false,
+            is_tentative: false,
             clients: ClientSide::default(),
             first_input: None,
             first_offsets: Vec::new(),

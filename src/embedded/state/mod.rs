@@ -161,12 +161,16 @@ impl TopicState {
                 let transactions = self.client_batches.oldest_transactions(log);
                 reply.send(Ok((log.describe(room.budget()), transactions)));
             }
-            TopicCommand::Follow { group, first_input, starts, actor, reply } => {
-                let added = groups.add_member(log, &group, &starts, Some(first_input));
+            TopicCommand::Follow { group, starts, actor, reply } => {
+                let added = groups.admit(log, &group, &starts);
                 reply.send(
                     added.inspect(|&(group, _)| log.push_effect(Effect::Follow { group, actor })),
                 );
             }
+            TopicCommand::Seat { group, starts, first_input } => {
+                groups.seat(log, group, &starts, first_input);
+            }
+            TopicCommand::Withdraw { group, counted } => groups.withdraw(log, group, counted),
             TopicCommand::OpenLeases { group, leases, reply } => {
                 reply.send(Ok(groups.open_leases(log, group, leases)));
             }

@@ -5,13 +5,28 @@ use std::collections::HashSet;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::net::errors::{Action, Code, Right, code, retry};
 use crate::kafka::net::{Address, Lane};
+use crate::lease::check_same_inputs;
 use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
 use crate::wire::messages::{
     ClassicAssignment, ClassicGroup, ClassicSubscription, ConsumerGroup,
-    ConsumerGroupDescribeRequest, DescribeGroupsRequest, TopicPartitions,
+    ConsumerGroupDescribeRequest, DescribeGroupsRequest, SubscriptionWithRack, TopicPartitions,
 };
 use crate::wire::read_versioned;
+
+/// A member with several inputs subscribes to the first alone, and gives as its rack this and all their names,
+/// with spaces between. Of what librdkafka lets a member say, only the rack is renewed when a static one
+/// comes back. Its client fetches nothing, so it has no other use for one.
+const INPUTS: &str = "partix-inputs ";
+
+/// `None` for a member whose subscription says it all.
+pub(crate) fn rack_for(inputs: &[Name]) -> Option<String> {
+    (inputs.len() > 1).then(|| format!("{INPUTS}{}", inputs.join(" ")))
+}
+
+fn inputs_in(rack: Option<Name>) -> Option<Vec<Name>> {
+    Some(rack?.strip_prefix(INPUTS)?.split(' ').map(Name::new).collect())
+}
 
 #[derive(Default)]
 pub(crate) struct GroupDescription {
@@ -26,6 +41,8 @@ pub(crate) struct MemberDescription {
     pub instance: Option<Name>,
     /// `None` during a classic rebalance, when the coordinator withholds it.
     topics: Option<Vec<Name>>,
+    /// Set if it is known to read others beside the topic that it subscribes to.
+    inputs: Option<Vec<Name>>,
     assignment: Vec<TopicPartitions>,
     /// What it had when it last joined, some of which it may still be handing over.
     owned: Vec<TopicPartitions>,
@@ -38,10 +55,43 @@ impl GroupDescription {
         self.members.iter().filter(move |member| member.topics.as_ref().is_none_or(may_read))
     }
 
-    /// The topic whose subscribers read `topic`, of whose commits the last were made beside `first_input`.
-    pub fn subscribed_for<'a>(&self, topic: &'a str, first_input: Option<&'a Name>) -> &'a str {
-        let has_own = self.topics().any(|it| it == topic);
-        first_input.filter(|_| !has_own).map_or(topic, Name::as_str)
+    /// The topic whose subscribers read `topic`.
+    pub fn subscribed_for<'a>(&'a self, topic: &'a str) -> &'a str {
+        let mut all = self.members.iter().filter_map(|member| member.inputs.as_ref());
+        let readers = all.find(|inputs| inputs.iter().any(|it| it == topic));
+        readers.and_then(|inputs| inputs.first()).map_or(topic, Name::as_str)
+    }
+
+    /// Whether it says what its members read, which it does not during a classic rebalance.
+    pub fn shows_inputs(&self) -> bool {
+        self.is_stable || self.members.iter().all(|member| member.topics.is_some())
+    }
+
+    /// Fails if a consumer of `ours` does not go with the members. A static one replaces that of its `instance`.
+    pub fn check_same_inputs(
+        &self,
+        group: &str,
+        ours: &[Name],
+        instance: Option<&str>,
+    ) -> Result<(), Error> {
+        let is_other =
+            |it: &&MemberDescription| instance.is_none() || it.instance.as_deref() != instance;
+        for member in self.members.iter().filter(is_other) {
+            match (&member.inputs, &member.topics) {
+                (Some(theirs), _) => check_same_inputs(group, ours, theirs)?,
+                // Kafka shares a topic out among its subscribers, whatever else they read.
+                (None, _) if ours.len() == 1 => {}
+                (None, Some(theirs)) if theirs == ours => {
+                    let reason = format!(
+                        "group {group:?} has other Kafka clients that read {theirs:?} and do not keep a \
+                         partition of each together; stop those first, or use another group"
+                    );
+                    return Err(Error::invalid("input", reason));
+                }
+                (None, theirs) => check_same_inputs(group, ours, theirs.as_deref().unwrap_or(&[]))?,
+            }
+        }
+        Ok(())
     }
 
     pub fn member_ids(&self) -> impl Iterator<Item = &Name> {
@@ -90,6 +140,7 @@ impl GroupDescription {
 
     fn classic(group: ClassicGroup) -> Self {
         let members = group.members.into_iter().map(|member| {
+            let with_rack = read_versioned::<SubscriptionWithRack>(member.subscription.clone());
             let subscription = read_versioned::<ClassicSubscription>(member.subscription);
             let (topics, owned) = subscription.map(|it| (it.topics, it.owned)).unzip();
             MemberDescription {
@@ -97,6 +148,7 @@ impl GroupDescription {
                 name: member.client,
                 instance: member.instance,
                 topics,
+                inputs: inputs_in(with_rack.and_then(|it| it.rack)),
                 assignment: read_versioned::<ClassicAssignment>(member.assignment)
                     .unwrap_or_default()
                     .topics,
@@ -115,6 +167,7 @@ impl GroupDescription {
                 id: member.member,
                 name: member.client,
                 topics: Some(member.topics.into_iter().chain(matched).collect()),
+                inputs: inputs_in(member.rack),
                 instance: member.instance,
                 assignment: assigned
                     .map(|it| TopicPartitions { name: it.name, partitions: it.partitions })

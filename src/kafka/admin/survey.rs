@@ -166,7 +166,7 @@ pub(crate) fn group_info(
     description: &GroupDescription,
 ) -> GroupInfo {
     let first_input = first_input_of(committed);
-    let subscribed = description.subscribed_for(topic, first_input.as_ref());
+    let subscribed = description.subscribed_for(topic);
     let owners = description.owners(subscribed, bounds.len() as u32);
     let cursor = |(partition, &bounds): (u32, &Bounds)| {
         let saved = committed.get(partition as usize).and_then(Option::as_ref);

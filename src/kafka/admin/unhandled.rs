@@ -1,11 +1,12 @@
 //! The part of a commit's note that tells of records which were not handled. Users have it stored.
 //!
 //! It lists stretches, with commas between. Each is `<first offset>[+<how many more>]<letter>`, and for
-//! repeats the offset of their first follows the letter.
+//! repeats the offset of their first follows the letter. Unless all dead letters are in the default topic,
+//! `@<a topic's tag in hex>:<offset>` comes last, and says where those from that offset on are.
 
 use std::fmt::Write;
 
-use crate::model::outcome::{Fate, NotHandled, Unhandled};
+use crate::model::outcome::{Fate, LetterTag, LettersIn, NotHandled, Unhandled};
 
 const REPEAT: char = 'r';
 
@@ -30,11 +31,18 @@ pub(super) fn write(unhandled: &Unhandled) -> String {
             _ => text.extend(LETTERS.iter().find(|it| it.1 == *fate).map(|it| it.0)),
         }
     }
+    if unhandled.letters != LettersIn::default() {
+        let _ = write!(text, "@{:x}:{}", unhandled.letters.topic.0, unhandled.letters.from);
+    }
     text
 }
 
 pub(super) fn read(text: &str) -> Option<Unhandled> {
     let mut unhandled = Unhandled::default();
+    let (text, letters) = text.split_once('@').unwrap_or((text, "0:0"));
+    let (tag, from) = letters.split_once(':')?;
+    let topic = LetterTag(u32::from_str_radix(tag, 16).ok()?);
+    unhandled.letters = LettersIn { topic, from: from.parse().ok()? };
     for stretch in text.split(',') {
         let (offsets, fate) = stretch.split_at(stretch.find(char::is_alphabetic)?);
         let (start, more) = offsets.split_once('+').unwrap_or((offsets, "0"));
@@ -62,7 +70,10 @@ mod tests {
             [4, 8, 13].map(|at| unhandled.fate_of(at)),
             [Some(LETTERS[3].1), None, Some(Fate::RepeatOf(9))]
         );
-        for bad in ["", "5", "d", "5x", "5r", "5dd", "18446744073709551615d"] {
+        let moved = read("9d@ab:7").unwrap();
+        assert_eq!(moved.letters, LettersIn { topic: LetterTag(0xab), from: 7 });
+        assert_eq!(write(&moved), "9d@ab:7");
+        for bad in ["", "9d@ab", "5", "d", "5x", "5r", "5dd", "18446744073709551615d"] {
             assert_eq!(read(bad), None, "{bad}");
         }
     }

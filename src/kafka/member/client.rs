@@ -22,6 +22,7 @@ use super::KafkaMember;
 use super::membership::MemberContext;
 use super::state::Command;
 use crate::actor::{Answer, Reply};
+use crate::kafka::admin::description::rack_for;
 use crate::kafka::admin::offsets::{NewOffsets, offset_list};
 use crate::kafka::net::client::{Clients, Detached, LogContext, client_context};
 use crate::kafka::net::errors::{Action, Code, Right, code_of, is_final};
@@ -80,10 +81,12 @@ impl GroupClient {
                 has_strays: AtomicBool::new(false),
                 is_closing: AtomicBool::new(false),
             };
+            let rack = rack_for(&context.input_names());
             let role = ClientRole::Member {
                 group,
                 name,
                 instance: instance.as_deref(),
+                rack: rack.as_deref(),
                 handover,
                 session: *session,
             };

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use actix::Addr;
 use futures::FutureExt;
-use futures::future::LocalBoxFuture;
+use futures::future::{LocalBoxFuture, OptionFuture};
 use tokio::time::{Instant, sleep};
 
 use super::KafkaMember;
+use super::company::Admission;
 use super::lease::{InputLease, KafkaLease};
 use super::state::{Command, LeaseCommit, OpenedLease};
 use super::takeover::Writer;
@@ -117,7 +118,11 @@ impl MemberContext {
         }
     }
 
-    pub async fn open(self, lease: LeaseEntry<()>) {
+    pub async fn open(self, lease: LeaseEntry<()>, admission: Option<Admission>) {
+        // One that is refused has ended the consumer.
+        if let Some(Err(_)) = OptionFuture::from(admission).await {
+            return;
+        }
         let opened = self.retry_while_leased(&lease, || self.try_open(&lease)).await;
         self.member.do_send(Command::Opened(lease.partition, lease.id, opened));
     }

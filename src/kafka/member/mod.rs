@@ -3,6 +3,7 @@
 
 mod allowance;
 mod client;
+mod company;
 mod copier;
 mod lease;
 mod membership;
@@ -25,12 +26,14 @@ use actix::prelude::*;
 use tokio::time::{Instant, timeout};
 
 use self::client::{GroupClient, LeftGroup, Poller};
+use self::company::Admission;
 use self::copier::Copier;
 use self::membership::{KafkaMembership, MemberContext, MemberInput};
 use self::state::{Command, Effect, MemberState};
 use self::takeover::Writer;
 use super::admin::offsets::{NewOffset, NewOffsets};
 use super::cluster::{Cluster, TopicLayout};
+use super::net::errors::CALL_TIME;
 use super::net::settings::LONGEST_HANDOVER;
 use super::publish::transaction::{GroupOffsets, Transactor};
 use crate::actor::{Alarm, Alarmed, Deferred, Reply};
@@ -59,6 +62,8 @@ pub(crate) struct KafkaMember {
     events: Recipient<Event>,
     client: GroupClient,
     copier: Rc<Copier>,
+    /// `None` until Kafka has taken it in.
+    admission: Option<Admission>,
     /// Taken to leave the group.
     poller: Option<Poller>,
     alarm: Alarm,
@@ -133,6 +138,7 @@ impl KafkaMember {
             state: MemberState::new(joining.handover, joined),
             events: joining.events,
             client,
+            admission: None,
             poller: Some(poller),
             alarm: Alarm::default(),
         });
@@ -140,8 +146,12 @@ impl KafkaMember {
             let late = |_| Error::Unavailable {
                 reason: format!("the Kafka group gave no assignment within {JOIN_TIME:?}"),
             };
-            if !joining.is_in_background {
-                timeout(JOIN_TIME, has_joined).await.map_err(late)??;
+            if !joining.is_in_background
+                && let Err(error) = timeout(JOIN_TIME, has_joined).await.map_err(late).flatten()
+            {
+                // While it is there, its group counts as running.
+                let _ = timeout(CALL_TIME, membership.leave(Instant::now())).await;
+                return Err(error);
             }
             Ok(Box::new(membership) as Box<dyn Source>)
         }))
@@ -150,7 +160,9 @@ impl KafkaMember {
     fn run(&mut self, command: Command, ctx: &mut Context<Self>) {
         for effect in self.state.handle(command, Instant::now()) {
             match effect {
-                Effect::Open(lease) => _ = actix::spawn(self.context.clone().open(lease)),
+                Effect::Open(lease) => {
+                    actix::spawn(self.context.clone().open(lease, self.admission.clone()));
+                }
                 Effect::Tell(event) => self.tell(event),
                 Effect::Commit(offsets, outputs, cursor) => {
                     let (commit, member) = (self.commit(offsets, outputs, cursor), ctx.address());
@@ -257,6 +269,11 @@ impl Handler<Command> for KafkaMember {
         let command = match command {
             Command::Assigned(ref partitions) => {
                 tracing::info!(topic, group, member, ?partitions, "partitions assigned");
+                // With no partition, it may have been out of the group while others took it over.
+                let is_back = !partitions.is_empty() && !self.state.has_partitions();
+                if self.admission.is_none() || is_back {
+                    self.admission = Some(self.context.seek_admission());
+                }
                 command
             }
             Command::Revoked { partitions, are_lost, released } => {

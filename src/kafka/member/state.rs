@@ -142,6 +142,10 @@ impl MemberState {
         self.leases.next_deadline().into_iter().chain(next_commit).min()
     }
 
+    pub fn has_partitions(&self) -> bool {
+        self.committed.keys().any(|partition| !self.revoked.contains(partition))
+    }
+
     pub fn is_leaving(&self) -> bool {
         !self.leaving.is_empty()
     }

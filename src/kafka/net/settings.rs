@@ -61,6 +61,7 @@ pub(crate) enum ClientRole<'a> {
         group: &'a str,
         name: &'a str,
         instance: Option<&'a str>,
+        rack: Option<&'a str>,
         handover: Duration,
         session: Duration,
     },
@@ -229,11 +230,12 @@ impl KafkaSettings {
                 fixed.push(("bootstrap.servers", String::new()));
                 (defaults, fixed)
             }
-            ClientRole::Member { group, name, instance, handover, session } => {
+            ClientRole::Member { group, name, instance, rack, handover, session } => {
                 let mut fixed = self.of_member(handover);
                 fixed.push(("session.timeout.ms", session.as_millis().to_string()));
                 fixed.extend([("group.id", group.into()), ("client.id", name.into())]);
                 fixed.extend(instance.map(|id| ("group.instance.id", id.into())));
+                fixed.extend(rack.map(|rack| ("client.rack", rack.into())));
                 (Vec::new(), fixed)
             }
         };
@@ -359,6 +361,7 @@ mod tests {
             group: "g",
             name: "n",
             instance: None,
+            rack: None,
             handover,
             session: settings.session,
         };

@@ -174,6 +174,15 @@ structs! {
         assignor_data: Option<Bytes> [1..],
         owned: Vec<TopicPartitions> [1..],
     }
+    /// The same, as far as its rack.
+    SubscriptionWithRack {
+        version: i16,
+        topics: Vec<Name>,
+        assignor_data: Option<Bytes>,
+        owned: Vec<TopicPartitions> [1..],
+        generation: i32 [2..],
+        rack: Option<Name> [3..],
+    }
     /// How it begins in every version, whatever else its client gets wrong.
     SubscribedTopics {
         version: i16,

@@ -30,6 +30,7 @@ test_both_forms! {
     more_dead_letters_than_a_commit_remembers_give_no_false_answer,
     many_dead_letters_that_cannot_be_found_give_no_false_answer,
     many_dead_letters_in_two_topics_give_no_false_answer,
+    members_with_different_dead_letter_topics_give_no_false_answer,
 }
 
 /// Rejects odd offsets until they are redriven.
@@ -321,6 +322,29 @@ async fn many_dead_letters_in_two_topics_give_no_false_answer(form: Form) -> Res
         it.fill(2..MANY).await?;
     }
     assert_no_false_answer(&it.askers()[1], |offset| offset % 2 == 1).await;
+    Ok(())
+}
+
+/// The partition goes to another member and comes back, so one topic has letters on both sides of the other's.
+async fn members_with_different_dead_letter_topics_give_no_false_answer(
+    form: Form,
+) -> Result<(), Error> {
+    for (ours, theirs) in [(None, Some(unique("failed"))), (Some(unique("failed")), None)] {
+        let it = Service::filled(form, 1, 0).await?;
+        for (topic, records) in [(&ours, 0..4), (&theirs, 4..8), (&ours, 8..MANY)] {
+            it.fill(records.clone()).await?;
+            let builder = topic.iter().fold(it.consumer(), |it, topic| it.dead_letter_topic(topic));
+            let consumer = it.start(builder, picky).await?;
+            ask(&consumer, CaughtUp).await?;
+            if records.end < MANY {
+                stop(&consumer).await?;
+            }
+        }
+        let [asker, _] = it.askers();
+        assert_no_false_answer(&asker, |offset| offset % 2 == 1).await;
+        // Since the partition came back, the one topic tells of every record.
+        assert_eq!(asker.outcomes(10..12).await, [Ok(()), Err(DeadLetter)]);
+    }
     Ok(())
 }
 

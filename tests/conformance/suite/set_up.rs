@@ -3,12 +3,15 @@
 use std::future::ready;
 use std::time::Duration;
 
+use futures::future::join;
 use partix::{
-    CaughtUp, CreateTopic, Delivery, DescribeConsumer, Error, Lag, ListDeadLetters, Nack, Publish,
-    Table, WhenEnded,
+    CaughtUp, Commit, ConsumerBuilder, CreateTopic, Delivery, DescribeConsumer, Error, Lag,
+    ListDeadLetters, ListGroups, ListTopics, Nack, Position, Publish, Table, WhenEnded,
 };
 
-use super::{Fixture, ask, quickly};
+use super::service::until;
+use super::state_refusals::assert_names;
+use super::{Fixture, ask, quickly, stop};
 use crate::backend::{broker, unique};
 use crate::common::{Journal, in_time};
 
@@ -19,6 +22,109 @@ impl Fixture {
         assert_eq!((letters.letters.len(), lag), (0, records));
         Ok(())
     }
+
+    /// The names of the state topic and its timers', as far as they exist.
+    async fn state_topics(&self) -> Result<Vec<String>, Error> {
+        let mut all = ask(&self.broker, ListTopics).await?;
+        all.retain(|topic| topic.starts_with(self.state::<u64>().name()));
+        Ok(all)
+    }
+}
+
+/// Three inputs, of which only the last is empty, and so refuses a start at offset 1.
+struct Uneven {
+    it: Fixture,
+    inputs: [String; 3],
+}
+
+impl Uneven {
+    async fn new() -> Result<Self, Error> {
+        let (it, second, last) = (Fixture::new(1).await?, unique("second"), unique("last"));
+        ask(&it.broker, CreateTopic::new(&second, 1)).await?;
+        ask(&it.broker, CreateTopic::new(&last, 1)).await?;
+        it.send("a a").await?;
+        ask(&it.broker, Publish::new(&second, "").key("b")).await?;
+        Ok(Self { inputs: [it.topic.clone(), second, last], it })
+    }
+
+    fn consumer(&self) -> ConsumerBuilder {
+        self.it.consumer().also(&self.inputs[1], |raw| raw).also(&self.inputs[2], |raw| raw)
+    }
+
+    fn refused(&self) -> ConsumerBuilder {
+        self.consumer().start_from(Position::Offset(1))
+    }
+
+    async fn group_counts(&self) -> Result<Vec<usize>, Error> {
+        let mut counts = Vec::new();
+        for topic in &self.inputs {
+            counts.push(ask(&self.it.broker, ListGroups::new(topic)).await?.len());
+        }
+        Ok(counts)
+    }
+}
+
+#[actix::test]
+async fn a_start_that_a_later_input_refuses_leaves_only_what_was_there_before() -> Result<(), Error>
+{
+    let uneven = Uneven::new().await?;
+    let (it, last) = (&uneven.it, &uneven.inputs[2]);
+    let start = || in_time(uneven.refused().start(|_: Delivery| ready(Ok(()))));
+    let (first, second) = join(start(), start()).await;
+    assert_names(first, last);
+    assert_names(second, last);
+    assert_names(it.counter(uneven.refused()).await, last);
+    assert_eq!(uneven.group_counts().await?, [0, 0, 0]);
+    until(async || it.state_topics().await.unwrap().is_empty()).await;
+
+    ask(&it.broker, Commit::new(&it.topic, &it.group, 0, 2)).await?;
+    ask(&it.broker, CreateTopic::from(&it.state::<u64>()).compact()).await?;
+    assert_names(it.counter(uneven.refused()).await, last);
+    assert_eq!((uneven.group_counts().await?, it.committed().await?), (vec![1, 0, 0], vec![2]));
+    until(async || it.state_topics().await.unwrap() == [it.state::<u64>().name()]).await;
+    Ok(())
+}
+
+#[actix::test]
+async fn a_stateful_start_that_is_refused_for_its_settings_makes_no_topics() -> Result<(), Error> {
+    let it = Fixture::filled(1, 1).await?;
+    for (builder, cause) in [
+        (it.consumer().dead_letter_topic(&it.topic), "dead-letter topic"),
+        (it.consumer().dead_letter_topic(""), "topic name"),
+        (it.consumer().static_member("pod 0"), "static member id"),
+        (it.consumer().start_from(Position::Offset(9)), "offset 9"),
+    ] {
+        assert_names(it.counter(builder).await, cause);
+        until(async || it.state_topics().await.unwrap().is_empty()).await;
+        assert!(ask(&it.broker, ListGroups::new(&it.topic)).await?.is_empty(), "{cause}");
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_refused_start_takes_nothing_from_one_that_is_made_at_the_same_time() -> Result<(), Error>
+{
+    for is_stateful in [false, true] {
+        let uneven = Uneven::new().await?;
+        let it = &uneven.it;
+        let start = async |builder: ConsumerBuilder| match is_stateful {
+            true => it.counter(builder).await,
+            false => in_time(builder.start(|_: Delivery| ready(Ok(())))).await,
+        };
+        let (doubtful, sound) = join(start(uneven.refused()), start(uneven.consumer())).await;
+        // If it came second, the group had begun already, and its start did not count.
+        if let Ok(consumer) = doubtful {
+            stop(&consumer).await?;
+        }
+        let sound = sound?;
+        ask(&sound, CaughtUp).await?;
+        assert_eq!((uneven.group_counts().await?, it.committed().await?), (vec![1; 3], vec![2]));
+        if is_stateful {
+            assert_eq!(it.counts().await?, "a=2 b=1");
+        }
+        stop(&sound).await?;
+    }
+    Ok(())
 }
 
 #[actix::test]

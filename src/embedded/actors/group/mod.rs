@@ -1,6 +1,7 @@
 //! The group actor. It owns one group's running consumers and their leases, and no offsets: it asks
 //! each input where a lease starts. It stops when its topic closes it, and tells its members.
 
+mod joining;
 mod opening;
 
 use std::collections::BTreeMap;
@@ -8,20 +9,18 @@ use std::ops::Range;
 
 use actix::WeakAddr;
 use actix::prelude::*;
-use futures::future::join_all;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::membership::{GroupLink, Membership, TopicLink};
 use super::{Close, TopicSupervisor};
-use crate::actor::{Alarm, Alarmed, Reply, ask};
+use crate::actor::{Alarm, Alarmed, Reply};
 use crate::embedded::assignments::{Assignments, MemberId, Move};
 use crate::embedded::crash_point;
-use crate::embedded::state::{CountedMember, GroupId, TopicCommand};
+use crate::embedded::state::{CountedMember, GroupId};
 use crate::lease::{Event, JoinRequest, LeaseEntry, LeaseId, LeaseTable, Source};
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::position::Starts;
 use crate::model::report::GroupInfo;
 use crate::model::time::from_now;
 
@@ -66,8 +65,8 @@ pub(super) enum GroupCommand {
         also: Vec<Addr<TopicSupervisor>>,
         reply: Reply<Box<dyn Source>>,
     },
-    /// A topic that members read beside this one is gone.
-    InputClosed(Name, Error),
+    /// A topic that members read beside this one is gone, or their group in it.
+    InputClosed(Name, GroupId, Error),
     /// The reply comes once the member's last lease is back.
     Leave(MemberId, Instant, Reply<()>),
     Release(u32, LeaseId),
@@ -113,62 +112,13 @@ impl Group {
         GroupLink { name: self.name.clone(), group: ctx.address(), inputs }
     }
 
-    /// Holds the mailbox while the member's other inputs count it in.
-    fn begin_join(
-        &mut self,
-        mut member: Member,
-        also: Vec<Addr<TopicSupervisor>>,
-        reply: Reply<Box<dyn Source>>,
-        ctx: &mut Context<Self>,
-    ) {
-        if also.is_empty() {
-            return self.join(member, reply, ctx);
-        }
-        let follow = |(supervisor, (_, starts)): (_, &(Name, Starts))| {
-            let (group, first_input) = (self.name.clone(), self.topic.clone());
-            let (starts, actor) = (starts.clone(), ctx.address());
-            ask(supervisor, |reply| TopicCommand::Follow {
-                group,
-                first_input,
-                starts,
-                actor,
-                reply,
-            })
-        };
-        let answers = join_all(Vec::from_iter(also.iter().zip(&member.joining.also).map(follow)));
-        ctx.wait(answers.into_actor(self).map(move |answers, group, ctx| {
-            for (supervisor, answer) in also.into_iter().zip(answers) {
-                let (id, counted) = match answer {
-                    Ok(added) => added,
-                    Err(error) => return reply.fail(error),
-                };
-                member.also.push(TopicLink { id, supervisor });
-                member.counted.push(counted);
-            }
-            group.join(member, reply, ctx);
-        }));
-    }
-
-    fn join(&mut self, member: Member, reply: Reply<Box<dyn Source>>, ctx: &mut Context<Self>) {
-        let Some(first) = self.first_input() else {
-            return reply.fail(Error::unknown_topic(&self.topic));
-        };
-        self.last_member += 1;
-        let (id, name) = (MemberId(self.last_member), member.joining.name.clone());
-        // Made first, so that the member leaves again if the rest of this panics.
-        let membership = Membership { link: self.link(&first, &member, ctx), id };
-        self.members.insert(id, member);
-        let moves = self.assignments.join(id);
-        self.apply_moves(moves);
-        let (topic, group) = (self.topic.as_str(), self.name.as_str());
-        tracing::info!(topic, group, member = name, "consumer joined");
-        self.joined = Some((reply, membership));
-        self.advance_leases(ctx);
-    }
-
-    /// Ends the consumers that read `topic`. They get no more leases meanwhile.
-    fn close_input(&mut self, topic: &str, error: &Error) {
-        let readers = self.members.iter().filter(|(_, member)| member.reads_beside(topic));
+    /// Ends the consumers that read `topic` as the group `input`. They get no more leases meanwhile.
+    fn close_input(&mut self, topic: &str, input: GroupId, error: &Error) {
+        let is_closed =
+            |((name, _), link): (&(Name, _), &TopicLink)| name == topic && link.id == input;
+        let is_reader =
+            |member: &Member| member.joining.also.iter().zip(&member.also).any(is_closed);
+        let readers = self.members.iter().filter(|(_, member)| is_reader(member));
         for (id, handover) in Vec::from_iter(readers.map(|(&id, it)| (id, it.joining.handover))) {
             self.tell(id, Event::Closed(Err(error.clone())));
             self.leave(id, from_now(handover), Reply::Unheard(None));
@@ -323,7 +273,7 @@ impl Handler<GroupCommand> for Group {
                 };
                 return self.begin_join(member, also, reply, ctx);
             }
-            GroupCommand::InputClosed(topic, error) => self.close_input(&topic, &error),
+            GroupCommand::InputClosed(topic, id, error) => self.close_input(&topic, id, &error),
             GroupCommand::Leave(id, deadline, reply) => self.leave(id, deadline, reply),
             GroupCommand::Release(partition, lease) => {
                 if let Some(released) = self.leases.release(partition, lease) {

@@ -63,10 +63,11 @@ impl Group {
         let link = self.link(first, member, ctx);
         if places.len() < link.inputs.len() {
             let inputs = member.joining.also.iter().zip(&member.also);
-            let gone =
-                inputs.filter(|(_, input)| !input.supervisor.connected()).map(|it| it.0.0.clone());
-            for topic in Vec::from_iter(gone) {
-                self.close_input(&topic, &Error::unknown_topic(&topic));
+            let gone = inputs
+                .filter(|(_, input)| !input.supervisor.connected())
+                .map(|((topic, _), input)| (topic.clone(), input.id));
+            for (topic, id) in Vec::from_iter(gone) {
+                self.close_input(&topic, id, &Error::unknown_topic(&topic));
             }
         } else if let Some(lease) = self.leases.lend(lease.partition, lease.id) {
             let lent = Box::new(EmbeddedLease::new(&lease, link));

@@ -51,7 +51,8 @@ impl GroupReader {
 impl GroupAccess<'_> {
     pub async fn register(&self) -> Result<bool, Error> {
         let saved = self.saved(Latest).await?;
-        let has_begun = self.fill_in(&saved, &Starts::default()).await?;
+        self.known.confirm(self.topic());
+        let has_begun = !self.fill_in(&saved, &Starts::default()).await?.is_empty();
         // Each dead letter registers its cursor, which a look at it keeps copied.
         if !self.is_cursor() {
             self.copy_if_behind(&saved).await?;
@@ -281,6 +282,7 @@ impl GroupAccess<'_> {
         freshness: Freshness,
     ) -> Result<Option<SavedOffset>, Error> {
         self.layout.scope(Some(partition))?;
+        self.known.confirm(self.topic());
         let mut saved = self.saved(freshness).await?;
         if saved.contains(&None) {
             self.fill_in(&saved, &Starts::default()).await?;
@@ -316,16 +318,16 @@ impl GroupAccess<'_> {
     }
 
     /// Commits a start wherever `saved` has none, and a copy again, so that other tools see it. It
-    /// is `false` if there was nothing to do, or if running consumers do that for themselves.
+    /// gives those commits: none if there was nothing to do, or if running consumers do that for themselves.
     pub(super) async fn fill_in(
         &self,
         saved: &[Option<SavedOffset>],
         starts: &Starts,
-    ) -> Result<bool, Error> {
+    ) -> Result<Vec<NewOffset>, Error> {
         let is_committed =
             |it: &Option<SavedOffset>| it.as_ref().is_some_and(|it| it.kind != SavedAs::Copy);
         if saved.iter().all(is_committed) {
-            return Ok(false);
+            return Ok(Vec::new());
         }
         let fill = async |turn: &Turn| {
             // Another process may have begun meanwhile, and have read on.
@@ -344,15 +346,12 @@ impl GroupAccess<'_> {
             }
             offsets.extend(self.new_starts(new).await?);
             if offsets.is_empty() {
-                return Ok(false);
+                return Ok(offsets);
             }
             turn.check_time()?;
-            self.write_if_idle("RegisterGroup", offsets).await.map(|()| true)
+            Ok(if self.write_unless_running(&offsets).await? { offsets } else { Vec::new() })
         };
-        match self.in_turn(fill).await {
-            Err(Error::GroupRunning { .. }) => Ok(false),
-            filled => filled,
-        }
+        self.in_turn(fill).await
     }
 
     fn unknown(&self) -> Error {

@@ -1,17 +1,23 @@
 //! Reading and writing a group's commits, with their copies, from outside its consumers.
 
 use std::ops::Range;
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::GroupAccess;
 use crate::dead_letter::DeadLetterTarget;
 use crate::kafka::admin::cursors::{Cursors, NewCopies, Turn};
 use crate::kafka::admin::description::MemberDescription;
-use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset, first_input_of};
+use crate::kafka::admin::offsets::{NewOffset, SavedAs, SavedOffset};
 use crate::kafka::member::MemberHandle;
 use crate::kafka::net::errors::retry;
 use crate::kafka::read::log::PartitionLog;
 use crate::model::error::Error;
 use crate::model::gap::Place;
+
+/// How long a refusal waits for a rebalance to end, to learn which topic to name.
+const NAMING_TIME: Duration = Duration::from_secs(2);
 
 /// What a look at the commits does about a transaction that holds some.
 #[derive(Clone, Copy)]
@@ -60,10 +66,7 @@ impl GroupAccess<'_> {
         }
         // Running consumers make their own, which an older one must not follow.
         let description = self.cluster.describe_group(&self.group).await?;
-        match description
-            .members_on(description.subscribed_for(self.topic(), first_input_of(saved).as_ref()))
-            .next()
-        {
+        match description.members_on(description.subscribed_for(self.topic())).next() {
             Some(_) => Ok(()),
             None => self.in_turn(async |_| self.cursors().renew(&self.group, &behind).await).await,
         }
@@ -79,12 +82,13 @@ impl GroupAccess<'_> {
     }
 
     pub(super) async fn check_idle(&self, operation: &'static str) -> Result<(), Error> {
+        if self.is_idle().await? { Ok(()) } else { Err(self.running(operation)) }
+    }
+
+    async fn is_idle(&self) -> Result<bool, Error> {
         // With no member here, the coordinator itself refuses if there are any elsewhere.
         let has_proxy = !self.known.members().is_empty();
-        if !self.members_here().is_empty() || (has_proxy && self.has_members_elsewhere().await?) {
-            return Err(self.running(operation));
-        }
-        Ok(())
+        Ok(self.members_here().is_empty() && !(has_proxy && self.has_members_elsewhere().await?))
     }
 
     pub(super) async fn write(
@@ -105,8 +109,19 @@ impl GroupAccess<'_> {
         let copies = self.cursors().prepare(&self.group, offsets).await?;
         match self.commit_anyhow(offsets).await.map_err(may_take_effect)? {
             true => Ok(copies),
-            false => Err(self.running(operation)),
+            false => Err(self.running_elsewhere(operation).await),
         }
+    }
+
+    /// As [`Self::write_if_idle`], but it is `false` if the group has members.
+    pub(super) async fn write_unless_running(&self, offsets: &[NewOffset]) -> Result<bool, Error> {
+        if !self.is_idle().await? {
+            return Ok(false);
+        }
+        let copies = self.cursors().prepare(&self.group, offsets).await?;
+        let is_written = self.commit_anyhow(offsets).await.map_err(may_take_effect)?;
+        self.store(copies.filter(|_| is_written)).await.map_err(may_take_effect)?;
+        Ok(is_written)
     }
 
     pub(super) async fn store(&self, copies: Option<NewCopies>) -> Result<(), Error> {
@@ -144,19 +159,12 @@ impl GroupAccess<'_> {
 
     /// Waits for the group to settle, since only then does it say who reads what.
     pub(super) async fn has_members_elsewhere(&self) -> Result<bool, Error> {
-        let first_input = match self.members_here().pop() {
-            Some(ours) => ours.inputs.into_iter().next(),
-            None => first_input_of(
-                &self.cluster.finished_commits(&self.layout, &self.group, self.right).await?,
-            ),
-        };
         let settled = || async {
             let description = self.cluster.describe_group(&self.group).await?;
-            let subscribed = description.subscribed_for(self.topic(), first_input.as_ref());
+            let subscribed = description.subscribed_for(self.topic());
             let mut theirs = Vec::from_iter(description.members_on(subscribed));
             if !description.is_stable && !theirs.is_empty() {
-                let reason = format!("group {:?} is still rebalancing", self.group);
-                return Err(Error::Unavailable { reason });
+                return Err(self.rebalancing());
             }
             for ours in self.members_here() {
                 let is_ours = |it: &&MemberDescription| it.is(&ours.name, ours.instance.as_deref());
@@ -230,6 +238,28 @@ impl GroupAccess<'_> {
 
     pub(super) fn running(&self, operation: &'static str) -> Error {
         Error::group_running(self.topic(), &self.group, operation)
+    }
+
+    /// Kafka refuses an outsider for members on any topic, so this names one that they read.
+    async fn running_elsewhere(&self, operation: &'static str) -> Error {
+        let look = || async {
+            let description = self.cluster.describe_group(&self.group).await?;
+            if description.shows_inputs() { Ok(description) } else { Err(self.rebalancing()) }
+        };
+        let Ok(Ok(description)) = timeout(NAMING_TIME, retry(look)).await else {
+            return self.running(operation);
+        };
+        let subscribed = description.subscribed_for(self.topic());
+        match description.topics().min() {
+            Some(other) if description.members_on(subscribed).next().is_none() => {
+                Error::group_running(other, &self.group, operation)
+            }
+            _ => self.running(operation),
+        }
+    }
+
+    fn rebalancing(&self) -> Error {
+        Error::Unavailable { reason: format!("group {:?} is still rebalancing", self.group) }
     }
 }
 

@@ -261,6 +261,7 @@ fn outsider(clients: &Clients, group: &str) -> Result<ConsumerGroupMetadata, Err
         group,
         name: "partix",
         instance: None,
+        rack: None,
         handover: Duration::ZERO,
         session: clients.settings.session(false),
     };
