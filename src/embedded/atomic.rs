@@ -14,6 +14,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::actors::TopicSupervisor;
+use super::memory::Claimant;
 use super::state::{Claim, Reserved, TopicCommand, Turn};
 use crate::actor::{Counters, Reply, ask};
 use crate::backend::CommitWithOutputs;
@@ -105,7 +106,7 @@ impl Target {
 /// The outputs of one commit, until they have room.
 struct Outputs {
     targets: Vec<Target>,
-    inputs: PerInput<Name>,
+    claimant: Arc<Claimant>,
     /// Only those of a single call wait. More are tried again in parts.
     may_wait: bool,
     longest_wait: Duration,
@@ -203,7 +204,7 @@ impl Outputs {
             batch: target.batch.clone(),
             turn,
             can_split: !self.may_wait,
-            is_reader: self.inputs.contains(&target.name),
+            claimant: self.claimant.clone(),
         };
         let reserved = ask(&target.topic, |reply| TopicCommand::Reserve(claim, reply)).await?;
         Ok(Reservation { target: target.clone(), reserved: Some(reserved) })
@@ -242,8 +243,10 @@ pub(super) fn commit(
         Ok(targets) => targets,
         Err(error) => return reply.fail(error),
     };
+    let claimant =
+        Arc::new(Claimant { inputs, group: group.clone(), partition, fence: fence.clone() });
     let outputs =
-        Outputs { targets, inputs, may_wait: commit.may_wait, longest_wait: limits.full_wait };
+        Outputs { targets, claimant, may_wait: commit.may_wait, longest_wait: limits.full_wait };
     if let Err(error) = outputs.check_size(total) {
         return reply.fail(error);
     }

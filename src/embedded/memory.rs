@@ -2,11 +2,14 @@
 //! act next. It holds no records and sends nothing.
 
 mod process;
+mod stalls;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use self::process::DefaultTotal;
+use self::stalls::Stalls;
+pub(super) use self::stalls::{Claimant, Reader};
 use super::sequences::Sequences;
 use crate::backend::MemoryUse;
 use crate::model::Name;
@@ -41,6 +44,9 @@ fn headroom(total: usize, held: usize) -> usize {
     (total / 16).min(held.saturating_mul(HEADROOM_FACTOR))
 }
 
+/// All loans together may come to this fraction of the total.
+const LOAN_DIVISOR: usize = 2;
+
 /// A partition takes about 2 KiB that no total counts, so there may be one for this much of the
 /// default total.
 const TOTAL_PER_PARTITION: usize = 16 << 10;
@@ -66,6 +72,8 @@ pub(super) enum Spare {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Usage {
     pub bytes: usize,
+    /// What it holds besides those, beyond the total.
+    pub borrowed: usize,
     pub spare: Spare,
     /// Why it keeps the rest.
     pub keeps: FullOf,
@@ -117,6 +125,9 @@ pub(super) struct MemoryPool {
     used: usize,
     /// The part of that in topics that have nothing to evict.
     pinned: usize,
+    /// What topics have borrowed, which is no part of those.
+    lent: usize,
+    pub stalls: Stalls,
     waiting_bytes: usize,
     topics: BTreeMap<TopicId, (Name, Usage)>,
     /// The last of these is the next to evict.
@@ -150,6 +161,8 @@ impl MemoryPool {
             default_total: None,
             used: 0,
             pinned: 0,
+            lent: 0,
+            stalls: Stalls::default(),
             waiting_bytes: 0,
             topics: BTreeMap::new(),
             by_spare: BTreeSet::new(),
@@ -165,7 +178,7 @@ impl MemoryPool {
     }
 
     pub fn usage(&self) -> MemoryUse {
-        MemoryUse { bytes: self.used, total: self.total }
+        MemoryUse { bytes: self.used + self.lent, total: self.total }
     }
 
     /// The most that the total can ever be.
@@ -207,12 +220,29 @@ impl MemoryPool {
 
     /// How far the total is from having that room.
     pub fn shortfall(&self, id: TopicId, held: usize, need: Need) -> usize {
-        let others = self.used - self.topics.get(&id).map_or(0, |(_, usage)| usage.bytes);
-        (others + held).saturating_add(self.with_headroom(held, need)).saturating_sub(self.total)
+        (self.used_by_others(id) + held)
+            .saturating_add(self.with_headroom(held, need))
+            .saturating_sub(self.total)
+    }
+
+    /// Whether the topic's loan may grow to this size.
+    pub fn can_lend(&self, id: TopicId, bytes: usize) -> bool {
+        let others = self.lent - self.topics.get(&id).map_or(0, |(_, usage)| usage.borrowed);
+        others + bytes <= self.total / LOAN_DIVISOR
+    }
+
+    /// Whether the total has come to have room for all that the topic holds, its loan included.
+    pub fn can_absorb(&self, id: TopicId, held: usize) -> bool {
+        self.used_by_others(id) + held <= self.total - self.total / 16
+    }
+
+    fn used_by_others(&self, id: TopicId) -> usize {
+        self.used - self.topics.get(&id).map_or(0, |(_, usage)| usage.bytes)
     }
 
     fn with_headroom(&self, held: usize, need: Need) -> usize {
-        let whole = headroom(self.total, held);
+        // Room that comes free is for the loans first, or else a busy producer would keep them open.
+        let whole = (self.total / 16 + self.lent).min(held.saturating_mul(HEADROOM_FACTOR));
         let is_cut = need.last_headroom < whole && self.largest_of(Spare::Committed).is_none();
         need.bytes.saturating_add(if is_cut { need.last_headroom } else { whole })
     }
@@ -236,6 +266,7 @@ impl MemoryPool {
         };
         let old = std::mem::replace(last, new);
         self.used = self.used - old.bytes + new.bytes;
+        self.lent = self.lent - old.borrowed + new.borrowed;
         self.pinned = self.pinned - old.pinned() + new.pinned();
         self.waiting_bytes = self.waiting_bytes - old.waiting_bytes + new.waiting_bytes;
         if old.rank() != new.rank() {
@@ -271,8 +302,11 @@ impl MemoryPool {
         if self.asked.is_some() {
             return None;
         }
-        let (id, request) =
-            self.make_room().or_else(|| self.last_resort()).or_else(|| self.ask_why())?;
+        let (id, request) = self
+            .make_room()
+            .or_else(|| self.cover_loans())
+            .or_else(|| self.last_resort())
+            .or_else(|| self.ask_why())?;
         self.asked = Some(id);
         Some((id, request))
     }
@@ -295,6 +329,12 @@ impl MemoryPool {
         }
         let &(spare, _, id) = self.by_spare.last().filter(|(spare, ..)| *spare >= Spare::Unread)?;
         Some((id, MemoryRequest::Evict(wanted - self.total, spare)))
+    }
+
+    /// The total is not exceeded for the sake of records that every group has committed.
+    fn cover_loans(&self) -> Option<(TopicId, MemoryRequest)> {
+        let excess = (self.used + self.lent).checked_sub(self.total).filter(|&bytes| bytes > 0)?;
+        Some((self.largest_of(Spare::Committed)?, MemoryRequest::Evict(excess, Spare::Committed)))
     }
 
     fn last_resort(&self) -> Option<(TopicId, MemoryRequest)> {

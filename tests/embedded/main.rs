@@ -3,10 +3,12 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod borrowing;
 mod budget;
 mod busy_thread;
 mod catching_up;
 mod compaction;
+mod cycles;
 mod eviction;
 mod fixture;
 mod full;

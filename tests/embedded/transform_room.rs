@@ -14,9 +14,9 @@ use tokio::time::{Instant, sleep};
 use crate::common::in_time;
 use crate::fixture::SECOND;
 
-const MIB: usize = 1 << 20;
+pub const MIB: usize = 1 << 20;
 
-async fn start(
+pub async fn start(
     total: usize,
     topics: impl IntoIterator<Item = CreateTopic>,
 ) -> Result<Addr<Broker>, Error> {
@@ -28,12 +28,12 @@ async fn start(
     Ok(broker)
 }
 
-fn topic(name: &str) -> CreateTopic {
+pub fn topic(name: &str) -> CreateTopic {
     CreateTopic::new(name, 1)
 }
 
 /// Publishes to "in" until the total refuses, and returns how many records that took.
-async fn fill(broker: &Addr<Broker>, value_bytes: usize) -> Result<u64, Error> {
+pub async fn fill(broker: &Addr<Broker>, value_bytes: usize) -> Result<u64, Error> {
     let mut count = 0;
     loop {
         match broker.send(Publish::new("in", vec![0; value_bytes])).await? {
@@ -45,13 +45,13 @@ async fn fill(broker: &Addr<Broker>, value_bytes: usize) -> Result<u64, Error> {
 }
 
 /// How many records the topic has ever taken.
-async fn stored(broker: &Addr<Broker>, topic: &str) -> Result<u64, Error> {
+pub async fn stored(broker: &Addr<Broker>, topic: &str) -> Result<u64, Error> {
     let info = broker.send(DescribeTopic::new(topic)).await??;
     Ok(info.partitions.iter().map(|partition| partition.end).sum())
 }
 
 /// A transform that gives each of `targets` an output of this size, under one of 300 keys.
-async fn stage(
+pub async fn stage(
     broker: &Addr<Broker>,
     input: &str,
     targets: &'static [&'static str],

@@ -7,7 +7,7 @@ use super::compaction::Effort;
 use super::demand::Demand;
 use super::gathered::{are_plain, by_partition};
 use super::waiting::Offer;
-use super::{Claim, Effect, Reserved, TopicState, Turn};
+use super::{Effect, Reserved, TopicState};
 use crate::actor::Reply;
 use crate::backend::SinglePublish;
 use crate::embedded::memory::{MemoryPool, Need, Usage};
@@ -69,34 +69,6 @@ impl TopicState {
         }
     }
 
-    pub(super) fn reserve(
-        &mut self,
-        claim: Claim,
-        reply: Reply<Reserved>,
-        now: &Now,
-        memory: &mut MemoryPool,
-    ) {
-        let route = claim.batch.route(self.log.name(), &mut self.partitioner);
-        let route =
-            match route.and_then(|it| self.check_storable(&claim.batch, memory).map(|()| it)) {
-                Ok(route) => route,
-                Err(error) => return reply.fail(error),
-            };
-        let turn = claim.turn;
-        let is_next = self.waiting.is_empty() || matches!(turn, Turn::First);
-        let offer = Offer::Reserve { claim, reply };
-        if let Some(bytes) = self.find_room(&offer, &route, is_next, now, memory) {
-            self.admit(offer, route, bytes, now, memory);
-        } else if let Turn::InLine { until, .. } = turn {
-            // A lease has one claim at a time, which is what limits these.
-            self.waiting.push_until(offer, route, until);
-        } else {
-            let in_the_way = self.first_demand().filter(|_| !is_next);
-            let demand = in_the_way.unwrap_or_else(|| offer.whole_demand(&self.log));
-            offer.fail(self.room.full(&mut self.log, &self.groups, demand, memory));
-        }
-    }
-
     /// Single publishes that came together share appends, if none of them can wait, be refused or
     /// be a repeat.
     pub(super) fn publish_each(
@@ -131,6 +103,7 @@ impl TopicState {
     pub(super) fn settle(&mut self, now: &Now, memory: &mut MemoryPool) {
         self.room.release_pool(&self.log, memory);
         loop {
+            self.room.repay(&mut self.log, memory);
             self.admit_waiting(now, memory);
             let is_late = self.waiting.first().is_some_and(|it| it.is_late_by(Duration::ZERO, now));
             self.log.compact(self.effort(is_late));
@@ -140,7 +113,7 @@ impl TopicState {
                     self.room.on_pool_request(&mut self.log, &self.groups, request, memory);
                 }
                 Some((topic, request)) => self.log.push_effect(Effect::AskTopic(topic, request)),
-                None if self.has_waited_in_vain(now, memory) => self.refuse_first(memory),
+                None if self.has_waited_in_vain(now, memory) => self.end_first_wait(now, memory),
                 None => break,
             }
         }
@@ -169,7 +142,11 @@ impl TopicState {
     }
 
     /// Refuses what no amount of waiting would let in.
-    fn check_storable(&self, batch: &PendingBatch, memory: &MemoryPool) -> Result<(), Error> {
+    pub(super) fn check_storable(
+        &self,
+        batch: &PendingBatch,
+        memory: &MemoryPool,
+    ) -> Result<(), Error> {
         self.rules.check(batch)?;
         if self.log.spec().is_compacted {
             batch.check_keys(self.log.name())?;
@@ -178,7 +155,7 @@ impl TopicState {
     }
 
     /// The bytes that the offer takes, if it can go in now. Only repeats can, unless it `is_next`.
-    fn find_room(
+    pub(super) fn find_room(
         &mut self,
         offer: &Offer,
         route: &Route,
@@ -192,7 +169,7 @@ impl TopicState {
         }
         let bytes = offer.new_bytes(log, keys, route, now);
         let demand = offer.demand(log, bytes);
-        (bytes == 0 || (is_next && room.make(log, demand, false, memory))).then_some(bytes)
+        (bytes == 0 || (is_next && room.make(log, demand, false, now, memory))).then_some(bytes)
     }
 
     fn wait_for_room(&mut self, offer: Offer, route: Route, now: &Now, memory: &mut MemoryPool) {
@@ -220,7 +197,7 @@ impl TopicState {
             let bytes = first.offer.new_bytes(&self.log, &self.keys, &first.route, now);
             let demand = first.offer.demand(&self.log, bytes);
             let is_overdue = first.is_late_by(LONGEST_EVICTION, now);
-            if bytes > 0 && !self.room.make(&mut self.log, demand, is_overdue, memory) {
+            if bytes > 0 && !self.room.make(&mut self.log, demand, is_overdue, now, memory) {
                 return;
             }
             if let Some(first) = self.waiting.pop_first() {
@@ -230,7 +207,7 @@ impl TopicState {
     }
 
     /// `bytes` is the room that was found for it.
-    fn admit(
+    pub(super) fn admit(
         &mut self,
         offer: Offer,
         route: Route,
@@ -249,7 +226,8 @@ impl TopicState {
             Offer::StoreForClient(publish) => {
                 self.client_batches.store(log, keys, &mut memory.sequences, publish, now);
             }
-            Offer::Reserve { claim, reply } => {
+            Offer::Reserve { claim, reply, .. } => {
+                memory.stalls.end(&claim.claimant, log.name());
                 if let Err(error) = keys.judge_as_one(log, &claim.batch.chunk, &route, now) {
                     return reply.fail(error);
                 }
@@ -279,7 +257,7 @@ impl TopicState {
         }
     }
 
-    fn first_demand(&self) -> Option<Demand> {
+    pub(super) fn first_demand(&self) -> Option<Demand> {
         Some(self.waiting.first()?.offer.whole_demand(&self.log))
     }
 
@@ -313,7 +291,11 @@ impl TopicState {
         of.lasts() && largest_topic.is_none_or(|largest| largest == topic)
     }
 
-    fn refuse_first(&mut self, memory: &MemoryPool) {
+    /// Refuses the first that waits, unless that may now borrow.
+    fn end_first_wait(&mut self, now: &Now, memory: &MemoryPool) {
+        if self.first_demand().is_some_and(|it| self.room.open_loan(&self.log, it, now)) {
+            return;
+        }
         let Some(error) = self.why_first_waits(memory) else { return };
         if let Some(first) = self.waiting.pop_first() {
             first.offer.fail(error.clone());

@@ -14,7 +14,7 @@ use crate::embedded::actors::Group;
 use crate::embedded::atomic::Reservations;
 use crate::embedded::compactor::{CompactionFloors, CompactionStep};
 use crate::embedded::log::LedgerChange;
-use crate::embedded::memory::{MemoryRequest, TopicId};
+use crate::embedded::memory::{Claimant, MemoryRequest, TopicId};
 use crate::lease::{CursorMove, Fence, JoinRequest, Source};
 use crate::model::Name;
 use crate::model::chunk::{Chunk, Chunks, ReadSize, Runs};
@@ -224,8 +224,7 @@ pub(in crate::embedded) struct Claim {
     pub turn: Turn,
     /// Whether the commit is of several calls, and so could be made in parts.
     pub can_split: bool,
-    /// Whether the transform also reads this topic.
-    pub is_reader: bool,
+    pub claimant: Arc<Claimant>,
 }
 
 /// Where a claim stands among the publishes that wait.

@@ -4,6 +4,8 @@
 //! A topic whose readers are behind leaves it alone too: they will make room there, and may need
 //! room further on to do so. But a write that only waited for a topic with no backlog would wait for
 //! ever, so that one may go on into the headroom. The last stage with a backlog can therefore run.
+//!
+//! Where that is not enough, a commit borrows: see [`claims`](super::claims).
 
 use super::topic_log::TopicLog;
 use crate::embedded::memory::{HEADROOM_FACTOR, Need};
@@ -20,6 +22,8 @@ pub(super) enum Writer {
         can_split: bool,
         /// Whether it reads this topic, so that the backlog here waits for it.
         is_reader: bool,
+        /// Whether the backlog here waits for it, also by way of other groups.
+        is_in_cycle: bool,
     },
 }
 
@@ -37,6 +41,19 @@ impl Demand {
         let held = log.holdings().bytes();
         let kept = log.compaction().map_or(0, |it| it.room_kept(records, held, log.spec()));
         Self { bytes, kept, writer }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn is_in_cycle(&self) -> bool {
+        matches!(self.writer, Writer::Transform { is_in_cycle: true, .. })
+    }
+
+    /// Whether it is a commit that cannot be made in smaller parts.
+    pub fn is_one_call(&self) -> bool {
+        matches!(self.writer, Writer::Transform { can_split: false, .. })
     }
 
     pub fn of_budget(&self) -> usize {

@@ -168,6 +168,14 @@ impl Holdings {
         backlog
     }
 
+    /// Whether a group reads each partition, and has nothing left to read.
+    pub fn is_read_to_end(&self) -> bool {
+        (0..self.sizes.len() as u32).all(|partition| {
+            let slowest = self.cursors.slowest(partition, WaitFor::AllGroups);
+            slowest.is_some_and(|(offset, _)| offset >= self.bounds(partition).end)
+        })
+    }
+
     pub fn can_evict(&self, wait_for: WaitFor) -> bool {
         self.by_rule.first().is_some_and(|&(rule, _)| rule <= Rule { is_pinned: false, wait_for })
     }

@@ -8,6 +8,7 @@
 //! has the way of a publish, which concerns most parts.
 
 mod admission;
+mod claims;
 mod client_commits;
 mod client_groups;
 mod clients;
@@ -21,6 +22,7 @@ mod group_requests;
 mod groups;
 mod holdings;
 mod lifetimes;
+mod loan;
 mod pins;
 mod reads;
 mod record_rules;

@@ -204,8 +204,12 @@ fn an_output_whose_key_is_taken_while_its_room_is_reserved_is_still_stored() {
     let mut rig = Rig::new(usize::MAX, [topic("t", 10)]);
     let output = request(b"output");
     let records = output.chunk.clone();
-    let claim =
-        Claim { batch: output.into(), turn: Turn::Last, can_split: false, is_reader: false };
+    let claim = Claim {
+        batch: output.into(),
+        turn: Turn::Last,
+        can_split: false,
+        claimant: Default::default(),
+    };
     let (reply, reserved) = Reply::channel();
     rig.apply(0, TopicCommand::Reserve(claim, reply));
     let reserved = reserved.now_or_never().unwrap().unwrap();

@@ -27,7 +27,7 @@ const RECHECK: Duration = Duration::from_millis(1);
 pub(super) enum Offer {
     Store { records: Chunk, on_reuse: OnReuse, reply: Reply<Appended> },
     StoreForClient(ClientPublish),
-    Reserve { claim: Claim, reply: Reply<Reserved> },
+    Reserve { claim: Claim, is_in_cycle: bool, reply: Reply<Reserved> },
 }
 
 impl Offer {
@@ -51,13 +51,14 @@ impl Offer {
     pub fn demand(&self, log: &TopicLog, bytes: usize) -> Demand {
         let writer = match self {
             Self::Store { .. } | Self::StoreForClient(_) => Writer::Publisher,
-            Self::Reserve { claim, .. } => Writer::Transform {
+            Self::Reserve { claim, is_in_cycle, .. } => Writer::Transform {
                 elsewhere: match claim.turn {
                     Turn::InLine { elsewhere, .. } => elsewhere,
                     Turn::First | Turn::Last => 0,
                 },
                 can_split: claim.can_split,
-                is_reader: claim.is_reader,
+                is_reader: claim.claimant.inputs.contains(log.name()),
+                is_in_cycle: *is_in_cycle,
             },
         };
         Demand::new(log, self.records(), bytes, writer)

@@ -20,6 +20,7 @@ pub enum FullOf {
     LiveKeys,
     UncompactedRecords,
     ReservedRoom,
+    GrowingCycle,
 }
 
 impl FullOf {
@@ -89,7 +90,7 @@ fn obstacle(f: &mut Formatter<'_>, of: FullOf, topic: &str, group: Option<&str>)
              Redrive or purge the oldest of them"
         );
     }
-    if let Some(group) = group {
+    if let Some(group) = group.filter(|_| of != FullOf::GrowingCycle) {
         let records = match of {
             FullOf::UncommittedTombstones => "its tombstones, which stay until every group has",
             _ => "its oldest records",
@@ -132,6 +133,10 @@ fn obstacle(f: &mut Formatter<'_>, of: FullOf, topic: &str, group: Option<&str>)
         FullOf::UncompactedRecords => {
             "compaction has not yet removed its older records. Try again once any readers have \
              caught up"
+        }
+        FullOf::GrowingCycle => {
+            "a consumer's outputs lead back to its input, in a cycle that writes more than it \
+             reads and has used all the room that it may borrow. Make the cycle end or write less"
         }
         FullOf::ReservedRoom => {
             "its room is reserved for the outputs of transforms that have not yet committed. \

@@ -41,7 +41,7 @@ impl Service for Ledger {
 
     const INPUTS: &[&str] = &[COMMANDS];
     const TIMERS: &[&str] = &[];
-    const MAY_FILL_INPUTS: bool = false;
+    const LEAST_BUDGET: usize = 160;
 
     fn builder(run: &Run) -> ConsumerBuilder<Command> {
         Consumer::builder(&run.broker, Topic::json(COMMANDS, run.partitions), GROUP)

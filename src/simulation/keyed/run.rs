@@ -105,9 +105,11 @@ impl Run {
             self.broker.send(topic).await??;
         }
         self.broker.send(RegisterGroup::new(LINES, AUDITOR)).await??;
-        let may_fill = S::MAY_FILL_INPUTS && !self.has_large_records;
+        let may_fill = !self.has_large_records;
         for &input in S::INPUTS {
-            self.broker.send(create(input, 100..250, may_fill)).await??;
+            self.broker
+                .send(create(input, S::LEAST_BUDGET..S::LEAST_BUDGET + 150, may_fill))
+                .await??;
             for group in [GROUP, AUDITOR] {
                 self.broker.send(RegisterGroup::new(input, group)).await??;
             }

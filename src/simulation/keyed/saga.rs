@@ -59,7 +59,7 @@ impl Service for Saga {
 
     const INPUTS: &[&str] = &[ORDERS, PAYMENTS];
     const TIMERS: &[&str] = &[DEADLINE, REMIND, SHIP, FORGET];
-    const MAY_FILL_INPUTS: bool = true;
+    const LEAST_BUDGET: usize = 100;
 
     fn builder(run: &Run) -> ConsumerBuilder<Input> {
         let topic = |name| Topic::<u8>::json(name, run.partitions);

@@ -40,8 +40,8 @@ pub(super) trait Service: Sized + 'static {
 
     const INPUTS: &[&str];
     const TIMERS: &[&str];
-    /// A group that writes to its own input could never make room there.
-    const MAY_FILL_INPUTS: bool;
+    /// A budget that holds any one input, and hardly more.
+    const LEAST_BUDGET: usize;
 
     fn builder(run: &Run) -> ConsumerBuilder<Self::Input>;
 

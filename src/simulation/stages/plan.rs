@@ -33,7 +33,7 @@ pub(super) enum Load {
     Even,
     /// One stage writes nearly all the room that producers leave, and they fill the rest.
     Wide,
-    /// One stage writes up to a third of the total, which the backlog before it leaves free.
+    /// One stage writes up to a third of the total, far more than the room that is left.
     Huge,
     /// So many small records fail that a commit cannot remember them all.
     Flood,
@@ -108,10 +108,6 @@ impl StagePlan {
 
 impl Plan {
     pub fn draw() -> Self {
-        std::iter::repeat_with(Self::draw_any).find(Self::has_room_to_drain).unwrap()
-    }
-
-    fn draw_any() -> Self {
         let load = match fastrand::u8(..100) {
             0..3 => Load::Flood,
             3..20 => Load::Wide,
@@ -128,13 +124,13 @@ impl Plan {
             failures: pick([0, 10, 30]),
             injects_faults: chance(50),
         };
+        if load != Load::Flood {
+            (0..plan.stages.len()).for_each(|stage| plan.draw_size(stage));
+        }
         match load {
-            Load::Even => (0..plan.stages.len()).for_each(|stage| plan.draw_size(stage)),
-            Load::Wide => plan.widen(fastrand::usize(MOST_WRITTEN..TOTAL / 16), true),
-            Load::Huge => {
-                plan.ballast = plan.ballast.min(TOTAL / 4);
-                plan.widen(fastrand::usize(TOTAL / 16..TOTAL / 3), false);
-            }
+            Load::Even => {}
+            Load::Wide => plan.widen(fastrand::usize(MOST_WRITTEN..TOTAL / 16)),
+            Load::Huge => plan.widen(fastrand::usize(TOTAL / 16..TOTAL / 3)),
             Load::Flood => plan.flood(),
         }
         (0..plan.stages.len()).for_each(|stage| plan.draw_calls(stage));
@@ -147,11 +143,8 @@ impl Plan {
     }
 
     /// Gives one topic large values.
-    fn widen(&mut self, value_bytes: usize, is_behind_backlog: bool) {
+    fn widen(&mut self, value_bytes: usize) {
         let wide = fastrand::usize(1..self.stages.len());
-        if is_behind_backlog {
-            self.draw_size(wide - 1);
-        }
         self.stages[wide].value_bytes = value_bytes;
         // Once its topic has filled the total, no letter of that size could ever be stored.
         self.stages[wide].gives_up = false;
@@ -179,43 +172,15 @@ impl Plan {
         plan.budget = chance(20).then_some(MOST_WRITTEN.max(plan.value_bytes) * 3);
     }
 
+    /// A chain has no cycle, so each stage borrows for one call at a time.
+    pub fn most_borrowed(&self) -> usize {
+        (0..self.stages.len()).map(|stage| self.written_by(stage)).sum()
+    }
+
     /// The bytes of one call's outputs.
     fn written_by(&self, stage: Stage) -> usize {
         let StagePlan { targets, batch_size, .. } = &self.stages[stage];
         let bytes = |&target: &Stage| self.stages[target].value_bytes + OVERHEAD;
         batch_size * targets.iter().map(bytes).sum::<usize>()
-    }
-
-    fn writers_of(&self, topic: Stage) -> impl Iterator<Item = Stage> {
-        (0..topic).filter(move |&stage| self.stages[stage].targets.contains(&topic))
-    }
-
-    /// The least room that a stage can find once the topic `full` has filled the total. A call that
-    /// writes more may stall for ever, since nothing that is unread can go.
-    fn room_left(&self, stage: Stage, full: Stage) -> usize {
-        // A transform leaves only half the headroom where it writes to a topic that has no group.
-        let StagePlan { is_registered, created_at, starts_at, .. } = self.stages[full];
-        let lacks_group = full > 0 && !is_registered && starts_at > created_at;
-        let left = TOTAL / if lacks_group { 32 } else { 16 };
-        // The last writer's input was still held beside that.
-        let input = self.writers_of(full).map(|it| self.stages[it].value_bytes).min();
-        let (mut left, mut taken) = (left + input.unwrap_or(0), 0);
-        // Each other topic may then take one write, and if its records are small, a ninth of the rest.
-        for topic in (0..=stage).filter(|&topic| topic != full) {
-            let value_bytes = self.stages[topic].value_bytes;
-            let largest_write = self.writers_of(topic).map(|it| self.written_by(it)).max();
-            taken += largest_write.unwrap_or(value_bytes + OVERHEAD);
-            if value_bytes < left / 9 {
-                left -= left / 9;
-            }
-        }
-        left.saturating_sub(taken)
-    }
-
-    fn has_room_to_drain(&self) -> bool {
-        let has_room =
-            |stage| (0..=stage).all(|full| self.written_by(stage) <= self.room_left(stage, full));
-        // The records before a huge one never fill the total, and those after it are tiny.
-        self.load == Load::Huge || (0..self.stages.len()).all(has_room)
     }
 }

@@ -146,7 +146,8 @@ async fn shake(run: &Rc<Run>, stage: Stage) -> anyhow::Result<()> {
         }
         16 => {
             let info = run.broker.send(DescribeBroker).await??;
-            ensure!(info.memory_bytes <= Some(TOTAL), "over the total: {info:?}");
+            let most = TOTAL + run.plan.most_borrowed();
+            ensure!(info.memory_bytes <= Some(most), "over the total: {info:?}");
         }
         _ => {
             let spot = fastrand::choice(Vec::from_iter(run.fates.borrow().spots()));
