@@ -8,7 +8,9 @@ use super::redrive::call_off;
 use crate::actor::Deferred;
 use crate::consumer::IsRunning;
 use crate::dead_letter::{DeadLetterTarget, DeadLetters};
-use crate::message::dead_letter::{DeadLetterPage, ListDeadLetters, PurgeDeadLetters};
+use crate::message::dead_letter::{
+    DeadLetterPage, ListDeadLetters, PurgeDeadLetters, PurgeReport, PurgeWithReport,
+};
 use crate::model::Name;
 use crate::model::error::Error;
 
@@ -43,6 +45,32 @@ impl Broker {
             Ok(letters)
         }
     }
+
+    fn purge(
+        &self,
+        purge: PurgeDeadLetters,
+        ctx: &Context<Self>,
+    ) -> impl Future<Output = Result<PurgeReport, Error>> + use<> {
+        let PurgeDeadLetters { topic, group, dead_letter_topic, choice } = purge;
+        let (state, letters) =
+            (self.state.clone(), self.letters_of(&topic, &group, dead_letter_topic, ctx));
+        async move {
+            let name = lock_name(&topic, &group);
+            let purge = async {
+                let letters = letters.await?;
+                if !letters.may_take_any(&choice).await? {
+                    return Ok(PurgeReport::default());
+                }
+                let has_stopped_ours = state.redrives.end(&name).await;
+                let has_stopped_redrive = call_off(&letters).await || has_stopped_ours;
+                if choice.ids.is_some() {
+                    letters.finish_moves(&choice, &state.searched_letters).await?;
+                }
+                Ok(PurgeReport { purged: letters.purge(choice).await?, has_stopped_redrive })
+            };
+            state.purge_locks.in_order(&name, purge).await
+        }
+    }
 }
 
 /// A name that no other pair of topic and group has.
@@ -65,24 +93,15 @@ impl Handler<PurgeDeadLetters> for Broker {
     type Result = Deferred<u64>;
 
     fn handle(&mut self, purge: PurgeDeadLetters, ctx: &mut Context<Self>) -> Deferred<u64> {
-        let PurgeDeadLetters { topic, group, dead_letter_topic, choice } = purge;
-        let (state, letters) =
-            (self.state.clone(), self.letters_of(&topic, &group, dead_letter_topic, ctx));
-        Deferred::task(async move {
-            let name = lock_name(&topic, &group);
-            let purge = async {
-                let letters = letters.await?;
-                if !letters.may_take_any(&choice).await? {
-                    return Ok(0);
-                }
-                state.redrives.end(&name).await;
-                call_off(&letters).await;
-                if choice.ids.is_some() {
-                    letters.finish_moves(&choice, &state.searched_letters).await?;
-                }
-                letters.purge(choice).await
-            };
-            state.purge_locks.in_order(&name, purge).await
-        })
+        let report = self.purge(purge, ctx);
+        Deferred::task(async move { Ok(report.await?.purged) })
+    }
+}
+
+impl Handler<PurgeWithReport> for Broker {
+    type Result = Deferred<PurgeReport>;
+
+    fn handle(&mut self, purge: PurgeWithReport, ctx: &mut Context<Self>) -> Self::Result {
+        Deferred::task(self.purge(purge.0, ctx))
     }
 }

@@ -11,6 +11,7 @@ replies! {
     ListDeadLetters => DeadLetterPage,
     Redrive => RedriveReport,
     PurgeDeadLetters => u64,
+    PurgeWithReport => PurgeReport,
 }
 
 /// Asks for the oldest of a group's dead letters that are neither redriven nor purged.
@@ -183,4 +184,15 @@ impl PurgeDeadLetters {
     pub fn through(self, ids: impl IntoIterator<Item = MessageId>) -> Self {
         Self { choice: LetterChoice::of(ids, true), ..self }
     }
+}
+
+/// A purge for an operator, since whoever began the redrive that it stops may no longer be waiting.
+#[cfg_attr(not(feature = "web"), allow(dead_code))]
+pub(crate) struct PurgeWithReport(pub PurgeDeadLetters);
+
+#[derive(Default)]
+#[cfg_attr(not(feature = "web"), allow(dead_code))]
+pub(crate) struct PurgeReport {
+    pub purged: u64,
+    pub has_stopped_redrive: bool,
 }

@@ -1,5 +1,7 @@
 """Dead letters: what is shown is what is acted on, and the outcome is told as it was."""
 
+import threading
+
 from case import BACKEND, LETTERS, MARKUP, AppTest, group_row, numbered
 from service import eventually, group_path
 
@@ -150,6 +152,17 @@ class Letters(AppTest):
         self.page.until_text("#toast.warn", "1 handled, 0 failed again. Someone's purge stopped it with 3 to go.")
         self.assertNotIn("already gone", self.page.text("#toast"))
         self.assertEqual(self.app.letters(self.topic, self.group), ["review 3", "review 1"])
+
+    def test_a_purge_says_that_it_has_stopped_a_redrive(self) -> None:
+        self.start_with(numbered("review", 0, 3))
+        self.app.tell("worker", "stop")
+        self.app.consume(self.topic, self.group, {"review 1": "fail_always"})
+        redrive = f"{group_path(self.topic, self.group)}/redrive"
+        threading.Thread(target=self.app.send, args=("POST", redrive), daemon=True).start()
+        eventually(lambda: self.app.letters(self.topic, self.group) == numbered("review", 1, 3), "one is redriven")
+        self.page.click("#purge")
+        self.page.click("#confirm")
+        self.page.until_text("#toast.warn", "This stopped a redrive that was under way.")
 
     def test_a_full_dead_letter_topic_advises_a_redrive_or_a_purge(self) -> None:
         chosen = f"{self.prefix}-failed"

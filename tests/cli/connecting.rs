@@ -145,6 +145,16 @@ async fn a_batch_whose_outcome_is_unknown_is_not_sent_again() {
 }
 
 #[actix::test]
+async fn a_purge_that_has_stopped_a_redrive_says_so() {
+    let letters = r#"{"log": "1", "dead_letters":
+        [{"id": "p0:0", "origin": "p0:0", "attempts": 1, "error": "no"}]}"#;
+    let replies = [r#"{"groups": []}"#, letters, r#"{"purged": 1, "stopped_redrive": true}"#];
+    let url = scripted(replies.map(|body| reply("200 OK", body)).into()).await;
+    let ended = run(&["dead-letters", "t", "g", "purge", "--yes", "--url", &url]).await;
+    assert!(ended.stderr.contains("warning: this has stopped a redrive"), "{}", ended.stderr);
+}
+
+#[actix::test]
 async fn a_change_whose_reply_is_lost_may_have_happened_and_a_refused_one_has_not() {
     let topic = r#"{"name": "t", "log": "1", "partitions": 1, "offsets": []}"#;
     let preview = r#"{"log": "1", "replayed": 1, "skipped": 0, "partitions": []}"#;

@@ -1,5 +1,6 @@
 //! Groups, dead letters and metrics.
 
+use std::future::ready;
 use std::time::Duration;
 
 use partix::{Access, CaughtUp, Consumer, ConsumerBuilder, Delivery, Nack};
@@ -107,6 +108,31 @@ async fn a_redrive_that_outlasts_the_wait_gets_202_and_goes_on() {
     site.http.send("POST /topics/t/groups/g/redrive", "").await.json(202).await;
     gate.open();
     assert_eq!(redriven.until_len(2).await, [0, 1]);
+}
+
+#[actix::test]
+async fn a_purge_says_that_it_has_stopped_a_redrive_that_nobody_waits_for() {
+    let site = Site::with(Access::loopback(), |web| web.read_wait(Duration::ZERO)).await;
+    let redriven = Journal::new();
+    let journal = redriven.clone();
+    let handler = move |delivery: Delivery| {
+        if !delivery.is_redriven() {
+            return ready(Err(Nack::reject("no stock")));
+        }
+        journal.push(delivery.offset());
+        ready(Err(Nack::unavailable("the ledger is locked")))
+    };
+    let consumer = Consumer::builder(&site.broker, "t", "g").start(handler).await.unwrap();
+    site.publish(1, "a").await;
+    site.publish(1, "b").await;
+    consumer.send(CaughtUp).await.unwrap().unwrap();
+    site.http.send("POST /topics/t/groups/g/redrive", "").await.json(202).await;
+    redriven.until_len(1).await;
+
+    let purge = async |body| site.http.send("DELETE /topics/t/groups/g/dead-letters", body).await;
+    let reply = purge(r#"{"only": ["p0:0"]}"#).await.json(200).await;
+    assert_eq!(reply, json!({ "purged": 1, "stopped_redrive": true }));
+    assert_eq!(purge("").await.json(200).await, json!({ "purged": 1 }));
 }
 
 #[actix::test]

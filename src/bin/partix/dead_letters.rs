@@ -267,10 +267,17 @@ fn purge(
     #[derive(Deserialize, Serialize)]
     struct Purged {
         purged: u64,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        stopped_redrive: bool,
     }
     let sent = api.send(Method::DELETE, &letters_route(arguments), body);
     let reply: Purged = sent.and_then(|it| api.parse(it)).map_err(|it| in_doubt("purge", it))?;
     warn_of_untaken(asked, reply.purged);
+    if reply.stopped_redrive {
+        logging::warn(
+            "this has stopped a redrive; list the letters that are left, and redrive again",
+        );
+    }
     output.result(&reply, format_args!("Purged {}.", count(reply.purged, "dead letter")))
 }
 

@@ -4,13 +4,13 @@
 mod order;
 mod pass;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::rc::Rc;
 
 use actix::prelude::*;
-use futures::future::{Either, OptionFuture, join_all, select};
+use futures::future::{Either, join_all, select};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -34,10 +34,12 @@ struct Running {
     /// The pass holds a receiver until it has ended.
     stop: watch::Sender<bool>,
     is_for_another_process: bool,
+    /// Set once a redrive of this process has ended before its last letter.
+    is_cut_short: Rc<Cell<bool>>,
 }
 
 impl Running {
-    async fn end(self) {
+    async fn end(&self) {
         self.stop.send_replace(true);
         self.stop.closed().await;
     }
@@ -45,8 +47,11 @@ impl Running {
 
 impl Redrives {
     /// Ends the group's pass, if it has one. Letters that are in the handler's hands are finished.
-    pub async fn end(&self, name: &Name) {
-        OptionFuture::from(self.get(name).map(Running::end)).await;
+    /// It is `true` if that has cut a redrive of this process short.
+    pub async fn end(&self, name: &Name) -> bool {
+        let Some(running) = self.get(name) else { return false };
+        running.end().await;
+        running.is_cut_short.get()
     }
 
     /// A broker that is closing owes another process's redrive nothing. The partitions' next owners go on with it.
@@ -66,15 +71,12 @@ impl Redrives {
     }
 
     /// The pass counts as under way for as long as the receiver is kept.
-    fn add(
-        &self,
-        name: Name,
-        is_for_another_process: bool,
-    ) -> (watch::Sender<bool>, watch::Receiver<bool>) {
+    fn add(&self, name: Name, is_for_another_process: bool) -> (Running, watch::Receiver<bool>) {
         let (all, (stop, under_way)) = (&mut *self.0.borrow_mut(), watch::channel(false));
         all.retain(|_, running| !running.stop.is_closed());
-        all.insert(name, Running { stop: stop.clone(), is_for_another_process });
-        (stop, under_way)
+        let running = Running { stop, is_for_another_process, is_cut_short: Rc::default() };
+        all.insert(name, running.clone());
+        (running, under_way)
     }
 }
 
@@ -104,7 +106,7 @@ impl BrokerState {
             Some(_) => return reply.fail(RedriveOrder::busy()),
         }
         self.note_work_in(&topic);
-        let (stop, under_way) = self.redrives.add(name, false);
+        let (Running { stop, is_cut_short, .. }, under_way) = self.redrives.add(name, false);
         reply.later(async move {
             let _under_way = under_way;
             let mut pass = Pass::begin(self, members, stop.clone()).await?;
@@ -112,6 +114,7 @@ impl BrokerState {
             let done =
                 stopping_at(order.until_gone(), &stop, take_chosen(&mut pass, &order, choice))
                     .await;
+            is_cut_short.set(done != Ok(true));
             order.withdraw(pass.is_stopped()).await;
             let report = pass.into_report(done?).await?;
             if let Some(cause) = report.stopped_by {
@@ -208,7 +211,7 @@ impl Handler<RedriveOrdered> for Broker {
             return;
         }
         state.note_work_in(&topic);
-        let (stop, under_way) = state.redrives.add(name, true);
+        let (Running { stop, .. }, under_way) = state.redrives.add(name, true);
         actix::spawn(async move {
             let _under_way = under_way;
             let follow = async {

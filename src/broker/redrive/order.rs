@@ -91,13 +91,14 @@ pub(super) async fn find_live(letters: &DeadLetters) -> Result<Option<RedriveOrd
     Ok(find(letters).await?.filter(|order| order.is_live && order.topic == letters.target().topic))
 }
 
-/// Ends the redrive that another process has begun, if there is one and this user may.
-pub(in crate::broker) async fn call_off(letters: &DeadLetters) {
-    if let Ok(Some(order)) = find_live(letters).await
-        && swap(letters, Some(order.id), None).await.is_ok()
-    {
+/// Ends the redrive that another process has begun, if there is one and this user may, and says if it has.
+pub(in crate::broker) async fn call_off(letters: &DeadLetters) -> bool {
+    let Ok(Some(order)) = find_live(letters).await else { return false };
+    let is_withdrawn = swap(letters, Some(order.id), None).await.is_ok();
+    if is_withdrawn {
         sleep(WINDING_UP).await;
     }
+    is_withdrawn
 }
 
 fn find(letters: &DeadLetters) -> Answer<Option<RedriveOrder>> {

@@ -13,7 +13,8 @@ use super::refusal::{Refusal, RouteResult};
 use super::{Web, body, bookmark, json};
 use crate::dead_letter::format::DeadLetter;
 use crate::message::dead_letter::{
-    LetterChoice, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport, RedriveStop,
+    LetterChoice, ListDeadLetters, PurgeDeadLetters, PurgeWithReport, Redrive, RedriveReport,
+    RedriveStop,
 };
 use crate::model::Name;
 use crate::model::error::Error;
@@ -150,6 +151,10 @@ pub(super) async fn purge(
         choice: chosen.unwrap_or_default().into_choice()?,
         ..PurgeDeadLetters::new(&names.0, &names.1)
     };
-    let count = web.broker.send(purge).await??;
-    Ok(HttpResponse::Ok().json(json!({ "purged": count })))
+    let report = web.broker.send(PurgeWithReport(purge)).await??;
+    let mut reply = json!({ "purged": report.purged });
+    if report.has_stopped_redrive {
+        reply["stopped_redrive"] = true.into();
+    }
+    Ok(HttpResponse::Ok().json(reply))
 }

@@ -11,7 +11,7 @@ const LISTED = 8;
 const MOVED = " Letters before these are kept, and move to the end of the list.";
 
 const whose = (group) => [" of ", named(group.group), " on ", named(group.topic)];
-const UNWATCHED = " Its end will not be told here. A purge stops it, and the letters that are left stay listed.";
+const STOPPED_REDRIVE = " This stopped a redrive that was under way. Any letters that are left need a new one.";
 const notFound = (number) => (number > 0 ? ` ${count(number)} had already gone or moved, or could not be taken.` : "");
 
 const STOPS = {
@@ -47,7 +47,7 @@ export function askToRedrive(selection) {
     const reply = await write("POST", `${groupPath(group)}/redrive`, body);
     const { redriven, handled, failed_again: failed, stopped_by: stop } = reply;
     const subject = ["Redrive", ...whose(group)];
-    if (redriven === null) return { message: [...subject, ": still under way.", UNWATCHED], tone: "warn" };
+    if (redriven === null) return { message: [...subject, ": still under way."], tone: "warn" };
     const counts = `: ${count(handled)} handled, ${count(failed)} failed again.`;
     const tone = handled === letters.length ? "good" : "warn";
     const rest = letters.length - handled - failed;
@@ -61,9 +61,10 @@ export function askToPurge(selection) {
   const path = withQuery(`${groupPath(group)}/dead-letters`, { dead_letter_topic: page.dead_letter_topic });
   const effect = "The group will never handle what you purge. This cannot be undone, and it stops any redrive.";
   askAbout(selection, { verb: "Purge", tone: "danger", effect }, async (body) => {
-    const { purged } = await write("DELETE", path, body);
+    const { purged, stopped_redrive: hasStopped } = await write("DELETE", path, body);
     const untouched = letters.length - purged;
     const message = [`Purged ${plural(purged, "dead letter")}`, ...whose(group), ".", notFound(untouched)];
-    return { message, tone: untouched === 0 ? "good" : "warn", taken: purged };
+    if (hasStopped) message.push(STOPPED_REDRIVE);
+    return { message, tone: untouched === 0 && !hasStopped ? "good" : "warn", taken: purged };
   });
 }
