@@ -12,9 +12,10 @@ use crate::model::Name;
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::idempotency::Shown;
-use crate::model::position::{IfEvicted, LogVersion, PinId};
+use crate::model::position::{IfEvicted, LogVersion, PinId, Position};
 use crate::model::record::{Record, Records};
 use crate::model::report::TopicInfo;
+use crate::model::time::{Millis, from_millis};
 
 /// A read from an evicted offset goes on from the earliest record, and its [`Records::gap`] says
 /// what it skipped. Every read has a size in bytes, since records that a reader holds stay in
@@ -68,6 +69,14 @@ impl PartitionReader {
         self.options.is_behind = records.len() >= size.records || bytes() >= size.bytes;
         self.options.log = records.log.or(self.options.log);
         Ok(records)
+    }
+
+    /// Where the first record at or after `time` lies, or else the end.
+    pub async fn locate(&self, time: Millis) -> Result<u64, Error> {
+        let (at, partition) = (Position::Time(from_millis(time)), Some(self.options.partition));
+        let locate = |reply| TopicRequest::Locate(at, partition, reply);
+        let offsets: Vec<u64> = self.client.ask_topic(&self.topic, locate).await?;
+        Ok(offsets.first().copied().unwrap_or(u64::MAX))
     }
 
     /// Whether the last [`Self::read_on`] stopped only for its size.

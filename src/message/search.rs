@@ -9,8 +9,8 @@ replies!(Search => Found);
 /// Looks through a topic from its newest record back. With no key or text, every record matches.
 ///
 /// Each message is one step, which ends once it has found [`max`](Self::max) records or 4 MiB of
-/// them, or has looked through 250,000 records or 32 MiB, or after 2 s. A step that finds timestamps
-/// out of order does that twice. Records that arrive after the first step are not seen.
+/// them, or has looked through 250,000 records or 32 MiB, or after 2 s.
+/// Records that arrive after the first step are not seen.
 ///
 /// ```
 /// # async fn find(broker: actix::Addr<partix::Broker>) -> Result<(), partix::Error> {
@@ -90,8 +90,8 @@ pub struct Found {
     /// Each partition that an open transaction kept this step from reading to its end, with the
     /// offset from which nothing was searched.
     pub held_back: Vec<(u32, u64)>,
-    /// Whether this step saw timestamps fall within a partition. The order between partitions is
-    /// then a guess.
+    /// Whether the timestamps have left the order between partitions open, as when a record has an older
+    /// one than any record before it in its partition. The order is then a guess at the one they were stored in.
     pub is_disordered: bool,
     /// The next step, until the oldest record has been looked at.
     pub next: Option<Search>,

@@ -1,26 +1,27 @@
 //! One step of a search. A log is only read forwards, so each partition is read in windows that
 //! move back from its end, and the finds are merged by when they were stored.
 //!
-//! Only timestamps tell that, and a publisher can give any. An old one hides the newer ones below
-//! it, so a step checks its result, and merges once more if it learns of some.
+//! Only timestamps tell that, and a publisher can give any. So a record counts as no older than the
+//! newest timestamp before it in its partition, which the log's index of times leads to.
 
 mod order;
+mod peak;
 mod scan;
 
 use std::collections::BinaryHeap;
 use std::ops::Range;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use self::order::Landmarks;
-use self::scan::{Filter, PartitionScan, WINDOW};
+use self::order::Horizon;
+use self::peak::Peaks;
+use self::scan::{Filter, PartitionScan};
 use crate::backend::{BackendClient, TopicRequest};
 use crate::message::search::{Found, Search};
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::limits::within;
-use crate::model::position::Position;
 use crate::model::record::Record;
 use crate::model::report::{PartitionInfo, TopicInfo};
 use crate::model::time::wall_clock;
@@ -30,25 +31,18 @@ const STEP: ReadSize = ReadSize { records: 250_000, bytes: 32 << 20 };
 const STEP_TIME: Duration = Duration::from_secs(2);
 const MOST_FOUND: ReadSize = ReadSize { records: 10_000, bytes: 4 << 20 };
 
-const CHECK: ReadSize = ReadSize { records: 50_000, bytes: 8 << 20 };
-const CHECK_TIME: Duration = Duration::from_millis(500);
-
 pub(crate) async fn step(client: BackendClient, search: Search) -> Result<Found, Error> {
     within("max", search.max, 1..=MOST_FOUND.records)?;
     let topic = client.ask_topic(&search.topic, TopicRequest::Describe).await?;
     let (spans, incarnation) = (spans(&search, &topic)?, topic.incarnation);
     let step = Step { client, search, incarnation, spans };
 
-    let mut landmarks = vec![Landmarks::new(wall_clock()); step.spans.len()];
-    let mut page = step.merge(&landmarks).await?;
-    if step.open_partitions() > 1 && step.learn_from(&page, &mut landmarks).await? {
-        page = step.merge(&landmarks).await?;
-    }
+    let page = step.merge().await?;
 
     let resume = Some((incarnation, Vec::from_iter(page.unread.iter().map(|span| span.end))));
     let is_done = page.unread.iter().all(Range::is_empty);
     Ok(Found {
-        records: page.finds.into_iter().map(|(_, record)| record).collect(),
+        records: page.finds,
         searched: page.searched,
         held_back: page.held_back,
         is_disordered: page.is_disordered,
@@ -88,8 +82,7 @@ struct Step {
 }
 
 struct Page {
-    /// Each with the time that gave it its place.
-    finds: Vec<(SystemTime, Record)>,
+    finds: Vec<Record>,
     /// The records that the page has passed. Those read ahead count in a later step.
     searched: u64,
     /// What is left of each partition.
@@ -108,15 +101,19 @@ impl Step {
             .of_incarnation(self.incarnation)
     }
 
-    async fn merge(&self, landmarks: &[Landmarks]) -> Result<Page, Error> {
-        let width = self.search.max.div_ceil(self.open_partitions().max(1)) as u64;
+    async fn merge(&self) -> Result<Page, Error> {
+        let (open, horizon) = (self.open_partitions(), Horizon::new(wall_clock()));
+        let width = self.search.max.div_ceil(open.max(1)) as u64;
         let scan = |(nth, span): (usize, &Range<u64>)| {
-            PartitionScan::new(self.reader(nth), span.clone(), width, &landmarks[nth])
+            // One partition alone needs no times.
+            let peaks = (open > 1).then(|| Peaks::new(self.reader(nth), horizon));
+            PartitionScan::new(self.reader(nth), span.clone(), width, horizon, peaks)
         };
         let mut scans = Vec::from_iter(self.spans.iter().enumerate().map(scan));
         let filter = Filter::of(&self.search);
         let mut budget = ScanBudget::new(STEP, Instant::now() + STEP_TIME);
         let (mut finds, mut bytes, mut has_moved) = (Vec::new(), 0, false);
+        let mut has_given_way = false;
 
         let place = |(nth, scan): (usize, &PartitionScan)| Some((scan.newest_left()?, nth));
         let mut newest_first = BinaryHeap::from_iter(scans.iter().enumerate().filter_map(place));
@@ -125,9 +122,9 @@ impl Step {
             && let Some((_, nth)) = newest_first.pop()
         {
             let scan = &mut scans[nth];
-            if let Some((time, record)) = scan.take_find() {
+            if let Some(record) = scan.take_find() {
                 bytes += record.parts().stored_size();
-                finds.push((time, record));
+                finds.push(record);
                 has_moved = true;
             } else if !budget.is_spent() {
                 let resumed_at = scan.unread().end;
@@ -137,6 +134,7 @@ impl Step {
                 break;
             } else {
                 // The next step would be this one again, so the order between partitions gives way.
+                has_given_way = true;
                 continue;
             }
             newest_first.extend(place((nth, scan)));
@@ -145,45 +143,11 @@ impl Step {
         let held = |(nth, scan): (u32, &PartitionScan)| Some((nth, scan.held_from()?));
         Ok(Page {
             held_back: (0..).zip(&scans).filter_map(held).collect(),
-            is_disordered: scans.iter().any(PartitionScan::is_disordered),
+            is_disordered: (has_given_way && !finds.is_empty())
+                || scans.iter().any(PartitionScan::is_disordered),
             finds,
             searched: scans.iter().map(PartitionScan::passed).sum(),
             unread: scans.iter().map(PartitionScan::unread).collect(),
         })
-    }
-
-    /// Notes the records that came too late in `page`, or should have been in it, and says if there are any.
-    async fn learn_from(&self, page: &Page, landmarks: &mut [Landmarks]) -> Result<bool, Error> {
-        let mut newer = vec![Vec::new(); landmarks.len()];
-        let Some(mut oldest) = page.finds.first().map(|(time, _)| *time) else { return Ok(false) };
-        for (time, record) in &page.finds {
-            if *time > oldest {
-                newer[record.partition() as usize].push((record.offset(), *time));
-            }
-            oldest = oldest.min(*time);
-        }
-
-        let mut budget = ScanBudget::new(CHECK, Instant::now() + CHECK_TIME);
-        let firsts = self.first_offsets_after(oldest).await?;
-        for (nth, (first, unread)) in firsts.into_iter().zip(&page.unread).enumerate() {
-            if first < unread.end && !unread.is_empty() && !budget.is_spent() {
-                let records = (unread.end - first).min(WINDOW.records as u64) as usize;
-                let read = self.reader(nth).read(first, ReadSize { records, ..WINDOW }).await?;
-                let window = Vec::from_iter(read);
-                budget.count(&window);
-                let times = window.iter().map(|it| (it.offset(), it.timestamp()));
-                newer[nth].extend(times.filter(|&(at, time)| at < unread.end && time > oldest));
-            }
-        }
-
-        landmarks.iter_mut().zip(newer).for_each(|(known, newer)| known.set(newer));
-        Ok(landmarks.iter().any(|known| !known.is_empty()))
-    }
-
-    /// For each partition, where its first record with a later timestamp lies.
-    async fn first_offsets_after(&self, time: SystemTime) -> Result<Vec<u64>, Error> {
-        let after = Position::Time(time.checked_add(Duration::from_millis(1)).unwrap_or(time));
-        let locate = |reply| TopicRequest::Locate(after, None, reply);
-        self.client.ask_topic(&self.search.topic, locate).await
     }
 }

@@ -3,6 +3,9 @@
 use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
+use crate::model::record::Record;
+use crate::model::time::{Millis, to_millis};
+
 /// How far a publisher's clock may be ahead of ours, and its timestamps still be believed.
 const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
@@ -11,7 +14,7 @@ const CLOCK_SKEW: Duration = Duration::from_secs(60);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
     /// Its timestamp, or a later one that lies before it in its partition.
-    pub time: SystemTime,
+    pub time: Millis,
     /// How many offsets after it have that time too.
     depth: Reverse<u64>,
     offset: u64,
@@ -19,47 +22,33 @@ pub(super) struct Rank {
 
 impl Rank {
     /// `above` is of the next record in the partition.
-    pub fn new(time: SystemTime, offset: u64, above: Option<Self>) -> Self {
+    pub fn new(time: Millis, offset: u64, above: Option<Self>) -> Self {
         let same_time = above.filter(|above| above.time == time);
         let depth = same_time.map_or(0, |above| above.depth.0 + (above.offset - offset));
         Self { time, depth: Reverse(depth), offset }
     }
 }
 
-/// Timestamps that are known to lie in one partition. No record after one was stored before it.
-#[derive(Debug, Clone)]
-pub(super) struct Landmarks {
-    /// Both the offsets and the times rise.
-    known: Vec<(u64, SystemTime)>,
-    /// A timestamp after this says nothing of when anything was stored.
-    horizon: SystemTime,
-}
+/// A timestamp after this says nothing of when anything was stored.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Horizon(pub Millis);
 
-impl Landmarks {
+impl Horizon {
     pub fn new(now: SystemTime) -> Self {
-        Self { known: Vec::new(), horizon: now + CLOCK_SKEW }
+        Self(to_millis(now + CLOCK_SKEW))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.known.is_empty()
+    /// The record's timestamp, if it is to be believed.
+    pub fn time_of(self, record: &Record) -> Option<Millis> {
+        Some(to_millis(record.timestamp())).filter(|&time| time <= self.0)
     }
 
-    pub fn set(&mut self, mut timestamps: Vec<(u64, SystemTime)>) {
-        timestamps.retain(|&(_, time)| time <= self.horizon);
-        timestamps.sort_unstable();
-        timestamps.dedup_by(|next, kept| next.1 <= kept.1);
-        self.known = timestamps;
-    }
-
-    /// The time of each of some neighbouring records, given oldest first by offset and timestamp.
-    pub fn times(&self, records: impl Iterator<Item = (u64, SystemTime)>) -> Vec<SystemTime> {
-        let mut latest = None;
-        let time_of = |(offset, timestamp): (u64, SystemTime)| {
-            let passed = &self.known[..self.known.partition_point(|&(at, _)| at <= offset)];
-            let own = Some(timestamp).filter(|&time| time <= self.horizon);
-            latest = latest.max(own).max(passed.last().map(|&(_, time)| time));
-            latest.unwrap_or(timestamp)
+    /// The time of each of some neighbouring records, oldest first. `latest` is the newest before them.
+    pub fn times(self, records: &[Record], mut latest: Option<Millis>) -> Vec<Millis> {
+        let time_of = |record: &Record| {
+            latest = latest.max(self.time_of(record));
+            latest.unwrap_or_else(|| to_millis(record.timestamp()))
         };
-        records.map(time_of).collect()
+        records.iter().map(time_of).collect()
     }
 }

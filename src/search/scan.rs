@@ -2,15 +2,16 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::time::SystemTime;
 
 use memchr::memmem::Finder;
 
-use super::order::{Landmarks, Rank};
+use super::order::{Horizon, Rank};
+use super::peak::Peaks;
 use crate::message::search::Search;
 use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::record::Record;
+use crate::model::time::{Millis, to_millis};
 use crate::reader::{PartitionReader, ScanBudget};
 
 /// The broker's thread does nothing else while it looks through one window.
@@ -36,9 +37,10 @@ impl<'a> Filter<'a> {
     }
 }
 
-pub(super) struct PartitionScan<'a> {
+pub(super) struct PartitionScan {
     reader: PartitionReader,
-    landmarks: &'a Landmarks,
+    horizon: Horizon,
+    peaks: Option<Peaks>,
     earliest: u64,
     /// It has looked at all from here on.
     before: u64,
@@ -48,7 +50,7 @@ pub(super) struct PartitionScan<'a> {
     oldest_seen: Option<Rank>,
     /// An open transaction has hidden all from here on.
     held_from: Option<u64>,
-    /// It has seen a record with an older timestamp than one before it.
+    /// It has seen a record whose timestamp is not the time that it counts at.
     is_disordered: bool,
     /// Matches that are not handed out yet, newest first.
     found: VecDeque<Find>,
@@ -68,16 +70,18 @@ pub(super) enum NewestLeft {
     Unknown,
 }
 
-impl<'a> PartitionScan<'a> {
+impl PartitionScan {
     pub fn new(
         reader: PartitionReader,
         span: Range<u64>,
         width: u64,
-        landmarks: &'a Landmarks,
+        horizon: Horizon,
+        peaks: Option<Peaks>,
     ) -> Self {
         Self {
             reader,
-            landmarks,
+            horizon,
+            peaks,
             earliest: span.start,
             before: span.end,
             width,
@@ -97,8 +101,8 @@ impl<'a> PartitionScan<'a> {
         }
     }
 
-    pub fn take_find(&mut self) -> Option<(SystemTime, Record)> {
-        self.found.pop_front().map(|find| (find.rank.time, find.record))
+    pub fn take_find(&mut self) -> Option<Record> {
+        self.found.pop_front().map(|find| find.record)
     }
 
     /// The offsets that a later step has to look at.
@@ -116,7 +120,7 @@ impl<'a> PartitionScan<'a> {
     }
 
     pub fn is_disordered(&self) -> bool {
-        self.is_disordered
+        self.is_disordered || self.peaks.as_ref().is_some_and(|it| it.is_in_doubt)
     }
 
     pub async fn look_further(
@@ -129,11 +133,11 @@ impl<'a> PartitionScan<'a> {
         if 2 * window.len() <= WINDOW.records && 2 * bytes <= WINDOW.bytes {
             self.width = self.width.saturating_mul(2);
         }
-        let times = self.landmarks.times(window.iter().map(|it| (it.offset(), it.timestamp())));
+        let times = self.horizon.times(&window, self.peak_before(&window, budget).await?);
         for (record, time) in window.into_iter().zip(times).rev() {
             let rank = Rank::new(time, record.offset(), self.oldest_seen);
-            self.is_disordered |=
-                time > record.timestamp() || self.oldest_seen.is_some_and(|it| it.time < time);
+            self.is_disordered |= time != to_millis(record.timestamp())
+                || self.oldest_seen.is_some_and(|it| it.time < time);
             if filter.matches(&record) {
                 self.found.push_back(Find { record, rank, seen_before: self.seen });
             }
@@ -141,6 +145,17 @@ impl<'a> PartitionScan<'a> {
             self.oldest_seen = Some(rank);
         }
         Ok(())
+    }
+
+    /// A window that begins in the future is left there, so that a clock that runs ahead hides nothing.
+    async fn peak_before(
+        &mut self,
+        window: &[Record],
+        budget: &mut ScanBudget,
+    ) -> Result<Option<Millis>, Error> {
+        let (Some(peaks), Some(first)) = (&mut self.peaks, window.first()) else { return Ok(None) };
+        let Some(time) = self.horizon.time_of(first) else { return Ok(None) };
+        peaks.before(first.offset(), time, budget).await
     }
 
     /// The next window, oldest first. One that is too much for a read is narrowed until it is not.

@@ -92,6 +92,39 @@ async fn old_timestamps_hide_nothing_that_lies_before_them() -> Result<(), Error
 }
 
 #[actix::test]
+async fn a_long_run_of_old_timestamps_counts_at_the_newest_before_it() -> Result<(), Error> {
+    let (f, base) = (Fixture::new(2).await?, a_minute_ago());
+    let at = |n: u32| base + Duration::from_millis(n.into());
+    let earlier = (0..9_000).map(|n| (n % 2, at(n)));
+    let quiet = (9_000..14_000).map(|n| (1, at(n)));
+    let old = repeat_n((1, base - Duration::from_secs(3600)), 5_000);
+    // These are newer than all but the last few of the quiet partition.
+    let behind = (13_900..13_905).map(|n| (0, at(n)));
+    let newest_first = store(&f, earlier.chain(behind).chain(quiet).chain(old)).await?;
+    let found = ask(&f.broker, Search::new(&f.topic).max(20)).await?;
+    let values = found.records.iter().map(|it| String::from_utf8_lossy(it.value()));
+    assert_eq!(Vec::from_iter(values), newest_first[..20]);
+    assert!(found.is_disordered);
+    Ok(())
+}
+
+#[actix::test]
+async fn the_order_is_in_doubt_when_a_quiet_partition_ends_in_old_timestamps() -> Result<(), Error>
+{
+    let base = a_minute_ago();
+    let at = |n: u32| base + Duration::from_millis(n.into());
+    let (old, future) = (base - Duration::from_secs(3600), base + Duration::from_secs(1800));
+    for (first, rest, is_in_doubt) in [(old, old, false), (base, old, true), (future, old, true)] {
+        let f = Fixture::new(2).await?;
+        let quiet = [(1, first)].into_iter().chain(repeat_n((1, rest), 5_000));
+        store(&f, quiet.chain((1..100).map(|n| (0, at(n))))).await?;
+        let found = ask(&f.broker, Search::new(&f.topic).max(20)).await?;
+        assert_eq!((found.records.len(), found.is_disordered), (20, is_in_doubt), "{first:?}");
+    }
+    Ok(())
+}
+
+#[actix::test]
 async fn a_timestamp_in_the_future_lifts_no_other_record() -> Result<(), Error> {
     let (f, base) = (Fixture::new(2).await?, a_minute_ago());
     let future = (1, base + Duration::from_secs(1800));
