@@ -36,13 +36,11 @@ impl Outsiders {
     }
 
     pub fn has_any(&self, topic: &str, group: &str) -> bool {
-        let servers = self.0.get(&(topic.into(), group.into())).into_iter().flatten();
-        servers.filter_map(Weak::upgrade).any(|it| !it.holders().is_empty())
+        !self.holders(topic, group).is_empty()
     }
 
     pub fn add_to(&self, info: &mut GroupInfo) {
-        let servers = self.0.get(&(info.topic.clone(), info.group.clone())).into_iter().flatten();
-        for (partition, name) in servers.filter_map(Weak::upgrade).flat_map(|it| it.holders()) {
+        for (partition, name) in self.holders(&info.topic, &info.group) {
             if let Some(cursor) = info.partitions.get_mut(partition as usize) {
                 cursor.owner.get_or_insert_with(|| name.clone());
             }
@@ -50,6 +48,11 @@ impl Outsiders {
                 info.members.push(name);
             }
         }
+    }
+
+    fn holders(&self, topic: &str, group: &str) -> Vec<(u32, String)> {
+        let servers = self.0.get(&(topic.into(), group.into())).into_iter().flatten();
+        servers.filter_map(Weak::upgrade).flat_map(|it| it.holders()).collect()
     }
 }
 

@@ -8,11 +8,11 @@ use super::Broker;
 use crate::actor::Deferred;
 use crate::backend::Request;
 use crate::message::dead_letter::PurgeDeadLetters;
-use crate::message::group::{DeleteGroup, DescribeGroup};
+use crate::message::group::{Commit, DeleteGroup, DescribeGroup};
 use crate::message::state::ResetState;
 use crate::message::topic::{DeleteTopic, DescribeTopic};
 use crate::model::error::Error;
-use crate::model::report::BackendSurvey;
+use crate::model::report::{BackendSurvey, GroupInfo};
 use crate::model::state::GroupTag;
 
 impl Handler<ResetState> for Broker {
@@ -23,9 +23,10 @@ impl Handler<ResetState> for Broker {
     }
 }
 
-/// The topic of the timers shows that the state is this group's, so it goes last.
+/// Each step leaves what a repeat needs to find the rest. The commits lead to the further inputs and to
+/// the letters, and keep the group listed. The topic of the timers shows that the state is this group's.
 async fn reset(broker: Addr<Broker>, request: ResetState) -> Result<(), Error> {
-    let ResetState { topic, group, state, dead_letter_topic, letter_topics } = request;
+    let ResetState { topic, group, state, dead_letter_topic, letter_topics, surveyed } = request;
     let timers = GroupTag::of(&topic, &group).timers_topic(&state);
     if let Err(Error::UnknownTopic { .. }) =
         broker.send(DescribeTopic::new(timers.as_str())).await?
@@ -33,29 +34,37 @@ async fn reset(broker: Addr<Broker>, request: ResetState) -> Result<(), Error> {
         let reason = format!("group {group:?} of topic {topic:?} keeps no state in {state:?}");
         return Err(Error::invalid("state topic", reason));
     }
-    let unless_gone = |result| match result {
-        Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => Ok(()),
-        result => result,
+    let candidates = match surveyed {
+        Some(topics) => topics,
+        None => possible_inputs(&broker, &group).await?,
     };
-    let inputs = inputs_of(&broker, &topic, &group).await?;
-    // Kafka may refuse this for members on any topic, and then nothing must have gone.
-    unless_gone(broker.send(DeleteGroup::new(&*topic, &group)).await?)?;
-    for input in inputs {
+    let mut inputs = further_inputs(&broker, &topic, &group, candidates).await?;
+    check_first_input(&broker, &topic, &group).await?;
+    inputs.push(topic.into());
+
+    for input in &inputs {
         let purge = PurgeDeadLetters {
-            dead_letter_topic: letter_topics.get(&*input).or(dead_letter_topic.as_ref()).cloned(),
-            ..PurgeDeadLetters::new(&input, &group)
+            dead_letter_topic: letter_topics.get(&**input).or(dead_letter_topic.as_ref()).cloned(),
+            ..PurgeDeadLetters::new(input, &group)
         };
-        // Only its commits show that a topic is a further input, so they go after its letters.
-        unless_gone(broker.send(purge).await?.map(drop))?;
-        unless_gone(broker.send(DeleteGroup::new(&input, &group)).await?)?;
+        unless_gone(broker.send(purge).await?)?;
     }
     unless_gone(broker.send(DeleteTopic::new(state.as_str())).await?)?;
+    for input in &inputs {
+        unless_gone(broker.send(DeleteGroup::new(input, &group)).await?)?;
+    }
     broker.send(DeleteTopic::new(timers.as_str())).await?
 }
 
-/// `first`, and then the topics that the group reads beside it. It fails if the group runs in
-/// any, so that a reset is refused before its first step.
-async fn inputs_of(broker: &Addr<Broker>, first: &str, group: &str) -> Result<Vec<String>, Error> {
+fn unless_gone<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// The topics that have a group of this name, or may have.
+async fn possible_inputs(broker: &Addr<Broker>, group: &str) -> Result<Vec<String>, Error> {
     let client = Broker::client(broker);
     let BackendSurvey { topics, groups, trouble, .. } = client.ask(Request::Survey).await?;
     let mut candidates =
@@ -69,18 +78,44 @@ async fn inputs_of(broker: &Addr<Broker>, first: &str, group: &str) -> Result<Ve
         let all = client.ask(Request::ListTopics).await?;
         candidates.extend(all.into_iter().filter(|topic| !surveyed.contains(topic)));
     }
-    candidates.retain(|topic| topic != first);
-    let mut inputs = vec![first.into()];
-    for topic in candidates.into_iter().chain([first.into()]) {
-        match broker.send(DescribeGroup::new(&topic, group)).await? {
-            Ok(found) if topic != first && found.built_on() != first => {}
-            Ok(found) if !found.members.is_empty() => {
-                return Err(Error::group_running(&topic, group, "ResetState"));
-            }
-            Ok(_) => inputs.extend((topic != first).then_some(topic)),
-            Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => {}
-            Err(error) => return Err(error),
+    Ok(candidates)
+}
+
+/// The `candidates` that the group reads beside `first`. It fails if the group runs in any.
+async fn further_inputs(
+    broker: &Addr<Broker>,
+    first: &str,
+    group: &str,
+    candidates: Vec<String>,
+) -> Result<Vec<String>, Error> {
+    let mut inputs = Vec::new();
+    for topic in candidates.into_iter().filter(|topic| topic != first) {
+        let found = unless_gone(broker.send(DescribeGroup::new(&topic, group)).await?)?;
+        if let Some(found) = found.filter(|it| it.built_on() == first) {
+            check_no_members(&found)?;
+            inputs.push(topic);
         }
     }
     Ok(inputs)
+}
+
+/// Kafka refuses to change a group that has members on any topic. A commit that moves nothing finds
+/// that out before anything has gone.
+async fn check_first_input(broker: &Addr<Broker>, topic: &str, group: &str) -> Result<(), Error> {
+    let found = unless_gone(broker.send(DescribeGroup::new(topic, group)).await?)?;
+    let Some(found) = found else { return Ok(()) };
+    check_no_members(&found)?;
+    let Some(cursor) = found.partitions.first() else { return Ok(()) };
+    match broker.send(Commit::new(topic, group, cursor.partition, cursor.next_held())).await? {
+        Err(Error::GroupRunning { .. }) => Err(running(&found)),
+        committed => committed,
+    }
+}
+
+fn check_no_members(group: &GroupInfo) -> Result<(), Error> {
+    if group.members.is_empty() { Ok(()) } else { Err(running(group)) }
+}
+
+fn running(group: &GroupInfo) -> Error {
+    Error::group_running(&group.topic, &group.group, "ResetState")
 }

@@ -21,6 +21,8 @@ pub struct ResetState {
     pub(crate) dead_letter_topic: Option<Name>,
     /// By input, where its letters have been found. They differ once a group has changed that setting.
     pub(crate) letter_topics: HashMap<Name, Name>,
+    /// The topics in which the group has commits, if the sender has just surveyed them all.
+    pub(crate) surveyed: Option<Vec<String>>,
 }
 
 impl ResetState {
@@ -32,6 +34,7 @@ impl ResetState {
             state: state.topic_name(),
             dead_letter_topic: None,
             letter_topics: HashMap::new(),
+            surveyed: None,
         }
     }
 

@@ -113,6 +113,16 @@ class Key(StatefulTest):
             self.page.until_text("#verdict .bad", "The key could not be looked up.")
             self.assertEqual(self.page.texts(STATE), [])
 
+    def test_a_key_that_is_too_long_for_a_url_has_its_page(self) -> None:
+        key = "k" * 65_536
+        self.start()
+        self.handle(key, "placed", "timer 900 expire")
+        self.visit(self.key_place(key=key))
+        self.page.until_texts(f"{STATE}, #timers td.name", ["placed", "expire"])
+        self.check_on_a_phone()
+        self.go(f"topics/{self.topic}?key={key}")
+        self.page.until_text("#page", "too long to be sent in an address")
+
     def test_state_that_is_markup_binary_or_huge_is_shown_as_text(self) -> None:
         binary, huge = base64.b64encode(b"\xff\x00\xfe<b>").decode(), MARKUP + "x" * 800_000
         self.start()

@@ -149,6 +149,19 @@ class StatefulGroup(StatefulTest):
         self.page.until_text("#toast.good", "are deleted.")
         self.assertNotIn(self.state, self.app.request("GET", "topics")["topics"])
 
+    def test_starting_again_is_still_offered_when_only_its_last_step_is_left(self) -> None:
+        self.start()
+        self.handle("4711", "placed")
+        self.stop()
+        for path in (f"topics/{self.state}", group_path(self.payments, self.group), self.path):
+            self.app.request("DELETE", path)
+        self.visit(self.group_place)
+        self.page.until_text("#page-note", f"its state in {self.state} is not all deleted")
+        self.page.click("#reset")
+        self.page.click("#confirm")
+        self.page.until_text("#toast.good", "are deleted.")
+        self.page.until_text("#page-note", "There is no such group")
+
     def test_starting_again_warns_of_records_that_cannot_be_replayed(self) -> None:
         brief = f"{self.prefix}-clicks"
         self.app.create(brief, max_age_ms=1000)

@@ -50,6 +50,15 @@ async fn a_key_says_what_holds_it_up() {
 }
 
 #[actix::test]
+async fn a_key_that_is_too_long_for_a_url_is_found() {
+    let (shop, key) = (Shop::on(target().await).await, "k".repeat(64 << 10));
+    let consumer = shop.start().await;
+    shop.publish(&shop.orders, 0, key.as_bytes(), "oats").await;
+    in_time(consumer.send(CaughtUp)).await.unwrap().unwrap();
+    assert!(shop.site.run(&shop.arguments(&["key", &key])).await.success().contains("oats"));
+}
+
+#[actix::test]
 async fn a_search_that_stopped_short_says_so() {
     let key = json!({
         "held": [],

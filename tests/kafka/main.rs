@@ -30,6 +30,7 @@ mod interop;
 mod killed_counter;
 mod logins;
 mod membership;
+mod operating;
 mod order;
 mod others;
 mod outage;

@@ -82,6 +82,13 @@ impl Reply {
         assert!(body["error"].as_str().unwrap().contains(words), "{body}");
     }
 
+    /// The next line of NDJSON.
+    pub async fn line(&mut self) -> Value {
+        let mut line = String::new();
+        in_time(self.body.read_line(&mut line)).await.unwrap();
+        serde_json::from_str(&line).unwrap()
+    }
+
     /// The next block of an event stream, or `None` at its end.
     pub async fn event(&mut self) -> Option<Event> {
         assert_eq!(self.status, 200);

@@ -1,26 +1,26 @@
-//! A stateful group's routes: its figures, one key, and starting it again.
+//! A stateful group's routes: its figures, and one key.
 
 use std::time::Duration;
 
 use actix::Addr;
 use partix::{
-    Access, CaughtUp, Consumer, CreateTopic, DeleteGroup, Delivery, Event, Keyed, ListDeadLetters,
-    ListTopics, Nack, Pause, Publish, Raw, Stop, Topic,
+    Access, CaughtUp, Consumer, CreateTopic, Event, Keyed, ListTopics, Nack, NewRecord, Pause,
+    Publish, PublishBatch, Stop, Topic,
 };
 use serde_json::{Value, json};
 
 use crate::common::{PATIENCE, in_time};
 use crate::fixture::Site;
 
-const SAGA: &str = "/topics/t/groups/saga";
+pub const SAGA: &str = "/topics/t/groups/saga";
 
 /// A record's value is added to its key's state. `in:N` sets a timer for N ms later, `end` removes the
 /// state, and `bad` makes a dead letter.
-async fn start_saga(site: &Site, state: &str) -> Addr<Consumer> {
+pub async fn start_saga(site: &Site, state: &str) -> Addr<Consumer> {
     start_with_letters(site, state, None).await
 }
 
-async fn start_with_letters(site: &Site, state: &str, letters: Option<&str>) -> Addr<Consumer> {
+pub async fn start_with_letters(site: &Site, state: &str, letters: Option<&str>) -> Addr<Consumer> {
     site.create(CreateTopic::new("paid", 2)).await;
     let handler = async |order: &mut Keyed<String>, event: Event<String>| {
         let Event::Record(record) = event else { return Ok(()) };
@@ -42,26 +42,26 @@ async fn start_with_letters(site: &Site, state: &str, letters: Option<&str>) -> 
     saga.also(&second, |it| it).start_stateful(&Topic::json(state, 2), handler).await.unwrap()
 }
 
-async fn send(site: &Site, topic: &str, partition: u32, key: &[u8], values: &[&str]) {
+pub async fn send(site: &Site, topic: &str, partition: u32, key: &[u8], values: &[&str]) {
     for value in values {
         let publish = Publish::new(topic, json!(value).to_string()).key(key).partition(partition);
         site.broker.send(publish).await.unwrap().unwrap();
     }
 }
 
-async fn settle(site: &Site) {
+pub async fn settle(site: &Site) {
     in_time(site.broker.send(CaughtUp)).await.unwrap().unwrap();
 }
 
-async fn stop(consumer: &Addr<Consumer>) {
+pub async fn stop(consumer: &Addr<Consumer>) {
     consumer.send(Stop::within(PATIENCE)).await.unwrap().unwrap();
 }
 
-async fn get(site: &Site, path: &str) -> Value {
+pub async fn get(site: &Site, path: &str) -> Value {
     site.http.get(&format!("{SAGA}{path}")).await.json(200).await
 }
 
-fn each<'a>(rows: &'a Value, field: &str) -> Vec<&'a Value> {
+pub fn each<'a>(rows: &'a Value, field: &str) -> Vec<&'a Value> {
     rows.as_array().unwrap().iter().map(|row| &row[field]).collect()
 }
 
@@ -192,104 +192,54 @@ async fn the_state_topic_is_the_one_that_the_commits_go_with() {
 }
 
 #[actix::test]
-async fn a_reset_takes_what_its_preview_shows_once_the_group_is_stopped() {
+async fn the_state_and_timers_of_a_changing_key_are_of_one_commit() {
     let site = Site::start().await;
-    let saga = start_saga(&site, "open").await;
-    send(&site, "t", 0, b"ada", &["a", "in:9000000"]).await;
-    send(&site, "paid", 0, b"ada", &["bad"]).await;
-    settle(&site).await;
-    let preview = get(&site, "/reset").await;
-    assert_eq!((&preview["keys"], &preview["timers"]), (&json!(1), &json!(1)));
-    assert_eq!(preview["members"].as_array().unwrap().len(), 1);
-    assert_eq!(each(&preview["commits"], "replayed"), [2, 1]);
-    assert_eq!(each(&preview["commits"], "dead_letters"), [0, 1]);
-
-    let reset = async |log: &Value| {
-        site.http.send(&format!("POST {SAGA}/reset"), json!({ "log": log }).to_string()).await
-    };
-    reset(&preview["log"]).await.text(409).await;
-    stop(&saga).await;
-    reset(&json!("1")).await.assert_refused(409, "previewed").await;
-    assert_eq!(get(&site, "/state").await["keys"], 1);
-    // As after one that has failed half-way.
-    site.broker.send(DeleteGroup::new("t", "saga")).await.unwrap().unwrap();
-    reset(&preview["log"]).await.text(204).await;
-    assert_eq!(site.http.get("/groups?group=saga").await.json(200).await["groups"], json!([]));
-
     start_saga(&site, "open").await;
-    settle(&site).await;
-    let page = get(&site, "/state/key?key=ada").await;
-    assert_eq!(page["held"][0]["state"]["value"], r#""a""#);
-    assert_eq!(each(&page["inputs"][1]["dead_letters"], "origin"), ["p0:0"]);
-}
-
-async fn confirm_reset(site: &Site, preview: &Value, status: u16) {
-    let body = json!({ "log": preview["log"] }).to_string();
-    site.http.send(&format!("POST {SAGA}/reset"), body).await.text(status).await;
-}
-
-#[actix::test]
-async fn a_reset_that_is_refused_for_a_member_of_one_input_changes_no_other() {
-    let site = Site::start().await;
-    let saga = start_saga(&site, "open").await;
-    send(&site, "paid", 0, b"ada", &["a", "bad"]).await;
-    settle(&site).await;
-    stop(&saga).await;
-    let reader = Consumer::builder(&site.broker, "t", "saga");
-    reader.start(async |_: Delivery<Raw>| Ok(())).await.unwrap();
-
-    let preview = get(&site, "/reset").await;
-    assert_eq!(each(&preview["commits"], "dead_letters"), [0, 1]);
-    confirm_reset(&site, &preview, 409).await;
-    assert_eq!(get(&site, "/reset").await["commits"], preview["commits"]);
-}
-
-#[actix::test]
-async fn a_reset_purges_each_inputs_letters_where_its_preview_found_them() {
-    let site = Site::start().await;
-    site.create(CreateTopic::new("failed", 1)).await;
-    for (input, letters) in [("paid", None), ("t", Some("failed"))] {
-        let saga = start_with_letters(&site, "open", letters).await;
-        send(&site, input, 0, b"ada", &["bad"]).await;
+    let mut timers = 0;
+    let mut change = async || {
+        timers += 1;
+        let values = ["a".into(), format!("in:{}", 9_000_000 + timers)];
+        let records =
+            values.map(|it| NewRecord::new(json!(it).to_string()).key("ada").partition(0));
+        site.broker.send(PublishBatch::new("t", records)).await.unwrap().unwrap();
         settle(&site).await;
-        stop(&saga).await;
-    }
-    let preview = get(&site, "/reset").await;
-    assert_eq!(each(&preview["commits"], "dead_letters"), [1, 1]);
-    confirm_reset(&site, &preview, 204).await;
-    for list in [
-        ListDeadLetters::new("paid", "saga"),
-        ListDeadLetters::new("t", "saga").dead_letter_topic("failed"),
-    ] {
-        assert_eq!(site.broker.send(list).await.unwrap().unwrap().letters.len(), 0);
+    };
+    change().await;
+    for _ in 0..30 {
+        let changes = async {
+            for _ in 0..9 {
+                change().await;
+            }
+        };
+        let (page, ()) = tokio::join!(get(&site, "/state/key?key=ada"), changes);
+        let held = &page["held"][0];
+        let added = held["state"]["value"].as_str().unwrap().matches('a').count();
+        let set = held["timers"].as_array().unwrap().len();
+        // The two records may also be committed one by one. Fewer changes than tries always settle.
+        assert!([set, set + 1].contains(&added), "{added} changes of state, and {set} timers");
+        assert_eq!(page["incomplete"], Value::Null);
     }
 }
 
 #[actix::test]
-async fn a_read_only_scope_shows_state_and_resets_nothing() {
+async fn a_key_that_is_too_long_for_a_url_goes_in_a_body_even_in_a_read_only_scope() {
     let site = Site::with(Access::loopback().read_only(), |web| web).await;
-    let saga = start_saga(&site, "open").await;
-    send(&site, "t", 0, b"ada", &["a"]).await;
+    start_saga(&site, "open").await;
+    let key = "k".repeat(64 << 10);
+    send(&site, "t", 0, key.as_bytes(), &["a", "in:9000000"]).await;
+    send(&site, "t", 0, b"\xff\0", &["b"]).await;
     settle(&site).await;
-    stop(&saga).await;
-    let body = json!({ "log": get(&site, "/reset").await["log"] }).to_string();
-    site.http.send(&format!("POST {SAGA}/reset"), body).await.text(403).await;
-    assert_eq!(get(&site, "/state").await["keys"], 1);
-}
-
-#[actix::test]
-async fn a_reset_that_fails_at_an_inputs_letters_takes_them_when_it_is_sent_again() {
-    let site = Site::start().await;
-    let saga = start_saga(&site, "open").await;
-    send(&site, "paid", 0, b"ada", &["bad"]).await;
-    settle(&site).await;
-    stop(&saga).await;
-    let body = json!({ "log": get(&site, "/reset").await["log"] }).to_string();
-    let fault = partix::InjectFault::commits("paid.saga.dlq", partix::Fault::Fail);
-    site.broker.send(fault).await.unwrap().unwrap();
-    for status in [503, 204] {
-        site.http.send(&format!("POST {SAGA}/reset"), &body).await.text(status).await;
-    }
-    let letters = site.http.get("/topics/paid/groups/saga/dead-letters").await.json(200).await;
-    assert_eq!(letters["dead_letters"], json!([]));
+    let look_up = async |body: Value| {
+        site.http.send(&format!("POST {SAGA}/state/key"), body.to_string()).await
+    };
+    let page = look_up(json!({ "key": key })).await.json(200).await;
+    assert_eq!(page["held"][0]["state"]["value"], r#""a""#);
+    assert_eq!(each(&page["held"][0]["timers"], "name"), ["in:9000000"]);
+    let page = look_up(json!({ "key_base64": "/wA=" })).await.json(200).await;
+    assert_eq!(page["held"][0]["state"]["value"], r#""b""#);
+    look_up(json!({ "key": key + "x" }))
+        .await
+        .assert_refused(404, "(65537 bytes) is unknown")
+        .await;
+    look_up(json!({ "name": "ada" })).await.assert_refused(400, "key_base64").await;
 }

@@ -15,6 +15,7 @@ mod operating;
 mod order_service;
 mod overview;
 mod records;
+mod reset;
 mod shutdown;
 mod standards;
 mod traces;

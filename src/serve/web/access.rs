@@ -124,7 +124,7 @@ impl Access {
                 return Err(Refusal::new(StatusCode::UNAUTHORIZED, reason));
             }
         }
-        if self.is_read_only && ![Method::GET, Method::HEAD].contains(request.method()) {
+        if self.is_read_only && !only_reads(request) {
             return forbid("this API is read-only");
         }
         Ok(())
@@ -135,6 +135,12 @@ impl Access {
         authority.zip(host).is_some_and(|(authority, host)| authority.eq_ignore_ascii_case(host))
             || self.origins.iter().any(|own| own.eq_ignore_ascii_case(origin))
     }
+}
+
+/// A lookup takes a long key in a body. The path of every other `POST` route ends in another fixed word.
+fn only_reads(request: &HttpRequest) -> bool {
+    let is_lookup = request.method() == Method::POST && request.path().ends_with("/state/key");
+    is_lookup || [Method::GET, Method::HEAD].contains(request.method())
 }
 
 /// A header that is not ASCII is present, and matches nothing.

@@ -72,8 +72,16 @@ pub(super) async fn all(web: Data<Web>, request: HttpRequest) -> RouteResult {
 pub(super) async fn group(web: Data<Web>, names: GroupPath) -> RouteResult {
     let survey = web.shared.surveyor.survey(&web.broker, BACKEND_TIME).await?;
     let (looks, (topic, name)) = (GroupLooks::new(&survey)?, &*names);
-    let look = looks.all().find(|it| it.group.info.topic == *topic && it.group.info.group == *name);
-    let look = look.ok_or_else(|| Error::unknown_group(topic, name))?;
+    let Some(look) = looks.stored.group(topic, name).map(|it| looks.at(it)) else {
+        let has_topic = looks.stored.topics.iter().any(|it| it.name == *topic);
+        let left = looks.stored.state_left_by(topic, name).filter(|_| has_topic);
+        let left = left.ok_or_else(|| Error::unknown_group(topic, name))?;
+        return Ok(dated(
+            json!({ "inputs": [], "state_left_in": &*left.state }),
+            &survey,
+            looks.stored,
+        ));
+    };
     let inputs = looks.inputs_of(look.group.info.built_on(), name);
     let first = inputs.first().unwrap_or(&look);
     let keyed = look.group.keyed.as_ref().map(|topics| {

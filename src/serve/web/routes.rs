@@ -46,6 +46,7 @@ fn api() -> Scope {
     let topic = [put(topics::create), get(topics::describe), delete(topics::delete)];
     let group = [put(groups::register), get(groups::describe), delete(groups::delete)];
     let letters = [get(dead_letters::list), delete(dead_letters::purge)];
+    let key = [get(keyed::look_up), post(keyed::look_up_from_body)];
     let unknown =
         || async { Refusal::new(StatusCode::NOT_FOUND, "no such route").error_response() };
     web::scope("")
@@ -65,7 +66,7 @@ fn api() -> Scope {
         .service(at("/topics/{t}/groups/{g}/dead-letters", letters))
         .service(at("/topics/{t}/groups/{g}/redrive", [post(dead_letters::redrive)]))
         .service(at("/topics/{t}/groups/{g}/state", [get(keyed::figures)]))
-        .service(at("/topics/{t}/groups/{g}/state/key", [get(keyed::look_up)]))
+        .service(at("/topics/{t}/groups/{g}/state/key", key))
         .service(at(
             "/topics/{t}/groups/{g}/reset",
             [get(keyed::preview_reset), post(keyed::reset)],

@@ -7,11 +7,10 @@ use super::survey::Survey;
 use super::watch::{Role, STALL_TIME, Stored, WatchedGroup};
 use crate::broker::{ConsumerSurvey, EndedConsumer};
 use crate::model::error::Error;
-use crate::model::report::{
-    ConsumerInfo, CursorInfo, Failure, GroupInfo, LeaseInfo, Restore, StateInfo,
-};
+use crate::model::report::{ConsumerInfo, CursorInfo, Failure, LeaseInfo, Restore, StateInfo};
 
 const MOST_ERROR_CHARS: usize = 1_024;
+const MOST_QUOTED_BYTES: usize = 200;
 
 /// A group's consumers in this process.
 #[derive(Default)]
@@ -136,26 +135,24 @@ impl<'a> GroupLooks<'a> {
     }
 
     pub fn all(&self) -> impl Iterator<Item = GroupLook<'_>> {
-        self.stored.groups.iter().map(|group| {
-            let local =
-                |topic| self.locals.get(&(topic, &*group.info.group)).unwrap_or(&self.nobody);
-            GroupLook {
-                group,
-                local: local(&*group.info.topic),
-                in_first_input: local(group.info.built_on()),
-                now: self.now,
-                stored: self.stored,
-                only: None,
-            }
-        })
+        self.stored.groups.iter().map(|group| self.at(group))
     }
 
     /// The first comes first.
     pub fn inputs_of(&self, first_input: &str, group: &str) -> Vec<GroupLook<'_>> {
-        let is_input = |it: &GroupInfo| it.group == group && it.built_on() == first_input;
-        let mut inputs = Vec::from_iter(self.all().filter(|it| is_input(&it.group.info)));
-        inputs.sort_by_key(|it| (it.group.info.first_input.is_some(), &it.group.info.topic));
-        inputs
+        self.stored.inputs_of(first_input, group).into_iter().map(|it| self.at(it)).collect()
+    }
+
+    pub fn at(&self, group: &'a WatchedGroup) -> GroupLook<'_> {
+        let local = |topic| self.locals.get(&(topic, &*group.info.group)).unwrap_or(&self.nobody);
+        GroupLook {
+            group,
+            local: local(&*group.info.topic),
+            in_first_input: local(group.info.built_on()),
+            now: self.now,
+            stored: self.stored,
+            only: None,
+        }
     }
 }
 
@@ -299,6 +296,10 @@ fn restore_progress(all: &[PartitionLook]) -> Option<String> {
 
 /// A key, for a sentence.
 pub(super) fn quoted(key: &[u8]) -> String {
+    if key.len() > MOST_QUOTED_BYTES {
+        let start = String::from_utf8_lossy(&key[..MOST_QUOTED_BYTES]);
+        return format!("{start:?}… ({} bytes)", key.len());
+    }
     let escaped = || format!("\"{}\"", key.escape_ascii());
     str::from_utf8(key).map_or_else(|_| escaped(), |text| format!("{text:?}"))
 }

@@ -25,6 +25,7 @@ pub(super) struct Stored {
     pub transactions: Vec<WatchedTransaction>,
     /// Why some topics or groups are left out.
     pub trouble: Option<Error>,
+    keyed: HashMap<GroupTag, Vec<KeyedTopics>>,
 }
 
 pub(super) struct WatchedGroup {
@@ -98,7 +99,8 @@ impl Stored {
             earlier.map_or(&[], |it| &it.transactions),
             passed,
         );
-        let mut stored = Self { at, groups, topics, transactions, trouble };
+        let keyed = KeyedTopics::by_group(&topics);
+        let mut stored = Self { at, groups, topics, transactions, trouble, keyed };
         stored.join_inputs();
 
         let names =
@@ -113,9 +115,25 @@ impl Stored {
         stored
     }
 
+    pub fn group(&self, topic: &str, name: &str) -> Option<&WatchedGroup> {
+        self.groups.iter().find(|it| it.info.topic == topic && it.info.group == name)
+    }
+
+    /// The first comes first.
+    pub fn inputs_of(&self, first_input: &str, name: &str) -> Vec<&WatchedGroup> {
+        let is_input = |it: &GroupInfo| it.group == name && it.built_on() == first_input;
+        let mut inputs = Vec::from_iter(self.groups.iter().filter(|it| is_input(&it.info)));
+        inputs.sort_by_key(|it| (it.info.first_input.is_some(), &it.info.topic));
+        inputs
+    }
+
+    /// The state of a group that has no commits in its first input, as when a reset has failed at its last step.
+    pub fn state_left_by(&self, first_input: &str, name: &str) -> Option<&KeyedTopics> {
+        KeyedTopics::in_use(self.keyed.get(&GroupTag::of(first_input, name))?, &[])
+    }
+
     /// Tells each input of a group what holds for all of them.
     fn join_inputs(&mut self) {
-        let candidates = KeyedTopics::by_group(&self.topics);
         let mut open = HashMap::<_, Vec<_>>::new();
         for (nth, it) in self.transactions.iter().enumerate() {
             open.entry(&*it.info.topic).or_default().push((nth, &it.info));
@@ -129,7 +147,7 @@ impl Stored {
         }
         for ((first_input, name), inputs) in by_group {
             let infos = Vec::from_iter(inputs.iter().map(|it| &it.info));
-            let keyed = candidates.get(&GroupTag::of(&first_input, &name));
+            let keyed = self.keyed.get(&GroupTag::of(&first_input, &name));
             let keyed = keyed.and_then(|all| KeyedTopics::in_use(all, &infos));
             let cursors = infos.iter().flat_map(|it| &it.partitions);
             let restores =

@@ -16,6 +16,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use ureq::http::request::Builder;
 use ureq::http::{Method, Request, Response, Uri};
 use ureq::{Agent, AsSendBody, Body};
@@ -166,13 +167,18 @@ impl Api {
     }
 
     pub fn get<T: DeserializeOwned>(&self, route: &Route) -> Result<T> {
-        self.parse(self.get_when_not_busy(route)?)
+        self.parse(self.get_when_not_busy(route, None)?)
     }
 
-    fn get_when_not_busy(&self, route: &Route) -> Result<Response<Body>> {
+    /// A `question` is one that is too long for the route, and makes it a `POST`.
+    fn get_when_not_busy(&self, route: &Route, question: Option<&Value>) -> Result<Response<Body>> {
         let started = Instant::now();
         loop {
-            match self.run(self.request(Method::GET, route), ()) {
+            let response = match question {
+                Some(question) => self.send(Method::POST, route, question),
+                None => self.run(self.request(Method::GET, route), ()),
+            };
+            match response {
                 Err(error)
                     if Refusal::status_of(&error) == Some(503) && started.elapsed() < BUSY_TIME =>
                 {

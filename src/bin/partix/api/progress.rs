@@ -37,9 +37,10 @@ impl Api {
     pub fn get_in_parts(
         &self,
         route: Route,
+        question: Option<&Value>,
         mut on_part: impl FnMut(&Fields) -> Result<()>,
     ) -> Result<Fields> {
-        let response = self.get_when_not_busy(&route.with("progress", ""))?;
+        let response = self.get_when_not_busy(&route.with("progress", ""), question)?;
         let mut body = BufReader::new(response.into_body().into_reader());
         let (mut reply, mut room, mut text) = (Fields::new(), REPLY_BYTES, Vec::new());
         let mut bar = None;

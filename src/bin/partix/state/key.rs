@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
+use serde_json::json;
 
 use super::Subject;
 use crate::api::progress::Fields;
@@ -13,6 +14,9 @@ use crate::output::{Output, Table, count, shorten, time};
 /// Of the state, and of a value or an error in a table. JSON has them whole.
 const STATE_CHARS: usize = 2_000;
 const CELL_CHARS: usize = 80;
+
+/// A longer key goes in a body, since servers and proxies limit a URL.
+const LONGEST_IN_URL: usize = 500;
 
 /// The part of the reply that comes first.
 #[derive(Deserialize)]
@@ -81,13 +85,17 @@ struct Holdup {
 
 pub fn run(subject: &Subject, key: &[u8], output: &mut Output) -> Result<()> {
     let route = subject.route("state").join("key");
-    let route = match str::from_utf8(key) {
-        Ok(text) => route.with("key", text),
-        Err(_) => route.with("key_base64", BASE64_STANDARD.encode(key)),
+    let (name, written) = match str::from_utf8(key) {
+        Ok(text) => ("key", text.into()),
+        Err(_) => ("key_base64", BASE64_STANDARD.encode(key)),
+    };
+    let (route, question) = match written.len() > LONGEST_IN_URL {
+        true => (route, Some(json!({ name: written }))),
+        false => (route.with(name, written), None),
     };
     // The search of the inputs may be long, and whoever cancels it has the state by then.
     let mut is_state_due = !output.is_json;
-    let reply = subject.get(route, |so_far: &Fields| {
+    let reply = subject.get(route, question.as_ref(), |so_far: &Fields| {
         if is_state_due && so_far.get("held").is_some_and(|held| held.get(0).is_some()) {
             is_state_due = false;
             print_stored(&subject.api.typed(so_far)?, output)?;

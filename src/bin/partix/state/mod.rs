@@ -8,6 +8,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
 
 use crate::api::progress::Fields;
 use crate::api::{Api, Refusal, Route};
@@ -80,8 +81,13 @@ impl Subject<'_> {
         Route::group(&self.topic, &self.group).join(segment)
     }
 
-    fn get(&self, route: Route, on_part: impl FnMut(&Fields) -> Result<()>) -> Result<Fields> {
-        self.api.get_in_parts(route, on_part).map_err(|error| self.explain(error))
+    fn get(
+        &self,
+        route: Route,
+        question: Option<&Value>,
+        on_part: impl FnMut(&Fields) -> Result<()>,
+    ) -> Result<Fields> {
+        self.api.get_in_parts(route, question, on_part).map_err(|error| self.explain(error))
     }
 
     /// A 404 may also be for a key, or for a group with no state. Then the server's words are right.

@@ -40,7 +40,7 @@ pub fn run(
     output: &mut Output,
 ) -> Result<()> {
     let Subject { api, group, .. } = subject;
-    let mut reply = subject.get(subject.route("reset"), |_| Ok(()))?;
+    let mut reply = subject.get(subject.route("reset"), None, |_| Ok(()))?;
     let preview: Preview = api.typed(&reply)?;
     if !output.is_json || !(is_dry_run || confirmation.yes) {
         output.preview(&mut preview.state.table())?;

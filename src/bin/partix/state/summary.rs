@@ -42,7 +42,7 @@ struct Restore {
 }
 
 pub fn run(subject: &Subject, output: &mut Output) -> Result<()> {
-    let reply = subject.get(subject.route("state"), |_| Ok(()))?;
+    let reply = subject.get(subject.route("state"), None, |_| Ok(()))?;
     let summary: Summary = subject.api.typed(&reply)?;
     if !output.is_json {
         output.table(&mut summary.table())?;

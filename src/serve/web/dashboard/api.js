@@ -5,6 +5,8 @@ const READ_MS = 20_000;
 // By default the server answers every request within a minute.
 const WRITE_MS = 65_000;
 const RETRY_MS = 2000;
+// The server refuses a longer address without saying why.
+const LONGEST_PATH = 65_000;
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
@@ -34,6 +36,7 @@ function asFailure(error) {
 }
 
 async function request(path, { headers = {}, ...options }) {
+  if (path.length > LONGEST_PATH) throw new Failure("what was asked for is too long to be sent in an address", 414);
   if (hasToken()) headers.authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
   const response = await fetch(path, { headers, ...options });
   if (response.ok) return response;
@@ -85,13 +88,14 @@ async function* pieces(response, separator) {
 
 // Reads a reply that may take long. Its lines add up to one object, which `onState` gets as it grows.
 // Only silence times out, and `signal` also cancels the server's work.
-export async function readWithProgress(path, signal, onState) {
+export async function readWithProgress(path, signal, onState, body) {
   const [state, connection] = [{}, new AbortController()];
   const giveUp = () => connection.abort(new DOMException("silence", "TimeoutError"));
   let timer = setTimeout(giveUp, READ_MS);
   try {
     const flagged = `${path}${path.includes("?") ? "&" : "?"}progress`;
-    const response = await request(flagged, { signal: AbortSignal.any([signal, connection.signal]) });
+    const sent = body && { method: "POST", body: JSON.stringify(body) };
+    const response = await request(flagged, { ...sent, signal: AbortSignal.any([signal, connection.signal]) });
     for await (const lines of pieces(response, "\n")) {
       clearTimeout(timer);
       timer = setTimeout(giveUp, READ_MS);

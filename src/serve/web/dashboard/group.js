@@ -20,6 +20,9 @@ const STILL_MS = 5000;
 const REPLACED =
   "The topic was replaced: it was made again, or the server restarted. What was shown of the old log was cleared.";
 
+const stateLeft = (topic) =>
+  `The group has no commits here, but its state in ${topic} is not all deleted. "Start again" finishes that.`;
+
 // The group over all its inputs. Its state is that of the input which most needs a look.
 function overall({ inputs }) {
   const total = (name) => sum(inputs, (it) => it[name]);
@@ -204,7 +207,7 @@ export function groupPage(route, signal) {
   let panel;
 
   function startAgain() {
-    askToReset(group);
+    askToReset(route);
   }
 
   function rewindInput(topic) {
@@ -234,14 +237,16 @@ export function groupPage(route, signal) {
     return group ? "This group is gone, and its rows were cleared." : "There is no such group on this topic.";
   }
 
-  function show(latest) {
+  function show(reply) {
+    const leftIn = reply?.state_left_in;
+    const latest = leftIn ? null : reply;
     rewind.hidden = latest?.inputs.length !== 1;
-    reset.hidden = !latest?.keyed;
+    reset.hidden = !latest?.keyed && !leftIn;
     patch(state, latest && stateBadges(overall(latest)));
     if (!latest) {
       closePanel();
       patch(facts, "A group on ", link(topicUrl(route.topic), route.topic));
-      return patch(notice, whyMissing());
+      return patch(notice, leftIn ? stateLeft(leftIn) : whyMissing());
     }
     const logBefore = (topic) => group?.inputs.find((it) => it.topic === topic)?.log;
     const isReplaced = latest.inputs.some((it) => (logBefore(it.topic) ?? it.log) !== it.log);

@@ -16,6 +16,10 @@ const WHOLE_BYTES = 2000;
 // The header says "live", so a lookup that is older than this says that it is not.
 const OLD_MS = 10_000;
 
+// A longer key goes in a body, since servers and proxies limit an address.
+const LONGEST_IN_ADDRESS = 500;
+
+const isLong = (route) => (route.key ?? route.key_base64).length > LONGEST_IN_ADDRESS;
 const foot = (...content) => element("div.foot", element("span", ...content));
 const card = (...content) => element("div.card", ...content);
 
@@ -72,7 +76,8 @@ function recordSection(input, route) {
     outcome(it),
     valueCell(it),
   ]);
-  const all = Boolean(route.key) && link(topicUrl(input.topic, { key: route.key }), "All with this key");
+  const canSearch = Boolean(route.key) && !isLong(route);
+  const all = canSearch && link(topicUrl(input.topic, { key: route.key }), "All with this key");
   return section(".input", `Latest records in ${input.topic}`, all, card(rows, extent(input)));
 }
 
@@ -113,7 +118,9 @@ function title(route, when, ...controls) {
 
 export function keyPage(route, signal) {
   if (route.key === null && route.key_base64 === null) return { node: title(route, null, keyField(route)) };
-  const path = withQuery(`${groupPath(route)}/state/key`, { key: route.key, key_base64: route.key_base64 });
+  const question = route.key === null ? { key_base64: route.key_base64 } : { key: route.key };
+  const lookup = `${groupPath(route)}/state/key`;
+  const [path, sent] = isLong(route) ? [lookup, question] : [withQuery(lookup, question)];
   const [when, body, work] = [element("span#looked-up"), element("div#key-body"), reading(signal)];
   const summary = element("div#verdict", { role: "status" });
   const tell = (tone, text) => patch(summary, element(`p#page-note.notice.${tone}`, text));
@@ -144,7 +151,7 @@ export function keyPage(route, signal) {
   async function lookUp() {
     draw({});
     patch(summary);
-    const { reply, failure, isCancelled } = (await work.run(path, draw)) ?? {};
+    const { reply, failure, isCancelled } = (await work.run(path, draw, sent)) ?? {};
     if (failure) showFailure(failure);
     if (isCancelled) tell("warn", `The lookup was cancelled.${drawn.held ? " Below is what had been found." : ""}`);
     if (!reply) return;

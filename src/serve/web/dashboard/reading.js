@@ -22,7 +22,7 @@ export function reading(signal) {
 
   // Resolves to { reply }, { failure } or { isCancelled }; or to null if a later request has taken
   // its place or the page has gone. `onPart` gets what has come so far.
-  async function run(path, onPart = () => {}) {
+  async function run(path, onPart = () => {}, body = undefined) {
     cancel();
     const own = (request = new AbortController());
     const onState = (state) => {
@@ -31,7 +31,7 @@ export function reading(signal) {
     };
     node.hidden = false;
     show(null);
-    const outcome = await readWithProgress(path, AbortSignal.any([signal, own.signal]), onState).then(
+    const outcome = await readWithProgress(path, AbortSignal.any([signal, own.signal]), onState, body).then(
       (reply) => ({ reply }),
       (failure) => {
         if (!(failure instanceof Failure)) throw failure;

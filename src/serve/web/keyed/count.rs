@@ -33,11 +33,7 @@ pub(in crate::serve::web) async fn figures(
     names: GroupPath,
     request: HttpRequest,
 ) -> RouteResult {
-    let query = Query::of(&request, &["progress"])?;
-    let work = async move |web: &Web, findings: &Findings| {
-        count(web, &KeyedGroup::find(web, &names.0, &names.1).await?, findings).await
-    };
-    findings::reply(web, &request, &query, work).await
+    findings::reply(web, names, &request, &Query::of(&request, &["progress"])?, count).await
 }
 
 pub(super) async fn count(
@@ -45,10 +41,11 @@ pub(super) async fn count(
     group: &KeyedGroup,
     findings: &Findings,
 ) -> Result<(), Refusal> {
+    let inputs = group.inputs();
     findings.add(json!({
         "topic": group.first_input,
         "group": group.name,
-        "inputs": Value::from_iter(group.inputs.iter().map(|it| &*it.info.topic)),
+        "inputs": Value::from_iter(inputs.iter().map(|it| &*it.info.topic)),
         "state_topic": &*group.topics.state,
         "timer_topic": &*group.topics.timers,
         "log": bookmark::log(group.topics.incarnation),
@@ -67,7 +64,7 @@ pub(super) async fn count(
             Some(info) => info,
             None => Tally::of(&mut scan, partition).await?.describe(wall_clock()),
         };
-        let cursor = group.inputs.first().and_then(|it| it.info.partitions.get(partition as usize));
+        let cursor = inputs.first().and_then(|it| it.info.partitions.get(partition as usize));
         rows.push(row(partition, cursor, local.get(&partition), Some(&info)));
         all.push(info);
     }

@@ -14,8 +14,10 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::group::KeyedGroup;
 use crate::model::error::Error;
 use crate::serve::web::Web;
+use crate::serve::web::groups::GroupPath;
 use crate::serve::web::query::Query;
 use crate::serve::web::refusal::{Refusal, RouteResult};
 use crate::serve::web::streaming::stream_reply;
@@ -69,16 +71,19 @@ impl Findings {
 
 pub(super) async fn reply(
     web: Data<Web>,
+    names: GroupPath,
     request: &HttpRequest,
     query: &Query,
-    work: impl AsyncFnOnce(&Web, &Findings) -> Result<(), Refusal> + 'static,
+    work: impl AsyncFnOnce(&Web, &KeyedGroup, &Findings) -> Result<(), Refusal> + 'static,
 ) -> RouteResult {
     let (place, findings) = (web.shared.readings.try_take(1)?, Findings::default());
     findings.begin("state", 0);
     let found = findings.clone();
     let work = async move {
+        let find_and_work =
+            async { work(&web, &KeyedGroup::find(&web, &names.0, &names.1).await?, &found).await };
         tokio::select! {
-            result = work(&web, &found) => result,
+            result = find_and_work => result,
             () = web.stopping() => Err(Error::Closed.into()),
         }
     };

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 
-use crate::dead_letter::tally::LetterTally;
 use crate::message::topic::DescribeTopic;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -21,7 +20,7 @@ pub(in crate::serve::web) struct KeyedTopics {
     pub timers: Name,
     /// That of the timers' topic, which a reset deletes last.
     pub incarnation: u64,
-    state_incarnation: u64,
+    state_incarnation: Option<u64>,
 }
 
 impl KeyedTopics {
@@ -34,21 +33,22 @@ impl KeyedTopics {
                 state: state.into(),
                 timers: Name::new(&timers.name),
                 incarnation: timers.incarnation,
-                state_incarnation: logs.get(state).copied().unwrap_or(0),
+                state_incarnation: logs.get(state).copied(),
             });
         }
         all
     }
 
     /// A start with another state topic leaves its topics behind, even if it is refused. The group's
-    /// commits tell which are in use.
+    /// commits tell which are in use, until a reset has deleted the state's topic.
     pub fn in_use<'a>(candidates: &'a [Self], inputs: &[&GroupInfo]) -> Option<&'a Self> {
         let stamp = inputs.iter().find_map(|it| it.state_stamp);
         let others = || inputs.iter().filter(|it| it.first_input.is_some()).map(|it| &*it.topic);
         let is_other = |it: &Self| {
-            Some(stamp_of_topics([it.state_incarnation, it.incarnation], others())) != stamp
+            let logs = [it.state_incarnation.unwrap_or(0), it.incarnation];
+            Some(stamp_of_topics(logs, others())) != stamp
         };
-        candidates.iter().min_by_key(|it| (is_other(it), &it.state))
+        candidates.iter().min_by_key(|it| (is_other(it), it.state_incarnation.is_some(), &it.state))
     }
 }
 
@@ -56,15 +56,8 @@ pub(super) struct KeyedGroup {
     pub name: String,
     pub first_input: String,
     pub topics: KeyedTopics,
-    /// The first comes first. There is none if a reset has failed half-way.
-    pub inputs: Vec<GroupInput>,
     /// The survey that it was found in.
     pub stored: Arc<Stored>,
-}
-
-pub(super) struct GroupInput {
-    pub info: GroupInfo,
-    pub letters: LetterTally,
 }
 
 impl KeyedGroup {
@@ -72,30 +65,25 @@ impl KeyedGroup {
     pub async fn find(web: &Web, topic: &str, name: &str) -> Result<Self, Refusal> {
         web.broker.send(DescribeTopic::new(topic)).await??;
         let stored = web.shared.surveyor.up_to_date(&web.broker).await?;
-        let input =
-            |it: &WatchedGroup| GroupInput { info: it.info.clone(), letters: it.letters.clone() };
-        let namesakes =
-            Vec::from_iter(stored.groups.iter().filter(|it| it.info.group == name).map(input));
-        let asked = namesakes.iter().find(|it| it.info.topic == topic);
-        let is_known = asked.is_some();
+        let asked = stored.group(topic, name);
         let first_input = asked.map_or(topic, |it| it.info.built_on()).to_owned();
-        let mut inputs = namesakes;
-        inputs.retain(|it| it.info.built_on() == first_input);
-        inputs.sort_by_key(|it| (it.info.first_input.is_some(), it.info.topic.clone()));
-
-        let candidates =
-            KeyedTopics::by_group(&stored.topics).remove(&GroupTag::of(&first_input, name));
-        let infos = Vec::from_iter(inputs.iter().map(|it| &it.info));
-        match (KeyedTopics::in_use(&candidates.unwrap_or_default(), &infos), &stored.trouble) {
-            (Some(topics), _) => {
-                Ok(Self { name: name.into(), first_input, topics: topics.clone(), inputs, stored })
-            }
+        let topics = match asked {
+            Some(group) => group.keyed.as_ref(),
+            None => stored.state_left_by(topic, name),
+        };
+        match (topics.cloned(), &stored.trouble) {
+            (Some(topics), _) => Ok(Self { name: name.into(), first_input, topics, stored }),
             (None, Some(trouble)) => Err(trouble.clone().into()),
-            (None, None) if is_known => {
+            (None, None) if asked.is_some() => {
                 let reason = format!("group {name:?} of topic {topic:?} keeps no state");
                 Err(Refusal::new(StatusCode::NOT_FOUND, reason))
             }
             (None, None) => Err(Error::unknown_group(topic, name).into()),
         }
+    }
+
+    /// The first comes first. There is none if a reset has failed at its last step.
+    pub fn inputs(&self) -> Vec<&WatchedGroup> {
+        self.stored.inputs_of(&self.first_input, &self.name)
     }
 }

@@ -3,16 +3,19 @@
 //! A key's state lies in the partition of its records, and publishers choose that in different ways. So
 //! every partition is read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use actix_web::HttpRequest;
 use actix_web::http::StatusCode;
-use actix_web::web::Data;
+use actix_web::web::{Data, Payload};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::findings::{self, Findings};
-use super::group::{GroupInput, KeyedGroup};
-use super::scan::{Part, Scan};
+use super::group::KeyedGroup;
+use super::held::Held;
+use super::scan::Scan;
+use crate::broker::SurveyConsumers;
 use crate::dead_letter::format::DeadLetter;
 use crate::message::dead_letter::ListDeadLetters;
 use crate::message::group::DescribeGroup;
@@ -20,16 +23,15 @@ use crate::message::search::Search;
 use crate::model::error::Error;
 use crate::model::record::Record;
 use crate::model::report::GroupInfo;
-use crate::model::state::{MOST_TIMERS_OF_A_KEY, read_timer};
 use crate::model::time::{Millis, to_millis, wall_clock};
 use crate::serve::web::groups::GroupPath;
 use crate::serve::web::json::{self, PAGE_BYTES};
 use crate::serve::web::query::Query;
 use crate::serve::web::refusal::{Refusal, RouteResult};
 use crate::serve::web::state::{GroupLooks, quoted};
-use crate::serve::web::survey::BACKEND_TIME;
 use crate::serve::web::transactions::WatchedTransaction;
-use crate::serve::web::{Web, bookmark, dead_letters};
+use crate::serve::web::watch::WatchedGroup;
+use crate::serve::web::{Web, body, bookmark, dead_letters};
 
 const MOST_RECORDS: usize = 10;
 const MOST_LETTERS: usize = 50;
@@ -39,6 +41,13 @@ const MOST_PARTITIONS: usize = 8;
 const SEARCH_STEPS: usize = 8;
 const LETTER_PAGES: usize = 100;
 const LETTERS_OF_A_PAGE: usize = 1_000;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case", expecting = r#"{"key": "…"} or {"key_base64": "…"}"#)]
+enum KeyBody {
+    Key(String),
+    KeyBase64(String),
+}
 
 pub(in crate::serve::web) async fn look_up(
     web: Data<Web>,
@@ -51,17 +60,38 @@ pub(in crate::serve::web) async fn look_up(
         (None, Some(base64)) => json::parse_base64("the key", base64)?,
         _ => return Err(Refusal::bad_request("give either ?key= or ?key_base64=")),
     };
-    let work = async move |web: &Web, findings: &Findings| {
-        let group = KeyedGroup::find(web, &names.0, &names.1).await?;
-        Lookup { web, findings, group: &group, key: &key, partitions: BTreeSet::new() }.run().await
+    findings::reply(web, names, &request, &query, lookup_of(key)).await
+}
+
+/// For a key that is too long for a URL.
+pub(in crate::serve::web) async fn look_up_from_body(
+    web: Data<Web>,
+    names: GroupPath,
+    request: HttpRequest,
+    body: Payload,
+) -> RouteResult {
+    let query = Query::of(&request, &["progress"])?;
+    let key = match body::of_publish(&web, &request, body).await?.json()? {
+        KeyBody::Key(text) => text.into_bytes(),
+        KeyBody::KeyBase64(base64) => json::parse_base64("the key", base64.as_bytes())?,
     };
-    findings::reply(web, &request, &query, work).await
+    findings::reply(web, names, &request, &query, lookup_of(key)).await
+}
+
+fn lookup_of(
+    key: Vec<u8>,
+) -> impl AsyncFnOnce(&Web, &KeyedGroup, &Findings) -> Result<(), Refusal> {
+    async move |web: &Web, group: &KeyedGroup, findings: &Findings| {
+        let inputs = &group.inputs();
+        Lookup { web, findings, group, inputs, key: &key, partitions: BTreeSet::new() }.run().await
+    }
 }
 
 struct Lookup<'a> {
     web: &'a Web,
     findings: &'a Findings,
     group: &'a KeyedGroup,
+    inputs: &'a [&'a WatchedGroup],
     key: &'a [u8],
     /// Those in which the key has been seen.
     partitions: BTreeSet<u32>,
@@ -77,16 +107,16 @@ struct Kept {
 
 impl Lookup<'_> {
     async fn run(mut self) -> Result<(), Refusal> {
-        let KeyedGroup { name, first_input, topics, inputs, .. } = self.group;
+        let KeyedGroup { name, first_input, topics, .. } = self.group;
         let time = to_millis(wall_clock());
         let names = json!({ "topic": first_input, "group": name, "state_topic": &*topics.state, "time": time });
         self.findings.add(names);
         let incomplete = self.read_state(time).await?;
 
-        let offsets = inputs.iter().flat_map(|it| &it.info.partitions).map(|it| it.end);
+        let offsets = self.inputs.iter().flat_map(|it| &it.info.partitions).map(|it| it.end);
         self.findings.begin("records", offsets.sum());
         let (mut rows, mut is_whole, mut has_letters) = (Vec::new(), true, false);
-        for input in inputs {
+        for input in self.inputs {
             let ((log, records), letters) = (self.search(input).await?, self.letters(input).await?);
             self.partitions.extend(records.records.iter().map(Record::partition));
             is_whole &= records.is_whole && letters.is_whole;
@@ -109,8 +139,8 @@ impl Lookup<'_> {
 
     /// A search of an input stops at an open transaction, as its consumers do.
     fn hidden(&self, counts: impl Fn(&WatchedTransaction) -> bool) -> Option<String> {
-        let KeyedGroup { inputs, stored, .. } = self.group;
-        let is_input = |topic: &str| inputs.iter().any(|it| it.info.topic == topic);
+        let stored = &self.group.stored;
+        let is_input = |topic: &str| self.inputs.iter().any(|it| it.info.topic == topic);
         let open = stored.transactions.iter().find(|it| is_input(&it.info.topic) && counts(it))?;
         Some(format!(
             "{}, and hides the records from offset {} on",
@@ -125,20 +155,20 @@ impl Lookup<'_> {
         scan.announce(|_| true);
         let (mut held, mut bytes) = (Vec::new(), 0);
         for partition in 0..scan.partitions() {
-            let (state, timers) = self.read_partition(&mut scan, partition).await?;
-            if state.is_none() && timers.is_empty() {
+            let found = Held::read(&mut scan, partition, self.key).await?;
+            if found.is_empty() {
                 continue;
             }
             if held.len() == MOST_PARTITIONS || bytes >= PAGE_BYTES {
                 scan.incomplete = Some("the key is in more partitions than are shown".into());
                 break;
             }
-            bytes += state.as_ref().map_or(0, |it| it.parts().stored_size());
+            bytes += found.state.as_ref().map_or(0, |it| it.parts().stored_size());
             let timer = |(due, name)| json!({ "name": name, "due": due, "overdue": due < now });
             held.push(json!({
                 "partition": partition,
-                "state": state.as_ref().map(json::record_with_partition),
-                "timers": Value::from_iter(timers.into_iter().map(timer)),
+                "state": found.state.as_ref().map(json::record_with_partition),
+                "timers": Value::from_iter(found.timers().into_iter().map(timer)),
             }));
             self.partitions.insert(partition);
         }
@@ -146,43 +176,8 @@ impl Lookup<'_> {
         Ok(scan.incomplete)
     }
 
-    /// The timers are in the order in which they fire.
-    async fn read_partition(
-        &self,
-        scan: &mut Scan<'_>,
-        partition: u32,
-    ) -> Result<(Option<Record>, BTreeSet<(Millis, String)>), Error> {
-        let (mut state, mut timers) = (None, BTreeMap::new());
-        let take_value = |record: &Record| {
-            if record.key() == Some(self.key) {
-                state = (!record.is_tombstone()).then(|| record.clone());
-            }
-            Ok(())
-        };
-        scan.read(Part::State, partition, take_value).await?;
-        let take_timer = |record: &Record| {
-            let parts = record.parts();
-            let may_be_ours = parts.key.is_some_and(|it| it.ends_with(self.key));
-            match may_be_ours.then(|| read_timer(&parts)).flatten().filter(|it| it.0 == self.key) {
-                Some((_, name, Some(due))) => _ = timers.insert(name.to_owned(), due),
-                Some((_, name, None)) => _ = timers.remove(name),
-                None => {}
-            }
-            // A commit may set a key's new timers before it cancels the old ones.
-            if timers.len() > 100 * MOST_TIMERS_OF_A_KEY {
-                return Err(Error::invalid(
-                    "state",
-                    "the key has more timers than partix would set",
-                ));
-            }
-            Ok(())
-        };
-        scan.read(Part::Timers, partition, take_timer).await?;
-        Ok((state, timers.into_iter().map(|(name, due)| (due, name)).collect()))
-    }
-
     /// Also gives the input's incarnation.
-    async fn search(&self, input: &GroupInput) -> Result<(u64, Kept), Error> {
+    async fn search(&self, input: &WatchedGroup) -> Result<(u64, Kept), Error> {
         let (mut next, mut log) = (Some(Search::new(&input.info.topic).key(self.key)), 0);
         let (mut kept, mut room) = (Kept::default(), self.room());
         for _ in 0..SEARCH_STEPS {
@@ -199,7 +194,7 @@ impl Lookup<'_> {
         Ok((log, Kept { is_whole: next.is_none(), ..kept }))
     }
 
-    async fn letters(&self, input: &GroupInput) -> Result<Kept, Error> {
+    async fn letters(&self, input: &WatchedGroup) -> Result<Kept, Error> {
         let mut next = Some(ListDeadLetters {
             max: LETTERS_OF_A_PAGE,
             dead_letter_topic: input.letters.topic.clone(),
@@ -221,13 +216,14 @@ impl Lookup<'_> {
 
     /// The bytes for one input's records, and again for its letters.
     fn room(&self) -> usize {
-        PAGE_BYTES / 2 / self.group.inputs.len().max(1)
+        PAGE_BYTES / 2 / self.inputs.len().max(1)
     }
 
     async fn holdups(&self) -> Result<Vec<Value>, Error> {
-        let survey = self.web.shared.surveyor.survey(&self.web.broker, BACKEND_TIME).await?;
-        let (looks, mut holdups) = (GroupLooks::new(&survey)?, Vec::new());
-        for look in looks.inputs_of(&self.group.first_input, &self.group.name) {
+        let consumers = self.web.broker.send(SurveyConsumers).await??;
+        let looks = GroupLooks::of(&self.group.stored, &consumers, wall_clock());
+        let mut holdups = Vec::new();
+        for look in self.inputs.iter().map(|it| looks.at(it)) {
             for &partition in &self.partitions {
                 let state = look.state_in(partition);
                 holdups.extend(state.is_holdup().then(|| {

@@ -4,6 +4,7 @@
 mod count;
 mod findings;
 mod group;
+mod held;
 mod key;
 mod reset;
 mod scan;
@@ -11,5 +12,5 @@ mod scan;
 pub(super) use self::count::{figures, partition_rows};
 pub(super) use self::findings::MOST_AT_ONCE;
 pub(super) use self::group::KeyedTopics;
-pub(super) use self::key::look_up;
+pub(super) use self::key::{look_up, look_up_from_body};
 pub(super) use self::reset::{preview_reset, reset};

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::count::count;
 use super::findings::{self, Findings};
-use super::group::{GroupInput, KeyedGroup};
+use super::group::KeyedGroup;
 use crate::message::state::ResetState;
 use crate::message::topic::DescribeTopic;
 use crate::model::Name;
@@ -16,6 +16,7 @@ use crate::model::error::Error;
 use crate::serve::web::groups::GroupPath;
 use crate::serve::web::query::Query;
 use crate::serve::web::refusal::{Refusal, RouteResult};
+use crate::serve::web::watch::WatchedGroup;
 use crate::serve::web::{Web, body, bookmark};
 
 #[derive(Deserialize)]
@@ -29,21 +30,20 @@ pub(in crate::serve::web) async fn preview_reset(
     names: GroupPath,
     request: HttpRequest,
 ) -> RouteResult {
-    let query = Query::of(&request, &["progress"])?;
-    let work = async move |web: &Web, findings: &Findings| {
-        let group = KeyedGroup::find(web, &names.0, &names.1).await?;
-        let mut commits = Vec::new();
-        for input in &group.inputs {
-            commits.push(commit_row(web, input).await?);
-        }
-        let members = group.inputs.iter().map(|it| &it.info.members).max_by_key(|it| it.len());
-        findings.add(json!({ "members": members.unwrap_or(&Vec::new()), "commits": commits }));
-        count(web, &group, findings).await
-    };
-    findings::reply(web, &request, &query, work).await
+    findings::reply(web, names, &request, &Query::of(&request, &["progress"])?, preview).await
 }
 
-async fn commit_row(web: &Web, input: &GroupInput) -> Result<Value, Error> {
+async fn preview(web: &Web, group: &KeyedGroup, findings: &Findings) -> Result<(), Refusal> {
+    let (inputs, mut commits) = (group.inputs(), Vec::new());
+    for input in &inputs {
+        commits.push(commit_row(web, input).await?);
+    }
+    let members = inputs.iter().map(|it| &it.info.members).max_by_key(|it| it.len());
+    findings.add(json!({ "members": members.unwrap_or(&Vec::new()), "commits": commits }));
+    count(web, group, findings).await
+}
+
+async fn commit_row(web: &Web, input: &WatchedGroup) -> Result<Value, Error> {
     let topic = web.broker.send(DescribeTopic::new(&input.info.topic)).await??;
     let pairs = || input.info.partitions.iter().zip(&topic.partitions);
     let replayed = pairs().map(|(cursor, held)| cursor.committed.saturating_sub(held.earliest));
@@ -71,9 +71,13 @@ pub(in crate::serve::web) async fn reset(
         let reason = "the group's state is not the one that was previewed; preview it again";
         return Err(Refusal::new(StatusCode::CONFLICT, reason));
     }
-    let found_in = |it: &GroupInput| Some((Name::new(&it.info.topic), it.letters.topic.clone()?));
+    let inputs = group.inputs();
+    let found_in =
+        |it: &&WatchedGroup| Some((Name::new(&it.info.topic), it.letters.topic.clone()?));
+    let names = Vec::from_iter(inputs.iter().map(|it| it.info.topic.clone()));
     let reset = ResetState {
-        letter_topics: group.inputs.iter().filter_map(found_in).collect(),
+        letter_topics: inputs.iter().filter_map(found_in).collect(),
+        surveyed: group.stored.trouble.is_none().then_some(names),
         ..ResetState::new(&group.first_input, &group.name, &*group.topics.state)
     };
     // In a task of its own, since the broker skips a request whose sender has left.

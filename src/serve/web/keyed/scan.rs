@@ -13,7 +13,7 @@ use crate::model::chunk::ReadSize;
 use crate::model::error::Error;
 use crate::model::idempotency::Shown;
 use crate::model::position::Position;
-use crate::model::record::Record;
+use crate::model::record::{Record, Records};
 use crate::model::report::TopicInfo;
 use crate::reader::{PartitionReader, PinnedTopic};
 use crate::serve::web::Web;
@@ -35,8 +35,19 @@ pub(super) struct Scan<'a> {
     findings: &'a Findings,
     /// By [`Part`]. A pin keeps a tombstone from going once the value before it has been read.
     topics: [Option<(PinnedTopic, TopicInfo)>; 2],
+    /// By [`Part`], in the partition that was read last.
+    places: [Option<Place>; 2],
     /// Why the latest changes may be missing.
     pub incomplete: Option<String>,
+}
+
+/// How far one partition of one topic has been read.
+struct Place {
+    partition: u32,
+    reader: PartitionReader,
+    position: u64,
+    /// It has waited in vain at an open transaction, and does not wait again.
+    is_held: bool,
 }
 
 impl<'a> Scan<'a> {
@@ -54,7 +65,7 @@ impl<'a> Scan<'a> {
             pinned => pinned.map(Some),
         };
         let topics = [pin(&topics.state).await?, pin(&topics.timers).await?];
-        Ok(Self { broker: web.broker.clone(), findings, topics, incomplete })
+        Ok(Self { broker: web.broker.clone(), findings, topics, places: [None, None], incomplete })
     }
 
     pub fn partitions(&self) -> u32 {
@@ -68,7 +79,8 @@ impl<'a> Scan<'a> {
         self.findings.begin("state", offsets.sum());
     }
 
-    /// Visits the committed records in order, so the last of a key is the one that counts.
+    /// Visits the committed records in order, so the last of a key is the one that counts. It reads all
+    /// that was written before the call. The next call for the same partition goes on from there.
     pub async fn read(
         &mut self,
         part: Part,
@@ -77,31 +89,47 @@ impl<'a> Scan<'a> {
     ) -> Result<(), Error> {
         let Some((pin, topic)) = &self.topics[part as usize] else { return Ok(()) };
         let Some(held) = topic.partitions.get(partition as usize) else { return Ok(()) };
-        let name = Name::new(&topic.name);
-        let mut reader =
-            PartitionReader::new(Broker::client(&self.broker), name.clone(), partition)
-                .of_incarnation(topic.incarnation)
-                .moving(Some(pin.id()))
-                .showing(Shown::AllStored);
-        let (mut position, mut end, mut is_last_end) = (held.earliest, held.end, false);
-        while position < end {
-            let records = reader.read_on(position, PAGE).await?;
-            if records.next_offset() == position && !reader.wait(position, PATIENCE).await? {
-                self.incomplete = Some(format!(
-                    "topic {name:?} cannot be read past offset {position} of partition {partition}, \
-                     where a transaction is open"
-                ));
+        let (name, place) = (Name::new(&topic.name), &mut self.places[part as usize]);
+        place.take_if(|it| it.partition != partition);
+        let place = place.get_or_insert_with(|| {
+            let reader =
+                PartitionReader::new(Broker::client(&self.broker), name.clone(), partition)
+                    .of_incarnation(topic.incarnation)
+                    .moving(Some(pin.id()))
+                    .showing(Shown::AllStored);
+            Place { partition, reader, position: held.earliest, is_held: false }
+        });
+        // A record may meanwhile have been compacted away, for one that lies beyond the first end.
+        for _ in 0..2 {
+            let locate = Locate::new(&*name, Position::Latest).partition(partition);
+            let end = self.broker.send(locate).await??.first().copied().unwrap_or(held.end);
+            if place.position >= end {
                 break;
             }
-            records.iter().try_for_each(&mut visit)?;
-            self.findings.advance(records.next_offset().min(held.end).saturating_sub(position));
-            position = records.next_offset();
-            // Kafka may meanwhile have compacted a record away, for one that lies beyond the first end.
-            if position >= end && !std::mem::replace(&mut is_last_end, true) {
-                let locate = Locate::new(&*name, Position::Latest).partition(partition);
-                end = self.broker.send(locate).await??.first().copied().unwrap_or(end);
+            while place.position < end {
+                let position = place.position;
+                let Some(records) = place.read_on().await? else {
+                    self.incomplete = Some(format!(
+                        "topic {name:?} cannot be read past offset {position} of partition \
+                         {partition}, where a transaction is open"
+                    ));
+                    return Ok(());
+                };
+                records.iter().try_for_each(&mut visit)?;
+                self.findings.advance(place.position.min(held.end).saturating_sub(position));
             }
         }
         Ok(())
+    }
+}
+
+impl Place {
+    /// `None` at a transaction that stays open.
+    async fn read_on(&mut self) -> Result<Option<Records>, Error> {
+        let records = self.reader.read_on(self.position, PAGE).await?;
+        self.is_held = records.next_offset() == self.position
+            && (self.is_held || !self.reader.wait(self.position, PATIENCE).await?);
+        self.position = records.next_offset();
+        Ok((!self.is_held).then_some(records))
     }
 }
