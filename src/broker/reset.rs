@@ -107,15 +107,15 @@ async fn check_first_input(broker: &Addr<Broker>, topic: &str, group: &str) -> R
     check_no_members(&found)?;
     let Some(cursor) = found.partitions.first() else { return Ok(()) };
     match broker.send(Commit::new(topic, group, cursor.partition, cursor.next_held())).await? {
-        Err(Error::GroupRunning { .. }) => Err(running(&found)),
+        Err(Error::GroupRunning { topic, .. }) => Err(running(&topic, group)),
         committed => committed,
     }
 }
 
 fn check_no_members(group: &GroupInfo) -> Result<(), Error> {
-    if group.members.is_empty() { Ok(()) } else { Err(running(group)) }
+    if group.members.is_empty() { Ok(()) } else { Err(running(&group.topic, &group.group)) }
 }
 
-fn running(group: &GroupInfo) -> Error {
-    Error::group_running(&group.topic, &group.group, "ResetState")
+fn running(topic: &str, group: &str) -> Error {
+    Error::group_running(topic, group, "ResetState")
 }
