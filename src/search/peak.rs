@@ -51,7 +51,7 @@ impl Peaks {
             return Ok(None);
         }
         let (mut peak, mut is_whole) = self.read(first..end, NEAR, budget).await?;
-        if !is_whole && peak.time <= Some(time) && !budget.is_spent() {
+        if !is_whole && peak.time <= Some(time) {
             (peak, is_whole) = self.read(first..end, WINDOW.records as u64, budget).await?;
         }
         match peak.time.filter(|&newest| newest > time) {
@@ -59,7 +59,7 @@ impl Peaks {
             None => self.is_in_doubt = true,
             Some(_) if is_whole => {}
             Some(newest) => {
-                let near = self.close_in(peak.offset..end, newest, budget).await?;
+                let near = self.close_in(peak.offset..end, newest).await?;
                 let (higher, _) = self.read(near..end, 1, budget).await?;
                 peak = if higher.time > peak.time { higher } else { peak };
             }
@@ -68,15 +68,10 @@ impl Peaks {
         Ok(peak.time)
     }
 
-    /// Where the peak lies, unless the budget runs out. The first of `offsets` has the time `reached`.
-    async fn close_in(
-        &self,
-        mut offsets: Range<u64>,
-        mut reached: Millis,
-        budget: &ScanBudget,
-    ) -> Result<u64, Error> {
+    /// Where the peak lies. The first of `offsets` has the time `reached`. It asks about 40 times at most.
+    async fn close_in(&self, mut offsets: Range<u64>, mut reached: Millis) -> Result<u64, Error> {
         let mut missed = self.horizon.0 + 1;
-        while offsets.end - offsets.start > 1 && reached + 1 < missed && !budget.is_spent() {
+        while offsets.end - offsets.start > 1 && reached + 1 < missed {
             let middle = reached.midpoint(missed);
             match self.reader.locate(middle).await? {
                 found if found < offsets.end => (offsets.start, reached) = (found, middle),

@@ -156,7 +156,7 @@ class StatefulGroup(StatefulTest):
         for path in (f"topics/{self.state}", group_path(self.payments, self.group), self.path):
             self.app.request("DELETE", path)
         self.visit(self.group_place)
-        self.page.until_text("#page-note", f"its state in {self.state} is not all deleted")
+        self.page.until_text("#page-note", f"has left state or timers of {self.state} behind")
         self.page.click("#reset")
         self.page.click("#confirm")
         self.page.until_text("#toast.good", "are deleted.")

@@ -21,7 +21,7 @@ const REPLACED =
   "The topic was replaced: it was made again, or the server restarted. What was shown of the old log was cleared.";
 
 const stateLeft = (topic) =>
-  `The group has no commits here, but its state in ${topic} is not all deleted. "Start again" finishes that.`;
+  `The group has no commits here, but has left state or timers of ${topic} behind. "Start again" deletes them.`;
 
 // The group over all its inputs. Its state is that of the input which most needs a look.
 function overall({ inputs }) {
