@@ -167,7 +167,7 @@ async fn another_client_that_joins_on_one_input_ends_a_consumer_of_several() -> 
 
 /// Kafka takes no session this short, and says so only when the member joins.
 fn refused_at_the_join(servers: &str) -> String {
-    format!("{servers}?session.timeout.ms=1000")
+    format!("{servers}?session.timeout.ms=900")
 }
 
 #[actix::test]
