@@ -203,7 +203,7 @@ impl<T: 'static> ConsumerBuilder<T> {
     /// its own order. A batch may have records of several, and each input has its own dead letters.
     ///
     /// A record waits for the earlier ones that are stored, also in a Kafka transaction that is still open, but not for any that
-    /// have yet to be published. So a consumer that writes to one of its own inputs needs room there for the outputs of its whole backlog.
+    /// have yet to be published.
     ///
     /// ```
     /// # async fn start(broker: actix::Addr<partix::Broker>, orders: partix::Topic<String>, payments: partix::Topic<u64>) -> Result<(), partix::Error> {
