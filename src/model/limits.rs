@@ -138,6 +138,7 @@ impl Limits {
     /// To keep within it the broker evicts committed records, from the largest topic first, and
     /// then the oldest records of topics that [drop them](crate::CreateTopic::drop_oldest). If that
     /// is not enough, a publish waits and fails with [`Error::Full`], as for a full topic.
+    /// Transforms that could otherwise never drain it may borrow up to half as much again.
     ///
     /// By default it is half of the memory that the process may use. On Linux it is less where the
     /// records would otherwise leave less than a quarter of that memory free.

@@ -69,6 +69,7 @@ impl CreateTopic {
     }
 
     /// The memory that all its partitions share, overhead included: 256 MiB by default.
+    /// Consumers whose outputs lead back to it may fill it to four times that, to work off its backlog.
     /// On Kafka it counts only with [`drop_oldest`](Self::drop_oldest), as the retention size.
     pub fn budget(self, bytes: usize) -> Self {
         Self { budget: Some(bytes), ..self }
