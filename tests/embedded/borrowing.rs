@@ -32,16 +32,16 @@ async fn calls_that_write_more_than_is_left_drain_a_full_total() -> Result<(), E
 }
 
 #[actix::test]
-async fn a_last_stage_that_starts_in_a_full_total_drains_it() -> Result<(), Error> {
+async fn last_stages_that_start_in_a_full_total_drain_it() -> Result<(), Error> {
     let broker = start(MIB, ["in", "mid", "out"].map(topic)).await?;
     let inputs = fill(&broker, 2_000).await?;
     stage(&broker, "in", &["mid"], 5_000).await?;
-    stage(&broker, "mid", &["out"], 50_000).await?;
     sleep(10 * SECOND).await;
     let memory = broker.send(DescribeBroker).await??.memory_bytes;
     assert!(memory <= Some(MIB), "nothing is lent to a topic with no reader");
 
     stage(&broker, "out", &[], 0).await?;
+    stage(&broker, "mid", &["out"], 50_000).await?;
     in_time(broker.send(CaughtUp)).await??;
     assert_eq!(stored(&broker, "out").await?, inputs);
     Ok(())
