@@ -8,6 +8,7 @@ use super::outcome::{Fate, NotHandled, Unhandled};
 #[cfg(feature = "web")]
 use super::report::CursorInfo;
 use super::state::StateStamp;
+use super::time::Millis;
 
 /// Offsets that were evicted before a group read them. An empty one is none.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -51,6 +52,8 @@ pub(crate) struct Place {
     pub unhandled: Unhandled,
     /// Set if the group has keyed state, which holds the effect of all below the offset.
     pub state: Option<StateStamp>,
+    /// When the first timer of that state is due, so that any process can tell that it is overdue.
+    pub next_timer: Option<Millis>,
     /// On Kafka, the topic that the group's members subscribe to, if they read this one beside it.
     pub first_input: Option<Name>,
 }

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from case import group_row, numbered
-from service import group_path
+from case import BACKEND, IS_IN_MEMORY, group_row, numbered
+from service import App, group_path
 from stateful import StatefulTest
 
 MANUAL = Path(__file__).parents[2] / "docs" / "dashboard.md"
@@ -77,6 +77,17 @@ class States(StatefulTest):
         self.assertRegex(age, r"^(\d{2,} s|\d+ min)\ntimes out at 10 min$")
         self.assertEqual(held, "5")
         self.photograph_whole("held-back")
+
+    def test_an_overdue_timer_reads_as_not_moving_wherever_the_group_runs(self) -> None:
+        runner = self.app if IS_IN_MEMORY else App(BACKEND)
+        if runner is not self.app:
+            self.addCleanup(runner.close)
+        runner.keep_state(self.topic, self.group, self.state, {"hang": "hang"})
+        self.handle("4710", "timer 1 remind", "timer 900 expire", partition=0)
+        self.handle("4711", "timer 2 hang", partition=1)
+        self.visit(self.group_place)
+        self.page.until_texts("#state", ["not moving"])
+        self.assertIn("Partition 1 has a timer that is", self.page.text("#reason"))
 
     def test_a_member_of_which_nothing_is_known_is_not_called_working(self) -> None:
         self.app.request("PUT", self.path)

@@ -163,6 +163,21 @@ async fn figures_counted_from_the_topics_are_those_that_the_consumer_has() {
 }
 
 #[actix::test]
+async fn a_commit_tells_of_the_next_timer_that_has_not_fired() {
+    let site = Site::start().await;
+    let saga = start_saga(&site, "open").await;
+    send(&site, "t", 0, b"ada", &["in:9000000", "in:8000000", "in:50"]).await;
+    send(&site, "t", 1, b"eve", &["in:50"]).await;
+    settle(&site).await;
+    in_time(async { while get(&site, "/state").await["timers"] != 2 {} }).await;
+    stop(&saga).await;
+    let due = &get(&site, "/state/key?key=ada").await["held"][0]["timers"][0]["due"];
+    let page = site.http.get("/overview/t/saga").await.json(200).await;
+    assert!(due.is_u64());
+    assert_eq!(each(&page["keyed"]["partitions"], "next_timer"), [due, &Value::Null]);
+}
+
+#[actix::test]
 async fn timers_that_nobody_fires_are_overdue() {
     let site = Site::start().await;
     let saga = start_saga(&site, "open").await;

@@ -51,17 +51,18 @@ impl Journal {
             self.steps.outputs(steps, self.state.as_ref().map(|state| |it: &_| state.holds(it)))?;
         let passed =
             || self.letters.committed(FIRST_INPUT)..self.letters.offset_up_to(FIRST_INPUT, end);
-        let stamp = self.stamp.zip(self.state.as_ref()).map(|(stamp, state)| {
-            let last = self.steps.ready(finished).take(steps).last().map(|step| step.order());
-            StateStamp {
-                checksum: stamp.checksum.wrapping_add(state.checksum_up_to(last)),
-                ..stamp
-            }
+        let last = || self.steps.ready(finished).take(steps).last().map(|step| step.order());
+        let stamp = self.stamp.zip(self.state.as_ref()).map(|(stamp, state)| StateStamp {
+            checksum: stamp.checksum.wrapping_add(state.checksum_up_to(last())),
+            ..stamp
         });
+        let records_end = if self.lane == Lane::Records { end } else { self.records.stored() };
+        let next_timer =
+            self.state.as_ref().and_then(|it| it.next_timer_after(last(), records_end));
         let cut = Cut {
             end,
             places: (0..self.notes.len())
-                .map(|input| self.place_after(input, end, stamp))
+                .map(|input| Place { state: stamp, next_timer, ..self.place_after(input, end) })
                 .collect(),
             letters: (self.lane == Lane::Letters).then(passed),
             is_alone: self.caution.is_suspect,
@@ -139,7 +140,7 @@ impl Journal {
         self.records.runs().map(again).collect()
     }
 
-    fn place_after(&self, input: Input, end: JobId, state: Option<StateStamp>) -> Place {
+    fn place_after(&self, input: Input, end: JobId) -> Place {
         let (Notes { gaps, fates, .. }, offset) =
             (&self.notes[input], self.finished_offset(input, end));
         let unhandled = match self.lane {
@@ -147,7 +148,7 @@ impl Journal {
             Lane::Letters => fates
                 .without_letters(self.handled_origins(end).filter(|_| input == self.letters_input)),
         };
-        Place { offset, untold: gaps.untold_at(offset), unhandled, state, first_input: None }
+        Place { offset, untold: gaps.untold_at(offset), unhandled, ..Place::default() }
     }
 
     /// The first offsets of the letters before `end` that the handler has acknowledged.

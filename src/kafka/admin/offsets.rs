@@ -43,6 +43,9 @@ const UNHANDLED: &str = "unhandled";
 /// and the checksum in hex.
 const STATE: &str = "state";
 
+/// May follow that, with when the state's first timer is due.
+const TIMER: &str = "timer";
+
 /// May follow those if the group reads this topic beside another, with that one's name.
 const BESIDE: &str = "beside";
 
@@ -62,6 +65,7 @@ pub(crate) struct SavedOffset {
     pub untold: Gap,
     pub unhandled: Unhandled,
     pub state: Option<StateStamp>,
+    pub next_timer: Option<Millis>,
     pub first_input: Option<Name>,
     pub caught_up: Option<Millis>,
     pub writer: Option<WriterId>,
@@ -93,6 +97,7 @@ impl SavedOffset {
             untold: Gap::default(),
             unhandled: Unhandled::default(),
             state: None,
+            next_timer: None,
             first_input: None,
             caught_up: None,
             writer: None,
@@ -106,6 +111,7 @@ impl SavedOffset {
             untold: self.untold,
             unhandled: self.unhandled.clone(),
             state: self.state,
+            next_timer: self.next_timer,
             first_input: self.first_input.clone(),
         }
     }
@@ -113,7 +119,7 @@ impl SavedOffset {
 
 impl NewOffset {
     pub fn new(cluster_id: &str, log: LogVersion, partition: u32, place: impl Into<Place>) -> Self {
-        let Place { offset, untold, unhandled, state, first_input } = place.into();
+        let Place { offset, untold, unhandled, state, next_timer, first_input } = place.into();
         let (incarnation, epoch) = (log.incarnation, log.epoch.unwrap_or(-1));
         let mut note = format!("{LOG} {cluster_id} {incarnation:x} {epoch} {offset}");
         if !untold.is_empty() {
@@ -124,6 +130,9 @@ impl NewOffset {
         }
         if let Some(StateStamp { topics, partitions, checksum }) = state {
             note += &format!(" {STATE} {topics:x} {partitions} {checksum:x}");
+        }
+        if let Some(due) = next_timer {
+            note += &format!(" {TIMER} {due}");
         }
         if let Some(topic) = first_input {
             note += &format!(" {BESIDE} {topic}");
@@ -222,6 +231,10 @@ pub(crate) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<
         [rest @ .., BESIDE, topic] => (rest, Some(Name::new(topic))),
         rest => (rest, None),
     };
+    let (rest, next_timer) = match rest {
+        [rest @ .., TIMER, due] => (rest, Some(due.parse().ok()?)),
+        rest => (rest, None),
+    };
     let (rest, state) = match rest {
         [rest @ .., STATE, topics, count, checksum] => {
             let (topics, partitions) = (u64::from_str_radix(topics, 16).ok()?, count.parse().ok()?);
@@ -249,6 +262,7 @@ pub(crate) fn read_note(note: &str, committed: u64, cluster_id: &str) -> Option<
         untold,
         unhandled,
         state,
+        next_timer,
         first_input,
         caught_up,
         writer,

@@ -8,6 +8,7 @@ use super::watch::{Role, STALL_TIME, Stored, WatchedGroup};
 use crate::broker::{ConsumerSurvey, EndedConsumer};
 use crate::model::error::Error;
 use crate::model::report::{ConsumerInfo, CursorInfo, Failure, LeaseInfo, Restore, StateInfo};
+use crate::model::time::from_millis;
 
 const MOST_ERROR_CHARS: usize = 1_024;
 const MOST_QUOTED_BYTES: usize = 200;
@@ -231,8 +232,10 @@ impl<'a> GroupLook<'a> {
         }
         let age = |time: SystemTime| self.now.duration_since(time).unwrap_or_default();
         // The time of a restore does not count, and a timer's commit moves no offset.
-        let idle = it.state.and_then(|state| state.moved_at).map_or(Duration::MAX, age);
-        let overdue = it.state.and_then(|state| state.next_timer).map_or(Duration::ZERO, age);
+        let idle = it.state.and_then(|state| state.moved_at).map_or(it.still_for, age);
+        let committed = it.cursor.place.next_timer.map(from_millis);
+        let next_timer = it.state.map_or(committed, |state| state.next_timer);
+        let overdue = next_timer.map_or(Duration::ZERO, age);
         let partition = it.cursor.partition;
         let reason = match [it.still_for, overdue].map(|time| time.min(idle)) {
             [still, _] if it.cursor.lag > 0 && still >= STALL_TIME => {

@@ -12,6 +12,7 @@ use crate::dead_letter::tally::LetterTally;
 use crate::model::error::Error;
 use crate::model::report::{BackendSurvey, CursorInfo, GroupInfo, Restore, TopicInfo};
 use crate::model::state::GroupTag;
+use crate::model::time::{to_millis, wall_clock};
 
 /// A group is in trouble once it has had work and made no progress for this long.
 pub(super) const STALL_TIME: Duration = Duration::from_secs(10);
@@ -32,7 +33,7 @@ pub(super) struct WatchedGroup {
     pub info: GroupInfo,
     pub incarnation: u64,
     pub letters: LetterTally,
-    /// For each partition, how long it has had members and lag with no commit seen.
+    /// For each partition, how long it has had members, and lag or an overdue timer, with no commit seen.
     pub still_for: Vec<Duration>,
     /// The time since a commit was seen, if that is less than [`STALL_TIME`].
     pub moved_ago: Option<Duration>,
@@ -181,12 +182,17 @@ impl WatchedGroup {
     fn go_on_from(&mut self, then: &Self, passed: Duration) {
         self.letters.go_on_from(&then.letters);
         let pairs = || self.info.partitions.iter().zip(&then.info.partitions);
-        let has_moved = |(now, then): (&CursorInfo, &CursorInfo)| now.committed != then.committed;
+        // A timer's commit moves no offset.
+        let mark = |it: &CursorInfo| (it.committed, it.place.state, it.place.next_timer);
+        let has_moved = |(now, then): (&CursorInfo, &CursorInfo)| mark(now) != mark(then);
+        let earlier = to_millis(wall_clock() - passed);
+        let had_work = |(now, then): (&CursorInfo, &CursorInfo)| {
+            (now.lag > 0 && then.lag > 0) || then.place.next_timer.is_some_and(|due| due < earlier)
+        };
         let had_members = !self.info.members.is_empty() && !then.info.members.is_empty();
         for ((still, before), pair) in self.still_for.iter_mut().zip(&then.still_for).zip(pairs()) {
             let is_restoring = self.restores.contains_key(&pair.0.partition);
-            if had_members && !is_restoring && pair.0.lag > 0 && pair.1.lag > 0 && !has_moved(pair)
-            {
+            if had_members && !is_restoring && had_work(pair) && !has_moved(pair) {
                 *still = *before + passed;
             }
         }

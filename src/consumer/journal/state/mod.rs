@@ -129,12 +129,22 @@ impl KeyedState {
         {}
         self.timeline.note_stored(end);
         self.moved_at = wall_clock();
-        let unsaved = self.undo.iter().filter(|it| Some(it.step) > self.last_stored);
+        self.first_unsaved = self.first_unsaved_after(self.last_stored, end);
+    }
+
+    /// When the first timer is due that a commit of the steps up to `last`, and of the jobs before `end`, leaves.
+    pub(super) fn next_timer_after(&self, last: Option<StepOrder>, end: JobId) -> Option<Millis> {
+        let unsaved = self.first_unsaved_after(last.max(self.last_stored), end);
+        self.store.next_due().into_iter().chain(unsaved).min()
+    }
+
+    fn first_unsaved_after(&self, last: Option<StepOrder>, end: JobId) -> Option<Millis> {
+        let unsaved = self.undo.iter().filter(|it| Some(it.step) > last);
         let replaced = unsaved.filter_map(|it| match it.before {
             Before::Timer(_, due) => due,
             Before::Value(_) => None,
         });
-        self.first_unsaved = replaced.chain(self.timeline.first_wake_up()).min();
+        replaced.chain(self.timeline.first_wake_up_from(end)).min()
     }
 
     pub(super) fn roll_back(&mut self) {
@@ -148,7 +158,7 @@ impl KeyedState {
             }
         }
         self.timeline.roll_back();
-        self.first_unsaved = self.timeline.first_wake_up();
+        self.first_unsaved = self.timeline.first_wake_up_from(0);
     }
 
     fn set_value(&mut self, step: StepOrder, key: &[u8], value: Option<Bytes>) {

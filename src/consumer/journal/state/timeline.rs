@@ -102,9 +102,9 @@ impl Timeline {
         }
     }
 
-    /// When the first timer was due that has an uncommitted wake-up.
-    pub fn first_wake_up(&self) -> Option<Millis> {
-        self.wake_ups.iter().map(|it| it.1).min()
+    /// When the first timer was due that has an uncommitted wake-up, from this job on.
+    pub fn first_wake_up_from(&self, job: JobId) -> Option<Millis> {
+        self.wake_ups.iter().filter(|it| it.0 >= job).map(|it| it.1).min()
     }
 
     pub fn note_stored(&mut self, end: JobId) {

@@ -97,6 +97,8 @@ fn row(
     figures: Option<&StateInfo>,
 ) -> Value {
     let restore = held.map_or(cursor.and_then(|it| it.restore), |it| it.restore);
+    let committed = cursor.and_then(|it| it.place.next_timer);
+    let next_timer = figures.map_or(committed, |it| it.next_timer.map(to_millis));
     json!({
         "partition": partition,
         "owner": cursor.and_then(|it| it.owner.as_deref()),
@@ -104,7 +106,7 @@ fn row(
         "bytes": figures.map(|it| it.bytes),
         "timers": figures.map(|it| it.timers),
         "overdue_timers": figures.map(|it| it.overdue_timers),
-        "next_timer": figures.and_then(|it| it.next_timer).map(to_millis),
+        "next_timer": next_timer,
         "restore": restore.map(|Restore { read, all }| json!({ "read": read, "all": all })),
     })
 }
