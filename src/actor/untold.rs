@@ -78,7 +78,6 @@ struct UnawaitedPublish {
 
 impl<T: Send + 'static> Reply<T> {
     /// If nobody waits for this reply to a publish, its failure becomes an untold loss.
-    #[inline]
     pub fn of_publish_to(self, topic: &Name) -> Self {
         let Self::Unheard(Some(counters)) = self else { return self };
         let (topic, failure) = (topic.clone(), Some(Error::Closed));

@@ -34,7 +34,6 @@ impl Faults {
         Ok(())
     }
 
-    #[inline]
     pub fn take(&self, topic: &Name, operation: Operation) -> Option<Fault> {
         if self.count.load(Ordering::Relaxed) == 0 {
             return None;

@@ -49,7 +49,6 @@ impl ActivityWatchers {
         activity
     }
 
-    #[inline]
     fn note(&self, change: impl Fn(&mut Activity)) {
         self.0
             .borrow_mut()
@@ -72,7 +71,6 @@ pub(super) enum Until {
 pub(super) type TopicEnds = BTreeMap<Name, Vec<u64>>;
 
 impl BrokerState {
-    #[inline]
     pub(super) fn note_work_in(&self, topic: &Name) {
         self.watchers.note(|activity| {
             activity.topics.insert(topic.clone());

@@ -40,7 +40,6 @@ macro_rules! commands {
         impl$(<$payload: 'static>)? Handler<$message$(<$payload>)?> for Broker {
             type Result = Forward<$message$(<$payload>)?>;
 
-            #[inline]
             fn handle(&mut self, message: $message$(<$payload>)?, _: &mut Context<Self>) -> Self::Result {
                 Forward(self.state.clone(), message)
             }
@@ -150,7 +149,6 @@ commands! {
 }
 
 impl BrokerState {
-    #[inline]
     fn to_topic(self: &Rc<Self>, topic: Name, request: TopicRequest) {
         self.submit(Request::Topic(topic, request));
     }

@@ -27,7 +27,6 @@ pub(super) struct GatheredPublishes {
 }
 
 impl BrokerState {
-    #[inline]
     pub(super) fn gather(
         self: &Rc<Self>,
         topic: Name,
@@ -60,7 +59,6 @@ impl BrokerState {
         self.submit_gathered();
     }
 
-    #[inline]
     pub(super) fn submit_gathered(self: &Rc<Self>) {
         let mut gathered = self.gathered.borrow_mut();
         if !gathered.publishes.is_empty() {

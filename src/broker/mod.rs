@@ -136,7 +136,6 @@ impl BrokerState {
         self.announced_phase.send_replace(phase);
     }
 
-    #[inline]
     fn submit(self: &Rc<Self>, request: Request) {
         self.submit_gathered();
         self.submit_now(request);

@@ -183,7 +183,6 @@ where
         );
     }
 
-    #[inline]
     pub fn poll_ended(&mut self, cx: &mut Context) -> Option<EndedJob> {
         if self.is_empty() {
             return None;

@@ -108,7 +108,6 @@ pub(super) struct Counts {
 }
 
 impl Counts {
-    #[inline]
     pub fn add(&self, more: Finished) {
         self.handled.update(|count| count + more.handled);
         self.dead_letters.update(|count| count + more.dead_letters);

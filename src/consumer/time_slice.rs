@@ -54,7 +54,6 @@ pub(super) fn spend<R>(run: impl FnOnce(Instant) -> R) -> R {
 }
 
 /// Whether the code inside [`spend`] must start nothing more.
-#[inline]
 pub(super) fn is_over(now: Instant) -> bool {
     ENDS.get().is_some_and(|ends| now >= ends)
 }

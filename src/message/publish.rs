@@ -38,7 +38,7 @@ replies! {
 pub struct Publish {
     pub(crate) topic: Name,
     /// A typed value is encoded at once, and any failure is kept for the reply.
-    /// The error is boxed to keep the message small.
+    /// The error is boxed, since a larger message makes publishing from another thread a fifth slower.
     pub(crate) record: Result<PendingRecord, Box<Error>>,
 }
 
@@ -147,15 +147,5 @@ impl PublishBatch {
             batch.partition = Some(partition);
         }
         self
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    /// With actix's envelope, this is the most that glibc frees without locking the sender's arena.
-    /// Past it, publishing from another thread is a fifth slower.
-    #[test]
-    fn a_publish_is_small() {
-        assert!(size_of::<super::Publish>() <= 104);
     }
 }

@@ -100,7 +100,18 @@ impl Chunk {
         if self.stored_size() <= LARGEST_KEPT_BYTES || self.len() == 1 {
             return smallvec![self];
         }
-        self.copy_to_kept_size(0..self.len())
+        let (mut chunks, mut rest) = (Chunks::new(), 0..self.len());
+        while !rest.is_empty() {
+            let first_too_many = self.count_to_reach(rest.clone(), LARGEST_KEPT_BYTES + 1);
+            let is_last = self.stored_size_of(rest.clone()) <= LARGEST_KEPT_BYTES;
+            let count = if is_last { rest.len() } else { (first_too_many - 1).max(1) };
+            let slots = rest.start..rest.start + count;
+            let mut chunk = Self::with_capacity(count, self.stored_size_of(slots.clone()));
+            chunk.push_all(&self, slots);
+            chunks.push(chunk);
+            rest.start += count;
+        }
+        chunks
     }
 
     /// Copies the records in `slots`, once, into chunks that a log can keep as they are.
@@ -176,6 +187,21 @@ impl Chunk {
         self.index.push(IndexEntry { value_start, end: self.bytes.len() as u32, timestamp });
     }
 
+    /// Adds the records that `other` has in `slots`, with one copy.
+    pub fn push_all(&mut self, other: &Self, slots: Range<usize>) {
+        let bytes = other.start_of(slots.start)..other.start_of(slots.end);
+        let (from, to) = (bytes.start as u32, self.bytes.len() as u32);
+        let moved = |entry: &IndexEntry| IndexEntry {
+            value_start: entry.value_start - from + to,
+            end: entry.end - from + to,
+            timestamp: entry.timestamp,
+        };
+        self.index.extend(other.index[slots.clone()].iter().map(moved));
+        self.bytes.extend_from_slice(&other.bytes[bytes]);
+        self.has_headers |= other.has_headers
+            && slots.into_iter().any(|slot| !other.parts(slot).headers.is_empty());
+    }
+
     /// Has the processor fetch the memory that the next small record will be written to.
     #[inline(always)]
     pub fn prefetch_room(&self) {
@@ -238,7 +264,6 @@ impl Chunk {
         self.index.iter().map(|entry| entry.timestamp).filter(|&millis| millis != UNSTAMPED)
     }
 
-    #[inline]
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.index.clear();
@@ -333,13 +358,11 @@ impl ReadSize {
 }
 
 impl Run {
-    #[inline]
     pub fn single(chunk: Arc<SharedChunk>, slot: usize, offset: u64) -> Self {
         Self { chunk, slots: slot..slot + 1, offset }
     }
 
     /// The whole of `chunk`, its first record at `offset`.
-    #[inline]
     pub fn new(records: Chunk, offset: u64) -> Self {
         let slots = 0..records.len();
         Self { chunk: Arc::new(SharedChunk { records, topic: OnceLock::new() }), slots, offset }
@@ -396,7 +419,6 @@ impl Run {
     }
 
     /// A view of the records at these places in it, the first of them at `offset`.
-    #[inline]
     pub fn part(&self, places: Range<usize>, offset: u64) -> Self {
         let slots = self.slots.start + places.start..self.slots.start + places.end;
         Self { chunk: self.chunk.clone(), slots, offset }
@@ -423,7 +445,7 @@ impl Run {
         };
         reserve_sparingly(&mut chunk.bytes, more.bytes.len());
         reserve_sparingly(&mut chunk.index, more.index.len());
-        more.iter().for_each(|record| chunk.push(record));
+        chunk.push_all(more, 0..more.len());
         self.slots.end = chunk.len();
         true
     }
@@ -446,7 +468,6 @@ impl Run {
         self.slots.clone().map(|slot| self.chunk.parts(slot))
     }
 
-    #[inline]
     pub fn records(&self, partition: u32) -> impl Iterator<Item = Record> {
         (0..self.len()).map(move |nth| self.record(partition, nth))
     }
@@ -472,7 +493,6 @@ impl Run {
         self.chunk.has_headers()
     }
 
-    #[inline]
     pub fn first_key(&self) -> Option<&[u8]> {
         self.chunk.key(self.slots.start)
     }
@@ -482,7 +502,6 @@ impl Run {
     }
 
     /// Takes its first record off, as a run of its own.
-    #[inline]
     pub fn take_first(&mut self) -> Self {
         let first = Self::single(self.chunk.clone(), self.slots.start, self.offset);
         self.advance(1);
@@ -512,6 +531,20 @@ mod tests {
             assert_eq!(chunk.parts(chunk.len() - 1), parts);
             assert_eq!(chunk.stored_size() - before, parts.stored_size());
         }
+    }
+
+    #[test]
+    fn a_large_chunk_is_cut_into_full_ones_with_the_same_records() {
+        let values = [100_000, 100_000, 62_091, 0, 300_000, 5].map(|size| vec![size as u8; size]);
+        let record = |value| RecordParts { value: Some(value), ..RecordParts::default() };
+        let mut records = values.each_ref().map(|value| record(value));
+        records[0].key = Some(b"");
+        records[5].headers = b"h";
+        let chunks = Chunk::of(records.into_iter()).into_kept_size();
+        assert_eq!(chunks[0].stored_size(), LARGEST_KEPT_BYTES);
+        let shapes = Vec::from_iter(chunks.iter().map(|it| (it.len(), it.has_headers())));
+        assert_eq!(shapes, [(3, false), (1, false), (1, false), (1, true)]);
+        assert!(chunks.iter().flat_map(Chunk::iter).eq(records));
     }
 
     #[test]

@@ -14,7 +14,6 @@ pub(crate) struct Fingerprint([u64; 2]);
 pub(crate) type FingerprintMap<T> = HashMap<Fingerprint, T, BuildHasherDefault<AlreadyHashed>>;
 
 impl Fingerprint {
-    #[inline]
     pub fn of(key: &[u8]) -> Self {
         static HASHER: LazyLock<sip128::SipHasher13> =
             LazyLock::new(|| sip128::SipHasher13::new_with_keys(secret(), secret()));
@@ -23,14 +22,12 @@ impl Fingerprint {
     }
 
     /// One that differs for each partition, and from this one.
-    #[inline]
     pub fn in_partition(self, partition: u32) -> Self {
         Self(self.0.map(|half| half ^ (u64::from(partition) + 1)))
     }
 
     /// One that differs for each content, and from this one.
     #[cfg(feature = "kafka")]
-    #[inline]
     pub fn with(self, content: Digest) -> Self {
         Self([self.0[0] ^ content.0, !self.0[1]])
     }
@@ -41,7 +38,6 @@ impl Fingerprint {
 pub(crate) struct Digest(u64);
 
 impl Digest {
-    #[inline]
     pub fn of(key: Option<&[u8]>, value: Option<&[u8]>) -> Self {
         static HASHERS: LazyLock<[sip::SipHasher13; 2]> =
             LazyLock::new(|| [(); 2].map(|()| sip::SipHasher13::new_with_keys(secret(), secret())));

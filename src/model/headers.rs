@@ -10,14 +10,12 @@ const MARK: u32 = 1 << 31;
 /// Every dead letter has this header, and no other record.
 pub(crate) const LETTER_GROUP: &str = "partix.group";
 
-#[inline]
 pub(crate) fn push(packed: &mut Vec<u8>, name: &str, value: Option<&[u8]>) {
     push_field(packed, Some(name.as_bytes()));
     push_field(packed, value);
 }
 
 /// As [`push`], with a mark that only [`is_last_marked`] sees.
-#[inline]
 pub(crate) fn push_marked(packed: &mut Vec<u8>, name: &str, value: Option<&[u8]>) {
     packed.extend_from_slice(&(name.len() as u32 | MARK).to_le_bytes());
     packed.extend_from_slice(name.as_bytes());
@@ -25,7 +23,6 @@ pub(crate) fn push_marked(packed: &mut Vec<u8>, name: &str, value: Option<&[u8]>
 }
 
 /// Adds the headers of `others` that do not have this name, as they are.
-#[inline]
 pub(crate) fn push_all_but(packed: &mut Vec<u8>, others: &[u8], name: &str) {
     let kept = entries(others).filter(|entry| entry.0 != name.as_bytes());
     kept.for_each(|(_, entry)| packed.extend_from_slice(entry));
@@ -54,7 +51,6 @@ pub(crate) fn iter(mut packed: &[u8]) -> impl Iterator<Item = (&str, Option<&[u8
 }
 
 /// As [`iter`], but quicker: names stay bytes, and a header with no value counts as empty.
-#[inline]
 pub(crate) fn raw(mut packed: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     std::iter::from_fn(move || {
         Some((take_field(&mut packed)??, take_field(&mut packed)?.unwrap_or_default()))
@@ -62,7 +58,6 @@ pub(crate) fn raw(mut packed: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
 }
 
 /// The value of the last header of this name.
-#[inline]
 pub(crate) fn last<'a>(packed: &'a [u8], name: &str) -> Option<&'a [u8]> {
     raw(packed).filter(|header| header.0 == name.as_bytes()).last().map(|header| header.1)
 }

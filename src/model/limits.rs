@@ -226,7 +226,6 @@ impl Limits {
         self.clone().value_bytes(usize::MAX).key_bytes(usize::MAX).header_bytes(usize::MAX)
     }
 
-    #[inline]
     pub(crate) fn accepts_any_value_up_to(&self, bytes: usize) -> bool {
         self.value_chars.is_none() && bytes <= self.value_bytes
     }

@@ -59,7 +59,6 @@ impl Partitioner {
     }
 }
 
-#[inline]
 pub(crate) fn check_partition(topic: &str, partition: u32, partitions: u32) -> Result<u32, Error> {
     if partition < partitions {
         Ok(partition)

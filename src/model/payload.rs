@@ -136,7 +136,6 @@ impl<V, T> NewRecord<V, T> {
     }
 
     /// As [`Publish::idempotency_key`](crate::Publish::idempotency_key).
-    #[inline]
     pub fn idempotency_key(mut self, key: impl AsRef<[u8]>) -> Self {
         self.options.set_idempotency_key(key.as_ref());
         self
@@ -149,7 +148,6 @@ impl<V, T> NewRecord<V, T> {
     }
 
     /// Sets the partition, whatever the key.
-    #[inline]
     pub fn partition(mut self, partition: u32) -> Self {
         self.options.partition = Some(partition);
         self

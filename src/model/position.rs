@@ -55,14 +55,12 @@ impl MessageId {
         self.is_repeat
     }
 
-    #[inline]
     fn place(&self) -> (u32, u64) {
         (self.partition, self.offset)
     }
 }
 
 impl PartialEq for MessageId {
-    #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.place() == other.place()
     }
@@ -71,14 +69,12 @@ impl PartialEq for MessageId {
 impl Eq for MessageId {}
 
 impl PartialOrd for MessageId {
-    #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<cmp::Ordering> {
         Some(self.cmp(other))
     }
 }
 
 impl Ord for MessageId {
-    #[inline]
     fn cmp(&self, other: &Self) -> cmp::Ordering {
         self.place().cmp(&other.place())
     }

@@ -91,7 +91,6 @@ impl Record {
         self.chunk.topic.get().map_or("", |topic| topic.as_str())
     }
 
-    #[inline]
     pub(crate) fn into_run(self) -> Run {
         Run::single(self.chunk, self.slot as usize, self.offset)
     }

@@ -114,12 +114,10 @@ macro_rules! raw_topic_ref {
         impl TopicRef for $name {
             type Payload = Raw;
 
-            #[inline]
             fn topic_name(&self) -> Name {
                 Name::new(self)
             }
 
-            #[inline]
             fn format(&self) -> Format<Raw> {
                 Format::RAW
             }

@@ -169,7 +169,6 @@ impl ProducerQueue {
     }
 
     /// Notes that the record that was just pushed named its partition, and so may go to no other.
-    #[inline]
     pub fn pin_last(&mut self, partition: u32) {
         let PartitionQueue { open, pinned, .. } = &mut self.partitions[partition as usize];
         let slot = open.len() - 1;

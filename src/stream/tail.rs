@@ -52,7 +52,6 @@ pub(super) struct Read {
 
 impl Read {
     /// Moves the partition's `offset` past the item, and with the last one to where the read ended.
-    #[inline]
     pub fn take(&mut self, offset: &mut u64) -> Option<StreamItem> {
         if let Some(offsets) = self.gap.take() {
             *offset = offsets.end;

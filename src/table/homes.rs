@@ -58,7 +58,6 @@ impl Homes {
     }
 
     /// For a record that is about to be applied. `home` is the partition of its key's row.
-    #[inline]
     pub fn admit(
         &mut self,
         topic: &str,

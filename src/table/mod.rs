@@ -123,7 +123,6 @@ impl<V: Send + Sync + 'static> Table<V> {
 
 impl<V> Table<V> {
     /// A copy of the key's value.
-    #[inline]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<V>, Error>
     where
         V: Clone,
@@ -200,7 +199,6 @@ impl<V> Table<V> {
 }
 
 impl<V> TableShared<V> {
-    #[inline]
     fn read<R>(&self, read: impl FnOnce(&Rows<V>) -> R) -> Result<R, Error> {
         self.rows.read().as_ref().map(read).map_err(Error::clone)
     }

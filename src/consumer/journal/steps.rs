@@ -128,6 +128,9 @@ impl Steps {
         steps: usize,
         holds_state: Option<impl Fn(&Name) -> bool>,
     ) -> Result<OutputBatches, Error> {
+        if steps == 0 {
+            return Ok(OutputBatches::new());
+        }
         let Packed { records, destinations } = &self.packed;
         let mut slots =
             Vec::from_iter(self.ready(JobId::MAX).take(steps).flat_map(|it| it.slots.clone()));
@@ -177,7 +180,7 @@ impl Steps {
         let Packed { records, destinations } = &mut self.packed;
         for Step { slots, .. } in self.in_order.iter_mut().chain(self.overtaken.values_mut()) {
             let first = records.len();
-            slots.clone().for_each(|slot| records.push(old.records.parts(slot)));
+            records.push_all(&old.records, slots.clone());
             destinations.extend_from_slice(&old.destinations[slots.clone()]);
             *slots = first..records.len();
         }

@@ -28,7 +28,6 @@ impl Gate {
     }
 
     /// The end of the hold, if one is on.
-    #[inline]
     pub fn held_until(&self) -> Option<Instant> {
         self.held_until.update(|until| until.filter(|&until| until > Instant::now()));
         self.held_until.get()
@@ -91,7 +90,6 @@ impl Entrance {
         self.gate.recent.is_none() && self.gate.held_until.get().is_none() && !self.is_in_line()
     }
 
-    #[inline]
     pub fn is_in_line(&self) -> bool {
         self.ticket.is_some()
     }
@@ -122,7 +120,6 @@ impl Entrance {
         None
     }
 
-    #[inline]
     pub fn leave(&mut self) {
         if let Some(ticket) = self.ticket.take() {
             self.due = None;

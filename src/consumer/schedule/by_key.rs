@@ -179,7 +179,6 @@ impl Schedule for ByKey {
         self.waiting.push_back(run);
     }
 
-    #[inline]
     fn is_empty(&self) -> bool {
         self.held == 0
     }
@@ -224,7 +223,6 @@ impl Schedule for ByKey {
         self.first_id
     }
 
-    #[inline]
     fn move_on(&mut self, count: usize) {
         let run = &mut self.waiting[0];
         let size_before = run.stored_size();

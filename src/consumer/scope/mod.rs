@@ -89,7 +89,6 @@ impl CallScope {
         Self((!span.is_disabled() || trace.is_some()).then(|| Rc::new((span, trace))))
     }
 
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }

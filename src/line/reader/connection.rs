@@ -58,7 +58,6 @@ pub(crate) struct LineCounts {
 }
 
 /// Only the reader's thread writes a meter, so this needs no atomic addition.
-#[inline]
 pub(super) fn count(counts: &AtomicU64) {
     counts.store(counts.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
 }

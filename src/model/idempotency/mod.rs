@@ -32,13 +32,11 @@ pub(crate) enum Shown {
 }
 
 impl<'a> RecordParts<'a> {
-    #[inline]
     pub(crate) fn idempotency_key(&self) -> Option<&'a [u8]> {
         headers::last(self.headers, KEY_HEADER)
     }
 
     /// The key by which it can be a repeat. A dead letter never is one.
-    #[inline]
     pub(crate) fn repeat_key(&self) -> Option<&'a [u8]> {
         let mut key = None;
         for (name, value) in headers::raw(self.headers) {
@@ -74,7 +72,6 @@ impl<'a> RecordParts<'a> {
     }
 
     /// What a repeat has in common with its first. Times and headers differ from try to try.
-    #[inline]
     pub(crate) fn content(&self) -> Digest {
         Digest::of(self.key, self.value)
     }

@@ -107,7 +107,6 @@ impl<T: Copy> Requests<T> {
     }
 
     /// Remembers a record that was judged new. Call [`Self::report`] afterwards.
-    #[inline]
     pub fn note(
         &mut self,
         entry: KeyEntry,
@@ -166,7 +165,6 @@ struct BatchJudge<'a, T> {
 }
 
 impl<T: Copy> BatchJudge<'_, T> {
-    #[inline]
     fn standing(&self, slot: usize, key: Fingerprint) -> Standing<T> {
         let partition = self.route.partition_of(slot);
         let entry = KeyEntry { fingerprint: key, is_further: false };
@@ -197,7 +195,6 @@ impl<T: Copy> BatchJudge<'_, T> {
         }
     }
 
-    #[inline]
     fn find(&self, KeyEntry { fingerprint, .. }: KeyEntry) -> Option<Earlier<T>> {
         let noted = self.requests.seen.find(fingerprint, self.time).map(Earlier::Noted);
         noted.or_else(|| self.new.get(&fingerprint).copied().map(Earlier::InBatch))

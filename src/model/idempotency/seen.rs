@@ -72,14 +72,12 @@ impl<T: Copy> SeenKeys<T> {
     }
 
     /// What the key was first seen with, if its window is open at this time.
-    #[inline]
     pub fn find(&self, key: Fingerprint, time: Millis) -> Option<T> {
         let &(last, first) = self.seen.get(&key)?;
         (time.saturating_sub(last) <= self.ledger.window).then_some(first)
     }
 
     /// Call [`Self::report`] afterwards.
-    #[inline]
     pub fn insert(&mut self, key: Fingerprint, time: Millis, first: T) {
         self.next_sweep.get_or_insert(time.saturating_add(self.ledger.window));
         self.seen.insert(key, (time, first));
