@@ -118,8 +118,8 @@ async fn a_ledger_that_credits_through_its_own_input_gets_through_a_flood() -> R
         assert!(refusals.get() > 0, "the flood never filled the topic");
         let balances = Table::latest(&broker, &Topic::<i64>::json("balances", 3)).await?;
         for payer in 0..PAYERS {
-            assert_eq!(balances.get(&payer.to_string())?, Some(-PAYMENTS));
-            assert_eq!(balances.get(&format!("to-{}", payer % 4))?, Some(2 * PAYMENTS));
+            assert_eq!(balances.get(payer.to_string())?, Some(-PAYMENTS));
+            assert_eq!(balances.get(format!("to-{}", payer % 4))?, Some(2 * PAYMENTS));
         }
     }
     Ok(())
