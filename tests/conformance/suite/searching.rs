@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use partix::{Error, NewRecord, PublishBatch, Record, Search};
 
 use super::{Fixture, a_minute_ago, ask};
+use crate::common::in_time;
 
 /// The values that each step finds.
 async fn steps(f: &Fixture, search: Search) -> Result<Vec<Vec<String>>, Error> {
@@ -119,7 +120,16 @@ async fn the_order_is_in_doubt_when_a_quiet_partition_ends_in_old_timestamps() -
         let f = Fixture::new(2).await?;
         let quiet = [(1, first)].into_iter().chain(repeat_n((1, rest), 5_000));
         store(&f, quiet.chain((1..100).map(|n| (0, at(n))))).await?;
-        let found = ask(&f.broker, Search::new(&f.topic).max(20)).await?;
+        // A step that runs out of time finds fewer, and may be in doubt for that reason alone.
+        let whole_step = async {
+            loop {
+                match ask(&f.broker, Search::new(&f.topic).max(20)).await {
+                    Ok(found) if found.records.len() < 20 => {}
+                    step => break step,
+                }
+            }
+        };
+        let found = in_time(whole_step).await?;
         assert_eq!(found.is_disordered, is_in_doubt, "{first:?}");
     }
     Ok(())
