@@ -256,5 +256,11 @@ async fn a_key_that_is_too_long_for_a_url_goes_in_a_body_even_in_a_read_only_sco
         .await
         .assert_refused(404, "(65537 bytes) is unknown")
         .await;
-    look_up(json!({ "name": "ada" })).await.assert_refused(400, "key_base64").await;
+    let both = json!({ "key": "a", "key_base64": "YQ==" });
+    for body in [json!({ "name": "ada" }), json!({}), json!("key"), both] {
+        look_up(body).await.assert_refused(400, "key_base64").await;
+    }
+    let foreign = site.http.with("origin", "http://other.example");
+    let reply = foreign.send(&format!("POST {SAGA}/state/key"), r#"{"key": "ada"}"#).await;
+    reply.assert_refused(403, "another origin").await;
 }

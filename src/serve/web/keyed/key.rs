@@ -43,10 +43,10 @@ const LETTER_PAGES: usize = 100;
 const LETTERS_OF_A_PAGE: usize = 1_000;
 
 #[derive(Deserialize)]
-#[serde(rename_all = "snake_case", expecting = r#"{"key": "…"} or {"key_base64": "…"}"#)]
-enum KeyBody {
-    Key(String),
-    KeyBase64(String),
+#[serde(deny_unknown_fields, expecting = r#"{"key": "…"} or {"key_base64": "…"}"#)]
+struct KeyBody {
+    key: Option<String>,
+    key_base64: Option<String>,
 }
 
 pub(in crate::serve::web) async fn look_up(
@@ -72,8 +72,11 @@ pub(in crate::serve::web) async fn look_up_from_body(
 ) -> RouteResult {
     let query = Query::of(&request, &["progress"])?;
     let key = match body::of_publish(&web, &request, body).await?.json()? {
-        KeyBody::Key(text) => text.into_bytes(),
-        KeyBody::KeyBase64(base64) => json::parse_base64("the key", base64.as_bytes())?,
+        KeyBody { key: Some(text), key_base64: None } => text.into_bytes(),
+        KeyBody { key: None, key_base64: Some(base64) } => {
+            json::parse_base64("the key", base64.as_bytes())?
+        }
+        _ => return Err(Refusal::bad_request(r#"give either "key" or "key_base64""#)),
     };
     findings::reply(web, names, &request, &query, lookup_of(key)).await
 }
