@@ -54,12 +54,16 @@ impl Broker {
         let PurgeDeadLetters { topic, group, dead_letter_topic, choice } = purge;
         let (state, letters) =
             (self.state.clone(), self.letters_of(&topic, &group, dead_letter_topic, ctx));
+        let has_no_member = state.registry.borrow().consumers_of(&topic, Some(&group)).is_empty();
         async move {
             let name = lock_name(&topic, &group);
             let purge = async {
                 let letters = letters.await?;
                 if !letters.may_take_any(&choice).await? {
                     return Ok(PurgeReport::default());
+                }
+                if has_no_member {
+                    letters.check_cursor_can_move().await?;
                 }
                 let has_stopped_ours = state.redrives.end(&name).await;
                 let has_stopped_redrive = call_off(&letters).await || has_stopped_ours;
@@ -68,7 +72,12 @@ impl Broker {
                 }
                 Ok(PurgeReport { purged: letters.purge(choice).await?, has_stopped_redrive })
             };
-            state.purge_locks.in_order(&name, purge).await
+            state.purge_locks.in_order(&name, purge).await.map_err(|error| match error {
+                Error::GroupRunning { topic, group, .. } => {
+                    Error::group_running(&topic, &group, "PurgeDeadLetters")
+                }
+                error => error,
+            })
         }
     }
 }

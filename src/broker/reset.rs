@@ -112,8 +112,13 @@ async fn check_first_input(broker: &Addr<Broker>, topic: &str, group: &str) -> R
     }
 }
 
+/// During a rebalance Kafka lists the members of all topics, with no owners.
 fn check_no_members(group: &GroupInfo) -> Result<(), Error> {
-    if group.members.is_empty() { Ok(()) } else { Err(running(&group.topic, &group.group)) }
+    if group.members.is_empty() {
+        return Ok(());
+    }
+    let is_read = group.partitions.iter().any(|it| it.owner.is_some());
+    Err(running(if is_read { &group.topic } else { "" }, &group.group))
 }
 
 fn running(topic: &str, group: &str) -> Error {

@@ -86,6 +86,18 @@ impl DeadLetters {
         }
     }
 
+    /// In a default topic the cursor has the group's name, so Kafka lets only a process with one of the
+    /// group's members move it. A commit that moves nothing finds that out before anything has changed.
+    pub async fn check_cursor_can_move(&self) -> Result<(), Error> {
+        if self.target.is_chosen() {
+            return Ok(());
+        }
+        match self.cursor(false).await?.iter().flatten().find(|it| it.lag > 0) {
+            Some(cursor) => self.commit(cursor.partition, cursor.next_held()).await,
+            None => Ok(()),
+        }
+    }
+
     /// Moves the cursor past the chosen letters, and returns how many there were.
     pub async fn purge(&self, choice: LetterChoice) -> Result<u64, Error> {
         let budget = ScanBudget::new(MOST_COUNTED, Instant::now() + COUNTING_TIME);

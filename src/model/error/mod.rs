@@ -113,7 +113,7 @@ pub enum Error {
     /// The group's running consumers own its offsets.
     #[non_exhaustive]
     GroupRunning {
-        /// The topic.
+        /// The topic that they read. It is empty if a rebalance keeps that from being known.
         topic: String,
         /// The group.
         group: String,

@@ -47,9 +47,10 @@ impl Display for Error {
             ),
             Self::GroupRunning { topic, group, operation } => write!(
                 f,
-                "group {group:?} has running consumers on topic {topic:?}, so {} is refused; \
-                 stop them first",
-                in_words(operation)
+                "group {group:?} has running consumers on {}, so {} is refused; {}",
+                where_running(topic),
+                in_words(operation),
+                way_past_consumers(operation)
             ),
             Self::StatefulRewind { .. } => write!(f, "{}, with ResetState", self.for_operators()),
             Self::Moved { topic, group, partition, offset } => write!(
@@ -134,6 +135,20 @@ impl Error {
     }
 }
 
+fn where_running(topic: &str) -> String {
+    match topic {
+        "" => "a topic that is not known (as during a rebalance)".into(),
+        topic => format!("topic {topic:?}"),
+    }
+}
+
+fn way_past_consumers(operation: &str) -> &'static str {
+    match operation {
+        "PurgeDeadLetters" => "purge in a process that runs one, or stop them first",
+        _ => "stop them first",
+    }
+}
+
 /// `operation` is the name of a message, which a remark may follow after a comma.
 fn in_words(operation: &str) -> String {
     let (message, remark) = operation.split_at(operation.find(',').unwrap_or(operation.len()));
@@ -142,6 +157,7 @@ fn in_words(operation: &str) -> String {
         "Commit" => "a commit by hand",
         "Consume" => "consuming by hand",
         "DeleteGroup" => "deleting the group",
+        "PurgeDeadLetters" => "a purge from this process",
         "ResetState" => "a reset",
         "RegisterGroup" => "registering the group",
         words => words,

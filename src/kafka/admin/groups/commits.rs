@@ -247,7 +247,7 @@ impl GroupAccess<'_> {
             if description.shows_inputs() { Ok(description) } else { Err(self.rebalancing()) }
         };
         let Ok(Ok(description)) = timeout(NAMING_TIME, retry(look)).await else {
-            return self.running(operation);
+            return Error::group_running("", &self.group, operation);
         };
         let subscribed = description.subscribed_for(self.topic());
         match description.topics().min() {
