@@ -131,6 +131,9 @@ pub(crate) enum GroupRequest {
         reply: Reply<SeekReport>,
     },
     Join(JoinRequest, Reply<Box<dyn Source>>),
+    /// Stores nothing, and fails if a durable back end can already tell that it would refuse the join.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    CheckJoin(JoinRequest, Reply<()>),
 }
 
 notices!(Request, OutputsUnderWay, RedriveOrdered);
@@ -197,7 +200,7 @@ impl GroupRequest {
             Self::FindOrder(reply) => reply.fail(error),
             Self::Describe { reply, .. } => reply.fail(error),
             Self::Consume(_, reply) | Self::Poll(_, reply) => reply.fail(error),
-            Self::Commit { reply, .. } => reply.fail(error),
+            Self::Commit { reply, .. } | Self::CheckJoin(_, reply) => reply.fail(error),
             Self::Seek { reply, .. } => reply.fail(error),
             Self::AwaitCommit(_, reply) => reply.fail(error),
             Self::Committed(_, reply) => reply.fail(error),

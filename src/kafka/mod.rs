@@ -307,6 +307,11 @@ impl KafkaShared {
             GroupRequest::Join(joining, reply) => {
                 self.in_group(topic, group, Read, reply, async |it| it.join(joining).await);
             }
+            GroupRequest::CheckJoin(joining, reply) => {
+                self.in_group(topic, group, Read, reply, async move |it| {
+                    it.check_join(&joining).await.map(drop)
+                });
+            }
         }
     }
 }

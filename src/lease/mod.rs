@@ -244,6 +244,7 @@ pub(crate) trait Source: Send {
 }
 
 /// A consumer that asks to join a group.
+#[derive(Clone)]
 pub(crate) struct JoinRequest {
     pub name: String,
     pub events: Recipient<Event>,

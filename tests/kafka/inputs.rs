@@ -1,13 +1,16 @@
 //! Members of one group in several processes, whose inputs may differ or whose start may be refused.
 
 use std::fmt::Debug;
+use std::future::pending;
 
 use actix::Addr;
 use futures::future::join;
 use partix::{
-    Broker, Consumer, ConsumerBuilder, CreateTopic, DeleteGroup, DescribeGroup, Error, Event,
-    Keyed, ListGroups, ListTopics, Publish, ResetState, Stop, Topic,
+    Broker, Consumer, ConsumerBuilder, CreateTopic, DeleteGroup, DescribeConsumer, DescribeGroup,
+    Error, Event, KafkaServer, Keyed, ListGroups, ListTopics, Position, Publish, ResetState, Stop,
+    Topic,
 };
+use tokio::net::TcpListener;
 
 use crate::backend::{broker, servers, unique};
 use crate::common::{PATIENCE, in_time};
@@ -171,18 +174,15 @@ fn refused_at_the_join(servers: &str) -> String {
 }
 
 #[actix::test]
-async fn starts_that_kafka_refuses_at_the_join_leave_nothing() -> Result<(), Error> {
+async fn a_start_that_kafka_refuses_at_the_join_is_not_in_the_way_of_the_next() -> Result<(), Error>
+{
     let it = Topics::new().await?;
     let refused = connect(refused_at_the_join(&servers())).await;
-    let start = || record(it.reader(&refused, "ab"));
-    let (first, second) = join(start(), start()).await;
-    assert_refused(first.map(drop), "session");
-    assert_refused(second.map(drop), "session");
     assert_refused(it.keep_state(it.reader(&refused, "ab")).await, "session");
-    for topic in it.names("ab") {
-        assert_eq!(it.broker.send(ListGroups::new(topic)).await??, [""; 0]);
-    }
-    until(async || it.state_topics().await == Ok(0)).await;
+    let member = it.keep_state(it.elsewhere("ab").await).await?;
+    caught_up(&member).await?;
+    let info = member.send(DescribeConsumer).await??;
+    assert_eq!([info.handled, info.also[0].handled], [2, 2]);
     Ok(())
 }
 
@@ -210,6 +210,63 @@ async fn a_refused_start_leaves_what_another_process_has_joined_meanwhile() -> R
             let group = it.broker.send(DescribeGroup::new(topic, &it.group)).await??;
             assert!(group.partitions.iter().all(|cursor| cursor.committed == 1), "{group:?}");
         }
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_refused_start_takes_nothing_from_one_that_kafka_has_yet_to_hear_of() -> Result<(), Error>
+{
+    for is_stateful in [false, true] {
+        let it = Topics::new().await?;
+        let proxies = [Proxy::start(servers()).await, Proxy::start(servers()).await];
+        let refused = connect(refused_at_the_join(&proxies[0].address)).await;
+        let sound = connect(&proxies[1].address).await;
+        let [first, second] = proxies.each_ref().map(|it| it.hold(Way::Request, JOIN_GROUP, [0]));
+        let start = async |broker| {
+            let builder = it.reader(broker, "ab").start_from(Position::Latest);
+            match is_stateful {
+                true => it.keep_state(builder).await,
+                false => Ok(record(builder).await?.0),
+            }
+        };
+        let refusal = async {
+            assert_refused(start(&refused).await, "session");
+            second.release();
+        };
+        let both_joining = async {
+            first.reached().await;
+            let let_go = async {
+                second.reached().await;
+                first.release();
+            };
+            join(start(&sound), let_go).await.0
+        };
+        let member = join(refusal, both_joining).await.1?;
+        caught_up(&member).await?;
+        assert_eq!(member.send(DescribeConsumer).await??.handled, 0, "it began at the end");
+    }
+    Ok(())
+}
+
+#[actix::test]
+async fn the_most_inputs_with_long_names_are_known_whatever_rack_the_user_gives()
+-> Result<(), Error> {
+    let (listener, served) =
+        (TcpListener::bind("127.0.0.1:0").await.unwrap(), Broker::builder().start()?);
+    let own = listener.local_addr().unwrap().to_string();
+    actix::spawn(KafkaServer::new(&served).run_until(listener, pending()));
+    for servers in [servers(), own] {
+        let in_rack = || connect(format!("{servers}?client.rack=west"));
+        let (stem, all) = (format!("{:x<80}", unique("input")), "abcdefghijklmnop");
+        let it = Topics { broker: in_rack().await, stem, group: unique("group") };
+        for topic in it.names(all) {
+            it.broker.send(CreateTopic::new(topic, 1)).await??;
+        }
+        let (member, _) = record(it.reader(&it.broker, all)).await?;
+        caught_up(&member).await?;
+        it.assert_names_both(record(it.reader(&in_rack().await, "p")).await.map(drop), all, "p");
+        stop(&member).await?;
     }
     Ok(())
 }

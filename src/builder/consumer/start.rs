@@ -251,31 +251,33 @@ impl Plan {
         })
     }
 
-    /// The last step, and the only one that makes anything. If it fails, that is gone again.
+    /// The last step, and the only one that makes anything.
     async fn join(
         &self,
         link: &BrokerLink,
         joining: JoinRequest,
     ) -> Result<Box<dyn Source>, Error> {
         let (settings, client) = (&self.settings, &link.client);
-        let join = async || {
+        let join = async |joining| {
             let join = |reply| GroupRequest::Join(joining, reply);
             client.ask_group(settings.topic(), &settings.group, join).await
         };
         let Some((topics, spec)) = settings.state.as_ref().zip(self.state_spec.clone()) else {
-            return join().await;
+            return join(joining).await;
         };
         let (turn, mut set_up) =
             (link.set_up_turn.lock().await, SetUp::new(client, settings, topics));
-        let made = set_up.make_topics(spec).await;
+        let made = set_up.make_topics(spec, &joining).await;
         let _turn = set_up.has_made_any().then_some(turn);
         let joined = async {
             made?;
-            join().await
+            join(joining).await
         }
         .await;
-        if joined.is_err() {
-            set_up.undo().await;
+        if joined.is_err()
+            && let Ok(Ok(backend)) = self.broker.send(DescribeBackend).await
+        {
+            set_up.undo(backend.capabilities.is_durable).await;
         }
         joined
     }

@@ -1,13 +1,16 @@
-//! Making the topics of a stateful group, and refusing those in which state would go wrong. A start that
-//! is refused deletes those that it made.
+//! Making the topics of a stateful group, and refusing those in which state would go wrong.
+//!
+//! In memory a start that is refused deletes those that it made. On Kafka a member in another process may take
+//! them up at any moment, unseen. So there the join is checked before they are made, and then they stay.
 
 use crate::backend::{BackendClient, GroupRequest, Request, TopicRequest};
 use crate::consumer::journal::StateTopics;
 use crate::consumer::settings::ConsumerSettings;
+use crate::lease::JoinRequest;
 use crate::message::topic::CreateTopic;
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::report::{GroupInfo, TopicInfo};
+use crate::model::report::TopicInfo;
 use crate::model::state::{StateStamp, owner_of_timers, stamp_of_topics};
 
 /// One start's work on the topics of its group's state.
@@ -16,12 +19,7 @@ pub(crate) struct SetUp<'a> {
     settings: &'a ConsumerSettings,
     topics: &'a StateTopics,
     made: Vec<Name>,
-    /// The group as it was before any was made, if that is known.
-    group_before: Option<Presence>,
 }
-
-/// `None` if there is no such group.
-type Presence = Option<GroupInfo>;
 
 impl<'a> SetUp<'a> {
     pub fn new(
@@ -29,7 +27,7 @@ impl<'a> SetUp<'a> {
         settings: &'a ConsumerSettings,
         topics: &'a StateTopics,
     ) -> Self {
-        Self { client, settings, topics, made: Vec::new(), group_before: None }
+        Self { client, settings, topics, made: Vec::new() }
     }
 
     pub fn has_made_any(&self) -> bool {
@@ -37,7 +35,11 @@ impl<'a> SetUp<'a> {
     }
 
     /// `spec` is for the state topic, unless that exists.
-    pub async fn make_topics(&mut self, spec: CreateTopic) -> Result<(), Error> {
+    pub async fn make_topics(
+        &mut self,
+        spec: CreateTopic,
+        joining: &JoinRequest,
+    ) -> Result<(), Error> {
         let Self { client, settings, topics, .. } = *self;
         let input = self.describe(settings.topic()).await?;
         check_count(&input, &topics.state, spec.partitions as usize)?;
@@ -47,7 +49,8 @@ impl<'a> SetUp<'a> {
         let all = client.ask(Request::ListTopics).await?;
         check_no_other_group(&all, topics)?;
         if ![&topics.state, &topics.timers].iter().all(|own| all.iter().any(|it| it == *own)) {
-            self.group_before = self.find_group().await.ok();
+            let check = |reply| GroupRequest::CheckJoin(joining.clone(), reply);
+            client.ask_group(settings.topic(), &settings.group, check).await?;
         }
         let timers = CreateTopic { topic: topics.timers.clone(), ..spec.clone() };
         self.make(spec).await?;
@@ -60,40 +63,28 @@ impl<'a> SetUp<'a> {
         check_topic(&input, &self.describe(&topics.timers).await?)
     }
 
-    pub async fn undo(self) {
-        if let Err(error) = self.delete_unused().await {
+    pub async fn undo(self, is_durable: bool) {
+        if let Err(error) = self.delete_unused(is_durable).await {
             let (topics, group) = (&self.made, self.settings.group.as_str());
             tracing::warn!(?topics, group, %error, "the topics of a refused start may be left");
         }
     }
 
-    async fn delete_unused(&self) -> Result<(), Error> {
+    async fn delete_unused(&self, is_durable: bool) -> Result<(), Error> {
         let Self { client, topics, made, .. } = self;
-        if made.is_empty() || self.may_be_in_use().await? {
+        if made.is_empty() {
             return Ok(());
         }
-        let delete = |topic: Name| client.ask(|reply| Request::DeleteTopic(topic, reply));
-        if made.contains(&topics.timers) {
-            delete(topics.timers.clone()).await?;
-        }
-        // Another group may have taken the state topic, and keeps it.
-        if made.contains(&topics.state)
-            && check_no_other_group(&client.ask(Request::ListTopics).await?, topics).is_ok()
-            && self.is_empty(&topics.state).await?
-        {
-            delete(topics.state.clone()).await?;
+        // Another group that has taken the state topic keeps it, and these timers would shut it out.
+        let is_taken =
+            check_no_other_group(&client.ask(Request::ListTopics).await?, topics).is_err();
+        let unused = |topic: &&Name| if is_taken { **topic == topics.timers } else { !is_durable };
+        for topic in made.iter().rev().filter(unused) {
+            if self.is_empty(topic).await? {
+                client.ask(|reply| Request::DeleteTopic(topic.clone(), reply)).await?;
+            }
         }
         Ok(())
-    }
-
-    /// Whether a member in another process has come to the group since the topics were made.
-    async fn may_be_in_use(&self) -> Result<bool, Error> {
-        let Some(now) = self.find_group().await? else { return Ok(false) };
-        let Some(Some(before)) = &self.group_before else { return Ok(true) };
-        let has_new_member = now.members.iter().any(|member| !before.members.contains(member));
-        let timers = &self.topics.timers;
-        let has_timers = self.made.contains(timers) && !self.is_empty(timers).await?;
-        Ok(has_new_member || has_timers || now.state_stamp != before.state_stamp)
     }
 
     /// Whether it is new.
@@ -102,14 +93,6 @@ impl<'a> SetUp<'a> {
         let is_new = self.client.ask(|reply| Request::CreateTopic(spec, reply)).await?;
         self.made.extend(is_new.then_some(topic));
         Ok(is_new)
-    }
-
-    async fn find_group(&self) -> Result<Presence, Error> {
-        let describe = |reply| GroupRequest::Describe { must_exist: true, reply };
-        match self.client.ask_group(self.settings.topic(), &self.settings.group, describe).await {
-            Err(Error::UnknownGroup { .. } | Error::UnknownTopic { .. }) => Ok(None),
-            found => found.map(Some),
-        }
     }
 
     async fn is_empty(&self, topic: &Name) -> Result<bool, Error> {

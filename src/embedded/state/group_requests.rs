@@ -61,6 +61,7 @@ impl<'a> NamedGroup<'a> {
             }
             GroupRequest::Seek { to, reply, .. } => self.seek(to, partitions, reply),
             GroupRequest::Join(joining, reply) => self.join(joining, reply),
+            GroupRequest::CheckJoin(_, reply) => reply.send(Ok(())),
         }
     }
 

@@ -51,8 +51,7 @@ impl GroupReader {
 impl GroupAccess<'_> {
     pub async fn register(&self) -> Result<bool, Error> {
         let saved = self.saved(Latest).await?;
-        self.known.confirm(self.topic());
-        let has_begun = !self.fill_in(&saved, &Starts::default()).await?.is_empty();
+        let has_begun = self.fill_in(&saved, &Starts::default()).await?;
         // Each dead letter registers its cursor, which a look at it keeps copied.
         if !self.is_cursor() {
             self.copy_if_behind(&saved).await?;
@@ -282,7 +281,6 @@ impl GroupAccess<'_> {
         freshness: Freshness,
     ) -> Result<Option<SavedOffset>, Error> {
         self.layout.scope(Some(partition))?;
-        self.known.confirm(self.topic());
         let mut saved = self.saved(freshness).await?;
         if saved.contains(&None) {
             self.fill_in(&saved, &Starts::default()).await?;
@@ -318,16 +316,16 @@ impl GroupAccess<'_> {
     }
 
     /// Commits a start wherever `saved` has none, and a copy again, so that other tools see it. It
-    /// gives those commits: none if there was nothing to do, or if running consumers do that for themselves.
+    /// is `false` if there was nothing to do, or if running consumers do that for themselves.
     pub(super) async fn fill_in(
         &self,
         saved: &[Option<SavedOffset>],
         starts: &Starts,
-    ) -> Result<Vec<NewOffset>, Error> {
+    ) -> Result<bool, Error> {
         let is_committed =
             |it: &Option<SavedOffset>| it.as_ref().is_some_and(|it| it.kind != SavedAs::Copy);
         if saved.iter().all(is_committed) {
-            return Ok(Vec::new());
+            return Ok(false);
         }
         let fill = async |turn: &Turn| {
             // Another process may have begun meanwhile, and have read on.
@@ -346,10 +344,10 @@ impl GroupAccess<'_> {
             }
             offsets.extend(self.new_starts(new).await?);
             if offsets.is_empty() {
-                return Ok(offsets);
+                return Ok(false);
             }
             turn.check_time()?;
-            Ok(if self.write_unless_running(&offsets).await? { offsets } else { Vec::new() })
+            self.write_unless_running(&offsets).await
         };
         self.in_turn(fill).await
     }

@@ -1,16 +1,16 @@
-//! Starting a member of a group. One that is refused leaves no group behind.
+//! Starting a member of a group. Nothing is stored until every input has been checked.
+//!
+//! If Kafka then refuses the join, the group's first commits stay. Another process may have seen them and
+//! so dropped its own start, and nothing shows that here.
 
 use std::time::Duration;
 
-use futures::future::join_all;
 use tokio::time::timeout;
 
 use super::GroupAccess;
 use super::commits::Freshness::Latest;
-use crate::kafka::admin::cursors::Turn;
-use crate::kafka::admin::offsets::{NewOffset, SavedOffset};
 use crate::kafka::member::KafkaMember;
-use crate::kafka::net::errors::{Action, CALL_TIME, Code, Right};
+use crate::kafka::net::errors::{Action, Code, Right};
 use crate::lease::{JoinRequest, Source};
 use crate::model::error::Error;
 use crate::model::position::Starts;
@@ -19,57 +19,40 @@ use crate::model::position::Starts;
 const REGISTER_TIME: Duration = Duration::from_secs(5);
 
 impl GroupAccess<'_> {
-    pub async fn join(self, mut joining: JoinRequest) -> Result<Box<dyn Source>, Error> {
-        let (mut layouts, mut starts) = (vec![self.layout.clone()], vec![joining.starts.clone()]);
-        for (topic, its_starts) in std::mem::take(&mut joining.also) {
-            layouts.push(self.cluster.layout(Action::read(&topic)).await?);
-            starts.push(its_starts);
+    pub async fn join(self, joining: JoinRequest) -> Result<Box<dyn Source>, Error> {
+        let mut read = Vec::new();
+        for (input, starts) in self.check_join(&joining).await? {
+            unless_transient(input.begin_at(&starts).await)?;
+            read.push((input.layout, starts));
         }
-        let (cluster, group, known) = (self.cluster, self.group.clone(), self.known.clone());
-        let inputs = layouts.iter().map(|it| Self { layout: it.clone(), ..self.clone() });
-        let launched = Self::launch(inputs.collect(), starts, joining).await;
+        let launch = KafkaMember::launch(self.cluster.clone(), read, self.group.clone(), joining);
+        let (handle, joined) = launch.await?;
+        self.known.members.borrow_mut().push(handle);
         // A join may wait for a whole rebalance, which must not hold up the group's other requests.
         drop(self);
-        let joined = async { launched?.await }.await;
-        if joined.is_ok() {
-            layouts.iter().for_each(|layout| known.confirm(&layout.name));
-        } else if !known.tentative.borrow().is_empty() {
-            let guard = known.take_turn().await;
-            let withdraw = |layout| {
-                let (group, known, guard) = (group.clone(), known.clone(), guard.clone());
-                Self { cluster, layout, group, right: Right::Read, known, guard }.withdraw()
-            };
-            join_all(layouts.into_iter().map(withdraw)).await;
-        }
-        joined
+        joined.await
     }
 
-    /// Nothing is stored until every input has been checked.
-    async fn launch(
-        inputs: Vec<Self>,
-        mut starts: Vec<Starts>,
-        joining: JoinRequest,
-    ) -> Result<impl Future<Output = Result<Box<dyn Source>, Error>> + use<>, Error> {
-        let Self { cluster, group, known, .. } = &inputs[0];
-        let names = Vec::from_iter(inputs.iter().map(|input| input.layout.name.clone()));
-        for (input, starts) in inputs.iter().zip(&mut starts) {
+    /// Gives each input, and where the member is to begin there.
+    pub async fn check_join(&self, joining: &JoinRequest) -> Result<Vec<(Self, Starts)>, Error> {
+        let Self { cluster, group, .. } = self;
+        let mut inputs = vec![(self.clone(), joining.starts.clone())];
+        for (topic, starts) in &joining.also {
+            let layout = cluster.layout(Action::read(topic)).await?;
+            inputs.push((Self { layout, ..self.clone() }, starts.clone()));
+        }
+        for (input, starts) in &mut inputs {
             input.check_input(starts).await?;
         }
         // If the group cannot be seen now, the member looks once it is in.
         if let Ok(description) = cluster.describe_group(group).await {
+            let names = Vec::from_iter(inputs.iter().map(|(input, _)| input.layout.name.clone()));
             description.check_same_inputs(group, &names, joining.instance.as_deref())?;
         }
-        for input in &inputs {
+        for (input, _) in &inputs {
             unless_transient(input.cursors().check_rights(group).await)?;
         }
-        for (input, starts) in inputs.iter().zip(&starts) {
-            unless_transient(input.begin_at(starts).await)?;
-        }
-        let read = inputs.iter().map(|input| input.layout.clone()).zip(starts).collect();
-        let launch = KafkaMember::launch((*cluster).clone(), read, group.clone(), joining);
-        let (handle, joined) = launch.await?;
-        known.members.borrow_mut().push(handle);
-        Ok(joined)
+        Ok(inputs)
     }
 
     /// So a missing right, or a start that is not in the log, shows without a wait for the join.
@@ -101,36 +84,7 @@ impl GroupAccess<'_> {
     async fn begin_at(&self, starts: &Starts) -> Result<(), Error> {
         let saved = self.saved(Latest).await?;
         let filling = timeout(REGISTER_TIME, self.fill_in(&saved, starts));
-        let written = filling.await.unwrap_or(Ok(Vec::new()))?;
-        // With one for each partition, it had none.
-        if written.len() == saved.len() && saved.iter().all(Option::is_none) {
-            self.known.tentative.borrow_mut().insert(self.layout.name.clone(), written);
-        }
-        Ok(())
-    }
-
-    /// Deletes the group here if starts made it, and all of them were refused. Kafka turns that down
-    /// while it has members, and one that has come and gone shows in the commits.
-    async fn withdraw(self) {
-        if !self.members_here().is_empty() {
-            return;
-        }
-        let Some(written) = self.known.tentative.borrow_mut().remove(self.topic()) else { return };
-        let delete = async |_: &Turn| {
-            let as_written = |(partition, saved): (u32, Option<SavedOffset>)| {
-                let saved = saved.filter(|it| it.writer.is_none())?;
-                Some(NewOffset::again(&self.layout, partition, &saved))
-            };
-            let saved = self.all().zip(self.saved(Latest).await?).map(as_written);
-            if saved.eq(written.into_iter().map(Some)) { self.delete().await } else { Ok(()) }
-        };
-        match timeout(CALL_TIME, self.in_turn(delete)).await.unwrap_or(Err(Error::Timeout)) {
-            Ok(()) | Err(Error::GroupRunning { .. }) => {}
-            Err(error) => {
-                let (topic, group) = (self.topic(), self.group.as_str());
-                tracing::warn!(topic, group, %error, "the group of a refused start is left");
-            }
-        }
+        filling.await.unwrap_or(Ok(false)).map(drop)
     }
 }
 

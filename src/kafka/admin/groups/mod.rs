@@ -15,7 +15,6 @@ use tokio::time::sleep;
 
 pub(crate) use self::place::Pace;
 use super::commit_watch::CommitWatches;
-use super::offsets::NewOffset;
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::member::{EndConsumer, MemberHandle};
 use crate::kafka::net::errors::{Action, LOOK_AGAIN, Right};
@@ -36,20 +35,9 @@ struct KnownGroup {
     lock: Arc<Mutex<()>>,
     /// Its consumers in this process, on any topic.
     members: RefCell<Vec<MemberHandle>>,
-    /// The topics in which it exists only for starts that may yet be refused, with the commits that they made.
-    tentative: RefCell<HashMap<Name, Vec<NewOffset>>>,
 }
 
 impl KnownGroup {
-    async fn take_turn(&self) -> Rc<OwnedMutexGuard<()>> {
-        Rc::new(self.lock.clone().lock_owned().await)
-    }
-
-    /// The group is in use in `topic`, so no refused start may delete it there.
-    fn confirm(&self, topic: &str) {
-        self.tentative.borrow_mut().remove(topic);
-    }
-
     fn members(&self) -> Vec<MemberHandle> {
         self.members.borrow_mut().retain(|member| member.address.connected());
         self.members.borrow().clone()
@@ -90,7 +78,7 @@ impl Groups {
             }
             known.entry(group.clone()).or_default().clone()
         };
-        let guard = known.take_turn().await;
+        let guard = Rc::new(known.lock.clone().lock_owned().await);
         earlier.over().await?;
         let layout =
             self.cluster.layout(Action::new("use", right).topic(topic).group(&group)).await?;
