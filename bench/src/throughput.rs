@@ -126,7 +126,7 @@ impl Reader {
     }
 }
 
-async fn enqueue_all(producer: &Producer, work: Work) -> Result<()> {
+pub async fn enqueue_all(producer: &Producer, work: Work) -> Result<()> {
     let mut buffer = work.buffer();
     for first in work.batches() {
         for record in work.fill(&mut buffer, first) {

@@ -257,7 +257,9 @@ impl MemoryPool {
 
     pub fn remove_topic(&mut self, id: TopicId) {
         self.report(id, Usage::default());
-        self.topics.remove(&id);
+        if let Some((name, _)) = self.topics.remove(&id) {
+            self.stalls.forget_topic(&name);
+        }
         self.request_done(id);
     }
 

@@ -7,7 +7,7 @@ use prefetch_index::prefetch_index;
 use smallvec::{SmallVec, smallvec};
 
 use super::Name;
-use super::headers::{field_length, take_field};
+use super::headers::{self, field_length, take_field};
 use super::position::MessageId;
 use super::record::Record;
 use super::time::Millis;
@@ -46,6 +46,10 @@ impl RecordParts<'_> {
             + length(self.key)
             + self.headers.len()
             + length(self.value)
+    }
+
+    pub(crate) fn is_dead_letter(&self) -> bool {
+        headers::last(self.headers, headers::LETTER_GROUP).is_some()
     }
 
     /// A record that is only a value is stored with no prefix.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use partix::{CaughtUp, DescribeBroker, DescribeConsumer, Error, Publish};
+use partix::{
+    CaughtUp, Consumer, Delivery, DescribeBroker, DescribeConsumer, Error, Nack, Publish,
+};
 use tokio::time::{Instant, sleep};
 
 use crate::common::in_time;
@@ -87,5 +89,18 @@ async fn a_call_that_writes_more_than_can_be_lent_says_what_is_in_its_way() -> R
     stage(&broker, "other", &[], 0).await?;
     in_time(broker.send(CaughtUp)).await??;
     assert_eq!(stored(&broker, "out").await?, 1);
+    Ok(())
+}
+
+#[actix::test]
+async fn a_plain_handlers_dead_letter_gets_into_a_full_total() -> Result<(), Error> {
+    let broker = start(MIB, ["in", "other"].map(topic)).await?;
+    broker.send(Publish::new("other", vec![0; 900_000])).await??;
+    broker.send(Publish::new("in", vec![0; 100_000])).await??;
+    let reject = async |_: Delivery| Err(Nack::reject("no"));
+    let consumer = Consumer::builder(&broker, "in", "g").start(reject).await?;
+    in_time(consumer.send(CaughtUp)).await??;
+    assert_eq!(stored(&broker, "in.g.dlq").await?, 1);
+    assert!(broker.send(DescribeBroker).await??.memory_bytes <= Some(MIB));
     Ok(())
 }

@@ -70,7 +70,7 @@ enum Command {
     Credit(String),
 }
 
-async fn join_ledger(broker: &Addr<Broker>) -> Result<Addr<Consumer>, Error> {
+async fn join_ledger(broker: &Addr<Broker>, memo: usize) -> Result<Addr<Consumer>, Error> {
     let commands = Topic::<Command>::json("commands", 3);
     let builder = Consumer::builder(broker, &commands, "ledger");
     let book = async move |account: &mut Keyed<i64>, event: Event<Command>| {
@@ -79,7 +79,7 @@ async fn join_ledger(broker: &Addr<Broker>) -> Result<Addr<Consumer>, Error> {
         match command.payload() {
             Command::Pay(to) => {
                 account.set(before - 1);
-                account.publish(Publish::new(&commands, Command::Credit("m".repeat(8))).key(to));
+                account.publish(Publish::new(&commands, Command::Credit("m".repeat(memo))).key(to));
             }
             Command::Credit(_) => account.set(before + 1),
         }
@@ -110,7 +110,7 @@ async fn a_ledger_that_credits_through_its_own_input_gets_through_a_flood() -> R
         };
         let join_late = async {
             sleep(SECOND * 3 / 2).await;
-            try_join_all([(); 2].map(|()| join_ledger(&broker))).await
+            try_join_all([(); 2].map(|()| join_ledger(&broker, 8))).await
         };
         futures::try_join!(try_join_all((0..PAYERS).map(pay)), join_late)?;
         in_time(broker.send(CaughtUp)).await??;
@@ -122,6 +122,27 @@ async fn a_ledger_that_credits_through_its_own_input_gets_through_a_flood() -> R
             assert_eq!(balances.get(format!("to-{}", payer % 4))?, Some(2 * PAYMENTS));
         }
     }
+    Ok(())
+}
+
+#[actix::test]
+async fn a_ledger_whose_input_has_filled_the_total_finds_room_for_new_accounts() -> Result<(), Error>
+{
+    const PAYERS: i64 = 500;
+    tokio::time::pause();
+    let (commands, total) = (Topic::<Command>::json("commands", 3), 64 << 10);
+    let (broker, mut payments) = (start(&["commands"], (ROOMY, total)).await?, 0);
+    let payment = |nth: i64| {
+        Publish::new(&commands, Command::Pay("ada".into())).key((nth % PAYERS).to_string())
+    };
+    while broker.send(payment(payments)).await?.is_ok() {
+        payments += 1;
+    }
+    join_ledger(&broker, 0).await?;
+    in_time(broker.send(CaughtUp)).await??;
+    let balances = Table::latest(&broker, &Topic::<i64>::json("balances", 3)).await?;
+    assert_eq!((balances.get("ada")?, balances.len()? as i64), (Some(payments), PAYERS + 1));
+    assert!(broker.send(DescribeBroker).await??.memory_bytes <= Some(total));
     Ok(())
 }
 

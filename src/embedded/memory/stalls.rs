@@ -40,6 +40,8 @@ pub(in crate::embedded) struct Stalls {
     stalls: BTreeMap<(Reader, u32, Name), Stall>,
     /// How many were left when those of ended leases were last removed.
     live: usize,
+    /// The topics whose backlog has been part of a cycle.
+    in_cycles: BTreeSet<Name>,
 }
 
 impl Stalls {
@@ -53,7 +55,20 @@ impl Stalls {
             let stall = Stall { holder: holder.group.clone(), fence: claimant.fence.clone() };
             self.stalls.insert((waiter, claimant.partition, holder.topic.clone()), stall);
         }
-        self.leads_to(holder, claimant)
+        let is_cycle = self.leads_to(holder, claimant);
+        if is_cycle {
+            self.in_cycles.extend(claimant.inputs.iter().cloned());
+        }
+        is_cycle
+    }
+
+    /// Whether its commits work off a cycle's backlog, even those that write nothing into the cycle.
+    pub fn drains_cycle(&self, claimant: &Claimant) -> bool {
+        claimant.inputs.iter().any(|topic| self.in_cycles.contains(topic))
+    }
+
+    pub fn forget_topic(&mut self, topic: &Name) {
+        self.in_cycles.remove(topic);
     }
 
     pub fn end(&mut self, claimant: &Claimant, target: &Name) {

@@ -5,8 +5,10 @@
 //!
 //! - A commit that the target's backlog waits for, directly or through other groups, is in a cycle. It
 //!   goes before all who wait, and may exceed the target's budget. Publishers stay out meanwhile.
-//! - Such a commit may exceed the total too, once one has waited in vain. So may one call's outputs for
-//!   a topic with no backlog. The last stage that has one can therefore run, and a chain drains from there.
+//! - Such a commit may exceed the total too, once one has waited in vain. So may all others that read the
+//!   cycle's topics, in any target, since what they free goes to the cycle's loan and not to the total.
+//! - So may one call's outputs for a topic with no backlog. The last stage that has one can therefore run,
+//!   and a chain drains from there.
 
 use super::waiting::Offer;
 use super::{Claim, Reserved, TopicState, Turn};
@@ -30,7 +32,8 @@ impl TopicState {
             };
         let turn = claim.turn;
         let mut is_next = self.waiting.is_empty() || matches!(turn, Turn::First);
-        let mut offer = Offer::Reserve { claim, is_in_cycle: false, reply };
+        let drains_cycle = memory.stalls.drains_cycle(&claim.claimant);
+        let mut offer = Offer::Reserve { claim, is_in_cycle: false, drains_cycle, reply };
         let mut found = self.find_room(&offer, &route, is_next, now, memory);
         if found.is_none() && self.note_stall(&mut offer, memory) {
             is_next = true;

@@ -15,6 +15,8 @@ use crate::model::chunk::Chunk;
 pub(super) enum Writer {
     /// A producer or a handler, which look alike.
     Publisher,
+    /// A plain handler's dead letter, which its commit waits for. It is a publish that may borrow.
+    DeadLetter,
     Transform {
         /// The room that the commit's other targets are going to need.
         elsewhere: usize,
@@ -24,6 +26,8 @@ pub(super) enum Writer {
         is_reader: bool,
         /// Whether the backlog here waits for it, also by way of other groups.
         is_in_cycle: bool,
+        /// Whether it reads a topic of a cycle, which this one need not be.
+        drains_cycle: bool,
     },
 }
 
@@ -51,9 +55,13 @@ impl Demand {
         matches!(self.writer, Writer::Transform { is_in_cycle: true, .. })
     }
 
-    /// Whether it is a commit that cannot be made in smaller parts.
+    pub fn drains_cycle(&self) -> bool {
+        self.is_in_cycle() || matches!(self.writer, Writer::Transform { drains_cycle: true, .. })
+    }
+
+    /// Whether it is what one call has left to be stored, and so cannot be split.
     pub fn is_one_call(&self) -> bool {
-        matches!(self.writer, Writer::Transform { can_split: false, .. })
+        matches!(self.writer, Writer::Transform { can_split: false, .. } | Writer::DeadLetter)
     }
 
     pub fn of_budget(&self) -> usize {
@@ -72,7 +80,7 @@ impl Demand {
     /// What it needs of the total besides [those](Self::counted_ahead), with the whole headroom.
     pub fn of_total(&self) -> Need {
         let elsewhere = match self.writer {
-            Writer::Publisher => 0,
+            Writer::Publisher | Writer::DeadLetter => 0,
             Writer::Transform { elsewhere, .. } => elsewhere,
         };
         Need::of(self.of_budget() - self.counted_ahead() + elsewhere)
@@ -84,11 +92,13 @@ impl Demand {
         // for topics that are nearly empty.
         let untouched = match self.writer {
             // Its backlog is all that it cannot evict, which the whole headroom goes by.
-            Writer::Publisher if log.evicts_for_room() => return self.of_total(),
+            Writer::Publisher | Writer::DeadLetter if log.evicts_for_room() => {
+                return self.of_total();
+            }
             Writer::Transform { .. } if !log.evicts_for_room() => {
                 (total / 64).saturating_sub(self.kept)
             }
-            Writer::Publisher | Writer::Transform { .. } => total / 32,
+            Writer::Publisher | Writer::DeadLetter | Writer::Transform { .. } => total / 32,
         };
         let backlog = match self.writer {
             Writer::Transform { is_reader: true, .. } => 0,

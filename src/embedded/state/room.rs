@@ -254,7 +254,7 @@ impl Room {
     /// this very commit.
     fn may_borrow(&self, log: &TopicLog, demand: Demand) -> bool {
         self.budget_allows(log, demand)
-            && (demand.is_in_cycle() || (demand.is_one_call() && self.is_settled(log)))
+            && (demand.drains_cycle() || (demand.is_one_call() && self.is_settled(log)))
     }
 
     /// Whether all that it was given earlier is read, and so paid back.

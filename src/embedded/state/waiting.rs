@@ -27,7 +27,7 @@ const RECHECK: Duration = Duration::from_millis(1);
 pub(super) enum Offer {
     Store { records: Chunk, on_reuse: OnReuse, reply: Reply<Appended> },
     StoreForClient(ClientPublish),
-    Reserve { claim: Claim, is_in_cycle: bool, reply: Reply<Reserved> },
+    Reserve { claim: Claim, is_in_cycle: bool, drains_cycle: bool, reply: Reply<Reserved> },
 }
 
 impl Offer {
@@ -50,8 +50,13 @@ impl Offer {
     /// The room that it needs to store `bytes` of its records.
     pub fn demand(&self, log: &TopicLog, bytes: usize) -> Demand {
         let writer = match self {
+            Self::Store { records, .. }
+                if records.len() == 1 && records.parts(0).is_dead_letter() =>
+            {
+                Writer::DeadLetter
+            }
             Self::Store { .. } | Self::StoreForClient(_) => Writer::Publisher,
-            Self::Reserve { claim, is_in_cycle, .. } => Writer::Transform {
+            Self::Reserve { claim, is_in_cycle, drains_cycle, .. } => Writer::Transform {
                 elsewhere: match claim.turn {
                     Turn::InLine { elsewhere, .. } => elsewhere,
                     Turn::First | Turn::Last => 0,
@@ -59,6 +64,7 @@ impl Offer {
                 can_split: claim.can_split,
                 is_reader: claim.claimant.inputs.contains(log.name()),
                 is_in_cycle: *is_in_cycle,
+                drains_cycle: *drains_cycle,
             },
         };
         Demand::new(log, self.records(), bytes, writer)

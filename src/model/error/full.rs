@@ -51,7 +51,9 @@ pub(super) fn topic(
     f.write_str(": ")?;
     match (of, group) {
         (FullOf::UncommittedRecords, None) => {
-            f.write_str("no group reads it, so every record is kept. Start a consumer")?;
+            f.write_str(
+                "no group reads it, so every record is kept, up to any max_age. Start a consumer",
+            )?;
         }
         _ => obstacle(f, of, topic, group)?,
     }
