@@ -141,6 +141,7 @@ impl<Q: 'static, A: 'static> Requester<Q, A> {
     /// | [`Error::NotHandled`] | the group gave up on the request, or never came to it |
     /// | [`Error::KeyReused`] | a different request has used its idempotency key |
     /// | [`Error::OutcomeUnknown`] | its time is up. The request may still be handled. |
+    /// | [`Error::Invalid`] | the group has handled the request, but there is no reply to it |
     /// | [`Error::Busy`] | 10,000 requests are waiting already. It was not sent. |
     ///
     /// Give a request an [idempotency key](crate::NewRecord::idempotency_key), and a retry of it gets the
