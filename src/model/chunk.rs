@@ -104,18 +104,7 @@ impl Chunk {
         if self.stored_size() <= LARGEST_KEPT_BYTES || self.len() == 1 {
             return smallvec![self];
         }
-        let (mut chunks, mut rest) = (Chunks::new(), 0..self.len());
-        while !rest.is_empty() {
-            let first_too_many = self.count_to_reach(rest.clone(), LARGEST_KEPT_BYTES + 1);
-            let is_last = self.stored_size_of(rest.clone()) <= LARGEST_KEPT_BYTES;
-            let count = if is_last { rest.len() } else { (first_too_many - 1).max(1) };
-            let slots = rest.start..rest.start + count;
-            let mut chunk = Self::with_capacity(count, self.stored_size_of(slots.clone()));
-            chunk.push_all(&self, slots);
-            chunks.push(chunk);
-            rest.start += count;
-        }
-        chunks
+        self.copy_to_kept_size(0..self.len())
     }
 
     /// Copies the records in `slots`, once, into chunks that a log can keep as they are.
@@ -189,21 +178,6 @@ impl Chunk {
         self.bytes.extend_from_slice(parts.value.unwrap_or_default());
         let timestamp = parts.timestamp.unwrap_or(UNSTAMPED);
         self.index.push(IndexEntry { value_start, end: self.bytes.len() as u32, timestamp });
-    }
-
-    /// Adds the records that `other` has in `slots`, with one copy.
-    pub fn push_all(&mut self, other: &Self, slots: Range<usize>) {
-        let bytes = other.start_of(slots.start)..other.start_of(slots.end);
-        let (from, to) = (bytes.start as u32, self.bytes.len() as u32);
-        let moved = |entry: &IndexEntry| IndexEntry {
-            value_start: entry.value_start - from + to,
-            end: entry.end - from + to,
-            timestamp: entry.timestamp,
-        };
-        self.index.extend(other.index[slots.clone()].iter().map(moved));
-        self.bytes.extend_from_slice(&other.bytes[bytes]);
-        self.has_headers |= other.has_headers
-            && slots.into_iter().any(|slot| !other.parts(slot).headers.is_empty());
     }
 
     /// Has the processor fetch the memory that the next small record will be written to.
@@ -449,7 +423,7 @@ impl Run {
         };
         reserve_sparingly(&mut chunk.bytes, more.bytes.len());
         reserve_sparingly(&mut chunk.index, more.index.len());
-        chunk.push_all(more, 0..more.len());
+        more.iter().for_each(|record| chunk.push(record));
         self.slots.end = chunk.len();
         true
     }

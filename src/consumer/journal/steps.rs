@@ -180,7 +180,7 @@ impl Steps {
         let Packed { records, destinations } = &mut self.packed;
         for Step { slots, .. } in self.in_order.iter_mut().chain(self.overtaken.values_mut()) {
             let first = records.len();
-            records.push_all(&old.records, slots.clone());
+            slots.clone().for_each(|slot| records.push(old.records.parts(slot)));
             destinations.extend_from_slice(&old.destinations[slots.clone()]);
             *slots = first..records.len();
         }
