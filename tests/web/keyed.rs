@@ -1,5 +1,6 @@
 //! A stateful group's routes: its figures, and one key.
 
+use std::future::pending;
 use std::time::Duration;
 
 use actix::Addr;
@@ -8,6 +9,7 @@ use partix::{
     Publish, PublishBatch, Stop, Topic,
 };
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 use crate::common::{PATIENCE, in_time};
 use crate::fixture::Site;
@@ -175,6 +177,33 @@ async fn a_commit_tells_of_the_next_timer_that_has_not_fired() {
     let page = site.http.get("/overview/t/saga").await.json(200).await;
     assert!(due.is_u64());
     assert_eq!(each(&page["keyed"]["partitions"], "next_timer"), [due, &Value::Null]);
+}
+
+#[actix::test]
+async fn a_commit_tells_of_no_timer_that_a_later_record_has_set() {
+    let site = Site::start().await;
+    for key in ["first", "stuck", "timer"] {
+        send(&site, "t", 0, key.as_bytes(), &[key]).await;
+    }
+    let is_set = Notify::new();
+    let handler = async move |order: &mut Keyed<String>, _: Event<String>| {
+        match order.key() {
+            b"first" => is_set.notified().await,
+            b"stuck" => pending().await,
+            _ => {
+                order.set_timer("late", order.time() + Duration::from_secs(9_000));
+                is_set.notify_one();
+            }
+        }
+        Ok(())
+    };
+    let saga = Consumer::builder(&site.broker, Topic::<String>::json("t", 2), "saga");
+    let saga = saga.concurrency(3).start_stateful(&Topic::json("open", 2), handler).await.unwrap();
+    in_time(async { while get(&site, "").await["offsets"][0]["committed"] != 1 {} }).await;
+    saga.send(Stop::within(Duration::ZERO)).await.unwrap().unwrap_err();
+    assert_eq!(get(&site, "/state").await["timers"], 0);
+    let page = site.http.get("/overview/t/saga").await.json(200).await;
+    assert_eq!(each(&page["keyed"]["partitions"], "next_timer"), [&Value::Null; 2]);
 }
 
 #[actix::test]

@@ -58,7 +58,7 @@ impl Journal {
         });
         let records_end = if self.lane == Lane::Records { end } else { self.records.stored() };
         let next_timer =
-            self.state.as_ref().and_then(|it| it.next_timer_after(last(), records_end));
+            self.state.as_ref().and_then(|_| self.next_timer_after(last(), records_end));
         let cut = Cut {
             end,
             places: (0..self.notes.len())

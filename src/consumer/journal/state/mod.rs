@@ -1,6 +1,7 @@
 //! The journal's part for a stateful handler. A step's changes are outputs like any other, to the topics
 //! of the state and of the timers. They are applied to the [`Store`] at once, and undone by a roll-back.
 
+mod next_timer;
 mod store;
 mod timeline;
 
@@ -129,22 +130,12 @@ impl KeyedState {
         {}
         self.timeline.note_stored(end);
         self.moved_at = wall_clock();
-        self.first_unsaved = self.first_unsaved_after(self.last_stored, end);
-    }
-
-    /// When the first timer is due that a commit of the steps up to `last`, and of the jobs before `end`, leaves.
-    pub(super) fn next_timer_after(&self, last: Option<StepOrder>, end: JobId) -> Option<Millis> {
-        let unsaved = self.first_unsaved_after(last.max(self.last_stored), end);
-        self.store.next_due().into_iter().chain(unsaved).min()
-    }
-
-    fn first_unsaved_after(&self, last: Option<StepOrder>, end: JobId) -> Option<Millis> {
-        let unsaved = self.undo.iter().filter(|it| Some(it.step) > last);
+        let unsaved = self.undo.iter().filter(|it| Some(it.step) > self.last_stored);
         let replaced = unsaved.filter_map(|it| match it.before {
             Before::Timer(_, due) => due,
             Before::Value(_) => None,
         });
-        replaced.chain(self.timeline.first_wake_up_from(end)).min()
+        self.first_unsaved = replaced.chain(self.timeline.first_wake_up()).min();
     }
 
     pub(super) fn roll_back(&mut self) {
@@ -158,7 +149,7 @@ impl KeyedState {
             }
         }
         self.timeline.roll_back();
-        self.first_unsaved = self.timeline.first_wake_up_from(0);
+        self.first_unsaved = self.timeline.first_wake_up();
     }
 
     fn set_value(&mut self, step: StepOrder, key: &[u8], value: Option<Bytes>) {

@@ -165,6 +165,11 @@ impl Store {
         }
     }
 
+    /// The timers that have no job yet, in order, each with its key.
+    pub fn queued(&self) -> impl Iterator<Item = &(Timer, Bytes)> {
+        self.queue.iter()
+    }
+
     /// When the first timer is due that has no job yet.
     pub fn next_due(&self) -> Option<Millis> {
         self.queue.first().map(|((due, _), _)| *due)

@@ -102,9 +102,14 @@ impl Timeline {
         }
     }
 
-    /// When the first timer was due that has an uncommitted wake-up, from this job on.
-    pub fn first_wake_up_from(&self, job: JobId) -> Option<Millis> {
-        self.wake_ups.iter().filter(|it| it.0 >= job).map(|it| it.1).min()
+    /// When the first timer was due that has an uncommitted wake-up.
+    pub fn first_wake_up(&self) -> Option<Millis> {
+        self.wake_ups.iter().map(|it| it.1).min()
+    }
+
+    /// Those from this job on, each with when its timer was due.
+    pub fn wake_ups_from(&self, job: JobId) -> impl Iterator<Item = (JobId, Millis)> {
+        self.wake_ups.range(self.wake_ups.partition_point(|it| it.0 < job)..).copied()
     }
 
     pub fn note_stored(&mut self, end: JobId) {
