@@ -45,6 +45,12 @@ impl PartitionReader {
         self
     }
 
+    /// Makes it fetch from Kafka in small pieces, which takes longer but keeps no thread busy for long.
+    pub fn in_background(mut self) -> Self {
+        self.options.is_in_background = true;
+        self
+    }
+
     /// Makes each read move `pin` to where it begins, and see the log as it is from now on.
     pub fn moving(mut self, pin: Option<PinId>) -> Self {
         self.options.pin = pin;

@@ -39,6 +39,9 @@ pub(crate) struct ReadOptions {
     pub is_behind: bool,
     /// Refuses records that were fetched before this, which compaction may have removed since.
     pub fetched_since: Option<Instant>,
+    /// Whether it is part of a look through a whole log, which should hold up nothing else.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub is_in_background: bool,
 }
 
 impl ReadOptions {
@@ -54,6 +57,7 @@ impl ReadOptions {
             shown: Shown::AllStored,
             is_behind: false,
             fetched_since: None,
+            is_in_background: false,
         }
     }
 }

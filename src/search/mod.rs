@@ -12,6 +12,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::time::Duration;
 
+use tokio::task::yield_now;
 use tokio::time::Instant;
 
 use self::order::Horizon;
@@ -99,6 +100,7 @@ impl Step {
     fn reader(&self, partition: usize) -> PartitionReader {
         PartitionReader::new(self.client.clone(), self.search.topic.clone(), partition as u32)
             .of_incarnation(self.incarnation)
+            .in_background()
     }
 
     async fn merge(&self) -> Result<Page, Error> {
@@ -130,6 +132,8 @@ impl Step {
                 let resumed_at = scan.unread().end;
                 scan.look_further(&filter, &mut budget).await?;
                 has_moved |= scan.unread().end < resumed_at;
+                // In memory a read never waits, so the thread would see to no socket for many windows.
+                yield_now().await;
             } else if has_moved {
                 break;
             } else {

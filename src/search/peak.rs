@@ -15,6 +15,9 @@ use crate::reader::{PartitionReader, ScanBudget};
 /// Publishers that overtake each other leave a peak this near, where one read finds it.
 const NEAR: u64 = 256;
 
+/// How far it looks for one that is not.
+const FAR: u64 = 4_096;
+
 /// For one partition, and for offsets that fall.
 pub(super) struct Peaks {
     reader: PartitionReader,
@@ -52,7 +55,7 @@ impl Peaks {
         }
         let (mut peak, mut is_whole) = self.read(first..end, NEAR, budget).await?;
         if !is_whole && peak.time <= Some(time) {
-            (peak, is_whole) = self.read(first..end, WINDOW.records as u64, budget).await?;
+            (peak, is_whole) = self.read(first..end, FAR, budget).await?;
         }
         match peak.time.filter(|&newest| newest > time) {
             None if is_whole => return Ok(None),

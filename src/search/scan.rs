@@ -14,8 +14,9 @@ use crate::model::record::Record;
 use crate::model::time::{Millis, to_millis};
 use crate::reader::{PartitionReader, ScanBudget};
 
-/// The broker's thread does nothing else while it looks through one window.
-pub(super) const WINDOW: ReadSize = ReadSize { records: 4_096, bytes: 1 << 20 };
+/// The broker's thread does nothing else while it looks through one window. But on Kafka each costs a
+/// look-up by time, for which the server reads a batch, and questions that a publish may have to wait behind.
+pub(super) const WINDOW: ReadSize = ReadSize { records: 16_384, bytes: 1 << 20 };
 
 pub(super) struct Filter<'a> {
     key: Option<&'a [u8]>,

@@ -29,6 +29,10 @@ use crate::model::time::from_now;
 /// An answer stops growing at this size.
 const ANSWER_BYTES: usize = 16 << 20;
 
+/// The size of a fetch in the background. One is unpacked in one go, and a search, which reads backwards,
+/// has no use for what it brings beyond the read.
+const BACKGROUND_FETCH_BYTES: usize = 256 << 10;
+
 /// The most reads that gather records at once. Those that only wait do not count.
 const MOST_GATHERING: usize = 32;
 
@@ -178,7 +182,7 @@ impl Reads {
         log: &mut PartitionLog,
         offset: u64,
         records: usize,
-        ReadOptions { shown, fetched_since, .. }: ReadOptions,
+        ReadOptions { shown, fetched_since, is_in_background, .. }: ReadOptions,
         permit: Option<Arc<OwnedSemaphorePermit>>,
     ) -> Result<Rc<FetchedRuns>, Error> {
         let (place, since) = (Place::of(log, shown), Instant::now());
@@ -191,6 +195,7 @@ impl Reads {
             return Ok(leftover.fetched.clone());
         }
         let most = self.cluster.clients().settings.fetch_bytes;
+        let most = if is_in_background { most.min(BACKGROUND_FETCH_BYTES) } else { most };
         let (mut reader, bytes) = (log.clone(), records.saturating_mul(1 << 10).max(64 << 10));
         let read = async move {
             let _permit = permit;

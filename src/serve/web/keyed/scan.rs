@@ -96,7 +96,8 @@ impl<'a> Scan<'a> {
                 PartitionReader::new(Broker::client(&self.broker), name.clone(), partition)
                     .of_incarnation(topic.incarnation)
                     .moving(Some(pin.id()))
-                    .showing(Shown::AllStored);
+                    .showing(Shown::AllStored)
+                    .in_background();
             Place { partition, reader, position: held.earliest, is_held: false }
         });
         // A record may meanwhile have been compacted away, for one that lies beyond the first end.
