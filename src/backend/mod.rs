@@ -25,7 +25,7 @@ use crate::actor::{Answer, Reply};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::idempotency::KeyLedger;
-use crate::model::report::Backlog;
+use crate::model::report::{Backlog, CursorInfo};
 
 /// No method may block. Dropping a back end stops it.
 pub(crate) trait Backend {
@@ -114,5 +114,17 @@ impl BackendClient {
         request: impl FnOnce(Reply<T>) -> GroupRequest,
     ) -> Answer<T> {
         self.ask_topic(topic, |reply| TopicRequest::Group(group.clone(), request(reply)))
+    }
+
+    /// Kafka refuses to change a group that has members elsewhere, on any topic. A commit that moves
+    /// nothing finds that out before anything has changed.
+    pub fn check_can_commit(&self, topic: &Name, group: &Name, cursor: &CursorInfo) -> Answer<()> {
+        let (partition, offset) = (cursor.partition, cursor.next_held());
+        self.ask_group(topic, group, |reply| GroupRequest::Commit {
+            partition,
+            offset,
+            from: None,
+            reply,
+        })
     }
 }

@@ -1,6 +1,8 @@
 //! The broker's part in listing and purging dead letters: it finds the consumers concerned. The work
 //! itself is in [`crate::dead_letter`].
 
+use std::sync::atomic::Ordering;
+
 use actix::prelude::*;
 
 use super::Broker;
@@ -8,9 +10,7 @@ use super::redrive::call_off;
 use crate::actor::Deferred;
 use crate::consumer::IsRunning;
 use crate::dead_letter::{DeadLetterTarget, DeadLetters};
-use crate::message::dead_letter::{
-    DeadLetterPage, ListDeadLetters, PurgeDeadLetters, PurgeReport, PurgeWithReport,
-};
+use crate::message::dead_letter::{DeadLetterPage, ListDeadLetters, PurgeDeadLetters};
 use crate::model::Name;
 use crate::model::error::Error;
 
@@ -45,41 +45,6 @@ impl Broker {
             Ok(letters)
         }
     }
-
-    fn purge(
-        &self,
-        purge: PurgeDeadLetters,
-        ctx: &Context<Self>,
-    ) -> impl Future<Output = Result<PurgeReport, Error>> + use<> {
-        let PurgeDeadLetters { topic, group, dead_letter_topic, choice } = purge;
-        let (state, letters) =
-            (self.state.clone(), self.letters_of(&topic, &group, dead_letter_topic, ctx));
-        let has_no_member = state.registry.borrow().consumers_of(&topic, Some(&group)).is_empty();
-        async move {
-            let name = lock_name(&topic, &group);
-            let purge = async {
-                let letters = letters.await?;
-                if !letters.may_take_any(&choice).await? {
-                    return Ok(PurgeReport::default());
-                }
-                if has_no_member {
-                    letters.check_cursor_can_move().await?;
-                }
-                let has_stopped_ours = state.redrives.end(&name).await;
-                let has_stopped_redrive = call_off(&letters).await || has_stopped_ours;
-                if choice.ids.is_some() {
-                    letters.finish_moves(&choice, &state.searched_letters).await?;
-                }
-                Ok(PurgeReport { purged: letters.purge(choice).await?, has_stopped_redrive })
-            };
-            state.purge_locks.in_order(&name, purge).await.map_err(|error| match error {
-                Error::GroupRunning { topic, group, .. } => {
-                    Error::group_running(&topic, &group, "PurgeDeadLetters")
-                }
-                error => error,
-            })
-        }
-    }
 }
 
 /// A name that no other pair of topic and group has.
@@ -102,15 +67,31 @@ impl Handler<PurgeDeadLetters> for Broker {
     type Result = Deferred<u64>;
 
     fn handle(&mut self, purge: PurgeDeadLetters, ctx: &mut Context<Self>) -> Deferred<u64> {
-        let report = self.purge(purge, ctx);
-        Deferred::task(async move { Ok(report.await?.purged) })
-    }
-}
-
-impl Handler<PurgeWithReport> for Broker {
-    type Result = Deferred<PurgeReport>;
-
-    fn handle(&mut self, purge: PurgeWithReport, ctx: &mut Context<Self>) -> Self::Result {
-        Deferred::task(self.purge(purge.0, ctx))
+        let PurgeDeadLetters { topic, group, dead_letter_topic, choice, has_stopped_redrive } =
+            purge;
+        let (state, letters) =
+            (self.state.clone(), self.letters_of(&topic, &group, dead_letter_topic, ctx));
+        let has_no_member = state.registry.borrow().consumers_of(&topic, Some(&group)).is_empty();
+        Deferred::task(async move {
+            let name = lock_name(&topic, &group);
+            let purge = async {
+                let letters = letters.await?;
+                if !letters.may_take_any(&choice).await? {
+                    return Ok(0);
+                }
+                if has_no_member {
+                    letters.check_cursor_can_move().await?;
+                }
+                let has_stopped_ours = state.redrives.end(&name).await;
+                let has_stopped_any = call_off(&letters).await || has_stopped_ours;
+                has_stopped_redrive.store(has_stopped_any, Ordering::Relaxed);
+                if choice.ids.is_some() {
+                    letters.finish_moves(&choice, &state.searched_letters).await?;
+                }
+                letters.purge(choice).await
+            };
+            let purged = state.purge_locks.in_order(&name, purge).await;
+            purged.map_err(|error| error.in_step_of("PurgeDeadLetters"))
+        })
     }
 }

@@ -8,12 +8,15 @@ use super::Broker;
 use crate::actor::Deferred;
 use crate::backend::Request;
 use crate::message::dead_letter::PurgeDeadLetters;
-use crate::message::group::{Commit, DeleteGroup, DescribeGroup};
+use crate::message::group::{DeleteGroup, DescribeGroup};
 use crate::message::state::ResetState;
 use crate::message::topic::{DeleteTopic, DescribeTopic};
+use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::report::{BackendSurvey, GroupInfo};
 use crate::model::state::GroupTag;
+
+const RESET: &str = "ResetState";
 
 impl Handler<ResetState> for Broker {
     type Result = Deferred<()>;
@@ -99,28 +102,24 @@ async fn further_inputs(
     Ok(inputs)
 }
 
-/// Kafka refuses to change a group that has members on any topic. A commit that moves nothing finds
-/// that out before anything has gone.
-async fn check_first_input(broker: &Addr<Broker>, topic: &str, group: &str) -> Result<(), Error> {
-    let found = unless_gone(broker.send(DescribeGroup::new(topic, group)).await?)?;
+async fn check_first_input(broker: &Addr<Broker>, topic: &Name, group: &Name) -> Result<(), Error> {
+    let found = unless_gone(broker.send(DescribeGroup::new(&**topic, group)).await?)?;
     let Some(found) = found else { return Ok(()) };
     check_no_members(&found)?;
     let Some(cursor) = found.partitions.first() else { return Ok(()) };
-    match broker.send(Commit::new(topic, group, cursor.partition, cursor.next_held())).await? {
-        Err(Error::GroupRunning { topic, .. }) => Err(running(&topic, group)),
-        committed => committed,
-    }
+    let checked = Broker::client(broker).check_can_commit(topic, group, cursor).await;
+    checked.map_err(|error| error.in_step_of(RESET))
 }
 
 /// During a rebalance Kafka lists the members of all topics, with no owners.
-fn check_no_members(group: &GroupInfo) -> Result<(), Error> {
-    if group.members.is_empty() {
-        return Ok(());
+fn check_no_members(
+    GroupInfo { topic, group, members, partitions, .. }: &GroupInfo,
+) -> Result<(), Error> {
+    if members.is_empty() {
+        Ok(())
+    } else if partitions.iter().any(|it| it.owner.is_some()) {
+        Err(Error::group_running(topic, group, RESET))
+    } else {
+        Err(Error::group_running_somewhere(topic, group, RESET))
     }
-    let is_read = group.partitions.iter().any(|it| it.owner.is_some());
-    Err(running(if is_read { &group.topic } else { "" }, &group.group))
-}
-
-fn running(topic: &str, group: &str) -> Error {
-    Error::group_running(topic, group, "ResetState")
 }

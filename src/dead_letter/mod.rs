@@ -87,13 +87,14 @@ impl DeadLetters {
     }
 
     /// In a default topic the cursor has the group's name, so Kafka lets only a process with one of the
-    /// group's members move it. A commit that moves nothing finds that out before anything has changed.
+    /// group's members move it.
     pub async fn check_cursor_can_move(&self) -> Result<(), Error> {
         if self.target.is_chosen() {
             return Ok(());
         }
+        let DeadLetterTarget { topic, cursor: group, .. } = &self.target;
         match self.cursor(false).await?.iter().flatten().find(|it| it.lag > 0) {
-            Some(cursor) => self.commit(cursor.partition, cursor.next_held()).await,
+            Some(cursor) => self.client.check_can_commit(topic, group, cursor).await,
             None => Ok(()),
         }
     }

@@ -1,6 +1,8 @@
 //! Listing, redriving and purging a group's dead letters.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use crate::model::Name;
 use crate::model::position::MessageId;
@@ -11,7 +13,6 @@ replies! {
     ListDeadLetters => DeadLetterPage,
     Redrive => RedriveReport,
     PurgeDeadLetters => u64,
-    PurgeWithReport => PurgeReport,
 }
 
 /// Asks for the oldest of a group's dead letters that are neither redriven nor purged.
@@ -161,13 +162,21 @@ pub struct PurgeDeadLetters {
     pub(crate) group: Name,
     pub(crate) dead_letter_topic: Option<Name>,
     pub(crate) choice: LetterChoice,
+    /// Set before the reply, for an operator: whoever began that redrive may no longer be waiting.
+    pub(crate) has_stopped_redrive: Arc<AtomicBool>,
 }
 
 impl PurgeDeadLetters {
     /// Purges what `group` gave up on while reading `topic`.
     pub fn new(topic: impl TopicRef, group: impl AsRef<str>) -> Self {
         let (topic, group) = (topic.topic_name(), Name::new(group));
-        Self { topic, group, dead_letter_topic: None, choice: LetterChoice::default() }
+        Self {
+            topic,
+            group,
+            dead_letter_topic: None,
+            choice: LetterChoice::default(),
+            has_stopped_redrive: Arc::default(),
+        }
     }
 
     /// Where they are, if that is not the default and no consumer of the group runs here to say.
@@ -184,15 +193,4 @@ impl PurgeDeadLetters {
     pub fn through(self, ids: impl IntoIterator<Item = MessageId>) -> Self {
         Self { choice: LetterChoice::of(ids, true), ..self }
     }
-}
-
-/// A purge for an operator, since whoever began the redrive that it stops may no longer be waiting.
-#[cfg_attr(not(feature = "web"), allow(dead_code))]
-pub(crate) struct PurgeWithReport(pub PurgeDeadLetters);
-
-#[derive(Default)]
-#[cfg_attr(not(feature = "web"), allow(dead_code))]
-pub(crate) struct PurgeReport {
-    pub purged: u64,
-    pub has_stopped_redrive: bool,
 }

@@ -113,8 +113,10 @@ pub enum Error {
     /// The group's running consumers own its offsets.
     #[non_exhaustive]
     GroupRunning {
-        /// The topic that they read. It is empty if a rebalance keeps that from being known.
+        /// The topic that they read, or the request's if that is not known.
         topic: String,
+        /// `false` if a rebalance keeps Kafka from saying which topic they read.
+        is_topic_known: bool,
         /// The group.
         group: String,
         /// The message that was refused.
@@ -390,7 +392,34 @@ impl Error {
     }
 
     pub(crate) fn group_running(topic: &str, group: &str, operation: &'static str) -> Self {
-        Self::GroupRunning { topic: topic.into(), group: group.into(), operation }
+        Self::GroupRunning {
+            topic: topic.into(),
+            is_topic_known: true,
+            group: group.into(),
+            operation,
+        }
+    }
+
+    /// For a request about `topic`, when it is not known what the consumers read.
+    pub(crate) fn group_running_somewhere(
+        topic: &str,
+        group: &str,
+        operation: &'static str,
+    ) -> Self {
+        Self::GroupRunning {
+            topic: topic.into(),
+            is_topic_known: false,
+            group: group.into(),
+            operation,
+        }
+    }
+
+    /// Names the message that the user sent, if running consumers have refused one of its steps.
+    pub(crate) fn in_step_of(mut self, message: &'static str) -> Self {
+        if let Self::GroupRunning { operation, .. } = &mut self {
+            *operation = message;
+        }
+        self
     }
 
     pub(crate) fn moved(topic: &str, group: &str, partition: u32, offset: u64) -> Self {

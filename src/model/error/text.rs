@@ -45,10 +45,10 @@ impl Display for Error {
                  reader was at {offset}; what lay between is lost, and \
                  a group goes on after a seek to {end}"
             ),
-            Self::GroupRunning { topic, group, operation } => write!(
+            Self::GroupRunning { topic, is_topic_known, group, operation } => write!(
                 f,
                 "group {group:?} has running consumers on {}, so {} is refused; {}",
-                where_running(topic),
+                where_running(is_topic_known.then_some(topic)),
                 in_words(operation),
                 way_past_consumers(operation)
             ),
@@ -135,10 +135,10 @@ impl Error {
     }
 }
 
-fn where_running(topic: &str) -> String {
+fn where_running(topic: Option<&str>) -> String {
     match topic {
-        "" => "a topic that is not known (as during a rebalance)".into(),
-        topic => format!("topic {topic:?}"),
+        None => "a topic that is not known (as during a rebalance)".into(),
+        Some(topic) => format!("topic {topic:?}"),
     }
 }
 

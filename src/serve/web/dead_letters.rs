@@ -1,5 +1,7 @@
 //! Listing, redriving and purging a group's dead letters.
 
+use std::sync::atomic::Ordering;
+
 use actix_web::web::{Data, Payload};
 use actix_web::{HttpRequest, HttpResponse};
 use serde::Deserialize;
@@ -13,8 +15,7 @@ use super::refusal::{Refusal, RouteResult};
 use super::{Web, body, bookmark, json};
 use crate::dead_letter::format::DeadLetter;
 use crate::message::dead_letter::{
-    LetterChoice, ListDeadLetters, PurgeDeadLetters, PurgeWithReport, Redrive, RedriveReport,
-    RedriveStop,
+    LetterChoice, ListDeadLetters, PurgeDeadLetters, Redrive, RedriveReport, RedriveStop,
 };
 use crate::model::Name;
 use crate::model::error::Error;
@@ -151,9 +152,9 @@ pub(super) async fn purge(
         choice: chosen.unwrap_or_default().into_choice()?,
         ..PurgeDeadLetters::new(&names.0, &names.1)
     };
-    let report = web.broker.send(PurgeWithReport(purge)).await??;
-    let mut reply = json!({ "purged": report.purged });
-    if report.has_stopped_redrive {
+    let has_stopped_redrive = purge.has_stopped_redrive.clone();
+    let mut reply = json!({ "purged": web.broker.send(purge).await?? });
+    if has_stopped_redrive.load(Ordering::Relaxed) {
         reply["stopped_redrive"] = true.into();
     }
     Ok(HttpResponse::Ok().json(reply))

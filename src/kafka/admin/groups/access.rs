@@ -135,9 +135,11 @@ impl GroupAccess<'_> {
             let (offset, answer) = read().await?;
             let commit = [self.next_commit(partition, offset).await?];
             turn.check_time()?;
-            let copies = self.commit_only(operation, &commit).await?;
+            let Some(committed) = self.try_commit(&commit).await? else {
+                return Err(self.running_elsewhere(operation).await);
+            };
             // The caller must hear of this commit. The group's next request makes up for the copy.
-            let _ = self.store(copies).await;
+            let _ = self.store_copies(committed).await;
             Ok(answer)
         };
         self.in_turn(commit).await

@@ -28,6 +28,11 @@ pub(super) enum Freshness {
     Settled,
 }
 
+/// Commits that Kafka has taken, and whose copies are still to be stored.
+pub(super) struct Committed {
+    copies: Option<NewCopies>,
+}
+
 impl GroupAccess<'_> {
     /// For each partition its commit, or else the copy of one.
     pub(super) async fn saved(
@@ -96,36 +101,35 @@ impl GroupAccess<'_> {
         operation: &'static str,
         offsets: Vec<NewOffset>,
     ) -> Result<(), Error> {
-        let copies = self.commit_only(operation, &offsets).await?;
-        self.store(copies).await.map_err(may_take_effect)
-    }
-
-    /// Gives the copies, which are still to be stored.
-    pub(super) async fn commit_only(
-        &self,
-        operation: &'static str,
-        offsets: &[NewOffset],
-    ) -> Result<Option<NewCopies>, Error> {
-        let copies = self.cursors().prepare(&self.group, offsets).await?;
-        match self.commit_anyhow(offsets).await.map_err(may_take_effect)? {
-            true => Ok(copies),
+        match self.try_write(&offsets).await? {
+            true => Ok(()),
             false => Err(self.running_elsewhere(operation).await),
         }
     }
 
     /// As [`Self::write_if_idle`], but it is `false` if the group has members.
     pub(super) async fn write_unless_running(&self, offsets: &[NewOffset]) -> Result<bool, Error> {
-        if !self.is_idle().await? {
-            return Ok(false);
-        }
-        let copies = self.cursors().prepare(&self.group, offsets).await?;
-        let is_written = self.commit_anyhow(offsets).await.map_err(may_take_effect)?;
-        self.store(copies.filter(|_| is_written)).await.map_err(may_take_effect)?;
-        Ok(is_written)
+        Ok(self.is_idle().await? && self.try_write(offsets).await?)
     }
 
-    pub(super) async fn store(&self, copies: Option<NewCopies>) -> Result<(), Error> {
-        match copies {
+    async fn try_write(&self, offsets: &[NewOffset]) -> Result<bool, Error> {
+        let Some(committed) = self.try_commit(offsets).await? else { return Ok(false) };
+        self.store_copies(committed).await.map_err(may_take_effect)?;
+        Ok(true)
+    }
+
+    /// `None` if Kafka refuses it because the group has members.
+    pub(super) async fn try_commit(
+        &self,
+        offsets: &[NewOffset],
+    ) -> Result<Option<Committed>, Error> {
+        let copies = self.cursors().prepare(&self.group, offsets).await?;
+        let is_taken = self.commit_anyhow(offsets).await.map_err(may_take_effect)?;
+        Ok(is_taken.then_some(Committed { copies }))
+    }
+
+    pub(super) async fn store_copies(&self, committed: Committed) -> Result<(), Error> {
+        match committed.copies {
             Some(copies) => copies.store(self.cluster).await,
             None => Ok(()),
         }
@@ -241,13 +245,13 @@ impl GroupAccess<'_> {
     }
 
     /// Kafka refuses an outsider for members on any topic, so this names one that they read.
-    async fn running_elsewhere(&self, operation: &'static str) -> Error {
+    pub(super) async fn running_elsewhere(&self, operation: &'static str) -> Error {
         let look = || async {
             let description = self.cluster.describe_group(&self.group).await?;
             if description.shows_inputs() { Ok(description) } else { Err(self.rebalancing()) }
         };
         let Ok(Ok(description)) = timeout(NAMING_TIME, retry(look)).await else {
-            return Error::group_running("", &self.group, operation);
+            return Error::group_running_somewhere(self.topic(), &self.group, operation);
         };
         let subscribed = description.subscribed_for(self.topic());
         match description.topics().min() {
