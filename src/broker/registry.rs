@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 
 use actix::prelude::*;
-use futures::future::{BoxFuture, join_all};
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all, try_join_all};
 use tokio::sync::{Mutex, watch};
 
 use super::ended::{ConsumerKey, EndedConsumers};
@@ -14,7 +15,9 @@ use super::outsiders::Outsiders;
 use super::{Broker, BrokerPhase, BrokerState};
 use crate::actor::{Counters, Deferred};
 use crate::backend::Capabilities;
-use crate::consumer::{BrokerLink, Consumer, EndedConsumer, InputLink};
+use crate::consumer::{
+    AwaitOutputs, BrokerLink, Consumer, EndedConsumer, InputLink, NotedTopics, OutputTopics,
+};
 use crate::dead_letter::{DeadLetterTarget, DeadLetterWriter, DeadLetters, KnownTargets};
 use crate::lease::{FIRST_INPUT, Fence, Input, PerInput, check_same_inputs};
 use crate::message::consumer::{DescribeConsumer, ListConsumers};
@@ -42,6 +45,8 @@ pub(super) struct Registration {
     static_id: Option<String>,
     ended: Arc<OnceLock<EndedConsumer>>,
     set_up_turn: Arc<Mutex<()>>,
+    /// Only the first input's are noted.
+    output_topics: OutputTopics,
 }
 
 impl Registration {
@@ -217,6 +222,7 @@ impl BrokerState {
         let ended = Arc::<OnceLock<_>>::default();
         let other = registry.registered_on(&target.origin, Some(&target.group)).next();
         let set_up_turn = other.map(|it| it.set_up_turn.clone()).unwrap_or_default();
+        let output_topics = OutputTopics::default();
         let registration = Registration {
             input,
             all_inputs,
@@ -227,6 +233,7 @@ impl BrokerState {
             static_id,
             ended: ended.clone(),
             set_up_turn: set_up_turn.clone(),
+            output_topics: output_topics.clone(),
         };
         registry.consumers.insert(key.clone(), registration);
         let client = Broker::client(&broker);
@@ -238,6 +245,7 @@ impl BrokerState {
             watchers,
             redrives: broker.clone().recipient(),
             output_room: self.output_room.clone(),
+            output_topics: NotedTopics::new(output_topics),
             state_room: self.state_room.clone(),
             set_up_turn,
             inputs: [InputLink {
@@ -324,6 +332,19 @@ impl Handler<ListConsumers> for Broker {
         let all = self.state.registry.borrow().addresses();
         let asked = join_all(all.iter().map(|it| it.send(DescribeConsumer)));
         Deferred::wait(async { Ok(asked.await.into_iter().flatten().flatten().collect()) })
+    }
+}
+
+impl Handler<AwaitOutputs> for Broker {
+    type Result = Deferred<()>;
+
+    fn handle(&mut self, AwaitOutputs(topic): AwaitOutputs, _: &mut Context<Self>) -> Deferred<()> {
+        let registry = self.state.registry.borrow();
+        let writers = registry.consumers.values().filter(|it| it.output_topics.may_include(&topic));
+        let asked = writers.map(|it| it.consumer.send(AwaitOutputs(topic.clone())));
+        // A consumer that is gone has no running call.
+        let answers = try_join_all(asked.map(|it| it.map(|sent| sent.unwrap_or(Ok(())))));
+        Deferred::wait(answers.map(|all| all.map(drop)))
     }
 }
 

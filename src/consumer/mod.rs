@@ -18,6 +18,7 @@ pub(crate) mod handler;
 mod intake;
 mod journal;
 pub(crate) mod nack;
+mod outside;
 pub(crate) mod pacing;
 mod redrive;
 pub(crate) mod retry;
@@ -50,6 +51,7 @@ use self::handler::CallHandler;
 pub(crate) use self::journal::{SharedRoom, StateTopics};
 #[cfg(feature = "web")]
 pub(crate) use self::journal::{memory_of_key, memory_of_timer};
+pub(crate) use self::outside::{AwaitOutputs, NotedTopics, OutputTopics};
 pub(crate) use self::redrive::{ListLeases, Round, RoundReport};
 use self::settings::ConsumerSettings;
 pub(crate) use self::shared::{BrokerLink, Closing, EndedConsumer, InputLink};
@@ -121,6 +123,9 @@ impl Consumer {
         source: Box<dyn Source>,
         broker: Option<BrokerLink>,
     ) -> Self {
+        if let Some((topics, broker)) = settings.state.as_ref().zip(broker.as_ref()) {
+            broker.output_topics.note(&topics.state);
+        }
         let handler = Rc::new(handler);
         let run_worker = move |worker: Rc<WorkerShared>, mut lease: Box<dyn SentLease>| {
             let handler = handler.clone();

@@ -58,6 +58,20 @@ pub(super) struct Streak {
 
 pub(super) type EndedJob = (JobSummary, JobKind, Result<(), Nack>);
 
+/// A job that did not end at once.
+struct WaitingJob<'a> {
+    id: JobId,
+    ended: LocalBoxFuture<'a, EndedJob>,
+}
+
+impl Future for WaitingJob<'_> {
+    type Output = EndedJob;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<EndedJob> {
+        self.ended.poll_unpin(cx)
+    }
+}
+
 /// The jobs that a worker has in progress. A call is first polled in a slot that is reused, so a
 /// handler that is done at once pays for no allocation and no timer.
 pub(super) struct RunningJobs<'a, C, F> {
@@ -66,7 +80,7 @@ pub(super) struct RunningJobs<'a, C, F> {
     /// As [`CallHandler::HAS_QUEUE`](super::handler::CallHandler::HAS_QUEUE).
     has_queue: bool,
     slot: Pin<Box<Option<F>>>,
-    waiting: FuturesUnordered<LocalBoxFuture<'a, EndedJob>>,
+    waiting: FuturesUnordered<WaitingJob<'a>>,
     /// How many more calls go untimed, and what each is taken to cost.
     untimed: (u32, Duration),
 }
@@ -78,6 +92,10 @@ impl<C, F> RunningJobs<'_, C, F> {
 
     pub fn len(&self) -> usize {
         self.waiting.len()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = JobId> {
+        self.waiting.iter().map(|job| job.id)
     }
 }
 
@@ -233,7 +251,7 @@ where
         kind: JobKind,
         result: impl Future<Output = Result<(), Nack>> + 'a,
     ) {
-        self.waiting.push(Box::pin(async move {
+        let ended = Box::pin(async move {
             let mut result = pin!(result);
             // Many calls may be ready to go on, and each may compute for long.
             let within_slice = poll_fn(|cx| {
@@ -244,7 +262,8 @@ where
                 result.as_mut().poll(cx)
             });
             (summary, kind, within_slice.await)
-        }));
+        });
+        self.waiting.push(WaitingJob { id: summary.id, ended });
     }
 }
 

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::earlier::EarlierWaits;
 use super::journal::{Finished, Journal, SharedRoom, Timer};
+use super::outside::{NotedTopics, OutsideSync};
 use super::pacing::{Gate, Permit};
 use super::redrive::Round;
 use super::schedule::JobId;
@@ -40,6 +41,7 @@ pub(crate) struct BrokerLink {
     pub watchers: Recipient<OutputsUnderWay>,
     pub redrives: Recipient<RedriveOrdered>,
     pub output_room: Arc<SharedRoom>,
+    pub output_topics: NotedTopics,
     pub state_room: Arc<SharedRoom>,
     /// Shared by the group's consumers on this broker, so that none takes up topics that another's
     /// refused start is about to delete.
@@ -203,6 +205,8 @@ pub(crate) struct WorkerShared {
     has_full_journal: Cell<bool>,
     has_refusals: Cell<bool>,
     pub(super) earlier_waits: RefCell<EarlierWaits>,
+    /// Those that the worker has yet to look at.
+    pub(super) outside_syncs: RefCell<Vec<OutsideSync>>,
     pub(super) next_round: RefCell<Option<Box<Round>>>,
     pub(super) fence: Fence,
     /// For the call that is being made. A handler with a queue takes it along.
@@ -234,6 +238,7 @@ impl WorkerShared {
             has_full_journal: Cell::new(false),
             has_refusals: Cell::new(false),
             earlier_waits: RefCell::default(),
+            outside_syncs: RefCell::default(),
             next_round: RefCell::new(None),
             fence: fence.clone(),
             permit: Cell::new(None),

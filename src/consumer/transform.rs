@@ -51,6 +51,7 @@ pub(super) fn add_outputs(
         // Outputs are stored once anyway, and under their input's key all but one would be refused.
         record.options.drop_copied_idempotency_headers();
         broker.limits.check_record(&record.parts())?;
+        broker.output_topics.note(&topic);
         worker.journal.borrow_mut().add_output(topic, record)?;
     }
     Ok(())

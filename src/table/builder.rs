@@ -95,7 +95,7 @@ impl<T: 'static> TableBuilder<T> {
             RecordStream::new(&broker, &info, format, starts, Some(pinned.id()), shown).await?;
         let may_be_compacted = info.is_compacted != Some(false);
         let shared = Arc::new(TableShared {
-            client,
+            broker: broker.clone(),
             topic,
             incarnation: info.incarnation,
             rows: RwLock::new(Ok(Rows::new())),

@@ -16,9 +16,9 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
 pub use self::builder::TableBuilder;
-use crate::backend::{BackendClient, TopicRequest};
+use crate::backend::TopicRequest;
 use crate::broker::Broker;
-use crate::consumer::earlier_outputs;
+use crate::consumer::{AwaitOutputs, earlier_outputs};
 use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::topic::{Topic, TopicRef};
@@ -74,7 +74,7 @@ pub struct Table<V> {
 }
 
 struct TableShared<V> {
-    client: BackendClient,
+    broker: Addr<Broker>,
     topic: Name,
     incarnation: u64,
     rows: RwLock<Result<Rows<V>, Error>>,
@@ -156,18 +156,20 @@ impl<V> Table<V> {
 
     /// Waits until it holds every publish that was acknowledged before this call.
     ///
-    /// Awaited in a transform's call, and not in a task that it spawns, it also waits for the outputs of that partition's earlier records, so a
+    /// In a transform's call it also waits for the outputs of that partition's earlier records, so a
     /// transform may decide on what it has written. While those are held up, this fails with
-    /// [`Error::Unavailable`], which spends no attempt.
+    /// [`Error::Unavailable`], which spends no attempt. The same goes for a task or an actor that the call
+    /// waits for, but there a transform with concurrency is sure to see only its own key's earlier outputs.
     ///
     /// If it gets no further for 30 s, this fails with [`Error::Unavailable`] and the table goes on.
     pub async fn sync(&self) -> Result<(), Error> {
-        let TableShared { client, topic, incarnation, progress, .. } = &*self.shared;
+        let TableShared { broker, topic, incarnation, progress, .. } = &*self.shared;
         self.shared.check()?;
-        if let Some(stored) = earlier_outputs(topic) {
-            stored.await?;
+        match earlier_outputs(topic) {
+            Some(stored) => stored.await?,
+            None => self.shared.outputs_for_running_calls().await?,
         }
-        let info = client.ask_topic(topic, TopicRequest::Describe).await?;
+        let info = Broker::client(broker).ask_topic(topic, TopicRequest::Describe).await?;
         if info.incarnation != *incarnation {
             return Err(self.shared.failure(Error::replaced_topic(topic)));
         }
@@ -199,6 +201,19 @@ impl<V> Table<V> {
 }
 
 impl<V> TableShared<V> {
+    /// Any of them may be waiting for this `sync`.
+    async fn outputs_for_running_calls(&self) -> Result<(), Error> {
+        let late = |_| Error::Unavailable {
+            reason: format!(
+                "a transform has not stored its outputs to topic {:?} within {PATIENCE:?}, and is still in a call",
+                self.topic
+            ),
+        };
+        timeout(PATIENCE, self.broker.send(AwaitOutputs(self.topic.clone())))
+            .await
+            .map_err(late)??
+    }
+
     fn read<R>(&self, read: impl FnOnce(&Rows<V>) -> R) -> Result<R, Error> {
         self.rows.read().as_ref().map(read).map_err(Error::clone)
     }

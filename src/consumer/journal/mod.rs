@@ -287,6 +287,16 @@ impl Journal {
         self.steps.writes_to(topic, end)
     }
 
+    /// The jobs that have such an output, in order.
+    pub fn writers_to(&self, topic: &str) -> impl Iterator<Item = JobId> {
+        self.steps.writers_to(topic)
+    }
+
+    /// For a job of the present lane, if the handler has outputs.
+    pub fn key_of(&self, job: JobId) -> Option<&[u8]> {
+        self.trail().key_of(job)
+    }
+
     fn trail(&self) -> &Trail {
         match self.lane {
             Lane::Records => &self.records,

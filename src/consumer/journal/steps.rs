@@ -117,8 +117,16 @@ impl Steps {
     }
 
     pub fn writes_to(&self, topic: &str, finished: JobId) -> bool {
-        let destinations = |step: &Step| &self.packed.destinations[step.slots.clone()];
-        self.ready(finished).flat_map(destinations).any(|(name, _)| name == topic)
+        self.ready(finished).any(|step| self.has_output_for(step, topic))
+    }
+
+    pub fn writers_to(&self, topic: &str) -> impl Iterator<Item = JobId> {
+        let steps = self.ready(JobId::MAX).filter(|step| self.has_output_for(step, topic));
+        steps.map(|step| step.cause.first)
+    }
+
+    fn has_output_for(&self, step: &Step, topic: &str) -> bool {
+        self.packed.destinations[step.slots.clone()].iter().any(|(name, _)| name == topic)
     }
 
     /// Copies of the outputs of the first steps, as a batch for each topic. Of those to a topic that

@@ -100,6 +100,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         let letters = cut.letters.clone();
         let counts = self.shared.change_journal(|journal| journal.note_stored(cut));
         let journal = self.shared.journal.borrow();
+        self.held_syncs.note_stored(&journal);
         if journal.counts_when_stored() {
             self.shared.consumer.counts.iter().zip(&counts).for_each(|(sum, &more)| sum.add(more));
         }

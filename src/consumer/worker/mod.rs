@@ -24,6 +24,7 @@ use super::handler::{Call, CallHandler};
 use super::intake::Intake;
 use super::journal::{Cause, Lane};
 use super::nack::Nack;
+use super::outside::HeldSyncs;
 use super::pacing::Entrance;
 use super::running::{JobSummary, RunningJobs, Streak};
 use super::schedule::{ByKey, InOrder, JobId, JobKind, Schedule};
@@ -83,6 +84,7 @@ async fn run_with<H: CallHandler>(
         finished: 0,
         committing: Committing::Idle,
         stalled_commits: 0,
+        held_syncs: HeldSyncs::default(),
         redrive: None,
         timers_checked_at: Millis::MIN,
         is_changing_lane: false,
@@ -113,6 +115,7 @@ struct Worker<'a, S, C, F> {
     committing: Committing,
     /// How many commits in a row have stalled.
     stalled_commits: u32,
+    held_syncs: HeldSyncs,
     redrive: Option<Box<Redrive<S>>>,
     timers_checked_at: Millis,
     /// These two start no job, and wait for those that run.
@@ -164,6 +167,7 @@ where
         if self.shared.consumer.closing.get().is_some() {
             self.schedule.stop_lingering();
         }
+        self.hold_outside_syncs();
         while self.shared.run_state() != RunState::Cancelled {
             // Not `||`: each of these must run every time round.
             let has_moved = self.collect(cx)
@@ -200,6 +204,7 @@ where
         while !self.turn.is_over
             && let Some((summary, kind, result)) = self.running.poll_ended(cx)
         {
+            self.held_syncs.note_ended(summary.id);
             self.finish_job(summary, kind, result);
         }
         self.in_flight != before

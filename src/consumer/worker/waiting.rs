@@ -94,6 +94,15 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         }
     }
 
+    /// Has the running calls hold the syncs that have come [from outside](crate::consumer::outside).
+    pub(super) fn hold_outside_syncs(&mut self) {
+        let do_calls_overlap = self.shared.consumer.settings.concurrency > 1;
+        for sync in self.shared.outside_syncs.take() {
+            let journal = self.shared.journal.borrow();
+            self.held_syncs.hold(&sync, self.running.ids(), &journal, do_calls_overlap);
+        }
+    }
+
     pub(super) fn report_progress(&mut self) {
         let other_lane = self.redrive.as_ref().map(|redrive| &redrive.other_schedule);
         let is_stalled = self.stalled_commits > 0

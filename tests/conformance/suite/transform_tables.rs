@@ -96,6 +96,24 @@ async fn a_burst_of_debits_never_overdraws_at_any_concurrency() -> Result<(), Er
 }
 
 #[actix::test]
+async fn a_sync_in_a_task_that_the_call_awaits_never_overdraws() -> Result<(), Error> {
+    for (concurrency, accounts) in [(1, &["ada", "bo"][..]), (8, &["ada"])] {
+        let it = Fixture::new(2).await?;
+        let ledger = Ledger::open(&it, accounts).await?;
+        purchase(&it, accounts, true).await?;
+        let charge = ledger.charge(|_| Ok(()));
+        let in_task = move |request| actix::spawn(charge(request)).map(Result::unwrap);
+        let consumer = it.consumer().concurrency(concurrency).start_transform(in_task).await?;
+        ask(&consumer, CaughtUp).await?;
+        for account in accounts {
+            assert_eq!(ledger.balance(account.as_bytes()).await?, 0, "{concurrency} at once");
+        }
+        stop(&consumer).await?;
+    }
+    Ok(())
+}
+
+#[actix::test]
 async fn a_batch_sees_the_debits_of_the_batches_before_it() -> Result<(), Error> {
     let it = Fixture::new(1).await?;
     let ledger = Ledger::open(&it, &["ada"]).await?;
@@ -180,7 +198,7 @@ async fn while_earlier_outputs_cannot_be_stored_a_sync_fails_and_spends_no_attem
     let answers = answers.until_len(2).await;
     assert_eq!(answers[0], Ok(100));
     assert!(answers[1].as_ref().is_err_and(Error::is_transient), "{answers:?}");
-    // A sync that is no part of a call has nothing to wait for.
+    // A sync that no call waits for goes on without those outputs.
     assert_eq!(ledger.balance(b"ada").await?, 100);
 
     ask(&it.broker, fail(0)).await?;
