@@ -23,7 +23,14 @@ impl Fingerprint {
 
     /// One that differs for each partition, and from this one.
     pub fn in_partition(self, partition: u32) -> Self {
-        Self(self.0.map(|half| half ^ (u64::from(partition) + 1)))
+        // An odd factor keeps partitions distinct, and spreads them over a hash table.
+        let spread = (u64::from(partition) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Self(self.0.map(|half| half ^ spread))
+    }
+
+    /// As much of it as a [`HashedList`](super::hashed_list::HashedList) needs.
+    pub fn short(self) -> u32 {
+        (self.0[0] >> 32) as u32
     }
 
     /// One that differs for each content, and from this one.

@@ -5,6 +5,7 @@ pub(crate) mod codec;
 pub(crate) mod error;
 pub(crate) mod fingerprint;
 pub(crate) mod gap;
+pub(crate) mod hashed_list;
 pub(crate) mod headers;
 pub(crate) mod idempotency;
 #[cfg(feature = "json")]

@@ -86,8 +86,11 @@ impl<T: Copy> Requests<T> {
         if !records.has_headers() {
             return Vec::new();
         }
-        // Hashed beforehand, so that the look-ups wait for their memory together.
-        let keys = Vec::from_iter(records.iter().map(|it| it.repeat_key().map(Fingerprint::of)));
+        // Each key's memory is fetched while the next ones are hashed.
+        let hash = |record: RecordParts<'_>| {
+            record.repeat_key().map(Fingerprint::of).inspect(|&key| self.seen.prefetch(key))
+        };
+        let keys = Vec::from_iter(records.iter().map(hash));
         if keys.iter().all(Option::is_none) {
             return Vec::new();
         }

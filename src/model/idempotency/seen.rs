@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
-use crate::model::fingerprint::{Fingerprint, FingerprintMap};
+use crate::model::fingerprint::Fingerprint;
+use crate::model::hashed_list::{Hashed, HashedList, MOST_ITEMS};
 use crate::model::limits::Limits;
 use crate::model::time::Millis;
 
@@ -26,6 +27,7 @@ impl KeyLedger {
     }
 
     pub fn with_limits(window: Millis, most_keys: usize) -> Arc<Self> {
+        let most_keys = most_keys.min(MOST_ITEMS);
         Arc::new(Self { window, most_keys, keys: AtomicUsize::new(0), repeats: AtomicU64::new(0) })
     }
 
@@ -52,10 +54,22 @@ impl fmt::Debug for KeyLedger {
     }
 }
 
-/// Each key with the time that it was last seen, and what it was first seen with.
+struct Seen<T> {
+    key: Fingerprint,
+    last_time: Millis,
+    /// What it was first seen with.
+    first: T,
+}
+
+impl<T> Hashed for Seen<T> {
+    fn hash(&self) -> u32 {
+        self.key.short()
+    }
+}
+
 pub(crate) struct SeenKeys<T> {
     pub ledger: Arc<KeyLedger>,
-    seen: FingerprintMap<(Millis, T)>,
+    seen: HashedList<Seen<T>>,
     /// How many of them the ledger has been told of.
     reported: usize,
     next_sweep: Option<Millis>,
@@ -63,56 +77,67 @@ pub(crate) struct SeenKeys<T> {
 
 impl<T: Copy> SeenKeys<T> {
     pub fn new(ledger: Arc<KeyLedger>) -> Self {
-        Self { ledger, seen: FingerprintMap::default(), reported: 0, next_sweep: None }
+        Self { ledger, seen: HashedList::new(), reported: 0, next_sweep: None }
     }
 
-    #[cfg(feature = "kafka")]
     pub fn len(&self) -> usize {
-        self.seen.len()
+        self.seen.items().len()
+    }
+
+    /// Spares a later [`Self::find`] of the key its wait for memory.
+    pub fn prefetch(&self, key: Fingerprint) {
+        self.seen.prefetch_slot(key.short());
     }
 
     /// What the key was first seen with, if its window is open at this time.
     pub fn find(&self, key: Fingerprint, time: Millis) -> Option<T> {
-        let &(last, first) = self.seen.get(&key)?;
-        (time.saturating_sub(last) <= self.ledger.window).then_some(first)
+        let seen = &self.seen.items()[self.place_of(key)?];
+        (time.saturating_sub(seen.last_time) <= self.ledger.window).then_some(seen.first)
     }
 
     /// Call [`Self::report`] afterwards.
     pub fn insert(&mut self, key: Fingerprint, time: Millis, first: T) {
         self.next_sweep.get_or_insert(time.saturating_add(self.ledger.window));
-        self.seen.insert(key, (time, first));
+        let seen = Seen { key, last_time: time, first };
+        match self.place_of(key) {
+            Some(place) => *self.seen.item_mut(place) = seen,
+            None => self.seen.push(key.short(), seen),
+        }
     }
 
     /// The key's window begins anew.
     pub fn renew(&mut self, key: Fingerprint, time: Millis) {
-        if let Some((last, _)) = self.seen.get_mut(&key) {
-            *last = time.max(*last);
+        if let Some(place) = self.place_of(key) {
+            let seen = self.seen.item_mut(place);
+            seen.last_time = time.max(seen.last_time);
         }
     }
 
     #[cfg(feature = "kafka")]
     pub fn get_mut(&mut self, key: Fingerprint) -> Option<&mut T> {
-        self.seen.get_mut(&key).map(|(_, first)| first)
+        self.place_of(key).map(|place| &mut self.seen.item_mut(place).first)
     }
 
     /// Call [`Self::report`] afterwards.
     #[cfg(feature = "kafka")]
     pub fn remove(&mut self, key: Fingerprint) {
-        self.seen.remove(&key);
+        if let Some(place) = self.place_of(key) {
+            self.seen.remove(place);
+        }
     }
 
     /// `keep` is given the time that each key was last seen, and what it was first seen with.
     pub fn retain(&mut self, mut keep: impl FnMut(Millis, &T) -> bool) {
-        self.seen.retain(|_, (last, first)| keep(*last, first));
-        self.seen.shrink_to(2 * self.seen.len());
+        self.seen.retain(|seen| keep(seen.last_time, &seen.first));
         self.report();
     }
 
     /// Tells the ledger how many keys there are. Done for each key, this would keep the processor
     /// from waiting for several keys' memory at once.
     pub fn report(&mut self) {
-        let before = std::mem::replace(&mut self.reported, self.seen.len());
-        self.ledger.keys.fetch_add(self.reported.wrapping_sub(before), Ordering::Relaxed);
+        let keys = self.len();
+        let before = std::mem::replace(&mut self.reported, keys);
+        self.ledger.keys.fetch_add(keys.wrapping_sub(before), Ordering::Relaxed);
     }
 
     pub fn next_sweep(&self) -> Option<Millis> {
@@ -124,8 +149,12 @@ impl<T: Copy> SeenKeys<T> {
             let window_start = now.saturating_sub(self.ledger.window);
             self.retain(|last, _| last >= window_start);
             let next = now.saturating_add(self.ledger.time_between_sweeps());
-            self.next_sweep = (!self.seen.is_empty()).then_some(next);
+            self.next_sweep = (self.len() > 0).then_some(next);
         }
+    }
+
+    fn place_of(&self, key: Fingerprint) -> Option<usize> {
+        self.seen.find(key.short(), |seen| seen.key == key)
     }
 }
 
