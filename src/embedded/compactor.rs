@@ -16,6 +16,8 @@ pub(super) struct CompactionFloors {
     pub tombstones: u64,
     /// The offset below which keys are to be learnt.
     pub learn_to: u64,
+    /// What the whole topic holds, which limits how many keys a pass learns.
+    pub topic_bytes: usize,
 }
 
 /// The bytes that are known to go once the readers have passed them. Until the next pass it includes
@@ -54,6 +56,8 @@ pub(super) struct Compactor {
 
 struct Pass {
     newest: FingerprintMap<u64>,
+    /// Which of the learnt records a later one has replaced in `newest`. So none is hashed again.
+    replaced: OffsetSet,
     most_keys: usize,
     learnt_to: u64,
     /// Where it stops learning, so that new records cannot keep it going.
@@ -75,7 +79,7 @@ impl Compactor {
             && self.remove_tombstones(log, floors, &mut removed)
         {
             is_last = self.learnt_to >= floors.learn_to;
-            self.pass = (!is_last).then(|| Pass::new(self.learnt_to, floors.learn_to, log));
+            self.pass = (!is_last).then(|| Pass::new(self.learnt_to, floors, log));
         }
         CompactionStep { removed, waste: self.waste, is_last }
     }
@@ -138,12 +142,14 @@ impl Compactor {
 }
 
 impl Pass {
-    fn new(learnt_to: u64, end: u64, log: &Log) -> Self {
+    fn new(learnt_to: u64, floors: CompactionFloors, log: &Log) -> Self {
+        let first_new = log.records(learnt_to).next().map_or(learnt_to, |record| record.offset);
         Self {
             newest: FingerprintMap::default(),
-            most_keys: most_keys(log.count_bytes()),
+            replaced: OffsetSet { first: first_new, bits: Vec::new() },
+            most_keys: most_keys(floors.topic_bytes),
             learnt_to,
-            end,
+            end: floors.learn_to,
             marked_to: 0,
             waste: Waste::default(),
         }
@@ -163,10 +169,12 @@ impl Pass {
                 self.learnt_to = record.offset;
                 return;
             }
-            if let Some(key) = key_of(&record).filter(|_| !log.ledger.is_hidden(record.offset)) {
-                self.newest.insert(key, record.offset);
+            if let Some(key) = key_of(&record).filter(|_| !log.ledger.is_hidden(record.offset))
+                && let Some(older) = self.newest.insert(key, record.offset)
+            {
+                self.replaced.insert(older);
             }
-            bytes += record.parts.stored_size();
+            bytes += record.stored_size();
         }
         self.learnt_to = self.end;
     }
@@ -174,33 +182,61 @@ impl Pass {
     /// `lowest` is lowered to each offset that it marks.
     fn mark(&mut self, log: &mut Log, lowest: &mut u64) {
         self.marked_to = log.mark(self.marked_to..self.end, STEP, |record| {
-            let is_superseded = record.is_superseded
-                || key_of(record).is_some_and(|key| self.newest.get(&key) > Some(&record.offset));
+            let is_superseded = record.is_superseded || self.supersedes(record);
             if is_superseded {
                 *lowest = record.offset.min(*lowest);
-                self.waste.superseded += record.parts.stored_size();
+                self.waste.superseded += record.stored_size();
             } else if is_tombstone(record) {
-                self.waste.tombstones += record.parts.stored_size();
+                self.waste.tombstones += record.stored_size();
             }
             is_superseded
         });
     }
+
+    /// Whether it has learnt of a later record with this one's key.
+    fn supersedes(&self, record: &HeldRecord<'_>) -> bool {
+        if record.offset >= self.replaced.first {
+            return self.replaced.contains(record.offset);
+        }
+        key_of(record).is_some_and(|key| self.newest.contains_key(&key))
+    }
 }
 
-/// As many as fill a hash table that takes at most a tenth of what the log does. No budget counts
-/// the table, and a fixed size would make the number of passes grow with the log.
-fn most_keys(log_bytes: usize) -> usize {
-    let places = (log_bytes / 10 / size_of::<(Fingerprint, u64)>()).max(1024);
+/// A bit for each offset from `first` on, as far as any is set.
+struct OffsetSet {
+    first: u64,
+    bits: Vec<u8>,
+}
+
+impl OffsetSet {
+    fn insert(&mut self, offset: u64) {
+        let nth = (offset - self.first) as usize;
+        self.bits.resize(self.bits.len().max(nth / 8 + 1), 0);
+        self.bits[nth / 8] |= 1 << (nth % 8);
+    }
+
+    fn contains(&self, offset: u64) -> bool {
+        let nth = (offset - self.first) as usize;
+        self.bits.get(nth / 8).is_some_and(|bits| bits & (1 << (nth % 8)) != 0)
+    }
+}
+
+/// As many as fill a hash table that takes at most a tenth of what the topic does, whose partitions
+/// are compacted one at a time. No budget counts the table, and a fixed size would make the number of
+/// passes grow with the log.
+fn most_keys(topic_bytes: usize) -> usize {
+    let places = (topic_bytes / 10 / size_of::<(Fingerprint, u64)>()).max(1024);
     (1 << places.ilog2()) / 8 * 7
 }
 
 /// A record from before the topic was compacted may have none. It stays.
 fn key_of(record: &HeldRecord<'_>) -> Option<Fingerprint> {
-    record.parts.key.map(Fingerprint::of)
+    record.key().map(Fingerprint::of)
 }
 
 fn is_tombstone(record: &HeldRecord<'_>) -> bool {
-    record.parts.key.is_some() && record.parts.value.is_none()
+    let parts = record.parts();
+    parts.key.is_some() && parts.value.is_none()
 }
 
 fn size_of_all(removed: &[(u64, usize)]) -> usize {
@@ -241,8 +277,10 @@ mod tests {
             let record = RecordParts { key: Some(&key), value: Some(b"v"), ..Default::default() };
             log.append(offset, Chunk::of(std::iter::once(record)), 0);
         }
-        assert!(most_keys(log.count_bytes()) < 5_000);
-        let floors = CompactionFloors { superseded: 10_000, tombstones: 0, learn_to: 10_000 };
+        let topic_bytes = log.count_bytes();
+        assert!(most_keys(topic_bytes) < 5_000);
+        let floors =
+            CompactionFloors { superseded: 10_000, tombstones: 0, learn_to: 10_000, topic_bytes };
         while !compactor.step(&mut log, floors).is_last {}
         assert!(log.records(0).map(|record| record.offset).eq(5_000..10_000));
     }
@@ -266,7 +304,7 @@ mod tests {
                     all.insert(all.len() as u64, (key, is_live));
                 }
                 let superseded = (all.len() as u64).saturating_sub(back);
-                let floors = CompactionFloors { superseded, tombstones: superseded.saturating_sub(further_back), learn_to: log.end() };
+                let floors = CompactionFloors { superseded, tombstones: superseded.saturating_sub(further_back), learn_to: log.end(), topic_bytes: 0 };
                 let mut expected = held(&log);
                 for (offset, _) in (0..3).flat_map(|_| compactor.step(&mut log, floors).removed) {
                     let (key, _) = expected.remove(&offset).unwrap();
@@ -277,7 +315,7 @@ mod tests {
                 prop_assert_eq!(&held(&log), &expected);
                 prop_assert_eq!(latest(&expected), latest(&all));
             }
-            let floors = CompactionFloors { superseded: u64::MAX, tombstones: u64::MAX, learn_to: log.end() };
+            let floors = CompactionFloors { superseded: u64::MAX, tombstones: u64::MAX, learn_to: log.end(), topic_bytes: 0 };
             while !compactor.step(&mut log, floors).is_last {}
             let last_tombstone = all.last_key_value().filter(|(_, (_, is_live))| !is_live);
             prop_assert_eq!(held(&log).len(), latest(&all).len() + last_tombstone.iter().len());

@@ -99,6 +99,7 @@ impl Log {
     }
 
     /// The size of its records. It looks at every segment.
+    #[cfg(test)]
     pub fn count_bytes(&self) -> usize {
         self.segments.iter().map(|segment| segment.size().bytes).sum()
     }
@@ -119,10 +120,9 @@ impl Log {
     ) -> u64 {
         let (places, reached) = self.choose_step(&offsets, size);
         for segment in self.segments.range_mut(places) {
-            segment.mark(|&record| {
-                let is_waste = record.is_superseded || self.ledger.is_hidden(record.offset);
-                offsets.contains(&record.offset)
-                    && is_superseded(&HeldRecord { is_superseded: is_waste, ..record })
+            segment.mark(|mut record| {
+                record.is_superseded |= self.ledger.is_hidden(record.offset);
+                offsets.contains(&record.offset) && is_superseded(&record)
             });
         }
         reached
@@ -152,7 +152,7 @@ impl Log {
             if is_leftover(segment) || segment.records().any(|record| goes(&record)) {
                 for record in segment.records() {
                     if goes(&record) {
-                        removed.push((record.offset, record.parts.stored_size()));
+                        removed.push((record.offset, record.stored_size()));
                     } else {
                         loose.push(record);
                     }

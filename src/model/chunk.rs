@@ -479,6 +479,15 @@ impl Run {
         self.chunk.key(self.slots.start + nth)
     }
 
+    pub fn nth_parts(&self, nth: usize) -> RecordParts<'_> {
+        self.chunk.parts(self.slots.start + nth)
+    }
+
+    pub fn nth_stored_size(&self, nth: usize) -> usize {
+        let slot = self.slots.start + nth;
+        self.chunk.stored_size_of(slot..slot + 1)
+    }
+
     /// Takes its first record off, as a run of its own.
     pub fn take_first(&mut self) -> Self {
         let first = Self::single(self.chunk.clone(), self.slots.start, self.offset);

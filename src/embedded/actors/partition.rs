@@ -104,7 +104,7 @@ impl Partition {
         let old_until = to_millis(wall_clock()).saturating_sub(age);
         let offset = self.log.find(old_until.saturating_add(1))?;
         let marker = self.log.ledger.entries_in(offset..offset + 1).find_map(|it| it.ended_at);
-        let time = marker.or_else(|| self.log.records(offset).next()?.parts.timestamp)?;
+        let time = marker.or_else(|| self.log.records(offset).next()?.parts().timestamp)?;
         Some(YoungRecord { offset, time_left: Duration::from_millis(time.abs_diff(old_until)) })
     }
 

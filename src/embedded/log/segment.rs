@@ -11,12 +11,28 @@ use crate::model::time::Millis;
 /// removing one record copies the rest.
 const REPACKED: ReadSize = ReadSize { records: 1024, bytes: 64 << 10 };
 
+/// Its contents are read only when they are asked for, since compaction mostly needs none of them.
 #[derive(Clone, Copy)]
 pub(in crate::embedded) struct HeldRecord<'a> {
     pub offset: u64,
-    pub parts: RecordParts<'a>,
+    run: &'a Run,
+    nth: usize,
     /// Whether it is known that its key has a newer record.
     pub is_superseded: bool,
+}
+
+impl<'a> HeldRecord<'a> {
+    pub fn parts(&self) -> RecordParts<'a> {
+        self.run.nth_parts(self.nth)
+    }
+
+    pub fn key(&self) -> Option<&'a [u8]> {
+        self.run.key(self.nth)
+    }
+
+    pub fn stored_size(&self) -> usize {
+        self.run.nth_stored_size(self.nth)
+    }
 }
 
 /// It is never empty.
@@ -54,7 +70,7 @@ impl Segment {
         std::iter::from_fn(move || {
             let mut bytes = 0;
             let fits = |record: &&HeldRecord<'_>| {
-                bytes += record.parts.stored_size();
+                bytes += record.stored_size();
                 bytes <= most_bytes
             };
             let count = records.iter().take(REPACKED.records).take_while(fits).count();
@@ -63,9 +79,11 @@ impl Segment {
     }
 
     fn of(records: &[HeldRecord<'_>]) -> Self {
-        let chunk = Chunk::of(records.iter().map(|it| it.parts));
+        let bytes = records.iter().map(HeldRecord::stored_size).sum();
+        let mut chunk = Chunk::with_capacity(records.len(), bytes);
+        records.iter().for_each(|it| chunk.push(it.parts()));
         let offsets = Offsets::of(records.iter().map(|it| it.offset..it.offset + 1));
-        let latest = records.iter().filter_map(|it| it.parts.timestamp).max();
+        let latest = chunk.timestamps().max();
         let mut segment = Self::at(offsets, chunk, latest.unwrap_or(Millis::MIN));
         for (nth, _) in records.iter().enumerate().filter(|(_, it)| it.is_superseded) {
             segment.mark_nth(nth);
@@ -88,11 +106,10 @@ impl Segment {
     }
 
     pub fn records(&self) -> impl Iterator<Item = HeldRecord<'_>> {
-        let placed = self.offsets.stretches().flatten().zip(self.records.parts());
-        placed.enumerate().map(|(nth, (offset, parts))| {
+        self.offsets.stretches().flatten().enumerate().map(|(nth, offset)| {
             let bits = self.superseded.get(nth / 8);
             let is_superseded = bits.is_some_and(|bits| bits & (1 << (nth % 8)) != 0);
-            HeldRecord { offset, parts, is_superseded }
+            HeldRecord { offset, run: &self.records, nth, is_superseded }
         })
     }
 
@@ -119,7 +136,7 @@ impl Segment {
         if self.latest < time {
             return None;
         }
-        self.records().find(|it| it.parts.timestamp >= Some(time)).map(|it| it.offset)
+        self.records().find(|it| it.parts().timestamp >= Some(time)).map(|it| it.offset)
     }
 
     /// Copies `chunk` onto its end, if that is at `offset` and no reader has a view of it.
@@ -150,9 +167,11 @@ impl Segment {
     }
 
     /// Marks as superseded each record for which `is_superseded` holds.
-    pub fn mark(&mut self, mut is_superseded: impl FnMut(&HeldRecord<'_>) -> bool) {
-        let found = self.records().enumerate().filter(|(_, record)| is_superseded(record));
-        Vec::from_iter(found.map(|(nth, _)| nth)).into_iter().for_each(|nth| self.mark_nth(nth));
+    pub fn mark(&mut self, mut is_superseded: impl FnMut(HeldRecord<'_>) -> bool) {
+        let found = self.records().filter(|&record| is_superseded(record));
+        Vec::from_iter(found.map(|record| record.nth))
+            .into_iter()
+            .for_each(|nth| self.mark_nth(nth));
     }
 
     fn mark_nth(&mut self, nth: usize) {

@@ -268,6 +268,7 @@ impl Holdings {
             superseded: floor(WaitFor::GroupsThatHoldBack).min(old.superseded),
             tombstones: floor(WaitFor::AllGroups).min(old.superseded).min(old.tombstones),
             learn_to: 0,
+            topic_bytes: self.bytes(),
         }
     }
 
