@@ -27,7 +27,7 @@ use self::setback::Caution;
 pub(super) use self::setback::Reaction;
 use self::state::KeyedState;
 pub(crate) use self::state::StateTopics;
-pub(super) use self::state::{Bytes, Changes, Store, Timer};
+pub(super) use self::state::{Bytes, Changes, Key, Store, Timer};
 #[cfg(feature = "web")]
 pub(crate) use self::state::{memory_of_key, memory_of_timer};
 pub(super) use self::steps::Cause;

@@ -54,7 +54,8 @@ impl<T: 'static, S: 'static, F> StatefulHandler<T, S, F> {
         };
         let key =
             record.key.ok_or_else(|| Nack::reject("it has no key, which keyed state needs"))?;
-        let fired = state.next_timer(call.job, key).cloned();
+        let hashed_key = state.begin_job(call.job, key);
+        let fired = state.next_timer(call.job, hashed_key).cloned();
         let letter = call.attempt.is_redriven().then(|| call.first_record());
         let letter = letter.as_ref().and_then(DeadLetter::of);
         let time = letter.and_then(|it| it.time).or(record.timestamp).unwrap_or(0);
@@ -65,7 +66,7 @@ impl<T: 'static, S: 'static, F> StatefulHandler<T, S, F> {
             (None, None) => (time, Event::Record(Delivery::decode(&self.input, call)?)),
         };
         let decoded =
-            state.store.value_of(key).map(|stored| self.state.decode(|| stored)).transpose();
+            state.store.value_of(hashed_key).map(|stored| self.state.decode(|| stored)).transpose();
         let decoded = decoded.map_err(|error| Nack::ending(undecodable_state(error, call)))?;
         Ok(Some((Keyed::new(key, time, decoded), event, fired)))
     }

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::set_up::stamp_of;
 use crate::backend::{BackendClient, TopicRequest};
-use crate::consumer::journal::{Bytes, StateTopics, Store};
+use crate::consumer::journal::{Bytes, Key, StateTopics, Store};
 use crate::consumer::shared::{BrokerLink, Progress, WorkerShared};
 use crate::lease::Lease;
 use crate::model::chunk::{ReadSize, RecordParts};
@@ -99,13 +99,13 @@ impl Restoring<'_> {
         }
         self.report();
         self.read(client, &state, &state_pin, |store, record| {
-            store.set_value(record.key?, record.value.map(Bytes::from_slice));
+            store.set_value(Key::new(record.key?), record.value.map(Bytes::from_slice));
             Some(())
         })
         .await?;
         self.read(client, &timers, &timers_pin, |store, record| {
             let (key, name, due) = read_timer(&record)?;
-            store.set_timer(key, &name.into(), due);
+            store.set_timer(Key::new(key), &name.into(), due);
             Some(())
         })
         .await?;

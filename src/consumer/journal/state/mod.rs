@@ -1,17 +1,22 @@
 //! The journal's part for a stateful handler. A step's changes are outputs like any other, to the topics
 //! of the state and of the timers. They are applied to the [`Store`] at once, and undone by a roll-back.
 
+mod keys;
 mod next_timer;
 mod store;
 mod timeline;
+mod timers;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::SystemTime;
 
-pub(in crate::consumer) use self::store::{Bytes, Store, Timer};
+use self::keys::JobKeys;
+pub(in crate::consumer) use self::store::{Bytes, Key, Store};
 #[cfg(feature = "web")]
 pub(crate) use self::store::{memory_of_key, memory_of_timer};
 use self::timeline::Timeline;
+use self::timers::KeyTimers;
+pub(in crate::consumer) use self::timers::Timer;
 use super::steps::StepOrder;
 use super::{Cause, Journal, Lane};
 use crate::consumer::schedule::JobId;
@@ -68,6 +73,7 @@ pub(in crate::consumer) struct KeyedState {
     topics: StateTopics,
     partition: u32,
     timeline: Timeline,
+    keys: JobKeys,
     /// What the staged steps have replaced, in the order in which they came.
     undo: VecDeque<Applied>,
     /// Those of them up to this one are committed.
@@ -85,6 +91,13 @@ impl KeyedState {
 
     pub(super) fn take_records(&mut self, run: &Run, clock: Millis) {
         self.timeline.take_records(run, clock);
+        (0..run.len()).for_each(|nth| self.keys.push(run.key(nth).unwrap_or_default()));
+    }
+
+    /// Gives the key of a job that is about to run, and has the state of the next ones fetched.
+    pub fn begin_job<'a>(&self, job: JobId, key: &'a [u8]) -> Key<'a> {
+        self.keys.prefetch_after(job, &self.store);
+        self.keys.key_of(job, key)
     }
 
     pub fn describe(&self) -> StateInfo {
@@ -109,8 +122,8 @@ impl KeyedState {
     }
 
     /// The timer that comes before the job's own record, or that its wake-up is for.
-    pub fn next_timer(&self, job: JobId, key: &[u8]) -> Option<&Timer> {
-        self.timeline.next_timer(job, self.store.timers_of(key))
+    pub fn next_timer(&self, job: JobId, key: Key<'_>) -> Option<&Timer> {
+        self.timeline.next_timer(job, self.store.timers_of(key)?)
     }
 
     /// What a commit of the steps up to `last` adds to the checksum.
@@ -129,6 +142,7 @@ impl KeyedState {
             .is_some()
         {}
         self.timeline.note_stored(end);
+        self.keys.note_stored(end);
         self.moved_at = wall_clock();
         let unsaved = self.undo.iter().filter(|it| Some(it.step) > self.last_stored);
         let replaced = unsaved.filter_map(|it| match it.before {
@@ -144,28 +158,28 @@ impl KeyedState {
             self.undo.drain(..).rev().filter(|it| Some(it.step) > last_stored)
         {
             match before {
-                Before::Value(value) => _ = self.store.set_value(&key, value),
-                Before::Timer(name, due) => _ = self.store.set_timer(&key, &name, due),
+                Before::Value(value) => _ = self.store.set_value(Key::new(&key), value),
+                Before::Timer(name, due) => _ = self.store.set_timer(Key::new(&key), &name, due),
             }
         }
         self.timeline.roll_back();
         self.first_unsaved = self.timeline.first_wake_up();
     }
 
-    fn set_value(&mut self, step: StepOrder, key: &[u8], value: Option<Bytes>) {
-        let added = checksum_of_value(key, value.as_deref());
+    fn set_value(&mut self, step: StepOrder, key: Key<'_>, value: Option<Bytes>) {
+        let added = checksum_of_value(key.bytes, value.as_deref());
         let before = self.store.set_value(key, value);
-        let to_checksum = added.wrapping_sub(checksum_of_value(key, before.as_deref()));
-        let (key, before) = (Bytes::from_slice(key), Before::Value(before));
+        let to_checksum = added.wrapping_sub(checksum_of_value(key.bytes, before.as_deref()));
+        let (key, before) = (Bytes::from_slice(key.bytes), Before::Value(before));
         self.undo.push_back(Applied { step, key, before, to_checksum });
     }
 
-    fn set_timer(&mut self, step: StepOrder, key: &[u8], name: Name, due: Option<Millis>) {
+    fn set_timer(&mut self, step: StepOrder, key: Key<'_>, name: Name, due: Option<Millis>) {
         let before = self.store.set_timer(key, &name, due);
         self.note_unsaved(before);
-        let to_checksum =
-            checksum_of_timer(key, &name, due).wrapping_sub(checksum_of_timer(key, &name, before));
-        let (key, before) = (Bytes::from_slice(key), Before::Timer(name, before));
+        let checksum = |due| checksum_of_timer(key.bytes, &name, due);
+        let to_checksum = checksum(due).wrapping_sub(checksum(before));
+        let (key, before) = (Bytes::from_slice(key.bytes), Before::Timer(name, before));
         self.undo.push_back(Applied { step, key, before, to_checksum });
     }
 
@@ -174,7 +188,7 @@ impl KeyedState {
     }
 
     /// Leaves out the changes that change nothing, and refuses too many timers.
-    fn settle(&self, key: &[u8], changes: &mut Changes) -> Result<(), Error> {
+    fn settle(&self, key: Key<'_>, changes: &mut Changes) -> Result<(), Error> {
         if let Some((_, name)) = &changes.fired {
             changes.timers.entry(name.clone()).or_insert(None);
         }
@@ -183,9 +197,9 @@ impl KeyedState {
             return Ok(());
         }
         let (timers, fired) = (self.store.timers_of(key), changes.fired.as_ref().map(|it| &it.1));
-        let mut count = timers.len();
+        let mut count = timers.map_or(0, KeyTimers::len);
         changes.timers.retain(|name, due| {
-            let before = timers.iter().find(|it| it.1 == *name).map(|it| it.0);
+            let before = timers.and_then(|timers| timers.due_of(name));
             count = count + usize::from(due.is_some()) - usize::from(before.is_some());
             // One that has fired is set anew even for the same time, since it needs a new job.
             before != *due || fired == Some(name)
@@ -209,6 +223,7 @@ impl Journal {
             topics,
             partition,
             timeline: Timeline::new(),
+            keys: JobKeys::default(),
             undo: VecDeque::new(),
             last_stored: None,
             first_unsaved: None,
@@ -224,7 +239,7 @@ impl Journal {
     pub fn timer_before(&self, job: JobId) -> Option<(&[u8], &Timer)> {
         let state = self.state.as_ref().filter(|_| Lane::of(job) == Lane::Records)?;
         let key = self.records.key_of(job)?;
-        Some((key, state.next_timer(job, key)?))
+        Some((key, state.next_timer(job, state.keys.key_of(job, key))?))
     }
 
     /// Makes jobs for timers that are due by the `clock` and wait for no record.
@@ -243,6 +258,7 @@ impl Journal {
                 ..RecordParts::default()
             });
             state.timeline.take_wake_up(due);
+            state.keys.push(&key);
             state.note_unsaved(Some(due));
         }
         let run = (!keys.is_empty()).then(|| Run::new(keys, self.position(FIRST_INPUT)))?;
@@ -258,15 +274,16 @@ impl Journal {
         mut changes: Changes,
     ) -> Result<(), Error> {
         let Some(state) = &mut self.state else { return Err(Error::Closed) };
+        let key = state.keys.key_of(cause.first, key);
         state.settle(key, &mut changes)?;
         let (StateTopics { state: values, timers, .. }, partition) =
             (&state.topics, Some(state.partition));
         let record = |key, value| RecordParts { key: Some(key), value, ..RecordParts::default() };
         if let Some(value) = &changes.value {
-            self.steps.add(values.clone(), record(key, value.as_deref()), partition)?;
+            self.steps.add(values.clone(), record(key.bytes, value.as_deref()), partition)?;
         }
         for (name, due) in &changes.timers {
-            let (key, due) = (timer_key(key, name), due.map(|due| due.to_string()));
+            let (key, due) = (timer_key(key.bytes, name), due.map(|due| due.to_string()));
             let record = RecordParts {
                 key: Some(&key),
                 value: due.as_ref().map(String::as_bytes),

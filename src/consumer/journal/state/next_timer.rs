@@ -30,7 +30,8 @@ impl Journal {
         // The others have left the queue for a wake-up, which outlasts a timer that is cancelled.
         for (job, due) in state.timeline.wake_ups_from(end) {
             let is_set = |key| {
-                state.store.timers_of(key).iter().any(|it| it.0 == due && is_unchanged(key, &it.1))
+                let timers = state.store.timers_of(state.keys.key_of(job, key));
+                timers.is_some_and(|it| it.due_at(due).any(|name| is_unchanged(key, name)))
             };
             if first.is_none_or(|first| due < first) && self.records.key_of(job).is_some_and(is_set)
             {
@@ -43,7 +44,7 @@ impl Journal {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Changes, StateTopics, Store};
+    use super::super::{Changes, Key, StateTopics, Store};
     use super::*;
     use crate::consumer::journal::{Cause, SharedRoom};
     use crate::consumer::schedule::JobKind;
@@ -57,7 +58,7 @@ mod tests {
         let room = SharedRoom::new(1 << 20);
         let mut journal = Journal::new(&[Place::default()], Some(room.share()));
         let mut store = Store::new(room.share());
-        store.set_timer(b"key", &"timer".into(), committed);
+        store.set_timer(Key::new(b"key"), &"timer".into(), committed);
         let topics = StateTopics { state: "s".into(), timers: "timers".into(), adopts: false };
         journal.keep_state(store, topics, 0, StateStamp { topics: 0, partitions: 1, checksum: 0 });
         let mut records = Chunk::default();

@@ -4,13 +4,17 @@
 //! copy, and a handler sees in memory what it would see after a restore.
 
 use std::cell::Cell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use smallvec::SmallVec;
 
+use super::timers::{HeldTimer, KeyTimers, Timer};
 use crate::consumer::journal::room::Share;
 use crate::model::Name;
 use crate::model::error::Error;
+use crate::model::fingerprint::Fingerprint;
+use crate::model::hashed_list::{Hashed, HashedList, MOST_ITEMS};
+use crate::model::limits::within_size;
 use crate::model::report::StateInfo;
 use crate::model::state::{checksum_of_timer, checksum_of_value};
 use crate::model::time::Millis;
@@ -18,27 +22,43 @@ use crate::model::time::Millis;
 /// Make one with `from_slice`, since `into` copies byte by byte.
 pub(in crate::consumer) type Bytes = SmallVec<[u8; 16]>;
 
-/// Timers fire in this order.
-pub(in crate::consumer) type Timer = (Millis, Name);
+/// A key with its hash, so that several look-ups need only one.
+#[derive(Clone, Copy)]
+pub(in crate::consumer) struct Key<'a> {
+    pub(super) bytes: &'a [u8],
+    pub(super) hash: u32,
+}
+
+impl<'a> Key<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, hash: Fingerprint::of(bytes).short() }
+    }
+}
 
 /// What a key takes besides its value, with the room that its table keeps free.
 pub(crate) fn memory_of_key(key_bytes: usize) -> usize {
-    2 * size_of::<(Bytes, Entry)>() + key_bytes
+    2 * size_of::<Entry>() + key_bytes
 }
 
 pub(crate) fn memory_of_timer(key_bytes: usize, name_bytes: usize) -> usize {
-    2 * size_of::<(Timer, Bytes)>() + size_of::<Timer>() + key_bytes + name_bytes
+    2 * size_of::<(Timer, Bytes)>() + size_of::<HeldTimer>() + key_bytes + name_bytes
 }
 
 #[derive(Default)]
 struct Entry {
+    key: Bytes,
     value: Option<Bytes>,
-    /// In order.
-    timers: Vec<Timer>,
+    timers: KeyTimers,
+}
+
+impl Hashed for Entry {
+    fn hash(&self) -> u32 {
+        Key::new(&self.key).hash
+    }
 }
 
 pub(in crate::consumer) struct Store {
-    entries: HashMap<Bytes, Entry>,
+    entries: HashedList<Entry>,
     /// The timers for which no job is under way yet.
     queue: BTreeSet<(Timer, Bytes)>,
     /// A time, and how many in the queue are due by then. So no count goes through a timer twice.
@@ -52,7 +72,7 @@ impl Store {
     pub fn new(share: Share) -> Self {
         let counted = Cell::new((Millis::MIN, 0));
         Self {
-            entries: HashMap::new(),
+            entries: HashedList::new(),
             queue: BTreeSet::new(),
             counted,
             values: 0,
@@ -62,7 +82,7 @@ impl Store {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.entries.items().is_empty()
     }
 
     pub fn describe(&self) -> StateInfo {
@@ -83,24 +103,43 @@ impl Store {
 
     /// It goes through all keys.
     pub fn checksum(&self) -> u32 {
-        let of_entry = |(key, Entry { value, timers }): (&Bytes, &Entry)| {
+        let of_entry = |Entry { key, value, timers }: &Entry| {
             let timers = timers.iter().map(|(due, name)| checksum_of_timer(key, name, Some(*due)));
             timers.fold(checksum_of_value(key, value.as_deref()), u32::wrapping_add)
         };
-        self.entries.iter().map(of_entry).fold(0, u32::wrapping_add)
+        self.entries.items().iter().map(of_entry).fold(0, u32::wrapping_add)
     }
 
-    pub fn value_of(&self, key: &[u8]) -> Option<&[u8]> {
-        self.entries.get(key)?.value.as_deref()
+    pub fn value_of(&self, key: Key<'_>) -> Option<&[u8]> {
+        self.entries.items()[self.place_of(key)?].value.as_deref()
     }
 
-    pub fn timers_of(&self, key: &[u8]) -> &[Timer] {
-        let entry = (self.timers > 0).then(|| self.entries.get(key)).flatten();
-        entry.map_or(&[], |entry| &entry.timers)
+    pub(super) fn timers_of(&self, key: Key<'_>) -> Option<&KeyTimers> {
+        if self.timers == 0 {
+            return None;
+        }
+        Some(&self.entries.items()[self.place_of(key)?].timers)
+    }
+
+    pub(super) fn prefetch_slot(&self, hash: u32) {
+        self.entries.prefetch_slot(hash);
+    }
+
+    pub(super) fn prefetch_entry(&self, hash: u32) {
+        self.entries.prefetch_item(hash);
+    }
+
+    pub(super) fn prefetch_timers(&self, hash: u32) {
+        if self.timers > 0
+            && let Some(place) = self.entries.find(hash, |_| true)
+        {
+            self.entries.items()[place].timers.prefetch_first();
+        }
     }
 
     /// Fails if the broker's stores take more than they may.
     pub fn check_room(&self) -> Result<(), Error> {
+        within_size("the number of a partition's keys", self.entries.items().len(), MOST_ITEMS)?;
         let Some(limit) = self.share.exceeded_limit() else { return Ok(()) };
         let reason = format!(
             "the state and timers of this process's partitions take more than {limit} bytes; raise \
@@ -110,7 +149,7 @@ impl Store {
     }
 
     /// Gives the value that the key had.
-    pub fn set_value(&mut self, key: &[u8], value: Option<Bytes>) -> Option<Bytes> {
+    pub fn set_value(&mut self, key: Key<'_>, value: Option<Bytes>) -> Option<Bytes> {
         let size = |value: &Option<Bytes>| value.as_ref().map_or(0, Bytes::len);
         let (added, is_set) = (size(&value), value.is_some());
         let before = self.change(key, |entry| std::mem::replace(&mut entry.value, value));
@@ -120,28 +159,27 @@ impl Store {
     }
 
     /// Gives when the key's timer of this name was due.
-    pub fn set_timer(&mut self, key: &[u8], name: &Name, due: Option<Millis>) -> Option<Millis> {
+    pub fn set_timer(&mut self, key: Key<'_>, name: &Name, due: Option<Millis>) -> Option<Millis> {
         let timer = due.map(|due| (due, name.clone()));
         let before = self.change(key, |Entry { timers, .. }| {
-            let before = timers.iter().position(|it| it.1 == *name).map(|at| timers.remove(at));
+            let before = timers.remove(name);
             if let Some(timer) = timer.clone() {
-                timers.reserve_exact(usize::from(timers.is_empty()));
-                timers.insert(timers.partition_point(|it| *it < timer), timer);
+                timers.insert(timer);
             }
             before
         });
         let (added, removed) = (usize::from(timer.is_some()), usize::from(before.is_some()));
-        let size = memory_of_timer(key.len(), name.len());
+        let size = memory_of_timer(key.bytes.len(), name.len());
         self.timers = self.timers + added - removed;
         self.resize(added * size, removed * size);
         let was_due = before.as_ref().map(|timer| timer.0);
         if let Some(before @ (due, _)) = before
-            && self.queue.remove(&(before, Bytes::from_slice(key)))
+            && self.queue.remove(&(before, Bytes::from_slice(key.bytes)))
         {
             self.recount(due, -1);
         }
         if let Some(timer @ (due, _)) = timer {
-            self.queue.insert((timer, Bytes::from_slice(key)));
+            self.queue.insert((timer, Bytes::from_slice(key.bytes)));
             self.recount(due, 1);
         }
         was_due
@@ -183,26 +221,26 @@ impl Store {
         Some((due, key))
     }
 
-    fn change<R>(&mut self, key: &[u8], change: impl FnOnce(&mut Entry) -> R) -> R {
-        let is_unused = |entry: &Entry| entry.value.is_none() && entry.timers.is_empty();
-        let Some(entry) = self.entries.get_mut(key) else {
-            let mut entry = Entry::default();
-            let result = change(&mut entry);
-            if !is_unused(&entry) {
-                self.entries.insert(Bytes::from_slice(key), entry);
-                self.resize(memory_of_key(key.len()), 0);
-            }
-            return result;
-        };
+    fn place_of(&self, key: Key<'_>) -> Option<usize> {
+        self.entries.find(key.hash, |entry| *entry.key == *key.bytes)
+    }
+
+    fn change<R>(&mut self, key: Key<'_>, change: impl FnOnce(&mut Entry) -> R) -> R {
+        let place = self.place_of(key).unwrap_or_else(|| self.add_entry(key));
+        let entry = self.entries.item_mut(place);
         let result = change(entry);
-        if is_unused(entry) {
-            self.entries.remove(key);
-            self.resize(0, memory_of_key(key.len()));
-            if self.entries.capacity() > 8 * self.entries.len() + 64 {
-                self.entries.shrink_to_fit();
-            }
+        if entry.value.is_none() && entry.timers.is_empty() {
+            self.entries.remove(place);
+            self.resize(0, memory_of_key(key.bytes.len()));
         }
         result
+    }
+
+    /// Gives its place.
+    fn add_entry(&mut self, Key { bytes, hash }: Key<'_>) -> usize {
+        self.entries.push(hash, Entry { key: Bytes::from_slice(bytes), ..Entry::default() });
+        self.resize(memory_of_key(bytes.len()), 0);
+        self.entries.items().len() - 1
     }
 
     fn resize(&mut self, added: usize, removed: usize) {

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::store::Timer;
+use super::timers::{KeyTimers, Timer};
 use crate::consumer::schedule::JobId;
 use crate::model::chunk::Run;
 use crate::model::time::Millis;
@@ -84,14 +84,15 @@ impl Timeline {
     }
 
     /// Which of its key's `timers` the job is to fire next.
-    pub fn next_timer<'a>(&self, job: JobId, timers: &'a [Timer]) -> Option<&'a Timer> {
+    pub fn next_timer<'a>(&self, job: JobId, timers: &'a KeyTimers) -> Option<&'a Timer> {
         let bound = *self.bounds.get(usize::try_from(job.checked_sub(self.first)?).ok()?)?;
-        let due = &timers[..timers.partition_point(|timer| timer.0 < bound)];
-        let Some(fired) = self.fired.get(&job) else { return due.first() };
-        let later = due.get(due.partition_point(|timer| *timer <= fired.latest));
+        let is_due = |timer: &&Timer| timer.0 < bound;
+        let first = timers.first().filter(is_due)?;
+        let Some(fired) = self.fired.get(&job) else { return Some(first) };
+        let later = timers.first_after(&fired.latest).filter(is_due);
         // A wake-up with nothing more to do overtakes no timer, and leaves the rest to their own.
         let has_more = later.is_some() || !self.is_wake_up(job);
-        if has_more && fired.steps_back < MOST_STEPS_BACK { due.first() } else { later }
+        if has_more && fired.steps_back < MOST_STEPS_BACK { Some(first) } else { later }
     }
 
     pub fn note_fired(&mut self, job: JobId, timer: Timer) {
