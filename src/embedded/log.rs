@@ -26,12 +26,16 @@ const TAIL_CHUNKS: usize = 128;
 /// Compaction packs a smaller segment together with its neighbours.
 const LEFTOVER_BYTES: usize = SMALL_BYTES / 2;
 
+const SEGMENTS_PER_VACANT: usize = 16;
+
 #[derive(Default)]
 pub(super) struct Log {
     segments: VecDeque<Segment>,
     /// How many of the last segments are small and wait to be packed.
     tail_chunks: usize,
     tail_bytes: usize,
+    /// At most this many of the segments are [vacant](Segment::vacant).
+    vacant: usize,
     pub ledger: Ledger,
 }
 
@@ -146,7 +150,8 @@ impl Log {
         // Segments of the old ones' size fit the room that those leave in the heap. With one fixed
         // size, the process grew to as much as one and a half times its records.
         let all_bytes: usize = self.segments.range(places.clone()).map(|it| it.size().bytes).sum();
-        let usual_bytes = all_bytes / places.len().max(1);
+        let filled = self.segments.range(places.clone()).filter(|it| !it.is_vacant()).count();
+        let usual_bytes = all_bytes / filled.max(1);
         let (mut segments, mut loose) = (Vec::new(), Vec::new());
         for segment in self.segments.range(places.clone()) {
             if is_leftover(segment) || segment.records().any(|record| goes(&record)) {
@@ -187,16 +192,24 @@ impl Log {
         (first..past, offsets.end)
     }
 
-    /// Moves the other segments only if their number changes.
+    /// Places that are left over stay vacant until there are many. To close them moves all the other
+    /// segments, and a full topic has one removed for each publish.
     fn replace(&mut self, mut places: Range<usize>, segments: Vec<Segment>) {
-        for (place, segment) in (places.start..).zip(segments) {
+        let vacated = places.len().saturating_sub(segments.len());
+        let offset = places.start.checked_sub(1).map_or(0, |it| self.segments[it].range().end);
+        let vacant = std::iter::repeat_with(|| Segment::vacant(offset)).take(vacated);
+        for (place, segment) in (places.start..).zip(vacant.chain(segments)) {
             match places.next() {
                 Some(_) => self.segments[place] = segment,
                 None => self.segments.insert(place, segment),
             }
         }
-        self.segments.drain(places);
-        self.release_spare_places();
+        self.vacant += vacated;
+        if self.vacant > self.segments.len() / SEGMENTS_PER_VACANT {
+            self.segments.retain(|segment| !segment.is_vacant());
+            self.vacant = 0;
+            self.release_spare_places();
+        }
     }
 
     /// Or else each log would keep the places for the most that it has ever held.
@@ -265,6 +278,21 @@ mod tests {
         assert_eq!(log.records(0).count(), 1_000);
         let most = log.count_bytes() / LEFTOVER_BYTES + 2;
         assert!(log.segments.len() <= most, "{} chunks", log.segments.len());
+    }
+
+    #[test]
+    fn a_segment_that_goes_from_the_middle_leaves_the_others_in_their_places() {
+        let mut log = Log::default();
+        (0..100).for_each(|offset| log.append(offset, chunk(1, &[7; SMALL_BYTES]), 0));
+        for gone in 1..=50 {
+            log.remove(49 + gone..50 + gone, ReadSize::records(1), |_| true, &mut Vec::new());
+            let left = || (0..50).chain(50 + gone..100);
+            assert!(log.read(0, ReadSize::records(100)).iter().map(|it| it.offset()).eq(left()));
+            assert!(log.records(50).map(|it| it.offset).eq(50 + gone..100));
+            assert_eq!(Some(log.end() - 1), left().last());
+            assert!(gone > 2 || log.segments.len() == 100);
+            assert!(log.segments.len() <= left().count() + 100 / SEGMENTS_PER_VACANT);
+        }
     }
 
     #[test]

@@ -35,7 +35,6 @@ impl<'a> HeldRecord<'a> {
     }
 }
 
-/// It is never empty.
 #[derive(Clone)]
 pub(super) struct Segment {
     /// Its records end to end, as if there were no holes between them.
@@ -52,6 +51,15 @@ impl Segment {
     pub fn new(chunk: Chunk, offset: u64, latest: Millis) -> Self {
         let offsets = Offsets::without_holes(offset..offset + chunk.len() as u64);
         Self::at(offsets, chunk, latest)
+    }
+
+    /// One with no records, which only keeps a place. `offset` is the end of the one before it.
+    pub fn vacant(offset: u64) -> Self {
+        Self::new(Chunk::default(), offset, Millis::MIN)
+    }
+
+    pub fn is_vacant(&self) -> bool {
+        self.records.is_empty()
     }
 
     /// One copy of neighbouring segments, in which no record is marked as superseded.
