@@ -1,8 +1,9 @@
 //! Messages whose replies nobody waits for take effect in the order that they were sent, as in memory.
 
+use futures::future::join_all;
 use partix::{
     Commit, CreateTopic, DeleteTopic, DescribeTopic, Error, Fetch, Lag, Poll, Position, Publish,
-    RegisterGroup, Seek,
+    PublishBatch, RegisterGroup, Seek,
 };
 
 use crate::backend::{broker, servers, topic, unique};
@@ -59,4 +60,21 @@ async fn a_publish_that_waits_for_its_topic_holds_up_no_other_topics() -> Result
     broker.send(Publish::new(&other, "b")).await??;
     creation.release();
     waiting.await?.map(drop)
+}
+
+/// Large publishes have a producer of their own, and two producers keep no order between them.
+#[actix::test]
+async fn large_and_small_publishes_are_stored_in_the_order_that_they_were_sent() -> Result<(), Error>
+{
+    let (broker, topic) = topic(1).await;
+    let mut end = 0;
+    for sizes in [[3_000, 1, 3_000, 1], [1, 3_000, 1, 3_000], [3_000, 1, 1, 1]] {
+        let publish = |size| broker.send(PublishBatch::new(&topic, vec!["a"; size]));
+        for (ids, size) in join_all(sizes.map(publish)).await.into_iter().zip(sizes) {
+            let offsets = Vec::from_iter(ids??.iter().map(|id| id.offset()));
+            assert_eq!(offsets, Vec::from_iter(end..end + size as u64));
+            end += size as u64;
+        }
+    }
+    Ok(())
 }

@@ -45,11 +45,28 @@ pub(crate) const LONGEST_HANDOVER: Duration = Duration::from_hours(24).saturatin
 /// Kafka's 45 s.
 const TRANSFORM_SESSION: Duration = Duration::from_secs(10);
 
+/// How long a producer lets records gather for a request, unless the user has set `linger.ms`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Linger {
+    Short,
+    Long,
+}
+
+impl Linger {
+    fn millis(self) -> u32 {
+        match self {
+            Self::Short => 1,
+            Self::Long => 5,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum ClientRole<'a> {
     /// Its batches have no more than `batch_bytes`, unless one record does.
     Producer {
         batch_bytes: usize,
+        linger: Linger,
     },
     Transactions {
         id: &'a str,
@@ -204,9 +221,9 @@ impl KafkaSettings {
 
     pub(crate) fn config(&self, role: ClientRole) -> ClientConfig {
         let (defaults, fixed) = match role {
-            ClientRole::Producer { batch_bytes } => self.of_producer(batch_bytes),
+            ClientRole::Producer { batch_bytes, linger } => self.of_producer(batch_bytes, linger),
             ClientRole::Transactions { id, batch_bytes } => {
-                let (mut defaults, mut fixed) = self.of_producer(batch_bytes);
+                let (mut defaults, mut fixed) = self.of_producer(batch_bytes, Linger::Short);
                 // A transaction that follows another at once is turned away until that has ended.
                 // The pause cannot be shorter, since it never grows for a broker that says that it
                 // is not the leader.
@@ -226,7 +243,7 @@ impl KafkaSettings {
                 (defaults, fixed)
             }
             ClientRole::Trial => {
-                let (defaults, mut fixed) = self.of_producer(usize::MAX);
+                let (defaults, mut fixed) = self.of_producer(usize::MAX, Linger::Short);
                 fixed.push(("bootstrap.servers", String::new()));
                 (defaults, fixed)
             }
@@ -245,9 +262,9 @@ impl KafkaSettings {
     }
 
     /// Those that the user may change, and those that stand whatever the user chose.
-    fn of_producer(&self, batch_bytes: usize) -> (Vec<Setting>, Vec<Setting>) {
+    fn of_producer(&self, batch_bytes: usize, linger: Linger) -> (Vec<Setting>, Vec<Setting>) {
         let defaults = vec![
-            ("linger.ms", "1".into()),
+            ("linger.ms", linger.millis().to_string()),
             ("message.timeout.ms", "30000".into()),
             ("message.max.bytes", self.record_bytes.to_string()),
             // The publisher keeps a lower limit of its own, so that a batch never half fits.
@@ -280,6 +297,10 @@ impl KafkaSettings {
             ("max.poll.interval.ms", poll_interval.to_string()),
             ("topic.metadata.refresh.interval.ms", refresh_interval.to_string()),
         ]
+    }
+
+    pub(crate) fn has_chosen_linger(&self) -> bool {
+        self.chosen.contains_key("linger.ms")
     }
 
     /// `text` from librdkafka or a broker, with any secret that it repeats taken out.

@@ -58,6 +58,16 @@ struct UnansweredEntry {
     bytes: usize,
 }
 
+impl UnansweredEntry {
+    /// Ready once its topic's earlier publishes are answered. `None` if they are.
+    fn earlier_answered(&self) -> Option<impl Future<Output = ()> + use<>> {
+        let first = *self.unanswered.borrow().by_topic.get(&self.topic)?.first()?;
+        let wait =
+            || answered_in_topic(self.unanswered.subscribe(), self.topic.clone(), self.number);
+        (first < self.number).then(wait)
+    }
+}
+
 impl Drop for UnansweredEntry {
     fn drop(&mut self) {
         self.unanswered.send_modify(|unanswered| {
@@ -142,9 +152,8 @@ impl Publisher {
 async fn publish_in_order(cluster: Cluster, mut queued: mpsc::UnboundedReceiver<QueuedPublish>) {
     let mut producers = Producers::new(cluster.clone());
     while let Some(QueuedPublish { batch, reply, entry, since }) = queued.recv().await {
-        let earlier =
-            answered_in_topic(entry.unanswered.subscribe(), entry.topic.clone(), entry.number);
-        match within_call_time(since, producers.prepare(&entry.topic, &batch, earlier)).await {
+        let prepared = producers.prepare(&entry.topic, &batch, entry.earlier_answered());
+        match within_call_time(since, prepared).await {
             Ok(prepared) => hand_over(&cluster, prepared, &batch, reply, entry),
             Err(error) => reply.fail(error),
         }

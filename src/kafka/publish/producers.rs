@@ -2,8 +2,11 @@
 //!
 //! Kafka refuses a whole batch that is over its topic's `max.message.bytes`, and librdkafka has one
 //! batch size for all topics. So there is a producer for each of a few sizes, made on first need.
+//!
+//! A producer's linger is fixed too. So large publishes have producers with a longer one, which spares
+//! the cluster half of its requests, and a lone publish does not wait for that.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -14,7 +17,7 @@ use super::delivery::{DeliveryReports, check_records};
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::net::client::{Clients, Detached};
 use crate::kafka::net::errors::{Action, CALL_TIME, Code, retry};
-use crate::kafka::net::settings::ClientRole;
+use crate::kafka::net::settings::{ClientRole, Linger};
 use crate::model::Name;
 use crate::model::error::{Error, RefusedFor};
 use crate::model::partitioner::Partitioner;
@@ -27,6 +30,9 @@ const GUESSED_LIMIT: usize = 64 << 10;
 
 /// A topic's limit is asked for again after this long, and the topic forgotten if it is unused.
 const LIMIT_AGE: Duration = Duration::from_secs(30);
+
+/// librdkafka takes about as long to accept this many records as the short linger lasts.
+const LARGE_PUBLISH: usize = 2_000;
 
 type Producer = Arc<Detached<FlushOnDrop>>;
 
@@ -58,10 +64,27 @@ pub(super) struct Prepared {
     pub route: Route,
 }
 
+/// What tells one producer from another.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Kind {
+    batch_bytes: usize,
+    linger: Linger,
+}
+
+/// A topic that has been published to.
+struct KnownTopic {
+    destination: Arc<Destination>,
+    partitioner: Partitioner,
+    /// The producer of its latest publish.
+    kind: Kind,
+    /// Those that have asked about it since it last changed.
+    informed: BTreeSet<Kind>,
+}
+
 pub(super) struct Producers {
     cluster: Cluster,
-    by_batch_size: BTreeMap<usize, Producer>,
-    topics: HashMap<Name, (Arc<Destination>, Partitioner)>,
+    by_kind: BTreeMap<Kind, Producer>,
+    topics: HashMap<Name, KnownTopic>,
     /// Whether the records' size here is their size on Kafka.
     is_uncompressed: bool,
 }
@@ -77,21 +100,27 @@ impl Destination {
     }
 }
 
+impl KnownTopic {
+    fn is_of(&self, layout: &TopicLayout) -> bool {
+        self.destination.id == layout.id && self.partitioner.partitions() == layout.partitions()
+    }
+}
+
 impl Producers {
     pub fn new(cluster: Cluster) -> Self {
         let settings = &cluster.clients().settings;
         let codecs =
             ["compression.codec", "topic.compression.codec"].map(|name| settings.get(name));
         let is_uncompressed = codecs.iter().flatten().all(|it| it == "none" || it == "inherit");
-        Self { cluster, by_batch_size: BTreeMap::new(), topics: HashMap::new(), is_uncompressed }
+        Self { cluster, by_kind: BTreeMap::new(), topics: HashMap::new(), is_uncompressed }
     }
 
-    /// `earlier` is ready once the publishes before this one are answered.
+    /// `earlier` is ready once the topic's publishes before this one are answered. It is `None` if they are.
     pub async fn prepare(
         &mut self,
         topic: &Name,
         batch: &PendingBatch,
-        earlier: impl Future<Output = ()>,
+        earlier: Option<impl Future<Output = ()>>,
     ) -> Result<Prepared, Error> {
         let action = Action::publish(topic);
         let layout = self.cluster.recent_layout(action, batch.last_partition()).await?;
@@ -102,32 +131,49 @@ impl Producers {
                 format!("a record has {largest} bytes, and its max.message.bytes is {limit}");
             return Err(action.refused(RefusedFor::Size, &reason));
         }
-        let producer = self.producer(destination.batch_bytes, action).await?;
-        let known = self.topics.get(topic);
-        // Two producers would keep no order between them.
-        if known.is_some_and(|(known, _)| known.batch_bytes != destination.batch_bytes) {
+        let busy_with =
+            self.topics.get(topic).map(|known| known.kind).filter(|_| earlier.is_some());
+        // Two producers would keep no order between them. Another linger is not worth a wait.
+        let linger = busy_with.map_or_else(|| self.linger_for(batch), |kind| kind.linger);
+        let kind = Kind { batch_bytes: destination.batch_bytes, linger };
+        let producer = self.producer(kind, action).await?;
+        if let Some(earlier) = earlier.filter(|_| busy_with.is_some_and(|it| it != kind)) {
             earlier.await;
         }
-        let mut partitioner = match known {
-            Some((known, partitioner))
-                if known.id == layout.id && partitioner.partitions() == layout.partitions() =>
-            {
-                partitioner.clone()
-            }
-            _ => {
-                // The producer caches metadata, which may be of an earlier topic of this name.
-                let (producer, name) = (producer.clone(), topic.clone());
-                let refresh = move |_: &_| {
-                    Ok(producer.0.client().fetch_metadata(Some(&name), CALL_TIME).is_ok())
-                };
-                self.cluster.clients().call(refresh).await?;
-                self.topics.retain(|_, (known, _)| known.asked.elapsed() < 20 * LIMIT_AGE);
-                Partitioner::new(layout.partitions(), fastrand::u32(..))
-            }
+        let is_informed =
+            |known: &KnownTopic| known.is_of(&layout) && known.informed.contains(&kind);
+        if !self.topics.get(topic).is_some_and(is_informed) {
+            self.inform(&producer, topic).await?;
+        }
+        let known = self.topics.remove(topic).filter(|known| known.is_of(&layout));
+        let (mut partitioner, mut informed) = match known {
+            Some(known) => (known.partitioner, known.informed),
+            None => (Partitioner::new(layout.partitions(), fastrand::u32(..)), BTreeSet::new()),
         };
+        informed.insert(kind);
         let route = batch.route(topic, &mut partitioner);
-        self.topics.insert(topic.clone(), (destination.clone(), partitioner));
+        let known = KnownTopic { destination: destination.clone(), partitioner, kind, informed };
+        self.topics.insert(topic.clone(), known);
         Ok(Prepared { producer, destination, route: route? })
+    }
+
+    fn linger_for(&self, batch: &PendingBatch) -> Linger {
+        let is_large = batch.chunk.len() >= LARGE_PUBLISH;
+        if is_large && !self.cluster.clients().settings.has_chosen_linger() {
+            Linger::Long
+        } else {
+            Linger::Short
+        }
+    }
+
+    /// A producer caches metadata, which may be of an earlier topic of this name.
+    async fn inform(&mut self, producer: &Producer, topic: &Name) -> Result<(), Error> {
+        let (producer, name) = (producer.clone(), topic.clone());
+        let refresh =
+            move |_: &_| Ok(producer.0.client().fetch_metadata(Some(&name), CALL_TIME).is_ok());
+        self.cluster.clients().call(refresh).await?;
+        self.topics.retain(|_, known| known.destination.asked.elapsed() < 20 * LIMIT_AGE);
+        Ok(())
     }
 
     async fn destination(
@@ -136,7 +182,7 @@ impl Producers {
         batch: &PendingBatch,
     ) -> Result<Arc<Destination>, Error> {
         let known =
-            self.topics.get(&layout.name).map(|(known, _)| known).filter(|it| it.id == layout.id);
+            self.topics.get(&layout.name).map(|it| &it.destination).filter(|it| it.id == layout.id);
         if let Some(known) = known
             && known.asked.elapsed() < LIMIT_AGE
             && !known.has_refused_a_batch()
@@ -171,30 +217,27 @@ impl Producers {
         (self.is_uncompressed && largest > limit).then_some((largest, limit))
     }
 
-    async fn producer(
-        &mut self,
-        batch_bytes: usize,
-        action: Action<'_>,
-    ) -> Result<Producer, Error> {
-        if let Some(producer) = self.by_batch_size.get(&batch_bytes) {
+    async fn producer(&mut self, kind: Kind, action: Action<'_>) -> Result<Producer, Error> {
+        if let Some(producer) = self.by_kind.get(&kind) {
             let Some((code, _)) = producer.0.client().fatal_error() else {
                 return Ok(producer.clone());
             };
             // After a fatal error a producer takes nothing more, and has failed all that it had.
-            self.by_batch_size.remove(&batch_bytes);
+            self.by_kind.remove(&kind);
             if code == Code::ClusterAuthorizationFailed {
                 let reason =
                     "this user lacks the Write right on it, or IdempotentWrite on the cluster";
                 return Err(action.refused(RefusedFor::Right, reason));
             }
         }
+        let Kind { batch_bytes, linger } = kind;
         let make = move |clients: &Clients| {
             let reports = DeliveryReports::new(clients.log_context());
-            let producer = clients.make(ClientRole::Producer { batch_bytes }, reports)?;
+            let producer = clients.make(ClientRole::Producer { batch_bytes, linger }, reports)?;
             Ok(Arc::new(clients.detach(FlushOnDrop(producer))))
         };
         let producer = self.cluster.clients().call(make).await?;
-        self.by_batch_size.insert(batch_bytes, producer.clone());
+        self.by_kind.insert(kind, producer.clone());
         Ok(producer)
     }
 }
