@@ -17,7 +17,33 @@ thread_local! {
 }
 
 #[derive(Default)]
-pub(crate) struct Outputs(RefCell<BTreeMap<Name, u64>>);
+pub(crate) struct Outputs(RefCell<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    /// The latest publishes, which went to one topic. Most handlers have only one, and need no search.
+    latest: Option<(Name, u64)>,
+    earlier: BTreeMap<Name, u64>,
+}
+
+impl Counts {
+    fn add(&mut self, topic: &Name) {
+        match &mut self.latest {
+            Some((latest, count)) if latest == topic => *count += 1,
+            _ => {
+                self.settle_latest();
+                self.latest = Some((topic.clone(), 1));
+            }
+        }
+    }
+
+    fn settle_latest(&mut self) {
+        let Some((topic, count)) = self.latest.take() else { return };
+        if self.earlier.len() < MOST_TOPICS || self.earlier.contains_key(&topic) {
+            *self.earlier.entry(topic).or_default() += count;
+        }
+    }
+}
 
 impl Outputs {
     /// Counts `topic` among the running handler's outputs. Outside a handler it does nothing.
@@ -46,19 +72,12 @@ impl Outputs {
 
     /// How many publishes each topic has had.
     pub fn counts(&self) -> BTreeMap<Name, u64> {
-        self.0.borrow().clone()
+        let counts = &mut *self.0.borrow_mut();
+        counts.settle_latest();
+        counts.earlier.clone()
     }
 
     fn insert(topic: &Name) {
-        RUNNING.with_borrow(|running| running.iter().for_each(|running| running.count(topic)));
-    }
-
-    fn count(&self, topic: &Name) {
-        let mut topics = self.0.borrow_mut();
-        if let Some(count) = topics.get_mut(topic) {
-            *count += 1;
-        } else if topics.len() < MOST_TOPICS {
-            topics.insert(topic.clone(), 1);
-        }
+        RUNNING.with_borrow(|running| running.iter().for_each(|it| it.0.borrow_mut().add(topic)));
     }
 }

@@ -59,7 +59,7 @@ async fn stage(
         Cause { first: job, records: usize::from(fired.is_none()), kind: JobKind::StoreDeadLetter };
     worker.change_journal(|journal| {
         journal.begin_step();
-        journal.add_output(topic, &letter)?;
+        journal.add_output(&topic, letter.parts(), letter.options.partition)?;
         if fired.is_none() {
             journal.stage(cause);
             return Ok(());

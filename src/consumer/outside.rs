@@ -44,14 +44,24 @@ impl OutputTopics {
 pub(crate) struct NotedTopics {
     shared: OutputTopics,
     copy: RefCell<BTreeSet<Name>>,
+    /// Most outputs go where the last one went, and need no search.
+    latest: RefCell<Option<Name>>,
 }
 
 impl NotedTopics {
     pub fn new(shared: OutputTopics) -> Self {
-        Self { shared, copy: RefCell::default() }
+        Self { shared, copy: RefCell::default(), latest: RefCell::default() }
     }
 
+    #[inline]
     pub(super) fn note(&self, topic: &Name) {
+        if self.latest.borrow().as_ref() != Some(topic) {
+            self.note_another(topic);
+        }
+    }
+
+    fn note_another(&self, topic: &Name) {
+        self.latest.replace(Some(topic.clone()));
         let copy = &mut *self.copy.borrow_mut();
         if copy.len() < MOST_TOPICS && !copy.contains(topic) {
             copy.insert(topic.clone());

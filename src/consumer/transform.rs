@@ -3,8 +3,6 @@
 
 use std::rc::Rc;
 
-use futures::FutureExt;
-
 use super::handler::{Call, CallHandler, ClosureHandler, HandlerInput};
 use super::journal::{Cause, unstorable};
 use super::nack::Nack;
@@ -28,31 +26,34 @@ where
         worker: &'a Rc<WorkerShared>,
     ) -> impl Future<Output = Result<(), Nack>> + use<'a, I, F, Done, Outputs> {
         let cause = Cause { first: call.job, records: call.records(), kind: JobKind::Call };
-        self.0.run(call).map(move |outputs| {
-            add_outputs(worker, outputs?).map_err(|error| Nack::reject(unstorable(&error)))?;
+        let called = self.0.run(call);
+        async move {
+            let outputs = called.await?;
+            add_outputs(worker, outputs).map_err(|error| Nack::reject(unstorable(&error)))?;
             worker.change_journal(|journal| journal.stage(cause));
             Ok(())
-        })
+        }
     }
 }
 
 /// Begins a step with these outputs.
-#[inline]
+#[inline(always)]
 pub(super) fn add_outputs(
     worker: &WorkerShared,
     outputs: impl IntoIterator<Item = Publish>,
 ) -> Result<(), Error> {
     let Some(broker) = &worker.broker else { return Err(Error::Closed) };
     worker.journal.borrow_mut().begin_step();
-    for Publish { topic, mut record } in outputs {
-        let record = record.as_mut().map_err(|error| (**error).clone())?;
+    for mut output in outputs {
+        let record = output.record.as_mut().map_err(|error| (**error).clone())?;
         // It may have been made on another task or thread.
         record.options.inherit_trace();
         // Outputs are stored once anyway, and under their input's key all but one would be refused.
         record.options.drop_copied_idempotency_headers();
-        broker.limits.check_record(&record.parts())?;
-        broker.output_topics.note(&topic);
-        worker.journal.borrow_mut().add_output(topic, record)?;
+        let parts = record.parts();
+        broker.limits.check_record(&parts)?;
+        broker.output_topics.note(&output.topic);
+        worker.journal.borrow_mut().add_output(&output.topic, parts, record.options.partition)?;
     }
     Ok(())
 }

@@ -75,8 +75,9 @@ impl Publish {
     }
 
     /// Sets the key. Records with equal keys go to one partition, so they stay in order.
+    #[inline]
     pub fn key(self, key: impl AsRef<[u8]>) -> Self {
-        self.with_options(|options| options.set_key(key.as_ref()))
+        Self { record: self.record.map(|record| record.with_key(key.as_ref())), ..self }
     }
 
     /// Adds a header. A `traceparent` takes the place of the trace that it has from the running

@@ -89,6 +89,14 @@ impl Chunk {
         chunk
     }
 
+    /// A copy of these runs, of exactly their size.
+    pub fn of_runs<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Self {
+        let count = runs.clone().map(Run::len).sum();
+        let mut chunk = Self::with_capacity(count, runs.clone().map(Run::stored_size).sum());
+        runs.for_each(|run| chunk.extend_from(&run.chunk, run.slots.clone()));
+        chunk
+    }
+
     /// A chunk of one record that is only a value, which is not copied.
     pub fn of_value(value: Vec<u8>, timestamp: Option<Millis>) -> Self {
         let timestamp = timestamp.unwrap_or(UNSTAMPED);
@@ -178,6 +186,21 @@ impl Chunk {
         self.bytes.extend_from_slice(parts.value.unwrap_or_default());
         let timestamp = parts.timestamp.unwrap_or(UNSTAMPED);
         self.index.push(IndexEntry { value_start, end: self.bytes.len() as u32, timestamp });
+    }
+
+    /// Adds a copy of the records of `other` in `slots`.
+    pub fn extend_from(&mut self, other: &Self, slots: Range<usize>) {
+        let (start, end) = (other.start_of(slots.start), other.start_of(slots.end));
+        let shift = (self.bytes.len() as u32).wrapping_sub(start as u32);
+        self.bytes.extend_from_slice(&other.bytes[start..end]);
+        self.index.extend(other.index[slots.clone()].iter().map(|entry| IndexEntry {
+            value_start: entry.value_start.wrapping_add(shift),
+            end: entry.end.wrapping_add(shift),
+            timestamp: entry.timestamp,
+        }));
+        if other.has_headers && !self.has_headers {
+            self.has_headers = slots.into_iter().any(|slot| !other.parts(slot).headers.is_empty());
+        }
     }
 
     /// Has the processor fetch the memory that the next small record will be written to.
@@ -423,7 +446,7 @@ impl Run {
         };
         reserve_sparingly(&mut chunk.bytes, more.bytes.len());
         reserve_sparingly(&mut chunk.index, more.index.len());
-        more.iter().for_each(|record| chunk.push(record));
+        chunk.extend_from(more, 0..more.len());
         self.slots.end = chunk.len();
         true
     }
@@ -532,6 +555,24 @@ mod tests {
         let shapes = Vec::from_iter(chunks.iter().map(|it| (it.len(), it.has_headers())));
         assert_eq!(shapes, [(3, false), (1, false), (1, false), (1, true)]);
         assert!(chunks.iter().flat_map(Chunk::iter).eq(records));
+    }
+
+    #[test]
+    fn any_stretch_of_a_chunk_is_copied_as_it_is_to_the_end_of_another() {
+        let value = RecordParts { value: Some(b"value"), ..RecordParts::default() };
+        let records = [
+            RecordParts { key: Some(b"key"), timestamp: Some(7), ..value },
+            value,
+            RecordParts { headers: b"h", ..value },
+            RecordParts::default(),
+        ];
+        let all = Chunk::of(records.into_iter());
+        for slots in (0..=4).flat_map(|start| (start..=4).map(move |end| start..end)) {
+            let mut chunk = Chunk::of([value].into_iter());
+            chunk.extend_from(&all, slots.clone());
+            assert!(chunk.iter().eq([value].into_iter().chain(records[slots.clone()].to_vec())));
+            assert_eq!(chunk.has_headers(), slots.contains(&2));
+        }
     }
 
     #[test]

@@ -14,7 +14,7 @@ use super::error::Error;
 use super::headers;
 use super::idempotency::{KEY_HEADER, OnReuse, Refusals};
 use super::limits::{Limits, within_size};
-use super::partitioner::Partitioner;
+use super::partitioner::{Partitioner, check_partition};
 use super::position::MessageId;
 use super::time::{Millis, to_millis};
 use super::trace::{STATE_HEADER, TRACE_HEADER, Trace};
@@ -54,12 +54,7 @@ impl RareOptions {
 }
 
 impl RecordOptions {
-    #[inline(always)]
-    pub fn set_key(&mut self, key: &[u8]) {
-        self.key = Some(owned_key(key));
-    }
-
-    /// With `set_key` in its place, the options go through memory, which costs an eighth of an enqueue.
+    /// Through `&mut self` the options would go through memory, which costs an eighth of an enqueue.
     #[inline(always)]
     pub fn with_key(self, key: &[u8]) -> Self {
         Self { key: Some(owned_key(key)), ..self }
@@ -108,8 +103,14 @@ impl RecordOptions {
     }
 
     /// Joins the trace of the running code, unless it has or gets a `traceparent` of its own.
+    #[inline]
     pub fn inherit_trace(&mut self) {
-        let Some(trace) = Trace::current() else { return };
+        if let Some(trace) = Trace::current() {
+            self.inherit(&trace);
+        }
+    }
+
+    fn inherit(&mut self, trace: &Trace) {
         let rare = self.rare.get_or_insert_default();
         for (name, value) in trace.headers_for(&rare.headers) {
             headers::push(&mut rare.headers, name, Some(value));
@@ -161,6 +162,11 @@ impl PendingRecord {
         });
         let options = RecordOptions { key: parts.key.map(owned_key), partition, rare };
         Self { value: parts.value.map(<[u8]>::to_vec), options }
+    }
+
+    #[inline]
+    pub fn with_key(self, key: &[u8]) -> Self {
+        Self { options: self.options.with_key(key), ..self }
     }
 
     pub fn checked(self, limits: &Limits) -> Result<Self, Error> {
@@ -241,6 +247,10 @@ impl PendingBatch {
         Self { chunk, partition, ..Self::default() }
     }
 
+    pub fn with_capacity(count: usize, stored_size: usize) -> Self {
+        Self { chunk: Chunk::with_capacity(count, stored_size), ..Self::default() }
+    }
+
     pub fn routed(chunk: Chunk, partition: u32, among: u32) -> Self {
         Self { chunk, partition: Some(partition), routed_among: Some(among), ..Self::default() }
     }
@@ -295,6 +305,16 @@ impl PendingBatch {
         Ok(())
     }
 
+    /// As [`Self::push`], for records that are packed, and that are known to fit.
+    pub fn extend_from(&mut self, records: &Chunk, slots: Range<usize>, partition: Option<u32>) {
+        if partition.is_some() {
+            self.chosen.resize(self.chunk.len(), None);
+            self.chosen.resize(self.chunk.len() + slots.len(), partition);
+        }
+        self.has_options = true;
+        self.chunk.extend_from(records, slots);
+    }
+
     pub fn checked(self, limits: &Limits) -> Result<Self, Error> {
         if self.has_options || !limits.accepts_any_value_up_to(self.longest) {
             self.chunk.iter().try_for_each(|record| limits.check_record(&record))?;
@@ -317,21 +337,27 @@ impl PendingBatch {
             let next = self.pinned.get(self.pinned.partition_point(|it| it.end <= slot));
             next.is_some_and(|it| it.contains(&slot))
         };
-        let mut choose = |(slot, parts): (usize, RecordParts<'_>)| {
+        let mut choose = |slot: usize| {
             let shared = self.partition.filter(|_| !is_outdated || is_pinned(slot));
-            let explicit = self.chosen.get(slot).copied().flatten().or(shared);
-            partitioner.choose(topic, explicit, parts.routing_key())
+            match self.chosen.get(slot).copied().flatten().or(shared) {
+                Some(named) => check_partition(topic, named, partitions),
+                None => Ok(partitioner.place(self.chunk.parts(slot).routing_key())),
+            }
         };
-        if self.chunk.len() == 1 {
-            return choose((0, self.chunk.parts(0))).map(Route::Whole);
+        if self.chunk.is_empty() {
+            return Ok(Route::Split(Vec::new()));
         }
-        let partitions: Vec<u32> =
-            self.chunk.iter().enumerate().map(choose).collect::<Result<_, _>>()?;
-        Ok(match partitions[..] {
-            // As a commit's outputs often do. The log can then keep the chunk as it is.
-            [first, ..] if partitions.iter().all(|&it| it == first) => Route::Whole(first),
-            _ => Route::Split(partitions),
-        })
+        let first = choose(0)?;
+        for slot in 1..self.chunk.len() {
+            let partition = choose(slot)?;
+            if partition != first {
+                let so_far = std::iter::repeat_n(first, slot).chain([partition]).map(Ok);
+                let all = so_far.chain((slot + 1..self.chunk.len()).map(choose));
+                return all.collect::<Result<_, _>>().map(Route::Split);
+            }
+        }
+        // As a commit's outputs often are. The log can then keep the chunk as it is.
+        Ok(Route::Whole(first))
     }
 }
 

@@ -104,9 +104,11 @@ impl Fates {
         unhandled
     }
 
-    pub(super) fn note_stored(&mut self, end: u64, unhandled: Unhandled) {
-        self.stored = unhandled;
-        self.redriven_early.extract_if(..end, |_| true).for_each(drop);
+    pub(super) fn note_stored(&mut self, end: u64, unhandled: &Unhandled) {
+        self.stored = unhandled.clone();
+        while self.redriven_early.first().is_some_and(|&offset| offset < end) {
+            self.redriven_early.pop_first();
+        }
         while self.passed_over.pop_front_if(|it| it.0.end <= end).is_some() {}
         while self.refusals.pop_front_if(|it| it.0 < end).is_some() {}
     }

@@ -10,6 +10,7 @@
 mod commits;
 mod fates;
 mod gaps;
+mod packed;
 mod room;
 mod setback;
 mod state;
@@ -18,7 +19,7 @@ mod steps;
 mod tests;
 mod trail;
 
-pub(super) use self::commits::Cut;
+use self::commits::Cut;
 use self::fates::Fates;
 use self::gaps::Gaps;
 use self::room::Share;
@@ -37,10 +38,9 @@ use super::schedule::{JobId, JobKind};
 use crate::dead_letter::Letter;
 use crate::lease::{FIRST_INPUT, Input, PerInput};
 use crate::model::Name;
-use crate::model::chunk::Run;
+use crate::model::chunk::{RecordParts, Run};
 use crate::model::error::Error;
 use crate::model::gap::Place;
-use crate::model::pending::PendingRecord;
 use crate::model::state::StateStamp;
 use crate::model::time::Millis;
 
@@ -89,6 +89,9 @@ pub(super) struct Journal {
     /// `None` for a handler with no outputs. Its calls are never made again, so nothing is held for them.
     share: Option<Share>,
     caution: Caution,
+    /// The commit that is under way, or else the last. One is cut in its place, since a consumer that
+    /// commits each record would spend a tenth of its time moving them.
+    pub cut: Cut,
     pub notes: PerInput<Notes>,
     pub state: Option<Box<KeyedState>>,
     /// What goes with the state that is committed.
@@ -111,6 +114,7 @@ impl Journal {
             steps: Steps::default(),
             share,
             caution: Caution::NONE,
+            cut: Cut::before_any(places.len()),
             notes: places.iter().map(notes).collect(),
             state: None,
             stamp: None,
@@ -208,6 +212,7 @@ impl Journal {
     }
 
     /// Whether [`Self::refusal`] may have anything to say.
+    #[inline]
     pub fn has_refusals(&self) -> bool {
         self.caution.refused.is_some() || self.notes.iter().any(|it| it.fates.has_refusals())
     }
@@ -230,20 +235,25 @@ impl Journal {
     }
 
     /// Outputs count only once their step is [staged](Self::stage).
+    #[inline]
     pub fn begin_step(&mut self) {
         self.steps.begin();
     }
 
-    pub fn add_output(&mut self, topic: Name, output: &PendingRecord) -> Result<(), Error> {
-        if self.state.as_ref().is_some_and(|state| state.holds(&topic)) {
-            let reason = format!(
-                "topic {topic:?} holds this group's state, which only set and remove may change"
-            );
-            return Err(Error::invalid_record("output", reason));
+    #[inline]
+    pub fn add_output(
+        &mut self,
+        topic: &Name,
+        output: RecordParts<'_>,
+        partition: Option<u32>,
+    ) -> Result<(), Error> {
+        if self.state.as_ref().is_some_and(|state| state.holds(topic)) {
+            return Err(not_an_output(topic));
         }
-        self.steps.add(topic, output.parts(), output.options.partition)
+        self.steps.add(topic, output, partition)
     }
 
+    #[inline]
     pub fn stage(&mut self, cause: Cause) {
         self.steps.end(cause);
         self.report_bytes();
@@ -270,11 +280,13 @@ impl Journal {
         }
     }
 
+    #[inline]
     pub fn has_staged(&self) -> bool {
         self.steps.len() > 0
     }
 
     /// Whether it should be given no step but the one that holds the commit up.
+    #[inline]
     pub fn is_full(&self, window_bytes: usize) -> bool {
         self.has_staged()
             && (self.steps.bytes() >= window_bytes
@@ -311,13 +323,23 @@ impl Journal {
         }
     }
 
+    #[inline]
     fn report_bytes(&mut self) {
         if let Some(share) = &mut self.share {
-            share.resize(self.steps.bytes());
+            // Rounded up by a few percent, so that few steps have to change the shared counter.
+            let bytes = self.steps.bytes();
+            let spare_bits = (bytes / 32).next_power_of_two() - 1;
+            share.resize((bytes + spare_bits) & !spare_bits);
         }
     }
 }
 
 pub(super) fn unstorable(error: &Error) -> String {
     format!("an output cannot be stored: {error}")
+}
+
+fn not_an_output(topic: &Name) -> Error {
+    let reason =
+        format!("topic {topic:?} holds this group's state, which only set and remove may change");
+    Error::invalid_record("output", reason)
 }

@@ -44,6 +44,7 @@ impl Share {
         self.bytes
     }
 
+    #[inline]
     pub(super) fn resize(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.bytes, bytes);
         if bytes != before {

@@ -54,8 +54,9 @@ impl Caution {
 }
 
 impl Journal {
-    /// `total` is the most that the broker can hold, if that is fixed.
-    pub fn note_failed(&mut self, cut: &Cut, error: Error, total: Option<usize>) -> Reaction {
+    /// The [cut](Self::cut) was not stored. `total` is the most that the broker can hold, if that is fixed.
+    pub fn note_failed(&mut self, error: Error, total: Option<usize>) -> Reaction {
+        let cut = &self.cut;
         let error = self.never_fits(cut, &error, total).unwrap_or(error);
         let is_final = !error.is_transient();
         match error {

@@ -1,14 +1,14 @@
 //! The steps that have outputs, in the order of their records, until they are committed.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
+use super::packed::Packed;
 use crate::consumer::schedule::{JobId, JobKind};
 use crate::model::Name;
-use crate::model::chunk::{Chunk, MAX_CHUNK_BYTES, RecordParts};
+use crate::model::chunk::RecordParts;
 use crate::model::error::Error;
-use crate::model::limits::within_size;
-use crate::model::pending::{OutputBatches, PendingBatch};
+use crate::model::pending::OutputBatches;
 
 /// The job that made a step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,21 +35,18 @@ impl Step {
     }
 }
 
-/// Outputs in the order that they came, among others that are committed or were never staged.
-#[derive(Default)]
-struct Packed {
-    records: Chunk,
-    destinations: Vec<(Name, Option<u32>)>,
-}
-
-impl Packed {
-    fn bytes_of(&self, slots: Range<usize>) -> usize {
-        slots.len() * size_of::<(Name, Option<u32>)>() + self.records.stored_size_of(slots)
-    }
+/// The first steps, which one commit takes.
+#[derive(Debug, Default)]
+pub(super) struct Taken {
+    pub count: usize,
+    pub last: Option<StepOrder>,
+    /// Where their outputs are among the packed ones, until the next step begins.
+    slots: Vec<Range<usize>>,
 }
 
 #[derive(Default)]
 pub(super) struct Steps {
+    /// Their outputs in the order that they came, among others that are committed or were never staged.
     packed: Packed,
     /// The first output of the step that is being put together.
     open: usize,
@@ -61,42 +58,44 @@ pub(super) struct Steps {
 }
 
 impl Steps {
+    #[inline]
     pub fn len(&self) -> usize {
         self.in_order.len() + self.overtaken.len()
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
     /// Begins a step, and drops the outputs of one that was begun and never ended.
+    #[inline]
     pub fn begin(&mut self) {
-        self.free_unused();
-        self.open = self.packed.records.len();
+        if self.open != self.packed.len() {
+            self.free_unused();
+        }
     }
 
+    #[inline]
     pub fn add(
         &mut self,
-        topic: Name,
+        topic: &Name,
         output: RecordParts<'_>,
         partition: Option<u32>,
     ) -> Result<(), Error> {
-        let Packed { records, destinations } = &mut self.packed;
-        let bytes = records.stored_size() + output.stored_size();
-        within_size("the outputs' size in bytes", bytes, MAX_CHUNK_BYTES)?;
-        records.push(output);
-        destinations.push((topic, partition));
-        Ok(())
+        self.packed.push(topic, partition, output)
     }
 
+    #[inline]
     pub fn end(&mut self, cause: Cause) -> StepOrder {
         self.ended += 1;
-        let step = Step { cause, serial: self.ended, slots: self.open..self.packed.records.len() };
+        let slots = std::mem::replace(&mut self.open, self.packed.len())..self.packed.len();
+        let step = Step { cause, serial: self.ended, slots };
         let order = step.order();
-        self.bytes += self.packed.bytes_of(step.slots.clone());
         if step.slots.is_empty() {
             return order;
         }
+        self.bytes += self.packed.bytes_of(step.slots.clone());
         if self.in_order.back().is_some_and(|last| last.order() > order) {
             self.overtaken.insert(order, step);
         } else {
@@ -116,6 +115,23 @@ impl Steps {
         merged.take_while(move |step| step.cause.first <= finished)
     }
 
+    /// At most `most` of those that are [ready](Self::ready), and the job of the first that is left.
+    pub fn take_ready(&self, finished: JobId, most: usize) -> (Taken, Option<JobId>) {
+        let mut taken = Taken::default();
+        for step in self.ready(finished) {
+            if taken.count == most {
+                return (taken, Some(step.cause.first));
+            }
+            taken.count += 1;
+            taken.last = Some(step.order());
+            match taken.slots.last_mut() {
+                Some(slots) if slots.end == step.slots.start => slots.end = step.slots.end,
+                _ => taken.slots.push(step.slots.clone()),
+            }
+        }
+        (taken, None)
+    }
+
     pub fn writes_to(&self, topic: &str, finished: JobId) -> bool {
         self.ready(finished).any(|step| self.has_output_for(step, topic))
     }
@@ -126,71 +142,52 @@ impl Steps {
     }
 
     fn has_output_for(&self, step: &Step, topic: &str) -> bool {
-        self.packed.destinations[step.slots.clone()].iter().any(|(name, _)| name == topic)
+        self.packed.stretches(step.slots.clone()).any(|stretch| stretch.topic == topic)
     }
 
-    /// Copies of the outputs of the first steps, as a batch for each topic. Of those to a topic that
-    /// `holds_state`, only each key's last is taken.
+    /// Copies of their outputs, as a batch for each topic. Of those to a topic that `holds_state`, only
+    /// each key's last is taken.
     pub fn outputs(
         &self,
-        steps: usize,
+        taken: &Taken,
         holds_state: Option<impl Fn(&Name) -> bool>,
-    ) -> Result<OutputBatches, Error> {
-        if steps == 0 {
-            return Ok(OutputBatches::new());
-        }
-        let Packed { records, destinations } = &self.packed;
-        let mut slots =
-            Vec::from_iter(self.ready(JobId::MAX).take(steps).flat_map(|it| it.slots.clone()));
-        if let Some(holds_state) = holds_state.filter(|_| steps > 1) {
-            let mut written = HashSet::with_capacity(steps);
-            slots.reverse();
-            slots.retain(|&slot| {
-                let topic = &destinations[slot].0;
-                // The names of the two such topics differ in length.
-                !holds_state(topic) || written.insert((topic.len(), records.key(slot)))
-            });
-            slots.reverse();
-        }
-        let (mut batches, mut places, mut last) = (OutputBatches::new(), HashMap::new(), 0);
-        for slot in slots {
-            let ((topic, partition), record) = (&destinations[slot], records.parts(slot));
-            if batches.get(last).is_none_or(|(known, _)| known != topic) {
-                last = *places.entry(topic).or_insert(batches.len());
-            }
-            if last == batches.len() {
-                let mut batch = PendingBatch::default();
-                batch.expect(if last == 0 { steps } else { 0 }, record.stored_size());
-                batches.push((topic.clone(), batch));
-            }
-            batches[last].1.push(record, *partition)?;
-        }
-        Ok(batches)
+    ) -> OutputBatches {
+        let stretches = taken.slots.iter().flat_map(|slots| self.packed.stretches(slots.clone()));
+        self.packed.copy(match holds_state.filter(|_| taken.count > 1) {
+            Some(holds_state) => self.packed.without_superseded(stretches.collect(), holds_state),
+            None => stretches.collect(),
+        })
     }
 
-    /// Removes the first steps, and gives the order of the last of those.
-    pub fn remove(&mut self, steps: usize) -> Option<StepOrder> {
-        let last = self.ready(JobId::MAX).take(steps).last()?.order();
+    pub fn remove_up_to(&mut self, last: StepOrder) {
         let count = self.in_order.partition_point(|step| step.order() <= last);
+        if count == self.len() {
+            return self.clear();
+        }
         let overtaken = self.overtaken.extract_if(..=last, |_, _| true).map(|(_, step)| step);
         let removed = self.in_order.drain(..count).chain(overtaken);
         self.bytes -= removed.map(|step| self.packed.bytes_of(step.slots)).sum::<usize>();
         self.free_unused();
-        Some(last)
     }
 
-    /// Packs the outputs anew once half of them are of no step.
+    pub fn clear(&mut self) {
+        self.in_order.clear();
+        self.overtaken.clear();
+        self.bytes = 0;
+        self.free_unused();
+    }
+
+    /// Packs the outputs anew once half of them are of no step. No step is being put together.
     fn free_unused(&mut self) {
-        if self.packed.bytes_of(0..self.packed.records.len()) <= 2 * self.bytes {
-            return;
+        if self.packed.bytes_of(0..self.packed.len()) > 2 * self.bytes {
+            let new = self.packed.successor();
+            let old = std::mem::replace(&mut self.packed, new);
+            for Step { slots, .. } in self.in_order.iter_mut().chain(self.overtaken.values_mut()) {
+                let first = self.packed.len();
+                self.packed.extend_from(&old, slots.clone());
+                *slots = first..self.packed.len();
+            }
         }
-        let old = std::mem::take(&mut self.packed);
-        let Packed { records, destinations } = &mut self.packed;
-        for Step { slots, .. } in self.in_order.iter_mut().chain(self.overtaken.values_mut()) {
-            let first = records.len();
-            slots.clone().for_each(|slot| records.push(old.records.parts(slot)));
-            destinations.extend_from_slice(&old.destinations[slots.clone()]);
-            *slots = first..records.len();
-        }
+        self.open = self.packed.len();
     }
 }

@@ -112,7 +112,7 @@ impl Driver {
         self.journal.begin_step();
         for (topic, text) in outputs {
             let parts = RecordParts { value: Some(text.as_bytes()), ..RecordParts::default() };
-            self.journal.add_output(topic.into(), &PendingRecord::new(parts, None)).unwrap();
+            self.journal.add_output(&topic.into(), parts, None).unwrap();
         }
     }
 
@@ -135,19 +135,19 @@ impl Driver {
         if !self.journal.has_unsaved(self.finished_to()) {
             return;
         }
-        let (cut, batches) = self.journal.cut(self.finished_to()).unwrap();
+        let batches = self.journal.cut_next(self.finished_to());
         let text = |it: RecordParts<'_>| String::from_utf8(it.value.unwrap().into()).unwrap();
         let outputs = Vec::from_iter(batches.iter().flat_map(|(topic, batch)| {
             batch.chunk.iter().map(move |record| (topic.to_string(), text(record)))
         }));
         let error = match outputs.len() {
-            0 => return self.store(cut, outputs),
+            0 => return self.store(outputs),
             _ if is_down => Error::Timeout,
             _ if outputs.iter().any(|it| it.1 == POISON) => Error::no_key("b"),
             count if count > room => Error::Busy { what: "outputs", limit: room },
-            _ => return self.store(cut, outputs),
+            _ => return self.store(outputs),
         };
-        match self.journal.note_failed(&cut, error, None) {
+        match self.journal.note_failed(error, None) {
             Reaction::TryAgain => {}
             Reaction::Stall(error) => assert!(error.is_transient()),
             Reaction::GoBack => self.roll_back(),
@@ -155,7 +155,8 @@ impl Driver {
         }
     }
 
-    fn store(&mut self, cut: Cut, outputs: Vec<Output>) {
+    fn store(&mut self, outputs: Vec<Output>) {
+        let cut = &self.journal.cut;
         for job in self.journal.stored()..cut.end {
             let input = self.jobs[(job - self.first) as usize];
             let outcome = self.outcome(input);
@@ -179,7 +180,7 @@ impl Driver {
         }
         self.log.extend(outputs);
         self.place = cut.places[0].clone();
-        let counts = self.journal.note_stored(cut)[0];
+        let counts = self.journal.note_stored()[0];
         self.counts.handled += counts.handled;
         self.counts.dead_letters += counts.dead_letters;
     }

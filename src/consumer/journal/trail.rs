@@ -179,7 +179,11 @@ impl Trail {
         while let Some(stretch) = self.stretches.front_mut().filter(|it| it.jobs.start < end) {
             let first = end.min(stretch.jobs.end);
             let count = first - stretch.jobs.start;
-            let dead_letters = self.given_up.extract_if(..first, |_| true).count() as u64;
+            let mut dead_letters = 0;
+            while self.given_up.first().is_some_and(|&job| job < first) {
+                self.given_up.pop_first();
+                dead_letters += 1;
+            }
             let counted = &mut counts[stretch.input.unwrap_or(FIRST_INPUT)];
             counted.handled += stretch.input.map_or(0, |_| count - dead_letters);
             counted.dead_letters += dead_letters;

@@ -13,7 +13,7 @@ use tokio::time::{Sleep, sleep};
 
 use super::Worker;
 use crate::backend::{CommitWithOutputs, OutputsUnderWay, Request};
-use crate::consumer::journal::{Cut, Lane, Reaction};
+use crate::consumer::journal::{Lane, Reaction};
 use crate::consumer::schedule::Schedule;
 use crate::consumer::shared::{BrokerLink, WorkerShared};
 use crate::lease::{AtomicCommit, AtomicCommitter, LeaseError};
@@ -28,9 +28,9 @@ pub(super) enum Committing {
     /// The last commit has stalled.
     Pausing(Pin<Box<Sleep>>),
     /// The lease has it, and tries again by itself.
-    Place(Cut),
+    Place,
     /// The answer is `false` if the lease is over.
-    Atomic(Cut, LocalBoxFuture<'static, Result<bool, Error>>),
+    Atomic(LocalBoxFuture<'static, Result<bool, Error>>),
 }
 
 impl<S: Schedule, C, F> Worker<'_, S, C, F> {
@@ -38,27 +38,26 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         if matches!(self.committing, Committing::Idle) && self.has_unsaved() {
             self.begin_commit();
         }
-        let stored = match &mut self.committing {
+        match &mut self.committing {
             Committing::Idle => return false,
-            Committing::Pausing(pause) => pause.poll_unpin(cx).map(|()| Ok(true)),
-            Committing::Atomic(_, result) => result.poll_unpin(cx),
-            Committing::Place(cut) => match self.lease.poll_commit(cx, &cut.places) {
-                Poll::Ready(Err(reason)) => {
-                    self.lease_ended(reason);
-                    return true;
-                }
-                saved => saved.map(|_| Ok(true)),
+            Committing::Pausing(pause) => match pause.poll_unpin(cx) {
+                Poll::Pending => return false,
+                Poll::Ready(()) => self.committing = Committing::Idle,
             },
-        };
-        let Poll::Ready(stored) = stored else { return false };
-        if let Committing::Place(cut) | Committing::Atomic(cut, _) =
-            std::mem::replace(&mut self.committing, Committing::Idle)
-        {
-            match stored {
-                Ok(true) => self.note_stored(cut),
-                Ok(false) => self.lease_ended(LeaseError::Fenced),
-                Err(error) => self.note_failed(&cut, error),
+            Committing::Place => {
+                let saved = self.lease.poll_commit(cx, &self.shared.journal.borrow().cut.places);
+                match saved {
+                    Poll::Pending => return false,
+                    Poll::Ready(Ok(())) => self.note_stored(),
+                    Poll::Ready(Err(reason)) => self.lease_ended(reason),
+                }
             }
+            Committing::Atomic(stored) => match stored.poll_unpin(cx) {
+                Poll::Pending => return false,
+                Poll::Ready(Ok(true)) => self.note_stored(),
+                Poll::Ready(Ok(false)) => self.lease_ended(LeaseError::Fenced),
+                Poll::Ready(Err(error)) => self.note_failed(error),
+            },
         }
         true
     }
@@ -71,13 +70,11 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     }
 
     fn begin_commit(&mut self) {
-        let cut = self.shared.journal.borrow().cut(self.finished);
-        let (cut, outputs) = match cut {
-            Ok(cut) => cut,
-            Err(error) => return self.give_up(error),
-        };
+        let journal = &mut *self.shared.journal.borrow_mut();
+        let outputs = journal.cut_next(self.finished);
+        let cut = &journal.cut;
         // A redrive moves the cursor itself for letters that may be handled twice.
-        let letters = cut.letters.clone().filter(|_| self.shared.journal.borrow().takes_outputs());
+        let letters = cut.letters.clone().filter(|_| journal.takes_outputs());
         let cursor = letters.zip(self.redrive.as_ref()).map(|(passed, it)| it.move_over(passed));
         self.committing = match &self.shared.broker {
             Some(broker) if !outputs.is_empty() || cursor.is_some() => {
@@ -90,29 +87,30 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
                 };
                 let committer = self.lease.atomic_committer();
                 let stored = store(self.shared.clone(), broker.clone(), committer, commit);
-                Committing::Atomic(cut, stored.boxed_local())
+                Committing::Atomic(stored.boxed_local())
             }
-            _ => Committing::Place(cut),
+            _ => Committing::Place,
         };
     }
 
-    fn note_stored(&mut self, cut: Cut) {
-        let letters = cut.letters.clone();
-        let counts = self.shared.change_journal(|journal| journal.note_stored(cut));
+    fn note_stored(&mut self) {
+        self.committing = Committing::Idle;
+        let counts = self.shared.change_journal(|journal| journal.note_stored());
         let journal = self.shared.journal.borrow();
         self.held_syncs.note_stored(&journal);
         if journal.counts_when_stored() {
             self.shared.consumer.counts.iter().zip(&counts).for_each(|(sum, &more)| sum.add(more));
         }
-        if let Some((passed, redrive)) = letters.zip(self.redrive.as_mut()) {
+        if let Some((passed, redrive)) = journal.cut.letters.as_ref().zip(self.redrive.as_mut()) {
             redrive.report_done(passed.end, &counts, journal.takes_outputs());
         }
         self.stalled_commits = 0;
     }
 
-    fn note_failed(&mut self, cut: &Cut, error: Error) {
+    fn note_failed(&mut self, error: Error) {
+        self.committing = Committing::Idle;
         let total = self.shared.broker.as_ref().and_then(|broker| broker.limits.memory);
-        match self.shared.change_journal(|journal| journal.note_failed(cut, error, total)) {
+        match self.shared.change_journal(|journal| journal.note_failed(error, total)) {
             Reaction::TryAgain => {}
             Reaction::Stall(error) => self.stall(&error),
             Reaction::GoBack => self.must_go_back = true,

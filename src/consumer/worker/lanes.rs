@@ -167,7 +167,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             && match self.committing {
                 Committing::Idle => !self.has_unsaved(),
                 Committing::Pausing(_) => true,
-                Committing::Place(_) | Committing::Atomic(..) => false,
+                Committing::Place | Committing::Atomic(_) => false,
             }
     }
 

@@ -64,7 +64,7 @@ impl Segment {
 
     /// One copy of neighbouring segments, in which no record is marked as superseded.
     pub fn join<'a>(segments: impl Iterator<Item = &'a Self> + Clone) -> Self {
-        let chunk = Chunk::of(segments.clone().flat_map(|it| it.records.parts()));
+        let chunk = Chunk::of_runs(segments.clone().map(|it| &it.records));
         let offsets = Offsets::of(segments.clone().flat_map(|it| it.offsets.stretches()));
         Self::at(offsets, chunk, segments.map(|it| it.latest).max().unwrap_or(Millis::MIN))
     }

@@ -280,7 +280,7 @@ impl Journal {
             (&state.topics, Some(state.partition));
         let record = |key, value| RecordParts { key: Some(key), value, ..RecordParts::default() };
         if let Some(value) = &changes.value {
-            self.steps.add(values.clone(), record(key.bytes, value.as_deref()), partition)?;
+            self.steps.add(values, record(key.bytes, value.as_deref()), partition)?;
         }
         for (name, due) in &changes.timers {
             let (key, due) = (timer_key(key.bytes, name), due.map(|due| due.to_string()));
@@ -289,7 +289,7 @@ impl Journal {
                 value: due.as_ref().map(String::as_bytes),
                 ..RecordParts::default()
             };
-            self.steps.add(timers.clone(), record, partition)?;
+            self.steps.add(timers, record, partition)?;
         }
         let step = self.steps.end(cause);
         if let Some(value) = changes.value {

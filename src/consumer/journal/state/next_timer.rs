@@ -76,8 +76,9 @@ mod tests {
         journal.stage_with(cause, b"key", changes).unwrap();
     }
 
-    fn noted(journal: &Journal, finished: JobId) -> Option<Millis> {
-        journal.cut(finished).unwrap().0.places[FIRST_INPUT].next_timer
+    fn noted(journal: &mut Journal, finished: JobId) -> Option<Millis> {
+        journal.cut_next(finished);
+        journal.cut.places[FIRST_INPUT].next_timer
     }
 
     #[test]
@@ -88,7 +89,7 @@ mod tests {
                 let mut journal = journal(committed);
                 set_timer(&mut journal, 1, first);
                 set_timer(&mut journal, 2, second);
-                let notes = [0, 1, 3].map(|finished| noted(&journal, finished));
+                let notes = [0, 1, 3].map(|finished| noted(&mut journal, finished));
                 assert_eq!(notes, [committed, first, second]);
             }
         }
@@ -99,8 +100,8 @@ mod tests {
         let mut journal = journal(Some(10));
         journal.state.as_mut().unwrap().horizon_with(10);
         assert!(journal.take_wake_ups(10, 0).is_some());
-        assert_eq!(noted(&journal, 0), Some(10));
+        assert_eq!(noted(&mut journal, 0), Some(10));
         set_timer(&mut journal, 1, None);
-        assert_eq!([0, 2].map(|finished| noted(&journal, finished)), [Some(10), None]);
+        assert_eq!([0, 2].map(|finished| noted(&mut journal, finished)), [Some(10), None]);
     }
 }
