@@ -8,7 +8,7 @@ use actix::{AsyncContext, Context, Handler, Message};
 
 use super::{Broker, BrokerState};
 use crate::actor::Reply;
-use crate::backend::{GroupRequest, Request, SinglePublish, TopicRequest};
+use crate::backend::{GroupRequest, Request, TopicRequest};
 use crate::message::group::{
     Commit, Committed, DeleteGroup, DescribeGroup, Lag, ListGroups, RegisterGroup,
 };
@@ -21,7 +21,6 @@ use crate::model::Name;
 use crate::model::codec::Format;
 use crate::model::error::Error;
 use crate::model::limits::within;
-use crate::model::pending::Appended;
 use crate::model::record::Records;
 use crate::model::report::{BackendSurvey, GroupInfo};
 
@@ -81,20 +80,8 @@ commands! {
         state.delete_topic(this.topic, reply, Broker::client(&ctx.address()));
     };
 
-    Publish => |state, this, reply, ctx| {
-        let reply = reply.of_publish_to(&this.topic);
-        match this.record.map_err(|it| *it).and_then(|it| it.checked(&state.limits)) {
-            Ok(record) => state.gather(this.topic, SinglePublish { record, reply }, ctx),
-            Err(error) => reply.fail(error),
-        }
-    };
-    PublishBatch => |state, this, reply| {
-        let reply = reply.of_publish_to(&this.topic).via(Appended::into_ids);
-        match this.batch.and_then(|batch| batch.checked(&state.limits)) {
-            Ok(batch) => state.to_topic(this.topic, TopicRequest::Append(batch, reply)),
-            Err(error) => reply.fail(error),
-        }
-    };
+    Publish => |state, this, reply, ctx| state.publish(this, reply, ctx);
+    PublishBatch => |state, this, reply| state.publish_batch(this, reply);
 
     Consume<T> => |state, this, reply| if let Some(reply) = state.read(this.options, this.format, reply) {
         state.to_group(this.topic, this.group, GroupRequest::Consume(this.options, reply));
@@ -149,7 +136,7 @@ commands! {
 }
 
 impl BrokerState {
-    fn to_topic(self: &Rc<Self>, topic: Name, request: TopicRequest) {
+    pub(super) fn to_topic(self: &Rc<Self>, topic: Name, request: TopicRequest) {
         self.submit(Request::Topic(topic, request));
     }
 

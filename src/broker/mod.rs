@@ -7,7 +7,6 @@ mod dead_letters;
 mod ended;
 mod failures;
 mod faults;
-mod gather;
 mod handover;
 mod inspect;
 mod leftovers;
@@ -16,6 +15,7 @@ mod orphans;
 mod outcome;
 mod outsiders;
 mod own_thread;
+mod publish;
 mod redrive;
 mod registry;
 mod reset;
@@ -32,11 +32,11 @@ use tokio::sync::watch;
 
 use self::catch_up::ActivityWatchers;
 use self::faults::DelayedRequests;
-use self::gather::GatheredPublishes;
 use self::inspect::MOST_SEARCHES;
 use self::leftovers::UsedGroups;
 use self::locks::NamedLocks;
 pub(crate) use self::outsiders::{OutsideMembers, RegisterOutsiders};
+use self::publish::GatheredPublishes;
 use self::redrive::Redrives;
 use self::registry::Registry;
 pub(crate) use self::registry::{

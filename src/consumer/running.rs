@@ -31,6 +31,7 @@ use crate::model::time::later;
 
 /// For a call this quick, reading the clock costs too much, so most such calls are not timed.
 const QUICK: Duration = Duration::from_micros(5);
+const UNTIMED_CALLS: u32 = 63;
 
 /// What a worker must know of a job when it ends.
 #[derive(Clone, Copy)]
@@ -81,8 +82,10 @@ pub(super) struct RunningJobs<'a, C, F> {
     has_queue: bool,
     slot: Pin<Box<Option<F>>>,
     waiting: FuturesUnordered<WaitingJob<'a>>,
-    /// How many more calls go untimed, and what each is taken to cost.
-    untimed: (u32, Duration),
+    /// How many more calls go untimed.
+    untimed_calls: u32,
+    /// What the last timed call took, which each of those is taken to cost.
+    call_time: Duration,
 }
 
 impl<C, F> RunningJobs<'_, C, F> {
@@ -111,7 +114,8 @@ where
             has_queue,
             slot: Box::pin(None),
             waiting: FuturesUnordered::new(),
-            untimed: (0, Duration::ZERO),
+            untimed_calls: 0,
+            call_time: Duration::ZERO,
         }
     }
 
@@ -125,19 +129,20 @@ where
         mut may_go_on: impl FnMut() -> bool,
         cx: &mut Context,
     ) -> Streak {
-        let (mut last, Job { batch, leads_streak, .. }) = (JobSummary::of(&job), job);
-        let (number, is_redriven) =
-            (job.spent().saturating_add(1), Lane::of(job.id) == Lane::Letters);
+        let mut last = JobSummary::of(&job);
+        let number = job.spent().saturating_add(1);
+        let is_redriven = Lane::of(job.id) == Lane::Letters;
         let mut attempt = Attempt::new(number, self.worker.consumer.group_hash, is_redriven, gap);
         if let Some(refusal) = self.worker.refusal_of(job.id, job.size) {
             drop(self.worker.permit.take());
             return Streak { passed: 0, last, polled: Poll::Ready(Err(Nack::reject(refusal))) };
         }
         // Only the worker adds refusals, so none comes during a streak.
-        let leads_streak = leads_streak && !self.worker.has_refusals();
-        let (mut records, mut passed) = (Cow::Borrowed(job.first), 0);
+        let leads_streak = job.leads_streak && !self.worker.has_refusals();
+        let (partition, batch) = (self.worker.partition, job.batch);
+        let mut records = Cow::Borrowed(job.first);
+        let mut passed = 0;
         loop {
-            let partition = self.worker.partition;
             let call = Call { job: last.id, partition, first: &records, batch, attempt };
             let polled = self.begin_call(call, last, cx);
             let is_acknowledged = matches!(polled, Poll::Ready(Ok(())));
@@ -145,7 +150,9 @@ where
                 return Streak { passed, last, polled };
             }
             records.to_mut().advance(1);
-            (last.id, last.offset, attempt.gap) = (last.id + 1, last.offset + 1, Gap::default());
+            last.id += 1;
+            last.offset += 1;
+            attempt.gap = Gap::default();
             passed += 1;
         }
     }
@@ -159,7 +166,7 @@ where
         cx: &mut Context,
     ) -> Poll<Result<(), Nack>> {
         let scope = CallScope::new(self.worker, call);
-        let began = (self.untimed.0 == 0).then(Instant::now);
+        let began = (self.untimed_calls == 0).then(Instant::now);
         let first_poll = AssertUnwindSafe(|| {
             let (_entered, _caller) = (scope.enter(), Caller::enter_call(summary.id));
             self.slot.set(Some((self.call)(call)));
@@ -213,12 +220,15 @@ where
 
     #[inline]
     fn count_call(&mut self, began: Option<Instant>) {
-        self.untimed = match began.map(|began| began.elapsed()) {
-            Some(took) => (if took < QUICK { 63 } else { 0 }, took),
-            None => (self.untimed.0 - 1, self.untimed.1),
-        };
+        match began {
+            Some(began) => {
+                self.call_time = began.elapsed();
+                self.untimed_calls = if self.call_time < QUICK { UNTIMED_CALLS } else { 0 };
+            }
+            None => self.untimed_calls -= 1,
+        }
         self.worker.consumer.calls.update(|calls| calls + 1);
-        self.worker.consumer.add_handler_time(self.untimed.1);
+        self.worker.consumer.add_handler_time(self.call_time);
     }
 
     #[inline(never)]

@@ -43,15 +43,22 @@ impl Log {
     /// Stores `chunk` from `offset` on, which is past all that the log has. Records with no
     /// timestamp get `now`.
     pub fn append(&mut self, offset: u64, mut chunk: Chunk, now: Millis) {
-        let (latest, bytes) = (chunk.stamp(now), chunk.stored_size());
-        let is_small = bytes < SMALL_BYTES;
+        let latest = chunk.stamp(now);
+        let is_small = chunk.stored_size() < SMALL_BYTES;
         if !is_small || self.tail_bytes >= TAIL_BYTES || self.tail_chunks >= TAIL_CHUNKS {
             self.pack_tail();
         }
         crash_point("before a chunk is stored");
-        self.tail_bytes += if is_small { bytes } else { 0 };
-        let tail = self.segments.back_mut().filter(|_| self.tail_chunks > 0);
-        if chunk.is_empty() || tail.is_some_and(|last| last.try_extend(offset, &chunk, latest)) {
+        if chunk.is_empty() {
+            return;
+        }
+        if is_small {
+            self.tail_bytes += chunk.stored_size();
+        }
+        if self.tail_chunks > 0
+            && let Some(last) = self.segments.back_mut()
+            && last.try_extend(offset, &chunk, latest)
+        {
             return;
         }
         chunk.shrink_to_fit();

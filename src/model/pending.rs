@@ -345,7 +345,7 @@ impl PendingBatch {
             }
         };
         if self.chunk.is_empty() {
-            return Ok(Route::Split(Vec::new()));
+            return Ok(Route::NOWHERE);
         }
         let first = choose(0)?;
         for slot in 1..self.chunk.len() {
@@ -372,6 +372,9 @@ pub(crate) enum Route {
 }
 
 impl Route {
+    /// That of no records.
+    pub const NOWHERE: Self = Self::Split(Vec::new());
+
     /// The places of a batch of `count` records, in order, in stretches that share a partition.
     pub fn stretches(&self, count: usize) -> impl Iterator<Item = (u32, Range<usize>)> {
         let step = if matches!(self, Self::Whole(_)) { count.max(1) } else { 1 };

@@ -40,7 +40,7 @@ use crate::lease::{FIRST_INPUT, Input, PerInput};
 use crate::model::Name;
 use crate::model::chunk::{RecordParts, Run};
 use crate::model::error::Error;
-use crate::model::gap::Place;
+use crate::model::gap::{Gap, Place};
 use crate::model::state::StateStamp;
 use crate::model::time::Millis;
 
@@ -158,6 +158,27 @@ impl Journal {
             Lane::Records => self.records.input_of(job).unwrap_or(FIRST_INPUT),
             Lane::Letters => self.letters_input,
         }
+    }
+
+    /// The gap that the job which begins at `offset` is to tell its handler of.
+    #[inline]
+    pub fn tell_gap(&mut self, job: JobId, offset: u64) -> Gap {
+        self.gaps_for(job).map_or(Gap::default(), |gaps| gaps.tell_with(offset))
+    }
+
+    /// Leaves that gap for another job to tell.
+    pub fn hand_on_gap(&mut self, job: JobId, offset: u64) {
+        if let Some(gaps) = self.gaps_for(job) {
+            gaps.hand_on(|told_by| told_by == offset);
+        }
+    }
+
+    /// A letter or a wake-up tells of none.
+    #[inline]
+    fn gaps_for(&mut self, job: JobId) -> Option<&mut Gaps> {
+        let is_record = Lane::of(job) == Lane::Records && !self.is_wake_up(job);
+        let input = is_record.then(|| self.input_of(job))?;
+        Some(&mut self.notes[input].gaps)
     }
 
     /// How many of the `count` records from job `first` on are of this input.

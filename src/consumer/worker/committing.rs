@@ -17,7 +17,8 @@ use crate::consumer::journal::{Lane, Reaction};
 use crate::consumer::schedule::Schedule;
 use crate::consumer::shared::{BrokerLink, WorkerShared};
 use crate::lease::{AtomicCommit, AtomicCommitter, LeaseError};
-use crate::message::fault::Operation;
+use crate::message::fault::{Fault, Operation};
+use crate::model::Name;
 use crate::model::error::Error;
 use crate::model::time::Backoff;
 
@@ -153,10 +154,8 @@ async fn store(
     let settings = &worker.consumer.settings;
     let topics: Arc<[_]> = commit.outputs.iter().map(|(topic, _)| topic.clone()).collect();
     broker.watchers.do_send(OutputsUnderWay(Arc::downgrade(&topics)));
-    let publishes = topics.iter().map(|topic| (topic, Operation::Publish));
-    let mut operations = publishes.chain(settings.inputs.iter().map(|it| (it, Operation::Commit)));
-    let fault = operations.find_map(|(topic, it)| Some((broker.faults.take(topic, it)?, topic)));
-    if let Some((fault, topic)) = fault {
+    let fault = take_fault(&broker, &topics, &settings.inputs);
+    if let Some((fault, topic)) = &fault {
         fault.before(topic).await?;
     }
     let is_saved = match committer {
@@ -172,5 +171,20 @@ async fn store(
             broker.client.ask(|reply| Request::CommitWithOutputs(request, reply)).await?
         }
     };
-    fault.map_or(Ok(()), |(fault, topic)| fault.after(topic)).map(|()| is_saved)
+    if let Some((fault, topic)) = fault {
+        fault.after(topic)?;
+    }
+    Ok(is_saved)
+}
+
+/// A fault that a test has injected for a publish to one of the `outputs`, or for a commit in one of the `inputs`.
+fn take_fault<'a>(
+    broker: &BrokerLink,
+    outputs: &'a [Name],
+    inputs: &'a [Name],
+) -> Option<(Fault, &'a Name)> {
+    let first_among = |topics: &'a [Name], operation| {
+        topics.iter().find_map(|topic| Some((broker.faults.take(topic, operation)?, topic)))
+    };
+    first_among(outputs, Operation::Publish).or_else(|| first_among(inputs, Operation::Commit))
 }

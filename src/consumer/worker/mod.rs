@@ -35,7 +35,6 @@ use super::time_slice::{self, SliceWaiter};
 use crate::lease::{FIRST_INPUT, Lease, LeaseError};
 use crate::model::Name;
 use crate::model::error::Error;
-use crate::model::gap::Gap;
 use crate::model::report::Backlog;
 use crate::model::time::Millis;
 
@@ -217,49 +216,28 @@ where
             && (self.entrance.is_free() || self.passes_gate(cx))
             && let Some(job) = self.schedule.next(self.turn.now)
         {
+            let (shared, first) = (self.shared, job.id);
             // A redriven letter or a roll-back may have changed which event of its key comes next.
-            if job
-                .retry_state
-                .is_some_and(|it| it.is_about_other_than(self.shared.timer_before(job.id)))
+            if job.retry_state.is_some_and(|it| it.is_about_other_than(shared.timer_before(first)))
             {
-                let id = job.id;
-                self.fail(id, 0, JobKind::Call, &Nack::again());
-                self.turn.step();
-                continue;
-            }
-            self.in_flight += job.size;
-            let is_record = Lane::of(job.id) == Lane::Records
-                && !self.shared.journal.borrow().is_wake_up(job.id);
-            let (input, offset) = (
-                self.shared.journal.borrow().input_of(job.id),
-                is_record.then(|| job.first.offset()),
-            );
-            if let Some(reason) = job.retry_state.and_then(|it| it.give_up_reason.as_ref()) {
+                self.fail(first, 0, JobKind::Call, &Nack::again());
+            } else if let Some(reason) = job.retry_state.and_then(|it| it.give_up_reason.clone()) {
+                self.in_flight += job.size;
                 // If the record did not decode, the handler has not heard of a gap before it.
-                self.shared.journal.borrow_mut().notes[input].gaps.hand_on(|by| Some(by) == offset);
-                self.running.store_dead_letter(job, reason.clone());
-                self.turn.step();
-                continue;
-            }
-            let tell_gap =
-                |offset| self.shared.journal.borrow_mut().notes[input].gaps.tell_with(offset);
-            let (first, gap) = (job.id, offset.map_or(Gap::default(), tell_gap));
-            let Self { turn, entrance, shared, .. } = self;
-            let may_go_on = || {
-                turn.step();
-                !turn.is_over
-                    && shared.may_start()
-                    && entrance.is_free()
-                    && !shared.has_full_journal()
-            };
-            let Streak { passed, last, polled } = self.running.start(job, gap, may_go_on, cx);
-            if passed > 0 {
-                self.schedule.move_on(passed);
-                self.finished = last.id;
-                self.count(Cause { first, records: passed, kind: JobKind::Call });
-            }
-            if let Poll::Ready(result) = polled {
-                self.finish_job(last, JobKind::Call, result);
+                shared.journal.borrow_mut().hand_on_gap(first, job.first.offset());
+                self.running.store_dead_letter(job, reason);
+            } else {
+                self.in_flight += job.size;
+                let gap = shared.journal.borrow_mut().tell_gap(first, job.first.offset());
+                let may_go_on = || {
+                    self.turn.step();
+                    !self.turn.is_over
+                        && shared.may_start()
+                        && self.entrance.is_free()
+                        && !shared.has_full_journal()
+                };
+                let streak = self.running.start(job, gap, may_go_on, cx);
+                self.note_streak(first, streak);
             }
             self.turn.step();
         }
@@ -267,6 +245,18 @@ where
             self.entrance.leave();
         }
         self.turn.steps != before
+    }
+
+    #[inline(always)]
+    fn note_streak(&mut self, first: JobId, Streak { passed, last, polled }: Streak) {
+        if passed > 0 {
+            self.schedule.move_on(passed);
+            self.finished = last.id;
+            self.count(Cause { first, records: passed, kind: JobKind::Call });
+        }
+        if let Poll::Ready(result) = polled {
+            self.finish_job(last, JobKind::Call, result);
+        }
     }
 
     #[inline(always)]

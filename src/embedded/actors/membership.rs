@@ -1,5 +1,6 @@
 //! What a group actor hands a consumer: its membership, and a lease for each partition.
 
+use std::ops::Range;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
@@ -125,17 +126,22 @@ fn poll_command<T: Send + 'static>(
 }
 
 /// The records from `offset` on that the reader does not get. A transaction's marker is none.
-fn holes(mut offset: u64, read: &ReadResult) -> PassedOver {
+fn holes(offset: u64, read: &ReadResult) -> PassedOver {
     let mut passed_over = PassedOver::default();
-    let markers = read.entries.iter().filter(|it| it.ended_at.is_some());
-    let mut markers = markers.map(|it| it.offsets.clone()).peekable();
-    let held = read.runs.iter().filter(|run| !run.is_empty()).map(|run| run.offset()..run.end());
-    for held in held.chain(std::iter::once(read.next..read.next)) {
-        let earlier = std::iter::from_fn(|| markers.next_if(|it| it.start < held.start));
-        for taken in earlier.chain([held.clone()]) {
-            let hole = std::mem::replace(&mut offset, taken.end)..taken.start;
-            passed_over.extend((!hole.is_empty()).then_some((hole, Fate::EVICTED)));
+    let mut reached = offset;
+    let mut go_past = |taken: Range<u64>| {
+        if reached < taken.start {
+            passed_over.push((reached..taken.start, Fate::EVICTED));
         }
+        reached = taken.end;
+    };
+    let mut markers = read.entries.iter().filter(|entry| entry.ended_at.is_some()).peekable();
+    let runs = read.runs.iter().filter(|run| !run.is_empty()).map(|run| run.offset()..run.end());
+    for records in runs.chain(std::iter::once(read.next..read.next)) {
+        while let Some(marker) = markers.next_if(|it| it.offsets.start < records.start) {
+            go_past(marker.offsets.clone());
+        }
+        go_past(records);
     }
     passed_over
 }
@@ -150,20 +156,19 @@ impl Lease for EmbeddedLease {
     ) -> Poll<Result<Fetched, LeaseError>> {
         let read =
             |reply| TopicCommand::ReadForLease { partition: self.partition, offset, size, reply };
-        poll_command(&mut self.fetching[input], cx, &self.link.inputs[input].supervisor, read).map(
-            |read| match read {
-                Ok(read) => Ok(Fetched::Records {
-                    passed_over: holes(offset, &read),
-                    runs: read.runs,
-                    next: read.next,
-                    end: read.end,
-                }),
-                Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
-                    Ok(Fetched::OutOfRange(Bounds { earliest, end }))
-                }
-                Err(_) => Err(LeaseError::Fenced),
-            },
-        )
+        let topic = &self.link.inputs[input].supervisor;
+        Poll::Ready(match ready!(poll_command(&mut self.fetching[input], cx, topic, read)) {
+            Ok(read) => Ok(Fetched::Records {
+                passed_over: holes(offset, &read),
+                runs: read.runs,
+                next: read.next,
+                end: read.end,
+            }),
+            Err(Error::OffsetOutOfRange { earliest, end, .. }) => {
+                Ok(Fetched::OutOfRange(Bounds { earliest, end }))
+            }
+            Err(_) => Err(LeaseError::Fenced),
+        })
     }
 
     fn poll_commit(&mut self, cx: &mut Context, places: &[Place]) -> Poll<Result<(), LeaseError>> {

@@ -62,10 +62,11 @@ impl Partition {
     }
 
     fn append(&mut self, part: AppendPart, reply: Reply<Appended>) {
-        let (count, AppendPart { offset, chunks }) = (part.len(), part);
+        let (offset, count) = (part.offset, part.len());
         self.appending_to = offset + count as u64;
-        let (now, mut next) = (to_millis(wall_clock()), offset);
-        for chunk in chunks {
+        let now = to_millis(wall_clock());
+        let mut next = offset;
+        for chunk in part.chunks {
             let first = next;
             next += chunk.len() as u64;
             self.log.append(first, chunk, now);

@@ -32,21 +32,12 @@ impl TopicState {
         now: &Now,
         memory: &mut MemoryPool,
     ) {
-        let mut route = match batch.route(self.log.name(), &mut self.partitioner) {
+        let route = match batch.route(self.log.name(), &mut self.partitioner) {
+            Ok(_) if batch.chunk.is_empty() && batch.from_client.is_none() => Route::NOWHERE,
             Ok(route) => route,
             Err(error) => return reply.fail(error),
         };
-        let needs_no_room = match &batch.from_client {
-            Some(sent) => {
-                let count = batch.chunk.len();
-                self.client_batches.find_sent_again(sent, count, &memory.sequences).is_some()
-            }
-            None if batch.chunk.stored_size() == 0 => {
-                route = Route::Split(Vec::new());
-                true
-            }
-            None => false,
-        };
+        let needs_no_room = self.adds_nothing(&batch, memory);
         let checked = if needs_no_room { Ok(()) } else { self.check_storable(&batch, memory) };
         let append_time = self.rules.stamp(&mut batch.chunk);
         if let Some(sent) = &mut batch.from_client {
@@ -67,6 +58,12 @@ impl TopicState {
             Some(bytes) => self.admit(offer, route, bytes, now, memory),
             None => self.wait_for_room(offer, route, now, memory),
         }
+    }
+
+    /// Whether the batch is empty, or is one that a Kafka client has sent again.
+    fn adds_nothing(&self, batch: &PendingBatch, memory: &MemoryPool) -> bool {
+        let Some(sent) = &batch.from_client else { return batch.chunk.is_empty() };
+        self.client_batches.find_sent_again(sent, batch.chunk.len(), &memory.sequences).is_some()
     }
 
     /// Single publishes that came together share appends, if none of them can wait, be refused or
