@@ -105,7 +105,8 @@ async fn publish_all(
         (web.broker.send(DescribeBackend).await??.limits, PendingBatch::default());
     for (nth, (number, record)) in (1..).zip(records) {
         let added = record.and_then(|record| {
-            let record = marks.put_on(record, Some(nth)).checked(&limits)?;
+            let record = marks.put_on(record, Some(nth));
+            limits.check_record(&record.parts())?;
             Ok(batch.push(record.parts(), record.options.partition)?)
         });
         added.map_err(|it| {
