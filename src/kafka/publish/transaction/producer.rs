@@ -94,8 +94,8 @@ impl TransactionalProducer {
         }
         // rdkafka's own wait for these goes in steps of 100 ms.
         let mut reports = deliveries.reports.lock();
-        let are_awaited = |it: &mut Reports| it.count < sent && it.refusal.is_none();
-        deliveries.reported.wait_while_for(&mut reports, are_awaited, 2 * CALL_TIME);
+        reports.expected = Some(sent);
+        deliveries.reported.wait_while_for(&mut reports, |it| !it.are_decided(), 2 * CALL_TIME);
         reports.refusal.as_ref().map_or(Ok(()), |refusal| Err(refusal.error.clone()))
     }
 
@@ -143,13 +143,30 @@ struct Deliveries {
 #[derive(Default)]
 struct Reports {
     count: usize,
+    /// Set once all outputs are sent.
+    expected: Option<usize>,
     refusal: Option<Refusal>,
+}
+
+impl Reports {
+    fn are_decided(&self) -> bool {
+        self.refusal.is_some() || self.expected.is_some_and(|expected| self.count >= expected)
+    }
 }
 
 impl Deliveries {
     fn note_refusal(&self, topic: &str, error: &KafkaError, record_bytes: usize) {
         let refusal = || Refusal { target: topic.into(), error: error.clone(), record_bytes };
         self.reports.lock().refusal.get_or_insert_with(refusal);
+        self.reported.notify_one();
+    }
+
+    fn count_report(&self) {
+        let mut reports = self.reports.lock();
+        reports.count += 1;
+        if reports.are_decided() {
+            self.reported.notify_one();
+        }
     }
 }
 
@@ -160,15 +177,14 @@ impl ProducerContext for Deliveries {
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
         match result {
-            Ok(_) => self.reports.lock().count += 1,
+            Ok(_) => self.count_report(),
             // An abort purges the rest, which says nothing of them.
             Err((error, _)) if matches!(code_of(error), Code::PurgeQueue | Code::PurgeInflight) => {
-                self.reports.lock().count += 1;
+                self.count_report();
             }
             Err((error, message)) => {
                 self.note_refusal(message.topic(), error, record_bytes(message))
             }
         }
-        self.reported.notify_one();
     }
 }
