@@ -28,9 +28,9 @@ class Search(AppTest):
         self.page.until_texts(f"{VALUES}, #records-note", ["his", "Found 1 in all 2 records."])
 
         self.page.choose("#partition", "0")
-        self.page.until_text("#records-note", "Found none in all 1 record of partition 0.")
+        self.page.until_text("#records-note", "Found none in the 1 record of partition 0.")
         self.find("ada")
-        self.page.until_text("#records-note", "Found 1 in all 1 record of partition 0.")
+        self.page.until_text("#records-note", "Found 1 in the 1 record of partition 0.")
         self.page.click("#records-note a")
         self.page.until_text("#records-note", "Found 1 in all 2 records.")
 

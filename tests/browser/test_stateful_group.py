@@ -25,7 +25,7 @@ class StatefulGroup(StatefulTest):
         self.assertRegex(
             self.page.text("#keyed-note"), rf"^3 keys, [\d.]+ \w+ and 2 timers \(1 overdue\) in {self.state}"
         )
-        self.assertRegex(self.page.text("#keyed [data-key='1'] .next"), r"^overdue by \d+ s$")
+        self.assertRegex(self.page.text("#keyed [data-key='1'] .next"), r"^overdue by [1-9]\d* s$")
         self.assertEqual(self.page.texts("#keyed td.owner, #count-state"), ["saga-1"] * 2)
         self.page.until_text("#partitions td.error .muted", "timer stuck reminder · ")
         self.assertEqual(self.page.texts("#partitions td.error a"), [])

@@ -113,7 +113,8 @@ class States(StatefulTest):
             # Otherwise it would be held back once the transaction is 10 s old, which a slow machine may take.
             self.app.tell("saga-1", "pause")
             self.page.until(r"/^restoring [1-9] of \d+ · [1-9]\d%$/.test(text(`#keyed [data-key='1'] .next`))")
-            self.page.until(r"text('#state') === 'restoring' && /partition 1, [1-9]\d%$/.test(text('#facts'))")
+            self.page.until_texts("#state", ["restoring"])
+            self.page.until(r"/restoring: partition 1, [1-9]\d%$/.test(text('#facts'))")
             self.page.until_text("#transactions td.place", f"{self.state} p1")
             self.assertEqual(self.page.texts("#reason, main .state.bad"), [])
             self.photograph_whole("restoring")

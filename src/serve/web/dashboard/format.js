@@ -29,7 +29,11 @@ export function duration(ms) {
   return `${count(Math.floor(Math.max(0, ms) / length))} ${unit}`;
 }
 
-export const dueText = (due, now) => (due > now ? `in ${duration(due - now)}` : `overdue by ${duration(now - due)}`);
+export function dueText(due, now) {
+  // Less than a second would read as "0 s".
+  const span = duration(Math.max(1000, Math.abs(due - now)));
+  return due > now ? `in ${span}` : `overdue by ${span}`;
+}
 
 // "2026-01-31 09:05:00", in the browser's time zone. A record's timestamp may be no date at all.
 export function dateTime(ms) {

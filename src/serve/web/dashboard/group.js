@@ -52,7 +52,8 @@ function subtitle(group) {
   const reason = !isFailing(all) && reasonOf(all);
   const topics = group.inputs.flatMap((it, place) => [place > 0 && ", ", link(topicUrl(it.topic), it.topic)]);
   const members = ` · ${plural(group.members, "member")}`;
-  return [group.keyed ? "A stateful group on " : "A group on ", ...topics, members, reason && ` · ${reason}`];
+  const why = reason && ` · ${all.state}: ${reason}`;
+  return [group.keyed ? "A stateful group on " : "A group on ", ...topics, members, why];
 }
 
 function alerts(group) {

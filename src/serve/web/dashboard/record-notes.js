@@ -48,7 +48,8 @@ export function trimNote(route) {
 }
 
 function searchSummary({ topic, partition, key, text, typed }, { found, searched, isWhole }) {
-  const extent = `${isWhole ? "all" : "the newest"} ${plural(searched, "record")}`;
+  const whole = searched === 1 ? "the" : "all";
+  const extent = `${isWhole ? whole : "the newest"} ${plural(searched, "record")}`;
   const result = `Found ${found > 0 ? count(found) : "none"} in ${extent}`;
   if (partition === null) return [`${result}.`];
   return [`${result} of partition ${partition}. `, link(topicUrl(topic, { key, text, typed }), "Search all partitions")];
