@@ -7,7 +7,7 @@
 use prefetch_index::prefetch_index;
 
 /// Those who fill a list stop at this length, since a slot has 32 bits for its item's place.
-pub(crate) const MOST_ITEMS: usize = 1 << 31;
+pub(crate) const MOST_ITEMS: usize = 1 << 30;
 
 pub(crate) trait Hashed {
     /// Whoever chooses the items must not be able to predict it.
@@ -18,7 +18,7 @@ pub(crate) trait Hashed {
 pub(crate) struct HashedList<T> {
     items: Vec<T>,
     /// An item's slot is the one that its hash names, or a later one with no free slot in between.
-    /// Their number is a power of two, and at least a quarter are free.
+    /// Their number is a power of two, and over half are free, which keeps searches short.
     slots: Vec<Slot>,
 }
 
@@ -46,9 +46,7 @@ impl<T: Hashed> HashedList<T> {
 
     /// The place among the [items](Self::items) of one with this hash that `is_wanted`.
     pub fn find(&self, hash: u32, is_wanted: impl Fn(&T) -> bool) -> Option<usize> {
-        let is_its_slot =
-            |slot: Slot| slot.hash == hash && is_wanted(&self.items[slot.place as usize]);
-        let slot = self.slots[self.search(hash, is_its_slot)];
+        let slot = self.slots[self.search_item(hash, is_wanted)];
         (slot != FREE).then_some(slot.place as usize)
     }
 
@@ -66,14 +64,24 @@ impl<T: Hashed> HashedList<T> {
         }
     }
 
-    /// `hash` is the item's.
-    pub fn push(&mut self, hash: u32, item: T) {
-        let needed = slots_for(self.items.len() + 1);
-        if needed > self.slots.len() {
-            self.resize_slots(needed);
+    /// As [`Self::find`], but if there is none it adds a `new` one, which must have this hash.
+    pub fn find_or_add(
+        &mut self,
+        hash: u32,
+        is_wanted: impl Fn(&T) -> bool,
+        new: impl FnOnce() -> T,
+    ) -> usize {
+        let at = self.search_item(hash, is_wanted);
+        if self.slots[at] != FREE {
+            return self.slots[at].place as usize;
         }
-        self.add_slot(Slot { hash, place: self.items.len() as u32 });
-        self.items.push(item);
+        let place = self.items.len();
+        self.items.push(new());
+        self.slots[at] = Slot { hash, place: place as u32 };
+        if slots_for(self.items.len()) > self.slots.len() {
+            self.resize_slots(slots_for(self.items.len()));
+        }
+        place
     }
 
     /// The last item takes its place.
@@ -113,6 +121,10 @@ impl<T: Hashed> HashedList<T> {
         at
     }
 
+    fn search_item(&self, hash: u32, is_wanted: impl Fn(&T) -> bool) -> usize {
+        self.search(hash, |slot| slot.hash == hash && is_wanted(&self.items[slot.place as usize]))
+    }
+
     fn wrap(&self, at: usize) -> usize {
         at & (self.slots.len() - 1)
     }
@@ -144,7 +156,7 @@ impl<T: Hashed> HashedList<T> {
 }
 
 fn slots_for(items: usize) -> usize {
-    (items + items / 3 + 1).next_power_of_two()
+    (2 * items + 1).next_power_of_two()
 }
 
 #[cfg(test)]
@@ -162,6 +174,10 @@ mod tests {
         }
     }
 
+    fn add(list: &mut HashedList<u8>, item: u8) -> usize {
+        list.find_or_add(item.hash(), |&it| it == item, || item)
+    }
+
     fn place_of(list: &HashedList<u8>, item: u8) -> Option<usize> {
         list.find(item.hash(), |&it| it == item)
     }
@@ -169,10 +185,10 @@ mod tests {
     #[test]
     fn a_list_that_is_emptied_gives_its_memory_back() {
         let mut list = HashedList::new();
-        (0..=u8::MAX).for_each(|item| list.push(item.hash(), item));
+        (0..=u8::MAX).for_each(|item| _ = add(&mut list, item));
         (1..=u8::MAX).for_each(|item| list.remove(place_of(&list, item).unwrap()));
         assert_eq!(place_of(&list, 0), Some(0));
-        assert!(list.items.capacity() <= 72 && list.slots.len() <= 64);
+        assert!(list.items.capacity() <= 72 && list.slots.len() <= 128);
     }
 
     proptest! {
@@ -186,9 +202,10 @@ mod tests {
                     list.retain(|&it| it < item);
                     set.retain(|&it| it < item);
                 } else if set.insert(item) {
-                    list.push(item.hash(), item);
+                    add(&mut list, item);
                 } else {
-                    list.remove(place_of(&list, item).unwrap());
+                    let place = add(&mut list, item);
+                    list.remove(place);
                     set.remove(&item);
                 }
                 let found = (0..100).filter_map(|it| place_of(&list, it)).map(|at| list.items()[at]);

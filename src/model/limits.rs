@@ -164,7 +164,7 @@ impl Limits {
     }
 
     /// The most idempotency keys that a broker remembers: 3.5 million by default, which take about
-    /// 200 MB, or in an embedded broker one for each KiB that the process may use, if that is fewer.
+    /// 235 MB, or in an embedded broker one for each KiB that the process may use, if that is fewer.
     /// Beyond that, an embedded broker refuses a new key with [`Error::Busy`]. On Kafka all
     /// readers share them, and one fails if its partition's window does not fit.
     pub fn idempotency_keys(self, most: usize) -> Self {

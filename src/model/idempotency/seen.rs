@@ -54,6 +54,7 @@ impl fmt::Debug for KeyLedger {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Seen<T> {
     key: Fingerprint,
     last_time: Millis,
@@ -99,10 +100,9 @@ impl<T: Copy> SeenKeys<T> {
     pub fn insert(&mut self, key: Fingerprint, time: Millis, first: T) {
         self.next_sweep.get_or_insert(time.saturating_add(self.ledger.window));
         let seen = Seen { key, last_time: time, first };
-        match self.place_of(key) {
-            Some(place) => *self.seen.item_mut(place) = seen,
-            None => self.seen.push(key.short(), seen),
-        }
+        let place = self.seen.find_or_add(key.short(), |it| it.key == key, || seen);
+        // One whose window has closed may still be there.
+        *self.seen.item_mut(place) = seen;
     }
 
     /// The key's window begins anew.

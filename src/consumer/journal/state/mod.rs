@@ -3,6 +3,7 @@
 
 mod keys;
 mod next_timer;
+mod queue;
 mod store;
 mod timeline;
 mod timers;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Before;
+use super::{Before, Key};
 use crate::consumer::journal::Journal;
 use crate::consumer::journal::steps::StepOrder;
 use crate::consumer::schedule::JobId;
@@ -24,16 +24,16 @@ impl Journal {
                 changed.entry((&later.key, name)).or_insert(*due);
             }
         }
-        let is_unchanged = |key: &[u8], name: &Name| !changed.contains_key(&(key, name));
-        let queued = state.store.queued().find(|((_, name), key)| is_unchanged(key, name));
-        let mut first = changed.values().flatten().chain(queued.map(|it| &it.0.0)).min().copied();
+        let is_unchanged = |due, key: &[u8]| {
+            let timers = state.store.timers_of(Key::new(key));
+            timers.is_some_and(|it| it.due_at(due).any(|name| !changed.contains_key(&(key, name))))
+        };
+        let queued = state.store.queued().find(|&(due, key)| is_unchanged(due, key));
+        let mut first = changed.values().flatten().copied().chain(queued.map(|it| it.0)).min();
         // The others have left the queue for a wake-up, which outlasts a timer that is cancelled.
         for (job, due) in state.timeline.wake_ups_from(end) {
-            let is_set = |key| {
-                let timers = state.store.timers_of(state.keys.key_of(job, key));
-                timers.is_some_and(|it| it.due_at(due).any(|name| is_unchanged(key, name)))
-            };
-            if first.is_none_or(|first| due < first) && self.records.key_of(job).is_some_and(is_set)
+            if first.is_none_or(|first| due < first)
+                && self.records.key_of(job).is_some_and(|key| is_unchanged(due, key))
             {
                 first = Some(due);
             }
@@ -44,7 +44,7 @@ impl Journal {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Changes, Key, StateTopics, Store};
+    use super::super::{Changes, StateTopics, Store};
     use super::*;
     use crate::consumer::journal::{Cause, SharedRoom};
     use crate::consumer::schedule::JobKind;

@@ -3,12 +3,10 @@
 //! State is held as it is stored. So its size is known, a call that fails has touched only its own
 //! copy, and a handler sees in memory what it would see after a restore.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
-
 use smallvec::SmallVec;
 
-use super::timers::{HeldTimer, KeyTimers, Timer};
+use super::queue::{Ticket, TimerQueue};
+use super::timers::{HeldTimer, KeyTimers};
 use crate::consumer::journal::room::Share;
 use crate::model::Name;
 use crate::model::error::Error;
@@ -40,8 +38,9 @@ pub(crate) fn memory_of_key(key_bytes: usize) -> usize {
     2 * size_of::<Entry>() + key_bytes
 }
 
+/// Its places in the queue and among its key's timers, with the room that those keep free.
 pub(crate) fn memory_of_timer(key_bytes: usize, name_bytes: usize) -> usize {
-    2 * size_of::<(Timer, Bytes)>() + size_of::<HeldTimer>() + key_bytes + name_bytes
+    2 * size_of::<(Ticket, Bytes)>() + size_of::<HeldTimer>() * 3 / 2 + key_bytes + name_bytes
 }
 
 #[derive(Default)]
@@ -49,6 +48,17 @@ struct Entry {
     key: Bytes,
     value: Option<Bytes>,
     timers: KeyTimers,
+}
+
+impl Entry {
+    fn is_unused(&self) -> bool {
+        self.value.is_none() && self.timers.is_empty()
+    }
+
+    /// What it is counted with besides its value and timers.
+    fn own_size(&self) -> usize {
+        if self.is_unused() { 0 } else { memory_of_key(self.key.len()) }
+    }
 }
 
 impl Hashed for Entry {
@@ -59,10 +69,7 @@ impl Hashed for Entry {
 
 pub(in crate::consumer) struct Store {
     entries: HashedList<Entry>,
-    /// The timers for which no job is under way yet.
-    queue: BTreeSet<(Timer, Bytes)>,
-    /// A time, and how many in the queue are due by then. So no count goes through a timer twice.
-    counted: Cell<(Millis, usize)>,
+    queue: TimerQueue,
     values: usize,
     timers: usize,
     share: Share,
@@ -70,15 +77,7 @@ pub(in crate::consumer) struct Store {
 
 impl Store {
     pub fn new(share: Share) -> Self {
-        let counted = Cell::new((Millis::MIN, 0));
-        Self {
-            entries: HashedList::new(),
-            queue: BTreeSet::new(),
-            counted,
-            values: 0,
-            timers: 0,
-            share,
-        }
+        Self { entries: HashedList::new(), queue: TimerQueue::new(), values: 0, timers: 0, share }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -160,87 +159,60 @@ impl Store {
 
     /// Gives when the key's timer of this name was due.
     pub fn set_timer(&mut self, key: Key<'_>, name: &Name, due: Option<Millis>) -> Option<Millis> {
-        let timer = due.map(|due| (due, name.clone()));
+        let ticket = due.map(|due| self.queue.add(due, key.bytes));
         let before = self.change(key, |Entry { timers, .. }| {
             let before = timers.remove(name);
-            if let Some(timer) = timer.clone() {
-                timers.insert(timer);
+            if let Some(ticket) = ticket {
+                timers.insert(name.clone(), ticket);
             }
             before
         });
-        let (added, removed) = (usize::from(timer.is_some()), usize::from(before.is_some()));
+        let (added, removed) = (usize::from(due.is_some()), usize::from(before.is_some()));
         let size = memory_of_timer(key.bytes.len(), name.len());
         self.timers = self.timers + added - removed;
         self.resize(added * size, removed * size);
-        let was_due = before.as_ref().map(|timer| timer.0);
-        if let Some(before @ (due, _)) = before
-            && self.queue.remove(&(before, Bytes::from_slice(key.bytes)))
-        {
-            self.recount(due, -1);
-        }
-        if let Some(timer @ (due, _)) = timer {
-            self.queue.insert((timer, Bytes::from_slice(key.bytes)));
-            self.recount(due, 1);
-        }
-        was_due
+        let before = before?;
+        self.queue.remove(before);
+        Some(before.due)
     }
 
     /// How many timers are due by `time` and have not fired. Those that have left the queue all are.
     pub fn count_due(&self, time: Millis) -> usize {
-        let (counted_to, mut count) = self.counted.get();
-        if time > counted_to {
-            let later = self.queue.range(((counted_to + 1, Name::default()), Bytes::new())..);
-            count += later.take_while(|((due, _), _)| *due <= time).count();
-            self.counted.set((time, count));
-        }
-        count + self.timers - self.queue.len()
+        self.queue.count_due(time) + self.timers - self.queue.len()
     }
 
-    fn recount(&self, due: Millis, change: isize) {
-        let (counted_to, count) = self.counted.get();
-        if due <= counted_to {
-            self.counted.set((counted_to, count.wrapping_add_signed(change)));
-        }
-    }
-
-    /// The timers that have no job yet, in order, each with its key.
-    pub fn queued(&self) -> impl Iterator<Item = &(Timer, Bytes)> {
+    /// The time and key of each timer that has no job yet, in order.
+    pub fn queued(&self) -> impl Iterator<Item = (Millis, &[u8])> {
         self.queue.iter()
     }
 
     /// When the first timer is due that has no job yet.
     pub fn next_due(&self) -> Option<Millis> {
-        self.queue.first().map(|((due, _), _)| *due)
+        self.queue.next_due()
     }
 
     /// Takes that timer off the queue, if it is due by `time`, and gives its time and key.
     pub fn take_due(&mut self, time: Millis) -> Option<(Millis, Bytes)> {
-        self.next_due().filter(|&due| due <= time)?;
-        let ((due, _), key) = self.queue.pop_first()?;
-        self.recount(due, -1);
-        Some((due, key))
+        self.queue.take_due(time)
     }
 
     fn place_of(&self, key: Key<'_>) -> Option<usize> {
         self.entries.find(key.hash, |entry| *entry.key == *key.bytes)
     }
 
+    /// A key has an entry only while it has a value or a timer.
     fn change<R>(&mut self, key: Key<'_>, change: impl FnOnce(&mut Entry) -> R) -> R {
-        let place = self.place_of(key).unwrap_or_else(|| self.add_entry(key));
+        let new = || Entry { key: Bytes::from_slice(key.bytes), ..Entry::default() };
+        let place = self.entries.find_or_add(key.hash, |entry| *entry.key == *key.bytes, new);
         let entry = self.entries.item_mut(place);
+        let size_before = entry.own_size();
         let result = change(entry);
-        if entry.value.is_none() && entry.timers.is_empty() {
+        let size = entry.own_size();
+        if entry.is_unused() {
             self.entries.remove(place);
-            self.resize(0, memory_of_key(key.bytes.len()));
         }
+        self.resize(size, size_before);
         result
-    }
-
-    /// Gives its place.
-    fn add_entry(&mut self, Key { bytes, hash }: Key<'_>) -> usize {
-        self.entries.push(hash, Entry { key: Bytes::from_slice(bytes), ..Entry::default() });
-        self.resize(memory_of_key(bytes.len()), 0);
-        self.entries.items().len() - 1
     }
 
     fn resize(&mut self, added: usize, removed: usize) {

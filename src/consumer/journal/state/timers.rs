@@ -2,11 +2,12 @@
 
 use prefetch_index::prefetch_index;
 
+use super::queue::Ticket;
 use crate::model::Name;
 use crate::model::partitioner::murmur2;
 use crate::model::time::Millis;
 
-/// Timers fire in this order.
+/// A key's timers fire in this order.
 pub(in crate::consumer) type Timer = (Millis, Name);
 
 /// The first to fire is at the end, where taking it moves no other.
@@ -15,6 +16,8 @@ pub(super) struct KeyTimers(Vec<HeldTimer>);
 
 pub(super) struct HeldTimer {
     timer: Timer,
+    /// With the time, this makes its [`Ticket`].
+    serial: u64,
     /// Much quicker to compare than the name. Names that are chosen to collide only lose that gain.
     name_hash: u32,
 }
@@ -43,23 +46,26 @@ impl KeyTimers {
 
     /// The names of those that are due at exactly this time.
     pub fn due_at(&self, due: Millis) -> impl Iterator<Item = &Name> {
-        self.iter().filter(move |timer| timer.0 == due).map(|timer| &timer.1)
+        let from = self.0.partition_point(|held| held.timer.0 > due);
+        self.0[from..].iter().take_while(move |held| held.timer.0 == due).map(|held| &held.timer.1)
     }
 
     pub fn due_of(&self, name: &str) -> Option<Millis> {
         self.place_of(name).map(|place| self.0[place].timer.0)
     }
 
-    pub fn remove(&mut self, name: &str) -> Option<Timer> {
-        self.place_of(name).map(|place| self.0.remove(place).timer)
+    pub fn remove(&mut self, name: &str) -> Option<Ticket> {
+        let HeldTimer { timer: (due, _), serial, .. } = self.0.remove(self.place_of(name)?);
+        Some(Ticket { due, serial })
     }
 
     /// There must be none of its name.
-    pub fn insert(&mut self, timer: Timer) {
+    pub fn insert(&mut self, name: Name, Ticket { due, serial }: Ticket) {
         // Most keys never have a second.
         self.0.reserve_exact(usize::from(self.is_empty()));
-        let (place, name_hash) = (self.count_after(&timer), murmur2(timer.1.as_bytes()));
-        self.0.insert(place, HeldTimer { timer, name_hash });
+        let name_hash = murmur2(name.as_bytes());
+        let timer = (due, name);
+        self.0.insert(self.count_after(&timer), HeldTimer { timer, serial, name_hash });
     }
 
     /// Has the processor fetch the two that fire first.
