@@ -1,6 +1,6 @@
 //! Sets of keys that keep 16 bytes of each, however long it is.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher, RandomState};
 use std::sync::LazyLock;
 
@@ -12,6 +12,7 @@ use siphasher::{sip, sip128};
 pub(crate) struct Fingerprint([u64; 2]);
 
 pub(crate) type FingerprintMap<T> = HashMap<Fingerprint, T, BuildHasherDefault<AlreadyHashed>>;
+pub(crate) type FingerprintSet = HashSet<Fingerprint, BuildHasherDefault<AlreadyHashed>>;
 
 impl Fingerprint {
     pub fn of(key: &[u8]) -> Self {
@@ -21,10 +22,10 @@ impl Fingerprint {
         Self([hash.h1, hash.h2])
     }
 
-    /// One that differs for each partition, and from this one.
-    pub fn in_partition(self, partition: u32) -> Self {
-        // An odd factor keeps partitions distinct, and spreads them over a hash table.
-        let spread = (u64::from(partition) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    /// One that differs for each number, such as a partition's, and from this one.
+    pub fn variant(self, number: u32) -> Self {
+        // An odd factor keeps the numbers distinct, and spreads them over a hash table.
+        let spread = (u64::from(number) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         Self(self.0.map(|half| half ^ spread))
     }
 

@@ -39,7 +39,7 @@ impl RecentReplies {
             *unread = reply.offset() + 1;
         }
         let Some((request, key)) = answered else { return };
-        let key = Fingerprint::of(key).in_partition(request.partition());
+        let key = Fingerprint::of(key).variant(request.partition());
         if self.get(&key).is_none_or(|seen| seen.request < request.offset()) {
             if self.newer.len() >= GENERATION {
                 self.older = std::mem::take(&mut self.newer);
@@ -50,7 +50,7 @@ impl RecentReplies {
 
     /// For a request in this partition.
     pub fn find(&self, partition: u32, key: &[u8]) -> Option<Remembered> {
-        let seen = self.get(&Fingerprint::of(key).in_partition(partition))?;
+        let seen = self.get(&Fingerprint::of(key).variant(partition))?;
         Some(Remembered { reply: seen.reply, unread: self.unread.clone() })
     }
 

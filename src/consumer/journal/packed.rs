@@ -1,11 +1,12 @@
 //! The outputs that a journal has staged, end to end, and their copies for a commit.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::model::Name;
 use crate::model::chunk::{Chunk, MAX_CHUNK_BYTES, RecordParts};
 use crate::model::error::Error;
+use crate::model::fingerprint::{Fingerprint, FingerprintSet};
 use crate::model::limits::within_size;
 use crate::model::pending::{OutputBatches, PendingBatch};
 
@@ -95,14 +96,16 @@ impl Packed {
         holds_state: impl Fn(&Name) -> bool,
     ) -> Vec<Stretch<'a>> {
         let of_state = stretches.iter().filter(|it| holds_state(it.topic));
-        let mut written = HashSet::with_capacity(of_state.map(|it| it.slots.len()).sum());
+        let mut written = FingerprintSet::default();
+        written.reserve(of_state.map(|it| it.slots.len()).sum());
         let mut kept = Vec::new();
         for stretch in stretches.into_iter().rev() {
             let mut end = stretch.slots.end;
             let changes = if holds_state(stretch.topic) { stretch.slots.clone() } else { 0..0 };
             for slot in changes.rev() {
+                let key = Fingerprint::of(self.records.key(slot).unwrap_or_default());
                 // The names of the two such topics differ in length.
-                if !written.insert((stretch.topic.len(), self.records.key(slot))) {
+                if !written.insert(key.variant(stretch.topic.len() as u32)) {
                     kept.push(Stretch { slots: slot + 1..end, ..stretch });
                     end = slot;
                 }

@@ -175,7 +175,7 @@ impl<T: Copy> BatchJudge<'_, T> {
         if let Some(first) = first.filter(|&first| self.partition_of(first) == partition) {
             return self.repeat_or_reused(slot, entry, first);
         }
-        let further = KeyEntry { fingerprint: key.in_partition(partition), is_further: true };
+        let further = KeyEntry { fingerprint: key.variant(partition), is_further: true };
         if (first.is_some() || self.requests.has_further_entries)
             && let Some(first_here) = self.find(further)
         {
