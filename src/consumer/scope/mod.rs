@@ -51,9 +51,6 @@ impl CallScope {
             [] => first.parts().next().and_then(|record| Trace::of(&record)),
             runs => Trace::shared_by(runs),
         };
-        if trace.is_none() && LevelFilter::current() < SPAN_LEVEL {
-            return Self(None);
-        }
         let settings = &worker.consumer.settings;
         macro_rules! handle_span {
             ($($more:tt)*) => {

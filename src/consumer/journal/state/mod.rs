@@ -92,7 +92,7 @@ impl KeyedState {
 
     pub(super) fn take_records(&mut self, run: &Run, clock: Millis) {
         self.timeline.take_records(run, clock);
-        (0..run.len()).for_each(|nth| self.keys.push(run.key(nth).unwrap_or_default()));
+        (0..run.len()).for_each(|nth| self.keys.push_record(run.key(nth).unwrap_or_default()));
     }
 
     /// Gives the key of a job that is about to run, and has the state of the next ones fetched.
@@ -259,7 +259,7 @@ impl Journal {
                 ..RecordParts::default()
             });
             state.timeline.take_wake_up(due);
-            state.keys.push(&key);
+            state.keys.push_wake_up(&key);
             state.note_unsaved(Some(due));
         }
         let run = (!keys.is_empty()).then(|| Run::new(keys, self.position(FIRST_INPUT)))?;

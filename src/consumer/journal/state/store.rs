@@ -128,11 +128,11 @@ impl Store {
         self.entries.prefetch_item(hash);
     }
 
-    pub(super) fn prefetch_timers(&self, hash: u32) {
+    pub(super) fn prefetch_timers(&self, hash: u32, count: usize) {
         if self.timers > 0
             && let Some(place) = self.entries.find(hash, |_| true)
         {
-            self.entries.items()[place].timers.prefetch_first();
+            self.entries.items()[place].timers.prefetch(count);
         }
     }
 

@@ -68,9 +68,10 @@ impl KeyTimers {
         self.0.insert(self.count_after(&timer), HeldTimer { timer, serial, name_hash });
     }
 
-    /// Has the processor fetch the two that fire first.
-    pub fn prefetch_first(&self) {
-        (self.len().saturating_sub(2)..self.len()).for_each(|place| prefetch_index(&self.0, place));
+    /// Has the processor fetch up to `count` of those that fire first.
+    pub fn prefetch(&self, count: usize) {
+        (self.len().saturating_sub(count)..self.len())
+            .for_each(|place| prefetch_index(&self.0, place));
     }
 
     fn count_after(&self, timer: &Timer) -> usize {
