@@ -37,7 +37,6 @@ where
 }
 
 /// Begins a step with these outputs.
-#[inline(always)]
 pub(super) fn add_outputs(
     worker: &WorkerShared,
     outputs: impl IntoIterator<Item = Publish>,

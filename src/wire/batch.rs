@@ -164,12 +164,10 @@ impl<'a> RecordBatch<'a> {
 }
 
 /// The sign is in the lowest bit.
-#[inline]
 fn take_signed(bytes: &mut &[u8]) -> Result<i64, Malformed> {
     read_varint(bytes).map(|number| (number >> 1) as i64 ^ -((number & 1) as i64))
 }
 
-#[inline]
 fn take_sized<'a>(bytes: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Malformed> {
     let Ok(length) = usize::try_from(take_signed(bytes)?) else { return Ok(None) };
     bytes.split_off(..length).map(Some).ok_or(CUT_SHORT)

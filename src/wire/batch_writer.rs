@@ -80,7 +80,6 @@ impl BatchWriter {
     }
 
     /// Adds the record, unless that would make the batch larger than `most_bytes`.
-    #[inline]
     pub fn try_push(&mut self, offset: u64, record: RecordParts<'_>, most_bytes: usize) -> bool {
         let timestamp = record.timestamp.unwrap_or(0);
         let (first, latest) = self.timestamps.unwrap_or((timestamp, timestamp));
@@ -141,27 +140,22 @@ impl BatchWriter {
 }
 
 /// The sign goes in the lowest bit.
-#[inline]
 fn zigzag(number: i64) -> u64 {
     (number << 1 ^ number >> 63) as u64
 }
 
-#[inline]
 fn signed_length(number: i64) -> usize {
     (zigzag(number) | 1).ilog2() as usize / 7 + 1
 }
 
-#[inline]
 fn sized_length(field: Option<&[u8]>) -> usize {
     field.map_or(1, |bytes| signed_length(bytes.len() as i64) + bytes.len())
 }
 
-#[inline]
 fn put_signed(bytes: &mut Vec<u8>, number: i64) {
     write_varint(bytes, zigzag(number));
 }
 
-#[inline]
 fn put_sized(bytes: &mut Vec<u8>, field: Option<&[u8]>) {
     put_signed(bytes, field.map_or(-1, |field| field.len() as i64));
     bytes.extend_from_slice(field.unwrap_or_default());

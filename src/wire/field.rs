@@ -110,7 +110,6 @@ impl Reader {
 }
 
 /// Seven bits to a byte, the lowest first.
-#[inline]
 pub(super) fn read_varint(bytes: &mut impl Buf) -> Result<u64, Malformed> {
     let mut number = 0;
     for shift in (0..64).step_by(7) {
@@ -123,7 +122,6 @@ pub(super) fn read_varint(bytes: &mut impl Buf) -> Result<u64, Malformed> {
     Err(Malformed("a number in it has no end"))
 }
 
-#[inline]
 pub(super) fn write_varint(bytes: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);

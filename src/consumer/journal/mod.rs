@@ -347,10 +347,7 @@ impl Journal {
     #[inline]
     fn report_bytes(&mut self) {
         if let Some(share) = &mut self.share {
-            // Rounded up by a few percent, so that few steps have to change the shared counter.
-            let bytes = self.steps.bytes();
-            let spare_bits = (bytes / 32).next_power_of_two() - 1;
-            share.resize((bytes + spare_bits) & !spare_bits);
+            share.resize(self.steps.bytes());
         }
     }
 }

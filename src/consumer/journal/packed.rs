@@ -66,7 +66,6 @@ impl Packed {
         within_size("the outputs' size in bytes", bytes, MAX_CHUNK_BYTES)?;
         self.make_room();
         self.records.push(output);
-        self.records.prefetch_room();
         self.send_rest_to(topic, partition);
         Ok(())
     }
