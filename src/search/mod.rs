@@ -8,7 +8,7 @@ mod order;
 mod peak;
 mod scan;
 
-use std::collections::BinaryHeap;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -118,16 +118,26 @@ impl Step {
         let mut has_given_way = false;
 
         let place = |(nth, scan): (usize, &PartitionScan)| Some((scan.newest_left()?, nth));
-        let mut newest_first = BinaryHeap::from_iter(scans.iter().enumerate().filter_map(place));
+        let mut by_rank = BTreeSet::from_iter(scans.iter().enumerate().filter_map(place));
+        let mut guessing = BTreeSet::new();
         while finds.len() < self.search.max
             && bytes < MOST_FOUND.bytes
-            && let Some((_, nth)) = newest_first.pop()
+            && let Some(&(_, newest)) = by_rank.last()
         {
+            // A guess will do to choose where to look, but not to say that a find is the newest.
+            let to_check = guessing.first().copied().filter(|_| scans[newest].has_find());
+            let nth = to_check.unwrap_or(newest);
             let scan = &mut scans[nth];
+            guessing.remove(&nth);
+            if let Some(place) = place((nth, scan)) {
+                by_rank.remove(&place);
+            }
             if let Some(record) = scan.take_find() {
                 bytes += record.parts().stored_size();
                 finds.push(record);
                 has_moved = true;
+            } else if !budget.is_spent() && to_check.is_some() {
+                scan.check_guess(&mut budget).await?;
             } else if !budget.is_spent() {
                 let resumed_at = scan.unread().end;
                 scan.look_further(&filter, &mut budget).await?;
@@ -141,7 +151,8 @@ impl Step {
                 has_given_way = true;
                 continue;
             }
-            newest_first.extend(place((nth, scan)));
+            by_rank.extend(place((nth, scan)));
+            guessing.extend(scan.is_guessing().then_some(nth));
         }
 
         let held = |(nth, scan): (u32, &PartitionScan)| Some((nth, scan.held_from()?));

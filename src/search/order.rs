@@ -17,7 +17,7 @@ pub(super) struct Rank {
     pub time: Millis,
     /// How many offsets after it have that time too.
     depth: Reverse<u64>,
-    offset: u64,
+    pub offset: u64,
 }
 
 impl Rank {

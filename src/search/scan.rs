@@ -14,8 +14,8 @@ use crate::model::record::Record;
 use crate::model::time::{Millis, to_millis};
 use crate::reader::{PartitionReader, ScanBudget};
 
-/// The broker's thread does nothing else while it looks through one window. But on Kafka each costs a
-/// look-up by time, for which the server reads a batch, and questions that a publish may have to wait behind.
+/// The broker's thread does nothing else while it looks through one window. But on Kafka each costs
+/// questions to the cluster.
 pub(super) const WINDOW: ReadSize = ReadSize { records: 16_384, bytes: 1 << 20 };
 
 pub(super) struct Filter<'a> {
@@ -49,6 +49,8 @@ pub(super) struct PartitionScan {
     width: u64,
     seen: u64,
     oldest_seen: Option<Rank>,
+    /// That rank goes by the record's own timestamp, and a newer one may lie before it.
+    is_guessing: bool,
     /// An open transaction has hidden all from here on.
     held_from: Option<u64>,
     /// It has seen a record whose timestamp is not the time that it counts at.
@@ -64,7 +66,7 @@ struct Find {
     seen_before: u64,
 }
 
-/// The highest rank that a partition's next find can have.
+/// The highest rank that a partition's next find can have, unless its scan is guessing.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum NewestLeft {
     At(Rank),
@@ -88,6 +90,7 @@ impl PartitionScan {
             width,
             seen: 0,
             oldest_seen: None,
+            is_guessing: false,
             held_from: None,
             is_disordered: false,
             found: VecDeque::new(),
@@ -100,6 +103,14 @@ impl PartitionScan {
             None if self.before <= self.earliest => None,
             None => Some(self.oldest_seen.map_or(NewestLeft::Unknown, NewestLeft::At)),
         }
+    }
+
+    pub fn is_guessing(&self) -> bool {
+        self.is_guessing && self.before > self.earliest
+    }
+
+    pub fn has_find(&self) -> bool {
+        !self.found.is_empty()
     }
 
     pub fn take_find(&mut self) -> Option<Record> {
@@ -134,12 +145,21 @@ impl PartitionScan {
         if 2 * window.len() <= WINDOW.records && 2 * bytes <= WINDOW.bytes {
             self.width = self.width.saturating_mul(2);
         }
-        let times = self.horizon.times(&window, self.peak_before(&window, budget).await?);
-        for (record, time) in window.into_iter().zip(times).rev() {
+        let Some(first) = window.first() else { return Ok(()) };
+        let matches = Vec::from_iter(window.iter().map(|record| filter.matches(record)));
+        // For a look-up by time Kafka unpacks a batch. One for each window would have it pause
+        // to collect garbage, and all publishers with it.
+        self.is_guessing = self.peaks.is_some() && !matches.contains(&true);
+        let peak = match self.is_guessing {
+            true => None,
+            false => self.peak_before(first.offset(), to_millis(first.timestamp()), budget).await?,
+        };
+        let times = self.horizon.times(&window, peak);
+        for ((record, time), is_match) in window.into_iter().zip(times).zip(matches).rev() {
             let rank = Rank::new(time, record.offset(), self.oldest_seen);
             self.is_disordered |= time != to_millis(record.timestamp())
                 || self.oldest_seen.is_some_and(|it| it.time < time);
-            if filter.matches(&record) {
+            if is_match {
                 self.found.push_back(Find { record, rank, seen_before: self.seen });
             }
             self.seen += 1;
@@ -148,15 +168,30 @@ impl PartitionScan {
         Ok(())
     }
 
-    /// A window that begins in the future is left there, so that a clock that runs ahead hides nothing.
+    pub async fn check_guess(&mut self, budget: &mut ScanBudget) -> Result<(), Error> {
+        self.is_guessing = false;
+        let Some(guess) = self.oldest_seen else { return Ok(()) };
+        let peak = self.peak_before(guess.offset, guess.time, budget).await?;
+        if let Some(time) = peak.filter(|&it| it > guess.time) {
+            self.oldest_seen = Some(Rank::new(time, guess.offset, None));
+            self.is_disordered = true;
+        }
+        Ok(())
+    }
+
+    /// A record in the future is left there, so that a clock that runs ahead hides nothing.
     async fn peak_before(
         &mut self,
-        window: &[Record],
+        offset: u64,
+        timestamp: Millis,
         budget: &mut ScanBudget,
     ) -> Result<Option<Millis>, Error> {
-        let (Some(peaks), Some(first)) = (&mut self.peaks, window.first()) else { return Ok(None) };
-        let Some(time) = self.horizon.time_of(first) else { return Ok(None) };
-        peaks.before(first.offset(), time, budget).await
+        match &mut self.peaks {
+            Some(peaks) if timestamp <= self.horizon.0 => {
+                peaks.before(offset, timestamp, budget).await
+            }
+            _ => Ok(None),
+        }
     }
 
     /// The next window, oldest first. One that is too much for a read is narrowed until it is not.

@@ -93,6 +93,22 @@ async fn old_timestamps_hide_nothing_that_lies_before_them() -> Result<(), Error
 }
 
 #[actix::test]
+async fn old_timestamps_that_do_not_match_hide_no_newer_find() -> Result<(), Error> {
+    let (f, base) = (Fixture::new(2).await?, a_minute_ago());
+    let record = |value: &str, partition, time| {
+        NewRecord::new(value.to_owned()).partition(partition).timestamp(time)
+    };
+    let finds = [record("find 1", 0, base), record("find 2", 1, base + Duration::from_secs(1))];
+    let old = (0..100).map(|_| record("other", 1, base - Duration::from_secs(3600)));
+    ask(&f.broker, PublishBatch::new(&f.topic, finds.into_iter().chain(old))).await?;
+    for max in [1, 2, 20] {
+        let found = steps(&f, Search::new(&f.topic).text("find").max(max)).await?.concat();
+        assert_eq!(found, ["find 2", "find 1"], "{max} in a step");
+    }
+    Ok(())
+}
+
+#[actix::test]
 async fn a_long_run_of_old_timestamps_counts_at_the_newest_before_it() -> Result<(), Error> {
     let (f, base) = (Fixture::new(2).await?, a_minute_ago());
     let at = |n: u32| base + Duration::from_millis(n.into());
