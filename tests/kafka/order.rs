@@ -1,14 +1,16 @@
 //! Messages whose replies nobody waits for take effect in the order that they were sent, as in memory.
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join};
 use partix::{
     Commit, CreateTopic, DeleteTopic, DescribeTopic, Error, Fetch, Lag, Poll, Position, Publish,
     PublishBatch, RegisterGroup, Seek,
 };
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::backend::{broker, servers, topic, unique};
-use crate::common::values;
-use crate::proxy::{Proxy, Way};
+use crate::common::{Journal, in_time, values};
+use crate::proxy::{PRODUCE, Proxy, Way};
 use crate::support::connect;
 
 #[actix::test]
@@ -77,4 +79,36 @@ async fn large_and_small_publishes_are_stored_in_the_order_that_they_were_sent()
         }
     }
     Ok(())
+}
+
+/// Publishes `late` records, whose request reaches Kafka only after `newer` more have been stored.
+async fn overtake(late: usize, newer: usize) -> Result<(), Error> {
+    let ((_, topic), proxy) = (topic(1).await, Proxy::start(servers()).await);
+    let broker = connect(format!("{}?message.timeout.ms=5000", proxy.address)).await;
+    let requests = Journal::new();
+    let journal = requests.clone();
+    proxy.watch_requests(move |key, request| {
+        if key == PRODUCE {
+            journal.push(request.to_vec());
+        }
+    });
+    let _never_released = proxy.hold(Way::Request, PRODUCE, "late");
+    let given_up = broker.send(PublishBatch::new(&topic, vec!["late"; late])).await?;
+    assert!(matches!(given_up, Err(Error::OutcomeUnknown { .. })), "{given_up:?}");
+
+    let held = requests.entries().remove(0);
+    let ids = broker.send(PublishBatch::new(&topic, vec!["newer"; newer])).await??;
+    let mut kafka = TcpStream::connect(servers()).await.unwrap();
+    kafka.write_u32(held.len() as u32).await.unwrap();
+    kafka.write_all(&held).await.unwrap();
+    in_time(kafka.read_u32()).await.unwrap();
+    let end = broker.send(DescribeTopic::new(&topic)).await??.partitions[0].end;
+    assert_eq!(end, ids[newer - 1].offset() + 1, "{late} records, and then {newer}");
+    Ok(())
+}
+
+#[actix::test]
+async fn a_publish_that_timed_out_is_not_stored_after_a_later_one_of_another_size()
+-> Result<(), Error> {
+    try_join(overtake(3_000, 1), overtake(1, 3_000)).await.map(drop)
 }

@@ -26,6 +26,9 @@ use crate::model::time::to_millis;
 /// librdkafka's pause before it sends a record again.
 const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 
+/// How long a request is taken to last in the network, or unread at a broker.
+const LONGEST_DELAY: Duration = Duration::from_secs(10 * 60);
+
 pub(super) fn produce<'a>(
     producer: &ThreadedProducer<DeliveryReports>,
     publish: Arc<PublishInFlight>,
@@ -182,11 +185,17 @@ pub(super) struct DeliveryReports {
     log_context: LogContext,
     /// The id that would come next in a batch that was stored at no known offset.
     next_false_id: Mutex<Option<(Name, i32, i64)>>,
+    last_doubt: Mutex<Option<Instant>>,
 }
 
 impl DeliveryReports {
     pub fn new(log_context: LogContext) -> Self {
-        Self { log_context, next_false_id: Mutex::default() }
+        Self { log_context, next_false_id: Mutex::default(), last_doubt: Mutex::default() }
+    }
+
+    /// Whether a request that the producer has given up on may still reach Kafka.
+    pub fn may_arrive_late(&self) -> bool {
+        self.last_doubt.lock().is_some_and(|it| it.elapsed() < LONGEST_DELAY)
     }
 
     /// `None` if Kafka did not say where the record is. librdkafka then counts its batch up from
@@ -242,6 +251,9 @@ impl ProducerContext for DeliveryReports {
                     // A record that is itself invalid was refused on every try, so it is not stored.
                     code => is_final(code),
                 };
+                if !is_absent {
+                    *self.last_doubt.lock() = Some(Instant::now());
+                }
                 publish.note_failure(error, is_absent);
             }
         }

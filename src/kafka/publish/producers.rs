@@ -131,8 +131,8 @@ impl Producers {
                 format!("a record has {largest} bytes, and its max.message.bytes is {limit}");
             return Err(action.refused(RefusedFor::Size, &reason));
         }
-        let busy_with =
-            self.topics.get(topic).map(|known| known.kind).filter(|_| earlier.is_some());
+        let is_busy = |&kind: &Kind| earlier.is_some() || self.may_arrive_late(kind);
+        let busy_with = self.topics.get(topic).map(|known| known.kind).filter(is_busy);
         // Two producers would keep no order between them. Another linger is not worth a wait.
         let linger = busy_with.map_or_else(|| self.linger_for(batch), |kind| kind.linger);
         let kind = Kind { batch_bytes: destination.batch_bytes, linger };
@@ -155,6 +155,11 @@ impl Producers {
         let known = KnownTopic { destination: destination.clone(), partitioner, kind, informed };
         self.topics.insert(topic.clone(), known);
         Ok(Prepared { producer, destination, route: route? })
+    }
+
+    /// Kafka refuses a late request only if its own producer has stored something since.
+    fn may_arrive_late(&self, kind: Kind) -> bool {
+        self.by_kind.get(&kind).is_some_and(|producer| producer.0.context().may_arrive_late())
     }
 
     fn linger_for(&self, batch: &PendingBatch) -> Linger {
