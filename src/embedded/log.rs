@@ -338,6 +338,38 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded(64))]
 
+        /// It takes this many segments for places to stay vacant.
+        #[test]
+        fn vacant_places_change_no_read_or_removal(
+            steps in prop::collection::vec((0..400u64, 1..8u64, prop::bool::weighted(0.05)), 1..60),
+        ) {
+            let (mut log, mut plain) = (Log::default(), std::collections::BTreeSet::from_iter(0..400));
+            for first in (0..400).step_by(2) {
+                log.append(first, chunk(2, &[7; SMALL_BYTES * 3 / 4]), first as Millis);
+            }
+            for (start, count, evicts) in steps {
+                if evicts {
+                    log.evict(start / 4);
+                    plain.retain(|&offset| offset >= start / 4);
+                } else {
+                    let (mut from, mut removed) = (start, Vec::new());
+                    while from < start + count {
+                        from = log.remove(from..start + count, ReadSize::records(3), |_| true, &mut removed);
+                    }
+                    let gone = plain.extract_if(start..start + count, |_| true);
+                    prop_assert!(removed.iter().map(|it| it.0).eq(gone));
+                }
+                for from in start.saturating_sub(4)..start + count + 4 {
+                    let expected = || plain.range(from..).take(5).copied();
+                    let runs = log.read(from, ReadSize::records(5));
+                    prop_assert!(runs.iter().flat_map(|it| it.offset()..it.end()).eq(expected()));
+                    prop_assert!(log.records(from).take(5).map(|it| it.offset).eq(expected()));
+                    prop_assert_eq!(log.find(from as Millis), plain.range(from.next_multiple_of(2)..).next().copied());
+                }
+                prop_assert!(log.records(0).map(|it| it.offset).eq(plain.iter().copied()));
+            }
+        }
+
         #[test]
         fn the_log_agrees_with_a_plain_list(steps in prop::collection::vec(step(), 1..120)) {
             let (mut log, mut plain, mut end) = (Log::default(), Vec::new(), 0);
