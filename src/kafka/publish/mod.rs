@@ -91,8 +91,9 @@ struct QueuedPublish {
 impl Publisher {
     pub fn start(cluster: Cluster) -> Self {
         let (queue, queued) = mpsc::unbounded_channel();
-        actix::spawn(publish_in_order(cluster, queued));
-        Self { queue, unanswered: watch::Sender::default(), parked: Rc::default() }
+        let unanswered = watch::Sender::default();
+        actix::spawn(publish_in_order(cluster, queued, unanswered.subscribe()));
+        Self { queue, unanswered, parked: Rc::default() }
     }
 
     pub fn send(&self, topic: Name, earlier: Earlier, batch: PendingBatch, reply: Reply<Appended>) {
@@ -149,8 +150,12 @@ impl Publisher {
     }
 }
 
-async fn publish_in_order(cluster: Cluster, mut queued: mpsc::UnboundedReceiver<QueuedPublish>) {
-    let mut producers = Producers::new(cluster.clone());
+async fn publish_in_order(
+    cluster: Cluster,
+    mut queued: mpsc::UnboundedReceiver<QueuedPublish>,
+    unanswered: watch::Receiver<Unanswered>,
+) {
+    let mut producers = Producers::new(cluster.clone(), unanswered);
     while let Some(QueuedPublish { batch, reply, entry, since }) = queued.recv().await {
         let prepared = producers.prepare(&entry.topic, &batch, entry.earlier_answered());
         match within_call_time(since, prepared).await {

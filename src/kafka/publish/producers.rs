@@ -12,7 +12,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use rdkafka::producer::{Producer as _, ThreadedProducer};
+use tokio::sync::watch;
 
+use super::Unanswered;
 use super::delivery::{DeliveryReports, check_records};
 use crate::kafka::cluster::{Cluster, TopicLayout};
 use crate::kafka::net::client::{Clients, Detached};
@@ -85,6 +87,7 @@ pub(super) struct Producers {
     cluster: Cluster,
     by_kind: BTreeMap<Kind, Producer>,
     topics: HashMap<Name, KnownTopic>,
+    unanswered: watch::Receiver<Unanswered>,
     /// Whether the records' size here is their size on Kafka.
     is_uncompressed: bool,
 }
@@ -107,12 +110,18 @@ impl KnownTopic {
 }
 
 impl Producers {
-    pub fn new(cluster: Cluster) -> Self {
+    pub fn new(cluster: Cluster, unanswered: watch::Receiver<Unanswered>) -> Self {
         let settings = &cluster.clients().settings;
         let codecs =
             ["compression.codec", "topic.compression.codec"].map(|name| settings.get(name));
         let is_uncompressed = codecs.iter().flatten().all(|it| it == "none" || it == "inherit");
-        Self { cluster, by_kind: BTreeMap::new(), topics: HashMap::new(), is_uncompressed }
+        Self {
+            cluster,
+            by_kind: BTreeMap::new(),
+            topics: HashMap::new(),
+            unanswered,
+            is_uncompressed,
+        }
     }
 
     /// `earlier` is ready once the topic's publishes before this one are answered. It is `None` if they are.
@@ -177,8 +186,19 @@ impl Producers {
         let refresh =
             move |_: &_| Ok(producer.0.client().fetch_metadata(Some(&name), CALL_TIME).is_ok());
         self.cluster.clients().call(refresh).await?;
-        self.topics.retain(|_, known| known.destination.asked.elapsed() < 20 * LIMIT_AGE);
+        self.forget_idle_topics();
         Ok(())
+    }
+
+    /// A topic that may still get records from its producer is kept, so that the next publish follows them.
+    fn forget_idle_topics(&mut self) {
+        let mut topics = std::mem::take(&mut self.topics);
+        topics.retain(|name, known| {
+            known.destination.asked.elapsed() < 20 * LIMIT_AGE
+                || self.unanswered.borrow().by_topic.contains_key(name)
+                || self.may_arrive_late(known.kind)
+        });
+        self.topics = topics;
     }
 
     async fn destination(
