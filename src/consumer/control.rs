@@ -193,8 +193,9 @@ impl Consumer {
 
     fn describe_input(&self, input: Input, ends: &[u64]) -> ConsumerInfo {
         let leases = self.workers.iter().map(|(&partition, slot)| {
-            let Progress { finished, in_flight, is_stalled, waiting_for, state, .. } =
-                slot.worker.progress.get();
+            let Progress {
+                finished, in_flight, is_stalled, busy_since, waiting_for, state, ..
+            } = slot.worker.progress.get();
             let (journal, failed) = (slot.worker.journal.borrow(), slot.worker.failure.borrow());
             let (position, committed) = (journal.position(input), journal.committed(input));
             let end = ends.get(partition as usize).map_or(position, |&end| end.max(position));
@@ -213,6 +214,7 @@ impl Consumer {
                 state: (input == FIRST_INPUT)
                     .then(|| journal.state.as_ref().map(|it| it.describe()).or(state))
                     .flatten(),
+                busy_since,
             }
         });
         let (shared, partitions) = (&self.shared, Vec::from_iter(leases));

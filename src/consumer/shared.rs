@@ -182,6 +182,7 @@ pub(super) struct Progress {
     pub finished: JobId,
     pub in_flight: usize,
     pub is_stalled: bool,
+    pub busy_since: Option<Instant>,
     pub waiting_for: Option<Wait>,
     pub parked: Option<Parked>,
     /// What a restore has read so far.

@@ -379,6 +379,8 @@ pub struct LeaseInfo {
     pub failure: Option<Failure>,
     /// Set for a stateful consumer.
     pub state: Option<StateInfo>,
+    /// Since when calls have been running or failing, with no commit.
+    pub(crate) busy_since: Option<tokio::time::Instant>,
 }
 
 /// The keyed state that a consumer holds for one partition.

@@ -98,6 +98,28 @@ async fn a_handler_that_hangs_is_not_moving_and_a_paused_one_is_no_trouble() -> 
 }
 
 #[actix::test]
+async fn the_first_look_tells_a_hung_group_from_a_busy_one() -> Result<(), Error> {
+    let scope = Scope::start(CreateTopic::new("t", 1)).await?;
+    scope.consumer("g").start(|_: Delivery| pending()).await?;
+    let slowly = async |_: Delivery| {
+        sleep(4 * SECOND).await;
+        Ok(())
+    };
+    scope.consumer("busy").start(slowly).await?;
+    // Time with nothing to do does not count.
+    sleep(60 * SECOND).await;
+    scope.broker.send(PublishBatch::new("t", ["v"; 30])).await??;
+    sleep(15 * SECOND + SECOND / 2).await;
+    let hung = scope.group().await;
+    assert_eq!(
+        [&hung["state"], &hung["reason"]],
+        ["not moving", "partition 0 has had no commit for 15 s"]
+    );
+    assert_eq!(scope.get("/overview/t/busy").await["state"], "working");
+    Ok(())
+}
+
+#[actix::test]
 async fn a_consumer_that_has_ended_says_why() -> Result<(), Error> {
     let scope = Scope::start(CreateTopic::new("t", 1)).await?;
     let builder = scope.consumer("g").retry(Retry::attempts(1).then_stop());

@@ -106,6 +106,7 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
             redrive.report_done(passed.end, &counts, journal.takes_outputs());
         }
         self.stalled_commits = 0;
+        self.busy_since = None;
     }
 
     fn note_failed(&mut self, error: Error) {

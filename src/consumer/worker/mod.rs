@@ -83,6 +83,7 @@ async fn run_with<H: CallHandler>(
         finished: 0,
         committing: Committing::Idle,
         stalled_commits: 0,
+        busy_since: None,
         held_syncs: HeldSyncs::default(),
         redrive: None,
         timers_checked_at: Millis::MIN,
@@ -114,6 +115,8 @@ struct Worker<'a, S, C, F> {
     committing: Committing,
     /// How many commits in a row have stalled.
     stalled_commits: u32,
+    /// Since when calls have been running or failing, with no commit.
+    busy_since: Option<Instant>,
     held_syncs: HeldSyncs,
     redrive: Option<Box<Redrive<S>>>,
     timers_checked_at: Millis,

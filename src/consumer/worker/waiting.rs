@@ -112,11 +112,15 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         let other_wait = other_lane.and_then(|schedule| schedule.waiting_for(self.turn.now));
         let parked = self.parked();
         let waiting_for = self.waiting_for().or(other_wait);
+        let in_flight = self.records_in_flight();
+        let is_busy = in_flight > 0 || is_stalled;
+        self.busy_since = is_busy.then(|| self.busy_since.unwrap_or(self.turn.now));
         let journal = self.shared.journal.borrow();
         let progress = Progress {
             finished: self.finished,
-            in_flight: self.records_in_flight(),
+            in_flight,
             is_stalled,
+            busy_since: self.busy_since,
             waiting_for,
             parked,
             state: None,

@@ -181,13 +181,15 @@ impl<'a> GroupLook<'a> {
     fn partitions(&self) -> Vec<PartitionLook<'a>> {
         let (leases, states) = (self.local.leases(), self.in_first_input.states());
         let all = self.group.info.partitions.iter().zip(&self.group.still_for);
-        let look = |(cursor, &still_for): (&'a CursorInfo, _)| {
+        let look = |(cursor, &watched): (&'a CursorInfo, &Duration)| {
             let (held, state) =
                 (leases.get(&cursor.partition).copied(), states.get(&cursor.partition).copied());
             let told = self.group.restores.get(&cursor.partition).copied();
+            // A consumer in this process also knows of the time in which nobody watched.
+            let busy_since = held.and_then(|(_, lease)| lease.busy_since);
             PartitionLook {
                 cursor,
-                still_for,
+                still_for: busy_since.map_or(watched, |since| since.elapsed().max(watched)),
                 held,
                 state,
                 restore: state.map_or(told, |it| it.restore),
