@@ -1,16 +1,19 @@
 //! A transform's transactions, where Kafka, its topics or its last owner stand in their way.
 
 use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use actix::Addr;
 use partix::{
     Broker, Consumer, ConsumerBuilder, Delivery, Error, Fetch, Lag, Publish, PublishBatch,
 };
+use tokio::net::TcpSocket;
 
 use crate::backend::{servers, topic, unique};
 use crate::common::{Journal, in_time, text, values};
 use crate::others::Other;
-use crate::proxy::{HEARTBEAT, Proxy, Way, find};
+use crate::proxy::{FIND_COORDINATOR, HEARTBEAT, Proxy, Way, find};
 use crate::support::{assert_refused, caught_up, connect, failure_of, until};
 
 const INIT_PRODUCER_ID: i16 = 22;
@@ -54,6 +57,50 @@ async fn a_member_that_was_dropped_in_the_middle_of_a_transaction_stores_nothing
     let read = async || values(&direct.send(Fetch::new(&target, 0, 0, 10)).await.unwrap().unwrap());
     until(async || read().await.contains(&"end".into())).await;
     assert_eq!(read().await, ["successor", "successor", "end"]);
+    Ok(())
+}
+
+/// librdkafka keeps to no time limit here.
+#[actix::test]
+async fn a_commit_that_is_sent_to_a_dead_coordinator_is_made_again() -> Result<(), Error> {
+    let ((direct, source), (_, target), group) = (topic(1).await, topic(1).await, unique("group"));
+    let (proxy, dead) = (Proxy::start(servers()).await, TcpSocket::new_v4().unwrap());
+    // It does not listen, so connections are refused.
+    dead.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let dead_port = i32::from(dead.local_addr().unwrap().port());
+
+    // The first producer is misled each time that it asks for the group's coordinator.
+    let (misleads, misled) = (Arc::new(AtomicBool::new(false)), Journal::new());
+    let (decision, mut has_begun, mut is_replaced) = (misleads.clone(), false, false);
+    let (noted, transactional_id) = (misled.clone(), format!("partix-{group}-"));
+    let is_of_writer = move |request: &[u8]| find(request, transactional_id.as_bytes()).is_some();
+    proxy.watch_requests(move |key, request| {
+        has_begun |= key == ADD_OFFSETS_TO_TRANSACTION;
+        is_replaced |= has_begun && key == INIT_PRODUCER_ID && is_of_writer(request);
+        if key == FIND_COORDINATOR {
+            decision.store(has_begun && !is_replaced && !is_of_writer(request), Ordering::Relaxed);
+        }
+    });
+    proxy.change_replies(move |key, reply| {
+        if key == FIND_COORDINATOR
+            && misleads.load(Ordering::Relaxed)
+            && let Some(host) = find(reply, b"127.0.0.1")
+        {
+            // The reply ends with the coordinator's id, host and port.
+            let (id, port) = (host - 6, reply.len() - 4);
+            reply[id..id + 4].copy_from_slice(&99_i32.to_be_bytes());
+            reply[port..].copy_from_slice(&dead_port.to_be_bytes());
+            noted.push(());
+        }
+    });
+    let builder = Consumer::builder(&connect(&proxy.address).await, &source, &group);
+    copy_to(&target, builder).await?;
+    direct.send(Publish::new(&source, "a")).await??;
+    misled.until_len(1).await;
+
+    direct.send(Publish::new(&source, "b")).await??;
+    in_time(until(async || stored_in(&direct, &target, 0).await.len() >= 2)).await;
+    assert_eq!(stored_in(&direct, &target, 0).await, ["a", "b"]);
     Ok(())
 }
 

@@ -130,7 +130,7 @@ impl Transactor {
                 };
                 Ok(Commits { membership, offsets })
             };
-            let commits: Result<Vec<_>, Error> = commits.into_iter().map(prepare).collect();
+            let commits: Result<Arc<[_]>, Error> = commits.into_iter().map(prepare).collect();
             shared.store(&commits?, &outputs)?;
             claims.into_iter().for_each(|claim| drop(claim.confirm()));
             Ok(())
@@ -158,7 +158,7 @@ impl TransactorShared {
     }
 
     /// This blocks.
-    fn store(&self, commits: &[Commits], outputs: &[Output]) -> Result<(), Error> {
+    fn store(&self, commits: &Arc<[Commits]>, outputs: &[Output]) -> Result<(), Error> {
         loop {
             let Err(aborted) = self.try_once(commits, outputs)? else { return Ok(()) };
             outputs.iter().for_each(|output| self.cluster.forget(&output.target.name));
@@ -174,7 +174,7 @@ impl TransactorShared {
 
     fn try_once(
         &self,
-        commits: &[Commits],
+        commits: &Arc<[Commits]>,
         outputs: &[Output],
     ) -> Result<Result<(), Aborted>, Error> {
         let mut kept = self.producer.lock();
@@ -193,7 +193,7 @@ impl TransactorShared {
                 }
             },
         };
-        let is_aborted = producer.abort().is_ok();
+        let is_aborted = producer.abort();
         let aborted = producer.take_refusal().map_or(Aborted::Commit(failure), Aborted::Output);
         *kept = is_aborted.then_some(producer);
         Ok(Err(aborted))

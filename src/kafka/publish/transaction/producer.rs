@@ -1,7 +1,7 @@
 //! librdkafka's transactional producer, and the steps of one transaction. They all block.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -15,6 +15,7 @@ use super::WriterId;
 use crate::kafka::cluster::TopicLayout;
 use crate::kafka::net::client::{Clients, Detached, LogContext, client_context};
 use crate::kafka::net::errors::{CALL_TIME, Code, code_of};
+use crate::kafka::net::io_thread::spawn_thread;
 use crate::kafka::net::settings::ClientRole;
 use crate::kafka::publish::delivery::{record_bytes, send_record};
 use crate::model::Name;
@@ -22,6 +23,9 @@ use crate::model::error::Error;
 use crate::model::pending::{PendingBatch, Route};
 
 const MOST_TARGETS_KEPT: usize = 10_000;
+
+/// A little longer than librdkafka is given, so that its own error comes first if it has one.
+const OFFSETS_TIME: Duration = CALL_TIME.saturating_add(Duration::from_secs(1));
 
 pub(super) struct Output {
     pub target: Arc<TopicLayout>,
@@ -35,11 +39,13 @@ pub(super) struct Commits {
 }
 
 pub(super) struct TransactionalProducer {
-    client: Detached<ThreadedProducer<Deliveries>>,
+    client: Detached<Arc<ThreadedProducer<Deliveries>>>,
     pub writer: WriterId,
     pub batch_bytes: usize,
     /// The id and the partition count with which it last looked each target up.
     targets: HashMap<Name, (u128, u32)>,
+    /// A call that was given up on may still act, so no other transaction may follow it.
+    is_abandoned: bool,
 }
 
 /// An output that was not stored.
@@ -62,8 +68,8 @@ impl TransactionalProducer {
             reported: Condvar::new(),
         };
         let role = ClientRole::Transactions { id: &writer.transactional_id(group), batch_bytes };
-        let client = clients.detach(clients.make(role, deliveries)?);
-        Ok(Self { client, writer, batch_bytes, targets: HashMap::new() })
+        let client = clients.detach(Arc::new(clients.make(role, deliveries)?));
+        Ok(Self { client, writer, batch_bytes, targets: HashMap::new(), is_abandoned: false })
     }
 
     /// This also ends whatever transaction the last producer of this writer left open.
@@ -72,17 +78,14 @@ impl TransactionalProducer {
     }
 
     /// All of a transaction but its end.
-    pub fn send(&mut self, commits: &[Commits], outputs: &[Output]) -> KafkaResult<()> {
+    pub fn send(&mut self, commits: &Arc<[Commits]>, outputs: &[Output]) -> KafkaResult<()> {
         outputs.iter().for_each(|output| self.look_up_if_changed(&output.target));
-        let deliveries = self.client.context();
-        *deliveries.reports.lock() = Reports::default();
+        *self.client.context().reports.lock() = Reports::default();
         self.client.begin_transaction()?;
         // The first step may find the last transaction still ending. librdkafka tries this one again
         // after `retry.backoff.ms`, but that for the outputs after 20 ms, whatever the user has set.
-        for Commits { membership, offsets } in commits {
-            self.client.send_offsets_to_transaction(offsets, membership, CALL_TIME)?;
-        }
-        let mut sent = 0;
+        self.send_offsets(commits.clone())?;
+        let (deliveries, mut sent) = (self.client.context(), 0);
         for Output { target, batch, route } in outputs {
             for (nth, record) in batch.chunk.iter().enumerate() {
                 let partition = route.partition_of(nth);
@@ -99,6 +102,30 @@ impl TransactionalProducer {
         reports.refusal.as_ref().map_or(Ok(()), |refusal| Err(refusal.error.clone()))
     }
 
+    /// librdkafka 2.16 keeps to no time limit while it waits for the group's coordinator. If that has died,
+    /// it looks for the next only when a connection opens or closes. So the call has a thread that can be left.
+    fn send_offsets(&mut self, commits: Arc<[Commits]>) -> KafkaResult<()> {
+        let (client, (answer, answered)) = (Arc::clone(&self.client), mpsc::channel());
+        let count = commits.len();
+        let send_all = move || {
+            for Commits { membership, offsets } in &*commits {
+                let sent = client.send_offsets_to_transaction(offsets, membership, CALL_TIME);
+                let has_failed = sent.is_err();
+                if answer.send(sent).is_err() || has_failed {
+                    break;
+                }
+            }
+        };
+        spawn_thread("partix-kafka-offsets", send_all)
+            .map_err(|_| KafkaError::Global(Code::CriticalSystemResource))?;
+        (0..count).try_for_each(|_| {
+            answered.recv_timeout(OFFSETS_TIME).unwrap_or_else(|_| {
+                self.is_abandoned = true;
+                Err(KafkaError::Global(Code::OperationTimedOut))
+            })
+        })
+    }
+
     pub fn commit(&self) -> KafkaResult<()> {
         // The thread that made the last report lets go of it a moment later.
         for _ in (0..20).take_while(|_| self.client.in_flight_count() > 0) {
@@ -107,8 +134,9 @@ impl TransactionalProducer {
         self.client.commit_transaction(CALL_TIME)
     }
 
-    pub fn abort(&self) -> KafkaResult<()> {
-        self.client.abort_transaction(CALL_TIME)
+    /// It is `false` if the transaction is left for the writer's next producer to end.
+    pub fn abort(&self) -> bool {
+        !self.is_abandoned && self.client.abort_transaction(CALL_TIME).is_ok()
     }
 
     /// The first of the last transaction.
