@@ -122,6 +122,12 @@ fn order_and_progress_survive_every_seed() {
     });
 }
 
+/// In this seed an actor's call is withdrawn, when it was the first after an eviction.
+#[test]
+fn a_call_that_never_began_leaves_its_gap_to_another() {
+    assert_eq!(simulate(108_031).violation, None);
+}
+
 #[test]
 fn the_same_seed_gives_the_same_trace() {
     for seed in 0..20 {

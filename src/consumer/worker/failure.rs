@@ -48,6 +48,10 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
         if nack.kind() == NackKind::Again {
             *self.schedule.retry_state(id) = RetryState::default();
         }
+        if nack.kind() == NackKind::NotStarted {
+            // The handler has not heard of the gap, and another record may now begin first.
+            self.shared.journal.borrow_mut().hand_on_gap(id, offset);
+        }
         if matches!(nack.kind(), NackKind::NotStarted | NackKind::Again) {
             return self.schedule.defer(id, self.turn.now, false);
         }
