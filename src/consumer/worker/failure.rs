@@ -90,6 +90,8 @@ impl<S: Schedule, C, F> Worker<'_, S, C, F> {
                 }
             }
             Sequel::DeadLetter => {
+                // If the record did not decode, the handler has not heard of a gap before it.
+                self.shared.journal.borrow_mut().hand_on_gap(id, offset);
                 self.schedule.retry_state(id).give_up(error);
                 self.schedule.defer(id, self.turn.now, false);
             }

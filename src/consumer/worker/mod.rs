@@ -226,8 +226,6 @@ where
                 self.fail(first, 0, JobKind::Call, &Nack::again());
             } else if let Some(reason) = job.retry_state.and_then(|it| it.give_up_reason.clone()) {
                 self.in_flight += job.size;
-                // If the record did not decode, the handler has not heard of a gap before it.
-                shared.journal.borrow_mut().hand_on_gap(first, job.first.offset());
                 self.running.store_dead_letter(job, reason);
             } else {
                 self.in_flight += job.size;
