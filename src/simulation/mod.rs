@@ -3,6 +3,7 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `PARTIX_SEEDS=n` | runs seeds 0 to n - 1 |
+//! | `PARTIX_FIRST_SEED=n` | leaves out the seeds below n, to go on with a long run |
 //! | `PARTIX_SEED=n` | replays that seed alone, and prints its trace |
 //!
 //! A [`plan`] is drawn from the seed, and the [`scenario`] acts on it. The [`relay`] and the
@@ -88,8 +89,9 @@ fn setting(name: &str) -> Option<u64> {
 fn check_every_seed(violation: fn(u64, bool) -> Option<String>) {
     let replay = setting("PARTIX_SEED");
     let count = setting("PARTIX_SEEDS").unwrap_or(DEFAULT_SEEDS);
-    assert!(count > 0, "PARTIX_SEEDS must be at least 1");
-    let seeds = Mutex::new(replay.map_or(0..=count - 1, |seed| seed..=seed));
+    let first = setting("PARTIX_FIRST_SEED").unwrap_or(0);
+    assert!(count > first, "PARTIX_SEEDS must be above {first}, or no seed would run");
+    let seeds = Mutex::new(replay.map_or(first..=count - 1, |seed| seed..=seed));
     let next_seed = || seeds.lock().next();
     let first_failure = || {
         let check = |seed| {
