@@ -19,6 +19,8 @@ use crate::support::{assert_refused, caught_up, connect, failure_of, until};
 const INIT_PRODUCER_ID: i16 = 22;
 const ADD_OFFSETS_TO_TRANSACTION: i16 = 25;
 const END_TRANSACTION: i16 = 26;
+const TRANSACTION_OFFSET_COMMIT: i16 = 28;
+const COORDINATOR_NOT_AVAILABLE: i16 = 15;
 
 async fn copy_to(target: &str, builder: ConsumerBuilder) -> Result<Addr<Consumer>, Error> {
     let target = target.to_owned();
@@ -60,21 +62,55 @@ async fn a_member_that_was_dropped_in_the_middle_of_a_transaction_stores_nothing
     Ok(())
 }
 
-/// librdkafka keeps to no time limit here.
+/// A TxnOffsetCommit has the transactional id, which holds the group, then the group, a producer id and the epoch.
+fn producer_epoch(request: &[u8], group: &str) -> i16 {
+    let after_group =
+        |bytes: &[u8]| bytes[find(bytes, group.as_bytes()).unwrap() + group.len()..].to_vec();
+    let producer = after_group(&after_group(request));
+    i16::from_be_bytes([producer[8], producer[9]])
+}
+
 #[actix::test]
 async fn a_commit_that_is_sent_to_a_dead_coordinator_is_made_again() -> Result<(), Error> {
-    let ((direct, source), (_, target), group) = (topic(1).await, topic(1).await, unique("group"));
-    let (proxy, dead) = (Proxy::start(servers()).await, TcpSocket::new_v4().unwrap());
     // It does not listen, so connections are refused.
+    let dead = TcpSocket::new_v4().unwrap();
     dead.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let dead_port = i32::from(dead.local_addr().unwrap().port());
+    mislead_first_producer(move |reply| {
+        // The reply ends with the coordinator's id, host and port.
+        let Some(host) = find(reply, b"127.0.0.1") else { return };
+        let (id, port) = (host - 6, reply.len() - 4);
+        reply[id..id + 4].copy_from_slice(&99_i32.to_be_bytes());
+        reply[port..].copy_from_slice(&dead_port.to_be_bytes());
+    })
+    .await
+}
 
-    // The first producer is misled each time that it asks for the group's coordinator.
+/// No connection fails here, so only an idle one's closing ends the call that was left.
+#[actix::test]
+async fn a_commit_whose_group_has_no_coordinator_is_made_again() -> Result<(), Error> {
+    // The error follows the correlation id and the throttle time.
+    mislead_first_producer(|reply| {
+        reply[8..10].copy_from_slice(&COORDINATOR_NOT_AVAILABLE.to_be_bytes());
+    })
+    .await
+}
+
+/// Changes each reply about the group's coordinator that a transform's first producer gets. librdkafka then
+/// keeps to no time limit.
+async fn mislead_first_producer(change: impl Fn(&mut [u8]) + Send + 'static) -> Result<(), Error> {
+    let ((direct, source), (_, target), group) = (topic(1).await, topic(1).await, unique("group"));
+    let proxy = Proxy::start(servers()).await;
     let (misleads, misled) = (Arc::new(AtomicBool::new(false)), Journal::new());
     let (decision, mut has_begun, mut is_replaced) = (misleads.clone(), false, false);
     let (noted, transactional_id) = (misled.clone(), format!("partix-{group}-"));
+    let (epochs, name) = (Journal::new(), group.clone());
+    let sent_with = epochs.clone();
     let is_of_writer = move |request: &[u8]| find(request, transactional_id.as_bytes()).is_some();
     proxy.watch_requests(move |key, request| {
+        if key == TRANSACTION_OFFSET_COMMIT {
+            sent_with.push(producer_epoch(request, &name));
+        }
         has_begun |= key == ADD_OFFSETS_TO_TRANSACTION;
         is_replaced |= has_begun && key == INIT_PRODUCER_ID && is_of_writer(request);
         if key == FIND_COORDINATOR {
@@ -82,14 +118,8 @@ async fn a_commit_that_is_sent_to_a_dead_coordinator_is_made_again() -> Result<(
         }
     });
     proxy.change_replies(move |key, reply| {
-        if key == FIND_COORDINATOR
-            && misleads.load(Ordering::Relaxed)
-            && let Some(host) = find(reply, b"127.0.0.1")
-        {
-            // The reply ends with the coordinator's id, host and port.
-            let (id, port) = (host - 6, reply.len() - 4);
-            reply[id..id + 4].copy_from_slice(&99_i32.to_be_bytes());
-            reply[port..].copy_from_slice(&dead_port.to_be_bytes());
+        if key == FIND_COORDINATOR && misleads.load(Ordering::Relaxed) {
+            change(reply);
             noted.push(());
         }
     });
@@ -97,7 +127,10 @@ async fn a_commit_that_is_sent_to_a_dead_coordinator_is_made_again() -> Result<(
     copy_to(&target, builder).await?;
     direct.send(Publish::new(&source, "a")).await??;
     misled.until_len(1).await;
+    in_time(until(async || !stored_in(&direct, &target, 0).await.is_empty())).await;
 
+    // The call that was left comes to its end too, and changes nothing.
+    epochs.until(|epochs| epochs.contains(&0)).await;
     direct.send(Publish::new(&source, "b")).await??;
     in_time(until(async || stored_in(&direct, &target, 0).await.len() >= 2)).await;
     assert_eq!(stored_in(&direct, &target, 0).await, ["a", "b"]);

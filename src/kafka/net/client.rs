@@ -1,7 +1,7 @@
 //! Making librdkafka clients, and calling and dropping them without blocking an arbiter.
 
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
@@ -25,6 +25,9 @@ const USUAL_CALLS: usize = 3;
 const QUICK: Duration = Duration::from_millis(250);
 const MOST_CALLS: usize = 128;
 
+/// Each call may wait for one more. As many again may have been left, each with its thread and its client.
+const MOST_INNER_CALLS: usize = 2 * MOST_CALLS;
+
 /// librdkafka uses a token's lifetime only to decide when to ask again, which it checks each second.
 /// Told this one, it has each new token within a second, and never waits for the source.
 const TOLD_LIFETIME: Duration = Duration::from_secs(1);
@@ -35,12 +38,21 @@ pub(crate) struct Clients {
     pub io: IoThread,
     usual_calls: Arc<Semaphore>,
     all_calls: Arc<Semaphore>,
+    inner_calls: Arc<Semaphore>,
     /// librdkafka explains a failure to connect apart from the calls that it makes time out.
     problem: Arc<Mutex<Option<String>>>,
     /// When a broker last refused the login of one of them.
     login_refused: Arc<Mutex<Option<Instant>>>,
     /// Each client holds a receiver until it is gone.
     alive: watch::Sender<()>,
+}
+
+/// Why [`Clients::call_within`] has no result.
+pub(crate) enum Unanswered {
+    /// Too many earlier calls have yet to return.
+    NotMade,
+    /// It goes on, and may still act.
+    Left,
 }
 
 /// Passes a client's logs and errors on to `tracing`, and hands it the newest token.
@@ -84,6 +96,7 @@ impl Clients {
             io,
             usual_calls: Arc::new(Semaphore::new(USUAL_CALLS)),
             all_calls: Arc::new(Semaphore::new(MOST_CALLS)),
+            inner_calls: Arc::new(Semaphore::new(MOST_INNER_CALLS)),
             problem: Arc::default(),
             login_refused: Arc::default(),
             alive: watch::Sender::new(()),
@@ -137,6 +150,23 @@ impl Clients {
         }
         drop(usual);
         running.await
+    }
+
+    /// For a step of a [`call`](Self::call) that keeps to no time limit by itself. This blocks.
+    pub fn call_within<T: Send + 'static>(
+        &self,
+        time: Duration,
+        call: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Unanswered> {
+        let permit = self.inner_calls.clone().try_acquire_owned();
+        let (permit, (answer, answered)) =
+            (permit.map_err(|_| Unanswered::NotMade)?, mpsc::channel());
+        let _running = self.io.run_blocking(move || {
+            let result = call();
+            drop(permit);
+            answer.send(result).map_err(|_| Error::Closed)
+        });
+        answered.recv_timeout(time).map_err(|_| Unanswered::Left)
     }
 
     /// Why no client can log in, if that is for want of a token.

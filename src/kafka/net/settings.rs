@@ -228,6 +228,9 @@ impl KafkaSettings {
                 // The pause cannot be shorter, since it never grows for a broker that says that it
                 // is not the leader.
                 defaults.push(("retry.backoff.ms", "20".into()));
+                // A closing connection ends a wait for a missing coordinator, and so frees a
+                // producer that was given up on.
+                defaults.push(("connections.max.idle.ms", "30000".into()));
                 // Readers wait at the transaction of a process that has died for this long.
                 let timeout =
                     self.chosen.get("transaction.timeout.ms").map_or("10000", String::as_str);

@@ -128,9 +128,9 @@ impl Transactor {
                 } else {
                     outsider(clients, &group)?
                 };
-                Ok(Commits { membership, offsets })
+                Ok(Arc::new(Commits { membership, offsets }))
             };
-            let commits: Result<Arc<[_]>, Error> = commits.into_iter().map(prepare).collect();
+            let commits: Result<Vec<_>, Error> = commits.into_iter().map(prepare).collect();
             shared.store(&commits?, &outputs)?;
             claims.into_iter().for_each(|claim| drop(claim.confirm()));
             Ok(())
@@ -158,7 +158,7 @@ impl TransactorShared {
     }
 
     /// This blocks.
-    fn store(&self, commits: &Arc<[Commits]>, outputs: &[Output]) -> Result<(), Error> {
+    fn store(&self, commits: &[Arc<Commits>], outputs: &[Output]) -> Result<(), Error> {
         loop {
             let Err(aborted) = self.try_once(commits, outputs)? else { return Ok(()) };
             outputs.iter().for_each(|output| self.cluster.forget(&output.target.name));
@@ -174,7 +174,7 @@ impl TransactorShared {
 
     fn try_once(
         &self,
-        commits: &Arc<[Commits]>,
+        commits: &[Arc<Commits>],
         outputs: &[Output],
     ) -> Result<Result<(), Aborted>, Error> {
         let mut kept = self.producer.lock();

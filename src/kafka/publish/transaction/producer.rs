@@ -1,7 +1,7 @@
 //! librdkafka's transactional producer, and the steps of one transaction. They all block.
 
 use std::collections::HashMap;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -13,9 +13,8 @@ use rdkafka::producer::{Producer as _, ProducerContext, ThreadedProducer};
 
 use super::WriterId;
 use crate::kafka::cluster::TopicLayout;
-use crate::kafka::net::client::{Clients, Detached, LogContext, client_context};
+use crate::kafka::net::client::{Clients, Detached, LogContext, Unanswered, client_context};
 use crate::kafka::net::errors::{CALL_TIME, Code, code_of};
-use crate::kafka::net::io_thread::spawn_thread;
 use crate::kafka::net::settings::ClientRole;
 use crate::kafka::publish::delivery::{record_bytes, send_record};
 use crate::model::Name;
@@ -39,6 +38,7 @@ pub(super) struct Commits {
 }
 
 pub(super) struct TransactionalProducer {
+    clients: Clients,
     client: Detached<Arc<ThreadedProducer<Deliveries>>>,
     pub writer: WriterId,
     pub batch_bytes: usize,
@@ -69,7 +69,8 @@ impl TransactionalProducer {
         };
         let role = ClientRole::Transactions { id: &writer.transactional_id(group), batch_bytes };
         let client = clients.detach(Arc::new(clients.make(role, deliveries)?));
-        Ok(Self { client, writer, batch_bytes, targets: HashMap::new(), is_abandoned: false })
+        let (clients, targets) = (clients.clone(), HashMap::new());
+        Ok(Self { clients, client, writer, batch_bytes, targets, is_abandoned: false })
     }
 
     /// This also ends whatever transaction the last producer of this writer left open.
@@ -78,13 +79,13 @@ impl TransactionalProducer {
     }
 
     /// All of a transaction but its end.
-    pub fn send(&mut self, commits: &Arc<[Commits]>, outputs: &[Output]) -> KafkaResult<()> {
+    pub fn send(&mut self, commits: &[Arc<Commits>], outputs: &[Output]) -> KafkaResult<()> {
         outputs.iter().for_each(|output| self.look_up_if_changed(&output.target));
         *self.client.context().reports.lock() = Reports::default();
         self.client.begin_transaction()?;
         // The first step may find the last transaction still ending. librdkafka tries this one again
         // after `retry.backoff.ms`, but that for the outputs after 20 ms, whatever the user has set.
-        self.send_offsets(commits.clone())?;
+        commits.iter().try_for_each(|commits| self.send_offsets(commits.clone()))?;
         let (deliveries, mut sent) = (self.client.context(), 0);
         for Output { target, batch, route } in outputs {
             for (nth, record) in batch.chunk.iter().enumerate() {
@@ -102,27 +103,16 @@ impl TransactionalProducer {
         reports.refusal.as_ref().map_or(Ok(()), |refusal| Err(refusal.error.clone()))
     }
 
-    /// librdkafka 2.16 keeps to no time limit while it waits for the group's coordinator. If that has died,
-    /// it looks for the next only when a connection opens or closes. So the call has a thread that can be left.
-    fn send_offsets(&mut self, commits: Arc<[Commits]>) -> KafkaResult<()> {
-        let (client, (answer, answered)) = (Arc::clone(&self.client), mpsc::channel());
-        let count = commits.len();
-        let send_all = move || {
-            for Commits { membership, offsets } in &*commits {
-                let sent = client.send_offsets_to_transaction(offsets, membership, CALL_TIME);
-                let has_failed = sent.is_err();
-                if answer.send(sent).is_err() || has_failed {
-                    break;
-                }
-            }
+    /// librdkafka 2.16 keeps to no time limit while it waits for the group's coordinator. If there is none,
+    /// it looks again only when a connection opens or closes.
+    fn send_offsets(&mut self, commits: Arc<Commits>) -> KafkaResult<()> {
+        let client = Arc::clone(&self.client);
+        let send = move || {
+            client.send_offsets_to_transaction(&commits.offsets, &commits.membership, CALL_TIME)
         };
-        spawn_thread("partix-kafka-offsets", send_all)
-            .map_err(|_| KafkaError::Global(Code::CriticalSystemResource))?;
-        (0..count).try_for_each(|_| {
-            answered.recv_timeout(OFFSETS_TIME).unwrap_or_else(|_| {
-                self.is_abandoned = true;
-                Err(KafkaError::Global(Code::OperationTimedOut))
-            })
+        self.clients.call_within(OFFSETS_TIME, send).unwrap_or_else(|unanswered| {
+            self.is_abandoned = matches!(unanswered, Unanswered::Left);
+            Err(KafkaError::Global(Code::OperationTimedOut))
         })
     }
 
