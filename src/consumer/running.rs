@@ -231,7 +231,6 @@ where
         self.worker.consumer.add_handler_time(self.call_time);
     }
 
-    #[inline(never)]
     fn keep_running(&mut self, summary: JobSummary, scope: CallScope) {
         let (mut slot, own) = (std::mem::replace(&mut self.slot, Box::pin(None)), scope.clone());
         let step = poll_fn(move |cx| {

@@ -220,7 +220,6 @@ impl ProducerQueue {
 
     /// Gives the next batch a little more room than recent ones took, so that it is packed where the
     /// log will keep it.
-    #[inline(never)]
     fn begin_batch(&mut self, partition: u32) {
         let queue = &mut self.partitions[partition as usize];
         let BatchSize { bytes, records } = queue.recent[0].max(queue.recent[1]);
@@ -231,7 +230,6 @@ impl ProducerQueue {
         }
     }
 
-    #[inline(never)]
     fn seal(&mut self, partition: u32) {
         let queue = &mut self.partitions[partition as usize];
         let Some(listeners) = queue.listeners.take() else { return };

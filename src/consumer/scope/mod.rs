@@ -45,7 +45,6 @@ impl CallScope {
         Self::look_closer(worker, call.first, call.batch, call.attempt.number)
     }
 
-    #[inline(never)]
     fn look_closer(worker: &WorkerShared, first: &Run, batch: &[Run], attempt: u32) -> Self {
         let trace = match batch {
             [] => first.parts().next().and_then(|record| Trace::of(&record)),

@@ -12,7 +12,6 @@ use crate::model::report::Wait;
 
 impl<S: Schedule, C, F> Worker<'_, S, C, F> {
     /// Whether the next job may pass the gate. A dead letter is no call, and always may.
-    #[inline(never)]
     pub(super) fn passes_gate(&mut self, cx: &mut Context) -> bool {
         if self.schedule.peek(self.turn.now) != Some(JobKind::Call) {
             self.entrance.leave();

@@ -1,4 +1,6 @@
 //! Starting a consumer on the line protocol. The [`connection`] actor is its source of leases.
+//!
+//! The steps of one record are inlined by force, here and in the codec, which `line_time_vs_go` shows.
 
 mod census;
 mod connection;
