@@ -10,10 +10,12 @@ use partix::{
 };
 
 use crate::backend::{servers, setting, topic, unique};
-use crate::common::values;
-use crate::proxy::Proxy;
+use crate::common::{Journal, values};
+use crate::proxy::{Proxy, find};
 use crate::strict;
 use crate::support::{caught_up, connect, failure_of, next_value, record, serve, until};
+
+const OFFSET_FETCH: i16 = 9;
 
 fn shell(script: &str) {
     assert!(Command::new("bash").args(["-ec", script]).status().unwrap().success(), "{script}");
@@ -55,14 +57,24 @@ async fn metrics_come_from_a_frozen_cluster_before_prometheus_gives_up_with_what
 async fn a_survey_takes_one_request_more_for_each_group_and_none_for_a_topic() -> Result<(), Error>
 {
     let (direct, proxy) = (connect(servers()).await, Proxy::start(servers()).await);
-    let (http, requests) = (serve(&connect(&proxy.address).await), proxy.count());
-    let survey = async || {
-        let before = *requests.borrow();
-        http.get("/overview").await.text(200).await;
-        *requests.borrow() - before
-    };
-    let (_, before) = (survey().await, survey().await);
     let (topics, group) = (Vec::from_iter((0..10).map(|_| unique("topic"))), unique("group"));
+    // Kafka may forget the groups of other tests at any time, so their offsets are not counted.
+    let (requests, name) = (Journal::new(), group.clone());
+    let counted = requests.clone();
+    proxy.watch_requests(move |key, request| {
+        if key != OFFSET_FETCH || find(request, name.as_bytes()).is_some() {
+            counted.push(key);
+        }
+    });
+    let http = serve(&connect(&proxy.address).await);
+    let survey = async || {
+        let earlier = requests.entries().len();
+        http.get("/overview").await.text(200).await;
+        let keys = requests.entries().split_off(earlier);
+        let for_offsets = keys.iter().filter(|&&key| key == OFFSET_FETCH).count();
+        (for_offsets, keys.len() - for_offsets)
+    };
+    let (_, (_, before)) = (survey().await, survey().await);
     let fill = async |topic| {
         direct.send(CreateTopic::new(topic, 2)).await??;
         try_join_all(
@@ -73,9 +85,10 @@ async fn a_survey_takes_one_request_more_for_each_group_and_none_for_a_topic() -
     };
     try_join_all(topics.iter().map(fill)).await?;
     // The first reads the new topics' cursors.
-    let (_, after) = (survey().await, survey().await);
+    let (_, (for_offsets, after)) = (survey().await, survey().await);
+    assert_eq!(for_offsets, 5);
     // In an empty cluster there was no group to describe, nor any offsets, settings or sizes to ask for.
-    assert!((before + 5..=before + 13).contains(&after), "{before}, then {after}");
+    assert!(after <= before + 8, "{before}, then {after}");
     Ok(())
 }
 
