@@ -146,7 +146,7 @@ async fn describe_stall(run: &Run) -> anyhow::Result<String> {
     Ok(text)
 }
 
-/// With nothing else going on, each letter goes once, in order, to the owner of its partition.
+/// With nothing else going on, each letter counts once, in order, with the owner of its partition.
 async fn redrive_all(run: &Rc<Run>, stage: Stage) -> anyhow::Result<()> {
     let letters = operator::list(run, stage).await?;
     if letters.is_empty() {
@@ -177,6 +177,13 @@ async fn redrive_all(run: &Rc<Run>, stage: Stage) -> anyhow::Result<()> {
 /// With concurrency, a letter that waits for its key lets those of other keys pass.
 fn check_order(plan: &StagePlan, letters: &[Letter], mut taken: Vec<Spot>) -> anyhow::Result<()> {
     let mut listed = Vec::from_iter(letters.iter().map(|letter| letter.origin));
+    if plan.is_transform() {
+        // A call whose outputs found no room is made again, and only the last counts.
+        let mut seen = BTreeSet::new();
+        taken.reverse();
+        taken.retain(|spot| seen.insert(*spot));
+        taken.reverse();
+    }
     if !plan.redrives_side_by_side() {
         let partition = |spot: &Spot| spot.id.partition();
         let is_in_turn = taken.iter().map(partition).eq(listed.iter().map(partition));

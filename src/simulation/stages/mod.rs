@@ -44,6 +44,12 @@ fn a_chain_drains_and_tells_true_outcomes_with_every_seed() {
     check_every_seed(|seed, is_replay| simulate(seed, is_replay).0);
 }
 
+/// In this seed the outputs of the last redrive find no room, so two letters go through twice.
+#[test]
+fn a_letter_whose_call_is_made_again_has_its_outputs_stored_once() {
+    assert_eq!(simulate(347_431, false).0, None);
+}
+
 /// An event that never happens would leave its check passing for nothing.
 #[test]
 fn the_first_seeds_reach_every_kind_of_event() {
