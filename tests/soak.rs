@@ -35,6 +35,9 @@ const READ_BY_LINE: u8 = 4;
 const MOST_RECORDS: usize = 8 << 20;
 const PER_REQUEST: usize = 25;
 
+/// One short of the number at which a broker first forgets some.
+const ENDED_CONSUMERS: usize = 2_999;
+
 struct Soak {
     broker: Addr<Broker>,
     http: SocketAddr,
@@ -76,6 +79,20 @@ impl Soak {
         let mut reply = String::new();
         self.send(request, kind, body).await?.read_to_string(&mut reply).await?;
         Ok(reply.split(' ').nth(1).ok_or("no status")?.parse()?)
+    }
+
+    /// A broker remembers ended consumers up to a limit. A slow run would reach that so late that it
+    /// looked like a leak.
+    async fn fill_ended_consumers(&self) -> Result {
+        self.broker.send(CreateTopic::new("early", 1)).await??;
+        for nth in 0..ENDED_CONSUMERS {
+            let builder =
+                Consumer::builder(&self.broker, "early", "g").name(format!("early-{nth}"));
+            let consumer = builder.start(|_: Delivery| ready(Ok(()))).await?;
+            consumer.send(Stop::within(Duration::from_secs(5))).await??;
+        }
+        assert_eq!(self.status("GET /metrics", "json", "").await?, 200);
+        Ok(())
     }
 
     async fn publish(&self) -> Result {
@@ -261,6 +278,7 @@ async fn main() -> Result {
     let ends = Instant::now() + Duration::from_secs(seconds);
     let soak =
         Rc::new(Soak { broker, http, line, ends, fates: fates.into(), issued: Cell::new(0) });
+    soak.fill_ended_consumers().await?;
     let (peaks, ..) = futures::try_join!(
         soak.watch(),
         try_join_all((0..4).map(|_| soak.publish())),
