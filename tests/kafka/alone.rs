@@ -11,11 +11,9 @@ use partix::{
 
 use crate::backend::{servers, setting, topic, unique};
 use crate::common::{Journal, values};
-use crate::proxy::{Proxy, find};
+use crate::proxy::{OFFSET_FETCH, Proxy, find};
 use crate::strict;
 use crate::support::{caught_up, connect, failure_of, next_value, record, serve, until};
-
-const OFFSET_FETCH: i16 = 9;
 
 fn shell(script: &str) {
     assert!(Command::new("bash").args(["-ec", script]).status().unwrap().success(), "{script}");

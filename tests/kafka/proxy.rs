@@ -16,11 +16,15 @@ pub const PRODUCE: i16 = 0;
 pub const FETCH: i16 = 1;
 pub const METADATA: i16 = 3;
 pub const OFFSET_COMMIT: i16 = 8;
+pub const OFFSET_FETCH: i16 = 9;
 pub const FIND_COORDINATOR: i16 = 10;
 pub const JOIN_GROUP: i16 = 11;
 pub const HEARTBEAT: i16 = 12;
 pub const DESCRIBE_GROUPS: i16 = 15;
 pub const API_VERSIONS: i16 = 18;
+pub const ADD_OFFSETS_TO_TRANSACTION: i16 = 25;
+pub const END_TRANSACTION: i16 = 26;
+pub const TRANSACTION_OFFSET_COMMIT: i16 = 28;
 
 pub struct Proxy {
     pub address: String,

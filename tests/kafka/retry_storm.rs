@@ -13,12 +13,11 @@ use tokio::time::sleep;
 
 use crate::backend::{servers, topic, unique};
 use crate::common::{Journal, in_time, values};
-use crate::proxy::{PRODUCE, Proxy, Way, find};
+use crate::proxy::{
+    ADD_OFFSETS_TO_TRANSACTION, END_TRANSACTION, PRODUCE, Proxy, TRANSACTION_OFFSET_COMMIT, Way,
+    find,
+};
 use crate::support::{caught_up, connect, until};
-
-const ADD_OFFSETS_TO_TRANSACTION: i16 = 25;
-const END_TRANSACTION: i16 = 26;
-const TRANSACTION_OFFSET_COMMIT: i16 = 28;
 
 const NOT_LEADER: i16 = 6;
 const COORDINATOR_IS_LOADING: i16 = 14;

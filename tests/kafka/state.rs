@@ -12,10 +12,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 
 use crate::backend::{servers, topic, unique};
 use crate::common::{PATIENCE, in_time, values};
-use crate::proxy::{HEARTBEAT, Proxy, Way};
+use crate::proxy::{ADD_OFFSETS_TO_TRANSACTION, HEARTBEAT, Proxy, Way};
 use crate::support::{caught_up, connect, until};
-
-const ADD_OFFSETS_TO_TRANSACTION: i16 = 25;
 
 #[actix::test]
 async fn a_restore_shows_that_it_waits_at_an_open_transaction_and_takes_what_lies_behind_it()

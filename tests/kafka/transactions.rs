@@ -13,13 +13,13 @@ use tokio::net::TcpSocket;
 use crate::backend::{servers, topic, unique};
 use crate::common::{Journal, in_time, text, values};
 use crate::others::Other;
-use crate::proxy::{FIND_COORDINATOR, HEARTBEAT, Proxy, Way, find};
+use crate::proxy::{
+    ADD_OFFSETS_TO_TRANSACTION, END_TRANSACTION, FIND_COORDINATOR, HEARTBEAT, Proxy,
+    TRANSACTION_OFFSET_COMMIT, Way, find,
+};
 use crate::support::{assert_refused, caught_up, connect, failure_of, until};
 
 const INIT_PRODUCER_ID: i16 = 22;
-const ADD_OFFSETS_TO_TRANSACTION: i16 = 25;
-const END_TRANSACTION: i16 = 26;
-const TRANSACTION_OFFSET_COMMIT: i16 = 28;
 const COORDINATOR_NOT_AVAILABLE: i16 = 15;
 
 async fn copy_to(target: &str, builder: ConsumerBuilder) -> Result<Addr<Consumer>, Error> {

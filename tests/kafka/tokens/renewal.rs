@@ -12,11 +12,10 @@ use super::relay::Relay;
 use super::{servers, token_url, topic};
 use crate::backend::{setting, unique};
 use crate::common::{text, values};
-use crate::proxy::{FETCH, OFFSET_COMMIT};
+use crate::proxy::{END_TRANSACTION, FETCH, OFFSET_COMMIT};
 use crate::support::{Seen, caught_up, connect, record};
 
 const PRODUCE: i16 = 0;
-const END_TRANSACTION: i16 = 26;
 
 const LIFETIME: Duration = Duration::from_secs(6);
 
