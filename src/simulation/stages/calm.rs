@@ -12,11 +12,11 @@ use tokio::time::{sleep, timeout};
 use super::fates::Spot;
 use super::operator::Letter;
 use super::plan::{GROUP, Stage, StagePlan};
-use super::run::{PATIENCE, Run};
+use super::run::{PATIENCE, Run, TakenLetter};
 use super::{member, operator, storm};
 use crate::{
     CaughtUp, ConsumerInfo, DescribeBroker, DescribeConsumer, DescribeGroup, DescribeTopic, Error,
-    GroupInfo, Position,
+    GroupInfo, Limits, Position,
 };
 
 /// Longer than a wait for room and the pause after it.
@@ -163,27 +163,32 @@ async fn redrive_all(run: &Rc<Run>, stage: Stage) -> anyhow::Result<()> {
     ensure!(is_whole, "a redrive of {} letters gave {report:?}", letters.len());
 
     let redriven = std::mem::take(&mut run.groups[stage].borrow_mut().redriven);
-    for (member, spot) in &redriven {
-        let owner = &owners[spot.id.partition() as usize].owner;
-        ensure!(*owner == Some(member.to_string()), "{spot:?} of {owner:?} went to {member}");
+    for TakenLetter { origin, member, .. } in &redriven {
+        let owner = &owners[origin.id.partition() as usize].owner;
+        ensure!(*owner == Some(member.to_string()), "{origin:?} of {owner:?} went to {member}");
     }
-    if redriven.iter().any(|(member, _)| *member != redriven[0].0) {
+    if redriven.iter().any(|letter| letter.member != redriven[0].member) {
         run.reach("redrive by two members");
     }
-    let taken = Vec::from_iter(redriven.iter().map(|(_, spot)| *spot));
-    check_order(&run.plan.stages[stage], &letters, taken)
+    let plan = &run.plan.stages[stage];
+    check_order(plan, &letters, last_takings(plan, &redriven))
+}
+
+/// A transform takes a letter again if outputs have waited for room in vain. Only the last counts.
+fn last_takings(plan: &StagePlan, redriven: &[TakenLetter]) -> Vec<Spot> {
+    let mut taken = Vec::new();
+    for &TakenLetter { origin, at, .. } in redriven {
+        if plan.is_transform() && at - redriven[0].at >= Limits::default().full_wait {
+            taken.retain(|earlier| *earlier != origin);
+        }
+        taken.push(origin);
+    }
+    taken
 }
 
 /// With concurrency, a letter that waits for its key lets those of other keys pass.
 fn check_order(plan: &StagePlan, letters: &[Letter], mut taken: Vec<Spot>) -> anyhow::Result<()> {
     let mut listed = Vec::from_iter(letters.iter().map(|letter| letter.origin));
-    if plan.is_transform() {
-        // A call whose outputs found no room is made again, and only the last counts.
-        let mut seen = BTreeSet::new();
-        taken.reverse();
-        taken.retain(|spot| seen.insert(*spot));
-        taken.reverse();
-    }
     if !plan.redrives_side_by_side() {
         let partition = |spot: &Spot| spot.id.partition();
         let is_in_turn = taken.iter().map(partition).eq(listed.iter().map(partition));

@@ -6,11 +6,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::TryFutureExt;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::calls::{Call, CallNumber};
 use super::plan::{GROUP, Stage};
-use super::run::{Run, output_value};
+use super::run::{Run, TakenLetter, output_value};
 use crate::simulation::fact::{CallEnding, Member};
 use crate::simulation::plan::{a_while, chance, pick};
 use crate::{Batch, Consumer, Delivery, Error, Nack, Position, Publish, Retry};
@@ -113,7 +113,8 @@ impl Caller {
         run.check(run.fates.borrow_mut().begin_call(number, &spots));
         for &spot in spots.iter().filter(|_| is_redriven) {
             run.check(run.fates.borrow_mut().see_letter(spot));
-            run.groups[stage].borrow_mut().redriven.push((member, spot));
+            let letter = TakenLetter { origin: spot, member, at: Instant::now() };
+            run.groups[stage].borrow_mut().redriven.push(letter);
         }
         RunningCall { run: run.clone(), number }
     }

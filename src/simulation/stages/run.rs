@@ -33,7 +33,13 @@ pub(super) struct Group {
     pub joined: Member,
     pub redrives: Redrives,
     /// The letters that handlers were given, in order.
-    pub redriven: Vec<(Member, Spot)>,
+    pub redriven: Vec<TakenLetter>,
+}
+
+pub(super) struct TakenLetter {
+    pub origin: Spot,
+    pub member: Member,
+    pub at: Instant,
 }
 
 pub(super) struct Run {
