@@ -11,6 +11,8 @@ mod transactions;
 
 use std::future::ready;
 use std::path::PathBuf;
+use std::pin::pin;
+use std::rc::Rc;
 
 use actix::Addr;
 use partix::{
@@ -18,6 +20,7 @@ use partix::{
     Nack, PublishBatch, Record, Stop,
 };
 use serde_json::Value;
+use tokio::sync::Notify;
 
 use super::process::{Ended, Partix};
 use super::target;
@@ -157,8 +160,20 @@ impl Site {
 
 /// Runs a consumer until it has made a dead letter of every record.
 pub async fn reject_all(builder: ConsumerBuilder) {
-    let reject = |it: Delivery| ready(Err(Nack::reject(format!("no {}", text(it.value())))));
+    let called = Rc::new(Notify::new());
+    let calls = called.clone();
+    let reject = move |it: Delivery| {
+        called.notify_one();
+        ready(Err(Nack::reject(format!("no {}", text(it.value())))))
+    };
     let consumer = in_time(builder.concurrency(1).start(reject)).await.unwrap();
-    in_time(consumer.send(CaughtUp)).await.unwrap().unwrap();
+    let mut caught_up = pin!(consumer.send(CaughtUp));
+    // Each letter is a round trip to Kafka, so the patience is for one and not for a thousand.
+    loop {
+        tokio::select! {
+            reply = &mut caught_up => break reply.unwrap().unwrap(),
+            () = in_time(calls.notified()) => {}
+        }
+    }
     in_time(consumer.send(Stop::within(PATIENCE))).await.unwrap().unwrap();
 }
